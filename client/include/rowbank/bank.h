@@ -1,0 +1,124 @@
+// The C++ client of Rowbank.
+//
+//   absl::StatusOr<rowbank::Bank> bank = rowbank::Bank::Connect("127.0.0.1:7420");
+//   absl::StatusOr<rowbank::Table> users = bank->CreateTable({.name = "users", .dim = 64});
+//   absl::Status looked_up = users->Lookup(ids, rows);
+//   absl::StatusOr<rowbank::WriteResult> pushed = users->Push({ids, gradients});
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "rowbank/call.h"
+#include "rowbank/pooled_lookup.h"
+#include "rowbank/slices.h"
+#include "rowbank/spec.h"
+#include "rowbank/table.h"
+
+namespace rowbank {
+
+namespace client {
+class Session;
+}  // namespace client
+
+struct ConnectOptions {
+  // How long a call keeps trying while nothing is answered. It covers a server's restart.
+  absl::Duration timeout = absl::Seconds(60);
+};
+
+struct CreateOptions {
+  // Replaces a table of that name, whatever its spec, with an empty one.
+  bool reset = false;
+  // If not null, receives whether the table was there already and has only been opened.
+  bool* existed = nullptr;
+};
+
+// One table's share of a lookup.
+struct TableLookup {
+  Table table;
+  std::span<const int64_t> ids = {};
+  // Receives one row for each id or, with `bags`, for each bag.
+  std::span<float> out = {};
+  std::optional<Bags> bags = {};
+  // With `bags`: if not null, receives what the backward pass needs.
+  PooledLookup* saved = nullptr;
+};
+
+// One table's share of a push.
+struct TablePush {
+  Table table;
+  // Its values have one row for each index or, with `bags`, for each bag.
+  IndexedSlices gradient = {};
+  std::optional<Bags> bags = {};
+  PushOptions options = {};
+};
+
+// Which server holds which shard.
+struct ShardMap {
+  uint64_t cluster_id = 0;
+  std::vector<std::string> servers;  // HOST:PORT
+  std::vector<int> owners;           // For each shard, an index into `servers`.
+};
+
+// A connection to a cluster. It is cheap to copy and safe across threads; the connection closes
+// with the last Bank or Table that uses it, after the asynchronous calls still under way.
+//
+// Calls retry through a server's restart, and a write applies exactly once. The writes of one
+// connection apply one after another, in the order of the calls; threads that should not wait for
+// one another's writes take a connection each. A lookup sees every write acknowledged before it.
+//
+// A forked child can use neither its parent's connections nor new ones: gRPC does not survive a
+// fork. Its calls fail at once.
+class Bank {
+ public:
+  // `address` is the HOST:PORT of any one server. Waits, up to the timeout, until it serves.
+  static absl::StatusOr<Bank> Connect(std::string_view address, const ConnectOptions& options = {},
+                                      const CallOptions& call = {});
+
+  const ShardMap& shard_map() const;
+
+  // Creates a table, or opens it if it exists with the same spec. With another spec it fails with
+  // AlreadyExists, and shows the difference.
+  absl::StatusOr<Table> CreateTable(const TableSpec& spec, const CreateOptions& options = {},
+                                    const CallOptions& call = {}) const;
+  absl::StatusOr<Table> OpenTable(std::string_view name, const CallOptions& call = {}) const;
+  // In the order of their names.
+  absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& call = {}) const;
+  absl::Status DropTable(std::string_view name, const CallOptions& call = {}) const;
+
+  // Serves many tables in one round trip. A table may appear more than once.
+  absl::Status Lookup(std::span<const TableLookup> lookups, const CallOptions& call = {}) const;
+  // One step for each of the tables, each of which may appear once. All of it is checked before
+  // any of it is sent.
+  absl::StatusOr<WriteResult> Push(std::span<const TablePush> pushes,
+                                   const CallOptions& call = {}) const;
+
+  // As Lookup, in the background. What the spans point to must last until the future is ready.
+  std::future<absl::Status> LookupAsync(std::vector<TableLookup> lookups,
+                                        const CallOptions& call = {}) const;
+  // As Push, but returns once the gradients are checked and copied. It blocks while eight writes
+  // are already waiting.
+  std::future<absl::StatusOr<WriteResult>> PushAsync(std::span<const TablePush> pushes,
+                                                     const CallOptions& call = {}) const;
+
+  // Waits for the writes begun so far. A write that failed as kIncomplete or kUnknown for want of
+  // an answer, of disk space or of time stays with the connection: Flush, or else the next write,
+  // first sends what is missing of it, so that it still applies exactly once.
+  absl::Status Flush(const CallOptions& call = {}) const;
+
+ private:
+  friend struct client::Access;
+  explicit Bank(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}
+
+  std::shared_ptr<client::Session> session_;
+};
+
+}  // namespace rowbank

@@ -1,0 +1,71 @@
+// What calls on a Bank or a Table take and give back.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "rowbank/spec.h"
+
+// Errors are absl::Status values whose message names the server, the table and the cause:
+//   InvalidArgument     a wrong shape, a value that is not finite, bad offsets, a bad spec
+//   OutOfRange          an id outside a bounded table
+//   NotFound            no such table, or a handle to a table that has been dropped or reset
+//   AlreadyExists       a table of that name has another spec
+//   DeadlineExceeded    a server did not answer, or could not be reached, within the timeout
+//   Cancelled           CallOptions::interrupted returned true
+//   ResourceExhausted   a full disk, or a stated limit
+//   FailedPrecondition  another cluster answers at the address, or the process has forked
+//   Aborted             a shard has forgotten this client, so it cannot tell a retry from a new
+//   write DataLoss            a server found damaged data
+namespace rowbank {
+
+struct CallOptions {
+  // Replaces the Bank's timeout for this call.
+  std::optional<absl::Duration> timeout = {};
+  // Asked about ten times a second while the call waits. If it returns true the call ends.
+  std::function<bool()> interrupted = {};
+};
+
+struct TableInfo {
+  TableSpec spec;           // With its seed filled in.
+  uint64_t id = 0;          // Random, and so unique across clusters.
+  uint32_t generation = 0;  // Another one for each table that a cluster creates or resets.
+  int64_t rows_stored = 0;  // Rows that have been written and not deleted.
+  int64_t step = 0;         // The highest step of any push.
+};
+
+struct RejectedRow {
+  std::string table;
+  int64_t id = 0;
+};
+
+// A write that succeeded. A row whose result would not have been finite was left as it was.
+struct WriteResult {
+  int64_t rejected_count = 0;
+  std::vector<RejectedRow> rejected;  // Some of those rows: at least one, if there are any.
+};
+
+// What became of a write that failed.
+enum class WriteOutcome {
+  kNotApplied,  // No row changed.
+  kIncomplete,  // Some shards applied their part, and others did not.
+  kUnknown,     // Some of it was sent, and no answer came.
+};
+
+// The outcome that the error of a write reports. After kIncomplete or kUnknown, do not send the
+// write again: see Bank::Flush.
+WriteOutcome OutcomeOf(const absl::Status& status);
+
+// Some stored rows of a table. The spans last until the callback that gets them returns.
+struct RowBatch {
+  std::span<const int64_t> ids;
+  std::span<const float> values;  // ids.size() * dim
+};
+
+}  // namespace rowbank

@@ -1,0 +1,30 @@
+// Pooling of bags and its backward pass, straight from and to the distinct rows: the matrix with a
+// row for every id is never built.
+//
+// Throughout, `rows` has one row of `dim` floats for each of the plan's distinct ids, and `pooled`
+// one for each bag. The bags must have passed ValidateBags.
+#pragma once
+
+#include <cstddef>
+
+#include "absl/status/status.h"
+#include "client/plan.h"
+#include "rowbank/slices.h"
+
+namespace rowbank::client {
+
+// InvalidArgument, naming the offset or weight at fault, unless `bags` divides `ids` ids.
+absl::Status ValidateBags(const Bags& bags, size_t ids);
+
+void Pool(const Plan& plan, const Bags& bags, const float* rows, int dim, float* pooled);
+
+// The gradient of each distinct row. Only kMax reads `rows`; for the other modes it may be null.
+// Under kMax a column's gradient goes to the first id of the bag that holds the maximum.
+void PoolBackward(const Plan& plan, const Bags& bags, const float* rows,
+                  const float* pooled_gradient, int dim, float* row_gradients);
+
+// The gradient of each id's weight. It is zero for the padding id. Not for kMax.
+void PoolWeightGradients(const Plan& plan, const Bags& bags, const float* rows,
+                         const float* pooled_gradient, int dim, float* weight_gradients);
+
+}  // namespace rowbank::client

@@ -1,0 +1,42 @@
+# How every target is compiled.
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# A fused multiply-add rounds once where other CPUs round twice, and results must not depend on
+# the CPU.
+add_compile_options(-ffp-contract=off -fno-semantic-interposition -Wall -Wextra
+                    -Wno-missing-field-initializers -Wno-sign-compare)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 reports these in correct uses of std::string and std::optional.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+else()
+  add_compile_options(-Wthread-safety)
+endif()
+if(ROWBANK_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+find_program(ROWBANK_CCACHE ccache)
+if(ROWBANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With paths made relative, all checkouts share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+                                  ${ROWBANK_CCACHE})
+endif()
+
+# rowbank_library(NAME SOURCE...) makes the static library rowbank_NAME. Its private headers are
+# included by their path from the repository's root.
+function(rowbank_library name)
+  add_library(rowbank_${name} STATIC ${ARGN})
+  target_include_directories(rowbank_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_compile_features(rowbank_${name} PUBLIC cxx_std_20)
+endfunction()

@@ -1,0 +1,17 @@
+# The libraries that Rowbank builds on. scripts/build installs them.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+
+# Current releases of protobuf ship a package file; Debian 12's relies on CMake's own module.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(gRPC CONFIG REQUIRED)
+
+pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)

@@ -1,0 +1,34 @@
+// Text that people type and read.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace rowbank {
+
+// `text` as valid UTF-8 that cannot drive a terminal: control characters, direction overrides
+// and stray bytes become escapes such as \x1b.
+std::string Printable(std::string_view text);
+
+// Printable(text) in single quotes, cut short with "..." if it is very long.
+std::string Quoted(std::string_view text);
+
+// Reads "2GiB", "512MiB", "1.5 GB", "64k" or a plain count of bytes. KiB, MiB, GiB, TiB and their
+// first letters alone count in 1024s; kB, MB, GB and TB in 1000s. Case is ignored.
+absl::StatusOr<uint64_t> ParseBytes(std::string_view text);
+
+// "512 B", "1.5 MiB", "2 GiB".
+std::string FormatBytes(uint64_t bytes);
+
+struct HostPort {
+  std::string host;  // An IPv6 address keeps its brackets.
+  int port = 0;
+};
+
+// Reads "HOST:PORT" or "[IPV6]:PORT", with a port from 0 to 65535.
+absl::StatusOr<HostPort> ParseHostPort(std::string_view address);
+
+}  // namespace rowbank

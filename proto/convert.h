@@ -1,0 +1,17 @@
+// Between the wire's messages and the types of core/.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "rowbank/spec.h"
+#include "rowbank/v1/rowbank.pb.h"
+
+namespace rowbank::wire {
+
+// Sets every setting, so that the message means the same whatever the reader's defaults are.
+v1::TableSpec ToProto(const TableSpec& spec);
+
+// Fills in the defaults and validates. A field that this build does not know is an error: it may
+// be a setting that changes the numbers.
+absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
+
+}  // namespace rowbank::wire

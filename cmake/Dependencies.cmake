@@ -15,3 +15,12 @@ find_package(gRPC CONFIG REQUIRED)
 pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Programs link rowbank_allocator for jemalloc. A sanitizer brings an allocator of its own.
+add_library(rowbank_allocator INTERFACE)
+if(NOT ROWBANK_SANITIZE)
+  pkg_check_modules(jemalloc REQUIRED IMPORTED_TARGET jemalloc)
+  target_link_libraries(rowbank_allocator INTERFACE PkgConfig::jemalloc)
+endif()

@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this file sets ROOT, the top of the checkout.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+# For a script that takes no arguments.
+take_no_arguments() {
+  case ${1-} in
+    '') ;;
+    -h | --help) usage && exit 0 ;;
+    *) usage >&2 && exit 2 ;;
+  esac
+}
+
+# One job for each core, as long as each can have 1.5 GiB of memory.
+job_count() {
+  if [[ -n ${CMAKE_BUILD_PARALLEL_LEVEL-} ]]; then
+    echo "$CMAKE_BUILD_PARALLEL_LEVEL"
+    return
+  fi
+  local cores fit
+  cores=$(nproc)
+  fit=$(awk '/^MemTotal:/ { print int($2 / 1572864) }' /proc/meminfo)
+  echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
+}
+
+# Prints the Debian packages of the named groups of scripts/packages.txt.
+packages() {
+  local group
+  for group; do
+    awk -v group="$group" '$1 == group { print $2 }' "$ROOT/scripts/packages.txt"
+  done
+}
+
+# Installs those of the Debian packages on standard input that are missing. Without apt it names
+# them all and goes on, since they may be there under other names.
+install_packages() {
+  local wanted missing=() package as_root=()
+  read -r -d '' -a wanted || true
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    say "This system has no apt. Install its equivalents of these Debian packages:"
+    printf '      %s\n' "${wanted[@]}" >&2
+    return
+  fi
+  for package in "${wanted[@]}"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null ||
+      die "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq || say "apt-get update failed; trying the lists it has"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" \
+    </dev/null >&2 || die "apt could not install ${missing[*]}"
+}
+
+# Sets up build/ with the release preset.
+configure() {
+  command -v cmake >/dev/null || die "cmake is not installed"
+  (cd "$ROOT" && cmake --preset release --log-level=WARNING >/dev/null) ||
+    die "CMake could not set up the build. scripts/packages.txt lists what it needs."
+}
+
+# Builds the named targets in build/, or all of them.
+build() {
+  configure
+  say "Building ${*:-everything}"
+  cmake --build "$ROOT/build" --parallel "$(job_count)" --target "${@:-all}"
+}
+
+if [[ -f $ROOT/scripts/lib/python.sh ]]; then
+  # shellcheck source=/dev/null
+  source "$ROOT/scripts/lib/python.sh"
+else
+  python_packages() { :; }
+  python_build() { :; }
+  python_test() { :; }
+  python_lint() { :; }
+fi

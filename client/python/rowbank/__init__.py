@@ -1,0 +1,91 @@
+"""Embedding tables on a parameter server.
+
+    with rowbank.local("data") as bank:
+        users = bank.create_table("users", dim=64, optimizer=rowbank.Adagrad(lr=0.05))
+        rows = users.lookup(ids)
+        users.push(ids, gradients)
+
+`rowbank.torch` and `rowbank.keras` have the layers. Importing `rowbank` imports neither framework.
+"""
+
+from rowbank._bags import Bags, SavedLookup
+from rowbank._bank import Bank, connect
+from rowbank._errors import (
+    AlreadyExistsError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFiniteWarning,
+    NotFoundError,
+    OutOfRangeError,
+    ResourceExhaustedError,
+    WriteOutcome,
+)
+from rowbank._extension import native as _extension_module
+from rowbank._local import local
+from rowbank._pending import Pending
+from rowbank._slices import IndexedSlices
+from rowbank._spec import (
+    SGD,
+    Adagrad,
+    Adam,
+    Constant,
+    Ftrl,
+    Initializer,
+    Normal,
+    Optimizer,
+    RowwiseAdagrad,
+    RowwiseAdam,
+    TableInfo,
+    TruncatedNormal,
+    Uniform,
+    Zeros,
+)
+from rowbank._table import Table
+
+__version__: str = _extension_module.VERSION
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AlreadyExistsError",
+    "Bags",
+    "Bank",
+    "Constant",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "FailedPreconditionError",
+    "Ftrl",
+    "IndexedSlices",
+    "Initializer",
+    "InvalidArgumentError",
+    "InvalidTypeError",
+    "Normal",
+    "NotFiniteWarning",
+    "NotFoundError",
+    "Optimizer",
+    "OutOfRangeError",
+    "Pending",
+    "ResourceExhaustedError",
+    "RowwiseAdagrad",
+    "RowwiseAdam",
+    "SavedLookup",
+    "Table",
+    "TableInfo",
+    "TruncatedNormal",
+    "Uniform",
+    "WriteOutcome",
+    "Zeros",
+    "connect",
+    "local",
+]
+
+# Tracebacks and pickles show the public names, which outlast the private modules.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+del _name

@@ -1,0 +1,143 @@
+"""Turns what users pass into what the extension takes, copying only where it must."""
+
+import math
+import numbers
+import operator
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rowbank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
+from rowbank._extension import native
+
+Ids: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float32]
+# A number, a nested list, a NumPy array or a framework's tensor.
+ArrayLike: TypeAlias = Any
+
+INT64_MAX = 2**63 - 1
+
+
+def as_ids(ids: ArrayLike, what: str = "ids") -> Ids:
+    """Contiguous int64 of the same shape. Unsigned 64-bit values keep their bits."""
+    array = _as_array(ids, what)
+    kind = array.dtype.kind
+    if kind not in "iu":
+        if array.size == 0:
+            return np.empty(array.shape, np.int64)
+        if kind == "O" or isinstance(ids, list | tuple):
+            # NumPy makes floats of a list with integers on both sides of 2**63.
+            items = [as_id(item, what) for item in np.asarray(ids, object).flat]
+            return np.array(items, np.int64).reshape(array.shape)
+        raise _not_integers(what, array.dtype.name)
+    if array.dtype == np.uint64:
+        array = array.view(np.int64)
+    return _contiguous(array, np.int64)
+
+
+def as_id(value: Any, what: str) -> int:
+    """One id, as a signed 64-bit integer."""
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+        raise _not_integers(what, type(value).__name__)
+    number = as_int(value, what, -(2**63), 2**64 - 1, OutOfRangeError)
+    return number - 2**64 if number > INT64_MAX else number
+
+
+def as_floats(values: ArrayLike, what: str) -> Floats:
+    """Contiguous float32 of the same shape."""
+    array = _as_array(values, what)
+    if array.dtype != np.float32:
+        if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
+            raise InvalidTypeError(f"{what} must be real numbers, not {array.dtype.name}")
+        # What overflows is refused later, as not finite.
+        with np.errstate(over="ignore"):
+            return _contiguous(array, np.float32)
+    return _contiguous(array, np.float32)
+
+
+def as_rows(values: ArrayLike, shape: tuple[int, ...], dim: int, what: str) -> Floats:
+    """A matrix with a row for each element of `shape`, from that or from `shape + (dim,)`."""
+    array = as_floats(values, what)
+    count = math.prod(shape)
+    if array.shape not in ((*shape, dim), (count, dim)) and not (count == 0 == len(array.flat)):
+        raise InvalidArgumentError(f"{what} must have shape {(*shape, dim)}, not {array.shape}")
+    return array.reshape(count, dim)
+
+
+def empty(*shape: int) -> Floats:
+    """Like np.empty, but a large array reuses memory instead of faulting in fresh pages."""
+    count = math.prod(shape)
+    if count < 16_384:
+        return np.empty(shape, np.float32)
+    return native.empty(count).reshape(shape)
+
+
+def as_int(
+    value: Any,
+    what: str,
+    low: int,
+    high: int = INT64_MAX,
+    error: type[Exception] = InvalidArgumentError,
+) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidTypeError(f"{what} must be an integer, not {value!r}") from None
+    if not low <= number <= high:
+        raise error(f"{what} must be from {low} to {high}, not {number}")
+    return number
+
+
+def as_float(value: Any, what: str) -> float:
+    """A Python float, from a number or a framework's scalar."""
+    if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    raise InvalidTypeError(f"{what} must be a number, not {value!r}")
+
+
+def as_text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidTypeError(f"{what} must be a string, not {value!r}")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgumentError(f"{what} is not valid Unicode: {value!r}") from None
+    return value
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Whether `value` is of a framework's class, without importing the framework."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def _as_array(value: ArrayLike, what: str) -> NDArray[Any]:
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        raise InvalidArgumentError(f"{what} have masked elements; fill or drop them first")
+    try:
+        if is_instance(value, "torch", "Tensor"):
+            if value.dtype == sys.modules["torch"].bfloat16:
+                value = value.float()
+            value = value.numpy(force=True)
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InvalidTypeError(f"{what} must be a dense, rectangular array: {error}") from None
+
+
+def _contiguous(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def _not_integers(what: str, found: str) -> InvalidTypeError:
+    why = ": a float cannot tell large ids apart" if what == "ids" and "float" in found else ""
+    return InvalidTypeError(f"{what} must be integers, not {found}{why}")

@@ -1,0 +1,363 @@
+"""A connection to a cluster."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import math
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+
+from rowbank import _fork
+from rowbank._arrays import ArrayLike, Floats, as_float, as_text
+from rowbank._bags import Bags, SavedLookup
+from rowbank._errors import (
+    Checking,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    warn_of_rejected,
+)
+from rowbank._extension import native
+from rowbank._pending import Pending, PushesUnderWay
+from rowbank._requests import encode_lookups, encode_pushes
+from rowbank._spec import (
+    Adagrad,
+    Initializer,
+    Normal,
+    Optimizer,
+    TableInfo,
+    decode_info,
+    encode_spec,
+)
+from rowbank._table import Table
+
+if TYPE_CHECKING:
+    from rowbank import _native
+
+_T = TypeVar("_T")
+_Lookups: TypeAlias = Iterable[tuple[Table, ArrayLike | Bags]]
+_Gradients: TypeAlias = Mapping[Table, Any] | Iterable[tuple[Table, Any]]
+
+_log = logging.getLogger("rowbank")
+# The open Banks of this process, oldest first.
+_open: weakref.WeakValueDictionary[int, Bank] = weakref.WeakValueDictionary()
+# The connections of unpickled handles, by address and cluster.
+_shared: dict[tuple[str, int], Bank] = {}
+# Keeps alive the Banks whose asynchronous pushes nobody has waited for.
+_pushing: set[Bank] = set()
+
+
+def connect(address: str = "127.0.0.1:7420", timeout: float = 60) -> Bank:
+    """Connects to a cluster through the HOST:PORT of any one of its servers.
+
+    This and each later call keep trying for `timeout` seconds while nothing is answered, which
+    covers a server's restart.
+    """
+    bank = Bank({"address": as_text(address, "address"), "timeout": as_timeout(timeout)})
+    bank._connection()
+    return bank
+
+
+def as_timeout(timeout: float) -> float:
+    seconds = as_float(timeout, "timeout")
+    if not 0 < seconds < math.inf:
+        raise InvalidArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
+    return seconds
+
+
+class Bank:
+    """A connection, from `rowbank.connect` or `rowbank.local`. Safe across threads.
+
+    Calls retry through a server's restart, and a write applies exactly once. The writes of one
+    Bank apply in the order of the calls. A lookup sees every write acknowledged before it.
+    """
+
+    def __init__(self, origin: dict[str, Any]) -> None:
+        self._origin = origin  # The address, the timeout and, once known, the cluster's id.
+        self._native: _native.Bank | None = None
+        self._handles: dict[tuple[int, int], _native.Table] = {}
+        self._pushes = PushesUnderWay()
+        self._closed = False
+        self._on_close: Callable[[], object] | None = None
+
+    @property
+    def address(self) -> str:
+        """The HOST:PORT by which the cluster was reached."""
+        return str(self._origin["address"])
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def create_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        rows: int | None = None,
+        padding_id: int | None = None,
+        optimizer: Optimizer = Adagrad(),
+        init: Initializer = Normal(),
+        seed: int | None = None,
+        dtype: Any = "float32",
+        reset: bool = False,
+    ) -> Table:
+        """Creates a table, or opens it if it exists with the same spec.
+
+        With another spec it raises AlreadyExistsError, which shows the difference.
+
+        Args:
+            name: Up to 255 bytes of text.
+            dim: Floats in a row.
+            rows: If given, ids lie in [0, rows). Otherwise every int64 is an id.
+            padding_id: An id that reads as zeros and ignores writes.
+            optimizer: How a push moves rows.
+            init: The value of a row that was never written.
+            seed: For `init`. By default it is derived from the name.
+            dtype: How rows are stored: float32.
+            reset: Replaces a table of this name, whatever its spec, with an empty one.
+        """
+        spec = encode_spec(name, dim, rows, padding_id, optimizer, init, seed, dtype)
+        handle, existed = self._connection().create_table(spec, bool(reset))
+        table = self._adopt(handle)
+        if existed and not reset:
+            info = table.describe()
+            # A warning is what Python shows unasked, and old rows can spoil a new experiment.
+            _log.log(
+                logging.WARNING if info.rows_stored else logging.INFO,
+                "Resuming table %r at step %d, with %d rows stored; reset=True starts afresh",
+                name,
+                info.step,
+                info.rows_stored,
+            )
+        return table
+
+    def table(self, name: str) -> Table:
+        """Opens a table that exists."""
+        return self._adopt(self._connection().open_table(as_text(name, "a table's name")))
+
+    def tables(self) -> dict[str, TableInfo]:
+        """Every table's spec and counts, by name and in the names' order."""
+        return {fields["name"]: decode_info(fields) for fields in self._connection().list_tables()}
+
+    def drop_table(self, name: str) -> None:
+        """Deletes a table and its rows."""
+        self._connection().drop_table(as_text(name, "a table's name"))
+
+    @overload
+    def lookup(self, requests: Mapping[Table, ArrayLike | Bags]) -> dict[Table, Floats]: ...
+    @overload
+    def lookup(self, requests: _Lookups) -> list[Floats]: ...
+    def lookup(self, requests: Any) -> Any:
+        """Looks up ids or `Bags` in many tables, in one round trip.
+
+        Pairs of (table, ids), in which a table may repeat, give a list of arrays. A dict from
+        table to ids gives a dict.
+        """
+        return _values_of(self._lookup(requests, save=False), isinstance(requests, Mapping))
+
+    @overload
+    def lookup_async(
+        self, requests: Mapping[Table, ArrayLike | Bags]
+    ) -> Pending[dict[Table, Floats]]: ...
+    @overload
+    def lookup_async(self, requests: _Lookups) -> Pending[list[Floats]]: ...
+    def lookup_async(self, requests: Any) -> Pending[Any]:
+        """As `lookup`, in the background. The ids are copied, so their arrays may be reused.
+
+        The rows include every write acknowledged before this call. Each may or may not include
+        the writes made between this call and `result()`.
+        """
+        as_dict = isinstance(requests, Mapping)
+        return self._start_lookup(requests, False, lambda found: _values_of(found, as_dict))
+
+    def lookup_saved(self, requests: _Lookups) -> list[SavedLookup]:
+        """As `lookup`, but each result can also turn its gradient into the table's."""
+        return self._lookup(requests, save=True)
+
+    def lookup_saved_async(self, requests: _Lookups) -> Pending[list[SavedLookup]]:
+        """As `lookup_saved`, in the background. See `lookup_async`."""
+        return self._start_lookup(requests, True, lambda found: found)
+
+    def push(
+        self,
+        gradients: _Gradients,
+        *,
+        lr: float | Mapping[Table, float | None] | None = None,
+        step: int | Mapping[Table, int | None] | None = None,
+    ) -> None:
+        """One step for each of many tables, in one round trip. All is checked before any is sent.
+
+        Args:
+            gradients: A dict, or pairs, of table and gradient. A table may appear once. A gradient
+                is a tuple (ids, grads) or (Bags, grads), or any kind of IndexedSlices.
+            lr: As in `Table.push`, for all tables or by table.
+            step: Likewise.
+        """
+        with Checking(write=True):
+            connection = self._connection()
+            pushes = encode_pushes(gradients, lr, step, self._handle)
+        self._report_pushes()
+        warn_of_rejected(connection.push(pushes))
+
+    def push_async(
+        self,
+        gradients: _Gradients,
+        *,
+        lr: float | Mapping[Table, float | None] | None = None,
+        step: int | Mapping[Table, int | None] | None = None,
+    ) -> Pending[None]:
+        """As `push`, but returns once the gradients are checked and copied.
+
+        It blocks while eight writes are waiting. If the push fails and nobody asks for its result,
+        a later write, `flush` or `close` raises its error instead of doing its own work.
+        """
+        with Checking(write=True):
+            connection = self._connection()
+            pushes = encode_pushes(gradients, lr, step, self._handle)
+        self._report_pushes()
+        pending = self._pushes.add(connection.push_async(pushes))
+        _pushing.add(self)
+        return pending
+
+    def flush(self) -> None:
+        """Waits for the writes begun so far, and completes one that failed part of the way."""
+        connection = self._connection()
+        self._report_pushes(wait=True)
+        connection.flush()
+
+    def close(self) -> None:
+        """Flushes and disconnects. After `rowbank.local`, it also stops the server."""
+        if self._closed:
+            return
+        try:
+            if self._native is not None and not _fork.is_forked():
+                self.flush()
+        finally:
+            self._closed = True
+            self._native = None
+            self._handles.clear()
+            self._pushes = PushesUnderWay()
+            _pushing.discard(self)
+            _open.pop(id(self), None)
+            if self._on_close is not None:
+                self._on_close()
+
+    def __enter__(self) -> Bank:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<rowbank.Bank at {self.address}{', closed' if self._closed else ''}>"
+
+    def __copy__(self) -> Bank:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Bank:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bank._shared_for, (self._origin,)
+
+    @classmethod
+    def _shared_for(cls, origin: dict[str, Any]) -> Bank:
+        """This process's one Bank for the handles unpickled from `origin`. It connects on use."""
+        key = (origin["address"], origin["cluster"])
+        bank = _shared.get(key)
+        if bank is None or bank.closed:
+            bank = _shared[key] = cls(dict(origin))
+        return bank
+
+    def _connection(self) -> _native.Bank:
+        _fork.refuse_if_forked()
+        if self._closed:
+            raise FailedPreconditionError(f"the Bank at {self.address} is closed")
+        if self._native is not None:
+            return self._native
+        _fork.note_connection()
+        connection = native.Bank(self.address, self._origin["timeout"])
+        if self._native is None:  # Or another thread was quicker.
+            self._native = connection
+            self._origin = {**self._origin, "cluster": connection.cluster_id()}
+            _open[id(self)] = self
+        return self._native
+
+    def _adopt(self, handle: _native.Table) -> Table:
+        table = Table(handle.info(), self._origin, self)
+        self._handles[table._key] = handle
+        return table
+
+    def _handle(self, table: Table) -> _native.Table:
+        """This connection's handle to `table`, which may have come from another."""
+        connection = self._connection()
+        handle = self._handles.get(table._key)
+        if handle is None:
+            handle = connection.open_table(table.name)
+            if self._adopt(handle) != table:
+                raise NotFoundError(
+                    f"table {table.name!r} at {self.address} is not the one that this handle was "
+                    "made for, which has been reset or dropped, or is on another cluster; "
+                    "bank.table(name) opens the present one"
+                )
+        return handle
+
+    def _handle_for_write(self, table: Table) -> _native.Table:
+        with Checking(write=True):
+            handle = self._handle(table)
+        self._report_pushes()
+        return handle
+
+    def _report_pushes(self, *, wait: bool = False) -> None:
+        if self._pushes:
+            self._pushes.report(wait=wait)
+        if not self._pushes:
+            _pushing.discard(self)
+
+    def _lookup(self, requests: Any, *, save: bool) -> list[SavedLookup]:
+        connection = self._connection()
+        lookups, results = encode_lookups(requests, self._handle, save=save, copy=False)
+        connection.lookup(lookups)
+        return results
+
+    def _start_lookup(
+        self, requests: Any, save: bool, finish: Callable[[list[SavedLookup]], _T]
+    ) -> Pending[_T]:
+        connection = self._connection()
+        lookups, results = encode_lookups(requests, self._handle, save=save, copy=True)
+        call = connection.lookup_async(lookups)
+
+        def result() -> _T:
+            call.result()
+            return finish(results)
+
+        return Pending(call.done, result)
+
+
+def bank_for_unpickled_table(origin: dict[str, Any]) -> Bank:
+    """Prefers an open Bank of the table's cluster: a local server has a new port at each start."""
+    for reference in reversed(_open.valuerefs()):
+        bank = reference()
+        if bank is not None and bank._origin["cluster"] == origin["cluster"]:
+            return bank
+    return Bank._shared_for(origin)
+
+
+def _values_of(found: list[SavedLookup], as_dict: bool) -> Any:
+    return {one.table: one.values for one in found} if as_dict else [one.values for one in found]
+
+
+@atexit.register
+def finish_pushes() -> None:
+    """Waits for the asynchronous pushes of Banks that were never closed."""
+    if _fork.is_forked():
+        return
+    for bank in list(_pushing):
+        try:
+            bank.close()
+        except Error as error:
+            _log.error("A push to %s failed as the program ended: %s", bank.address, error)

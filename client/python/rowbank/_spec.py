@@ -1,0 +1,260 @@
+"""What a table is: how its rows start and how they learn. docs/optimizers.md has the formulas."""
+
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from rowbank._arrays import as_float, as_id, as_int, as_text
+from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
+
+_MAX_DIM = 65_536
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """A name and named settings, as in core/settings.h."""
+
+    _name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            what = f"{field.name} of {type(self).__name__}"
+            if field.type is bool:
+                if not isinstance(value, bool | np.bool_):
+                    raise InvalidTypeError(f"{what} must be True or False, not {value!r}")
+                value = bool(value)
+            elif field.type is float:
+                value = as_float(value, what)
+            elif isinstance(value, tuple | list) and len(value) == 2:
+                value = (as_float(value[0], what), as_float(value[1], what))
+            else:
+                raise InvalidTypeError(f"{what} must be a pair of numbers, not {value!r}")
+            object.__setattr__(self, field.name, value)
+
+
+@dataclass(frozen=True)
+class Optimizer(_Settings):
+    """The base of the optimizers, which run on the servers.
+
+    One moves only the rows that a push names, after summing the gradients of duplicate ids. Each
+    also takes:
+
+        weight_decay            adds `weight_decay * row` to the gradient (L2), or
+        decoupled_weight_decay  if true, shrinks the row by `lr * weight_decay` instead (as AdamW)
+        max_norm                if above zero, rescales an updated row to at most this L2 norm
+    """
+
+    lr: float
+    _: KW_ONLY
+    decoupled_weight_decay: bool = False
+    max_norm: float = 0.0
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Stochastic gradient descent, with momentum on the touched rows."""
+
+    _name = "sgd"
+    lr: float = 1e-3
+    momentum: float = 0.0
+    nesterov: bool = False
+    _: KW_ONLY
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Adagrad(Optimizer):
+    lr: float = 1e-2
+    lr_decay: float = 0.0
+    weight_decay: float = 0.0
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+
+
+@dataclass(frozen=True)
+class Adagrad(_Adagrad):
+    """Adagrad with one accumulator for each element, as torch.optim.Adagrad."""
+
+    _name = "adagrad"
+
+
+@dataclass(frozen=True)
+class RowwiseAdagrad(_Adagrad):
+    """Adagrad with one accumulator for each row, as in FBGEMM."""
+
+    _name = "rowwise_adagrad"
+
+
+@dataclass(frozen=True)
+class _Adam(Optimizer):
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adam(_Adam):
+    """Lazy Adam, as torch.optim.SparseAdam. Bias correction uses the table's step."""
+
+    _name = "adam"
+
+
+@dataclass(frozen=True)
+class RowwiseAdam(_Adam):
+    """Adam with one second moment for each row, as FBGEMM's partial row-wise Adam."""
+
+    _name = "rowwise_adam"
+
+
+@dataclass(frozen=True)
+class Ftrl(Optimizer):
+    """Follow the regularized leader, as TensorFlow's kernel and with Keras's defaults."""
+
+    _name = "ftrl"
+    lr: float = 1e-3
+    lr_power: float = -0.5
+    initial_accumulator_value: float = 0.1
+    l1: float = 0.0
+    l2: float = 0.0
+    l2_shrinkage: float = 0.0
+    beta: float = 0.0
+    _: KW_ONLY
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Initializer(_Settings):
+    """The base of the initializers.
+
+    One gives the value of a row that was never written, as a function of the table's seed, the id
+    and the column. Such a row takes no space.
+    """
+
+
+@dataclass(frozen=True)
+class Zeros(Initializer):
+    """All zeros."""
+
+    _name = "zeros"
+
+
+@dataclass(frozen=True)
+class Constant(Initializer):
+    """One value everywhere."""
+
+    _name = "constant"
+    value: float = 0.0
+
+
+@dataclass(frozen=True)
+class Uniform(Initializer):
+    """A uniform distribution from `low` to `high`."""
+
+    _name = "uniform"
+    low: float = -0.05
+    high: float = 0.05
+
+
+@dataclass(frozen=True)
+class Normal(Initializer):
+    """A normal distribution."""
+
+    _name = "normal"
+    mean: float = 0.0
+    std: float = 0.01
+
+
+@dataclass(frozen=True)
+class TruncatedNormal(Initializer):
+    """A normal distribution cut off at two deviations from its mean, as TensorFlow's."""
+
+    _name = "truncated_normal"
+    mean: float = 0.0
+    std: float = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableInfo:
+    """A table's spec, and its counts at the time of the call."""
+
+    name: str
+    dim: int
+    rows: int | None
+    padding_id: int | None
+    optimizer: Optimizer
+    init: Initializer
+    seed: int
+    rows_stored: int
+    """Rows that have been written and not deleted."""
+    step: int
+    """The highest step of any push."""
+
+
+_OPTIMIZERS = (SGD, Adagrad, RowwiseAdagrad, Adam, RowwiseAdam, Ftrl)
+_INITIALIZERS = (Zeros, Constant, Uniform, Normal, TruncatedNormal)
+_S = TypeVar("_S", bound=_Settings)
+
+
+def encode_spec(
+    name: str,
+    dim: int,
+    rows: int | None,
+    padding_id: int | None,
+    optimizer: Optimizer,
+    init: Initializer,
+    seed: int | None,
+    dtype: Any,
+) -> dict[str, Any]:
+    """A spec as the extension takes it. The C++ client checks the settings' ranges."""
+    with Checking(as_text(name, "a table's name")):
+        _check_dtype(dtype)
+        return {
+            "name": name,
+            "dim": as_int(dim, "dim", 1, _MAX_DIM),
+            "rows": None if rows is None else as_int(rows, "rows", 1),
+            "padding_id": None if padding_id is None else as_id(padding_id, "padding_id"),
+            "optimizer": _encode(optimizer, _OPTIMIZERS, "optimizer"),
+            "init": _encode(init, _INITIALIZERS, "init"),
+            "seed": None if seed is None else as_int(seed, "seed", 0, 2**64 - 1),
+        }
+
+
+def decode_info(fields: dict[str, Any]) -> TableInfo:
+    return TableInfo(
+        name=fields["name"],
+        dim=fields["dim"],
+        rows=fields["rows"],
+        padding_id=fields["padding_id"],
+        optimizer=_decode(fields["optimizer"], _OPTIMIZERS),
+        init=_decode(fields["init"], _INITIALIZERS),
+        seed=fields["seed"],
+        rows_stored=fields.get("rows_stored", 0),
+        step=fields.get("step", 0),
+    )
+
+
+def _check_dtype(dtype: Any) -> None:
+    # The frameworks' types print as "torch.float32" and "<dtype: 'float32'>".
+    if dtype is not np.float32 and str(getattr(dtype, "name", dtype)).split(".")[-1] != "float32":
+        raise InvalidArgumentError(f"dtype must be float32, not {dtype!r}")
+
+
+def _encode(value: _S, kinds: tuple[type[_S], ...], what: str) -> tuple[str, dict[str, Any]]:
+    if not isinstance(value, kinds):
+        names = ", ".join(f"rowbank.{kind.__name__}()" for kind in kinds)
+        raise InvalidTypeError(f"{what} must be one of {names}; not {value!r}")
+    settings = dataclasses.asdict(value)
+    if "betas" in settings:
+        settings["beta1"], settings["beta2"] = settings.pop("betas")
+    return value._name, settings
+
+
+def _decode(encoded: tuple[str, dict[str, Any]], kinds: tuple[type[_S], ...]) -> _S:
+    name, settings = encoded[0], dict(encoded[1])
+    if "beta1" in settings:
+        settings["betas"] = (settings.pop("beta1"), settings.pop("beta2"))
+    return next(kind for kind in kinds if kind._name == name)(**settings)

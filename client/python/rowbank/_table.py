@@ -1,0 +1,284 @@
+"""A handle to one table."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rowbank._arrays import ArrayLike, Floats, Ids, as_ids, as_rows
+from rowbank._bags import Bags, Mode
+from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
+from rowbank._slices import as_slices
+from rowbank._spec import Initializer, Optimizer, TableInfo, decode_info
+
+if TYPE_CHECKING:
+    from rowbank import _native
+    from rowbank._bank import Bank
+    from rowbank._pending import Pending
+
+_REFERENCE_VERSION = 1
+# to_dense() reads about this many floats a call, so that it needs little beyond its result.
+_DENSE_BATCH_FLOATS = 1 << 24
+
+
+class Table:
+    """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
+
+    Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64
+    counts by its bits. Once the table is dropped or reset, calls raise NotFoundError.
+
+    A copy or a pickle of a handle refers to the same live rows. Handles to one table are equal.
+    """
+
+    def __init__(self, fields: dict[str, Any], origin: dict[str, Any], bank: Bank | None) -> None:
+        self._fields = fields
+        self._info = decode_info(fields)
+        self._key: tuple[int, int] = (fields["id"], fields["generation"])
+        self._origin = origin
+        self._bank = bank
+        self._borrows_bank = bank is None
+
+    @property
+    def name(self) -> str:
+        return self._info.name
+
+    @property
+    def dim(self) -> int:
+        """Floats in a row."""
+        return self._info.dim
+
+    @property
+    def rows(self) -> int | None:
+        """Ids lie in [0, rows). If None, every int64 is an id."""
+        return self._info.rows
+
+    @property
+    def padding_id(self) -> int | None:
+        """The id that reads as zeros and ignores writes."""
+        return self._info.padding_id
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._info.optimizer
+
+    @property
+    def init(self) -> Initializer:
+        return self._info.init
+
+    @property
+    def seed(self) -> int:
+        return self._info.seed
+
+    @property
+    def dtype(self) -> np.dtype[np.float32]:
+        return np.dtype(np.float32)
+
+    @property
+    def bank(self) -> Bank:
+        """The connection that this handle uses."""
+        if self._bank is None or (self._borrows_bank and self._bank.closed):
+            from rowbank._bank import bank_for_unpickled_table
+
+            self._bank = bank_for_unpickled_table(self._origin)
+        return self._bank
+
+    def describe(self) -> TableInfo:
+        """The spec, with the rows stored and the step as the servers count them now."""
+        return decode_info(self._handle().describe())
+
+    def __len__(self) -> int:
+        """The rows stored: those that have been written and not deleted."""
+        return self.describe().rows_stored
+
+    def __bool__(self) -> bool:
+        return True
+
+    def lookup(self, ids: ArrayLike) -> Floats:
+        """The rows of `ids`, in an array of shape `ids.shape + (dim,)`. Stores nothing."""
+        return self.bank.lookup([(self, ids)])[0]
+
+    def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
+        """As `lookup`, in the background. See `Bank.lookup_async`."""
+        return self.bank._start_lookup([(self, ids)], False, lambda found: found[0].values)
+
+    def lookup_pooled(
+        self,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        mode: Mode = "sum",
+    ) -> Floats:
+        """One row for each bag. See `Bags` for the arguments."""
+        with Checking(self.name):
+            bags = Bags(ids, offsets, weights, mode)
+        return self.lookup(bags)
+
+    def push(
+        self,
+        ids: ArrayLike | Bags,
+        grads: ArrayLike | None = None,
+        *,
+        lr: float | None = None,
+        step: int | None = None,
+    ) -> None:
+        """One step of the table's optimizer. The gradients of duplicate ids are summed first.
+
+        Takes ids and a gradient for each; `Bags` and a gradient for each bag; or one
+        `IndexedSlices`, `tf.IndexedSlices` or sparse `torch.Tensor`. `lr` replaces the optimizer's
+        rate for this push. `step` counts from 1, and is by default one more than the highest yet.
+        """
+        self.bank.push([(self, ids if grads is None else (ids, grads))], lr=lr, step=step)
+
+    def push_async(
+        self,
+        ids: ArrayLike | Bags,
+        grads: ArrayLike | None = None,
+        *,
+        lr: float | None = None,
+        step: int | None = None,
+    ) -> Pending[None]:
+        """As `push`, in the background. See `Bank.push_async`."""
+        gradient = ids if grads is None else (ids, grads)
+        return self.bank.push_async([(self, gradient)], lr=lr, step=step)
+
+    def push_pooled(
+        self,
+        ids: ArrayLike,
+        offsets: ArrayLike | None,
+        grads: ArrayLike,
+        weights: ArrayLike | None = None,
+        mode: Mode = "sum",
+        *,
+        lr: float | None = None,
+        step: int | None = None,
+    ) -> None:
+        """One step from the gradient of `lookup_pooled`'s result. For "max", see `SavedLookup`."""
+        with Checking(self.name, write=True):
+            bags = Bags(ids, offsets, weights, mode)
+        self.push(bags, grads, lr=lr, step=step)
+
+    def assign(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
+        """Sets rows, given as for `push`. Of duplicate ids the last counts.
+
+        Like `scatter_add` and `scatter_sub`, it leaves the optimizer's state and the step alone.
+        """
+        rows = self._rows(ids if values is None else (ids, values), "values")
+        warn_of_rejected(self.bank._handle_for_write(self).assign(*rows))
+
+    def scatter_add(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
+        """Adds to rows. Duplicate ids are summed."""
+        rows = self._rows(ids if values is None else (ids, values), "values")
+        warn_of_rejected(self.bank._handle_for_write(self).scatter_add(*rows))
+
+    def scatter_sub(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
+        """Subtracts from rows. Duplicate ids are summed."""
+        rows = self._rows(ids if values is None else (ids, values), "values")
+        warn_of_rejected(self.bank._handle_for_write(self).scatter_sub(*rows))
+
+    def delete(self, ids: ArrayLike) -> None:
+        """Forgets rows and their optimizer state, so that they read as their initial values."""
+        with Checking(self.name, write=True):
+            ids = as_ids(ids)
+        self.bank._handle_for_write(self).delete(ids)
+
+    def to_dense(self) -> Floats:
+        """The whole of a table that was created with `rows=`, as a (rows, dim) array."""
+        if self.rows is None:
+            raise InvalidArgumentError(
+                f"table {self.name!r}: to_dense() needs a table created with rows=; "
+                "scan() reads the stored rows of any table"
+            )
+        dense = np.empty((self.rows, self.dim), np.float32)
+        batch = _DENSE_BATCH_FLOATS // self.dim
+        for start in range(0, self.rows, batch):
+            out = dense[start : start + batch]
+            ids = np.arange(start, start + len(out), dtype=np.int64)
+            self.bank._connection().lookup([(self._handle(), ids, None, out, None)])
+        return dense
+
+    def scan(self) -> Iterator[tuple[Ids, Floats]]:
+        """Yields every stored row once, as batches of (ids, rows), in no stated order.
+
+        It sees all writes acknowledged before the first batch is asked for, and perhaps later ones.
+        """
+        handle = self._handle()
+        batches: queue.Queue[tuple[Ids, Floats] | Exception | None] = queue.Queue(2)
+        abandoned = threading.Event()
+
+        def offer(item: tuple[Ids, Floats] | Exception | None) -> bool:
+            if not abandoned.is_set():
+                batches.put(item)
+            return not abandoned.is_set()
+
+        def read() -> None:
+            try:
+                handle.scan(lambda ids, values: offer((ids, values.reshape(-1, self.dim))))
+                offer(None)
+            except Exception as error:
+                offer(error)
+
+        threading.Thread(target=read, name="rowbank-scan", daemon=True).start()
+        try:
+            while (batch := batches.get()) is not None:
+                if isinstance(batch, Exception):
+                    raise batch
+                yield batch
+        finally:
+            abandoned.set()
+            while not batches.empty():
+                batches.get()
+
+    def __eq__(self, other: object) -> bool:
+        return self._key == other._key if isinstance(other, Table) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        bound = "" if self.rows is None else f" rows={self.rows}"
+        return f"<rowbank.Table {self.name!r} dim={self.dim}{bound} at {self._origin['address']}>"
+
+    def __copy__(self) -> Table:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Table:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table._from_reference, (self._reference(),)
+
+    def _reference(self) -> dict[str, Any]:
+        """What finds this table again from another process. It survives JSON."""
+        origin = self._origin if self._bank is None else self._bank._origin
+        return {"version": _REFERENCE_VERSION, "bank": dict(origin), "table": dict(self._fields)}
+
+    @classmethod
+    def _from_reference(cls, reference: dict[str, Any]) -> Table:
+        """A handle that connects, and checks that the table is still the same, at its first call.
+
+        Failing any sooner would hang a multiprocessing.Pool, which loses a task that it cannot
+        unpickle.
+        """
+        if reference["version"] > _REFERENCE_VERSION:
+            raise InvalidArgumentError(
+                f"this table handle was saved in format {reference['version']} by a newer "
+                f"Rowbank; this one reads format {_REFERENCE_VERSION}"
+            )
+        return cls(dict(reference["table"]), dict(reference["bank"]), None)
+
+    def _handle(self) -> _native.Table:
+        return self.bank._handle(self)
+
+    def _rows(self, given: Any, what: str) -> tuple[Ids, Floats, tuple[int, int] | None]:
+        """The ids, rows and dense shape of a write, from a pair or any kind of IndexedSlices."""
+        with Checking(self.name, write=True):
+            if isinstance(given, tuple) and len(given) == 2:
+                ids = as_ids(given[0])
+                return ids, as_rows(given[1], ids.shape, self.dim, what), None
+            slices = as_slices(given)
+            ids = as_ids(slices.indices)
+            return ids, as_rows(slices.values, ids.shape, self.dim, what), slices.dense_shape

@@ -1,0 +1,51 @@
+"""Fixtures for all Python tests: one real server, and tables that no other test uses."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+
+import rowbank
+
+_table_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The address of a server that lasts for the whole run."""
+    with rowbank.local(tmp_path_factory.mktemp("server"), memory="512MiB", shards=4) as owner:
+        yield owner.address
+
+
+@pytest.fixture
+def bank(server):
+    """A connection of the test's own to the shared server."""
+    with rowbank.connect(server) as connection:
+        yield connection
+
+
+@pytest.fixture
+def new_name():
+    """Makes table names that are unique within the run."""
+    return lambda prefix="table": f"{prefix}_{next(_table_numbers)}"
+
+
+@pytest.fixture
+def make_table(bank, new_name):
+    """Like create_table, without the name. By default: one column, zeros, and SGD at rate 1."""
+
+    def make(dim=1, **options):
+        options.setdefault("optimizer", rowbank.SGD(lr=1.0))
+        options.setdefault("init", rowbank.Zeros())
+        return bank.create_table(new_name(), dim, **options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of real data."""
+    if not os.environ.get("ROWBANK_TEST_DATA"):
+        pytest.skip("ROWBANK_TEST_DATA is not set")
+    return Path(os.environ["ROWBANK_TEST_DATA"]).resolve()

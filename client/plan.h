@@ -1,11 +1,14 @@
 // How one table's ids in a call map to the distinct rows that travel.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "core/buffer.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::client {
@@ -16,19 +19,23 @@ class Plan {
  public:
   // The slot of the padding id, which is not among the distinct ids.
   static constexpr uint32_t kPadding = UINT32_MAX;
+  static constexpr size_t kMaxIds = UINT32_MAX - 1;
 
-  // Fails with OutOfRange, naming the table and the id, if an id lies outside a bounded table.
+  // Fails with OutOfRange, naming the table and the id, if an id lies outside a bounded table, and
+  // with InvalidArgument if there are more than kMaxIds.
   static absl::StatusOr<std::shared_ptr<const Plan>> Make(const TableSpec& spec, int shards,
                                                           std::span<const int64_t> ids);
 
   // Whether this is the plan of exactly these ids, so that a push can reuse its lookup's.
   bool IsFor(std::span<const int64_t> ids) const;
 
-  std::span<const int64_t> distinct() const;
+  std::span<const int64_t> distinct() const { return distinct_; }
   // Shard `s` has distinct()[shard_starts()[s], shard_starts()[s + 1]).
-  std::span<const uint32_t> shard_starts() const;
+  std::span<const uint32_t> shard_starts() const { return shard_starts_; }
   // For each id of the list, its index in distinct(), or kPadding.
-  std::span<const uint32_t> slots() const;
+  std::span<const uint32_t> slots() const { return slots_; }
+  // For each id of the list, whether this is its first appearance. False for the padding id.
+  std::span<const bool> firsts() const { return firsts_; }
 
   // Below, `rows` has one row of `dim` floats for each distinct id, and `listed` one for each id
   // of the list.
@@ -39,6 +46,14 @@ class Plan {
   void Sum(const float* listed, int dim, float* rows) const;
   // Takes the last row of each distinct id.
   void KeepLast(const float* listed, int dim, float* rows) const;
+
+ private:
+  Buffer memory_;  // Holds the four arrays.
+  std::span<int64_t> distinct_;
+  std::span<uint32_t> shard_starts_;
+  std::span<uint32_t> slots_;
+  std::span<bool> firsts_;
+  std::optional<int64_t> padding_id_;
 };
 
 }  // namespace rowbank::client

@@ -1,4 +1,4 @@
-// Which shard holds an id. These functions are part of the data format: see docs/formats.md.
+// Which shard holds an id. These functions are part of the data format: see docs/hashes.md.
 #pragma once
 
 #include <cstdint>

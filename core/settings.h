@@ -33,7 +33,8 @@ absl::StatusOr<Initializer> InitializerNamed(std::string_view name);
 
 double LearningRateOf(const Optimizer& optimizer);
 
-// InvalidArgument unless a push may use `lr` in place of the rate of `optimizer`.
+// InvalidArgument unless a push may use `lr` in place of the rate of `optimizer`. Except under
+// FTRL, a schedule may decay the rate until it rounds to zero.
 absl::Status ValidateLearningRate(const Optimizer& optimizer, double lr);
 
 // `spec` with its seed filled in. The seed derived from a name is part of the data format.

@@ -9,6 +9,11 @@
 
 namespace rowbank {
 
+bool IsUtf8(std::string_view text);
+
+// Whether `text` has a character below U+0020, or from U+007F to U+009F.
+bool HasControlCharacter(std::string_view text);
+
 // `text` as valid UTF-8 that cannot drive a terminal: control characters, direction overrides
 // and stray bytes become escapes such as \x1b.
 std::string Printable(std::string_view text);
@@ -22,6 +27,9 @@ absl::StatusOr<uint64_t> ParseBytes(std::string_view text);
 
 // "512 B", "1.5 MiB", "2 GiB".
 std::string FormatBytes(uint64_t bytes);
+
+// The fewest digits that read back as `value`: "0.05", "1e-06", "nan".
+std::string FormatNumber(double value);
 
 struct HostPort {
   std::string host;  // An IPv6 address keeps its brackets.

@@ -1,0 +1,114 @@
+#include "proto/convert.h"
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/message.h"
+#include "google/protobuf/unknown_field_set.h"
+
+namespace rowbank::wire {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using google::protobuf::Reflection;
+
+// Kinds and settings have the same names on the wire as in core/settings.h.
+const FieldDescriptor* FieldNamed(const Message& message, std::string_view name) {
+  return message.GetDescriptor()->FindFieldByName(std::string(name));
+}
+
+// `Choice` is Optimizer or Initializer.
+template <typename Choice>
+void WriteChoice(Choice choice, Message& message) {
+  Message* const kind =
+      message.GetReflection()->MutableMessage(&message, FieldNamed(message, NameOf(choice)));
+  const Reflection& reflection = *kind->GetReflection();
+  for (const Setting& setting : SettingsOf(choice)) {
+    const FieldDescriptor* const field = FieldNamed(*kind, setting.name);
+    if (double* const* number = std::get_if<double*>(&setting.value)) {
+      reflection.SetDouble(kind, field, **number);
+    } else {
+      reflection.SetBool(kind, field, *std::get<bool*>(setting.value));
+    }
+  }
+}
+
+// Leaves `choice` alone if `message` names no kind.
+template <typename Choice>
+absl::Status ReadChoice(const Message& message, absl::StatusOr<Choice> (*named)(std::string_view),
+                        Choice& choice) {
+  const FieldDescriptor* const chosen = message.GetReflection()->GetOneofFieldDescriptor(
+      message, message.GetDescriptor()->oneof_decl(0));
+  if (chosen == nullptr) return absl::OkStatus();
+  RB_ASSIGN_OR_RETURN(choice, named(std::string(chosen->name())));
+  const Message& kind = message.GetReflection()->GetMessage(message, chosen);
+  const Reflection& reflection = *kind.GetReflection();
+  for (const Setting& setting : SettingsOf(choice)) {
+    const FieldDescriptor* const field = FieldNamed(kind, setting.name);
+    if (!reflection.HasField(kind, field)) continue;
+    if (double* const* number = std::get_if<double*>(&setting.value)) {
+      **number = reflection.GetDouble(kind, field);
+    } else {
+      *std::get<bool*>(setting.value) = reflection.GetBool(kind, field);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RefuseUnknownFields(const v1::TableSpec& spec) {
+  std::vector<const Message*> pending = {&spec};
+  while (!pending.empty()) {
+    const Message& message = *pending.back();
+    pending.pop_back();
+    const Reflection& reflection = *message.GetReflection();
+    if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "table %s: field %d of %s is unknown to this version of Rowbank, and may need a newer "
+          "one",
+          Quoted(spec.name()), unknown.field(0).number(), message.GetDescriptor()->full_name()));
+    }
+    std::vector<const FieldDescriptor*> fields;
+    reflection.ListFields(message, &fields);
+    for (const FieldDescriptor* field : fields) {
+      if (field->message_type() != nullptr) {
+        pending.push_back(&reflection.GetMessage(message, field));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+v1::TableSpec ToProto(const TableSpec& spec) {
+  v1::TableSpec message;
+  message.set_name(spec.name);
+  message.set_dim(spec.dim);
+  if (spec.rows) message.set_rows(*spec.rows);
+  if (spec.padding_id) message.set_padding_id(*spec.padding_id);
+  WriteChoice(spec.optimizer, *message.mutable_optimizer());
+  WriteChoice(spec.init, *message.mutable_init());
+  if (spec.seed) message.set_seed(*spec.seed);
+  return message;
+}
+
+absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
+  RB_RETURN_IF_ERROR(RefuseUnknownFields(message));
+  TableSpec spec = {.name = message.name(), .dim = message.dim()};
+  if (message.has_rows()) spec.rows = message.rows();
+  if (message.has_padding_id()) spec.padding_id = message.padding_id();
+  RB_RETURN_IF_ERROR(ReadChoice(message.optimizer(), OptimizerNamed, spec.optimizer));
+  RB_RETURN_IF_ERROR(ReadChoice(message.init(), InitializerNamed, spec.init));
+  if (message.has_seed()) spec.seed = message.seed();
+  RB_RETURN_IF_ERROR(Validate(spec));
+  return spec;
+}
+
+}  // namespace rowbank::wire

@@ -87,7 +87,8 @@ HWY_INLINE float SumColumns(size_t dim, const Body& body) {
   const Wide d;
   constexpr size_t kLanes = hn::MaxLanes(d);
   constexpr size_t kVectors = kPartialSums / kLanes;
-  std::array<hn::Vec<Wide>, kVectors> vectors;
+  // On ARM, GCC cannot compile the constructor of a std::array of vectors.
+  hn::Vec<Wide> vectors[kVectors];
 #pragma GCC unroll 4
   for (size_t v = 0; v < kVectors; ++v) vectors[v] = hn::Zero(d);
   size_t i = 0;

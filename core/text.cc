@@ -186,9 +186,9 @@ absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
     return refuse("the host must be a name, an IPv4 address, or an IPv6 address in brackets");
   }
   uint16_t port = 0;
-  const char* const end = digits.data() + digits.size();
-  const std::from_chars_result result = std::from_chars(digits.data(), end, port);
-  if (result.ec != std::errc() || result.ptr != end) {
+  const std::from_chars_result result =
+      std::from_chars(digits.data(), digits.data() + digits.size(), port);
+  if (result.ec != std::errc() || result.ptr != digits.data() + digits.size()) {
     return refuse("the port must be a number from 0 to 65535");
   }
   return HostPort{std::string(host), port};

@@ -74,7 +74,7 @@ TEST(InitializeRow, IsPinned) {
   };
   EXPECT_EQ(Row(Uniform{-1, 1}, 1, 0, 3), (std::vector{0.5530199F, 0.23065472F, 0.6665592F}));
   EXPECT_EQ(Row(Normal{0.5, 2}, 1, 0, 3), (std::vector{2.0209227F, 1.0864615F, 2.4344234F}));
-  EXPECT_EQ(digest(Uniform{-1, 1}), 0xe87e9023f812e422);
+  EXPECT_EQ(digest(Uniform{-0.3, 0.9}), 0x9731d5c39a6dc4d5);
   EXPECT_EQ(digest(Normal{0.5, 2}), 0xe6e2d7ae297651bf);
   EXPECT_EQ(digest(TruncatedNormal{0.5, 2}), 0xe1948195f5eeab9f);
   EXPECT_EQ(Row(Zeros{}, 1, 7, 17), std::vector(17, 0.0F));

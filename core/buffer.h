@@ -19,6 +19,8 @@ class Buffer {
 
   char* data() const { return block_.get(); }
   size_t size() const { return size_; }
+  // Keeps the block alive.
+  std::shared_ptr<const void> owner() const { return block_; }
 
   template <typename T>
   std::span<T> As() const {

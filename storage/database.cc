@@ -1,0 +1,322 @@
+#include "storage/database.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "core/status.h"
+#include "rocksdb/db.h"
+#include "rocksdb/file_system.h"
+#include "rocksdb/filter_policy.h"
+#include "rocksdb/sst_file_writer.h"
+#include "rocksdb/table.h"
+#include "storage/files.h"
+
+namespace rowbank::storage {
+namespace {
+
+// Files are merged from this many on, and a checkpoint waits a little from the second count on.
+constexpr int kFilesToCompact = 8;
+constexpr int kFilesToWait = 24;
+
+constexpr Key kCheckpointKey = {.table = 0, .kind = Kind::kCheckpoint};
+
+struct CheckpointRecord {
+  uint32_t version;
+  uint32_t unused;
+  uint64_t identity;
+  LogCursor cursor;
+  uint64_t garbage_bytes;
+};
+static_assert(sizeof(CheckpointRecord) == 56);
+
+// A key's fields, big-endian and with the id's sign flipped, so that bytes sort as keys do.
+class DiskKey {
+ public:
+  static constexpr size_t kBytes = 17;
+  static constexpr size_t kTableAndKindBytes = 5;
+
+  DiskKey() = default;
+  explicit DiskKey(const Key& key) {
+    const uint32_t table = __builtin_bswap32(key.table);
+    const uint64_t id = __builtin_bswap64(static_cast<uint64_t>(key.id) ^ kSign);
+    const uint32_t chunk = __builtin_bswap32(key.chunk);
+    std::memcpy(bytes_.data(), &table, 4);
+    bytes_[4] = static_cast<char>(key.kind);
+    std::memcpy(&bytes_[5], &id, 8);
+    std::memcpy(&bytes_[13], &chunk, 4);
+  }
+
+  static DiskKey FirstOf(uint32_t table) { return DiskKey({table, Kind{0}, INT64_MIN, 0}); }
+
+  static Key Decode(const char* bytes) {
+    uint32_t table = 0;
+    uint64_t id = 0;
+    uint32_t chunk = 0;
+    std::memcpy(&table, bytes, 4);
+    std::memcpy(&id, bytes + 5, 8);
+    std::memcpy(&chunk, bytes + 13, 4);
+    return {__builtin_bswap32(table), static_cast<Kind>(bytes[4]),
+            static_cast<int64_t>(__builtin_bswap64(id) ^ kSign), __builtin_bswap32(chunk)};
+  }
+
+  rocksdb::Slice slice() const { return {bytes_.data(), bytes_.size()}; }
+
+ private:
+  static constexpr uint64_t kSign = uint64_t{1} << 63;
+  std::array<char, kBytes> bytes_;
+};
+
+rocksdb::Options MakeOptions(const Environment& environment) {
+  rocksdb::BlockBasedTableOptions table;
+  table.block_cache = environment.block_cache();
+  table.block_size = 8 << 10;
+  table.checksum = rocksdb::kXXH3;
+  table.format_version = 5;
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  // In small pieces, within the block cache, so that they count against the memory budget.
+  table.cache_index_and_filter_blocks = true;
+  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  table.partition_filters = true;
+
+  rocksdb::Options options;
+  options.env = environment.env();
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options.compression = rocksdb::kNoCompression;
+  options.compaction_style = rocksdb::kCompactionStyleUniversal;
+  options.num_levels = 1;
+  options.level0_file_num_compaction_trigger = kFilesToCompact;
+  options.compaction_options_universal.min_merge_width = 4;
+  options.compaction_readahead_size = 256 << 10;
+  options.writable_file_max_buffer_size = 256 << 10;
+  options.ttl = 0;
+  options.periodic_compaction_seconds = 0;
+  options.write_buffer_size = 64 << 10;
+  options.manifest_preallocation_size = 64 << 10;
+  options.max_manifest_file_size = 1 << 20;
+  options.max_file_opening_threads = 1;
+  options.info_log_level = rocksdb::InfoLogLevel::WARN_LEVEL;
+  options.keep_log_file_num = 2;
+  options.max_log_file_size = 1 << 20;
+  options.stats_dump_period_sec = 0;
+  options.stats_persist_period_sec = 0;
+  return options;
+}
+
+// A file that the database needs and cannot find is lost data.
+absl::Status ReadStatus(const rocksdb::Status& status) {
+  const absl::Status result = ToStatus(status);
+  return absl::IsNotFound(result) ? absl::DataLossError(result.message()) : result;
+}
+
+}  // namespace
+
+Database::Database(Environment& environment, std::string path, uint64_t identity)
+    : environment_(environment), path_(std::move(path)), identity_(identity) {}
+
+Database::~Database() = default;
+
+absl::Status Database::Create(Environment& environment, const std::string& path, uint64_t identity,
+                              const LogCursor& cursor) {
+  Database database(environment, path, identity);
+  RB_RETURN_IF_ERROR(database.Start(/*create=*/true));
+  return database.Ingest({}, cursor);
+}
+
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environment,
+                                                         const std::string& path,
+                                                         uint64_t identity) {
+  if (environment.fs().FileExists(path + "/CURRENT", {}, nullptr).IsNotFound()) {
+    return absl::DataLossError("the database " + path + " is missing");
+  }
+  std::unique_ptr<Database> database(new Database(environment, path, identity));
+  RB_RETURN_IF_ERROR(database->Start(/*create=*/false));
+  RB_RETURN_IF_ERROR(database->ReadCheckpoint());
+  return database;
+}
+
+absl::Status Database::Start(bool create) {
+  rocksdb::Options options = MakeOptions(environment_);
+  options.create_if_missing = create;
+  options.error_if_exists = create;
+#if ROCKSDB_MAJOR >= 10
+  return ReadStatus(rocksdb::DB::Open(options, path_, &db_));
+#else
+  rocksdb::DB* db = nullptr;
+  const rocksdb::Status opened = rocksdb::DB::Open(options, path_, &db);
+  db_.reset(db);
+  return ReadStatus(opened);
+#endif
+}
+
+absl::Status Database::ReadCheckpoint() {
+  std::string value;
+  RB_RETURN_IF_ERROR(Prefixed("the checkpoint of " + path_,
+                              ReadStatus(db_->Get({}, DiskKey(kCheckpointKey).slice(), &value))));
+  CheckpointRecord record = {};
+  value.copy(reinterpret_cast<char*>(&record), sizeof(record));
+  RB_RETURN_IF_ERROR(CheckFormatVersion(path_, record.version, kFormatVersion));
+  if (value.size() != sizeof(record) || record.identity != identity_) {
+    return absl::DataLossError("the database " + path_ + " belongs to another shard");
+  }
+  opened_at_ = record.cursor;
+
+  // The garbage is gone if a compaction has since removed the marks of the drops.
+  rocksdb::TablePropertiesCollection files;
+  RB_RETURN_IF_ERROR(ReadStatus(db_->GetPropertiesOfAllTables(&files)));
+  for (const auto& [name, properties] : files) {
+    if (properties->num_range_deletions > 0) garbage_bytes_ = record.garbage_bytes;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> indexes,
+                            ValueVisitor visit) {
+  // RocksDB takes keys 32 at a time, and each value pins its block until it is reset.
+  constexpr size_t kAtOnce = 32;
+  std::sort(indexes.begin(), indexes.end(),
+            [&](uint32_t a, uint32_t b) { return keys[a] < keys[b]; });
+  std::array<DiskKey, kAtOnce> disk_keys;
+  std::array<rocksdb::Slice, kAtOnce> slices;
+  std::array<rocksdb::PinnableSlice, kAtOnce> values;
+  std::array<rocksdb::Status, kAtOnce> statuses;
+  for (size_t start = 0; start < indexes.size(); start += kAtOnce) {
+    const size_t count = std::min(kAtOnce, indexes.size() - start);
+    for (size_t i = 0; i < count; ++i) {
+      disk_keys[i] = DiskKey(keys[indexes[start + i]]);
+      slices[i] = disk_keys[i].slice();
+    }
+    db_->MultiGet({}, db_->DefaultColumnFamily(), count, slices.data(), values.data(),
+                  statuses.data(), /*sorted_input=*/true);
+    for (size_t i = 0; i < count; ++i) {
+      if (statuses[i].IsNotFound()) {
+        visit(indexes[start + i], std::nullopt);
+      } else {
+        RB_RETURN_IF_ERROR(ReadStatus(statuses[i]));
+        visit(indexes[start + i], values[i].ToStringView());
+      }
+      values[i].Reset();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Database::Scan(const Key& first, ScanVisitor visit) {
+  const DiskKey start(first);
+  const rocksdb::Slice prefix(start.slice().data(), DiskKey::kTableAndKindBytes);
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
+  for (it->Seek(start.slice()); it->Valid() && it->key().starts_with(prefix); it->Next()) {
+    if (it->key().size() != DiskKey::kBytes) {
+      return absl::DataLossError("the database " + path_ + " has a key of the wrong size");
+    }
+    if (!visit(DiskKey::Decode(it->key().data()), it->value().ToStringView())) break;
+  }
+  return ReadStatus(it->status());
+}
+
+absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& cursor) {
+  AwaitCompaction();
+  uint64_t dropped_bytes = 0;
+  for (const uint32_t table : changes.dropped_tables) dropped_bytes += BytesOf(table);
+
+  // After a crash this name may be one more link to a live file, so it is never written over.
+  const std::string path = path_ + "/checkpoint.tmp";
+  environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
+  absl::Status status = WriteFile(path, changes, cursor, garbage_bytes_ + dropped_bytes);
+  if (status.ok()) {
+    rocksdb::IngestExternalFileOptions options;
+    options.move_files = true;
+    options.write_global_seqno = false;
+    status = ToStatus(db_->IngestExternalFile({path}, options));
+    // An error in the background, such as a full disk, stops the database until it is told to.
+    if (!status.ok()) db_->Resume().PermitUncheckedError();
+  }
+  environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
+  if (status.ok()) garbage_bytes_ += dropped_bytes;
+  return status;
+}
+
+absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen& changes,
+                                 const LogCursor& cursor, uint64_t garbage_bytes) {
+  constexpr size_t kLookahead = 8;
+  std::vector<std::pair<Key, const Slot*>> rows;
+  rows.reserve(changes.slots.size());
+  for (size_t i = 0; i < changes.slots.size(); ++i) {
+    if (i + kLookahead < changes.slots.size()) __builtin_prefetch(changes.slots[i + kLookahead]);
+    if (const Slot* slot = changes.slots[i]) rows.emplace_back(slot->key(), slot);
+  }
+  std::sort(rows.begin(), rows.end(),
+            [](const auto& a, const auto& b) { return a.first < b.first; });
+
+  const rocksdb::Options options = MakeOptions(environment_);
+  rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
+                                /*invalidate_page_cache=*/false);
+  RB_RETURN_IF_ERROR(ToStatus(writer.Open(path)));
+  const CheckpointRecord record = {kFormatVersion, 0, identity_, cursor, garbage_bytes};
+  RB_RETURN_IF_ERROR(ToStatus(writer.Put(
+      DiskKey(kCheckpointKey).slice(), {reinterpret_cast<const char*>(&record), sizeof(record)})));
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kLookahead < rows.size()) {
+      const char* const ahead = reinterpret_cast<const char*>(rows[i + kLookahead].second);
+      for (size_t at = 0; at < 320; at += 64) __builtin_prefetch(ahead + at);
+    }
+    const auto& [key, slot] = rows[i];
+    const rocksdb::Status added = slot->state == Slot::State::kPresent
+                                      ? writer.Put(DiskKey(key).slice(), slot->value())
+                                      : writer.Delete(DiskKey(key).slice());
+    if (!added.ok()) return ToStatus(added);
+  }
+  for (const uint32_t table : changes.dropped_tables) {
+    RB_RETURN_IF_ERROR(ToStatus(
+        writer.DeleteRange(DiskKey::FirstOf(table).slice(), DiskKey::FirstOf(table + 1).slice())));
+  }
+  return ToStatus(writer.Finish());
+}
+
+// RocksDB slows ordinary writes when compaction falls behind, but not ingestion. The wait is
+// bounded, because on a full disk compaction may need this very checkpoint's drops.
+void Database::AwaitCompaction() const {
+  const absl::Time deadline = absl::Now() + absl::Seconds(2);
+  std::string text;
+  int files = 0;
+  while (db_->GetProperty("rocksdb.num-files-at-level0", &text) && absl::SimpleAtoi(text, &files) &&
+         files >= kFilesToWait && absl::Now() < deadline) {
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+}
+
+uint64_t Database::BytesOf(uint32_t table) const {
+  const DiskKey start = DiskKey::FirstOf(table);
+  const DiskKey end = DiskKey::FirstOf(table + 1);
+  const rocksdb::Range range(start.slice(), end.slice());
+  uint64_t bytes = 0;
+  db_->GetApproximateSizes({}, db_->DefaultColumnFamily(), &range, 1, &bytes)
+      .PermitUncheckedError();
+  return bytes;
+}
+
+bool Database::WantsReclaim() const {
+  uint64_t total = 0;
+  return garbage_bytes_ > 0 && db_->GetIntProperty("rocksdb.live-sst-files-size", &total) &&
+         garbage_bytes_ >= total / 8;
+}
+
+absl::Status Database::Reclaim() {
+  const uint64_t garbage = garbage_bytes_;
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  options.allow_write_stall = true;
+  RB_RETURN_IF_ERROR(ToStatus(db_->CompactRange(options, nullptr, nullptr)));
+  garbage_bytes_ -= garbage;
+  return absl::OkStatus();
+}
+
+void Database::CancelReclaim() { db_->DisableManualCompaction(); }
+
+}  // namespace rowbank::storage

@@ -1,0 +1,80 @@
+// A shard's RocksDB instance.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "storage/environment.h"
+#include "storage/key.h"
+#include "storage/redo_log.h"
+#include "storage/row_cache.h"
+
+namespace rocksdb {
+class DB;
+}  // namespace rocksdb
+
+namespace rowbank::storage {
+
+// Gets a key and its value, which is not aligned. Returns whether to go on.
+using ScanVisitor = absl::FunctionRef<bool(const Key&, std::string_view)>;
+
+// Holds a shard exactly as it was at one position of its log. It changes only by ingesting one
+// sorted file for each checkpoint, which is atomic, and costs a fraction of writing the same rows
+// through a memtable.
+//
+// RocksDB before 7.10 can misorder an ingested file against a memtable, and can race it against a
+// compaction that changes levels. Here no memtable is ever written, and there is only one level.
+//
+// Thread-safe, with one Ingest at a time.
+class Database {
+ public:
+  static absl::Status Create(Environment& environment, const std::string& path, uint64_t identity,
+                             const LogCursor& cursor);
+  static absl::StatusOr<std::unique_ptr<Database>> Open(Environment& environment,
+                                                        const std::string& path, uint64_t identity);
+  ~Database();
+
+  // The position that the database had when it was opened.
+  const LogCursor& opened_at() const { return opened_at_; }
+
+  // Visits keys[i] for each i of `indexes`, which it sorts. The values are not aligned.
+  absl::Status Read(std::span<const Key> keys, std::span<uint32_t> indexes, ValueVisitor visit);
+
+  // Visits, in order, the keys from `first` on that share its table and kind.
+  absl::Status Scan(const Key& first, ScanVisitor visit);
+
+  // Moves the database to `cursor`, durably. `changes` is all that has changed up to there.
+  absl::Status Ingest(const RowCache::Frozen& changes, const LogCursor& cursor);
+
+  // Whether dropped tables take enough space to be worth rewriting the rest.
+  bool WantsReclaim() const;
+  absl::Status Reclaim();
+
+  // Ends a Reclaim that is under way, and fails later ones.
+  void CancelReclaim();
+
+ private:
+  Database(Environment& environment, std::string path, uint64_t identity);
+
+  absl::Status Start(bool create);
+  absl::Status ReadCheckpoint();
+  absl::Status WriteFile(const std::string& path, const RowCache::Frozen& changes,
+                         const LogCursor& cursor, uint64_t garbage_bytes);
+  uint64_t BytesOf(uint32_t table) const;
+  void AwaitCompaction() const;
+
+  Environment& environment_;
+  const std::string path_;
+  const uint64_t identity_;
+  std::unique_ptr<rocksdb::DB> db_;
+  LogCursor opened_at_;
+  std::atomic<uint64_t> garbage_bytes_ = 0;  // Of dropped tables; an estimate.
+};
+
+}  // namespace rowbank::storage

@@ -1,0 +1,59 @@
+#include "storage/files.h"
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/strings/str_format.h"
+#include "core/status.h"
+#include "rocksdb/file_system.h"
+
+#ifdef ROWBANK_XXH_DISPATCH
+#include "xxh_x86dispatch.h"
+#else
+#include "xxhash.h"
+#endif
+
+namespace rowbank::storage {
+
+absl::Status ToStatus(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string text = status.ToString();
+  if (status.IsNoSpace()) return absl::ResourceExhaustedError("the disk is full: " + text);
+  if (status.IsCorruption()) return absl::DataLossError(text);
+  if (status.IsPathNotFound() || status.IsNotFound()) return absl::NotFoundError(text);
+  return absl::InternalError(text);
+}
+
+uint64_t Checksum(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+absl::Status CheckFormatVersion(std::string_view what, uint32_t version, uint32_t supported) {
+  if (version <= supported) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrFormat("%s has format %d, and this build reads up to format %d: use a newer Rowbank",
+                      what, version, supported));
+}
+
+absl::StatusOr<std::string> ReadFile(rocksdb::FileSystem& fs, const std::string& path) {
+  std::string contents;
+  RB_RETURN_IF_ERROR(ToStatus(rocksdb::ReadFileToString(&fs, path, &contents)));
+  return contents;
+}
+
+absl::Status ReplaceFile(rocksdb::FileSystem& fs, const std::string& path,
+                         std::string_view contents) {
+  const std::string temporary = path + ".tmp";
+  RB_RETURN_IF_ERROR(
+      ToStatus(rocksdb::WriteStringToFile(&fs, contents, temporary, /*should_sync=*/true)));
+  RB_RETURN_IF_ERROR(ToStatus(fs.RenameFile(temporary, path, {}, nullptr)));
+  return SyncDirectory(fs, std::filesystem::path(path).parent_path());
+}
+
+absl::Status SyncDirectory(rocksdb::FileSystem& fs, const std::string& path) {
+  std::unique_ptr<rocksdb::FSDirectory> directory;
+  RB_RETURN_IF_ERROR(ToStatus(fs.NewDirectory(path, {}, &directory, nullptr)));
+  return ToStatus(directory->Fsync({}, nullptr));
+}
+
+}  // namespace rowbank::storage

@@ -1,0 +1,37 @@
+// Small file operations. Like everything that touches the disk, they go through RocksDB's
+// FileSystem, so that one fault injector covers them all.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace rocksdb {
+class FileSystem;
+class Status;
+}  // namespace rocksdb
+
+namespace rowbank::storage {
+
+// A full disk becomes ResourceExhausted, damage DataLoss, and a missing file NotFound.
+absl::Status ToStatus(const rocksdb::Status& status);
+
+// XXH3.
+uint64_t Checksum(std::string_view bytes, uint64_t seed = 0);
+
+// FailedPrecondition if `version` is newer than `supported`.
+absl::Status CheckFormatVersion(std::string_view what, uint32_t version, uint32_t supported);
+
+absl::StatusOr<std::string> ReadFile(rocksdb::FileSystem& fs, const std::string& path);
+
+// After a crash the file has its old contents or the new ones. It is on disk when this returns.
+absl::Status ReplaceFile(rocksdb::FileSystem& fs, const std::string& path,
+                         std::string_view contents);
+
+// Makes the directory's list of files durable.
+absl::Status SyncDirectory(rocksdb::FileSystem& fs, const std::string& path);
+
+}  // namespace rowbank::storage

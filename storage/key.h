@@ -1,0 +1,40 @@
+// What the store files its values under.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+#include "core/ids.h"
+
+namespace rowbank::storage {
+
+// The version of a shard's log and database. docs/formats.md describes it.
+inline constexpr uint32_t kFormatVersion = 1;
+
+// What a value is. The store reads only kCheckpoint; the numbers are part of the data format.
+enum class Kind : uint8_t {
+  kCheckpoint = 0,
+  kRow = 1,
+  kTableState = 2,
+  kCatalogEntry = 3,
+  kShardState = 4,
+  kClient = 5,
+};
+
+// Keys sort by their fields in this order, in memory and on disk.
+struct Key {
+  uint32_t table = 0;  // A table's generation, or 0 for the shard's own values.
+  Kind kind = Kind::kRow;
+  int64_t id = 0;
+  uint32_t chunk = 0;
+
+  auto operator<=>(const Key&) const = default;
+};
+
+// For the cache's index only. It takes the half of the hash that does not pick the shard.
+inline uint32_t HashOf(const Key& key) {
+  const uint64_t rest = (uint64_t{key.table} << 32 | key.chunk) + (uint64_t(key.kind) << 24);
+  return static_cast<uint32_t>(Mix64(static_cast<uint64_t>(key.id) ^ (rest * 0x9fb21c651e98df25)));
+}
+
+}  // namespace rowbank::storage

@@ -1,0 +1,281 @@
+#include "storage/redo_log.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/random.h"
+#include "core/status.h"
+#include "rocksdb/file_system.h"
+#include "storage/files.h"
+
+namespace rowbank::storage {
+namespace {
+
+constexpr std::array<char, 8> kMagic = {'R', 'O', 'W', 'B', 'R', 'E', 'D', 'O'};
+constexpr uint64_t kSyncMarkOffset = 512;  // A sector of its own: it is written over in place.
+constexpr uint64_t kFirstRecordOffset = 4096;
+constexpr uint32_t kBatchRecord = 1;
+
+// Each of these begins with the checksum of the bytes that follow it.
+struct FileHeader {
+  uint64_t checksum;
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t unused;
+  uint64_t identity;
+};
+
+struct SyncMark {
+  uint64_t checksum;
+  uint64_t position;
+};
+
+struct RecordHeader {
+  uint64_t checksum;  // Covers the entries too.
+  uint32_t bytes;     // With this header.
+  uint32_t type;
+  uint64_t position;
+  uint64_t epoch;
+  uint64_t generation;
+};
+static_assert(sizeof(RecordHeader) == Batch::kRecordHeaderBytes);
+
+uint64_t ChecksumOf(const void* start, size_t bytes, uint64_t seed = 0) {
+  return Checksum({static_cast<const char*>(start) + 8, bytes - 8}, seed);
+}
+
+}  // namespace
+
+absl::StatusOr<LogCursor> RedoLog::Create(rocksdb::FileSystem& fs, const std::string& path,
+                                          uint64_t identity) {
+  FileHeader header = {0, kMagic, kFormatVersion, 0, identity};
+  header.checksum = ChecksumOf(&header, sizeof(header));
+  std::string contents(kFirstRecordOffset, '\0');
+  std::memcpy(contents.data(), &header, sizeof(header));
+  RB_RETURN_IF_ERROR(ReplaceFile(fs, path, contents));
+  return LogCursor{.checksum = identity, .offset = kFirstRecordOffset};
+}
+
+RedoLog::RedoLog(rocksdb::FileSystem& fs, std::string path, const LogCursor& tail, uint64_t limit)
+    : fs_(fs),
+      path_(std::move(path)),
+      limit_(limit),
+      generation_(RandomId()),
+      tail_(tail),
+      head_(tail) {}
+
+RedoLog::~RedoLog() = default;
+
+absl::StatusOr<std::unique_ptr<RedoLog>> RedoLog::Open(rocksdb::FileSystem& fs,
+                                                       const std::string& path, uint64_t identity,
+                                                       const LogCursor& tail, uint64_t limit) {
+  if (fs.FileExists(path, {}, nullptr).IsNotFound()) {
+    return absl::DataLossError("the log " + path + " is missing");
+  }
+  std::unique_ptr<RedoLog> log(new RedoLog(fs, path, tail, limit));
+  RB_RETURN_IF_ERROR(ToStatus(fs.NewRandomRWFile(path, {}, &log->file_, nullptr)));
+  RB_RETURN_IF_ERROR(log->ReadFileHeader(identity));
+  return log;
+}
+
+absl::Status RedoLog::ReadFileHeader(uint64_t identity) {
+  FileHeader header = {};
+  RB_RETURN_IF_ERROR(Read(0, sizeof(header), reinterpret_cast<char*>(&header)).status());
+  if (header.magic != kMagic || header.checksum != ChecksumOf(&header, sizeof(header))) {
+    return absl::DataLossError("the header of the log " + path_ + " is damaged");
+  }
+  RB_RETURN_IF_ERROR(CheckFormatVersion(path_, header.version, kFormatVersion));
+  if (header.identity != identity) {
+    return absl::DataLossError("the log " + path_ + " belongs to another shard");
+  }
+  // A mark that is torn, or was never written, claims nothing.
+  SyncMark mark = {};
+  RB_RETURN_IF_ERROR(Read(kSyncMarkOffset, sizeof(mark), reinterpret_cast<char*>(&mark)).status());
+  const absl::MutexLock lock(&mutex_);
+  if (mark.checksum == ChecksumOf(&mark, sizeof(mark))) synced_position_ = mark.position;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> RedoLog::Read(uint64_t offset, size_t size, char* out) {
+  rocksdb::Slice read;
+  RB_RETURN_IF_ERROR(ToStatus(file_->Read(offset, size, {}, &read, out, nullptr)));
+  if (read.data() != out) std::memcpy(out, read.data(), read.size());
+  return read.size();
+}
+
+absl::StatusOr<std::optional<Buffer>> RedoLog::ReadRecord(uint64_t offset,
+                                                          const LogCursor& previous) {
+  RecordHeader header = {};
+  RB_RETURN_IF_ERROR(Read(offset, sizeof(header), reinterpret_cast<char*>(&header)).status());
+  if (header.position != previous.position + 1 || header.bytes < sizeof(header) ||
+      header.bytes > kMaxRecordBytes) {
+    return std::nullopt;
+  }
+  Buffer record(header.bytes);
+  RB_ASSIGN_OR_RETURN(const size_t read, Read(offset, record.size(), record.data()));
+  if (read != record.size() ||
+      header.checksum != ChecksumOf(record.data(), record.size(), previous.checksum)) {
+    return std::nullopt;
+  }
+  if (header.type != kBatchRecord) {
+    return absl::DataLossError(absl::StrFormat("record %d of the log %s has the unknown type %d",
+                                               header.position, path_, header.type));
+  }
+  return record;
+}
+
+absl::Status RedoLog::Replay(
+    absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply) {
+  mutex_.Lock();
+  LogCursor cursor = head_;
+  const uint64_t synced_position = synced_position_;
+  mutex_.Unlock();
+  while (true) {
+    uint64_t offset = kFirstRecordOffset;
+    RB_ASSIGN_OR_RETURN(std::optional<Buffer> record, ReadRecord(offset, cursor));
+    if (!record) {
+      offset = cursor.offset;
+      RB_ASSIGN_OR_RETURN(record, ReadRecord(offset, cursor));
+    }
+    if (!record) break;
+    cursor = Advance(offset, record->data());
+    const absl::StatusOr<Batch> batch = Batch::FromRecord(*std::move(record));
+    RB_RETURN_IF_ERROR(Prefixed("the log " + path_, batch.status()));
+    RB_RETURN_IF_ERROR(apply(*batch, cursor));
+  }
+  if (cursor.position < synced_position) {
+    return absl::DataLossError(absl::StrFormat(
+        "the log %s is damaged: record %d cannot be read, though records up to %d had been synced",
+        path_, cursor.position + 1, synced_position));
+  }
+  return absl::OkStatus();
+}
+
+bool RedoLog::Wrapped() const { return wrap_position_ > tail_.position + 1; }
+
+uint64_t RedoLog::FirstLiveOffset() const {
+  return wrap_position_ == tail_.position + 1 ? kFirstRecordOffset : tail_.offset;
+}
+
+std::optional<uint64_t> RedoLog::Place(size_t bytes, bool urgent) const {
+  if (head_.position == tail_.position) return kFirstRecordOffset;
+  const uint64_t room = bytes + (urgent ? 0 : kUrgentBytes);
+  if (Wrapped()) {
+    return head_.offset + room <= tail_.offset ? std::optional(head_.offset) : std::nullopt;
+  }
+  if (head_.offset + bytes <= limit_) return head_.offset;
+  if (kFirstRecordOffset + room <= FirstLiveOffset()) return kFirstRecordOffset;
+  return urgent ? std::optional(head_.offset) : std::nullopt;
+}
+
+bool RedoLog::HasRoom(size_t record_bytes, bool urgent) const {
+  const absl::MutexLock lock(&mutex_);
+  return Place(record_bytes, urgent).has_value();
+}
+
+absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent) {
+  const size_t bytes = batch.record_bytes();
+  if (bytes > kMaxRecordBytes) return absl::InternalError("a log record is too large");
+  LogCursor previous;
+  std::optional<uint64_t> offset;
+  {
+    const absl::MutexLock lock(&mutex_);
+    RB_RETURN_IF_ERROR(failure_);
+    previous = head_;
+    offset = Place(bytes, urgent);
+  }
+  if (!offset) return absl::ResourceExhaustedError("the log " + path_ + " is full");
+
+  auto* header = reinterpret_cast<RecordHeader*>(batch.record());
+  *header = {
+      0,          static_cast<uint32_t>(bytes), kBatchRecord, previous.position + 1, previous.epoch,
+      generation_};
+  header->checksum = ChecksumOf(header, bytes, previous.checksum);
+  const absl::Status written =
+      ToStatus(file_->Write(*offset, {batch.record(), bytes}, {}, nullptr));
+  if (written.ok()) return Advance(*offset, batch.record());
+
+  // If the record is there all the same, the next replay would apply it.
+  const absl::StatusOr<std::optional<Buffer>> remains = ReadRecord(*offset, previous);
+  return remains.ok() && !remains->has_value() ? written : Fail(written);
+}
+
+LogCursor RedoLog::Advance(uint64_t offset, const char* record) {
+  const auto& header = *reinterpret_cast<const RecordHeader*>(record);
+  const absl::MutexLock lock(&mutex_);
+  if (offset == kFirstRecordOffset) {
+    wrap_position_ = header.position;
+    wrap_offset_ = head_.offset;
+  }
+  head_ = {header.position, header.epoch, header.checksum, offset + header.bytes};
+  if (at_risk_since_ == absl::InfiniteFuture()) at_risk_since_ = absl::Now();
+  return head_;
+}
+
+absl::Status RedoLog::Sync() {
+  const absl::MutexLock sync_lock(&sync_mutex_);
+  const absl::Time start = absl::Now();
+  SyncMark mark = {};
+  {
+    const absl::MutexLock lock(&mutex_);
+    RB_RETURN_IF_ERROR(failure_);
+    mark.position = head_.position;
+  }
+  // After a failed sync the kernel may drop the pages and report the next one as a success.
+  if (const absl::Status synced = ToStatus(file_->Sync({}, nullptr)); !synced.ok()) {
+    return Fail(synced);
+  }
+  // The mark is true from here on, whenever it reaches the disk, and an older one is true too.
+  mark.checksum = ChecksumOf(&mark, sizeof(mark));
+  file_->Write(kSyncMarkOffset, {reinterpret_cast<const char*>(&mark), sizeof(mark)}, {}, nullptr)
+      .PermitUncheckedError();
+  const absl::MutexLock lock(&mutex_);
+  synced_position_ = mark.position;
+  at_risk_since_ = head_.position == mark.position ? absl::InfiniteFuture() : start;
+  return absl::OkStatus();
+}
+
+void RedoLog::Release(const LogCursor& tail, absl::Time cut_time) {
+  const absl::MutexLock lock(&mutex_);
+  tail_ = tail;
+  at_risk_since_ =
+      head_.position == tail.position ? absl::InfiniteFuture() : std::max(at_risk_since_, cut_time);
+}
+
+absl::Status RedoLog::Shrink() {
+  if (live_bytes() > 0) return absl::OkStatus();
+  RB_RETURN_IF_ERROR(ToStatus(fs_.Truncate(path_, kFirstRecordOffset, {}, nullptr)));
+  return Sync();
+}
+
+absl::Status RedoLog::Fail(const absl::Status& cause) {
+  const absl::MutexLock lock(&mutex_);
+  failure_.Update(absl::InternalError(
+      absl::StrFormat("the log %s failed, and takes no more until the server restarts: %s", path_,
+                      cause.message())));
+  return failure_;
+}
+
+uint64_t RedoLog::live_bytes() const {
+  const absl::MutexLock lock(&mutex_);
+  if (head_.position == tail_.position) return 0;
+  if (Wrapped()) return (wrap_offset_ - tail_.offset) + (head_.offset - kFirstRecordOffset);
+  return head_.offset - FirstLiveOffset();
+}
+
+absl::Time RedoLog::at_risk_since() const {
+  const absl::MutexLock lock(&mutex_);
+  return at_risk_since_;
+}
+
+absl::Status RedoLog::failure() const {
+  const absl::MutexLock lock(&mutex_);
+  return failure_;
+}
+
+}  // namespace rowbank::storage

@@ -1,0 +1,116 @@
+// A shard's redo log. docs/formats.md gives its bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "storage/batch.h"
+
+namespace rocksdb {
+class FileSystem;
+class FSRandomRWFile;
+}  // namespace rocksdb
+
+namespace rowbank::storage {
+
+// The place just after one record.
+struct LogCursor {
+  uint64_t position = 0;  // Records count from 1.
+  uint64_t epoch = 0;
+  uint64_t checksum = 0;  // The next record's checksum is seeded with it.
+  uint64_t offset = 0;    // The next record is here, or at the start of the file.
+};
+
+// One file, used as a ring: writing over old pages costs a fraction of growing a file. The records
+// after the tail are live. A checkpoint moves the tail, and what lies before it is written over.
+//
+// One thread at a time may call Replay, HasRoom, Append and Shrink. Any thread may call the rest.
+class RedoLog {
+ public:
+  static constexpr size_t kMaxRecordBytes = size_t{64} << 20;
+  // Urgent records may use this much room that others leave free.
+  static constexpr size_t kUrgentBytes = size_t{64} << 10;
+
+  // Writes an empty log, and returns its tail.
+  static absl::StatusOr<LogCursor> Create(rocksdb::FileSystem& fs, const std::string& path,
+                                          uint64_t identity);
+
+  // `tail` is where the last checkpoint ended. The file grows to about `limit` bytes. Call Replay
+  // next.
+  static absl::StatusOr<std::unique_ptr<RedoLog>> Open(rocksdb::FileSystem& fs,
+                                                       const std::string& path, uint64_t identity,
+                                                       const LogCursor& tail, uint64_t limit);
+  ~RedoLog();
+
+  // Hands each live record to `apply`, in order. A damaged record ends the log: it is a torn tail,
+  // unless it had been synced, which is DataLoss.
+  absl::Status Replay(absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply);
+
+  // Whether a record fits before the tail moves. An empty log takes any record.
+  bool HasRoom(size_t record_bytes, bool urgent) const;
+
+  // Hands the record to the operating system, so that it outlives the process. After an error it
+  // is not in the log, unless failure() is now set.
+  absl::StatusOr<LogCursor> Append(Batch& batch, bool urgent);
+
+  // Makes every appended record outlive a loss of power.
+  absl::Status Sync();
+
+  // Frees the records up to `tail`, which a checkpoint has made durable. The later ones were
+  // appended no earlier than `cut_time`.
+  void Release(const LogCursor& tail, absl::Time cut_time);
+
+  // Gives the file's space back, if no record is live.
+  absl::Status Shrink();
+
+  // The bytes of the live records.
+  uint64_t live_bytes() const;
+  // Since when a loss of power could take a record. InfiniteFuture if it could take none.
+  absl::Time at_risk_since() const;
+  // Set once nobody can tell what the file holds, as after a failed sync. Every later write fails.
+  absl::Status failure() const;
+
+ private:
+  RedoLog(rocksdb::FileSystem& fs, std::string path, const LogCursor& tail, uint64_t limit);
+
+  absl::Status ReadFileHeader(uint64_t identity);
+  // The record at `offset`, if it is whole and follows `previous`.
+  absl::StatusOr<std::optional<Buffer>> ReadRecord(uint64_t offset, const LogCursor& previous);
+  absl::StatusOr<size_t> Read(uint64_t offset, size_t size, char* out);
+  absl::Status Fail(const absl::Status& cause);
+
+  // Whether the live records run to wrap_offset_ and go on at the start of the file.
+  bool Wrapped() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  uint64_t FirstLiveOffset() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  std::optional<uint64_t> Place(size_t bytes, bool urgent) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Moves the head past the record that lies at `offset`.
+  LogCursor Advance(uint64_t offset, const char* record) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  rocksdb::FileSystem& fs_;
+  const std::string path_;
+  const uint64_t limit_;
+  // New at every open, so that a record written again over a torn one has another checksum, and
+  // what once followed the torn one cannot follow it.
+  const uint64_t generation_;
+  std::unique_ptr<rocksdb::FSRandomRWFile> file_;
+
+  absl::Mutex sync_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  mutable absl::Mutex mutex_;
+  LogCursor tail_ ABSL_GUARDED_BY(mutex_);
+  LogCursor head_ ABSL_GUARDED_BY(mutex_);
+  uint64_t wrap_position_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the record at the start of the file.
+  uint64_t wrap_offset_ ABSL_GUARDED_BY(mutex_) = 0;    // Where the record before it ends.
+  uint64_t synced_position_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Time at_risk_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::storage

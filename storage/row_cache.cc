@@ -1,0 +1,246 @@
+#include "storage/row_cache.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace rowbank::storage {
+namespace {
+
+// A value that is read once starts cold and goes first, so a scan cannot flush the hot ones.
+constexpr uint8_t kMaxHeat = 3;
+// How many keys ahead a read prefetches buckets; it prefetches slots half as far ahead.
+constexpr size_t kLookahead = 16;
+// Past this the CPU's own prefetcher follows the value.
+constexpr size_t kMaxPrefetchBytes = 640;
+
+std::optional<std::string_view> ValueOf(const Slot& slot) {
+  return slot.state == Slot::State::kPresent ? std::optional(slot.value()) : std::nullopt;
+}
+
+void SetValue(Slot& slot, std::optional<std::string_view> value) {
+  slot.state = value ? Slot::State::kPresent : Slot::State::kAbsent;
+  slot.size = value ? static_cast<uint32_t>(value->size()) : 0;
+  if (value) value->copy(slot.data(), value->size());
+}
+
+}  // namespace
+
+RowCache::RowCache(size_t capacity)
+    : capacity_(std::min(capacity, SlotHeap::kMaxCapacity)), heap_(capacity_) {}
+
+Slot* RowCache::Find(const Key& key, uint32_t hash) const {
+  const uint32_t handle =
+      index_.Find(hash, [&](uint32_t candidate) { return heap_.At(candidate)->key() == key; });
+  return handle == SlotIndex::kNotFound ? nullptr : heap_.At(handle);
+}
+
+void RowCache::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
+                    std::vector<uint32_t>& misses) {
+  const size_t prefetch_bytes = std::min(sizeof(Slot) + bytes_wanted, kMaxPrefetchBytes);
+  std::array<uint32_t, 2 * kLookahead> hashes;
+  for (size_t i = 0; i < keys.size() + kLookahead; ++i) {
+    if (i < keys.size()) {
+      hashes[i % hashes.size()] = HashOf(keys[i]);
+      index_.Prefetch(hashes[i % hashes.size()]);
+    }
+    if (const size_t near = i - kLookahead / 2; near < keys.size()) {
+      index_.Find(hashes[near % hashes.size()], [&](uint32_t handle) {
+        const char* const start = reinterpret_cast<const char*>(heap_.At(handle));
+        for (size_t at = 0; at < prefetch_bytes; at += 64) __builtin_prefetch(start + at);
+        __builtin_prefetch(start + prefetch_bytes - 1);
+        return true;
+      });
+    }
+    if (i < kLookahead) continue;
+    const size_t now = i - kLookahead;
+    if (Slot* const slot = Find(keys[now], hashes[now % hashes.size()])) {
+      if (slot->heat < kMaxHeat) ++slot->heat;
+      visit(now, ValueOf(*slot));
+    } else if (complete_tables_.contains(keys[now].table)) {
+      visit(now, std::nullopt);
+    } else {
+      misses.push_back(static_cast<uint32_t>(now));
+    }
+  }
+}
+
+Slot* RowCache::Insert(const Key& key, uint32_t hash, size_t size) {
+  Slot* const slot = heap_.Allocate(size);
+  slot->id = key.id;
+  slot->table = key.table;
+  slot->chunk = key.chunk;
+  slot->kind = key.kind;
+  index_.Insert(hash, heap_.HandleOf(slot));
+  return slot;
+}
+
+void RowCache::Fill(const Key& key, std::optional<std::string_view> value) {
+  const uint32_t hash = HashOf(key);
+  const size_t size = value ? value->size() : 0;
+  if (Find(key, hash) == nullptr && MakeRoom(size)) SetValue(*Insert(key, hash, size), value);
+}
+
+size_t RowCache::OverheadBytes() const {
+  return index_.bytes() +
+         sizeof(void*) * (dirty_.slots.capacity() + frozen_.slots.capacity() + retired_.capacity());
+}
+
+size_t RowCache::DirtyLimit() const {
+  // The rest is left to clean values, so that the clock always finds one soon.
+  return std::max<size_t>(1, (capacity_ - std::min(capacity_, OverheadBytes())) / 8 * 7);
+}
+
+double RowCache::dirty_share() const {
+  return static_cast<double>(dirty_bytes_ + frozen_bytes_) / static_cast<double>(DirtyLimit());
+}
+
+bool RowCache::HasRoomFor(const Batch& batch) const {
+  const size_t pinned = dirty_bytes_ + frozen_bytes_;
+  const size_t wanted = batch.record_bytes() + batch.count() * 16;
+  return pinned == 0 || (!exhausted_ && pinned + wanted <= DirtyLimit());
+}
+
+void RowCache::Apply(const Batch& batch) {
+  batch.ForEach([&](const Batch::Entry& entry) {
+    switch (entry.op) {
+      case Batch::Op::kPut:
+        return Write(entry.key(), entry.value());
+      case Batch::Op::kDelete:
+        return Write(entry.key(), std::nullopt);
+      case Batch::Op::kDropTable:
+        return DropTable(entry.table);
+    }
+  });
+}
+
+void RowCache::Write(const Key& key, std::optional<std::string_view> value) {
+  const uint32_t hash = HashOf(key);
+  const size_t size = value ? value->size() : 0;
+  Slot* slot = Find(key, hash);
+  if (slot == nullptr || IsFrozen(*slot) || !SlotHeap::Interchangeable(slot->size, size)) {
+    const uint8_t heat = slot != nullptr ? slot->heat : 0;
+    if (slot != nullptr) Remove(slot);
+    MakeRoom(size);
+    slot = Insert(key, hash, size);
+    slot->heat = heat;
+  }
+  SetValue(*slot, value);
+  if (!IsDirty(*slot)) MarkDirty(slot);
+}
+
+void RowCache::MarkDirty(Slot* slot) {
+  slot->ticket = first_dirty_ticket_ + dirty_.slots.size();
+  dirty_.slots.push_back(slot);
+  dirty_bytes_ += SlotHeap::Footprint(slot->size);
+}
+
+void RowCache::Remove(Slot* slot) {
+  index_.Erase(HashOf(slot->key()), heap_.HandleOf(slot));
+  if (IsFrozen(*slot)) {
+    slot->retired = true;
+    retired_.push_back(slot);
+    return;
+  }
+  if (IsDirty(*slot)) {
+    dirty_.slots[slot->ticket - first_dirty_ticket_] = nullptr;
+    dirty_bytes_ -= SlotHeap::Footprint(slot->size);
+  }
+  heap_.Free(slot);
+}
+
+void RowCache::DropTable(uint32_t table) {
+  for (size_t page = 0; page < heap_.pages(); ++page) {
+    for (size_t number = 0; number < heap_.SlotsIn(page); ++number) {
+      Slot* const slot = heap_.SlotAt(page, number);
+      if (slot->state != Slot::State::kFree && slot->table == table && !slot->retired) Remove(slot);
+    }
+  }
+  dirty_.dropped_tables.push_back(table);
+  complete_tables_.erase(table);
+  exhausted_ = false;
+  index_.Shrink();
+  heap_.ReleaseDownTo(0);
+}
+
+const RowCache::Frozen& RowCache::Freeze() {
+  first_dirty_ticket_ += dirty_.slots.size();
+  frozen_ = std::exchange(dirty_, {});
+  frozen_bytes_ = std::exchange(dirty_bytes_, 0);
+  return frozen_;
+}
+
+void RowCache::Thaw(bool written) {
+  first_frozen_ticket_ = first_dirty_ticket_;
+  if (!written) {
+    for (Slot* const slot : frozen_.slots) {
+      if (slot != nullptr && !slot->retired) MarkDirty(slot);
+    }
+    dirty_.dropped_tables.insert(dirty_.dropped_tables.end(), frozen_.dropped_tables.begin(),
+                                 frozen_.dropped_tables.end());
+  }
+  for (Slot* const slot : std::exchange(retired_, {})) heap_.Free(slot);
+  frozen_ = {};
+  frozen_bytes_ = 0;
+  exhausted_ = false;
+  index_.Shrink();
+  MakeRoom(std::nullopt);
+}
+
+bool RowCache::MakeRoom(std::optional<size_t> size) {
+  const auto cost = [&] { return OverheadBytes() + (size ? heap_.CostOf(*size) : 0); };
+  // By then every clean slot has cooled and gone, and every page has had its turn to be vacated.
+  const uint64_t last_lap = laps_ + kMaxHeat + 3;
+  while (heap_.used_bytes() + cost() > capacity_) {
+    if (exhausted_ || laps_ == last_lap) {
+      exhausted_ = dirty_bytes_ + frozen_bytes_ > 0;
+      return false;
+    }
+    Tick();
+  }
+  // Empty pages stay resident for reuse, unless their memory is wanted outside the pages.
+  const bool large = size && *size > Slot::kMaxInlineBytes;
+  heap_.ReleaseDownTo(capacity_ - (large ? cost() : OverheadBytes()));
+  return true;
+}
+
+void RowCache::Tick() {
+  if (hand_page_ >= heap_.pages()) {
+    hand_page_ = 0;
+    ++laps_;
+    return;
+  }
+  if (hand_slot_ >= heap_.SlotsIn(hand_page_)) {
+    Vacate(hand_page_++);
+    hand_slot_ = 0;
+    return;
+  }
+  Slot* const slot = heap_.SlotAt(hand_page_, hand_slot_++);
+  if (slot->state == Slot::State::kFree || !IsClean(*slot)) return;
+  if (slot->heat > 0) {
+    --slot->heat;
+    return;
+  }
+  if (slot->state == Slot::State::kPresent) complete_tables_.erase(slot->table);
+  Remove(slot);
+}
+
+// Evictions leave holes in the pages of one size class. When those add up to a page, this empties
+// one into them, so that memory can pass to the class that is short of it.
+void RowCache::Vacate(size_t page) {
+  if (!heap_.CanVacate(page)) return;
+  for (size_t number = 0; number < heap_.SlotsIn(page); ++number) {
+    const Slot& slot = *heap_.SlotAt(page, number);
+    if (slot.state != Slot::State::kFree && IsFrozen(slot)) return;
+  }
+  for (size_t number = 0; number < heap_.SlotsIn(page); ++number) {
+    Slot* const slot = heap_.SlotAt(page, number);
+    if (slot->state == Slot::State::kFree) continue;
+    const uint32_t handle = heap_.HandleOf(slot);
+    Slot* const moved = heap_.Move(slot);
+    index_.Replace(HashOf(moved->key()), handle, heap_.HandleOf(moved));
+    if (IsDirty(*moved)) dirty_.slots[moved->ticket - first_dirty_ticket_] = moved;
+  }
+}
+
+}  // namespace rowbank::storage

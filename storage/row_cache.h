@@ -1,0 +1,107 @@
+// A shard's write-back cache.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "storage/batch.h"
+#include "storage/key.h"
+#include "storage/slot_heap.h"
+#include "storage/slot_index.h"
+
+namespace rowbank::storage {
+
+// Gets the index of a key and its value, aligned to 8, or nullopt if it has none.
+using ValueVisitor = absl::FunctionRef<void(size_t, std::optional<std::string_view>)>;
+
+// Holds the values that are used most, and every value that the database does not have yet.
+//
+//   clean --Apply--> dirty --Freeze--> frozen --Thaw(written)--> clean
+//                      ^------------------+------Thaw(not written)
+//
+// Only clean slots are evicted. A frozen slot neither changes nor moves, so a checkpoint reads it
+// without a lock; a write to its key goes to a new slot. Otherwise not thread-safe.
+class RowCache {
+ public:
+  // Everything that changed before a Freeze.
+  struct Frozen {
+    std::vector<Slot*> slots;  // In no order. Some are null.
+    std::vector<uint32_t> dropped_tables;
+  };
+
+  explicit RowCache(size_t capacity);
+
+  // Visits the keys whose value, or lack of one, is known, and appends the indexes of the others
+  // to `misses`. `bytes_wanted` is how much of each value the visitor reads.
+  void Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
+            std::vector<uint32_t>& misses);
+
+  // Remembers what the database holds for a key that missed. Does nothing if that would take the
+  // place of a dirty value, so a miss never waits for the disk.
+  void Fill(const Key& key, std::optional<std::string_view> value);
+
+  // Whether dirty values leave room for the batch. With none of them, any batch has room.
+  bool HasRoomFor(const Batch& batch) const;
+  // Cannot fail. Without room it overshoots the capacity until the next Thaw.
+  void Apply(const Batch& batch);
+
+  // Says that the database has nothing of a new table. Until one of its values is evicted, a key
+  // that is not cached is then known to be absent.
+  void NoteEmpty(uint32_t table) { complete_tables_.insert(table); }
+
+  // Takes constant time. The result is valid, for any thread, until Thaw.
+  const Frozen& Freeze();
+  void Thaw(bool written);
+
+  bool has_dirty_drop() const { return !dirty_.dropped_tables.empty(); }
+  size_t used_bytes() const { return heap_.used_bytes() + OverheadBytes(); }
+  // The share of the room for dirty values that they take. It is about 1 when writes must wait.
+  double dirty_share() const;
+
+ private:
+  bool IsClean(const Slot& slot) const { return slot.ticket < first_frozen_ticket_; }
+  bool IsDirty(const Slot& slot) const { return slot.ticket >= first_dirty_ticket_; }
+  bool IsFrozen(const Slot& slot) const { return !IsClean(slot) && !IsDirty(slot); }
+  size_t OverheadBytes() const;
+  size_t DirtyLimit() const;
+
+  Slot* Find(const Key& key, uint32_t hash) const;
+  Slot* Insert(const Key& key, uint32_t hash, size_t size);
+  void Write(const Key& key, std::optional<std::string_view> value);
+  void MarkDirty(Slot* slot);
+  void Remove(Slot* slot);
+  void DropTable(uint32_t table);
+
+  // Evicts until a value of `size` bytes, or with nullopt nothing more, fits the capacity.
+  bool MakeRoom(std::optional<size_t> size);
+  // Moves the clock's hand on by one slot, or to the next page.
+  void Tick();
+  void Vacate(size_t page);
+
+  const size_t capacity_;
+  SlotHeap heap_;
+  SlotIndex index_;
+  absl::flat_hash_set<uint32_t> complete_tables_;
+
+  // A slot that turns dirty draws the next ticket, which is also its place in dirty_.
+  uint64_t first_frozen_ticket_ = 1;
+  uint64_t first_dirty_ticket_ = 1;
+  Frozen dirty_;
+  Frozen frozen_;
+  std::vector<Slot*> retired_;
+  size_t dirty_bytes_ = 0;
+  size_t frozen_bytes_ = 0;
+
+  size_t hand_page_ = 0;
+  size_t hand_slot_ = 0;
+  uint64_t laps_ = 0;
+  bool exhausted_ = false;  // Nothing more can be evicted before the next Thaw.
+};
+
+}  // namespace rowbank::storage

@@ -1,8 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-rowbank_library(client ${sources} plan.h)
-set_target_properties(rowbank_client PROPERTIES LINKER_LANGUAGE CXX)
+rowbank_library(client ${sources})
 add_library(rowbank::client ALIAS rowbank_client)
 target_include_directories(rowbank_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(rowbank_client
   PUBLIC rowbank_core
-  PRIVATE rowbank_proto hwy::hwy absl::flat_hash_map absl::random_random)
+  PRIVATE rowbank_proto hwy::hwy absl::flat_hash_map)

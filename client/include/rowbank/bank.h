@@ -115,7 +115,6 @@ class Bank {
   absl::Status Flush(const CallOptions& call = {}) const;
 
  private:
-  friend struct client::Access;
   explicit Bank(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}
 
   std::shared_ptr<client::Session> session_;

@@ -14,7 +14,7 @@
 namespace rowbank {
 
 namespace client {
-class TableState;
+struct TableState;
 struct Access;
 }  // namespace client
 

@@ -1,0 +1,18 @@
+// The library's own way into its public handles.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "rowbank/pooled_lookup.h"
+#include "rowbank/table.h"
+
+namespace rowbank::client {
+
+struct Access {
+  static Table MakeTable(std::shared_ptr<TableState> state) { return Table(std::move(state)); }
+  static const TableState& StateOf(const Table& table) { return *table.state_; }
+  static std::shared_ptr<const PooledState>& StateOf(PooledLookup& saved) { return saved.state_; }
+};
+
+}  // namespace rowbank::client

@@ -1,0 +1,146 @@
+#include "rowbank/bank.h"
+
+#include <utility>
+
+#include "client/access.h"
+#include "client/lookup.h"
+#include "client/session.h"
+#include "core/status.h"
+
+namespace rowbank {
+namespace {
+
+using client::Access;
+using client::Patience;
+using client::RemoteTable;
+using client::Session;
+
+Table MakeTable(std::shared_ptr<Session> session, std::shared_ptr<RemoteTable> table) {
+  return Access::MakeTable(std::make_shared<client::TableState>(
+      client::TableState{std::move(session), std::move(table)}));
+}
+
+// A handle from another connection to the same cluster is as good as one of our own.
+absl::StatusOr<std::shared_ptr<RemoteTable>> RemoteOf(Session& session, const Table& table) {
+  const client::TableState& state = Access::StateOf(table);
+  if (state.session->cluster().map().cluster_id == session.cluster().map().cluster_id) {
+    return state.table;
+  }
+  return state.table->Named(absl::InvalidArgumentError("it belongs to another cluster"));
+}
+
+absl::StatusOr<std::vector<client::LookupInput>> InputsOf(Session& session,
+                                                          std::span<const TableLookup> lookups) {
+  std::vector<client::LookupInput> inputs;
+  for (const TableLookup& lookup : lookups) {
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(session, lookup.table));
+    inputs.push_back({std::move(table), lookup.ids, lookup.out, lookup.bags, lookup.saved});
+  }
+  return inputs;
+}
+
+absl::StatusOr<std::vector<client::WriteInput>> InputsOf(Session& session,
+                                                         std::span<const TablePush> pushes) {
+  std::vector<client::WriteInput> inputs;
+  for (const TablePush& push : pushes) {
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(session, push.table));
+    inputs.push_back({std::move(table), push.gradient, push.bags, push.options});
+  }
+  return inputs;
+}
+
+// The future that `start` returns or, if it fails, one that holds its error.
+template <typename Result, typename Start>
+std::future<Result> FutureOf(Start start) {
+  absl::StatusOr<std::future<Result>> started = start();
+  if (started.ok()) return *std::move(started);
+  std::promise<Result> failed;
+  failed.set_value(started.status());
+  return failed.get_future();
+}
+
+}  // namespace
+
+absl::StatusOr<Bank> Bank::Connect(std::string_view address, const ConnectOptions& options,
+                                   const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(const Patience patience, client::PatienceFor(call, options.timeout));
+  RB_ASSIGN_OR_RETURN(auto cluster, client::Cluster::Connect(address, patience));
+  return Bank(Session::Make(std::move(cluster), options.timeout));
+}
+
+const ShardMap& Bank::shard_map() const { return session_->cluster().map(); }
+
+absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptions& options,
+                                        const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found,
+                      session_->cluster().CreateTable(spec, options.reset, patience));
+  if (options.existed != nullptr) *options.existed = found.existed;
+  return MakeTable(session_, std::move(found.table));
+}
+
+absl::StatusOr<Table> Bank::OpenTable(std::string_view name, const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found, session_->cluster().FindTable(name, patience));
+  return MakeTable(session_, std::move(found.table));
+}
+
+absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(auto tables, session_->cluster().FindTables({}, patience));
+  std::vector<TableInfo> infos;
+  infos.reserve(tables.size());
+  for (client::FoundTable& found : tables) infos.push_back(std::move(found.info));
+  return infos;
+}
+
+absl::Status Bank::DropTable(std::string_view name, const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  return session_->cluster().DropTable(name, patience);
+}
+
+absl::Status Bank::Lookup(std::span<const TableLookup> lookups, const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
+  return client::Lookup(session_->cluster(), inputs, patience);
+}
+
+absl::StatusOr<WriteResult> Bank::Push(std::span<const TablePush> pushes,
+                                       const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, pushes));
+  return session_->Run(client::WriteKind::kPush, inputs, call);
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): callers pass braced lists.
+std::future<absl::Status> Bank::LookupAsync(std::vector<TableLookup> lookups,
+                                            const CallOptions& call) const {
+  return FutureOf<absl::Status>([&]() -> absl::StatusOr<std::future<absl::Status>> {
+    RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+    RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
+    const auto promise = std::make_shared<std::promise<absl::Status>>();
+    std::future<absl::Status> future = promise->get_future();
+    session_->readers().Schedule([promise, inputs, patience, cluster = &session_->cluster()] {
+      promise->set_value(client::Lookup(*cluster, inputs, patience));
+    });
+    return future;
+  });
+}
+
+std::future<absl::StatusOr<WriteResult>> Bank::PushAsync(std::span<const TablePush> pushes,
+                                                         const CallOptions& call) const {
+  using Result = absl::StatusOr<WriteResult>;
+  return FutureOf<Result>([&]() -> absl::StatusOr<std::future<Result>> {
+    RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+    RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, pushes));
+    RB_ASSIGN_OR_RETURN(
+        auto write, client::Write::Prepare(session_->cluster(), client::WriteKind::kPush, inputs));
+    return session_->writes().RunAsync(std::move(write), patience);
+  });
+}
+
+absl::Status Bank::Flush(const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  return session_->writes().Run(nullptr, patience).status();
+}
+
+}  // namespace rowbank

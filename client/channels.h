@@ -1,0 +1,100 @@
+// Sending requests to servers, and sending them again.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "grpcpp/support/byte_buffer.h"
+
+namespace google::protobuf {
+class MessageLite;
+}  // namespace google::protobuf
+
+namespace grpc {
+class Channel;
+}  // namespace grpc
+
+namespace rowbank::client {
+
+// When a call gives up.
+struct Patience {
+  absl::Duration timeout;  // Counted from the last answer, so a large call may take longer.
+  std::function<bool()> interrupted = {};
+};
+
+// Requests to one method, numbered from 0, that may be in flight together and may be repeated.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual size_t size() const = 0;
+  virtual int ServerOf(size_t request) const = 0;
+  // Called for each attempt.
+  virtual grpc::ByteBuffer Encode(size_t request) = 0;
+  // Unavailable asks for another attempt. Any other error ends the exchange.
+  virtual absl::Status Decode(size_t request, const grpc::ByteBuffer& reply) = 0;
+  // An attempt ended without an answer from its handler, which may or may not have run.
+  virtual void OnLost(size_t /*request*/) {}
+};
+
+// FailedPrecondition in a process forked from one that had made a channel.
+absl::Status CheckNotForked();
+
+// One connection to each server of a cluster. A call runs on its caller's thread alone, which
+// spares a small one two switches of thread. Thread-safe.
+class Channels {
+ public:
+  // Connects only when a server is first called.
+  explicit Channels(std::vector<std::string> addresses);
+  // As above, with the connection of `entry`, which has one server, for server `index`.
+  Channels(std::vector<std::string> addresses, const Channels& entry, int index);
+
+  int size() const { return static_cast<int>(addresses_.size()); }
+  const std::string& address(int server) const { return addresses_[server]; }
+
+  // Sends every request until it is answered. Errors name the server. Nothing is in flight when
+  // this returns.
+  absl::Status Run(const char* method, Exchange& exchange, const Patience& patience) const;
+
+  // One request to one server.
+  absl::Status Call(int server, const char* method, const google::protobuf::MessageLite& request,
+                    google::protobuf::MessageLite& reply, const Patience& patience) const;
+
+  bool AreConnected(std::span<const int> servers) const;
+  // Waits until there is a connection to each of the servers.
+  absl::Status AwaitConnected(std::span<const int> servers, const Patience& patience) const;
+
+ private:
+  class Runner;
+
+  std::vector<std::string> addresses_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+};
+
+// The same request to each of `servers`, whose replies go to `decode` with their index.
+class Broadcast : public Exchange {
+ public:
+  using Decoder = std::function<absl::Status(size_t, const grpc::ByteBuffer&)>;
+
+  Broadcast(std::vector<int> servers, const google::protobuf::MessageLite& request, Decoder decode);
+
+  size_t size() const override { return servers_.size(); }
+  int ServerOf(size_t request) const override { return servers_[request]; }
+  grpc::ByteBuffer Encode(size_t /*request*/) override { return request_; }
+  absl::Status Decode(size_t request, const grpc::ByteBuffer& reply) override {
+    return decode_(request, reply);
+  }
+
+ private:
+  std::vector<int> servers_;
+  grpc::ByteBuffer request_;
+  Decoder decode_;
+};
+
+}  // namespace rowbank::client

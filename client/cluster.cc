@@ -1,0 +1,184 @@
+#include "client/cluster.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "core/buffer.h"
+#include "core/ids.h"
+#include "core/random.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/convert.h"
+#include "proto/frame.h"
+#include "proto/protocol.h"
+#include "rowbank/v1/shards.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+absl::Status MalformedReply() { return absl::InternalError("the reply does not fit the request"); }
+
+bool IsWellFormed(const v1::ShardMap& map) {
+  return map.self() < map.servers_size() && map.owners_size() >= 1 &&
+         map.owners_size() <= kMaxShards &&
+         std::ranges::all_of(map.owners(), [&](uint32_t s) { return s < map.servers_size(); });
+}
+
+// Errors of the catalog name their table; those of the transport do not.
+absl::Status About(std::string_view name, const absl::Status& status) {
+  const std::string quoted = Quoted(name);
+  const bool named = std::string(status.message()).find(quoted) != std::string::npos;
+  return named ? status : Prefixed("table " + quoted, status);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view address,
+                                                          const Patience& patience) {
+  RB_RETURN_IF_ERROR(CheckNotForked());
+  RB_RETURN_IF_ERROR(ParseHostPort(address).status());
+  const Channels entry({std::string(address)});
+  v1::ShardMap reply;
+  RB_RETURN_IF_ERROR(entry.Call(0, wire::kGetShardMap, v1::GetShardMapRequest(), reply, patience));
+  if (!IsWellFormed(reply)) return Prefixed("server " + entry.address(0), MalformedReply());
+  ShardMap map = {reply.cluster_id(),
+                  {reply.servers().begin(), reply.servers().end()},
+                  {reply.owners().begin(), reply.owners().end()}};
+  map.servers[reply.self()] = address;
+  Channels channels(map.servers, entry, static_cast<int>(reply.self()));
+  return std::unique_ptr<Cluster>(new Cluster(std::move(map), std::move(channels)));
+}
+
+absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool reset,
+                                                const Patience& patience) {
+  RB_RETURN_IF_ERROR(Validate(spec));
+  v1::AddTableRequest request;
+  request.set_cluster_id(map_.cluster_id);
+  request.set_id(RandomId());
+  *request.mutable_spec() = wire::ToProto(spec);
+  request.set_reset(reset);
+  v1::AddTableResponse reply;
+  RB_RETURN_IF_ERROR(
+      About(spec.name, channels_.Call(decider(), wire::kAddTable, request, reply, patience)));
+  RB_ASSIGN_OR_RETURN(FoundTable found, Adopt(reply.table()));
+  found.existed = reply.table().id() != request.id();
+  if (found.existed) RB_RETURN_IF_ERROR(About(spec.name, Count({&found, 1}, patience)));
+  return found;
+}
+
+absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std::string> names,
+                                                            const Patience& patience) {
+  v1::FindTablesRequest request;
+  request.set_cluster_id(map_.cluster_id);
+  for (const std::string& name : names) {
+    // A name that no table can have may not even be text that the wire can carry.
+    RB_RETURN_IF_ERROR(Validate({.name = name, .dim = 1}));
+    request.add_names(name);
+  }
+  v1::FindTablesResponse reply;
+  RB_RETURN_IF_ERROR(channels_.Call(decider(), wire::kFindTables, request, reply, patience));
+  if (!names.empty() && reply.tables_size() != names.size()) return MalformedReply();
+  std::vector<FoundTable> found;
+  for (const v1::CatalogEntry& entry : reply.tables()) {
+    RB_ASSIGN_OR_RETURN(found.emplace_back(), Adopt(entry));
+  }
+  return found;
+}
+
+absl::StatusOr<std::vector<FoundTable>> Cluster::FindTables(std::span<const std::string> names,
+                                                            const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(std::vector<FoundTable> found, AskCatalog(names, patience));
+  RB_RETURN_IF_ERROR(Count(found, patience));
+  return found;
+}
+
+absl::StatusOr<FoundTable> Cluster::FindTable(std::string_view name, const Patience& patience) {
+  const std::string names[] = {std::string(name)};
+  absl::StatusOr<std::vector<FoundTable>> found = FindTables(names, patience);
+  if (!found.ok()) return About(name, found.status());
+  return std::move(found->front());
+}
+
+absl::Status Cluster::DropTable(std::string_view name, const Patience& patience) {
+  const std::string names[] = {std::string(name)};
+  const absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, patience);
+  if (!found.ok()) return About(name, found.status());
+  v1::RemoveTableRequest request;
+  request.set_cluster_id(map_.cluster_id);
+  found->front().table->FillRef(*request.mutable_table());
+  v1::RemoveTableResponse reply;
+  return About(name, channels_.Call(decider(), wire::kRemoveTable, request, reply, patience));
+}
+
+absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
+  RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
+  const absl::MutexLock lock(&mutex_);
+  std::shared_ptr<RemoteTable> table = tables_[entry.generation()].lock();
+  if (table == nullptr) {
+    table = std::make_shared<RemoteTable>(spec, entry.id(), entry.generation(), map_.owners.size());
+    tables_[entry.generation()] = table;
+  }
+  if (tables_.size() > 2 * size_t{wire::kMaxTables}) {
+    absl::erase_if(tables_, [](const auto& pair) { return pair.second.expired(); });
+  }
+  return FoundTable{std::move(table), {spec, entry.id(), entry.generation()}};
+}
+
+absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patience) const {
+  if (tables.empty()) return absl::OkStatus();
+  v1::CountRowsRequest request;
+  request.set_cluster_id(map_.cluster_id);
+  for (const FoundTable& found : tables) request.add_generations(found.info.generation);
+  std::vector<int> servers(channels_.size());
+  std::iota(servers.begin(), servers.end(), 0);
+  Broadcast exchange(std::move(servers), request, [&](size_t, const grpc::ByteBuffer& bytes) {
+    v1::CountRowsResponse reply;
+    RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
+    if (reply.tables_size() != tables.size()) return MalformedReply();
+    for (int i = 0; i < reply.tables_size(); ++i) {
+      tables[i].info.rows_stored += reply.tables(i).rows_stored();
+      tables[i].info.step = std::max(tables[i].info.step, reply.tables(i).step());
+      tables[i].table->ObserveStep(tables[i].info.step);
+    }
+    return absl::OkStatus();
+  });
+  return channels_.Run(wire::kCountRows, exchange, patience);
+}
+
+absl::Status Cluster::Scan(const RemoteTable& table,
+                           const std::function<absl::Status(const RowBatch&)>& visit,
+                           const Patience& patience) const {
+  const size_t row_bytes = sizeof(int64_t) + sizeof(float) * table.dim();
+  v1::ScanShardRequest request;
+  request.set_cluster_id(map_.cluster_id);
+  table.FillRef(*request.mutable_table());
+  while (request.shard() < map_.owners.size()) {
+    Buffer page;
+    Broadcast exchange({map_.owners[request.shard()]}, request,
+                       [&](size_t, const grpc::ByteBuffer& bytes) {
+                         wire::PayloadReader reader;
+                         v1::ScanShardResponse reply;
+                         RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
+                         page = reader.ReadAll();
+                         return page.size() % row_bytes == 0 ? absl::OkStatus() : MalformedReply();
+                       });
+    RB_RETURN_IF_ERROR(
+        About(table.spec().name, channels_.Run(wire::kScanShard, exchange, patience)));
+    const size_t count = page.size() / row_bytes;
+    if (count == 0) {
+      request.set_shard(request.shard() + 1);
+      request.clear_after_id();
+      continue;
+    }
+    const RowBatch batch = {page.As<const int64_t>().first(count),
+                            page.As<const float>().subspan(2 * count)};
+    RB_RETURN_IF_ERROR(visit(batch));
+    if (patience.interrupted && patience.interrupted()) return absl::CancelledError("interrupted");
+    request.set_after_id(batch.ids.back());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowbank::client

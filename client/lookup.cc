@@ -1,0 +1,128 @@
+#include "client/lookup.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "client/access.h"
+#include "client/pooling.h"
+#include "client/split.h"
+#include "core/status.h"
+#include "proto/frame.h"
+#include "proto/protocol.h"
+#include "rowbank/v1/shards.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+// One table's distinct rows, on their way.
+struct Fetch {
+  const RemoteTable* table;
+  std::shared_ptr<const Plan> plan;
+  Buffer rows;
+};
+
+class ReadExchange : public Exchange {
+ public:
+  ReadExchange(const ShardMap& map, std::span<const Fetch> fetches) : fetches_(fetches) {
+    std::vector<Share> shares;
+    request_.set_cluster_id(map.cluster_id);
+    for (const Fetch& fetch : fetches) {
+      shares.push_back({fetch.plan.get(), wire::ReadWeight(RowLayout(fetch.table->spec()))});
+      fetch.table->FillRef(*request_.add_tables());
+    }
+    messages_ = Split(shares, map.owners);
+  }
+
+  size_t size() const override { return messages_.size(); }
+  int ServerOf(size_t index) const override { return messages_[index].server; }
+
+  grpc::ByteBuffer Encode(size_t index) override {
+    std::vector<wire::Piece> ids;
+    request_.clear_parts();
+    for (const Part& part : messages_[index].parts) {
+      part.Fill(*request_.add_parts());
+      for (const Segment& segment : part.segments) {
+        const std::shared_ptr<const Plan>& plan = fetches_[segment.share].plan;
+        ids.push_back(
+            {plan, std::as_bytes(plan->distinct().subspan(segment.begin, segment.count))});
+      }
+    }
+    return wire::Encode(request_, ids);
+  }
+
+  absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override {
+    wire::PayloadReader reader;
+    v1::ReadPartsResponse reply;
+    RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
+    for (const Part& part : messages_[index].parts) {
+      for (const Segment& segment : part.segments) {
+        const Fetch& fetch = fetches_[segment.share];
+        const size_t row_bytes = sizeof(float) * fetch.table->dim();
+        if (reader.remaining() < segment.count * row_bytes) {
+          return absl::InternalError("the reply has too few rows");
+        }
+        reader.Read(fetch.rows.data() + segment.begin * row_bytes, segment.count * row_bytes);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::span<const Fetch> fetches_;
+  std::vector<Message> messages_;
+  v1::ReadPartsRequest request_;
+};
+
+absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
+  RemoteTable& table = *input.table;
+  if (input.bags) {
+    RB_RETURN_IF_ERROR(table.Named(ValidateBags(*input.bags, input.ids.size())));
+    RB_RETURN_IF_ERROR(
+        table.CheckShape("the output", input.out.size(), input.bags->offsets.size(), "bags"));
+  } else {
+    RB_RETURN_IF_ERROR(table.CheckShape("the output", input.out.size(), input.ids.size(), "ids"));
+    if (input.saved != nullptr) {
+      return table.Named(absl::InvalidArgumentError("only a lookup with bags can be saved"));
+    }
+  }
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, table.PlanFor(input.ids));
+  Buffer rows(plan->distinct().size() * table.dim() * sizeof(float));
+  return Fetch{&table, std::move(plan), std::move(rows)};
+}
+
+void Deliver(const LookupInput& input, Fetch fetch) {
+  const float* const rows = fetch.rows.As<float>().data();
+  if (!input.bags) return fetch.plan->Expand(rows, input.table->dim(), input.out.data());
+  const Bags& bags = *input.bags;
+  Pool(*fetch.plan, bags, rows, input.table->dim(), input.out.data());
+  if (input.saved == nullptr) return;
+  Access::StateOf(*input.saved) =
+      std::make_shared<PooledState>(PooledState{input.table,
+                                                std::move(fetch.plan),
+                                                {bags.offsets.begin(), bags.offsets.end()},
+                                                {bags.weights.begin(), bags.weights.end()},
+                                                bags.mode,
+                                                std::move(fetch.rows)});
+}
+
+}  // namespace
+
+absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
+                    const Patience& patience) {
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(inputs.size()));
+  std::vector<Fetch> fetches;
+  std::vector<const RemoteTable*> tables;
+  for (const LookupInput& input : inputs) {
+    RB_ASSIGN_OR_RETURN(fetches.emplace_back(), Prepare(input));
+    tables.push_back(input.table.get());
+  }
+  ReadExchange exchange(cluster.map(), fetches);
+  if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, patience);
+      !read.ok()) {
+    return Prefixed("lookup in " + NameTables(tables), read);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) Deliver(inputs[i], std::move(fetches[i]));
+  return absl::OkStatus();
+}
+
+}  // namespace rowbank::client

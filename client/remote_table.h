@@ -1,0 +1,63 @@
+// What a connection knows of one table.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/plan.h"
+#include "rowbank/spec.h"
+
+namespace rowbank::v1 {
+class TableRef;
+}  // namespace rowbank::v1
+
+namespace rowbank::client {
+
+// Shared by all of a connection's handles to the table. Thread-safe.
+class RemoteTable {
+ public:
+  RemoteTable(TableSpec spec, uint64_t id, uint32_t generation, int shards)
+      : spec_(std::move(spec)), id_(id), generation_(generation), shards_(shards) {}
+
+  const TableSpec& spec() const { return spec_; }
+  int dim() const { return spec_.dim; }
+  uint64_t id() const { return id_; }
+  uint32_t generation() const { return generation_; }
+  void FillRef(v1::TableRef& ref) const;
+
+  // The highest step that any shard has reported.
+  int64_t step() const { return step_; }
+  void ObserveStep(int64_t step);
+
+  // Makes the plan of `ids`, unless it is one of the last two: a push usually has the ids of the
+  // lookup before it or, with prefetching, of the one before that.
+  absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(std::span<const int64_t> ids);
+
+  // `status`, with the table's name in front.
+  absl::Status Named(const absl::Status& status) const;
+  // InvalidArgument unless `floats` is `rows` rows of this table. `what` names the floats, and
+  // `unit` what there is a row for.
+  absl::Status CheckShape(const char* what, size_t floats, size_t rows, const char* unit) const;
+
+ private:
+  const TableSpec spec_;
+  const uint64_t id_;
+  const uint32_t generation_;
+  const int shards_;
+  std::atomic<int64_t> step_ = 0;
+  absl::Mutex mutex_;
+  std::array<std::shared_ptr<const Plan>, 2> recent_plans_ ABSL_GUARDED_BY(mutex_);
+};
+
+// "table 'a'", or "tables 'a', 'b' and 24 more".
+std::string NameTables(std::span<const RemoteTable* const> tables);
+
+}  // namespace rowbank::client

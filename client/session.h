@@ -1,0 +1,54 @@
+// What is behind a Bank and its Tables.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+#include "client/remote_table.h"
+#include "client/write.h"
+#include "client/write_queue.h"
+#include "core/thread_pool.h"
+#include "rowbank/call.h"
+
+namespace rowbank::client {
+
+// Its background tasks hold no reference to it, so its destructor can wait for them. Thread-safe.
+class Session {
+ public:
+  // In a forked child the session is left alone when its last handle goes: its threads are not
+  // there to be joined, and its sockets are still the parent's.
+  static std::shared_ptr<Session> Make(std::unique_ptr<Cluster> cluster, absl::Duration timeout);
+
+  // The start of every call. Fails in a forked child, and for a timeout that is not positive.
+  absl::StatusOr<Patience> Begin(const CallOptions& call) const;
+
+  // Checks a write, and sends it in its turn.
+  absl::StatusOr<WriteResult> Run(WriteKind kind, std::span<const WriteInput> inputs,
+                                  const CallOptions& call);
+
+  Cluster& cluster() { return *cluster_; }
+  WriteQueue& writes() { return writes_; }
+  ThreadPool& readers() { return readers_; }
+
+ private:
+  Session(std::unique_ptr<Cluster> cluster, absl::Duration timeout)
+      : cluster_(std::move(cluster)), timeout_(timeout) {}
+
+  const std::unique_ptr<Cluster> cluster_;
+  const absl::Duration timeout_;
+  WriteQueue writes_;
+  ThreadPool readers_{4};
+};
+
+// How long a call waits, given the default of its connection.
+absl::StatusOr<Patience> PatienceFor(const CallOptions& call, absl::Duration timeout);
+
+struct TableState {
+  std::shared_ptr<Session> session;
+  std::shared_ptr<RemoteTable> table;
+};
+
+}  // namespace rowbank::client

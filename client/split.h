@@ -1,0 +1,51 @@
+// Cuts a call into parts, one shard each, and packs the parts into messages, one server each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "client/plan.h"
+
+namespace rowbank::v1 {
+class Part;
+}  // namespace rowbank::v1
+
+namespace rowbank::client {
+
+// One table's share of a call.
+struct Share {
+  const Plan* plan;
+  size_t row_weight;
+  // Gives the table an empty segment if it has no id, so that some shard still hears of it.
+  bool always_sent = false;
+};
+
+// The distinct ids [begin, begin + count) of one share.
+struct Segment {
+  uint32_t share;
+  uint32_t begin;
+  uint32_t count;
+};
+
+struct Part {
+  int shard = 0;
+  uint32_t number = 0;  // Among the parts for that shard.
+  std::vector<Segment> segments;
+
+  void Fill(v1::Part& message) const;
+};
+
+struct Message {
+  int server = 0;
+  std::vector<Part> parts;
+};
+
+// Keeps to the weights of proto/protocol.h, and otherwise makes as few messages as it can. The
+// result depends on nothing but the arguments. `owners` has the server of each shard. With
+// `to_every_shard`, a shard that has no id gets an empty part.
+std::vector<Message> Split(std::span<const Share> shares, std::span<const int> owners,
+                           bool to_every_shard = false);
+
+}  // namespace rowbank::client

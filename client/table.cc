@@ -1,0 +1,90 @@
+#include "rowbank/table.h"
+
+#include <utility>
+
+#include "client/lookup.h"
+#include "client/session.h"
+#include "core/status.h"
+#include "proto/protocol.h"
+
+namespace rowbank {
+namespace {
+
+using client::Patience;
+using client::TableState;
+using client::WriteKind;
+
+absl::Status Read(const TableState& state, const client::LookupInput& input,
+                  const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
+  return client::Lookup(state.session->cluster(), {&input, 1}, patience);
+}
+
+absl::StatusOr<WriteResult> Write(const TableState& state, WriteKind kind,
+                                  const client::WriteInput& input, const CallOptions& call) {
+  return state.session->Run(kind, {&input, 1}, call);
+}
+
+}  // namespace
+
+const TableSpec& Table::spec() const { return state_->table->spec(); }
+uint64_t Table::id() const { return state_->table->id(); }
+uint32_t Table::generation() const { return state_->table->generation(); }
+
+absl::StatusOr<TableInfo> Table::Describe(const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, state_->session->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found,
+                      state_->session->cluster().FindTable(spec().name, patience));
+  if (found.info.id != id()) return wire::StaleTableError(spec().name);
+  return std::move(found.info);
+}
+
+absl::Status Table::Lookup(std::span<const int64_t> ids, std::span<float> out,
+                           const CallOptions& call) const {
+  return Read(*state_, {state_->table, ids, out}, call);
+}
+
+absl::Status Table::LookupPooled(std::span<const int64_t> ids, const Bags& bags,
+                                 std::span<float> out, const CallOptions& call) const {
+  return Read(*state_, {state_->table, ids, out, bags}, call);
+}
+
+absl::StatusOr<WriteResult> Table::Push(const IndexedSlices& gradient, const PushOptions& options,
+                                        const CallOptions& call) const {
+  return Write(*state_, WriteKind::kPush, {state_->table, gradient, {}, options}, call);
+}
+
+absl::StatusOr<WriteResult> Table::PushPooled(std::span<const int64_t> ids, const Bags& bags,
+                                              std::span<const float> pooled_gradient,
+                                              const PushOptions& options,
+                                              const CallOptions& call) const {
+  return Write(*state_, WriteKind::kPush, {state_->table, {ids, pooled_gradient}, bags, options},
+               call);
+}
+
+absl::StatusOr<WriteResult> Table::Assign(const IndexedSlices& rows,
+                                          const CallOptions& call) const {
+  return Write(*state_, WriteKind::kAssign, {state_->table, rows}, call);
+}
+
+absl::StatusOr<WriteResult> Table::ScatterAdd(const IndexedSlices& rows,
+                                              const CallOptions& call) const {
+  return Write(*state_, WriteKind::kAdd, {state_->table, rows}, call);
+}
+
+absl::StatusOr<WriteResult> Table::ScatterSub(const IndexedSlices& rows,
+                                              const CallOptions& call) const {
+  return Write(*state_, WriteKind::kSubtract, {state_->table, rows}, call);
+}
+
+absl::Status Table::Delete(std::span<const int64_t> ids, const CallOptions& call) const {
+  return Write(*state_, WriteKind::kDelete, {state_->table, {ids}}, call).status();
+}
+
+absl::Status Table::Scan(const std::function<absl::Status(const RowBatch&)>& visit,
+                         const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, state_->session->Begin(call));
+  return state_->session->cluster().Scan(*state_->table, visit, patience);
+}
+
+}  // namespace rowbank

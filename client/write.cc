@@ -1,0 +1,207 @@
+#include "client/write.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_format.h"
+#include "core/status.h"
+#include "proto/frame.h"
+#include "proto/protocol.h"
+#include "rowbank/v1/shards.pb.h"
+
+namespace rowbank {
+namespace {
+
+constexpr char kOutcomeUrl[] = "rowbank/outcome";
+
+const char* TextOf(WriteOutcome outcome) {
+  switch (outcome) {
+    case WriteOutcome::kNotApplied:
+      return "not applied";
+    case WriteOutcome::kIncomplete:
+      return "incomplete";
+    case WriteOutcome::kUnknown:
+      break;
+  }
+  return "unknown";
+}
+
+}  // namespace
+
+WriteOutcome OutcomeOf(const absl::Status& status) {
+  const auto payload = status.GetPayload(kOutcomeUrl);
+  for (const WriteOutcome outcome : {WriteOutcome::kIncomplete, WriteOutcome::kUnknown}) {
+    if (payload && *payload == TextOf(outcome)) return outcome;
+  }
+  return WriteOutcome::kNotApplied;
+}
+
+namespace client {
+
+absl::Status WithOutcome(const absl::Status& status, WriteOutcome outcome) {
+  if (status.ok()) return status;
+  absl::Status result(status.code(),
+                      absl::StrFormat("%s (outcome: %s)", status.message(), TextOf(outcome)));
+  result.SetPayload(kOutcomeUrl, absl::Cord(TextOf(outcome)));
+  return result;
+}
+
+Write::Write(const Cluster& cluster, WriteKind kind, Origin origin)
+    : cluster_(cluster),
+      kind_(kind),
+      origin_(origin),
+      request_(std::make_unique<v1::WritePartsRequest>()) {}
+
+Write::~Write() = default;
+
+absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, WriteKind kind,
+                                                      std::span<const WriteInput> inputs,
+                                                      Origin origin) {
+  std::unique_ptr<Write> write(new Write(cluster, kind, origin));
+  std::vector<Share> shares;
+  absl::flat_hash_set<uint32_t> generations;
+  for (const WriteInput& input : inputs) {
+    absl::StatusOr<CheckedInput> checked =
+        generations.insert(input.table->generation()).second
+            ? CheckInput(kind, input)
+            : input.table->Named(absl::InvalidArgumentError(
+                  "it appears twice in one write: join its indices and values"));
+    if (!checked.ok()) return WithOutcome(checked.status(), WriteOutcome::kNotApplied);
+    shares.push_back({checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
+                      /*always_sent=*/true});
+    write->inputs_.push_back(*std::move(checked));
+  }
+
+  // A shard judges a relayed id by its record of that client, so every shard has to keep one.
+  const ShardMap& map = cluster.map();
+  auto& part_counts = *write->request_->mutable_stamp()->mutable_part_counts();
+  part_counts.Resize(static_cast<int>(map.owners.size()), 0);
+  for (Message& message : Split(shares, map.owners, origin == Origin::kRelayed)) {
+    for (const Part& part : message.parts) ++part_counts[part.shard];
+    write->outgoing_.push_back({std::move(message)});
+  }
+  return write;
+}
+
+void Write::Stamp(const WriteId& id) {
+  request_->set_cluster_id(cluster_.map().cluster_id);
+  request_->set_kind(static_cast<v1::WriteKind>(kind_));
+  v1::WriteStamp& stamp = *request_->mutable_stamp();
+  stamp.set_client(id.client);
+  stamp.set_sequence(id.sequence);
+  stamp.set_lowest_unfinished(id.lowest_unfinished);
+  stamp.set_fingerprint(id.fingerprint);
+  for (const CheckedInput& input : inputs_) {
+    v1::TableWrite& table = *request_->add_tables();
+    input.table->FillRef(*table.mutable_table());
+    if (kind_ != WriteKind::kPush) continue;
+    table.set_step(input.options.step.value_or(input.table->step() + 1));
+    if (input.options.lr) table.set_lr(*input.options.lr);
+  }
+}
+
+absl::StatusOr<WriteResult> Write::Send(const Patience& patience) {
+  std::erase_if(outgoing_, [](const Outgoing& out) { return out.message.parts.empty(); });
+  // With a server away, a write that has not begun is better not begun.
+  std::vector<int> servers;
+  for (const Outgoing& out : outgoing_) {
+    if (std::ranges::count(servers, out.message.server) == 0) servers.push_back(out.message.server);
+  }
+  absl::Status status = cluster_.channels().AwaitConnected(servers, patience);
+  if (status.ok()) status = cluster_.channels().Run(wire::kWriteParts, *this, patience);
+  if (!status.ok()) return WithOutcome(Prefixed(Describe(), status), Outcome());
+
+  WriteResult result;
+  for (const ShardRejections& shard : rejections_) {
+    result.rejected_count += shard.count;
+    result.rejected.insert(result.rejected.end(), shard.rows.begin(), shard.rows.end());
+  }
+  return result;
+}
+
+grpc::ByteBuffer Write::Encode(size_t index) {
+  const Outgoing& out = outgoing_[index];
+  const auto now = std::chrono::steady_clock::now();
+  if (!first_sent_) first_sent_ = now;
+  if (origin_ == Origin::kOwn) {
+    const auto age = std::chrono::duration_cast<std::chrono::milliseconds>(now - *first_sent_);
+    request_->mutable_stamp()->set_age_ms(out.in_doubt ? age.count() + 1 : 0);
+  }
+  std::vector<wire::Piece> pieces;
+  std::vector<wire::Piece> rows;
+  request_->clear_parts();
+  for (const Part& part : out.message.parts) {
+    part.Fill(*request_->add_parts());
+    for (const auto [share, begin, count] : part.segments) {
+      const CheckedInput& input = inputs_[share];
+      pieces.push_back({input.plan, std::as_bytes(input.plan->distinct().subspan(begin, count))});
+      if (kind_ == WriteKind::kDelete) continue;
+      const size_t dim = input.table->dim();
+      rows.push_back({input.rows.owner(),
+                      std::as_bytes(input.rows.As<float>().subspan(begin * dim, count * dim))});
+    }
+  }
+  pieces.insert(pieces.end(), rows.begin(), rows.end());
+  return wire::Encode(*request_, pieces);
+}
+
+absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
+  Outgoing& out = outgoing_[index];
+  v1::WritePartsResponse reply;
+  if (!wire::Decode(bytes, reply).ok() || reply.parts_size() != out.message.parts.size()) {
+    out.in_doubt = true;
+    return absl::InternalError("the reply does not fit the request");
+  }
+  absl::Status error;
+  std::vector<Part> failed;
+  for (int i = 0; i < reply.parts_size(); ++i) {
+    const v1::PartResult& result = reply.parts(i);
+    if (result.code() == 0) {
+      Acknowledge(out.message.parts[i], result);
+      continue;
+    }
+    error.Update({static_cast<absl::StatusCode>(result.code()), result.message()});
+    out.in_doubt |= result.outcome_unknown();
+    failed.push_back(std::move(out.message.parts[i]));
+  }
+  out.message.parts = std::move(failed);
+  return error;
+}
+
+void Write::Acknowledge(const Part& part, const v1::PartResult& result) {
+  partly_applied_ |= !part.segments.empty();
+  for (int i = 0; i < std::min<int>(result.steps_size(), part.segments.size()); ++i) {
+    inputs_[part.segments[i].share].table->ObserveStep(result.steps(i));
+  }
+  if (result.rejections().count() == 0) return;
+  rejections_.resize(cluster_.map().owners.size());
+  ShardRejections& shard = rejections_[part.shard];
+  if (result.rejections().count() <= shard.count) return;
+  shard = {result.rejections().count()};
+  for (const v1::Rejections::Row& row : result.rejections().rows()) {
+    if (row.table() >= inputs_.size()) continue;
+    shard.rows.push_back({inputs_[row.table()].table->spec().name, row.id()});
+  }
+}
+
+WriteOutcome Write::Outcome() const {
+  const bool in_doubt = std::ranges::any_of(
+      outgoing_, [](const Outgoing& out) { return out.in_doubt && !out.message.parts.empty(); });
+  if (in_doubt) return WriteOutcome::kUnknown;
+  return partly_applied_ ? WriteOutcome::kIncomplete : WriteOutcome::kNotApplied;
+}
+
+std::string Write::Describe() const {
+  constexpr const char* kVerbs[] = {"push to ", "assign to ", "scatter-add to ",
+                                    "scatter-sub from ", "delete from "};
+  std::vector<const RemoteTable*> tables;
+  tables.reserve(inputs_.size());
+  for (const CheckedInput& input : inputs_) tables.push_back(input.table.get());
+  return kVerbs[static_cast<int>(kind_) - 1] + NameTables(tables);
+}
+
+}  // namespace client
+}  // namespace rowbank

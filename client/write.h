@@ -1,0 +1,94 @@
+// One write, from its checking to the last shard's answer.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/channels.h"
+#include "client/cluster.h"
+#include "client/split.h"
+#include "client/write_input.h"
+#include "rowbank/call.h"
+
+namespace rowbank::v1 {
+class PartResult;
+class WritePartsRequest;
+}  // namespace rowbank::v1
+
+namespace rowbank::client {
+
+// Makes a write apply once: see v1::WriteStamp.
+struct WriteId {
+  uint64_t client = 0;
+  uint64_t sequence = 0;
+  uint64_t lowest_unfinished = 0;
+  uint64_t fingerprint = 0;
+};
+
+// Who answers for a write's id.
+enum class Origin {
+  kOwn,      // This process, so nobody has sent the write before.
+  kRelayed,  // Some other client, which may have sent it through another server already.
+};
+
+// `status`, saying what became of the write both in its message and to OutcomeOf.
+absl::Status WithOutcome(const absl::Status& status, WriteOutcome outcome);
+
+// It owns its data, and the cluster must outlive it. One thread at a time.
+class Write : private Exchange {
+ public:
+  // Checks all of the inputs, and fixes the split into parts. Sends nothing.
+  static absl::StatusOr<std::unique_ptr<Write>> Prepare(const Cluster& cluster, WriteKind kind,
+                                                        std::span<const WriteInput> inputs,
+                                                        Origin origin = Origin::kOwn);
+  ~Write() override;
+
+  // Fixes the id and the tables' steps. Call it once, when the writes before it have ended.
+  void Stamp(const WriteId& id);
+
+  // Sends the parts that no shard has acknowledged yet. After an error it may be called again.
+  absl::StatusOr<WriteResult> Send(const Patience& patience);
+
+  // Such as "push to table 'users'".
+  std::string Describe() const;
+
+ private:
+  struct Outgoing {
+    Message message;  // Without the parts that have been acknowledged.
+    bool in_doubt = false;
+  };
+  struct ShardRejections {
+    int64_t count = 0;
+    std::vector<RejectedRow> rows;
+  };
+
+  Write(const Cluster& cluster, WriteKind kind, Origin origin);
+
+  size_t size() const override { return outgoing_.size(); }
+  int ServerOf(size_t index) const override { return outgoing_[index].message.server; }
+  grpc::ByteBuffer Encode(size_t index) override;
+  absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override;
+  void OnLost(size_t index) override { outgoing_[index].in_doubt = true; }
+
+  void Acknowledge(const Part& part, const v1::PartResult& result);
+  WriteOutcome Outcome() const;
+
+  const Cluster& cluster_;
+  const WriteKind kind_;
+  const Origin origin_;
+  std::vector<CheckedInput> inputs_;
+  std::unique_ptr<v1::WritePartsRequest> request_;  // What all of its messages share.
+  std::vector<Outgoing> outgoing_;
+  std::vector<ShardRejections> rejections_;  // By shard; empty while there are none.
+  std::optional<std::chrono::steady_clock::time_point> first_sent_;
+  bool partly_applied_ = false;
+};
+
+}  // namespace rowbank::client

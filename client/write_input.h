@@ -1,0 +1,39 @@
+// What a caller asks to have written, and its checking.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "client/plan.h"
+#include "client/remote_table.h"
+#include "core/buffer.h"
+#include "rowbank/slices.h"
+#include "rowbank/table.h"
+
+namespace rowbank::client {
+
+// The numbers are those of v1::WriteKind.
+enum class WriteKind { kPush = 1, kAssign = 2, kAdd = 3, kSubtract = 4, kDelete = 5 };
+
+// One table's share of a write, in the caller's memory.
+struct WriteInput {
+  std::shared_ptr<RemoteTable> table;
+  IndexedSlices slices;  // Without values for a delete.
+  std::optional<Bags> bags = {};
+  PushOptions options = {};
+};
+
+// The same, checked, and with one row for each distinct id in memory of its own.
+struct CheckedInput {
+  std::shared_ptr<RemoteTable> table;
+  std::shared_ptr<const Plan> plan;
+  Buffer rows;
+  PushOptions options;
+};
+
+// Refuses whatever a shard would. Errors name the table.
+absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, const WriteInput& input);
+
+}  // namespace rowbank::client

@@ -1,0 +1,112 @@
+#include "client/write_queue.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/random.h"
+#include "core/status.h"
+
+namespace rowbank::client {
+namespace {
+
+// Each holds a copy of its gradients.
+constexpr size_t kMaxWaitingWrites = 8;
+
+// Whether sending the rest of a failed write could yet make it whole.
+bool CanBeFinished(const absl::Status& error) {
+  return OutcomeOf(error) != WriteOutcome::kNotApplied &&
+         (absl::IsDeadlineExceeded(error) || absl::IsCancelled(error) ||
+          absl::IsResourceExhausted(error) || absl::IsInternal(error));
+}
+
+absl::Status NoteKept(const absl::Status& error) {
+  return Prefixed("do not send this write again: the next write, or a flush, finishes it", error);
+}
+
+}  // namespace
+
+WriteQueue::WriteQueue() : client_id_(RandomId()) {}
+
+absl::StatusOr<WriteResult> WriteQueue::Run(std::unique_ptr<Write> write,
+                                            const Patience& patience) {
+  mutex_.Lock();
+  const uint64_t ticket = DrawTicket();
+  mutex_.Unlock();
+  return RunInTurn(ticket, std::move(write), patience);
+}
+
+std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Write> write,
+                                                              const Patience& patience) {
+  struct Job {
+    std::unique_ptr<Write> write;
+    std::promise<absl::StatusOr<WriteResult>> promise;
+  };
+  const auto job = std::make_shared<Job>(Job{std::move(write), {}});
+  std::future<absl::StatusOr<WriteResult>> future = job->promise.get_future();
+
+  const absl::MutexLock lock(&mutex_);
+  const auto has_room = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return line_.size() < kMaxWaitingWrites;
+  };
+  if (absl::Status waited = Await(absl::Condition(&has_room), patience); !waited.ok()) {
+    job->promise.set_value(std::move(waited));
+    return future;
+  }
+  // Scheduled under the lock, so that the sender meets the tickets in order.
+  sender_.Schedule([this, job, patience, ticket = DrawTicket()] {
+    job->promise.set_value(RunInTurn(ticket, std::move(job->write), patience));
+  });
+  return future;
+}
+
+absl::Status WriteQueue::Await(const absl::Condition& ready, const Patience& patience) {
+  while (!mutex_.AwaitWithTimeout(ready, absl::Milliseconds(100))) {
+    mutex_.Unlock();
+    const bool interrupted = patience.interrupted && patience.interrupted();
+    mutex_.Lock();
+    if (interrupted) {
+      return WithOutcome(absl::CancelledError("interrupted while waiting for an earlier write"),
+                         WriteOutcome::kNotApplied);
+    }
+  }
+  return absl::OkStatus();
+}
+
+uint64_t WriteQueue::DrawTicket() { return line_.emplace_back(++tickets_drawn_); }
+
+absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_ptr<Write> write,
+                                                  const Patience& patience) {
+  const auto in_turn = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return line_.front() == ticket; };
+  mutex_.Lock();
+  const absl::Status waited = Await(absl::Condition(&in_turn), patience);
+  mutex_.Unlock();
+  absl::StatusOr<WriteResult> result = waited.ok() ? Send(std::move(write), patience) : waited;
+  const absl::MutexLock lock(&mutex_);
+  std::erase(line_, ticket);
+  return result;
+}
+
+absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
+                                             const Patience& patience) {
+  if (half_done_ != nullptr) {
+    const absl::Status earlier = half_done_->Send(patience).status();
+    if (!CanBeFinished(earlier)) half_done_ = nullptr;
+    if (!earlier.ok() && write == nullptr) return earlier;
+    if (!earlier.ok()) {
+      return WithOutcome({earlier.code(), absl::StrFormat("an earlier write is unfinished: %s; so "
+                                                          "the %s was not sent",
+                                                          earlier.message(), write->Describe())},
+                         WriteOutcome::kNotApplied);
+    }
+  }
+  if (write == nullptr) return WriteResult{};
+
+  ++sequence_;
+  write->Stamp({.client = client_id_, .sequence = sequence_, .lowest_unfinished = sequence_});
+  absl::StatusOr<WriteResult> result = write->Send(patience);
+  if (!CanBeFinished(result.status())) return result;
+  half_done_ = std::move(write);
+  return NoteKept(result.status());
+}
+
+}  // namespace rowbank::client

@@ -1,0 +1,52 @@
+// Keeps a connection's writes in order.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <future>
+#include <memory>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/write.h"
+#include "core/thread_pool.h"
+
+namespace rowbank::client {
+
+// Sends one write at a time, in the order in which they were handed in, so none can overtake
+// another on any shard. A write that may be half done stays at the front until it is whole.
+// Thread-safe. The destructor waits for the asynchronous writes.
+class WriteQueue {
+ public:
+  WriteQueue();
+
+  // Sends `write` from this thread when its turn comes. With null, only waits for the turn and
+  // finishes a half-done write.
+  absl::StatusOr<WriteResult> Run(std::unique_ptr<Write> write, const Patience& patience);
+
+  std::future<absl::StatusOr<WriteResult>> RunAsync(std::unique_ptr<Write> write,
+                                                    const Patience& patience);
+
+ private:
+  // Waits, unless interrupted, until `ready`. Every write ahead has a timeout of its own.
+  absl::Status Await(const absl::Condition& ready, const Patience& patience)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t DrawTicket() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<WriteResult> RunInTurn(uint64_t ticket, std::unique_ptr<Write> write,
+                                        const Patience& patience);
+  absl::StatusOr<WriteResult> Send(std::unique_ptr<Write> write, const Patience& patience);
+
+  absl::Mutex mutex_;
+  std::deque<uint64_t> line_ ABSL_GUARDED_BY(mutex_);
+  uint64_t tickets_drawn_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  // These belong to the thread whose ticket is at the front of the line.
+  const uint64_t client_id_;
+  uint64_t sequence_ = 0;
+  std::unique_ptr<Write> half_done_;
+
+  ThreadPool sender_{1};
+};
+
+}  // namespace rowbank::client

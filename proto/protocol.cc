@@ -1,0 +1,30 @@
+#include "proto/protocol.h"
+
+#include "absl/strings/str_format.h"
+#include "core/text.h"
+
+namespace rowbank::wire {
+
+absl::Status CheckTableCount(size_t tables) {
+  if (tables <= kMaxTables) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("%d tables are more than the limit of %d", tables, kMaxTables));
+}
+
+absl::Status CheckStep(int64_t step) {
+  // Far enough from the end of int64 that the steps after it can never overflow.
+  if (step >= 1 && step <= int64_t{1} << 62) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat("step must be from 1 to 2^62, not %d", step));
+}
+
+absl::Status TooHeavyError(const char* what, size_t limit) {
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the %s is too large: its rows come to more than %s", what, FormatBytes(limit)));
+}
+
+absl::Status StaleTableError(std::string_view name) {
+  return absl::NotFoundError("table " + Quoted(name) +
+                             " has been dropped or reset since it was opened");
+}
+
+}  // namespace rowbank::wire

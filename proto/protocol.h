@@ -1,0 +1,50 @@
+// What both ends of shards.proto must agree on, beyond the messages.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "core/row_layout.h"
+
+namespace rowbank::wire {
+
+inline constexpr char kGetShardMap[] = "/rowbank.v1.Rowbank/GetShardMap";
+inline constexpr char kReadParts[] = "/rowbank.v1.Shards/ReadParts";
+inline constexpr char kWriteParts[] = "/rowbank.v1.Shards/WriteParts";
+inline constexpr char kScanShard[] = "/rowbank.v1.Shards/ScanShard";
+inline constexpr char kCountRows[] = "/rowbank.v1.Shards/CountRows";
+inline constexpr char kFindTables[] = "/rowbank.v1.Shards/FindTables";
+inline constexpr char kAddTable[] = "/rowbank.v1.Shards/AddTable";
+inline constexpr char kRemoveTable[] = "/rowbank.v1.Shards/RemoveTable";
+inline constexpr char kMeet[] = "/rowbank.v1.Peers/Meet";
+inline constexpr char kChangeCatalog[] = "/rowbank.v1.Peers/ChangeCatalog";
+
+// Trailing metadata on an error that a handler gave, as against one from the transport.
+inline constexpr char kRefusalKey[] = "rowbank-refusal";
+
+// In a cluster, and so in a call.
+inline constexpr int kMaxTables = 4096;
+absl::Status CheckTableCount(size_t tables);
+
+absl::Status CheckStep(int64_t step);
+
+// For a handle whose table is gone.
+absl::Status StaleTableError(std::string_view name);
+
+// Calls are split, and admitted, by what their rows come to in the server's memory: a few ids can
+// ask for many bytes.
+inline constexpr size_t kMaxMessageWeight = size_t{3} << 19;
+inline constexpr size_t kMaxPartWeight = size_t{1} << 20;
+
+inline constexpr size_t kRowOverhead = 32;
+absl::Status TooHeavyError(const char* what, size_t limit);
+
+inline size_t ReadWeight(const RowLayout& layout) { return layout.value_bytes() + kRowOverhead; }
+inline size_t WriteWeight(const RowLayout& layout) {
+  return std::max(layout.value_bytes(), layout.stored_bytes() / 2) + kRowOverhead;
+}
+
+}  // namespace rowbank::wire

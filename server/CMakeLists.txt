@@ -1,4 +1,13 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-rowbank_library(server ${sources} optimizer.h)
-set_target_properties(rowbank_server PROPERTIES LINKER_LANGUAGE CXX)
-target_link_libraries(rowbank_server PUBLIC rowbank_client rowbank_proto PRIVATE hwy::hwy)
+file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc rpc/*.cc)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+rowbank_generate(sources stored.proto)
+rowbank_library(server ${sources})
+
+find_library(GRPCPP_REFLECTION grpc++_reflection REQUIRED)
+target_link_libraries(rowbank_server
+  PUBLIC rowbank_storage rowbank_client rowbank_proto absl::flat_hash_map
+  PRIVATE hwy::hwy ${GRPCPP_REFLECTION})
+
+add_executable(rowbank-server main.cc)
+target_compile_definitions(rowbank-server PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(rowbank-server PRIVATE rowbank_allocator rowbank_server CLI11::CLI11)

@@ -1,0 +1,173 @@
+#include "server/data_directory.h"
+
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/ids.h"
+#include "core/random.h"
+#include "core/status.h"
+#include "google/protobuf/util/json_util.h"
+#include "rocksdb/file_system.h"
+#include "storage/files.h"
+
+namespace rowbank::server {
+namespace {
+
+namespace json = google::protobuf::util;
+
+std::string DescribePlace(uint32_t index, uint32_t count) {
+  return count == 1 ? "a lone server"
+                    : absl::StrFormat("server %d of %d --peers", index + 1, count);
+}
+
+std::vector<std::filesystem::path> ShardDirectoriesIn(const std::string& path) {
+  std::vector<std::filesystem::path> found;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
+    if (entry.path().filename().string().starts_with("shard-")) found.push_back(entry.path());
+  }
+  return found;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
+    std::shared_ptr<rocksdb::FileSystem> fs, const std::string& path, const Placement& placement,
+    std::optional<int> shards) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  std::filesystem::path absolute;
+  if (!error) absolute = std::filesystem::canonical(path, error);
+  if (error) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("cannot use '%s' as the data directory: %s", path, error.message()));
+  }
+  std::unique_ptr<DataDirectory> directory(new DataDirectory(std::move(fs), absolute));
+  RB_RETURN_IF_ERROR(directory->Lock());
+  RB_RETURN_IF_ERROR(directory->ReadManifest(placement, shards));
+  return directory;
+}
+
+DataDirectory::~DataDirectory() {
+  if (lock_ != nullptr) fs_->UnlockFile(lock_, {}, nullptr).PermitUncheckedError();
+}
+
+absl::Status DataDirectory::Lock() {
+  const rocksdb::Status locked = fs_->LockFile(path_ + "/lock", {}, &lock_, nullptr);
+  if (locked.ok()) return absl::OkStatus();
+  const std::string cause = locked.ToString();
+  // RocksDB tells a lock that is held from a file that cannot be opened only by its words.
+  const bool unopened = cause.find("while open") != std::string::npos;
+  return absl::FailedPreconditionError(
+      unopened ? absl::StrFormat("cannot write to the data directory %s: %s", path_, cause)
+               : absl::StrFormat("the data directory %s is in use by another server", path_));
+}
+
+absl::Status DataDirectory::ReadManifest(const Placement& placement, std::optional<int> shards) {
+  const absl::MutexLock lock(&mutex_);
+  const absl::StatusOr<std::string> text = storage::ReadFile(*fs_, ManifestPath());
+  if (absl::IsNotFound(text.status())) {
+    if (!ShardDirectoriesIn(path_).empty()) {
+      return absl::DataLossError(ManifestPath() + " is missing, though the directory has shards");
+    }
+  } else {
+    RB_RETURN_IF_ERROR(text.status());
+    json::JsonParseOptions options;
+    options.ignore_unknown_fields = true;
+    const bool parsed = json::JsonStringToMessage(*text, &manifest_, options).ok();
+    RB_RETURN_IF_ERROR(storage::CheckFormatVersion(path_, manifest_.format(), kFormatVersion));
+    if (!parsed || manifest_.format() == 0 || manifest_.identities_size() > kMaxShards ||
+        manifest_.server_count() == 0 || manifest_.identities_size() < manifest_.server_count()) {
+      return absl::DataLossError(ManifestPath() + " is damaged");
+    }
+  }
+  if (!text.ok() || manifest_.unfinished()) {
+    RB_ASSIGN_OR_RETURN(manifest_, NewManifest(placement, shards.value_or(kDefaultShards)));
+  }
+
+  if (shards && *shards != manifest_.identities_size()) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s belongs to a cluster of %d shards, not --shards %d: the number is fixed when a cluster "
+        "first starts",
+        path_, manifest_.identities_size(), *shards));
+  }
+  if (manifest_.server_index() != placement.self || manifest_.server_count() != placement.size()) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("%s belongs to %s, but this is %s", path_,
+                        DescribePlace(manifest_.server_index(), manifest_.server_count()),
+                        DescribePlace(placement.self, placement.size())));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<stored::Manifest> DataDirectory::NewManifest(const Placement& placement,
+                                                            int shards) {
+  if (shards < placement.size() || shards > kMaxShards) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--shards must be from %d (one for each server) to %d, not %d",
+                        placement.size(), kMaxShards, shards));
+  }
+  stored::Manifest manifest;
+  manifest.set_format(kFormatVersion);
+  manifest.set_server_index(placement.self);
+  manifest.set_server_count(placement.size());
+  manifest.set_unfinished(true);
+  for (int shard = 0; shard < shards; ++shard) {
+    manifest.add_identities(placement.OwnerOf(shard) == placement.self ? RandomId() : 0);
+  }
+  return manifest;
+}
+
+absl::Status DataDirectory::WriteManifest() {
+  json::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  if (!json::MessageToJsonString(manifest_, &text, options).ok()) {
+    return absl::InternalError("cannot print the manifest");
+  }
+  return storage::ReplaceFile(*fs_, ManifestPath(), text);
+}
+
+std::string DataDirectory::ShardPath(int shard) const {
+  return absl::StrFormat("%s/shard-%04d", path_, shard);
+}
+
+std::vector<uint64_t> DataDirectory::identities() const {
+  const absl::MutexLock lock(&mutex_);
+  return {manifest_.identities().begin(), manifest_.identities().end()};
+}
+
+absl::Status DataDirectory::RecordIdentities(const std::vector<uint64_t>& identities) {
+  const absl::MutexLock lock(&mutex_);
+  manifest_.mutable_identities()->Assign(identities.begin(), identities.end());
+  return WriteManifest();
+}
+
+bool DataDirectory::is_blank() const {
+  const absl::MutexLock lock(&mutex_);
+  return manifest_.unfinished();
+}
+
+absl::Status DataDirectory::BeginShards() {
+  const absl::MutexLock lock(&mutex_);
+  RB_RETURN_IF_ERROR(WriteManifest());
+  for (const std::filesystem::path& leftover : ShardDirectoriesIn(path_)) {
+    std::error_code ignored;  // Making the shard will then fail, and say why.
+    std::filesystem::remove_all(leftover, ignored);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DataDirectory::FinishShards() {
+  const absl::MutexLock lock(&mutex_);
+  RB_RETURN_IF_ERROR(storage::SyncDirectory(*fs_, path_));
+  // The directory itself may be new. Its parent need not be ours to read.
+  storage::SyncDirectory(*fs_, std::filesystem::path(path_).parent_path()).IgnoreError();
+  manifest_.set_unfinished(false);
+  return WriteManifest();
+}
+
+}  // namespace rowbank::server

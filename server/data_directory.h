@@ -1,0 +1,65 @@
+// A server's data directory: its lock, and the manifest that says whose data it holds.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/placement.h"
+#include "stored.pb.h"
+
+namespace rocksdb {
+class FileLock;
+class FileSystem;
+}  // namespace rocksdb
+
+namespace rowbank::server {
+
+// Holds the directory's lock for as long as it lives. Thread-safe.
+class DataDirectory {
+ public:
+  static constexpr uint32_t kFormatVersion = 1;
+
+  // Creates the directory if need be, and locks it. Refuses one that another server has, or whose
+  // manifest contradicts the arguments. Writes no manifest yet.
+  static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
+      std::shared_ptr<rocksdb::FileSystem> fs, const std::string& path, const Placement& placement,
+      std::optional<int> shards);
+  ~DataDirectory();
+
+  const std::string& path() const { return path_; }
+  std::string ShardPath(int shard) const;
+
+  // For each shard of the cluster. Those of other servers are 0 until RecordIdentities.
+  std::vector<uint64_t> identities() const;
+  absl::Status RecordIdentities(const std::vector<uint64_t>& identities);
+
+  // Whether the shards have yet to be made, between a call of each of the next two.
+  bool is_blank() const;
+  // Clears away whatever an earlier attempt left.
+  absl::Status BeginShards();
+  absl::Status FinishShards();
+
+ private:
+  DataDirectory(std::shared_ptr<rocksdb::FileSystem> fs, std::string path)
+      : fs_(std::move(fs)), path_(std::move(path)) {}
+
+  std::string ManifestPath() const { return path_ + "/rowbank.json"; }
+  absl::Status Lock();
+  absl::Status ReadManifest(const Placement& placement, std::optional<int> shards);
+  static absl::StatusOr<stored::Manifest> NewManifest(const Placement& placement, int shards);
+  absl::Status WriteManifest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::shared_ptr<rocksdb::FileSystem> fs_;
+  const std::string path_;
+  rocksdb::FileLock* lock_ = nullptr;
+  mutable absl::Mutex mutex_;
+  stored::Manifest manifest_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

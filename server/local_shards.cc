@@ -1,0 +1,108 @@
+#include "server/local_shards.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/log.h"
+#include "core/status.h"
+
+namespace rowbank::server {
+namespace {
+
+// A longer log makes write-back cheaper, as a hot row is written once for more pushes, and makes
+// a restart slower. docs/performance.md has the measurement.
+uint64_t LogSize(const ServerOptions& options) {
+  return options.log_size.value_or(std::min(2 * options.memory, uint64_t{4} << 30));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LocalShards>> LocalShards::Open(DataDirectory& directory,
+                                                               std::vector<int> own,
+                                                               const ServerOptions& options,
+                                                               const MemoryPlan& memory) {
+  std::unique_ptr<LocalShards> shards(new LocalShards(directory.path(), options, memory));
+  const std::vector<uint64_t> identities = directory.identities();
+  const auto store_options = [&](int index) {
+    return storage::StoreOptions{
+        .directory = directory.ShardPath(index),
+        .identity = identities[index],
+        .cache_bytes = memory.cache_per_shard,
+        .log_bytes = std::max<uint64_t>(LogSize(options) / own.size(), 256 << 10)};
+  };
+  if (directory.is_blank()) {
+    RB_RETURN_IF_ERROR(directory.BeginShards());
+    RB_RETURN_IF_ERROR(shards->InParallel(own.size(), [&](size_t i) {
+      return storage::Store::Create(shards->environment_, store_options(own[i]));
+    }));
+    RB_RETURN_IF_ERROR(directory.FinishShards());
+  }
+
+  shards->by_index_.resize(identities.size());
+  RB_RETURN_IF_ERROR(shards->InParallel(own.size(), [&](size_t i) -> absl::Status {
+    RB_ASSIGN_OR_RETURN(auto store,
+                        storage::Store::Open(shards->environment_, store_options(own[i])));
+    RB_ASSIGN_OR_RETURN(shards->by_index_[own[i]],
+                        Shard::Open(std::move(store), {.index = own[i],
+                                                       .count = static_cast<int>(identities.size()),
+                                                       .sync = options.sync}));
+    return absl::OkStatus();
+  }));
+
+  std::vector<storage::Store*> stores;
+  for (const int index : own) {
+    shards->all_.push_back(shards->by_index_[index].get());
+    stores.push_back(&shards->all_.back()->store());
+  }
+  shards->maintenance_ =
+      std::make_unique<storage::Maintenance>(shards->environment_, std::move(stores));
+  shards->expirer_ = std::thread(&LocalShards::ExpireClients, shards.get());
+  return shards;
+}
+
+LocalShards::~LocalShards() { StopBackgroundWork(); }
+
+void LocalShards::StopBackgroundWork() {
+  if (!expirer_.joinable()) return;
+  stop_.Notify();
+  expirer_.join();
+  maintenance_ = nullptr;
+}
+
+absl::StatusOr<Shard*> LocalShards::Find(uint32_t index) const {
+  if (index < by_index_.size() && by_index_[index] != nullptr) return by_index_[index].get();
+  return absl::InvalidArgumentError(absl::StrFormat("shard %d is not on this server", index));
+}
+
+absl::Status LocalShards::InParallel(size_t count, absl::FunctionRef<absl::Status(size_t)> work) {
+  std::vector<absl::Status> results(count);
+  pool_.ParallelFor(count, [&](size_t i) { results[i] = work(i); });
+  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
+absl::Status LocalShards::ChangeCatalog(const v1::CatalogChange& change) {
+  return InParallel(all_.size(), [&](size_t i) { return all_[i]->ChangeCatalog(change); });
+}
+
+absl::Status LocalShards::Close() {
+  StopBackgroundWork();
+  return InParallel(all_.size(), [&](size_t i) { return all_[i]->store().Close(); });
+}
+
+void LocalShards::ExpireClients() {
+  absl::Time next_sweep = absl::Now() + absl::Hours(1);
+  while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(10))) {
+    const bool sweep = absl::Now() >= next_sweep;
+    if (sweep) next_sweep = absl::Now() + absl::Hours(6);
+    for (Shard* const shard : all_) {
+      if (stop_.HasBeenNotified() || !(sweep || shard->IsCrowded())) continue;
+      if (const absl::Status expired = shard->ExpireClients(); !expired.ok()) {
+        LogWarning("cannot expire idle clients: %s", expired.message());
+      }
+    }
+  }
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,148 @@
+// rowbank-server: flags, signals and exit status.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "core/log.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "server/server.h"
+
+// jemalloc's settings. Freed memory is reused for a second, which covers the gap between two
+// steps, and then returned. Few arenas keep the resident size near what is in use.
+extern "C" const char* const malloc_conf;  // NOLINT(readability-identifier-naming)
+const char* const malloc_conf = "narenas:4,background_thread:true,dirty_decay_ms:1000";
+
+namespace rowbank::server {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+struct Flags {
+  ServerOptions server;
+  bool exit_with_parent = false;
+};
+
+CLI::Validator Size() {
+  return {[](std::string& text) {
+            const absl::StatusOr<uint64_t> bytes = ParseBytes(text);
+            if (bytes.ok()) text = std::to_string(*bytes);
+            return std::string(bytes.status().message());
+          },
+          ""};
+}
+
+// Returns an exit status if there is nothing to run.
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
+  ServerOptions& options = flags.server;
+  std::string peers;
+  CLI::App app(
+      "A parameter server for embedding tables. With no flags it is a complete, durable "
+      "service.",
+      "rowbank-server");
+  app.get_formatter()->column_width(28);
+  app.set_version_flag("--version", "rowbank-server " ROWBANK_VERSION);
+  const auto add = [&](const std::string& name, auto& value, const char* type, const char* help) {
+    std::string variable = "ROWBANK_";
+    for (const char c : name.substr(2)) variable += c == '-' ? '_' : absl::ascii_toupper(c);
+    return app.add_option(name, value, help)->envname(variable)->option_text(type);
+  };
+  add("--listen", options.listen, "HOST:PORT", "Where to listen (127.0.0.1:7420)");
+  add("--data", options.data, "DIR", "Where to keep the tables (rowbank-data)");
+  add("--memory", options.memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)")
+      ->transform(Size());
+  add("--log-size", options.log_size, "SIZE", "Disk for the redo logs (twice --memory, up to 4GiB)")
+      ->transform(Size());
+  add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
+  app.add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too")
+      ->envname("ROWBANK_SYNC");
+  add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
+  add("--advertise", options.advertise, "HOST:PORT", "Which of --peers this one is (--listen)");
+  // For a program that runs a server of its own.
+  app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
+  app.footer(
+      "Each flag has a variable: ROWBANK_LISTEN, ROWBANK_LOG_SIZE and so on.\n\n"
+      "Examples:\n"
+      "  rowbank-server --data /var/lib/rowbank --memory 16GiB\n"
+      "  rowbank-server --listen 127.0.0.1:7420 --data a --peers 127.0.0.1:7420,127.0.0.1:7422\n"
+      "  rowbank-server --listen 127.0.0.1:7422 --data b --peers 127.0.0.1:7420,127.0.0.1:7422");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  options.peers = absl::StrSplit(peers, absl::ByAnyChar(", "), absl::SkipEmpty());
+  return std::nullopt;
+}
+
+// Tells when to stop. Make it before any thread, so that they all inherit its signal mask.
+class StopSignal {
+ public:
+  explicit StopSignal(bool with_parent) : parent_(with_parent ? getppid() : 0) {
+    // Both are reported by the write that causes them.
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGTERM);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  }
+
+  bool Wait(absl::Duration timeout) {
+    const timespec wait = absl::ToTimespec(timeout);
+    return sigtimedwait(&signals_, nullptr, &wait) > 0 || (parent_ != 0 && getppid() != parent_);
+  }
+
+ private:
+  const pid_t parent_;
+  sigset_t signals_ = {};
+};
+
+// RocksDB keeps every file open, and each client is a socket.
+void RaiseFileLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+absl::Status Serve(const Flags& flags) {
+  StopSignal stop(flags.exit_with_parent);
+  RaiseFileLimit();
+  RB_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags.server));
+  const absl::Status joined = server->Join([&] { return stop.Wait(absl::ZeroDuration()); });
+  if (!absl::IsCancelled(joined)) {
+    RB_RETURN_IF_ERROR(joined);
+    std::printf("listening on %s\n", server->address().c_str());
+    // A parent that had ended before this process looked shows by its closed pipe.
+    const bool orphaned = std::fflush(stdout) != 0 && flags.exit_with_parent;
+    while (!orphaned && !stop.Wait(absl::Milliseconds(100))) {
+    }
+  }
+  LogInfo("stopping");
+  RB_RETURN_IF_ERROR(server->Stop());
+  LogInfo("stopped, with everything checkpointed");
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace rowbank::server
+
+int main(int argc, char** argv) {
+  namespace server = rowbank::server;
+  server::Flags flags;
+  if (const std::optional<int> status = server::ParseFlags(argc, argv, flags)) return *status;
+  const absl::Status served = server::Serve(flags);
+  if (served.ok()) return 0;
+  rowbank::LogLine("error", std::string(served.message()));
+  return absl::IsInvalidArgument(served) ? server::kWrongUsage : server::kFailure;
+}

@@ -1,0 +1,45 @@
+#include "server/memory_plan.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "core/text.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr uint64_t kMiB = 1 << 20;
+// The program, its threads, and the buffers of checkpoints and compactions.
+constexpr uint64_t kFixedBytes = 32 * kMiB;
+constexpr uint64_t kFixedBytesPerShard = kMiB / 2;
+// Room for the largest part of a write.
+constexpr uint64_t kMinCachePerShard = 2 * kMiB;
+
+MemoryPlan Divide(uint64_t memory, int shards) {
+  MemoryPlan plan = {};
+  plan.block_cache = memory / 16;
+  plan.shard_calls = std::clamp(memory / 32, 9 * kMiB, 384 * kMiB);
+  plan.max_plain_call = std::clamp(memory / 64, 4 * kMiB, 64 * kMiB);
+  plan.plain_requests = 3 * plan.max_plain_call;
+  plan.plain_work = 3 * plan.max_plain_call;
+  plan.stream_window = std::clamp<uint64_t>(memory / 16'384, 16 << 10, 2 * kMiB);
+  plan.spare_buffers = std::min(memory / 64, 64 * kMiB);
+  const uint64_t rest = kFixedBytes + shards * kFixedBytesPerShard + plan.block_cache +
+                        plan.shard_calls + plan.plain_requests + plan.plain_work +
+                        plan.spare_buffers;
+  plan.cache_per_shard = (memory - std::min(memory, rest)) / shards;
+  return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here) {
+  uint64_t least = kMinMemory;
+  while (Divide(least, shards_here).cache_per_shard < kMinCachePerShard) least += 32 * kMiB;
+  if (memory >= least) return Divide(memory, shards_here);
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "--memory is %s, but a server with %d shard%s needs at least %s", FormatBytes(memory),
+      shards_here, shards_here == 1 ? "" : "s", FormatBytes(least)));
+}
+
+}  // namespace rowbank::server

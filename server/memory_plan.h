@@ -1,0 +1,35 @@
+// How --memory is divided.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+
+namespace rowbank::server {
+
+inline constexpr uint64_t kMinMemory = uint64_t{128} << 20;
+
+// In bytes. docs/limits.md shows the shares for some budgets.
+struct MemoryPlan {
+  // Row caches and their indexes: what the rest leaves.
+  size_t cache_per_shard;
+  // RocksDB's indexes, filters and blocks.
+  size_t block_cache;
+  // Calls of the Shards service, from before they are read until they are answered.
+  size_t shard_calls;
+  // The largest call of the Rowbank service, which a server has to split by itself.
+  size_t max_plain_call;
+  // Such calls while they are read and wait, and then while they are worked on.
+  size_t plain_requests;
+  size_t plain_work;
+  // What a client may send of a call that has not been admitted yet.
+  size_t stream_window;
+  // Released buffers, kept for the next call.
+  size_t spare_buffers;
+};
+
+// InvalidArgument, naming the least that would do, if `memory` is too little for so many shards.
+absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here);
+
+}  // namespace rowbank::server

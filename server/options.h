@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rocksdb {
+class FileSystem;
+}  // namespace rocksdb
+
+namespace rowbank::server {
+
+inline constexpr int kDefaultShards = 16;
+
+// The flags of rowbank-server. docs/server.md describes them.
+struct ServerOptions {
+  std::string listen = "127.0.0.1:7420";
+  std::string data = "rowbank-data";
+  uint64_t memory = uint64_t{2} << 30;
+  // Of all its shards together. If unset, it follows `memory`.
+  std::optional<uint64_t> log_size = {};
+  // If unset: what the data directory has or, for a new one, kDefaultShards.
+  std::optional<int> shards = {};
+  bool sync = false;
+  std::vector<std::string> peers = {};
+  std::string advertise = {};
+
+  // Null stands for the operating system's.
+  std::shared_ptr<rocksdb::FileSystem> file_system = {};
+};
+
+}  // namespace rowbank::server

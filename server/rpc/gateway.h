@@ -1,0 +1,85 @@
+// The service of rowbank.proto, for clients that have only generated stubs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/cluster.h"
+#include "client/write.h"
+#include "rowbank/v1/rowbank.pb.h"
+#include "server/memory_plan.h"
+#include "server/rpc/budget.h"
+#include "server/rpc/method.h"
+
+namespace rowbank::server {
+
+// Does for such a client what the C++ client does, by being one: it connects to its own server
+// like any other. Thread-safe. Its methods wait for other calls, so they run on a pool.
+class Gateway {
+ public:
+  Gateway(std::string own_address, const MemoryPlan& memory)
+      : own_address_(std::move(own_address)),
+        max_call_bytes_(memory.max_plain_call),
+        work_(memory.plain_work) {}
+
+  absl::StatusOr<v1::CreateTableResponse> CreateTable(v1::CreateTableRequest& request, Call& call);
+  absl::StatusOr<v1::DescribeTableResponse> DescribeTable(v1::DescribeTableRequest& request,
+                                                          Call& call);
+  absl::StatusOr<v1::ListTablesResponse> ListTables(v1::ListTablesRequest& request, Call& call);
+  absl::StatusOr<v1::DropTableResponse> DropTable(v1::DropTableRequest& request, Call& call);
+  absl::StatusOr<v1::LookupResponse> Lookup(v1::LookupRequest& request, Call& call);
+  absl::Status ScanRows(const v1::ScanRowsRequest& request, Call& call);
+
+  absl::StatusOr<v1::WriteResponse> Push(v1::PushRequest& request, Call& call);
+  template <client::WriteKind kKind>
+  absl::StatusOr<v1::WriteResponse> WriteRows(v1::WriteRowsRequest& request, Call& call) {
+    return Write(kKind, *request.mutable_tables(), request.write_id(), call);
+  }
+  absl::StatusOr<v1::WriteResponse> DeleteRows(v1::DeleteRowsRequest& request, Call& call);
+
+ private:
+  using Tables = std::vector<std::shared_ptr<client::RemoteTable>>;
+  using Slices = google::protobuf::RepeatedPtrField<v1::IndexedSlices>;
+
+  static client::Patience PatienceOf(const Call& call);
+  absl::StatusOr<client::Cluster*> Connect(const client::Patience& patience);
+
+  // The tables of these names as they are now, with their steps.
+  absl::StatusOr<Tables> Open(std::span<const std::string> names, const client::Patience& patience);
+  // As they were when last opened, or nothing if one has not been.
+  Tables Remembered(std::span<const std::string> names);
+  static absl::Status CheckGeneration(const client::RemoteTable& table, uint32_t generation);
+  // Refuses a call whose rows are past the limit, and otherwise waits for the memory to serve it.
+  absl::Status Admit(size_t weight, Call& call);
+
+  absl::StatusOr<v1::LookupResponse> LookupIn(const Tables& tables, v1::LookupRequest& request,
+                                              Call& call);
+  absl::StatusOr<v1::WriteResponse> Write(client::WriteKind kind, Slices& tables,
+                                          const v1::WriteId& id, Call& call);
+  absl::StatusOr<std::vector<client::WriteInput>> InputsOf(client::WriteKind kind, Slices& tables,
+                                                           Call& call);
+  // A write without an id is made exactly-once between here and the shards by a borrowed one.
+  client::WriteId BorrowId();
+  void ReturnId(const client::WriteId& id);
+
+  const std::string own_address_;
+  const size_t max_call_bytes_;
+  Budget work_;
+
+  absl::Mutex connect_mutex_;
+  std::unique_ptr<client::Cluster> cluster_ ABSL_GUARDED_BY(connect_mutex_);
+  absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, std::shared_ptr<client::RemoteTable>> opened_
+      ABSL_GUARDED_BY(mutex_);
+  std::vector<client::WriteId> spare_ids_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

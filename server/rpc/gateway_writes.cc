@@ -1,0 +1,153 @@
+// The gateway's writes.
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/ids.h"
+#include "core/random.h"
+#include "proto/protocol.h"
+#include "server/rpc/gateway.h"
+#include "server/rpc/plain_tensors.h"
+#include "storage/files.h"
+
+namespace rowbank::server {
+namespace {
+
+using client::WriteInput;
+using client::WriteKind;
+
+absl::StatusOr<WriteInput> InputOf(WriteKind kind, std::shared_ptr<client::RemoteTable> table,
+                                   v1::IndexedSlices& message) {
+  WriteInput input = {.table = std::move(table)};
+  RB_ASSIGN_OR_RETURN(input.slices.indices,
+                      TakeTensor(kind == WriteKind::kDelete ? "ids" : "indices",
+                                 *message.mutable_indices(), *message.mutable_indices_bytes()));
+  RB_ASSIGN_OR_RETURN(input.slices.values, TakeTensor("values", *message.mutable_values(),
+                                                      *message.mutable_values_bytes()));
+  if (message.dense_shape_size() == 2) {
+    input.slices.dense_shape = {message.dense_shape(0), message.dense_shape(1)};
+  } else if (!message.dense_shape().empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("wrong shape: dense_shape must be [rows, dim], but has %d numbers",
+                        message.dense_shape_size()));
+  }
+  if (kind != WriteKind::kPush && (message.has_lr() || message.has_step())) {
+    return absl::InvalidArgumentError("only a push takes lr and step");
+  }
+  if (message.has_lr()) input.options.lr = message.lr();
+  if (message.has_step()) input.options.step = message.step();
+  return input;
+}
+
+template <typename T>
+uint64_t Checksum(std::span<const T> tensor, uint64_t seed) {
+  return storage::Checksum({reinterpret_cast<const char*>(tensor.data()), tensor.size_bytes()},
+                           seed);
+}
+
+// Servers of different releases must agree on these two hashes.
+client::WriteId RelayedId(const v1::WriteId& id, WriteKind kind,
+                          std::span<const WriteInput> inputs) {
+  auto fingerprint = static_cast<uint64_t>(kind);
+  for (const WriteInput& input : inputs) {
+    fingerprint = Checksum(input.slices.indices, Mix64(fingerprint ^ input.table->id()));
+    fingerprint = Checksum(input.slices.values, fingerprint);
+  }
+  return {std::max<uint64_t>(storage::Checksum(id.client()), 1), id.sequence(),
+          id.lowest_unfinished(), fingerprint};
+}
+
+absl::Status CheckId(const v1::WriteId& id) {
+  if (id.client().empty() == (id.sequence() == 0) && id.lowest_unfinished() <= id.sequence()) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "write_id needs a client, and a sequence from 1 that is not below lowest_unfinished");
+}
+
+v1::WriteResponse ToProto(const WriteResult& result) {
+  v1::WriteResponse reply;
+  reply.set_rejected_count(result.rejected_count);
+  for (const RejectedRow& row : result.rejected) {
+    v1::WriteResponse::RejectedRow& added = *reply.add_rejected();
+    added.set_table(row.table);
+    added.set_id(row.id);
+  }
+  return reply;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::WriteResponse> Gateway::Push(v1::PushRequest& request, Call& call) {
+  return Write(WriteKind::kPush, *request.mutable_tables(), request.write_id(), call);
+}
+
+absl::StatusOr<v1::WriteResponse> Gateway::DeleteRows(v1::DeleteRowsRequest& request, Call& call) {
+  Slices tables;
+  for (v1::TableIds& ids : *request.mutable_tables()) {
+    v1::IndexedSlices& slices = *tables.Add();
+    slices.set_table(ids.table());
+    slices.set_generation(ids.generation());
+    slices.mutable_indices()->Swap(ids.mutable_ids());
+    slices.mutable_indices_bytes()->swap(*ids.mutable_ids_bytes());
+  }
+  return Write(WriteKind::kDelete, tables, request.write_id(), call);
+}
+
+absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices& tables,
+                                                          Call& call) {
+  std::vector<std::string> names;
+  for (const v1::IndexedSlices& slices : tables) names.push_back(slices.table());
+  // Afresh each time, because other servers' pushes move the step too.
+  RB_ASSIGN_OR_RETURN(const Tables opened, Open(names, PatienceOf(call)));
+  std::vector<WriteInput> inputs;
+  size_t weight = 0;
+  for (int i = 0; i < tables.size(); ++i) {
+    RB_RETURN_IF_ERROR(CheckGeneration(*opened[i], tables[i].generation()));
+    absl::StatusOr<WriteInput> input = InputOf(kind, opened[i], tables[i]);
+    RB_RETURN_IF_ERROR(opened[i]->Named(input.status()));
+    weight += input->slices.indices.size() * wire::kRowOverhead + input->slices.values.size_bytes();
+    inputs.push_back(*std::move(input));
+  }
+  RB_RETURN_IF_ERROR(Admit(weight, call));
+  return inputs;
+}
+
+absl::StatusOr<v1::WriteResponse> Gateway::Write(WriteKind kind, Slices& tables,
+                                                 const v1::WriteId& id, Call& call) {
+  const auto unsent = [](const absl::Status& status) {
+    return client::WithOutcome(status, WriteOutcome::kNotApplied);
+  };
+  RB_RETURN_IF_ERROR(unsent(CheckId(id)));
+  const absl::StatusOr<client::Cluster*> cluster = Connect(PatienceOf(call));
+  RB_RETURN_IF_ERROR(unsent(cluster.status()));
+  const absl::StatusOr<std::vector<WriteInput>> inputs = InputsOf(kind, tables, call);
+  RB_RETURN_IF_ERROR(unsent(inputs.status()));
+
+  const bool relayed = !id.client().empty();
+  RB_ASSIGN_OR_RETURN(const auto write, client::Write::Prepare(**cluster, kind, *inputs,
+                                                               relayed ? client::Origin::kRelayed
+                                                                       : client::Origin::kOwn));
+  const client::WriteId stamp = relayed ? RelayedId(id, kind, *inputs) : BorrowId();
+  write->Stamp(stamp);
+  const absl::StatusOr<WriteResult> result = write->Send(PatienceOf(call));
+  if (!relayed) ReturnId(stamp);
+  RB_RETURN_IF_ERROR(result.status());
+  return ToProto(*result);
+}
+
+client::WriteId Gateway::BorrowId() {
+  const absl::MutexLock lock(&mutex_);
+  if (spare_ids_.empty()) spare_ids_.push_back({.client = RandomId()});
+  client::WriteId id = spare_ids_.back();
+  spare_ids_.pop_back();
+  id.lowest_unfinished = ++id.sequence;
+  return id;
+}
+
+void Gateway::ReturnId(const client::WriteId& id) {
+  const absl::MutexLock lock(&mutex_);
+  spare_ids_.push_back(id);
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,73 @@
+// Every RPC of the server: which lane admits it, and what answers it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/thread_pool.h"
+#include "rowbank/v1/rowbank.pb.h"
+#include "server/cluster/decider.h"
+#include "server/data_directory.h"
+#include "server/local_shards.h"
+#include "server/memory_plan.h"
+#include "server/rpc/budget.h"
+#include "server/rpc/gateway.h"
+#include "server/rpc/method.h"
+#include "server/rpc/shard_service.h"
+
+namespace rowbank::server {
+
+// What answers the calls once the server has recovered and has met its peers.
+struct Services {
+  v1::ShardMap map;
+  LocalShards& shards;
+  ShardService shard_service;
+  std::unique_ptr<Decider> decider;  // Null unless shard 0 is here.
+  Gateway gateway;
+};
+
+// Calls wait only for lanes further down this list, so none can starve one that it needs: plain
+// calls, catalog calls, the shards' own calls. Thread-safe. It must outlive the RpcServer.
+class Routes {
+ public:
+  // Each may move only to the next.
+  enum class Stage { kRecovering, kMeeting, kServing };
+
+  Routes(const MemoryPlan& memory, const Placement& placement, const DataDirectory& directory);
+
+  std::vector<Method> Methods();
+
+  void StartMeeting() { stage_ = Stage::kMeeting; }
+  // `services` must outlive the RpcServer.
+  void StartServing(Services& services);
+
+ private:
+  absl::Status Require(Stage stage) const;
+  Handler WhenServing(Handler handler) const;
+  template <typename Request, typename Function>
+  Handler OfCluster(Function function);
+  template <typename Request, typename Reply>
+  Handler ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&));
+  template <typename Request, typename Reply>
+  Handler ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Call&));
+  absl::StatusOr<v1::MeetResponse> Meet() const;
+
+  const MemoryPlan memory_;
+  const Placement& placement_;
+  const DataDirectory& directory_;
+  std::atomic<Stage> stage_ = Stage::kRecovering;
+  Services* services_ = nullptr;  // Set before the stage is kServing.
+
+  Budget shard_calls_;
+  Budget plain_requests_;
+  Budget small_plain_calls_;
+  Budget catalog_calls_;
+  Budget peer_calls_;
+  ThreadPool plain_pool_{32};
+  ThreadPool scan_pool_{8};
+  ThreadPool catalog_pool_{4};
+};
+
+}  // namespace rowbank::server

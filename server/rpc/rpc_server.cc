@@ -1,0 +1,279 @@
+#include "server/rpc/rpc_server.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "core/text.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/grpcpp.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/support/async_stream.h"
+#include "proto/protocol.h"
+#include "server/rpc/listen.h"
+
+namespace rowbank::server {
+namespace {
+
+using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+constexpr int kAcceptorsPerMethod = 8;
+// gRPC's limit on metadata is 8 KiB, and it may take three bytes for each of a message's.
+constexpr size_t kMaxErrorBytes = 2000;
+
+// "package.Service"
+std::string ServiceOf(const Method& method) {
+  return method.path.substr(1, method.path.rfind('/') - 1);
+}
+
+// The one place where a status becomes gRPC's. The two have the same codes.
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()),
+          Printable(std::string(status.message().substr(0, kMaxErrorBytes)))};
+}
+
+void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t max_request_bytes) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(max_request_bytes));
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Probing would widen the window of every stream, admitted or not.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
+                             static_cast<int>(options.stream_window));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
+  // Drops the calls of a client that has vanished, and lets clients watch for us in turn.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+void AwaitZero(const std::atomic<int>& count, absl::Time deadline) {
+  while (count > 0 && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));
+}
+
+}  // namespace
+
+// What generated code would be, with every method a stream of raw messages.
+class RpcServer::Service : public grpc::Service {
+ public:
+  int Add(const Method& method) {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        method.path.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
+    MarkMethodRaw(methods_);
+    return methods_++;
+  }
+  using grpc::Service::RequestAsyncBidiStreaming;
+
+ private:
+  int methods_ = 0;
+};
+
+// A call from before it arrives until it ends. It has one operation under way at a time, whose tag
+// it is, and it deletes itself.
+class RpcServer::ServerCall final : public Call {
+ public:
+  struct Route {
+    RpcServer& server;
+    const Method& method;
+    Service& service;
+    int index;
+  };
+
+  static void Accept(const Route& route) {
+    auto* const call = new ServerCall(route);
+    grpc::ServerCompletionQueue* const queue = route.server.queue_.get();
+    route.service.RequestAsyncBidiStreaming(route.index, &call->context_, &call->stream_, queue,
+                                            queue, call);
+  }
+
+  void Proceed(bool ok) {
+    switch (stage_) {
+      case Stage::kAccepting:
+        return ok ? Admit() : delete this;
+      case Stage::kReading:
+        return ok ? Dispatch() : Refuse(absl::InvalidArgumentError("the call has no request"));
+      case Stage::kSending:
+        sent_ok_ = ok;
+        return sent_->Notify();
+      case Stage::kFinishing:
+        return delete this;
+    }
+  }
+
+  grpc::ByteBuffer TakeRequest() override {
+    grpc::ByteBuffer request;
+    request.Swap(&request_);
+    return request;
+  }
+  absl::Time deadline() const override {
+    const bool has_none = context_.deadline() == std::chrono::system_clock::time_point::max();
+    return has_none ? absl::InfiniteFuture() : absl::FromChrono(context_.deadline());
+  }
+  bool abandoned() const override { return route_.server.state_ == State::kAbandoning; }
+  void Hold(Budget::Lease lease) override { held_ = std::move(lease); }
+
+  absl::Status Send(const grpc::ByteBuffer& reply) override {
+    absl::Notification sent;
+    sent_ = &sent;
+    stage_ = Stage::kSending;
+    stream_.Write(reply, this);
+    sent.WaitForNotification();
+    return sent_ok_ ? absl::OkStatus() : absl::CancelledError("the client has gone");
+  }
+
+ private:
+  // kAccepting -> kReading -> any number of kSending -> kFinishing, which may come at any point.
+  enum class Stage { kAccepting, kReading, kSending, kFinishing };
+
+  // Counts something for as long as it lives.
+  class Tally {
+   public:
+    explicit Tally(std::atomic<int>& count) : count_(count) { ++count_; }
+    Tally(const Tally&) = delete;
+    Tally& operator=(const Tally&) = delete;
+    ~Tally() { --count_; }
+
+   private:
+    std::atomic<int>& count_;
+  };
+
+  explicit ServerCall(const Route& route)
+      : alive_(route.server.calls_), route_(route), lane_(route.method.lane) {}
+
+  void Admit() {
+    Accept(route_);
+    accepted_.emplace(route_.server.accepted_);
+    if (lane_.pool != nullptr) pooled_.emplace(route_.server.pooled_);
+    if (route_.server.state_ >= (pooled_ ? State::kDrainingPools : State::kDraining)) {
+      return Refuse(absl::UnavailableError("it is stopping"));
+    }
+    lane_.budget->Acquire(lane_.reserve, [this](Budget::Lease lease) {
+      reserve_ = std::move(lease);
+      stage_ = Stage::kReading;
+      stream_.Read(&request_, this);
+    });
+  }
+
+  void Dispatch() {
+    if (request_.Length() > lane_.max_request_bytes) {
+      return Refuse(absl::ResourceExhaustedError(
+          absl::StrFormat("the message is too large: it has %d bytes, and the limit is %d",
+                          request_.Length(), lane_.max_request_bytes)));
+    }
+    if (lane_.keeps_only_request) reserve_.ShrinkTo(request_.Length());
+    if (lane_.pool == nullptr) return Handle();
+    lane_.pool->Schedule([this] { Handle(); });
+  }
+
+  void Handle() {
+    const absl::StatusOr<grpc::ByteBuffer> reply = route_.method.handler(*this);
+    if (!reply.ok()) return Refuse(reply.status());
+    // A client that is slow to read keeps no more than its reply.
+    const size_t reply_bytes = reply->Length();
+    reserve_.ShrinkTo(reply_bytes);
+    held_.ShrinkTo(reply_bytes);
+    stage_ = Stage::kFinishing;
+    if (!reply->Valid()) return stream_.Finish(grpc::Status::OK, this);
+    stream_.WriteAndFinish(*reply, {}, grpc::Status::OK, this);
+  }
+
+  void Refuse(const absl::Status& status) {
+    context_.AddTrailingMetadata(wire::kRefusalKey, "1");
+    stage_ = Stage::kFinishing;
+    stream_.Finish(ToGrpc(status), this);
+  }
+
+  const Tally alive_;  // First, so that it is the last to go.
+  std::optional<Tally> accepted_;
+  std::optional<Tally> pooled_;
+  const Route route_;
+  const Lane& lane_;
+  Budget::Lease reserve_;
+  Budget::Lease held_;
+  grpc::ServerContext context_;
+  Stream stream_{&context_};
+  grpc::ByteBuffer request_;
+  Stage stage_ = Stage::kAccepting;
+  absl::Notification* sent_ = nullptr;
+  bool sent_ok_ = false;
+};
+
+RpcServer::RpcServer() = default;
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
+                                                            std::vector<Method> methods) {
+  RB_RETURN_IF_ERROR(CheckCanListen(options.listen));
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  std::unique_ptr<RpcServer> server(new RpcServer);
+  server->methods_ = std::move(methods);
+
+  grpc::ServerBuilder builder;
+  std::map<std::string, Service*> services;
+  std::vector<ServerCall::Route> routes;
+  size_t max_request_bytes = 0;
+  for (const Method& method : server->methods_) {
+    Service*& service = services[ServiceOf(method)];
+    if (service == nullptr) {
+      service = server->services_.emplace_back(std::make_unique<Service>()).get();
+      builder.RegisterService(service);
+    }
+    routes.push_back({*server, method, *service, service->Add(method)});
+    max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
+  }
+  Configure(builder, options, max_request_bytes);
+  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &server->port_);
+  server->queue_ = builder.AddCompletionQueue();
+  server->server_ = builder.BuildAndStart();
+  if (server->server_ == nullptr) {
+    return absl::FailedPreconditionError("cannot listen on " + options.listen);
+  }
+  server->ReportServing(false);
+
+  for (const ServerCall::Route& route : routes) {
+    for (int i = 0; i < kAcceptorsPerMethod; ++i) ServerCall::Accept(route);
+  }
+  for (int i = 0; i < options.threads; ++i) {
+    server->threads_.emplace_back(&RpcServer::Poll, server.get());
+  }
+  return server;
+}
+
+RpcServer::~RpcServer() { Stop(absl::ZeroDuration()); }
+
+void RpcServer::Poll() {
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue_->Next(&tag, &ok)) static_cast<ServerCall*>(tag)->Proceed(ok);
+}
+
+void RpcServer::ReportServing(bool serving) {
+  grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
+  health.SetServingStatus("", serving);
+  for (const Method& method : methods_) health.SetServingStatus(ServiceOf(method), serving);
+}
+
+void RpcServer::Stop(absl::Duration grace) {
+  if (threads_.empty()) return;
+  const absl::Time deadline = absl::Now() + grace;
+  ReportServing(false);
+  state_ = State::kDrainingPools;
+  AwaitZero(pooled_, deadline - grace / 2);
+  state_ = State::kDraining;
+  AwaitZero(accepted_, deadline);
+  state_ = State::kAbandoning;
+  // gRPC would go on to wait for idle clients to acknowledge its goodbye, which they do not read.
+  server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(20)));
+  AwaitZero(calls_, absl::InfiniteFuture());
+  queue_->Shutdown();
+  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,70 @@
+// The gRPC side of a server: accepts calls, admits them, and runs their handlers.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/rpc/method.h"
+
+namespace grpc {
+class Server;
+class ServerCompletionQueue;
+}  // namespace grpc
+
+namespace rowbank::server {
+
+struct RpcOptions {
+  std::string listen;
+  int threads = 1;
+  size_t stream_window = 0;
+};
+
+// gRPC reads the whole request of a unary method before it tells anyone, however many there are.
+// So every method is registered as a stream, which is the same on the wire: then a request stays
+// with its client, but for one window, until its lane has room. Thread-safe.
+class RpcServer {
+ public:
+  // Health reports NOT_SERVING at first. What the methods refer to must outlive Stop.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
+                                                          std::vector<Method> methods);
+  ~RpcServer();
+
+  int port() const { return port_; }
+  void ReportServing(bool serving);
+
+  // Refuses new calls of the pools' lanes, then all new calls, waiting up to `grace` in all for
+  // those under way, and cancels the rest. No handler is running when it returns.
+  void Stop(absl::Duration grace);
+
+ private:
+  class Service;
+  class ServerCall;
+
+  // Each may move only to the next. A handler on a pool may itself call this server, so the other
+  // methods are the last to close.
+  enum class State { kOpen, kDrainingPools, kDraining, kAbandoning };
+
+  RpcServer();
+  void Poll();
+
+  std::vector<Method> methods_;
+  std::vector<std::unique_ptr<Service>> services_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::thread> threads_;
+  int port_ = 0;
+
+  std::atomic<State> state_ = State::kOpen;
+  // Calls in any state, those that have been accepted, and those of them that run on a pool.
+  std::atomic<int> calls_ = 0;
+  std::atomic<int> accepted_ = 0;
+  std::atomic<int> pooled_ = 0;
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,164 @@
+#include "server/rpc/shard_service.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "core/buffer.h"
+#include "core/status.h"
+#include "proto/frame.h"
+#include "proto/protocol.h"
+
+namespace rowbank::server {
+namespace {
+
+// How many ids and how many floats of rows some segments stand for.
+struct Extent {
+  size_t ids = 0;
+  size_t floats = 0;
+};
+
+const v1::TableRef& RefOf(const v1::TableRef& table) { return table; }
+const v1::TableRef& RefOf(const v1::TableWrite& table) { return table.table(); }
+
+// The extent of each part, and after them the sum, which is within the limit of a message.
+template <typename Request>
+absl::StatusOr<std::vector<Extent>> Measure(const Request& request) {
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
+  std::vector<Extent> extents;
+  Extent total;
+  for (const v1::Part& part : request.parts()) {
+    Extent& extent = extents.emplace_back();
+    for (const v1::Segment& segment : part.segments()) {
+      if (segment.table() >= request.tables_size()) {
+        return absl::InvalidArgumentError("malformed message: a segment names no table of it");
+      }
+      const int dim = RefOf(request.tables(static_cast<int>(segment.table()))).dim();
+      if (dim < 1 || dim > kMaxDim) {
+        return absl::InvalidArgumentError(absl::StrFormat("malformed message: a dim of %d", dim));
+      }
+      const Extent more = {segment.count(), size_t{segment.count()} * dim};
+      extent = {extent.ids + more.ids, extent.floats + more.floats};
+      total = {total.ids + more.ids, total.floats + more.floats};
+      if (total.ids * wire::kRowOverhead + total.floats * sizeof(float) > wire::kMaxMessageWeight) {
+        return wire::TooHeavyError("message", wire::kMaxMessageWeight);
+      }
+    }
+  }
+  extents.push_back(total);
+  return extents;
+}
+
+absl::Status CheckPayloadSize(size_t bytes, const Extent& extent) {
+  const size_t expected = extent.ids * sizeof(int64_t) + extent.floats * sizeof(float);
+  if (bytes == expected) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "malformed message: its payload has %d bytes, but its segments need %d", bytes, expected));
+}
+
+}  // namespace
+
+absl::Status ShardService::CheckCluster(uint64_t cluster_id) const {
+  if (cluster_id == cluster_id_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "it belongs to another cluster than the one that this connection was made to: it must have "
+      "started on a blank or a different data directory");
+}
+
+absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer& bytes) const {
+  wire::PayloadReader reader;
+  v1::ReadPartsRequest request;
+  RB_RETURN_IF_ERROR(reader.Open(bytes, request));
+  RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
+  RB_ASSIGN_OR_RETURN(const std::vector<Extent> extents, Measure(request));
+  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = extents.back().ids}));
+
+  const Buffer payload = reader.ReadAll();
+  const Buffer rows(extents.back().floats * sizeof(float));
+  const int64_t* ids = payload.As<int64_t>().data();
+  float* out = rows.As<float>().data();
+  for (const v1::Part& part : request.parts()) {
+    RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(part.shard()));
+    for (const v1::Segment& segment : part.segments()) {
+      const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
+      RB_RETURN_IF_ERROR(shard->Read(table, {ids, segment.count()}, out));
+      ids += segment.count();
+      out += size_t{segment.count()} * table.dim();
+    }
+  }
+  const wire::Piece piece = {rows.owner(), rows.As<std::byte>()};
+  return wire::Encode(v1::ReadPartsResponse(), {&piece, 1});
+}
+
+absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& bytes) const {
+  wire::PayloadReader reader;
+  v1::WritePartsRequest request;
+  RB_RETURN_IF_ERROR(reader.Open(bytes, request));
+  RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
+  RB_ASSIGN_OR_RETURN(std::vector<Extent> extents, Measure(request));
+  if (request.kind() == v1::WRITE_KIND_DELETE) {
+    for (Extent& extent : extents) extent.floats = 0;
+  }
+  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back()));
+  bytes.Clear();
+  const Buffer payload = reader.ReadAll();
+
+  std::vector<std::pair<Shard*, PartData>> parts;
+  const int64_t* ids = payload.As<int64_t>().data();
+  const auto* values = reinterpret_cast<const float*>(ids + extents.back().ids);
+  v1::WritePartsResponse reply;
+  for (int i = 0; i < request.parts_size(); ++i) {
+    RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.parts(i).shard()));
+    parts.emplace_back(shard, PartData{{ids, extents[i].ids}, {values, extents[i].floats}});
+    ids += extents[i].ids;
+    values += extents[i].floats;
+    reply.add_parts();
+  }
+  const auto write = [&](size_t i) {
+    const int index = static_cast<int>(i);
+    *reply.mutable_parts(index) =
+        parts[i].first->Write(request, request.parts(index), parts[i].second);
+    return absl::OkStatus();
+  };
+  // Messages in flight together keep the cores busy, but syncs are worth waiting for side by side.
+  if (sync_) {
+    RB_RETURN_IF_ERROR(shards_.InParallel(parts.size(), write));
+  } else {
+    for (size_t i = 0; i < parts.size(); ++i) RB_RETURN_IF_ERROR(write(i));
+  }
+  return wire::Encode(reply);
+}
+
+absl::StatusOr<grpc::ByteBuffer> ShardService::ScanShard(const grpc::ByteBuffer& bytes) const {
+  v1::ScanShardRequest request;
+  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
+  RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
+  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  const auto page = std::make_shared<ScanPage>();
+  RB_ASSIGN_OR_RETURN(
+      *page, shard->Scan(request.table(), request.has_after_id() ? std::optional(request.after_id())
+                                                                 : std::nullopt));
+  const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
+                                {page, std::as_bytes(std::span(page->values))}};
+  return wire::Encode(v1::ScanShardResponse(), pieces);
+}
+
+absl::StatusOr<v1::CountRowsResponse> ShardService::CountRows(
+    const v1::CountRowsRequest& request) const {
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(request.generations_size()));
+  v1::CountRowsResponse reply;
+  for (const uint32_t generation : request.generations()) {
+    v1::CountRowsResponse::Counts& counts = *reply.add_tables();
+    for (const Shard* const shard : shards_.all()) {
+      if (const std::shared_ptr<ShardTable> table = shard->catalog().Find(generation)) {
+        counts.set_rows_stored(counts.rows_stored() + table->rows_stored);
+        counts.set_step(std::max(counts.step(), table->step.load()));
+      }
+    }
+  }
+  return reply;
+}
+
+}  // namespace rowbank::server

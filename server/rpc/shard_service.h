@@ -1,0 +1,33 @@
+// The calls of shards.proto that go to this server's own shards.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "rowbank/v1/shards.pb.h"
+#include "server/local_shards.h"
+
+namespace rowbank::server {
+
+// Takes a request apart, checks that its pieces add up, and hands each to its shard. Thread-safe.
+class ShardService {
+ public:
+  ShardService(LocalShards& shards, uint64_t cluster_id, bool sync)
+      : shards_(shards), cluster_id_(cluster_id), sync_(sync) {}
+
+  // FailedPrecondition unless a request with this id is meant for this cluster.
+  absl::Status CheckCluster(uint64_t cluster_id) const;
+
+  absl::StatusOr<grpc::ByteBuffer> ReadParts(const grpc::ByteBuffer& bytes) const;
+  absl::StatusOr<grpc::ByteBuffer> WriteParts(grpc::ByteBuffer& bytes) const;
+  absl::StatusOr<grpc::ByteBuffer> ScanShard(const grpc::ByteBuffer& bytes) const;
+  absl::StatusOr<v1::CountRowsResponse> CountRows(const v1::CountRowsRequest& request) const;
+
+ private:
+  LocalShards& shards_;
+  const uint64_t cluster_id_;
+  const bool sync_;
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,107 @@
+#include "server/server.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/log.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rocksdb/file_system.h"
+#include "server/cluster/meeting.h"
+#include "server/rpc/routes.h"
+#include "server/rpc/rpc_server.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr absl::Duration kDrainTime = absl::Seconds(4);
+
+// Handlers wait for the disk on a miss and at a sync, so there are more threads than cores.
+int HandlerThreads(bool sync) { return std::clamp(UsableCores() + 1, sync ? 16 : 3, 64); }
+
+// How this process reaches a server that listens there.
+std::string LocalAddress(const HostPort& listen) {
+  std::string host = listen.host;
+  if (host == "0.0.0.0" || host == "[::]") host = "127.0.0.1";
+  return absl::StrFormat("%s:%d", host, listen.port);
+}
+
+}  // namespace
+
+Server::Server(ServerOptions options) : options_(std::move(options)) {}
+
+Server::~Server() = default;
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
+  if (options.file_system == nullptr) options.file_system = rocksdb::FileSystem::Default();
+  std::unique_ptr<Server> server(new Server(std::move(options)));
+  RB_RETURN_IF_ERROR(server->Open());
+  return server;
+}
+
+absl::Status Server::Open() {
+  RB_ASSIGN_OR_RETURN(placement_, Placement::FromOptions(options_));
+  RB_RETURN_IF_ERROR(PlanMemory(options_.memory, 1).status());
+  RB_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.file_system, options_.data,
+                                                      placement_, options_.shards));
+  const size_t shard_count = directory_->identities().size();
+  const std::vector<int> own = placement_.OwnShards(static_cast<int>(shard_count));
+  RB_ASSIGN_OR_RETURN(memory_, PlanMemory(options_.memory, static_cast<int>(own.size())));
+  Buffer::SetSpareLimit(memory_.spare_buffers);
+
+  routes_ = std::make_unique<Routes>(memory_, placement_, *directory_);
+  RB_ASSIGN_OR_RETURN(rpc_, RpcServer::Start({.listen = options_.listen,
+                                              .threads = HandlerThreads(options_.sync),
+                                              .stream_window = memory_.stream_window},
+                                             routes_->Methods()));
+  address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
+
+  const absl::Time start = absl::Now();
+  const bool blank = directory_->is_blank();
+  RB_ASSIGN_OR_RETURN(shards_, LocalShards::Open(*directory_, own, options_, memory_));
+  LogInfo("%s %d of %d shards in %s in %.2f s, with %s of row cache%s", blank ? "made" : "opened",
+          own.size(), shard_count, directory_->path(), absl::ToDoubleSeconds(absl::Now() - start),
+          FormatBytes(memory_.cache_per_shard * own.size()),
+          options_.sync ? ", syncing every write" : "");
+  routes_->StartMeeting();
+  return absl::OkStatus();
+}
+
+absl::Status Server::Join(const std::function<bool()>& interrupted) {
+  peers_ = std::make_unique<client::Channels>(placement_.servers);
+  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> identities,
+                      MeetPeers(placement_, *peers_, directory_->identities(), interrupted));
+  if (identities != directory_->identities()) {
+    RB_RETURN_IF_ERROR(directory_->RecordIdentities(identities));
+  }
+
+  v1::ShardMap map;
+  const uint64_t cluster_id = ClusterIdOf(identities);
+  map.set_cluster_id(cluster_id);
+  map.set_self(placement_.self);
+  map.mutable_servers()->Assign(placement_.servers.begin(), placement_.servers.end());
+  if (options_.peers.empty() && options_.advertise.empty()) map.set_servers(0, address_);
+  for (int shard = 0; shard < static_cast<int>(identities.size()); ++shard) {
+    map.add_owners(placement_.OwnerOf(shard));
+  }
+  std::unique_ptr<Decider> decider;
+  if (const absl::StatusOr<Shard*> first = shards_->Find(0); first.ok()) {
+    decider = std::make_unique<Decider>(*shards_, **first, placement_, *peers_, cluster_id);
+  }
+  // NOLINTNEXTLINE(modernize-make-unique): its members can be neither copied nor moved.
+  services_.reset(
+      new Services{std::move(map), *shards_, ShardService(*shards_, cluster_id, options_.sync),
+                   std::move(decider), Gateway(LocalAddress(*ParseHostPort(address_)), memory_)});
+  routes_->StartServing(*services_);
+  rpc_->ReportServing(true);
+  return absl::OkStatus();
+}
+
+absl::Status Server::Stop() {
+  rpc_->Stop(kDrainTime);
+  return shards_->Close();
+}
+
+}  // namespace rowbank::server

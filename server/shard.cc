@@ -1,0 +1,246 @@
+#include "server/shard.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_format.h"
+#include "core/ids.h"
+#include "core/row_math.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/protocol.h"
+#include "server/rows.h"
+#include "server/stored.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr size_t kScanPageBytes = size_t{512} << 10;
+constexpr int kMaxRejectedRowsNamed = 8;
+constexpr size_t kClientsExpiredAtOnce = 1024;
+
+absl::Status Named(const ShardTable& table, const absl::Status& status) {
+  return status.ok() ? status : Prefixed("table " + Quoted(table.spec.name), status);
+}
+
+// Takes one segment's tensors off the front of a part's.
+PartData TakeSegment(PartData& rest, v1::WriteKind kind, size_t count, int dim) {
+  const size_t floats = kind == v1::WRITE_KIND_DELETE ? 0 : count * dim;
+  const PartData segment = {rest.ids.first(count), rest.values.first(floats)};
+  rest = {rest.ids.subspan(count), rest.values.subspan(floats)};
+  return segment;
+}
+
+void AddRejections(uint32_t table, std::span<const int64_t> ids, v1::Rejections& rejections) {
+  rejections.set_count(rejections.count() + static_cast<int64_t>(ids.size()));
+  for (const int64_t id : ids) {
+    if (rejections.rows_size() == kMaxRejectedRowsNamed) break;
+    v1::Rejections::Row& row = *rejections.add_rows();
+    row.set_table(table);
+    row.set_id(id);
+  }
+}
+
+}  // namespace
+
+Shard::Shard(std::unique_ptr<storage::Store> store, ShardOptions options)
+    : options_(std::move(options)),
+      store_(std::move(store)),
+      catalog_(*store_),
+      ledger_(*store_, options_.ledger) {}
+
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::unique_ptr<storage::Store> store,
+                                                   ShardOptions options) {
+  std::unique_ptr<Shard> shard(new Shard(std::move(store), std::move(options)));
+  // The last run may have ended between a write and its sync, and its repeat will be acknowledged.
+  if (shard->options_.sync) RB_RETURN_IF_ERROR(shard->store_->log().Sync());
+  RB_RETURN_IF_ERROR(shard->catalog_.Load());
+  RB_RETURN_IF_ERROR(shard->ledger_.Load());
+  return shard;
+}
+
+absl::Status Shard::CheckIds(const ShardTable& table, std::span<const int64_t> ids) const {
+  const std::optional<int64_t> rows = table.spec.rows;
+  for (const int64_t id : ids) {
+    if (rows && (id < 0 || id >= *rows)) {
+      return absl::OutOfRangeError(absl::StrFormat("id %d is out of range [0, %d)", id, *rows));
+    }
+    if (ShardOf(id, options_.count) != options_.index) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("id %d does not belong to shard %d", id, options_.index));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Shard::Read(const v1::TableRef& ref, std::span<const int64_t> ids, float* out) {
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
+  RB_RETURN_IF_ERROR(Named(*table, CheckIds(*table, ids)));
+  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out));
+  return table->dropped ? wire::StaleTableError(table->spec.name) : absl::OkStatus();
+}
+
+absl::Status Shard::CheckSegment(const ShardTable& table, v1::WriteKind kind,
+                                 const v1::TableWrite& settings, const PartData& data) const {
+  if (kind == v1::WRITE_KIND_PUSH) {
+    RB_RETURN_IF_ERROR(wire::CheckStep(settings.step()));
+    if (settings.has_lr()) {
+      RB_RETURN_IF_ERROR(ValidateLearningRate(table.spec.optimizer, settings.lr()));
+    }
+  }
+  RB_RETURN_IF_ERROR(CheckIds(table, data.ids));
+  absl::flat_hash_set<int64_t> seen;
+  seen.reserve(data.ids.size());
+  for (const int64_t id : data.ids) {
+    if (id == table.spec.padding_id || !seen.insert(id).second) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("id %d is the padding id, or comes twice in one part", id));
+    }
+  }
+  if (!AllFinite(data.values.data(), data.values.size())) {
+    return absl::InvalidArgumentError("values must be finite, but one is NaN or infinite");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shard::Tables> Shard::CheckPart(const v1::WritePartsRequest& request,
+                                               const v1::Part& part, const PartData& data) const {
+  if (request.kind() == v1::WRITE_KIND_UNSPECIFIED || !v1::WriteKind_IsValid(request.kind())) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%d is not a kind of write", static_cast<int>(request.kind())));
+  }
+  Tables tables;
+  for (const v1::TableWrite& table : request.tables()) {
+    RB_ASSIGN_OR_RETURN(tables.emplace_back(), catalog_.Find(table.table()));
+  }
+  absl::flat_hash_set<uint32_t> seen;
+  PartData rest = data;
+  size_t weight = 0;
+  for (const v1::Segment& segment : part.segments()) {
+    const ShardTable& table = *tables[segment.table()];
+    weight += segment.count() * wire::WriteWeight(table.layout);
+    if (weight > wire::kMaxPartWeight) return wire::TooHeavyError("part", wire::kMaxPartWeight);
+    if (!seen.insert(table.generation).second) {
+      return Named(table, absl::InvalidArgumentError("it has two segments in one part"));
+    }
+    RB_RETURN_IF_ERROR(
+        Named(table,
+              CheckSegment(table, request.kind(), request.tables(static_cast<int>(segment.table())),
+                           TakeSegment(rest, request.kind(), segment.count(), table.spec.dim))));
+  }
+  return tables;
+}
+
+v1::PartResult Shard::Write(const v1::WritePartsRequest& request, const v1::Part& part,
+                            const PartData& data) {
+  v1::PartResult result;
+  const absl::Status status = Apply(request, part, data, result);
+  result.set_code(static_cast<int>(status.code()));
+  if (!status.ok()) result.set_message(Printable(std::string(status.message())));
+  return result;
+}
+
+absl::Status Shard::Apply(const v1::WritePartsRequest& request, const v1::Part& part,
+                          const PartData& data, v1::PartResult& result) {
+  RB_ASSIGN_OR_RETURN(const Tables tables, CheckPart(request, part, data));
+  const absl::MutexLock lock(&writer_);
+  for (const std::shared_ptr<ShardTable>& table : tables) {
+    if (table->dropped) return wire::StaleTableError(table->spec.name);
+  }
+  absl::StatusOr<ClientLedger::Entry> entry =
+      ledger_.Admit(request.stamp(), part, options_.clock());
+  absl::Status status = entry.status();
+  if (status.ok() && !entry->is_repeat()) status = Commit(request, part, data, tables, *entry);
+  if (!status.ok()) {
+    result.set_outcome_unknown(absl::IsAborted(status) || !store_->failure().ok());
+    return status;
+  }
+  if (entry->has_rejections()) *result.mutable_rejections() = entry->rejections();
+  for (const v1::Segment& segment : part.segments())
+    result.add_steps(tables[segment.table()]->step);
+  return absl::OkStatus();
+}
+
+absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part& part,
+                           const PartData& data, const Tables& tables, ClientLedger::Entry& entry) {
+  size_t expected_bytes = 256;
+  for (const v1::Segment& segment : part.segments()) {
+    const size_t row_bytes = tables[segment.table()]->layout.stored_bytes();
+    expected_bytes += 48 + segment.count() * storage::Batch::EntryBytes(row_bytes);
+  }
+  storage::Batch batch(expected_bytes);
+  std::vector<std::pair<ShardTable*, stored::TableState>> states;
+  const absl::Time now = options_.clock();
+  PartData rest = data;
+  for (const v1::Segment& segment : part.segments()) {
+    ShardTable& table = *tables[segment.table()];
+    const PartData own = TakeSegment(rest, request.kind(), segment.count(), table.spec.dim);
+    const RowChanges changes = {request.kind(), request.tables(static_cast<int>(segment.table())),
+                                own.ids, own.values.data(), now};
+    RB_ASSIGN_OR_RETURN(const ChangedRows changed, ComputeRows(*store_, table, changes, batch));
+    if (!changed.rejected.empty()) {
+      AddRejections(segment.table(), changed.rejected, entry.rejections());
+    }
+    stored::TableState& state = states.emplace_back(&table, stored::TableState()).second;
+    state.set_rows_stored(table.rows_stored + changed.added);
+    state.set_step(changed.step);
+    Put(batch, TableStateKey(table.generation), state);
+  }
+  ledger_.Record(entry, batch);
+
+  RB_RETURN_IF_ERROR(store_->Write(batch, {.sync = options_.sync}));
+  ledger_.Committed(entry);
+  for (const auto& [table, state] : states) {
+    table->rows_stored = state.rows_stored();
+    table->step = state.step();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int64_t> after_id) {
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
+  ScanPage page;
+  if (after_id == INT64_MAX) return page;
+  if (!after_id) RB_RETURN_IF_ERROR(store_->Checkpoint());
+  const size_t value_bytes = table->layout.value_bytes();
+  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + value_bytes);
+  absl::Status damage;
+  RB_RETURN_IF_ERROR(
+      store_->ScanCheckpoint(RowKey(table->generation, after_id ? *after_id + 1 : INT64_MIN),
+                             [&](const storage::Key& key, std::string_view row) {
+                               damage = CheckRowSize(*table, key.id, row);
+                               if (!damage.ok()) return false;
+                               page.ids.push_back(key.id);
+                               page.values.resize(page.values.size() + table->spec.dim);
+                               std::memcpy(&page.values[page.values.size() - table->spec.dim],
+                                           row.data() + sizeof(RowHeader), value_bytes);
+                               return page.ids.size() < max_rows;
+                             }));
+  RB_RETURN_IF_ERROR(damage);
+  if (table->dropped) return wire::StaleTableError(table->spec.name);
+  return page;
+}
+
+absl::Status Shard::ChangeCatalog(const v1::CatalogChange& change) {
+  const absl::MutexLock lock(&writer_);
+  return catalog_.Apply(change);
+}
+
+absl::Status Shard::ExpireClients() {
+  RB_RETURN_IF_ERROR(store_->Checkpoint());
+  int64_t idle_since = 0;
+  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> idle,
+                      ledger_.FindIdle(options_.clock(), idle_since));
+  for (size_t start = 0; start < idle.size(); start += kClientsExpiredAtOnce) {
+    const absl::MutexLock lock(&writer_);
+    RB_RETURN_IF_ERROR(ledger_.Expire(
+        std::span(idle).subspan(start, std::min(kClientsExpiredAtOnce, idle.size() - start)),
+        idle_since));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,41 @@
+// Where in a shard's store each message of stored.proto lies.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "storage/batch.h"
+#include "storage/key.h"
+#include "storage/store.h"
+
+namespace google::protobuf {
+class MessageLite;
+}  // namespace google::protobuf
+
+namespace rowbank::server {
+
+inline constexpr storage::Key kCatalogKey = {0, storage::Kind::kShardState, 0};
+inline constexpr storage::Key kClientsKey = {0, storage::Kind::kShardState, 1};
+
+// Under the table, so that they go when it is dropped.
+inline storage::Key CatalogEntryKey(uint32_t generation) {
+  return {generation, storage::Kind::kCatalogEntry};
+}
+inline storage::Key TableStateKey(uint32_t generation) {
+  return {generation, storage::Kind::kTableState};
+}
+inline storage::Key RowKey(uint32_t generation, int64_t id) {
+  return {generation, storage::Kind::kRow, id};
+}
+inline storage::Key ClientKey(uint64_t client) {
+  return {0, storage::Kind::kClient, static_cast<int64_t>(client)};
+}
+
+// Returns whether the key has a value. If not, `message` is left alone.
+absl::StatusOr<bool> Load(storage::Store& store, const storage::Key& key,
+                          google::protobuf::MessageLite& message);
+
+void Put(storage::Batch& batch, const storage::Key& key,
+         const google::protobuf::MessageLite& message);
+
+}  // namespace rowbank::server

@@ -1,0 +1,50 @@
+// Real servers for tests.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "rowbank/bank.h"
+#include "tests/support/process.h"
+#include "tests/support/temp_dir.h"
+
+namespace rowbank::test {
+
+// Some rowbank-server processes on loopback, each with a temporary directory: a lone one, or
+// several with --peers. If the test fails, their logs are shown.
+class Cluster {
+ public:
+  // Starts them all with `flags`, and waits until they serve.
+  explicit Cluster(int servers = 1, std::vector<std::string> flags = {});
+  ~Cluster();
+
+  int size() const { return static_cast<int>(addresses_.size()); }
+  const std::string& address(int server = 0) const { return addresses_[server]; }
+  std::string data(int server = 0) const { return directory_ / std::to_string(server); }
+  Process& process(int server = 0) { return *processes_[server]; }
+  // How that server is started.
+  std::vector<std::string> Command(int server = 0) const;
+
+  // Aborts if it cannot.
+  Bank Connect(int server = 0, absl::Duration timeout = absl::Seconds(60)) const;
+
+  void Kill(int server = 0);
+  // Sends SIGTERM, and returns the exit status.
+  int Terminate(int server = 0);
+  // Starts a server that is not running, and returns at once.
+  void Launch(int server = 0);
+  // The same, waiting until it serves.
+  void Start(int server = 0);
+
+ private:
+  void AwaitServing(int server);
+
+  const std::vector<std::string> flags_;
+  TempDir directory_;
+  std::vector<std::string> addresses_;
+  std::vector<std::unique_ptr<Process>> processes_;
+};
+
+}  // namespace rowbank::test

@@ -1,0 +1,74 @@
+#include "client/python/interpreter.h"
+
+#include <unistd.h>
+
+#include <string>
+
+namespace rowbank::python {
+namespace {
+
+namespace nb = nanobind;
+
+// A quick call never takes the GIL to look for signals: the interpreter does that afterwards.
+constexpr std::chrono::milliseconds kBetweenSignalChecks{50};
+
+unsigned long main_thread = 0;  // NOLINT(google-runtime-int): as Python has it.
+
+const char* NameOf(WriteOutcome outcome) {
+  switch (outcome) {
+    case WriteOutcome::kNotApplied:
+      return "not applied";
+    case WriteOutcome::kIncomplete:
+      return "incomplete";
+    case WriteOutcome::kUnknown:
+      break;
+  }
+  return "unknown";
+}
+
+}  // namespace
+
+void NoteMainThread() {
+  const nb::object thread = nb::module_::import_("threading").attr("main_thread")();
+  main_thread = nb::cast<decltype(main_thread)>(thread.attr("ident"));
+}
+
+WithoutGil::WithoutGil()
+    : state_(PyEval_SaveThread()), last_check_(std::chrono::steady_clock::now()) {}
+
+void WithoutGil::Lock() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Before 3.14, an interpreter that is shutting down ends a daemon thread here by unwinding its
+    // stack, which would abort the process. Later versions do as this does.
+    while (true) pause();
+  }
+}
+
+bool WithoutGil::Interrupted() {
+  if (std::this_thread::get_id() != thread_ || PyThread_get_thread_ident() != main_thread) {
+    return false;
+  }
+  const auto now = std::chrono::steady_clock::now();
+  if (!interrupted_ && now - last_check_ >= kBetweenSignalChecks) {
+    last_check_ = now;
+    interrupted_ = WithGil([] { return PyErr_CheckSignals() != 0; });
+  }
+  return interrupted_;
+}
+
+void Check(const absl::Status& status, Kind kind) {
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (status.ok()) return;
+  const std::string code = absl::StatusCodeToString(status.code());
+  const nb::bytes message(status.message().data(), status.message().size());
+  const nb::object outcome =
+      kind == Kind::kWrite ? nb::object(nb::str(NameOf(OutcomeOf(status)))) : nb::none();
+  const nb::object error =
+      nb::module_::import_("rowbank._errors").attr("from_status")(code.c_str(), message, outcome);
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
+}
+
+}  // namespace rowbank::python

@@ -1,0 +1,298 @@
+// rowbank._native: the C++ client, thinly. rowbank/_native.pyi describes it. The package's Python
+// code checks and converts users' arguments, and allocates the results.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/python/background_call.h"
+#include "client/python/interpreter.h"
+#include "client/python/spec_dict.h"
+#include "core/buffer.h"
+#include "rowbank/bank.h"
+
+namespace rowbank::python {
+namespace {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+// Each keeps its Python array alive.
+template <typename T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using Ids = Array<const int64_t>;
+using Floats = Array<const float>;
+using Out = Array<float>;
+
+using Shape = std::optional<std::array<int64_t, 2>>;
+using BagsArgument = std::optional<std::tuple<Ids, std::optional<Floats>, std::string>>;
+using LookupArgument = std::tuple<Table, Ids, BagsArgument, Out, std::optional<PooledLookup*>>;
+using PushArgument = std::tuple<Table, Ids, BagsArgument, Floats, Shape, std::optional<double>,
+                                std::optional<int64_t>>;
+using PendingPush = BackgroundCall<absl::StatusOr<WriteResult>>;
+
+template <typename T>
+std::span<T> SpanOf(const Array<T>& array) {
+  return {array.data(), array.size()};
+}
+
+template <typename T>
+nb::ndarray<nb::numpy, T> NewArray(size_t count) {
+  auto buffer = std::make_unique<Buffer>(count * sizeof(T));
+  char* const data = buffer->data();
+  const nb::capsule owner(buffer.release(),
+                          [](void* block) noexcept { delete static_cast<Buffer*>(block); });
+  return nb::ndarray<nb::numpy, T>(data, {count}, owner);
+}
+
+template <typename T>
+nb::ndarray<nb::numpy, T> CopyOf(std::span<const T> values) {
+  nb::ndarray<nb::numpy, T> array = NewArray<T>(values.size());
+  std::ranges::copy(values, array.data());
+  return array;
+}
+
+PoolMode PoolModeNamed(std::string_view name) {
+  if (name == "sum") return PoolMode::kSum;
+  if (name == "mean") return PoolMode::kMean;
+  if (name == "sqrtn") return PoolMode::kSqrtN;
+  if (name == "max") return PoolMode::kMax;
+  throw nb::value_error("no such mode of pooling");
+}
+
+std::optional<Bags> ToBags(const BagsArgument& bags) {
+  if (!bags) return std::nullopt;
+  const auto& [offsets, weights, mode] = *bags;
+  return Bags{.offsets = SpanOf(offsets),
+              .weights = weights ? SpanOf(*weights) : std::span<const float>(),
+              .mode = PoolModeNamed(mode)};
+}
+
+std::vector<TableLookup> ToLookups(const std::vector<LookupArgument>& arguments) {
+  std::vector<TableLookup> lookups;
+  lookups.reserve(arguments.size());
+  for (const auto& [table, ids, bags, out, saved] : arguments) {
+    lookups.push_back({table, SpanOf(ids), SpanOf(out), ToBags(bags), saved.value_or(nullptr)});
+  }
+  return lookups;
+}
+
+std::vector<TablePush> ToPushes(const std::vector<PushArgument>& arguments) {
+  std::vector<TablePush> pushes;
+  pushes.reserve(arguments.size());
+  for (const auto& [table, ids, bags, values, shape, lr, step] : arguments) {
+    pushes.push_back({table, {SpanOf(ids), SpanOf(values), shape}, ToBags(bags), {lr, step}});
+  }
+  return pushes;
+}
+
+nb::object Rejected(const WriteResult& result) {
+  nb::list some;
+  for (const RejectedRow& row : result.rejected) some.append(nb::make_tuple(row.table, row.id));
+  return nb::make_tuple(result.rejected_count, some);
+}
+
+// A lookup in the background, which keeps alive what it reads and fills. Destroying it cancels it.
+class PendingLookup {
+ public:
+  PendingLookup(const Bank& bank, nb::object lookups)
+      : keep_alive_(std::move(lookups)),
+        arguments_(nb::cast<std::vector<LookupArgument>>(keep_alive_)),
+        call_(Start(bank)) {}
+
+  ~PendingLookup() {
+    *cancelled_ = true;
+    call_.Join();
+  }
+
+  const BackgroundCall<absl::Status>& call() const { return call_; }
+
+ private:
+  std::future<absl::Status> Start(const Bank& bank) const {
+    const WithoutGil unlocked;
+    return bank.LookupAsync(ToLookups(arguments_), {.interrupted = [cancelled = cancelled_] {
+                              return cancelled->load();
+                            }});
+  }
+
+  const nb::object keep_alive_;
+  const std::vector<LookupArgument> arguments_;
+  const std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
+  const BackgroundCall<absl::Status> call_;
+};
+
+std::unique_ptr<PendingPush> PushAsync(const Bank& bank,
+                                       const std::vector<PushArgument>& arguments) {
+  const std::vector<TablePush> pushes = ToPushes(arguments);
+  // Ctrl-C ends the wait for room in the queue, but not a push that has been queued.
+  const auto waiting = std::make_shared<WithoutGil*>(nullptr);
+  const std::thread::id caller = std::this_thread::get_id();
+  const CallOptions call = {.interrupted = [waiting, caller] {
+    return std::this_thread::get_id() == caller && *waiting != nullptr && (*waiting)->Interrupted();
+  }};
+  auto pending = [&] {
+    WithoutGil unlocked;
+    *waiting = &unlocked;
+    auto future = bank.PushAsync(pushes, call);
+    *waiting = nullptr;
+    return std::make_unique<PendingPush>(std::move(future));
+  }();
+  Check(absl::OkStatus());
+  return pending;
+}
+
+template <auto kWrite>
+nb::object WriteRows(const Table& table, const Ids& ids, const Floats& values, const Shape& shape) {
+  return Rejected(Call(Kind::kWrite, [&](const CallOptions& call) {
+    return (table.*kWrite)({SpanOf(ids), SpanOf(values), shape}, call);
+  }));
+}
+
+template <auto kBackward>
+void Backward(const PooledLookup& lookup, const Floats& gradient, const Out& out) {
+  Call(Kind::kRead,
+       [&](const CallOptions&) { return (lookup.*kBackward)(SpanOf(gradient), SpanOf(out)); });
+}
+
+void Scan(const Table& table, const nb::callable& visit) {
+  bool wanted = true;
+  const auto hand_over = [&](const RowBatch& batch) {
+    try {
+      wanted = nb::cast<bool>(visit(CopyOf(batch.ids), CopyOf(batch.values)));
+    } catch (nb::python_error& error) {
+      error.restore();
+      wanted = false;
+    }
+    return wanted ? absl::OkStatus() : absl::CancelledError("the scan was abandoned");
+  };
+  const absl::Status status = [&] {
+    WithoutGil unlocked;
+    return table.Scan(
+        [&](const RowBatch& batch) { return unlocked.WithGil([&] { return hand_over(batch); }); },
+        unlocked.Interruptible());
+  }();
+  Check(wanted ? status : absl::OkStatus());
+}
+
+void BindTable(nb::module_& module) {
+  nb::class_<Table>(module, "Table")
+      .def("info", [](const Table& table) { return ToDict(table); })
+      .def("describe",
+           [](const Table& table) {
+             return ToDict(
+                 Call(Kind::kRead, [&](const CallOptions& call) { return table.Describe(call); }));
+           })
+      .def("assign", WriteRows<&Table::Assign>, "ids"_a, "values"_a, "shape"_a.none())
+      .def("scatter_add", WriteRows<&Table::ScatterAdd>, "ids"_a, "values"_a, "shape"_a.none())
+      .def("scatter_sub", WriteRows<&Table::ScatterSub>, "ids"_a, "values"_a, "shape"_a.none())
+      .def("delete",
+           [](const Table& table, const Ids& ids) {
+             Call(Kind::kWrite,
+                  [&](const CallOptions& call) { return table.Delete(SpanOf(ids), call); });
+           })
+      .def("scan", Scan);
+
+  nb::class_<PooledLookup>(module, "PooledLookup")
+      .def(nb::init<>())
+      .def("ids", [](const PooledLookup& lookup) { return CopyOf(lookup.ids()); })
+      .def("row_gradients", Backward<&PooledLookup::RowGradients>)
+      .def("weight_gradients", Backward<&PooledLookup::WeightGradients>);
+}
+
+void BindPending(nb::module_& module) {
+  nb::class_<PendingLookup>(module, "PendingLookup")
+      .def("done", [](const PendingLookup& lookup) { return lookup.call().Done(); })
+      .def("result", [](const PendingLookup& lookup) { lookup.call().Get(Kind::kRead); });
+
+  nb::class_<PendingPush>(module, "PendingPush")
+      .def("done", &PendingPush::Done)
+      .def("result", [](const PendingPush& push) { return Rejected(push.Get(Kind::kWrite)); });
+}
+
+void BindBank(nb::module_& module) {
+  nb::class_<Bank>(module, "Bank")
+      .def("__init__",
+           [](Bank* bank, std::string_view address, double timeout) {
+             new (bank) Bank(Call(Kind::kRead, [&](const CallOptions& call) {
+               return Bank::Connect(address, {.timeout = absl::Seconds(timeout)}, call);
+             }));
+           })
+      .def("cluster_id", [](const Bank& bank) { return bank.shard_map().cluster_id; })
+      .def("create_table",
+           [](const Bank& bank, const nb::dict& fields, bool reset) {
+             const TableSpec spec = SpecFromDict(fields);
+             bool existed = false;
+             Table table = Call(Kind::kRead, [&](const CallOptions& call) {
+               return bank.CreateTable(spec, {.reset = reset, .existed = &existed}, call);
+             });
+             return std::pair(std::move(table), existed);
+           })
+      .def("open_table",
+           [](const Bank& bank, std::string_view name) {
+             return Call(Kind::kRead,
+                         [&](const CallOptions& call) { return bank.OpenTable(name, call); });
+           })
+      .def("list_tables",
+           [](const Bank& bank) {
+             nb::list tables;
+             for (const TableInfo& info : Call(Kind::kRead, [&](const CallOptions& call) {
+                    return bank.ListTables(call);
+                  })) {
+               tables.append(ToDict(info));
+             }
+             return tables;
+           })
+      .def("drop_table",
+           [](const Bank& bank, std::string_view name) {
+             Call(Kind::kRead, [&](const CallOptions& call) { return bank.DropTable(name, call); });
+           })
+      .def("lookup",
+           [](const Bank& bank, const std::vector<LookupArgument>& arguments) {
+             const std::vector<TableLookup> lookups = ToLookups(arguments);
+             Call(Kind::kRead, [&](const CallOptions& call) { return bank.Lookup(lookups, call); });
+           })
+      .def("lookup_async",
+           [](const Bank& bank, nb::object lookups) {
+             return std::make_unique<PendingLookup>(bank, std::move(lookups));
+           })
+      .def("push",
+           [](const Bank& bank, const std::vector<PushArgument>& arguments) {
+             const std::vector<TablePush> pushes = ToPushes(arguments);
+             return Rejected(Call(
+                 Kind::kWrite, [&](const CallOptions& call) { return bank.Push(pushes, call); }));
+           })
+      .def("push_async", PushAsync)
+      .def("flush", [](const Bank& bank) {
+        Call(Kind::kWrite, [&](const CallOptions& call) { return bank.Flush(call); });
+      });
+}
+
+void Bind(nb::module_& module) {
+  // Handles may well outlive the interpreter, in a daemon thread for one.
+  nb::set_leak_warnings(false);
+  NoteMainThread();
+  module.attr("VERSION") = ROWBANK_PYTHON_VERSION;
+  module.def("empty", NewArray<float>);
+  BindTable(module);
+  BindPending(module);
+  BindBank(module);
+}
+
+}  // namespace
+}  // namespace rowbank::python
+
+NB_MODULE(_native, module) { rowbank::python::Bind(module); }  // NOLINT: nanobind's own names.

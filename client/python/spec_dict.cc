@@ -1,0 +1,76 @@
+#include "client/python/spec_dict.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <string>
+#include <type_traits>
+#include <variant>
+
+#include "client/python/interpreter.h"
+#include "core/settings.h"
+
+namespace rowbank::python {
+namespace {
+
+namespace nb = nanobind;
+
+// An optimizer or an initializer from (name, {setting: value}).
+template <typename T>
+T FromPair(const nb::object& pair, absl::StatusOr<T> (*named)(std::string_view)) {
+  T result = Check(named(nb::cast<std::string>(pair[0])));
+  const nb::object values = pair[1];
+  for (const Setting& setting : SettingsOf(result)) {
+    const nb::object value = values[nb::cast(setting.name)];
+    std::visit([&]<typename Field>(Field* field) { *field = nb::cast<Field>(value); },
+               setting.value);
+  }
+  return result;
+}
+
+template <typename T>
+nb::object ToPair(T settings) {
+  nb::dict values;
+  for (const Setting& setting : SettingsOf(settings)) {
+    std::visit([&](auto* field) { values[nb::cast(setting.name)] = *field; }, setting.value);
+  }
+  return nb::make_tuple(NameOf(settings), values);
+}
+
+nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
+  nb::dict fields;
+  fields["name"] = spec.name;
+  fields["dim"] = spec.dim;
+  fields["rows"] = spec.rows;
+  fields["padding_id"] = spec.padding_id;
+  fields["optimizer"] = ToPair(spec.optimizer);
+  fields["init"] = ToPair(spec.init);
+  fields["seed"] = spec.seed;
+  fields["id"] = id;
+  fields["generation"] = generation;
+  return fields;
+}
+
+}  // namespace
+
+TableSpec SpecFromDict(const nb::dict& fields) {
+  return {.name = nb::cast<std::string>(fields["name"]),
+          .dim = nb::cast<int>(fields["dim"]),
+          .rows = nb::cast<std::optional<int64_t>>(fields["rows"]),
+          .padding_id = nb::cast<std::optional<int64_t>>(fields["padding_id"]),
+          .optimizer = FromPair(fields["optimizer"], OptimizerNamed),
+          .init = FromPair(fields["init"], InitializerNamed),
+          .seed = nb::cast<std::optional<uint64_t>>(fields["seed"])};
+}
+
+nb::dict ToDict(const Table& table) { return ToDict(table.spec(), table.id(), table.generation()); }
+
+nb::dict ToDict(const TableInfo& info) {
+  nb::dict fields = ToDict(info.spec, info.id, info.generation);
+  fields["rows_stored"] = info.rows_stored;
+  fields["step"] = info.step;
+  return fields;
+}
+
+}  // namespace rowbank::python

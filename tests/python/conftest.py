@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import rowbank
+from support import Server
 
 _table_numbers = itertools.count()
 
@@ -16,6 +17,14 @@ def server(tmp_path_factory):
     """The address of a server that lasts for the whole run."""
     with rowbank.local(tmp_path_factory.mktemp("server"), memory="512MiB", shards=4) as owner:
         yield owner.address
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    """A server for one test to freeze, kill and restart."""
+    server = Server(tmp_path / "own_server")
+    yield server
+    server.kill()
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ class IndexedSlices:
         self.dense_shape = None if dense_shape is None else _as_shape(dense_shape)
         if self.dense_shape is not None:
             dim = self.dense_shape[1]
-        elif rows.ndim > min(ids.ndim, 1) or rows.size == 0:
+        elif rows.ndim > min(ids.ndim, 1) or rows.shape == (0,):
             dim = rows.shape[-1]
         else:
             raise InvalidArgumentError(

@@ -131,7 +131,7 @@ class Table:
         `IndexedSlices`, `tf.IndexedSlices` or sparse `torch.Tensor`. `lr` replaces the optimizer's
         rate for this push. `step` counts from 1, and is by default one more than the highest yet.
         """
-        self.bank.push([(self, ids if grads is None else (ids, grads))], lr=lr, step=step)
+        self.bank.push([(self, _together(ids, grads))], lr=lr, step=step)
 
     def push_async(
         self,
@@ -142,8 +142,7 @@ class Table:
         step: int | None = None,
     ) -> Pending[None]:
         """As `push`, in the background. See `Bank.push_async`."""
-        gradient = ids if grads is None else (ids, grads)
-        return self.bank.push_async([(self, gradient)], lr=lr, step=step)
+        return self.bank.push_async([(self, _together(ids, grads))], lr=lr, step=step)
 
     def push_pooled(
         self,
@@ -166,17 +165,17 @@ class Table:
 
         Like `scatter_add` and `scatter_sub`, it leaves the optimizer's state and the step alone.
         """
-        rows = self._rows(ids if values is None else (ids, values), "values")
+        rows = self._rows(_together(ids, values), "values")
         warn_of_rejected(self.bank._handle_for_write(self).assign(*rows))
 
     def scatter_add(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
         """Adds to rows. Duplicate ids are summed."""
-        rows = self._rows(ids if values is None else (ids, values), "values")
+        rows = self._rows(_together(ids, values), "values")
         warn_of_rejected(self.bank._handle_for_write(self).scatter_add(*rows))
 
     def scatter_sub(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
         """Subtracts from rows. Duplicate ids are summed."""
-        rows = self._rows(ids if values is None else (ids, values), "values")
+        rows = self._rows(_together(ids, values), "values")
         warn_of_rejected(self.bank._handle_for_write(self).scatter_sub(*rows))
 
     def delete(self, ids: ArrayLike) -> None:
@@ -282,3 +281,11 @@ class Table:
             slices = as_slices(given)
             ids = as_ids(slices.indices)
             return ids, as_rows(slices.values, ids.shape, self.dim, what), slices.dense_shape
+
+
+def _together(ids: Any, rows: Any) -> Any:
+    """The one or two arguments of a write, as one gradient of `Bank.push`."""
+    if rows is not None:
+        return ids, rows
+    # A tuple of two ids must not pass for an id and its row.
+    return list(ids) if type(ids) is tuple else ids

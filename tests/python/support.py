@@ -1,0 +1,92 @@
+"""Real servers and fresh interpreters for tests."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import rowbank
+from rowbank._programs import path_of
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Server:
+    """A server that a test may freeze, kill and restart."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        flags = [f"--listen={self.address}", f"--data={self.directory}", "--exit-with-parent"]
+        self.process = subprocess.Popen(
+            [path_of("rowbank-server"), *flags, "--shards=2", "--memory=256MiB"],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.address = self.process.stdout.readline().removeprefix("listening on ").strip()
+        assert self.address
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        threads = Path(f"/proc/{self.process.pid}/task")
+        wait_until(lambda: all(_state(thread) in ("T", None) for thread in threads.iterdir()))
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+
+def unit_table(bank, name="t", dim=1, **options):
+    """A table of zeros in which a push subtracts its gradient."""
+    return bank.create_table(
+        name, dim, optimizer=rowbank.SGD(lr=1), init=rowbank.Zeros(), **options
+    )
+
+
+def python_command(code, *arguments):
+    return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+
+
+def run(command, timeout=240, **options):
+    """Runs a command that must succeed."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def run_python(code, *arguments, **options):
+    return run(python_command(code, *arguments), **options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def servers_in(directory):
+    """The ids of the running processes that serve `directory`."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"--data={directory}".encode() in (process / "cmdline").read_bytes().split(b"\0"):
+                found.append(int(process.name))
+        except OSError:
+            continue
+    return found
+
+
+def _state(thread):
+    try:
+        return (thread / "stat").read_text().rpartition(") ")[2][0]
+    except OSError:
+        return None

@@ -1,0 +1,114 @@
+"""The package as pip builds and installs it, away from the checkout."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import rowbank
+from support import ROOT, run
+
+pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
+
+PROGRAM = """
+import subprocess, sys, rowbank
+assert rowbank.__file__.startswith(sys.prefix), rowbank.__file__
+with rowbank.local("data", shards=2) as bank:
+    table = bank.create_table("users", 2, optimizer=rowbank.SGD(lr=1), init=rowbank.Zeros())
+    table.push([7], [[1, 2]])
+    print(table.lookup(7).tolist(), flush=True)
+    subprocess.run([f"{sys.prefix}/bin/rowbank", "--server", bank.address, "tables"], check=True)
+"""
+# What the manylinux policy lets a wheel take from the system.
+SYSTEM_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libz|libgcc_s|libstdc\+\+)\.so")
+
+
+@pytest.fixture(scope="module")
+def environment():
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+    variables["PIP_NO_COMPILE"] = "0"  # pip reads this as "--no-compile".
+    # With the flags of build/, ccache has every object already.
+    cache = ROOT / "build/CMakeCache.txt"
+    if cache.exists() and "ROWBANK_WERROR:BOOL=ON" in cache.read_text():
+        variables["CMAKE_ARGS"] = "-DROWBANK_WERROR=ON"
+    return variables
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository whose one commit is the working tree as it is now."""
+    copy = tmp_path_factory.mktemp("repository")
+    listed = run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT)
+    for name in listed.stdout.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, copy / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-mTest"]):
+        run([*git, *command], cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory, repository, environment):
+    folder = tmp_path_factory.mktemp("dist")
+    command = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, repository]
+    run(command, timeout=3000, env=environment)
+    shutil.rmtree(repository / "build-wheel")
+    (wheel,) = folder.iterdir()
+    return wheel
+
+
+def install_and_use(requirement, folder, environment):
+    """Installs in a new virtual environment, tries it, and returns its site-packages."""
+    options = {"cwd": folder, "env": environment}
+    programs = folder / "venv/bin"
+    run([sys.executable, "-m", "venv", "venv"], **options)
+    run([programs / "pip", "install", requirement], timeout=3000, **options)
+    installed = run([programs / "pip", "freeze"], **options).stdout
+    assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rowbank"]
+
+    output = run([programs / "python", "-c", PROGRAM], **options).stdout
+    assert output.startswith("[-1.0, -2.0]\n")
+    assert "users" in output
+    assert rowbank.__version__ in run([programs / "rowbank-server", "--version"], **options).stdout
+    (site_packages,) = folder.glob("venv/lib/*/site-packages")
+    return site_packages
+
+
+def test_a_wheel_installs_and_carries_its_libraries(tmp_path, wheel, environment):
+    site_packages = install_and_use(wheel, tmp_path, environment)
+    package = site_packages / "rowbank"
+    binaries = [*package.glob("_native*.so"), *package.glob("_bin/*")]
+    assert len(binaries) == 3
+    for binary in binaries:
+        libraries = re.findall(r"(\S+) => (\S+)", run(["ldd", binary]).stdout)
+        assert any("protobuf" in name for name, _ in libraries)
+        for name, path in libraries:
+            assert SYSTEM_LIBRARY.match(name) or Path(path).is_relative_to(site_packages), name
+
+    # This interpreter has the frameworks, and PYTHONPATH gives it the wheel's copy of the package.
+    beside_frameworks = {**environment, "PYTHONPATH": str(site_packages)}
+    neighbours = [sys.executable, ROOT / "tests/python/neighbours.py", tmp_path]
+    run([*neighbours, "torch", "tensorflow", "grpc", "rowbank"], env=beside_frameworks)
+
+
+def test_a_wheel_has_types_and_nothing_stray(wheel):
+    assert "manylinux" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    extension = "rowbank/_native" + sysconfig.get_config_var("EXT_SUFFIX")
+    assert {"rowbank/py.typed", "rowbank/_native.pyi", extension} <= set(names)
+    folders = {"rowbank", "rowbank.libs", f"rowbank-{rowbank.__version__}.dist-info"}
+    assert {name.split("/")[0] for name in names} == folders
+    assert not [name for name in names if name.endswith((".pyc", ".cc", ".h", ".a"))]
+
+
+def test_a_git_url_installs(tmp_path, repository, environment):
+    install_and_use(f"git+file://{repository}", tmp_path, environment)

@@ -168,6 +168,22 @@ void Backward(const PooledLookup& lookup, const Floats& gradient, const Out& out
        [&](const CallOptions&) { return (lookup.*kBackward)(SpanOf(gradient), SpanOf(out)); });
 }
 
+// Adds each row of `values` to the row of `sums` that `targets` names. np.add.at does the same,
+// many times more slowly.
+void AddRows(const Ids& targets, const Floats& values, const Out& sums) {
+  const size_t dim = sums.shape(1);
+  if (values.size() != targets.size() * dim) throw nb::value_error("the rows do not fit");
+  Call(Kind::kRead, [&](const CallOptions&) {
+    const float* row = values.data();
+    for (const size_t target : SpanOf(targets)) {
+      if (target >= sums.shape(0)) return absl::OutOfRangeError("an index is outside the matrix");
+      float* const sum = sums.data() + target * dim;
+      for (size_t column = 0; column < dim; ++column) sum[column] += *row++;
+    }
+    return absl::OkStatus();
+  });
+}
+
 void Scan(const Table& table, const nb::callable& visit) {
   bool wanted = true;
   const auto hand_over = [&](const RowBatch& batch) {
@@ -287,6 +303,7 @@ void Bind(nb::module_& module) {
   NoteMainThread();
   module.attr("VERSION") = ROWBANK_PYTHON_VERSION;
   module.def("empty", NewArray<float>);
+  module.def("add_rows", AddRows);
   BindTable(module);
   BindPending(module);
   BindBank(module);

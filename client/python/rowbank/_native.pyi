@@ -26,6 +26,9 @@ VERSION: str
 def empty(count: int) -> _Floats:
     """Uninitialized floats, in memory that is reused once the array is gone."""
 
+def add_rows(targets: _Ids, values: _Floats, sums: _Floats) -> None:
+    """As np.add.at(sums, targets, values)."""
+
 class Table:
     def info(self) -> _Spec: ...
     def describe(self) -> _Spec: ...

@@ -9,6 +9,7 @@ import numpy as np
 
 from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_rows, is_instance
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
+from rowbank._extension import native
 
 
 class IndexedSlices:
@@ -120,7 +121,7 @@ class IndexedSlices:
 
     def _sum_into(self, targets: Ids, rows: int) -> Floats:
         sums = np.zeros((rows, self.values.shape[1]), np.float32)
-        np.add.at(sums, targets, self.values)
+        native.add_rows(targets, self.values, sums)
         return sums
 
 

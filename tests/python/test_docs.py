@@ -1,0 +1,11 @@
+import re
+
+from support import ROOT, run_python
+
+
+def test_the_examples_of_the_python_page_run_as_printed(tmp_path):
+    page = (ROOT / "docs/python.md").read_text()
+    first, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    reopen = 'bank = rowbank.local("rowbank-data")\nusers = bank.table("users")\n'
+    check = "print(users.describe().step, items.describe().step)"
+    assert run_python("".join([first, reopen, *others, check]), cwd=tmp_path).stdout == "3\n2 2\n"

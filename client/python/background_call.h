@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <future>
 #include <memory>
@@ -12,12 +13,16 @@
 
 namespace rowbank::python {
 
+// Set to end an asynchronous call, which reads it through CallOptions::interrupted.
+using CancelFlag = std::shared_ptr<std::atomic<bool>>;
+
 // The future of an asynchronous call, for any number of Python threads. Callers hold the GIL.
 template <typename Result>
 class BackgroundCall {
  public:
-  explicit BackgroundCall(std::future<Result> future)
-      : future_(std::make_unique<std::shared_future<Result>>(std::move(future))) {}
+  BackgroundCall(std::future<Result> future, CancelFlag cancelled)
+      : future_(std::make_unique<std::shared_future<Result>>(std::move(future))),
+        cancelled_(std::move(cancelled)) {}
   BackgroundCall(const BackgroundCall&) = delete;
   BackgroundCall& operator=(const BackgroundCall&) = delete;
 
@@ -26,12 +31,13 @@ class BackgroundCall {
     if (Forked()) std::ignore = future_.release();
   }
 
+  void Cancel() const { *cancelled_ = true; }
   bool Done() const { return Wait(std::chrono::milliseconds(0)); }
 
   // Waits, open to Ctrl-C, which leaves the call running. Throws if the call failed.
   auto Get(Kind kind) const {
     if (!Done()) {
-      WithoutGil unlocked;
+      WithoutGil unlocked(kind);
       while (!Wait(std::chrono::milliseconds(100)) && !unlocked.Interrupted()) {
       }
     }
@@ -53,6 +59,7 @@ class BackgroundCall {
   }
 
   std::unique_ptr<std::shared_future<Result>> future_;
+  const CancelFlag cancelled_;
   const pid_t process_ = getpid();
 };
 

@@ -12,7 +12,8 @@ namespace nb = nanobind;
 // A quick call never takes the GIL to look for signals: the interpreter does that afterwards.
 constexpr std::chrono::milliseconds kBetweenSignalChecks{50};
 
-unsigned long main_thread = 0;  // NOLINT(google-runtime-int): as Python has it.
+unsigned long main_thread = 0;
+thread_local bool waiting_for_write = false;
 
 const char* NameOf(WriteOutcome outcome) {
   switch (outcome) {
@@ -33,8 +34,20 @@ void NoteMainThread() {
   main_thread = nb::cast<decltype(main_thread)>(thread.attr("ident"));
 }
 
-WithoutGil::WithoutGil()
-    : state_(PyEval_SaveThread()), last_check_(std::chrono::steady_clock::now()) {}
+WithoutGil::WithoutGil(Kind kind) : kind_(kind) {
+  if (kind_ == Kind::kWrite && std::exchange(waiting_for_write, true)) {
+    Check(absl::FailedPreconditionError(
+              "a signal handler cannot write, flush or close while the write that it interrupted "
+              "is waiting; let it set a flag or raise an exception instead"),
+          kind_);
+  }
+  state_ = PyEval_SaveThread();
+}
+
+WithoutGil::~WithoutGil() {
+  if (kind_ == Kind::kWrite) waiting_for_write = false;
+  Lock();
+}
 
 void WithoutGil::Lock() {
   try {

@@ -15,11 +15,15 @@ namespace rowbank::python {
 // Notes which thread is Python's main one. Call it once, at import.
 void NoteMainThread();
 
+// What a thread waits for. The error of a write carries its outcome.
+enum class Kind { kRead, kWrite };
+
 // Lets other Python threads run for as long as it lives. Make it on a thread that holds the GIL.
 class WithoutGil {
  public:
-  WithoutGil();
-  ~WithoutGil() { Lock(); }
+  // Throws if a signal handler would wait for a write behind the one that it has interrupted.
+  explicit WithoutGil(Kind kind = Kind::kRead);
+  ~WithoutGil();
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
@@ -48,14 +52,12 @@ class WithoutGil {
 
   void Lock();
 
-  PyThreadState* state_;
-  std::chrono::steady_clock::time_point last_check_;
+  const Kind kind_;
+  PyThreadState* state_ = nullptr;
+  std::chrono::steady_clock::time_point last_check_ = std::chrono::steady_clock::now();
   bool interrupted_ = false;
   const std::thread::id thread_ = std::this_thread::get_id();
 };
-
-// An error of a write carries its outcome.
-enum class Kind { kRead, kWrite };
 
 // Throws the pending Python exception, if there is one, or else that of `status` unless it is OK.
 // This is the one place where a status becomes an exception.
@@ -71,7 +73,7 @@ T Check(absl::StatusOr<T> result, Kind kind = Kind::kRead) {
 template <typename Function>
 auto Call(Kind kind, const Function& function) {
   auto result = [&] {
-    WithoutGil unlocked;
+    WithoutGil unlocked(kind);
     return function(unlocked.Interruptible());
   }();
   return Check(std::move(result), kind);

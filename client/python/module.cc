@@ -115,44 +115,36 @@ class PendingLookup {
         call_(Start(bank)) {}
 
   ~PendingLookup() {
-    *cancelled_ = true;
+    call_.Cancel();
     call_.Join();
   }
 
   const BackgroundCall<absl::Status>& call() const { return call_; }
 
  private:
-  std::future<absl::Status> Start(const Bank& bank) const {
-    const WithoutGil unlocked;
-    return bank.LookupAsync(ToLookups(arguments_), {.interrupted = [cancelled = cancelled_] {
-                              return cancelled->load();
-                            }});
+  BackgroundCall<absl::Status> Start(const Bank& bank) const {
+    const CancelFlag cancelled = std::make_shared<std::atomic<bool>>(false);
+    const CallOptions call = {.interrupted = [cancelled] { return cancelled->load(); }};
+    return {bank.LookupAsync(ToLookups(arguments_), call), cancelled};
   }
 
   const nb::object keep_alive_;
   const std::vector<LookupArgument> arguments_;
-  const std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
   const BackgroundCall<absl::Status> call_;
 };
 
 std::unique_ptr<PendingPush> PushAsync(const Bank& bank,
                                        const std::vector<PushArgument>& arguments) {
   const std::vector<TablePush> pushes = ToPushes(arguments);
-  // Ctrl-C ends the wait for room in the queue, but not a push that has been queued.
-  const auto waiting = std::make_shared<WithoutGil*>(nullptr);
-  const std::thread::id caller = std::this_thread::get_id();
-  const CallOptions call = {.interrupted = [waiting, caller] {
-    return std::this_thread::get_id() == caller && *waiting != nullptr && (*waiting)->Interrupted();
-  }};
-  auto pending = [&] {
-    WithoutGil unlocked;
-    *waiting = &unlocked;
-    auto future = bank.PushAsync(pushes, call);
-    *waiting = nullptr;
-    return std::make_unique<PendingPush>(std::move(future));
-  }();
-  Check(absl::OkStatus());
-  return pending;
+  const CancelFlag cancelled = std::make_shared<std::atomic<bool>>(false);
+  return Call(Kind::kWrite, [&](const CallOptions& own) {
+    // Ctrl-C ends this thread's wait for room in the queue, but not a push that has been queued.
+    const auto interrupted = [&own, cancelled, caller = std::this_thread::get_id()] {
+      return std::this_thread::get_id() == caller ? own.interrupted() : cancelled->load();
+    };
+    return absl::StatusOr<std::unique_ptr<PendingPush>>(std::make_unique<PendingPush>(
+        bank.PushAsync(pushes, {.interrupted = interrupted}), cancelled));
+  });
 }
 
 template <auto kWrite>
@@ -235,6 +227,7 @@ void BindPending(nb::module_& module) {
       .def("result", [](const PendingLookup& lookup) { lookup.call().Get(Kind::kRead); });
 
   nb::class_<PendingPush>(module, "PendingPush")
+      .def("cancel", &PendingPush::Cancel)
       .def("done", &PendingPush::Done)
       .def("result", [](const PendingPush& push) { return Rejected(push.Get(Kind::kWrite)); });
 }

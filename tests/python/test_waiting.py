@@ -130,3 +130,25 @@ def test_pushes_go_on_through_a_kill_and_count_once(own_server, patient):
             patient.push([1, 2, 3], [[1]] * 3)
         restarted.result()
     assert patient.lookup([1, 2, 3]).tolist() == [[-100]] * 3
+
+
+def test_ctrl_c_during_close_gives_up_on_the_queued_pushes(own_server, patient):
+    own_server.freeze()
+    queued = [patient.push_async([1], [[1]]) for _ in range(3)]
+    with ctrl_c_soon():
+        patient.bank.close()
+    wait_until(lambda: all(push.done() for push in queued))
+
+
+def test_a_signal_handler_is_refused_a_write_that_would_wait_for_ever(own_server, patient):
+    previous = signal.signal(signal.SIGUSR1, lambda *_: patient.bank.flush())
+    own_server.freeze()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGUSR1]).start()
+    try:
+        with pytest.raises(rowbank.FailedPreconditionError, match="signal handler"):
+            patient.push([1], [[1]])
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    own_server.thaw()
+    patient.bank.flush()
+    assert patient.lookup(1).tolist() == [-1]

@@ -225,9 +225,8 @@ class Bank:
 
     def flush(self) -> None:
         """Waits for the writes begun so far, and completes one that failed part of the way."""
-        connection = self._connection()
+        self._connection().flush()
         self._report_pushes(wait=True)
-        connection.flush()
 
     def close(self) -> None:
         """Flushes and disconnects. After `rowbank.local`, it also stops the server."""
@@ -238,9 +237,9 @@ class Bank:
                 self.flush()
         finally:
             self._closed = True
+            self._pushes.abandon()
             self._native = None
             self._handles.clear()
-            self._pushes = PushesUnderWay()
             _pushing.discard(self)
             _open.pop(id(self), None)
             if self._on_close is not None:

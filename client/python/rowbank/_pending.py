@@ -75,6 +75,12 @@ class PushesUnderWay:
             self._pushes[push] = None
         return Pending(call.done, push.result)
 
+    def abandon(self) -> None:
+        """Stops waiting for a server that does not answer, so that the connection can close."""
+        for push in list(self._pushes):
+            push.call.cancel()
+        self._pushes.clear()
+
     def report(self, *, wait: bool = False) -> None:
         """Raises the error of the first push that has ended in one that nobody has seen."""
         for push in list(self._pushes):

@@ -139,11 +139,15 @@ std::unique_ptr<PendingPush> PushAsync(const Bank& bank,
   const CancelFlag cancelled = std::make_shared<std::atomic<bool>>(false);
   return Call(Kind::kWrite, [&](const CallOptions& own) {
     // Ctrl-C ends this thread's wait for room in the queue, but not a push that has been queued.
-    const auto interrupted = [&own, cancelled, caller = std::this_thread::get_id()] {
-      return std::this_thread::get_id() == caller ? own.interrupted() : cancelled->load();
+    const auto queued = std::make_shared<std::atomic<bool>>(false);
+    const auto interrupted = [&own, queued, cancelled, caller = std::this_thread::get_id()] {
+      if (*queued) return cancelled->load();
+      return std::this_thread::get_id() == caller && own.interrupted();
     };
-    return absl::StatusOr<std::unique_ptr<PendingPush>>(std::make_unique<PendingPush>(
-        bank.PushAsync(pushes, {.interrupted = interrupted}), cancelled));
+    auto future = bank.PushAsync(pushes, {.interrupted = interrupted});
+    *queued = true;
+    return absl::StatusOr<std::unique_ptr<PendingPush>>(
+        std::make_unique<PendingPush>(std::move(future), cancelled));
   });
 }
 

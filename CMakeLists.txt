@@ -26,6 +26,7 @@ add_subdirectory(core)
 add_subdirectory(proto)
 add_subdirectory(storage)
 add_subdirectory(client)
+add_subdirectory(client/cli)
 add_subdirectory(server)
 
 if(ROWBANK_BUILD_PYTHON)

@@ -1,0 +1,61 @@
+#include "client/cli/context.h"
+
+#include <cstdlib>
+
+#include "client/cli/interrupt.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace rowbank::cli {
+namespace {
+
+constexpr char kGroup[] = "Common options";
+constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
+
+}  // namespace
+
+Context::Context() {
+  const char* server = std::getenv("ROWBANK_SERVER");
+  if (server != nullptr && *server != '\0') server_ = server;
+}
+
+void Context::AddConnectionOptions(Command& command) {
+  command
+      .Add("--server HOST:PORT", "Any one server (default $ROWBANK_SERVER, or 127.0.0.1:7420)",
+           Text(server_))
+      .Group(kGroup);
+  command
+      .Add("--timeout TIME", "How long to wait for an answer (default 5s to connect, then 60s)",
+           Store(timeout_, ParseDuration))
+      .Group(kGroup);
+}
+
+void Context::AddOptions(Command& command) {
+  AddConnectionOptions(command);
+  command.AddFlag("--json", "Print the result as JSON", json_).Group(kGroup);
+}
+
+Command Context::AddCommand(Command& parent, const std::string& name, const std::string& summary,
+                            const std::string& examples) {
+  Command command = parent.AddCommand(name, summary, examples);
+  AddOptions(command);
+  return command;
+}
+
+absl::StatusOr<Bank> Context::Connect() const {
+  if (const absl::Status valid = ParseHostPort(server_).status(); !valid.ok()) {
+    return UsageError("--server or ROWBANK_SERVER: " + std::string(valid.message()));
+  }
+  ConnectOptions options;
+  options.timeout = timeout_.value_or(options.timeout);
+  CallOptions call = Interruptible();
+  call.timeout = timeout_.value_or(kConnectTimeout);
+  return Bank::Connect(server_, options, call);
+}
+
+absl::StatusOr<Table> Context::OpenTable(const std::string& name) const {
+  RB_ASSIGN_OR_RETURN(const Bank bank, Connect());
+  return bank.OpenTable(name);
+}
+
+}  // namespace rowbank::cli

@@ -1,0 +1,40 @@
+// What all commands of the CLI have in common.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/cli/command_line.h"
+#include "rowbank/bank.h"
+
+namespace rowbank::cli {
+
+// The options that may stand before or after a command, and the connection that they describe.
+// It must outlive the commands that it is added to. For the main thread only.
+class Context {
+ public:
+  Context();
+
+  // Adds --server and --timeout.
+  void AddConnectionOptions(Command& command);
+  // Adds those and --json.
+  void AddOptions(Command& command);
+  // Adds a command that takes those three.
+  Command AddCommand(Command& parent, const std::string& name, const std::string& summary,
+                     const std::string& examples);
+
+  const std::string& server() const { return server_; }
+  bool json() const { return json_; }
+
+  absl::StatusOr<Bank> Connect() const;
+  absl::StatusOr<Table> OpenTable(const std::string& name) const;
+
+ private:
+  std::string server_ = "127.0.0.1:7420";
+  std::optional<absl::Duration> timeout_;
+  bool json_ = false;
+};
+
+}  // namespace rowbank::cli

@@ -1,0 +1,17 @@
+#include "client/cli/commands.h"
+
+int main(int argc, char** argv) {
+  namespace cli = rowbank::cli;
+  cli::Context context;
+  cli::Program program("rowbank", "Manage the embedding tables of a Rowbank cluster.",
+                       "  rowbank create users --dim 64 --optimizer adagrad --lr 0.05\n"
+                       "  rowbank tables --server 127.0.0.1:7420\n"
+                       "  rowbank get users 7 42 --json\n"
+                       "  rowbank create --help");
+  context.AddOptions(program);
+  cli::AddTableCommands(program, context);
+  cli::AddRowCommands(program, context);
+  cli::AddServerCommands(program, context);
+  cli::AddBenchCommand(program, context);
+  return program.Run(argc, argv);
+}

@@ -1,0 +1,48 @@
+// What commands print. Results go to standard output, and progress to standard error.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace rowbank::cli {
+
+using Json = nlohmann::ordered_json;
+using Lines = std::vector<std::vector<std::string>>;
+
+void PrintJson(const Json& json);
+
+// Lines up cells in columns, and makes their text safe for a terminal. `alignment` has an 'l' or
+// an 'r' for each column; its last letter serves for any further ones.
+std::string FormatColumns(const Lines& lines, std::string_view alignment);
+void PrintColumns(const Lines& lines, std::string_view alignment);
+
+// "4,000,000".
+std::string WithCommas(int64_t number);
+
+// The fewest digits that read back as `value`.
+std::string ShortestText(float value);
+
+// A line that shows how far some work has come, and is erased at the end. It shows only on a
+// terminal. For one thread.
+class Progress {
+ public:
+  Progress(std::string label, int64_t total);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  void Update(int64_t done);
+
+ private:
+  const std::string label_;
+  const int64_t total_;
+  const bool visible_;
+  absl::Time next_draw_ = absl::InfinitePast();
+};
+
+}  // namespace rowbank::cli

@@ -1,0 +1,178 @@
+#include <unistd.h>
+
+#include <iostream>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/spec_options.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace rowbank::cli {
+namespace {
+
+template <typename Choice>
+Json SettingsJson(Choice choice) {
+  Json json = {{"name", NameOf(choice)}};
+  for (const Setting& setting : SettingsOf(choice)) {
+    std::visit([&](auto* value) { json[std::string(setting.name)] = *value; }, setting.value);
+  }
+  return json;
+}
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string IdText(const TableInfo& info) { return absl::StrFormat("%016x", info.id); }
+
+std::string RowsText(const TableSpec& spec) { return spec.rows ? WithCommas(*spec.rows) : "open"; }
+
+Json TableJson(const TableInfo& info) {
+  const TableSpec& spec = info.spec;
+  return {{"name", spec.name},
+          {"dim", spec.dim},
+          {"rows", OrNull(spec.rows)},
+          {"padding_id", OrNull(spec.padding_id)},
+          {"optimizer", SettingsJson(spec.optimizer)},
+          {"init", SettingsJson(spec.init)},
+          {"seed", OrNull(spec.seed)},
+          {"rows_stored", info.rows_stored},
+          {"step", info.step},
+          {"id", IdText(info)},
+          {"generation", info.generation}};
+}
+
+absl::Status ConfirmDrop(const Bank& bank, const std::string& name) {
+  RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(name));
+  if (isatty(STDIN_FILENO) == 0) {
+    return UsageError(
+        absl::StrFormat("to drop table %s with no terminal to ask on, give --yes", Quoted(name)));
+  }
+  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
+  absl::FPrintF(stderr, "Drop table %s and its %s stored rows? [y/N] ", Quoted(name),
+                WithCommas(info.rows_stored));
+  std::string answer;
+  std::getline(std::cin, answer);
+  answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
+  if (answer == "y" || answer == "yes") return absl::OkStatus();
+  return absl::CancelledError(absl::StrFormat("table %s is kept", Quoted(name)));
+}
+
+absl::Status Create(const Context& context, const SpecOptions& options, bool reset) {
+  RB_ASSIGN_OR_RETURN(const TableSpec spec, options.Spec());
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  bool existed = false;
+  RB_ASSIGN_OR_RETURN(const Table table,
+                      bank.CreateTable(spec, {.reset = reset, .existed = &existed}));
+  if (context.json()) {
+    RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
+    Json json = TableJson(info);
+    json["created"] = !existed;
+    PrintJson(json);
+  } else if (existed) {
+    absl::PrintF("Table %s exists with this spec, and is left as it is.\n", Quoted(spec.name));
+  } else {
+    absl::PrintF("Created table %s: dim %d, %s.\n", Quoted(spec.name), spec.dim,
+                 ToString(spec.optimizer));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status List(const Context& context) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, bank.ListTables());
+  if (context.json()) {
+    Json json = Json::array();
+    for (const TableInfo& info : tables) json.push_back(TableJson(info));
+    PrintJson(json);
+    return absl::OkStatus();
+  }
+  Lines lines = {{"NAME", "DIM", "ROWS", "STORED", "STEP", "OPTIMIZER"}};
+  for (const TableInfo& info : tables) {
+    lines.push_back({info.spec.name, std::to_string(info.spec.dim), RowsText(info.spec),
+                     WithCommas(info.rows_stored), WithCommas(info.step),
+                     ToString(info.spec.optimizer)});
+  }
+  PrintColumns(lines, "lrrrrl");
+  return absl::OkStatus();
+}
+
+absl::Status Describe(const Context& context, const std::string& name) {
+  RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(name));
+  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
+  if (context.json()) {
+    PrintJson(TableJson(info));
+    return absl::OkStatus();
+  }
+  const TableSpec& spec = info.spec;
+  PrintColumns({{"name", spec.name},
+                {"dim", std::to_string(spec.dim)},
+                {"rows", RowsText(spec)},
+                {"padding id", spec.padding_id ? std::to_string(*spec.padding_id) : "none"},
+                {"optimizer", ToString(spec.optimizer)},
+                {"init", ToString(spec.init)},
+                {"seed", std::to_string(spec.seed.value_or(0))},
+                {"rows stored", WithCommas(info.rows_stored)},
+                {"step", WithCommas(info.step)},
+                {"id", IdText(info)},
+                {"generation", std::to_string(info.generation)}},
+               "l");
+  return absl::OkStatus();
+}
+
+absl::Status Drop(const Context& context, const std::string& name, bool yes) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  if (!yes) RB_RETURN_IF_ERROR(ConfirmDrop(bank, name));
+  RB_RETURN_IF_ERROR(bank.DropTable(name));
+  if (context.json()) {
+    PrintJson({{"name", name}, {"dropped", true}});
+  } else {
+    absl::PrintF("Dropped table %s.\n", Quoted(name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddTableCommands(Command& program, Context& context) {
+  struct Arguments {
+    SpecOptions spec;
+    std::string name;
+    bool reset = false;
+    bool yes = false;
+  };
+  const auto given = std::make_shared<Arguments>();
+
+  Command create = context.AddCommand(
+      program, "create", "Create a table, unless it exists with the same spec",
+      "  rowbank create users --dim 64 --lr 0.05\n"
+      "  rowbank create words --dim 300 --rows 50000 --padding-id 0 --optimizer adam\n"
+      "  rowbank create items --dim 32 --init uniform --init-low -0.1 --init-high 0.1");
+  given->spec.AddTo(create);
+  create.AddFlag("--reset", "Replace a table of this name with an empty one", given->reset);
+  create.SetAction([&context, given] { return Create(context, given->spec, given->reset); });
+
+  context.AddCommand(program, "tables", "List the tables", "  rowbank tables --json")
+      .SetAction([&context] { return List(context); });
+
+  Command describe = context.AddCommand(program, "describe", "Show a table's spec and size",
+                                        "  rowbank describe users");
+  describe.Add("TABLE", "The table's name", Text(given->name)).Required();
+  describe.SetAction([&context, given] { return Describe(context, given->name); });
+
+  Command drop = context.AddCommand(program, "drop", "Remove a table and all of its rows",
+                                    "  rowbank drop users\n"
+                                    "  rowbank drop users --yes");
+  drop.Add("TABLE", "The table's name", Text(given->name)).Required();
+  drop.AddFlag("-y,--yes", "Do not ask first", given->yes);
+  drop.SetAction([&context, given] { return Drop(context, given->name, given->yes); });
+}
+
+}  // namespace rowbank::cli

@@ -1,0 +1,13 @@
+# find_package(rowbank) reads this file, which defines the target rowbank::client.
+
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_dependency(absl CONFIG)
+find_dependency(hwy CONFIG)
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_dependency(Protobuf MODULE)
+endif()
+find_dependency(gRPC CONFIG)
+
+include(${CMAKE_CURRENT_LIST_DIR}/rowbank-targets.cmake)

@@ -24,11 +24,11 @@ Command = dict[str, str]
 def read_commands() -> dict[Path, Command]:
     """Each source's compile command. The Python extension's is in a build folder of its own."""
     commands: dict[Path, Command] = {}
-    for folder in ("build", "build/*", "build/*/*"):
-        for database in sorted(ROOT.glob(f"{folder}/compile_commands.json")):
+    for folder in ("build", "build-wheel"):
+        for database in ROOT.glob(f"{folder}/compile_commands.json"):
             for command in json.loads(database.read_text()):
                 source = Path(command["file"]).resolve()
-                if source.is_file() and not source.is_relative_to(ROOT / "build"):
+                if source.is_file() and not source.is_relative_to(database.parent):
                     commands.setdefault(source, command)
     return commands
 

@@ -1,0 +1,44 @@
+# Tests of the CLI, the benchmark, the example, the scripts and the packaging.
+
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+# Debian's own Python comes first, because it has docker-compose's YAML reader.
+find_program(ROWBANK_TEST_PYTHON python3 HINTS /usr/bin)
+
+# rowbank_program_test(NAME FILE) runs a file of unittest cases on the built programs.
+function(rowbank_program_test name file)
+  add_test(NAME ${name} COMMAND ${ROWBANK_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT BUILD_DIR=${PROJECT_BINARY_DIR}
+                                          SKIP_RETURN_CODE 77 TIMEOUT 300)
+endfunction()
+
+add_executable(program_tests cli_parts_test.cc)
+target_compile_options(program_tests PRIVATE -O0)
+target_link_libraries(program_tests PRIVATE rowbank_cli GTest::gmock_main)
+gtest_discover_tests(program_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+rowbank_program_test(Cli cli_test.py)
+rowbank_program_test(Scripts scripts_test.py)
+
+if(ROWBANK_BUILD_BENCH)
+  target_sources(program_tests PRIVATE baselines_test.cc)
+  target_link_libraries(program_tests PRIVATE rowbank_baselines)
+  target_compile_definitions(program_tests PRIVATE COMPARE_PROGRAM="$<TARGET_FILE:rowbank-compare>")
+  add_dependencies(program_tests rowbank-compare)
+  rowbank_program_test(Compare compare_test.py)
+endif()
+
+if(ROWBANK_BUILD_EXAMPLES)
+  target_sources(program_tests PRIVATE skipgram_parts_test.cc)
+  target_link_libraries(program_tests PRIVATE rowbank_skipgram)
+  rowbank_program_test(Skipgram skipgram_test.py)
+  rowbank_program_test(Compose compose_test.py)
+endif()
+
+# A library built with a sanitizer does not link into a plain project.
+if(ROWBANK_INSTALL AND NOT ROWBANK_SANITIZE)
+  rowbank_program_test(Install install_test.py)
+  # Never built: it gives the linter a compile command.
+  add_library(consumer OBJECT EXCLUDE_FROM_ALL consumer/main.cc)
+  target_link_libraries(consumer PRIVATE rowbank::client)
+endif()

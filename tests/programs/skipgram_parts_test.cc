@@ -1,0 +1,90 @@
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+
+#include "examples/skipgram/dictionary.h"
+#include "examples/skipgram/model.h"
+#include "examples/skipgram/text_file.h"
+#include "tests/support/status.h"
+
+namespace rowbank::skipgram {
+namespace {
+
+using testing::ElementsAre;
+
+std::string Words(std::string_view text) {
+  std::string words;
+  ForEachWord(text, [&](const std::string& word) { words += word + " "; });
+  return words;
+}
+
+TEST(SkipgramText, WordsAreLettersOfAnyScriptInLowerCase) {
+  EXPECT_EQ(Words("'Tis the Dog’s 1st well-known 42 cats' ПРИВЕТ, “É𐐀” co\u00adop \x1b"),
+            "tis the dog's 1st well known cats привет é𐐨 coop ");
+}
+
+TEST(SkipgramText, AFilePastTheLimitIsReadUpToIt) {
+  const std::string path = testing::TempDir() + "skipgram-" + std::to_string(getpid());
+  std::ofstream(path) << "0123456789";
+  const absl::StatusOr<TextFile> whole = ReadTextFile(path, 10);
+  const absl::StatusOr<TextFile> part = ReadTextFile(path, 9);
+  unlink(path.c_str());
+  ASSERT_OK(whole);
+  ASSERT_OK(part);
+  EXPECT_FALSE(whole->cut_short);
+  EXPECT_TRUE(part->cut_short);
+  EXPECT_EQ(part->text, "012345678");
+}
+
+TEST(SkipgramText, ADictionaryKeepsOnlyHeadwordsAndProse) {
+  EXPECT_TRUE(IsDictionary("\n\n00-database-url\n"));
+  EXPECT_FALSE(IsDictionary("\n\n"));
+  EXPECT_EQ(Words(StripMarkup(R"(Ledger \Ledg"er\, n. [From an [older]
+   tongue.] (Com.)
+   1. A book of sums. See {Journal}. --Some Author.
+      [1913 Webster]
+
+   2. A flat stone. [never closed
+
+Lee \Lee
+   Shelter.)")),
+            "ledger a book of sums journal ledger a flat stone lee shelter ");
+}
+
+TEST(SkipgramCorpus, IdsAreRanksAndRareWordsAreLeftOut) {
+  const Corpus corpus = MakeCorpus("b a rare\na\n \nodd a\n\na b", 2);
+  EXPECT_THAT(corpus.words, ElementsAre("a", "b"));
+  EXPECT_THAT(corpus.counts, ElementsAre(4, 2));
+  EXPECT_THAT(corpus.passages, ElementsAre(ElementsAre(1, 0, 0), ElementsAre(0, 1)));
+}
+
+TEST(SkipgramModel, GradientsMatchFiniteDifferences) {
+  constexpr int kDim = 5;
+  const Batch batch = {.words = {0, 1, 2},
+                       .windows = {{0, 2}, {0, 3}, {1, 3}},
+                       .contexts = std::vector<int64_t>(3 + kNegatives)};
+  Rows words = {std::vector<float>(batch.words.size() * kDim)};
+  Rows contexts = {std::vector<float>(batch.contexts.size() * kDim)};
+  std::mt19937 random(1);
+  for (Rows* rows : {&words, &contexts}) {
+    for (float& value : rows->values) value = std::normal_distribution(0.0F, 0.5F)(random);
+  }
+  EXPECT_EQ(Backpropagate(batch, kDim, words, contexts).pairs, 4);
+
+  for (Rows* rows : {&words, &contexts}) {
+    for (size_t i = 0; i < rows->values.size(); ++i) {
+      const auto loss_after_moving = [&](float by) {
+        rows->values[i] += by;
+        return Backpropagate(batch, kDim, words, contexts).sum;
+      };
+      const double above = loss_after_moving(0.01);
+      const double below = loss_after_moving(-0.02);
+      loss_after_moving(0.01);
+      EXPECT_NEAR(rows->gradients[i], (above - below) / 0.02, 1e-3);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rowbank::skipgram

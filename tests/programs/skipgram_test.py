@@ -1,0 +1,103 @@
+"""`rowbank-skipgram`, the demo's trainer, against a real server."""
+
+import gzip
+import math
+import random
+import re
+
+from common import BIN, Case, main
+
+TOPICS = [
+    "cat dog horse cow sheep goat pig hen".split(),
+    "red green blue yellow black white pink grey".split(),
+    "café thé crème pâté œuf bière purée gâteau".split(),
+    "one two three four five six seven eight".split(),
+]
+
+
+def paragraphs(count):
+    """Each draws its words from one topic."""
+    rng = random.Random(1)
+    return "".join(" ".join(rng.choices(rng.choice(TOPICS), k=8)) + ".\n\n" for _ in range(count))
+
+
+class Skipgram(Case):
+    def setUp(self):
+        super().setUp()
+        self.start_server()
+
+    def skipgram(self, *arguments, status=0):
+        return self.run_command(BIN / "rowbank-skipgram", *arguments, status=status, cwd=self.tmp)
+
+    def train(self, content, *options, status=0):
+        (self.tmp / "text").write_bytes(content)
+        return self.skipgram("train", "text", "--dim=16", *options, status=status)
+
+    def test_the_loss_falls_and_each_word_is_nearest_to_its_own_topic(self):
+        text = self.train(paragraphs(500).encode()).stdout
+        self.assertIn("4,000 words, with a vocabulary of 32", text)
+        losses = [float(line.split()[4]) for line in re.findall(r"(?m)^ +\d+% .*", text)]
+        # Untrained vectors give even odds to one near word and five random ones.
+        self.assertAlmostEqual(losses[0], 6 * math.log(2), places=1)
+        self.assertLess(losses[-1], 0.6 * losses[0])
+        for topic in TOPICS:
+            lines = self.skipgram("nearest", *map(str.upper, topic)).stdout.splitlines()
+            self.assertEqual(
+                [set(line.replace(":", "").split()) for line in lines], [set(topic)] * 8
+            )
+        tables = self.json("tables")
+        self.assertEqual([table["rows_stored"] for table in tables], [32, 32])
+        self.assertEqual(tables[0]["step"], tables[1]["step"])
+
+    def test_a_text_trains_to_the_same_rows_however_it_was_saved(self):
+        def trained(content):
+            self.train(content, "--epochs=1")
+            vocabulary = (self.tmp / "vocabulary.tsv").read_text()
+            return vocabulary, self.json("get", "skipgram.words", *map(str, range(32)))
+
+        text = paragraphs(100)
+        expected = trained(text.encode())
+        for name, content in {
+            "byte-order mark": text.encode("utf-8-sig"),
+            "CRLF": text.replace("\n", "\r\n").encode(),
+            "CR": text.replace("\n", "\r").encode(),
+            "Windows-1252": text.encode("cp1252"),
+            "UTF-16": text.encode("utf-16"),
+            "UTF-16, big-endian": ("\ufeff" + text).encode("utf-16-be"),
+            "gzip": gzip.compress(text.encode()),
+            "capitals": text.upper().encode(),
+            "blanks": text.replace(" ", "\u00a0").replace("\n", " \t\n").rstrip().encode(),
+        }.items():
+            with self.subTest(name):
+                self.assertEqual(trained(content), expected)
+
+    def test_the_time_limit_ends_training(self):
+        run = self.train(paragraphs(100).encode(), "--epochs=1000000", "--time-limit=200ms")
+        self.assert_says(run.stdout, "100%", "Nearest neighbours")
+
+    def test_an_unusable_file_is_refused_and_the_last_tables_are_kept(self):
+        text = paragraphs(100).encode()
+        self.train(text, "--epochs=1")
+        before = self.json("tables")
+        for content, cause in (
+            (b"", "too short"),
+            (b"too few words " * 9, "too short"),
+            (b"PK\x03\x04\x00\x00" + text, "not plain text"),
+            (gzip.compress(text)[:-40], "cut short"),
+            (text.replace(b" ", b"\n\n"), "no paragraph"),
+        ):
+            self.assert_says(self.train(content, status=1).stderr, "'text'", cause)
+        self.assertIn("No such file", self.skipgram("train", "absent", status=1).stderr)
+        self.assertIn("directory", self.skipgram("train", ".", status=1).stderr)
+        self.assertEqual(self.json("tables"), before)
+
+    def test_nearest_refuses_an_unknown_word_or_another_vocabulary(self):
+        self.train(paragraphs(100).encode(), "--epochs=1")
+        self.assertIn("'zebra'", self.skipgram("nearest", "zebra", status=1).stderr)
+        for content, cause in (("0\tcat\n", "not trained with it"), ("0\tcat\n2\tdog\n", "line 2")):
+            (self.tmp / "vocabulary.tsv").write_text(content)
+            self.assertIn(cause, self.skipgram("nearest", "cat", status=1).stderr)
+
+
+if __name__ == "__main__":
+    main()

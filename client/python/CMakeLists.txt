@@ -17,7 +17,7 @@ include(${CMAKE_CURRENT_BINARY_DIR}/nanobind/cmake/nanobind-config.cmake)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN rowbank ${sources})
 target_compile_definitions(_native PRIVATE ROWBANK_PYTHON_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE rowbank_client rowbank_proto)
+target_link_libraries(_native PRIVATE rowbank_client rowbank_proto ${CMAKE_DL_LIBS})
 
 # The extension must not share gRPC or protobuf with its host, which may bring other versions of
 # both. So gRPC is linked in and hidden; its archives come before the shared libraries that

@@ -33,7 +33,8 @@ class Server:
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

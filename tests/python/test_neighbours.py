@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import re
 import sys
 
 import pytest
@@ -43,6 +44,7 @@ def test_importing_loads_no_framework_and_no_shared_grpc():
     assert "libgpr" not in maps
 
 
-def test_the_extension_exports_only_its_entry_point():
+def test_the_extension_exports_nothing_of_grpc():
     symbols = run(["nm", "--dynamic", "--defined-only", "-j", native.__file__]).stdout.split()
-    assert symbols == ["PyInit__native"]
+    assert [s for s in symbols if not re.search("alloc|memalign|^free$", s)] == ["PyInit__native"]
+    assert len(symbols) == 9

@@ -6,9 +6,12 @@ import atexit
 import collections
 import logging
 import os
+import re
 import subprocess
 import threading
+import time
 import weakref
+from pathlib import Path
 
 from rowbank import _fork
 from rowbank._arrays import as_int, as_text
@@ -22,6 +25,8 @@ from rowbank._errors import (
 from rowbank._programs import path_of
 
 _READY = "listening on "
+# In a server's environment: the id of the process that started it.
+_OWNER = "_ROWBANK_OWNER"
 _USAGE_EXIT_STATUS = 2
 # How long a server may take to write back its cache. After a kill it replays its log instead.
 _STOP_SECONDS = 60
@@ -98,6 +103,10 @@ class _Server:
         self._ready_or_ended = threading.Event()
         program = path_of("rowbank-server")
         own_flags = ["--listen=127.0.0.1:0", f"--data={directory}", "--exit-with-parent"]
+        # Settings meant for another server, such as its peers, must not reach this one.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("ROWBANK_")}
+        environment[_OWNER] = str(self._owner)
+        _wait_for_orphan(directory, timeout)
         try:
             self._process = subprocess.Popen(
                 [program, *own_flags, *flags],
@@ -105,8 +114,7 @@ class _Server:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
-                # Settings meant for another server, such as its peers, must not reach this one.
-                env={k: v for k, v in os.environ.items() if not k.startswith("ROWBANK_")},
+                env=environment,
                 # Ctrl-C in the terminal is for the trainer, which may want to save first.
                 start_new_session=True,
                 # SIGPIPE stays ignored, so that the server can log after its reader has died.
@@ -173,6 +181,26 @@ class _Server:
                 self._last_lines.append(line)
                 _log.info("%s", line)
         self._ready_or_ended.set()
+
+
+def _wait_for_orphan(directory: str, timeout: float) -> None:
+    """Lets the server of an owner that was just killed, as a notebook's kernel is, finish."""
+    deadline = time.monotonic() + timeout
+    for process in Path("/proc").glob("[0-9]*"):
+        while _is_orphan(process, directory) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _is_orphan(process: Path, directory: str) -> bool:
+    try:
+        arguments = (process / "cmdline").read_bytes().split(b"\0")
+        if os.fsencode(f"--data={directory}") not in arguments:
+            return False
+        parent = (process / "stat").read_bytes().rpartition(b") ")[2].split()[1]
+        owner = re.search(rf"\b{_OWNER}=(\d+)".encode(), (process / "environ").read_bytes())
+    except OSError:
+        return False
+    return owner is not None and owner[1] != parent
 
 
 def _as_directory(path: str | os.PathLike[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import threading
 from collections.abc import Iterator
@@ -220,9 +221,15 @@ class Table:
             except Exception as error:
                 offer(error)
 
+        def take() -> tuple[Ids, Floats] | Exception | None:
+            while True:
+                # A signal that lands on another thread does not end a wait without a timeout.
+                with contextlib.suppress(queue.Empty):
+                    return batches.get(timeout=0.1)
+
         threading.Thread(target=read, name="rowbank-scan", daemon=True).start()
         try:
-            while (batch := batches.get()) is not None:
+            while (batch := take()) is not None:
                 if isinstance(batch, Exception):
                     raise batch
                 yield batch

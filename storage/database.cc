@@ -14,6 +14,7 @@
 #include "rocksdb/filter_policy.h"
 #include "rocksdb/sst_file_writer.h"
 #include "rocksdb/table.h"
+#include "storage/deferred_deletes.h"
 #include "storage/files.h"
 
 namespace rowbank::storage {
@@ -229,16 +230,31 @@ absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& 
   const std::string path = path_ + "/checkpoint.tmp";
   environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
   absl::Status status = WriteFile(path, changes, cursor, garbage_bytes_ + dropped_bytes);
-  if (status.ok()) {
-    rocksdb::IngestExternalFileOptions options;
-    options.move_files = true;
-    options.write_global_seqno = false;
-    status = ToStatus(db_->IngestExternalFile({path}, options));
-    // An error in the background, such as a full disk, stops the database until it is told to.
-    if (!status.ok()) db_->Resume().PermitUncheckedError();
-  }
+  if (status.ok()) status = IngestFile(path);
   environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
   if (status.ok()) garbage_bytes_ += dropped_bytes;
+  return status;
+}
+
+absl::Status Database::IngestFile(const std::string& path) {
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;
+  std::vector<std::string> obsolete;
+  absl::Status status;
+  {
+    const DeferredDeletes guard(obsolete);
+    status = ToStatus(db_->IngestExternalFile({path}, options));
+  }
+  if (!status.ok()) {
+    // An error such as a full disk stops the database until it is told to go on. It then writes a
+    // new manifest, and removes the files that this does not name, as it does at every open.
+    db_->Resume().PermitUncheckedError();
+    return status;
+  }
+  for (const std::string& file : obsolete) {
+    environment_.fs().DeleteFile(file, {}, nullptr).PermitUncheckedError();
+  }
   return status;
 }
 

@@ -66,6 +66,7 @@ class Database {
   absl::Status ReadCheckpoint();
   absl::Status WriteFile(const std::string& path, const RowCache::Frozen& changes,
                          const LogCursor& cursor, uint64_t garbage_bytes);
+  absl::Status IngestFile(const std::string& path);
   uint64_t BytesOf(uint32_t table) const;
   void AwaitCompaction() const;
 

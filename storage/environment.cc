@@ -1,18 +1,18 @@
 #include "storage/environment.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/thread_pool.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
 #include "rocksdb/file_system.h"
+#include "storage/deferred_deletes.h"
 
 namespace rowbank::storage {
 
 Environment::Environment(const std::string& directory, size_t block_cache_bytes,
-                         std::shared_ptr<rocksdb::FileSystem> fs)
-    : fs_(fs != nullptr ? std::move(fs) : rocksdb::FileSystem::Default()),
+                         const std::shared_ptr<rocksdb::FileSystem>& fs)
+    : fs_(DeferredDeletes::Wrap(fs != nullptr ? fs : rocksdb::FileSystem::Default())),
       env_(rocksdb::NewCompositeEnv(fs_)),
       // Indexes and filters, which have priority, may take nearly all of it: rows have their own
       // cache.

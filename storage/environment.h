@@ -20,7 +20,7 @@ class Environment {
  public:
   // `directory` must exist. A null `fs` stands for the operating system's.
   Environment(const std::string& directory, size_t block_cache_bytes,
-              std::shared_ptr<rocksdb::FileSystem> fs = nullptr);
+              const std::shared_ptr<rocksdb::FileSystem>& fs = nullptr);
   ~Environment();
 
   rocksdb::FileSystem& fs() const { return *fs_; }

@@ -249,7 +249,10 @@ void RedoLog::Release(const LogCursor& tail, absl::Time cut_time) {
 
 absl::Status RedoLog::Shrink() {
   if (live_bytes() > 0) return absl::OkStatus();
-  RB_RETURN_IF_ERROR(ToStatus(fs_.Truncate(path_, kFirstRecordOffset, {}, nullptr)));
+  std::unique_ptr<rocksdb::FSWritableFile> file;
+  RB_RETURN_IF_ERROR(ToStatus(fs_.ReopenWritableFile(path_, {}, &file, nullptr)));
+  RB_RETURN_IF_ERROR(ToStatus(file->Truncate(kFirstRecordOffset, {}, nullptr)));
+  RB_RETURN_IF_ERROR(ToStatus(file->Close({}, nullptr)));
   return Sync();
 }
 

@@ -1,0 +1,207 @@
+#include "tests/support/fault_fs.h"
+
+#include <filesystem>
+#include <fstream>
+#include <utility>
+
+#include "tests/support/process.h"
+
+namespace rowbank::test {
+
+using rocksdb::IODebugContext;
+using rocksdb::IOOptions;
+using rocksdb::IOStatus;
+using rocksdb::Slice;
+
+class FaultFs::AppendedFile : public rocksdb::FSWritableFileOwnerWrapper {
+ public:
+  AppendedFile(FaultFs& fs, std::string path, std::unique_ptr<rocksdb::FSWritableFile> file)
+      : FSWritableFileOwnerWrapper(std::move(file)), fs_(fs), path_(std::move(path)) {}
+
+  IOStatus Append(const Slice& data, const IOOptions& options, IODebugContext* debug) override {
+    IOStatus permitted = fs_.Permit(data.size());
+    if (!permitted.ok()) return permitted;
+    fs_.NoteWrite(path_);
+    return target()->Append(data, options, debug);
+  }
+  IOStatus Append(const Slice& data, const IOOptions& options, const rocksdb::DataVerificationInfo&,
+                  IODebugContext* debug) override {
+    return Append(data, options, debug);
+  }
+  IOStatus Sync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
+  IOStatus Fsync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
+
+ private:
+  FaultFs& fs_;
+  const std::string path_;
+};
+
+class FaultFs::RewrittenFile : public rocksdb::FSRandomRWFileOwnerWrapper {
+ public:
+  RewrittenFile(FaultFs& fs, std::string path, std::unique_ptr<rocksdb::FSRandomRWFile> file)
+      : FSRandomRWFileOwnerWrapper(std::move(file)), fs_(fs), path_(std::move(path)) {}
+
+  IOStatus Write(uint64_t offset, const Slice& data, const IOOptions& options,
+                 IODebugContext* debug) override {
+    const uint64_t size = std::filesystem::file_size(path_);
+    const bool had_failed = fs_.HasFailed();
+    IOStatus permitted = fs_.Permit(std::max(offset + data.size(), size) - size);
+    if (!permitted.ok() && (had_failed || !fs_.HasFailed())) return permitted;
+    fs_.NoteWrite(path_);
+    const Slice written(data.data(), permitted.ok() ? data.size() : data.size() / 2);
+    const IOStatus status = FSRandomRWFileOwnerWrapper::Write(offset, written, options, debug);
+    return permitted.ok() ? status : permitted;
+  }
+  IOStatus Sync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
+  IOStatus Fsync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
+
+ private:
+  FaultFs& fs_;
+  const std::string path_;
+};
+
+FaultFs::FaultFs(std::string root)
+    : FileSystemWrapper(FileSystem::Default()), root_(std::move(root)) {}
+
+void FaultFs::SetCapacity(std::optional<uint64_t> bytes) {
+  const std::lock_guard lock(mutex_);
+  capacity_ = bytes;
+}
+
+uint64_t FaultFs::UsedBytes() const {
+  uint64_t used = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator it(root_, error), end; !error && it != end;
+       it.increment(error)) {
+    std::error_code gone;
+    const uint64_t size = it->file_size(gone);
+    if (!gone) used += size;
+  }
+  return used;
+}
+
+void FaultFs::FailAfter(int count, bool persistently) {
+  const std::lock_guard lock(mutex_);
+  until_failure_ = count;
+  persistently_ = persistently;
+  failed_ = false;
+}
+
+bool FaultFs::HasFailed() const {
+  const std::lock_guard lock(mutex_);
+  return failed_;
+}
+
+void FaultFs::OnSync(std::function<void(const std::string&)> hook) {
+  const std::lock_guard lock(mutex_);
+  sync_hook_ = std::move(hook);
+}
+
+void FaultFs::CutPower() {
+  const std::lock_guard lock(mutex_);
+  dead_ = true;
+}
+
+void FaultFs::LoseUnsynced(std::mt19937& random, double probability) {
+  constexpr size_t kSector = 512;
+  std::bernoulli_distribution lost(probability);
+  Heal();
+  const std::lock_guard lock(mutex_);
+  for (auto& [path, durable] : std::exchange(durable_, {})) {
+    std::string contents = ReadFile(path);
+    // A file that is only appended to loses a tail; one that is written in place, any sector.
+    const bool in_place = path.ends_with("/redo");
+    for (size_t at = 0; at < contents.size(); at += kSector) {
+      if (!lost(random)) continue;
+      if (!in_place) {
+        contents.resize(std::max(at, durable.size()));
+        break;
+      }
+      const size_t length = std::min(kSector, contents.size() - at);
+      durable.resize(std::max(durable.size(), at + length));
+      contents.replace(at, length, durable, at, length);
+    }
+    std::ofstream(path, std::ios::binary) << contents;
+  }
+}
+
+void FaultFs::Heal() {
+  const std::lock_guard lock(mutex_);
+  dead_ = false;
+  until_failure_ = -1;
+}
+
+IOStatus FaultFs::Permit(uint64_t growth) {
+  const std::lock_guard lock(mutex_);
+  if (dead_) return IOStatus::IOError("the disk is gone");
+  if (until_failure_ >= 0 && until_failure_-- == 0) {
+    failed_ = true;
+    dead_ = persistently_;
+    return IOStatus::IOError("an injected fault");
+  }
+  if (capacity_ && growth > 0 && UsedBytes() + growth > *capacity_) {
+    return IOStatus::NoSpace("No space left on device");
+  }
+  return IOStatus::OK();
+}
+
+void FaultFs::NoteWrite(const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  if (!durable_.contains(path)) durable_[path] = ReadFile(path);
+}
+
+IOStatus FaultFs::NoteSync(const std::string& path) {
+  std::unique_lock lock(mutex_);
+  const auto hook = sync_hook_;
+  lock.unlock();
+  if (hook) hook(path);
+  IOStatus permitted = Permit(0);
+  lock.lock();
+  if (permitted.ok()) durable_.erase(path);
+  return permitted;
+}
+
+IOStatus FaultFs::NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
+                                  std::unique_ptr<rocksdb::FSWritableFile>* file,
+                                  IODebugContext* debug) {
+  IOStatus status = Permit(0);
+  if (status.ok()) status = target()->NewWritableFile(path, options, file, debug);
+  if (status.ok()) *file = std::make_unique<AppendedFile>(*this, path, std::move(*file));
+  return status;
+}
+
+IOStatus FaultFs::NewRandomRWFile(const std::string& path, const rocksdb::FileOptions& options,
+                                  std::unique_ptr<rocksdb::FSRandomRWFile>* file,
+                                  IODebugContext* debug) {
+  IOStatus status = target()->NewRandomRWFile(path, options, file, debug);
+  if (status.ok()) *file = std::make_unique<RewrittenFile>(*this, path, std::move(*file));
+  return status;
+}
+
+IOStatus FaultFs::RenameFile(const std::string& from, const std::string& to,
+                             const IOOptions& options, IODebugContext* debug) {
+  IOStatus permitted = Permit(0);
+  if (!permitted.ok()) return permitted;
+  const std::lock_guard lock(mutex_);
+  durable_.erase(to);
+  if (auto unsynced = durable_.extract(from)) durable_[to] = unsynced.mapped();
+  return target()->RenameFile(from, to, options, debug);
+}
+
+IOStatus FaultFs::DeleteFile(const std::string& path, const IOOptions& options,
+                             IODebugContext* debug) {
+  const std::lock_guard lock(mutex_);
+  if (dead_) return IOStatus::IOError("the disk is gone");
+  durable_.erase(path);
+  return target()->DeleteFile(path, options, debug);
+}
+
+IOStatus FaultFs::GetFreeSpace(const std::string& path, const IOOptions& options, uint64_t* bytes,
+                               IODebugContext* debug) {
+  const std::lock_guard lock(mutex_);
+  if (!capacity_) return target()->GetFreeSpace(path, options, bytes, debug);
+  *bytes = *capacity_ - std::min(*capacity_, UsedBytes());
+  return IOStatus::OK();
+}
+
+}  // namespace rowbank::test

@@ -1,0 +1,79 @@
+// A disk that misbehaves on request.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <string>
+
+#include "rocksdb/file_system.h"
+
+namespace rowbank::test {
+
+// Passes everything to the real file system, within one directory, except for syncs, which it only
+// takes note of. It covers the redo log and RocksDB alike. Thread-safe.
+class FaultFs : public rocksdb::FileSystemWrapper {
+ public:
+  explicit FaultFs(std::string root);
+  const char* Name() const override { return "FaultFs"; }
+
+  // The disk holds only so many bytes. With nullopt it is as large as the real one.
+  void SetCapacity(std::optional<uint64_t> bytes);
+  uint64_t UsedBytes() const;
+
+  // The write, sync or rename after the next `count` fails, having written half; with
+  // `persistently`, so do all later ones.
+  void FailAfter(int count, bool persistently);
+  bool HasFailed() const;
+
+  // Runs before each sync, with the file's path.
+  void OnSync(std::function<void(const std::string&)> hook);
+
+  // From now on nothing reaches the disk.
+  void CutPower();
+  // Once every file is closed: of what was written and not synced, takes back each sector with
+  // that probability. Then the disk works again.
+  void LoseUnsynced(std::mt19937& random, double probability);
+  // Works again, with every written byte in place, as after the death of a process.
+  void Heal();
+
+  rocksdb::IOStatus NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
+                                    std::unique_ptr<rocksdb::FSWritableFile>* file,
+                                    rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus NewRandomRWFile(const std::string& path, const rocksdb::FileOptions& options,
+                                    std::unique_ptr<rocksdb::FSRandomRWFile>* file,
+                                    rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus RenameFile(const std::string& from, const std::string& to,
+                               const rocksdb::IOOptions& options,
+                               rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
+                               rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus GetFreeSpace(const std::string& path, const rocksdb::IOOptions& options,
+                                 uint64_t* bytes, rocksdb::IODebugContext* debug) override;
+
+ private:
+  class AppendedFile;
+  class RewrittenFile;
+
+  // Whether an operation that adds `growth` bytes to the disk goes through.
+  rocksdb::IOStatus Permit(uint64_t growth);
+  // Remembers what is durable of a file, before its first write since its last sync.
+  void NoteWrite(const std::string& path);
+  rocksdb::IOStatus NoteSync(const std::string& path);
+
+  const std::string root_;
+  mutable std::mutex mutex_;  // Guards all below.
+  std::optional<uint64_t> capacity_;
+  int until_failure_ = -1;
+  bool persistently_ = false;
+  bool failed_ = false;
+  bool dead_ = false;
+  std::function<void(const std::string&)> sync_hook_;
+  std::map<std::string, std::string> durable_;  // Of the files that have unsynced writes.
+};
+
+}  // namespace rowbank::test

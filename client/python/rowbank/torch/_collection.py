@@ -1,0 +1,156 @@
+"""Many layers that share one round trip."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, KeysView, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from rowbank._arrays import as_ids
+from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError, NotFoundError
+from rowbank._table import Table
+from rowbank.torch._layers import BagMode, Embedding, EmbeddingBag
+from rowbank.torch._lookup import Input, Request, look_up, prefetch
+from rowbank.torch._tensors import eager
+
+_Member = Table | Embedding | EmbeddingBag
+
+
+class EmbeddingCollection(nn.Module):
+    """A layer for each feature, all looked up in one round trip.
+
+    Args:
+        features: A dict from a feature's name to its layer or its table, which features may share.
+            In a list, each is named after its table.
+        mode: If given, a bare table becomes an `EmbeddingBag` of this mode, not an `Embedding`.
+    """
+
+    def __init__(
+        self, features: Mapping[str, _Member] | Iterable[_Member], mode: BagMode | None = None
+    ) -> None:
+        super().__init__()
+        if not isinstance(features, Iterable):
+            raise InvalidTypeError(
+                f"expected a dict or a list of tables or layers, not {type(features).__name__}"
+            )
+        if isinstance(features, Mapping):
+            named = [(name, _as_layer(member, mode)) for name, member in features.items()]
+        else:
+            layers = [_as_layer(member, mode) for member in features]
+            named = [(layer.table.name, layer) for layer in layers]
+        # A ModuleDict would refuse names such as "items" and "user.id".
+        self.layers = nn.ModuleList(layer for _, layer in named)
+        self._positions: dict[str, int] = {}
+        for position, (name, _) in enumerate(named):
+            if self._positions.setdefault(name, position) != position:
+                raise InvalidArgumentError(
+                    f"table {name!r} is in the list twice; a dict gives each feature its own name"
+                )
+
+    def keys(self) -> KeysView[str]:
+        """The features' names."""
+        return self._positions.keys()
+
+    def __getitem__(self, name: str) -> Embedding | EmbeddingBag:
+        """A feature's layer."""
+        if name not in self._positions:
+            raise NotFoundError(f"no feature {name!r}; the collection has {list(self._positions)}")
+        layer = self.layers[self._positions[name]]
+        assert isinstance(layer, Embedding | EmbeddingBag)
+        return layer
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @eager
+    def forward(self, features: Any) -> dict[str, Tensor]:
+        """Each feature's result, by name and in the collection's order.
+
+        Args:
+            features: A dict from some or all of the names to ids or, for a bag, to a tuple (ids,
+                offsets) or (ids, offsets, per_sample_weights). Or TorchRec's KeyedJaggedTensor
+                with all of the names; its other keys are ignored.
+        """
+        requests = self._requests(features)
+        return dict(zip(requests, look_up(list(requests.values())), strict=True))
+
+    @eager
+    def prefetch(self, features: Any, *, max_staleness: int = 1) -> None:
+        """Starts the lookup of a coming batch. See `Embedding.prefetch`."""
+        prefetch(list(self._requests(features).values()), max_staleness)
+
+    def _requests(self, features: Any) -> dict[str, Request]:
+        if isinstance(features, Mapping):
+            requests = {name: self._request(name, given) for name, given in features.items()}
+            return {name: requests[name] for name in self._positions if name in requests}
+        if all(callable(getattr(features, name, None)) for name in ("keys", "values", "lengths")):
+            return self._jagged_requests(features)
+        raise InvalidTypeError(
+            f"expected a dict of features or a KeyedJaggedTensor, not {type(features).__name__}"
+        )
+
+    def _request(self, name: str, given: Any) -> Request:
+        layer = self[name]
+        # A DataLoader turns a tuple of tensors into a list.
+        several = isinstance(given, tuple) or (
+            isinstance(given, list)
+            and len(given) > 0
+            and isinstance(given[0], Tensor)
+            and given[0].ndim > 0
+        )
+        if not several:
+            return layer._request(given)
+        most = 3 if isinstance(layer, EmbeddingBag) else 1
+        if not 1 <= len(given) <= most:
+            raise InvalidArgumentError(
+                f"feature {name!r} has {len(given)} inputs, but an Embedding takes ids, and an "
+                "EmbeddingBag (ids, offsets, per_sample_weights)"
+            )
+        return layer._request(*given)
+
+    def _jagged_requests(self, jagged: Any) -> dict[str, Request]:
+        """A KeyedJaggedTensor has all ids in one array, by key and then by sample."""
+        keys = {key: position for position, key in enumerate(jagged.keys())}
+        values = jagged.values()
+        ids = as_ids(values)
+        lengths = as_ids(jagged.lengths(), "lengths").reshape(-1)
+        weights = jagged.weights_or_none() if hasattr(jagged, "weights_or_none") else None
+        if hasattr(jagged, "stride_per_key"):
+            samples = list(jagged.stride_per_key())
+        else:
+            samples = [len(lengths) // max(len(keys), 1)] * len(keys)
+        if sum(samples) != len(lengths) or lengths.sum() != len(ids) or (lengths < 0).any():
+            raise InvalidArgumentError(
+                f"the {len(lengths)} lengths of the KeyedJaggedTensor do not divide its "
+                f"{len(ids)} values among its {len(keys)} keys"
+            )
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        first_bags = np.concatenate([[0], np.cumsum(samples, dtype=np.int64)])
+
+        requests = {}
+        for name in self._positions:
+            if name not in keys:
+                raise NotFoundError(f"the KeyedJaggedTensor has no {name!r}, only {list(keys)}")
+            layer = self[name]
+            bounds = offsets[first_bags[keys[name]] : first_bags[keys[name] + 1] + 1]
+            own = slice(int(bounds[0]), int(bounds[-1]))
+            device = layer._device_of(values)
+            if isinstance(layer, EmbeddingBag):
+                factors = None if weights is None else weights[own]
+                with Checking(layer.table.name):
+                    starts = bounds[:-1] - bounds[0]
+                    requests[name] = layer._bags_request(ids[own], starts, factors, device)
+            else:
+                requests[name] = Request(layer.weight._gradient, Input(ids[own]), device)
+        return requests
+
+
+def _as_layer(member: _Member, mode: BagMode | None) -> Embedding | EmbeddingBag:
+    if isinstance(member, Embedding | EmbeddingBag):
+        return member
+    return Embedding(member) if mode is None else EmbeddingBag(member, mode)

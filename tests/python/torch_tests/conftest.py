@@ -1,0 +1,71 @@
+"""Fixtures of the PyTorch tests, in which an unexpected warning of Rowbank's is an error."""
+
+import warnings
+
+import pytest
+import torch
+
+import rowbank
+import rowbank.torch as rb
+from torch_tests.helpers import DIM, OPTIMIZERS, ROWS, Twins
+
+
+@pytest.fixture(autouse=True)
+def _strict_and_seeded():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # On a busy machine, threads make tiny operations crawl.
+    with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants(False):
+        warnings.simplefilter("error", rb.GradientWarning)
+        warnings.simplefilter("error", rb.LiveRowsWarning)
+        yield
+
+
+@pytest.fixture
+def _live_rows_expected(_strict_and_seeded):
+    warnings.simplefilter("ignore", rb.LiveRowsWarning)
+
+
+@pytest.fixture
+def random_table(make_table):
+    """Makes a bounded table of random rows."""
+
+    def make(dim=DIM, rows=ROWS, **options):
+        return make_table(dim, rows=rows, init=rowbank.Normal(std=1), seed=7, **options)
+
+    return make
+
+
+@pytest.fixture
+def make_twins(random_table):
+    def make(optimizer="adagrad_decay", **options):
+        ours, theirs, settings = OPTIMIZERS[optimizer]
+        table = random_table(optimizer=ours(**settings), **options)
+        return Twins(table, lambda parameters: theirs(parameters, **settings))
+
+    return make
+
+
+@pytest.fixture
+def twins(make_twins):
+    """With Adagrad and a decaying rate, by which a step too many or too few shows in the rows."""
+    return make_twins()
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Lists the round trips of every Bank, which still take place, as (kind, its requests)."""
+    made = []
+
+    def record(method, kind):
+        real = getattr(rowbank.Bank, method)
+
+        def spy(bank, requests, *arguments, **options):
+            made.append((kind, requests))
+            return real(bank, requests, *arguments, **options)
+
+        monkeypatch.setattr(rowbank.Bank, method, spy)
+
+    record("_lookup", "lookup")
+    record("_start_lookup", "prefetch")
+    record("push", "push")
+    return made

@@ -45,8 +45,24 @@ python_build() {
   fi
 }
 
+# Unpacks the MovieLens ratings of r-cran-dslabs, since installing it would bring all of R. Without
+# them one test is skipped.
+python_unpack_ratings() {
+  [[ ! -d .cache/dslabs ]] && command -v apt-get >/dev/null || return 0
+  local work
+  mkdir -p .cache
+  work=$(mktemp -d .cache/download.XXXXXX)
+  if (cd "$work" && apt-get download -qq r-cran-dslabs 2>/dev/null && dpkg-deb -x ./*.deb files); then
+    mv "$work/files" .cache/dslabs
+  else
+    say "Could not download r-cran-dslabs; apt-get update may help"
+  fi
+  rm -rf "$work"
+}
+
 python_test() {
   python_environment test
+  python_unpack_ratings
   say "Running the Python tests"
   .venv/bin/python -m pytest
 }

@@ -1,0 +1,152 @@
+"""The README's example and the PyTorch programs in examples/, as a user runs them."""
+
+import gzip
+import importlib
+import math
+import os
+import re
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+
+import support
+from support import ROOT
+
+# scripts/test unpacks Debian's r-cran-dslabs under the first.
+DSLABS = [
+    root / "usr/lib/R/site-library/dslabs/data" for root in (ROOT / ".cache/dslabs", Path("/"))
+]
+
+
+def run(*arguments, cwd):
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    done = support.run([sys.executable, *arguments], cwd=cwd, env=environment)
+    assert done.stderr == ""
+    return done.stdout
+
+
+def scores(output, name):
+    line = re.search(f"^{name}  (.*)", output, re.MULTILINE)[1]
+    return [float(number) for number in re.findall(r"\d\.\d+", line)]
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return importlib.import_module
+
+
+@pytest.fixture
+def movielens():
+    """100,004 real ratings, from R's lazy-load database: an index, and compressed objects."""
+    folder = next((folder for folder in DSLABS if folder.is_dir()), None)
+    if folder is None:
+        pytest.skip("Debian's r-cran-dslabs is neither installed nor unpacked by scripts/test")
+    rdata = pytest.importorskip("rdata")
+    start, size = rdata.read_rds(folder / "Rdata.rdx")["variables"]["movielens"]
+    data = zlib.decompress((folder / "Rdata.rdb").read_bytes()[start + 4 : start + size])
+    parsed = rdata.parser.parse_data(data, extension=".rds")
+    return rdata.conversion.convert(parsed, default_encoding="utf-8")
+
+
+def test_the_readmes_example_runs_as_printed(tmp_path):
+    code = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)[1]
+    (tmp_path / "example.py").write_text(code)
+    output = run("example.py", cwd=tmp_path)
+    loss, users = re.fullmatch(r"loss (\S+), (\d+) users stored\n", output).groups()
+    assert float(loss) < 0.05  # The ratings' variance is 4/3.
+    assert 950 < int(users) <= 1000
+
+
+def test_matrix_factorization_reaches_the_in_process_score_on_movielens(movielens, tmp_path):
+    movielens.to_csv(tmp_path / "ratings.csv")
+    output = run(
+        ROOT / "examples/matrix_factorization.py", "ratings.csv", "--compare", cwd=tmp_path
+    )
+    assert output.startswith("100004 ratings by 671 users")
+    assert scores(output, "rowbank") == pytest.approx(scores(output, "in process"), abs=1e-3)
+    spread = movielens["rating"].std()
+    assert scores(output, "mean rating") == pytest.approx([spread], abs=0.02)
+    assert scores(output, "rowbank")[0] < spread - 0.15
+
+
+def test_the_click_model_reaches_the_in_process_score_on_criteo(test_data, server, tmp_path):
+    log = test_data / "criteo/train-10k.txt"
+    output = run(
+        ROOT / "examples/click_model.py", log, "--compare", "--server", server, cwd=tmp_path
+    )
+    loss, auc = scores(output, "rowbank")
+    assert [loss, auc] == pytest.approx(scores(output, "in process"), abs=2e-3)
+    labels = [int(line[0]) for line in log.read_text().splitlines()[8000:]]
+    rate = sum(labels) / len(labels)
+    assert loss < -rate * math.log(rate) - (1 - rate) * math.log(1 - rate) - 0.03
+    assert auc > 0.7
+
+
+RATINGS = [(user, 2**40 + user % 3, user % 9 / 2 + 0.5) for user in range(1, 13)]
+
+
+def lines(pattern, head=""):
+    return head + "".join(pattern.format(*rating) + "\n" for rating in RATINGS)
+
+
+CSV = lines("{},{},{},964982703", "userId,movieId,rating,timestamp\n")
+RATINGS_FILES = {
+    "ratings.csv": CSV.encode(),
+    "ratings.dat": lines("{}::{}::{}::978300760").encode(),
+    "u.data": lines("{}\t{}\t{}\t881250949").encode(),
+    "spaces": lines(" {}  {} {} ").encode(),
+    "gzip": gzip.compress(CSV.encode()),
+    "windows": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": CSV.replace(",", "\t").encode("utf-16"),
+    "decimal commas": CSV.replace(",", ";").replace(".", ",").encode(),
+    "title and blanks": ("My ratings,,,\n\n" + CSV + ",,,\n\n").encode(),
+    "from R": lines(
+        '"7",{1},"Misérables, Les",{0},{2}', '"","movieId","title","userId","rating"\n'
+    ).encode("latin-1"),
+}
+
+
+@pytest.mark.parametrize("form", RATINGS_FILES)
+def test_ratings_read_the_same_in_every_form(example, tmp_path, form):
+    (tmp_path / "file").write_bytes(RATINGS_FILES[form])
+    columns = example("matrix_factorization").read_ratings(tmp_path / "file")
+    assert list(zip(*(column.tolist() for column in columns), strict=True)) == RATINGS
+
+
+CLICK = "\t".join(["1", "-2", *[""] * 12, "68fd1e64", *[""] * 25]) + "\n"
+CLICK_HEADER = ",".join(["label", *(f"I{i + 1}" for i in range(13)), *["C"] * 26]) + "\n"
+
+
+@pytest.mark.parametrize("text", [CLICK * 10, CLICK_HEADER + CLICK.replace("\t", ",") * 10])
+def test_a_click_log_reads_with_its_empty_fields(example, tmp_path, text):
+    (tmp_path / "file").write_text(text)
+    counts, categories, labels = example("click_model").read_clicks(tmp_path / "file")
+    assert counts.tolist() == [[-2] + [0] * 12] * 10
+    assert categories.tolist() == [[0x68FD1E64] + [-1] * 25] * 10
+    assert labels.tolist() == [1] * 10
+
+
+@pytest.mark.parametrize(
+    ("program", "text", "message"),
+    [
+        ("matrix_factorization", None, "No such file"),
+        ("matrix_factorization", "", "found 0 lines"),
+        ("matrix_factorization", CSV + "1,2\n", "line 14 has 2 fields"),
+        ("matrix_factorization", CSV + "1,2,3,5,964982703\n", "line 14 has 5 fields"),
+        ("matrix_factorization", CSV + "1,2,NaN,0\n", "line 14: the rating is 'NaN'"),
+        ("matrix_factorization", CSV + "1,1.2E+11,3,0\n", "line 14: the item is '1.2E"),
+        ("matrix_factorization", "movieId,title,genres\n1,Toy Story,Comedy\n", "no user column"),
+        ("click_model", CLICK + CLICK.rstrip() + "\n", "line 2 has 15 fields, not 40"),
+        ("click_model", CLICK + "2" + CLICK[1:], "line 2: the label is '2'"),
+        ("click_model", CLICK.replace("68fd", "xyz"), "line 1: C1 is 'xyz1e64'"),
+    ],
+)
+def test_a_bad_file_ends_with_the_cause(example, tmp_path, monkeypatch, program, text, message):
+    if text is not None:
+        (tmp_path / "file").write_text(text)
+    monkeypatch.setattr(sys, "argv", [program, str(tmp_path / "file")])
+    with pytest.raises(SystemExit, match=f"file: .*{message}"):
+        example(program).main()

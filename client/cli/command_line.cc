@@ -32,15 +32,16 @@ std::errc ParseAll(std::string_view text, T& value) {
 
 // Says what was not understood, in preference to what is missing for that reason.
 absl::Status Explain(const CLI::App& app, const CLI::ParseError& error) {
+  const bool wants_command = app.get_require_subcommand_min() > app.get_subcommands().size();
   for (const std::string& word : app.remaining(/*recurse=*/true)) {
     if (word == "--") continue;
-    const bool wants_command = app.get_require_subcommand_min() > app.get_subcommands().size();
     const char* what = word.starts_with('-') ? "unknown option"
                        : wants_command       ? "unknown command"
                                              : "unexpected argument";
     return UsageError(absl::StrFormat("%s %s", what, Quoted(word)));
   }
-  return UsageError(error.what());
+  const bool missing = dynamic_cast<const CLI::RequiredError*>(&error) != nullptr;
+  return UsageError(missing && wants_command ? "a command is required" : error.what());
 }
 
 absl::Status ParseAndAct(CLI::App& app, int argc, char** argv) {

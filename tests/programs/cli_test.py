@@ -30,7 +30,7 @@ class Usage(Case):
 
     def test_wrong_usage_exits_with_2_and_names_the_cause(self):
         for line, cause in {
-            "": "command",
+            "": "a command is required",
             "tabels": "unknown command 'tabels'",
             "tables --wide": "unknown option '--wide'",
             "tables extra": "unexpected argument 'extra'",

@@ -84,12 +84,5 @@ build() {
   cmake --build "$ROOT/build" --parallel "$(job_count)" --target "${@:-all}"
 }
 
-if [[ -f $ROOT/scripts/lib/python.sh ]]; then
-  # shellcheck source=/dev/null
-  source "$ROOT/scripts/lib/python.sh"
-else
-  python_packages() { :; }
-  python_build() { :; }
-  python_test() { :; }
-  python_lint() { :; }
-fi
+# shellcheck source=python.sh
+source "$ROOT/scripts/lib/python.sh"

@@ -16,21 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path.cwd()
+BUILD = (ROOT / "build").resolve()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rowbank" / "tidy"
 
 Command = dict[str, str]
 
 
 def read_commands() -> dict[Path, Command]:
-    """Each source's compile command. The Python extension's is in a build folder of its own."""
-    commands: dict[Path, Command] = {}
-    for folder in ("build", "build-wheel"):
-        for database in ROOT.glob(f"{folder}/compile_commands.json"):
-            for command in json.loads(database.read_text()):
-                source = Path(command["file"]).resolve()
-                if source.is_file() and not source.is_relative_to(database.parent):
-                    commands.setdefault(source, command)
-    return commands
+    """The compile command of each source that is not generated."""
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    by_source = {Path(command["file"]).resolve(): command for command in commands}
+    return {source: by_source[source] for source in by_source if not source.is_relative_to(BUILD)}
 
 
 def scan_includes(scanner: str, database: Path, jobs: int) -> dict[Path, set[Path]]:

@@ -153,8 +153,9 @@ class PlainRocksDb : public cli::StepTarget {
     const size_t count = keys_.size();
     std::vector<rocksdb::Slice> keys(count);
     for (size_t slot = 0; slot < count; ++slot) keys[slot] = SliceOf(&keys_[slot], 1);
-    if (fetched_.size() < count) fetched_.resize(count);
-    for (rocksdb::PinnableSlice& value : fetched_) value.Reset();
+    // Emptied first: RocksDB 7.8 leaves a pinned slice without its buffer when it is moved.
+    fetched_.clear();
+    fetched_.resize(count);
     std::vector<rocksdb::Status> statuses(count);
     db_->MultiGet({}, db_->DefaultColumnFamily(), count, keys.data(), fetched_.data(),
                   statuses.data(), /*sorted_input=*/true);

@@ -1,13 +1,11 @@
-#include <unistd.h>
-
 #include <cmath>
-#include <filesystem>
+#include <numeric>
 
-#include "absl/cleanup/cleanup.h"
 #include "bench/child.h"
 #include "bench/echo.h"
 #include "bench/plain_rocksdb.h"
 #include "tests/support/status.h"
+#include "tests/support/temp_dir.h"
 
 namespace rowbank::bench {
 namespace {
@@ -40,9 +38,8 @@ TEST(Echo, AReplyOfAnotherSizeIsAnError) {
 
 // Pushes twice to ids {300, 2, 300}, and returns how far each of their rows has moved.
 void TrainPlainRocksDb(bool rowwise, std::vector<float>& moved) {
-  const std::string folder = testing::TempDir() + "plain-rocksdb-" + std::to_string(getpid());
-  const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder); };
-  ASSERT_OK_AND_ASSIGN(const auto db, MakePlainRocksDb({folder, 1000, 2, rowwise}));
+  const test::TempDir folder;
+  ASSERT_OK_AND_ASSIGN(const auto db, MakePlainRocksDb({folder / "db", 1000, 2, rowwise}));
   const std::vector<int64_t> ids = {300, 2, 300};
   const std::vector<float> gradients = {1, 4, -1, 1, 2, 0};
   std::vector<float> before(6);
@@ -65,6 +62,20 @@ TEST(PlainRocksDb, SumsDuplicatesAndKeepsAdagradsState) {
   TrainPlainRocksDb(/*rowwise=*/true, moved);
   EXPECT_THAT(moved,
               testing::Pointwise(testing::FloatNear(1e-6), {3 * r, 4 * r, -k, k, 3 * r, 4 * r}));
+}
+
+TEST(PlainRocksDb, ServesBatchesThatGrow) {
+  const test::TempDir folder;
+  ASSERT_OK_AND_ASSIGN(const auto db, MakePlainRocksDb({folder / "db", 1000, 1, false}));
+  std::vector<int64_t> ids(1000);
+  std::iota(ids.begin(), ids.end(), 0);
+  std::vector<float> before(1000);
+  std::vector<float> after(1000);
+  ASSERT_OK(db->Lookup({std::span(ids).first(100)}, before));
+  ASSERT_OK(db->Lookup({ids}, before));
+  ASSERT_OK(db->Push({ids}, std::vector<float>(1000, 1)));
+  ASSERT_OK(db->Lookup({ids}, after));
+  EXPECT_THAT(after, testing::Pointwise(testing::Lt(), before));
 }
 
 }  // namespace

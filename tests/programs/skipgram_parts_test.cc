@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <fstream>
 #include <random>
 
@@ -7,6 +5,7 @@
 #include "examples/skipgram/model.h"
 #include "examples/skipgram/text_file.h"
 #include "tests/support/status.h"
+#include "tests/support/temp_dir.h"
 
 namespace rowbank::skipgram {
 namespace {
@@ -25,11 +24,11 @@ TEST(SkipgramText, WordsAreLettersOfAnyScriptInLowerCase) {
 }
 
 TEST(SkipgramText, AFilePastTheLimitIsReadUpToIt) {
-  const std::string path = testing::TempDir() + "skipgram-" + std::to_string(getpid());
+  const test::TempDir folder;
+  const std::string path = folder / "text";
   std::ofstream(path) << "0123456789";
   const absl::StatusOr<TextFile> whole = ReadTextFile(path, 10);
   const absl::StatusOr<TextFile> part = ReadTextFile(path, 9);
-  unlink(path.c_str());
   ASSERT_OK(whole);
   ASSERT_OK(part);
   EXPECT_FALSE(whole->cut_short);

@@ -1,0 +1,65 @@
+"""Calls from TensorFlow into the client, eagerly or from a graph."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from rowbank._errors import FailedPreconditionError, InvalidArgumentError
+
+Tensor: TypeAlias = Any
+
+
+def run(
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Tensor],
+    outputs: Sequence[tf.TensorSpec],
+    name: str,
+) -> list[Tensor]:
+    """Runs `function` on the inputs as arrays, which it must neither change nor keep.
+
+    In a graph the calls keep their order, and none is pruned or merged with another.
+    """
+    if tf.executing_eagerly():
+        # A direct call keeps the class of an error, which TensorFlow would replace.
+        arrays = function(*(tf.convert_to_tensor(tensor).numpy() for tensor in inputs))
+        return [tf.convert_to_tensor(array) for array in arrays]
+    if tf.__internal__.get_enclosing_xla_context() is not None:
+        raise FailedPreconditionError(
+            "XLA cannot compile a call to a Rowbank table: pass jit_compile=False to "
+            "model.compile() or tf.function(). Keras chooses that by itself if the model has its "
+            "Rowbank layers by the time of compile()"
+        )
+
+    def call(*arrays: Any) -> list[Any]:
+        return [*function(*arrays), True]
+
+    # A graph orders two calls, of which one is in a branch or a loop, only if both write the same
+    # variable. Under a strategy there are only lookups, which need no order.
+    turn = None if tf.distribute.has_strategy() else _turn()
+    types = [*(spec.dtype for spec in outputs), tf.bool]
+    with tf.control_dependencies([] if turn is None else [turn.assign(False, read_value=False)]):
+        *results, done = tf.numpy_function(call, inputs, types, stateful=True, name=name)
+    if turn is not None:
+        turn.assign(done, read_value=False)
+    for result, spec in zip(results, outputs, strict=True):
+        result.set_shape(spec.shape)
+    return list(results)
+
+
+def checked(tensor: Tensor, condition: Tensor, message: str) -> Tensor:
+    """`tensor` if `condition` holds, and otherwise an error."""
+    if tf.executing_eagerly():
+        if not condition:
+            raise InvalidArgumentError(message)
+        return tensor
+    with tf.control_dependencies([tf.Assert(condition, [message])]):
+        return tf.identity(tensor)
+
+
+@functools.cache
+def _turn() -> tf.Variable:
+    # Not made on import, which would start TensorFlow before the user has configured it.
+    with tf.init_scope(), tf.device("CPU:0"):
+        return tf.Variable(False, trainable=False, name="rowbank_turn")

@@ -1,0 +1,99 @@
+"""Makes ids int64, and refuses those that may have lost digits on the way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.models.functional import Functional
+
+from rowbank._errors import InvalidTypeError
+from rowbank._table import Table
+from rowbank.keras._bridge import Tensor, checked
+from rowbank.keras._variable import TableVariable
+from rowbank.keras._wrapping import Method, wrap
+
+_FIX = 'Give the model integer data and a keras.Input(shape, dtype="int64")'
+
+
+def install() -> None:
+    wrap(Functional, "_convert_inputs_to_tensors", _convert_inputs)
+    wrap(keras.Sequential, "build", _build_sequential)
+
+
+def as_int64(table: Table, ids: Tensor) -> Tensor:
+    """A dense tensor of ids as int64. A uint64 counts by its bits."""
+    ids = tf.convert_to_tensor(ids)
+    _check_dtype(table, ids.dtype)
+    return tf.bitcast(ids, tf.int64) if ids.dtype == tf.uint64 else tf.cast(ids, tf.int64)
+
+
+def check_ids(table: Table, ids: Tensor) -> None:
+    """Checks a tensor of any kind. Of a KerasTensor, also that it is not a float Input, cast."""
+    _check_dtype(table, ids.dtype)
+    made_by = _maker(ids)
+    if type(made_by).__name__ == "Cast" and isinstance(
+        _maker(made_by.input), keras.layers.InputLayer
+    ):
+        _check_dtype(table, made_by.input.dtype)
+
+
+def _maker(tensor: Tensor) -> Any:
+    history = getattr(tensor, "_keras_history", None)
+    return history and history.operation
+
+
+def _check_dtype(table: Table, dtype: object) -> None:
+    kind = tf.as_dtype(dtype)
+    if not kind.is_integer:
+        why = ", which cannot tell large ids apart" if kind.is_floating else ""
+        raise InvalidTypeError(
+            f"table {table.name!r}: ids must be integers, not {kind.name}{why}. {_FIX}"
+        )
+
+
+def _convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -> Any:
+    """A model casts its data to the dtypes of its Inputs. With a table, that must lose nothing."""
+    converted = list(original(model, data))
+    for index, (given, tensor) in enumerate(zip(data, converted, strict=False)):
+        if given is None or not tensor.dtype.is_integer:
+            continue
+        if isinstance(given, tf.SparseTensor) and _feeds_a_table(model.inputs[index]):
+            # An Input that is not sparse would fill the gaps with id 0, which a bag would count.
+            tensor = converted[index] = keras.ops.convert_to_tensor(given, tensor.dtype)
+        if getattr(given, "dtype", None) == tensor.dtype:
+            continue
+        table = _some_table(model)
+        if table is None:
+            break
+        values = _values(given)
+        if values.dtype.is_floating:
+            _check_dtype(table, values.dtype)
+        if values.dtype.is_integer and tensor.dtype.size < 8:
+            ids = as_int64(table, values)
+            fit = tf.reduce_all((ids >= tensor.dtype.min) & (ids <= tensor.dtype.max))
+            message = f"table {table.name!r}: an id does not fit {tensor.dtype.name}. {_FIX}"
+            converted[index] = checked(tensor, fit, message)
+    return converted
+
+
+def _build_sequential(original: Method, model: keras.Sequential, *args: Any, **kwargs: Any) -> None:
+    """A Sequential also casts floats as it is called, which would hide them from that check."""
+    original(model, *args, **kwargs)
+    if _some_table(model) is not None and tf.as_dtype(model.input_dtype).is_integer:
+        model.autocast = False
+
+
+def _feeds_a_table(model_input: keras.KerasTensor) -> bool:
+    return any(_some_table(node.operation) for node in _maker(model_input)._outbound_nodes)
+
+
+def _some_table(operation: keras.Operation) -> Table | None:
+    weights = getattr(operation, "weights", ())
+    return next((one.table for one in weights if isinstance(one, TableVariable)), None)
+
+
+def _values(data: Any) -> Tensor:
+    if isinstance(data, tf.RaggedTensor):
+        return data.flat_values
+    return data.values if isinstance(data, tf.SparseTensor) else tf.convert_to_tensor(data)

@@ -1,0 +1,131 @@
+"""What one Keras optimizer does for its tables."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from rowbank._bank import Bank
+from rowbank._errors import FailedPreconditionError, InvalidArgumentError
+from rowbank._spec import Ftrl
+from rowbank._table import Table
+from rowbank.keras._accumulator import Accumulator
+from rowbank.keras._bridge import Tensor, run
+from rowbank.keras._rates import first_rates, table_rate
+from rowbank.keras._variable import TableVariable
+
+# Each table's ids, and a row of gradient for each id.
+Gradients: TypeAlias = dict[Table, tuple[Tensor, Tensor]]
+
+
+class TableTrainer:
+    """Checks, accumulates and pushes the gradients of the tables that an optimizer was built on.
+
+    The optimizer owns it, and passes itself to each call.
+    """
+
+    def __init__(
+        self, optimizer: keras.Optimizer, variables: Iterable[TableVariable], given_rate: Any
+    ) -> None:
+        self._variables: dict[Table, list[TableVariable]] = {}
+        for variable in variables:
+            self._variables.setdefault(variable.table, []).append(variable)
+        self._accumulator = Accumulator()
+        self._checked = False
+        self._first_rates = first_rates(optimizer, given_rate)
+        # A variable, so that it is saved: a loaded optimizer is made with the rate it had reached.
+        self._first_rate = optimizer.add_variable(
+            (), keras.initializers.Constant(self._first_rates[0]), "float32", name="first_rate"
+        )
+
+    def check(self, optimizer: keras.Optimizer) -> None:
+        """Refuses, before anything changes, what would not train the tables as it says."""
+        name = next(iter(self._variables)).name
+        if tf.distribute.has_strategy():
+            raise FailedPreconditionError(
+                f"table {name!r} cannot be trained under a tf.distribute strategy, whose replicas "
+                "would each take a step. Run a process for each device, without a strategy"
+            )
+        if self._checked:
+            return
+        if optimizer.use_ema:
+            raise FailedPreconditionError(
+                f"table {name!r} keeps no moving average, so its rows would not suit the averaged "
+                "weights: pass use_ema=False to the optimizer"
+            )
+        first, second = self._first_rates
+        for table, variables in self._variables.items():
+            if len({variable.base_lr for variable in variables}) > 1:
+                raise InvalidArgumentError(
+                    f"table {table.name!r} takes one step for all its layers: give them the same "
+                    "base_lr"
+                )
+            table_rate(variables[0], second, first)
+            decays = optimizer.weight_decay and any(map(optimizer._use_weight_decay, variables))
+            if decays and not getattr(table.optimizer, "weight_decay", 0):
+                warnings.warn(
+                    f"the Keras optimizer's weight_decay does not reach table {table.name!r}. Give "
+                    "the table's optimizer weight_decay= and decoupled_weight_decay=True, or call "
+                    'optimizer.exclude_from_weight_decay(var_names=["embeddings"])',
+                    stacklevel=2,
+                )
+        self._checked = True
+
+    def accumulate(self, optimizer: keras.Optimizer, gradients: Gradients) -> None:
+        tables, steps = list(gradients), optimizer.gradient_accumulation_steps
+
+        def add(batch: Any, *arrays: Any) -> list[Any]:
+            self._accumulator.add(int(batch), steps, _unflatten(tables, arrays))
+            return []
+
+        run(add, [optimizer._iterations.value, *_flatten(gradients)], [], "rowbank_accumulate")
+
+    def accumulated(self, optimizer: keras.Optimizer) -> Gradients:
+        tables, steps = list(self._variables), optimizer.gradient_accumulation_steps
+
+        def means() -> list[Any]:
+            return _flatten({table: self._accumulator.mean(table, steps) for table in tables})
+
+        specs = {
+            table: (tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, table.dim], tf.float32))
+            for table in tables
+        }
+        return _unflatten(tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
+
+    def push(self, optimizer: keras.Optimizer, gradients: Gradients) -> None:
+        """One push for all the tables of each Bank."""
+        tables = list(gradients)
+        # An accumulated gradient is empty if no batch used its table.
+        skip_empty = bool(optimizer.gradient_accumulation_steps)
+
+        def send(rate: Any, first: Any, *arrays: Any) -> list[Any]:
+            rates = {
+                t: table_rate(self._variables[t][0], float(rate), float(first)) for t in tables
+            }
+            by_bank: dict[Bank, Gradients] = {}
+            for table, (ids, values) in _unflatten(tables, arrays).items():
+                # FTRL divides by its rate, and a schedule may end at zero.
+                stopped = rates[table] == 0 and isinstance(table.optimizer, Ftrl)
+                if not stopped and not (skip_empty and len(ids) == 0):
+                    by_bank.setdefault(table.bank, {})[table] = (ids, values)
+            for bank, pushes in by_bank.items():
+                bank.push(pushes, lr={table: rates[table] for table in pushes})
+                for table in pushes:
+                    for variable in self._variables[table]:
+                        variable.trained = True
+            return []
+
+        rate = tf.cast(tf.convert_to_tensor(optimizer.learning_rate), tf.float32)
+        run(send, [rate, self._first_rate.value, *_flatten(gradients)], [], "rowbank_push")
+
+
+def _flatten(gradients: Gradients) -> list[Any]:
+    return [part for pair in gradients.values() for part in pair]
+
+
+def _unflatten(tables: Sequence[Table], parts: Sequence[Any]) -> Gradients:
+    return dict(zip(tables, zip(parts[::2], parts[1::2], strict=True), strict=True))

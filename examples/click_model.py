@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from common import InProcessEmbedding, open_bank, parse_options, read_or_exit, train
-from delimited import DataError, as_id, as_number, records
+from delimited import DataError, as_integer, as_number, records
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
@@ -81,9 +81,9 @@ def read_clicks(path: Path) -> tuple[Tensor, Tensor, Tensor]:
         labels.append(as_number(fields[0], "the label", line))
         if labels[-1] not in (0, 1):
             raise DataError(f"line {line}: the label is {fields[0][:40]!r}, not 0 or 1")
-        counts.extend(as_number(text or "0", "a count", line) for text in fields[1 : 1 + COUNTS])
+        counts.extend(as_integer(text or "0", "a count", line) for text in fields[1 : 1 + COUNTS])
         categories.extend(
-            as_id(text, name, line, base=16) if text else EMPTY
+            as_integer(text, name, line, base=16) if text else EMPTY
             for name, text in zip(FEATURES, fields[1 + COUNTS : width], strict=True)
         )
     if len(labels) < 10:

@@ -6,11 +6,13 @@ import gzip
 import io
 import itertools
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 _SEPARATORS = ("::", "\t", ";", ",", "|", " ")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # But not a spreadsheet's #DIV/0! or #N/A.
 
 
 class DataError(Exception):
@@ -37,7 +39,7 @@ def records(path: Path) -> Iterator[tuple[int, list[str]]]:
             for raw in reader:
                 number, fields = reader.line_num, [field.strip() for field in raw]
                 filled = [field for field in fields if field]
-                if not filled or filled[0].startswith("#"):
+                if not filled or _COMMENT.match(filled[0]):
                     continue
                 started = started or len(filled) >= 3 or filled[0].isdigit()
                 if started:
@@ -60,7 +62,7 @@ def as_number(text: str, what: str, line: int) -> float:
     return value
 
 
-def as_id(text: str, what: str, line: int, base: int = 10) -> int:
+def as_integer(text: str, what: str, line: int, base: int = 10) -> int:
     """An integer of 64 bits, signed or not, as the int64 with the same bits."""
     try:
         value = int(text.removesuffix(".0"), base)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from common import InProcessEmbedding, open_bank, parse_options, read_or_exit, train
-from delimited import DataError, as_id, as_number, records
+from delimited import DataError, as_integer, as_number, records
 from torch import Tensor, nn
 
 import rowbank
@@ -64,13 +64,13 @@ def read_ratings(path: Path) -> tuple[Tensor, Tensor, Tensor]:
     for line, fields in records(path):
         if width is None:
             width = len(fields)
-            if not any(field.isdigit() for field in fields[:3]):
+            if not any(field[:1].isdigit() for field in fields[:3]):
                 columns = [find_column(fields, what, line) for what in COLUMN_NAMES]
                 continue
         if len(fields) <= max(columns) or any(fields[width:]):
             raise DataError(f"line {line} has {len(fields)} fields, not {max(width, 3)}")
-        users.append(as_id(fields[columns[0]], "the user", line))
-        items.append(as_id(fields[columns[1]], "the item", line))
+        users.append(as_integer(fields[columns[0]], "the user", line))
+        items.append(as_integer(fields[columns[1]], "the item", line))
         ratings.append(as_number(fields[columns[2]], "the rating", line))
     if len(ratings) < 10:
         raise DataError(f"found {len(ratings)} lines of user, item and rating; 10 are needed")

@@ -132,6 +132,13 @@ def test_a_keyed_jagged_tensor_may_have_weights_and_uneven_batches(counting):
     assert column(collection["b"].table, [7, 8]) == [4, 4]
 
 
+def test_deduplicated_bags_of_a_keyed_jagged_tensor_go_back_to_their_samples(counting):
+    collection = rb.EmbeddingCollection({"a": counting()}, mode="sum")
+    jagged = UnevenJagged({"other": [[1]], "a": [[5, 1], [2]]})
+    jagged.inverse_indices_or_none = lambda: (["other", "a"], torch.tensor([[0, 0, 0], [1, 0, 1]]))
+    assert collection(jagged)["a"].tolist() == [[2], [6], [2]]
+
+
 @pytest.mark.parametrize(
     ("features", "error", "message"),
     [

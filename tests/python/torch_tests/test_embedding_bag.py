@@ -71,6 +71,17 @@ def test_a_batch_without_ids_trains_nothing(make_table, mode, bags):
     assert len(layer.table) == 0
 
 
+def test_a_nested_tensor_holds_bags_as_in_pytorch(random_table):
+    table = random_table()
+    offsets = torch.tensor([0, 2, 2, 5])
+    ids = torch.nested.nested_tensor_from_jagged(torch.tensor([1, 2, 3, 3, 4]), offsets)
+    weights = torch.nested.nested_tensor_from_jagged(torch.randn(5), offsets)
+    expected = reference_for(table, nn.EmbeddingBag, mode="sum")(ids, per_sample_weights=weights)
+    assert_close(rb.EmbeddingBag(table, "sum")(ids, per_sample_weights=weights), expected)
+    with pytest.raises(ValueError, match=r"values\(\)"):
+        rb.Embedding(table)(ids)
+
+
 def test_the_default_mode_is_pytorchs(make_table):
     assert rb.EmbeddingBag(make_table()).mode == nn.EmbeddingBag(1, 1).mode
 

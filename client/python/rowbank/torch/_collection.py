@@ -77,7 +77,13 @@ class EmbeddingCollection(nn.Module):
                 with all of the names; its other keys are ignored.
         """
         requests = self._requests(features)
-        return dict(zip(requests, look_up(list(requests.values())), strict=True))
+        results = dict(zip(requests, look_up(list(requests.values())), strict=True))
+        # A KeyedJaggedTensor may hold equal bags once, and say which samples have each.
+        if inverse := getattr(features, "inverse_indices_or_none", lambda: None)():
+            for name, samples in zip(*inverse, strict=True):
+                if name in results and isinstance(self[name], EmbeddingBag):
+                    results[name] = results[name].index_select(0, samples)
+        return results
 
     @eager
     def prefetch(self, features: Any, *, max_staleness: int = 1) -> None:

@@ -129,6 +129,8 @@ class Embedding(Layer):
 
     def _request(self, input: ArrayLike) -> Request:
         with Checking(self.table.name):
+            if _is_nested(input):
+                raise InvalidArgumentError("an Embedding takes no nested tensor; pass its values()")
             return Request(self.weight._gradient, Input(as_ids(input)), self._device_of(input))
 
 
@@ -163,7 +165,7 @@ class EmbeddingBag(Layer):
         """One row for each bag, on the device of `input`.
 
         Args:
-            input: Flat ids or, without `offsets`, a bag in each row.
+            input: Flat ids or, without `offsets`, a bag in each row of a matrix or a nested tensor.
             offsets: Where each bag starts in flat `input`.
             per_sample_weights: For mode "sum", a factor for each id. It gets its gradient.
         """
@@ -188,11 +190,23 @@ class EmbeddingBag(Layer):
         self, input: ArrayLike, offsets: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> Request:
         with Checking(self.table.name):
+            if _is_nested(input):
+                return self._nested_request(input, offsets, weights)
             ids = as_ids(input)
             starts = None if offsets is None else as_ids(offsets, "offsets")
             if self.include_last_offset and starts is not None and ids.ndim == starts.ndim == 1:
                 starts = _without_last(starts, len(ids))
             return self._bags_request(ids, starts, weights, self._device_of(input))
+
+    def _nested_request(self, bags: Any, offsets: ArrayLike, weights: ArrayLike) -> Request:
+        if bags.layout != torch.jagged or not bags.is_contiguous() or offsets is not None:
+            raise InvalidArgumentError(
+                "nested input must be contiguous, of layout torch.jagged, and without offsets"
+            )
+        ids = as_ids(bags.values())
+        starts = _without_last(as_ids(bags.offsets(), "offsets"), len(ids))
+        factors = weights.values() if _is_nested(weights) else weights
+        return self._bags_request(ids, starts, factors, bags.device)
 
     def _bags_request(
         self, ids: Ids, starts: Ids | None, weights: ArrayLike | None, device: torch.device
@@ -206,6 +220,10 @@ class EmbeddingBag(Layer):
             device,
             weights if isinstance(weights, Tensor) else None,
         )
+
+
+def _is_nested(value: ArrayLike) -> bool:
+    return isinstance(value, Tensor) and value.is_nested
 
 
 def _without_last(offsets: Ids, count: int) -> Ids:

@@ -147,6 +147,7 @@ class Optimizer(torch.optim.Optimizer):
             for table, update in updates.items()
             if (parts := update.parts) is not None
         }
+        bank._report_pushes()  # The outcome of an earlier push_async must not pass for this one's.
         taken = True
         try:
             if pushes:

@@ -112,6 +112,14 @@ def test_the_server_runs_until_its_last_table_is_collected(directory):
     assert servers_in(directory) == []
 
 
+def test_a_server_that_dies_is_reported_and_can_be_started_again(directory, caplog):
+    with rowbank.local(directory, **SMALL) as bank:
+        unit_table(bank).push([1], [[1]])
+        os.kill(*servers_in(directory), signal.SIGKILL)
+        wait_until(lambda: "killed by signal 9" in caplog.text)
+        assert row_one(directory) == -1
+
+
 def test_the_server_outlives_the_thread_that_started_it(directory):
     with ThreadPoolExecutor(1) as pool:
         bank = pool.submit(rowbank.local, directory, timeout=5, **SMALL).result()

@@ -25,6 +25,7 @@ from rowbank._errors import (
 from rowbank._programs import path_of
 
 _READY = "listening on "
+_TROUBLE = re.compile(r"\S+ (warning|error): ")
 # In a server's environment: the id of the process that started it.
 _OWNER = "_ROWBANK_OWNER"
 _USAGE_EXIT_STATUS = 2
@@ -32,9 +33,10 @@ _USAGE_EXIT_STATUS = 2
 _STOP_SECONDS = 60
 
 _log = logging.getLogger("rowbank.server")
-# Reentrant, because collecting a Bank releases its server and may happen at any allocation.
-_lock = threading.RLock()
-_servers: dict[str, _Server] = {}  # By data directory. Guarded by _lock.
+# Both by data directory, whose lock guards its server. Collecting a Bank releases its server, and
+# may happen on any thread at any allocation, so the locks are reentrant and none is global.
+_locks: dict[str, threading.RLock] = {}
+_servers: dict[str, _Server] = {}
 
 
 def local(
@@ -69,7 +71,7 @@ def local(
     if sync:
         flags.append("--sync")
 
-    with _lock:
+    with _locks.setdefault(directory, threading.RLock()):
         server = _servers.get(directory)
         if server is None or not server.running():
             server = _servers[directory] = _Server(directory, flags, timeout)
@@ -96,9 +98,10 @@ class _Server:
     def __init__(self, directory: str, flags: list[str], timeout: float) -> None:
         self.directory = directory
         self.flags = flags
-        self.users = 0  # Guarded by _lock.
+        self.users = 0
         self.address = ""
         self._owner = os.getpid()
+        self._stopping = False
         self._last_lines: collections.deque[str] = collections.deque(maxlen=20)
         self._ready_or_ended = threading.Event()
         program = path_of("rowbank-server")
@@ -126,6 +129,7 @@ class _Server:
             threading.Thread(target=self._read_log, name="rowbank-log", daemon=True).start()
             self._wait_until_ready(timeout)
         except BaseException:
+            self._stopping = True
             self._process.kill()
             self._process.wait()
             raise
@@ -136,7 +140,7 @@ class _Server:
     def release(self) -> None:
         if os.getpid() != self._owner:
             return
-        with _lock:
+        with _locks[self.directory]:
             self.users -= 1
             if self.users == 0:
                 self.stop()
@@ -144,9 +148,10 @@ class _Server:
     def stop(self) -> None:
         if os.getpid() != self._owner:
             return
-        with _lock:
+        with _locks[self.directory]:
             if _servers.get(self.directory) is self:
                 del _servers[self.directory]
+            self._stopping = True
             self._process.terminate()
             try:
                 self._process.wait(_STOP_SECONDS)
@@ -179,8 +184,16 @@ class _Server:
                     self.address = line.removeprefix(_READY).split()[0]
                     self._ready_or_ended.set()
                 self._last_lines.append(line)
-                _log.info("%s", line)
+                # What goes wrong before it is ready is in the exception.
+                trouble = self.address and _TROUBLE.match(line)
+                _log.log(logging.WARNING if trouble else logging.INFO, "%s", line)
         self._ready_or_ended.set()
+        if self.address and not self._stopping:
+            status = self._process.wait()
+            how = (
+                f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            )
+            _log.error("The server in %r %s", self.directory, how)
 
 
 def _wait_for_orphan(directory: str, timeout: float) -> None:

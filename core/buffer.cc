@@ -1,9 +1,10 @@
 #include "core/buffer.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <bit>
-#include <cstdlib>
+#include <cstdint>
 #include <mutex>
 #include <new>
 #include <vector>
@@ -19,6 +20,17 @@ constexpr size_t kSmallestSpare = size_t{64} << 10;
 size_t BlockSize(size_t bytes) {
   const size_t step = std::bit_floor(bytes) / 4;
   return (bytes + step - 1) / step * step;
+}
+
+char* NewBlock(size_t size) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  auto* const data = static_cast<char*>(::operator new(size, kAlignment));
+  // Rows are read and summed at random, which small pages make slow.
+  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  if (size >= skipped + kHugePage) {
+    madvise(data + skipped, (size - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  return data;
 }
 
 // Released blocks, oldest first. The lock is a std::mutex because it is held across fork().
@@ -45,7 +57,7 @@ class Spares {
         return data;
       }
     }
-    return static_cast<char*>(::operator new(size, kAlignment));
+    return NewBlock(size);
   }
 
   void Release(char* data, size_t size) {

@@ -16,6 +16,7 @@
 #include "rocksdb/table.h"
 #include "storage/deferred_deletes.h"
 #include "storage/files.h"
+#include "storage/sort_slots.h"
 
 namespace rowbank::storage {
 namespace {
@@ -260,15 +261,7 @@ absl::Status Database::IngestFile(const std::string& path) {
 
 absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen& changes,
                                  const LogCursor& cursor, uint64_t garbage_bytes) {
-  constexpr size_t kLookahead = 8;
-  std::vector<std::pair<Key, const Slot*>> rows;
-  rows.reserve(changes.slots.size());
-  for (size_t i = 0; i < changes.slots.size(); ++i) {
-    if (i + kLookahead < changes.slots.size()) __builtin_prefetch(changes.slots[i + kLookahead]);
-    if (const Slot* slot = changes.slots[i]) rows.emplace_back(slot->key(), slot);
-  }
-  std::sort(rows.begin(), rows.end(),
-            [](const auto& a, const auto& b) { return a.first < b.first; });
+  const std::vector<const Slot*> rows = SortedByKey(changes.slots);
 
   const rocksdb::Options options = MakeOptions(environment_);
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
@@ -277,17 +270,16 @@ absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen
   const CheckpointRecord record = {kFormatVersion, 0, identity_, cursor, garbage_bytes};
   RB_RETURN_IF_ERROR(ToStatus(writer.Put(
       DiskKey(kCheckpointKey).slice(), {reinterpret_cast<const char*>(&record), sizeof(record)})));
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (i + kLookahead < rows.size()) {
-      const char* const ahead = reinterpret_cast<const char*>(rows[i + kLookahead].second);
-      for (size_t at = 0; at < 320; at += 64) __builtin_prefetch(ahead + at);
-    }
-    const auto& [key, slot] = rows[i];
-    const rocksdb::Status added = slot->state == Slot::State::kPresent
-                                      ? writer.Put(DiskKey(key).slice(), slot->value())
-                                      : writer.Delete(DiskKey(key).slice());
-    if (!added.ok()) return ToStatus(added);
-  }
+  rocksdb::Status added;
+  const size_t typical_bytes = rows.empty() ? 0 : rows[rows.size() / 2]->size;
+  WalkSlots(std::span(rows), typical_bytes, [&](size_t i) {
+    if (!added.ok()) return;
+    const Slot& slot = *rows[i];
+    const DiskKey key(slot.key());
+    added = slot.state == Slot::State::kPresent ? writer.Put(key.slice(), slot.value())
+                                                : writer.Delete(key.slice());
+  });
+  RB_RETURN_IF_ERROR(ToStatus(added));
   for (const uint32_t table : changes.dropped_tables) {
     RB_RETURN_IF_ERROR(ToStatus(
         writer.DeleteRange(DiskKey::FirstOf(table).slice(), DiskKey::FirstOf(table + 1).slice())));

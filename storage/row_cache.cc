@@ -9,10 +9,6 @@ namespace {
 
 // A value that is read once starts cold and goes first, so a scan cannot flush the hot ones.
 constexpr uint8_t kMaxHeat = 3;
-// How many keys ahead a read prefetches buckets; it prefetches slots half as far ahead.
-constexpr size_t kLookahead = 16;
-// Past this the CPU's own prefetcher follows the value.
-constexpr size_t kMaxPrefetchBytes = 640;
 
 std::optional<std::string_view> ValueOf(const Slot& slot) {
   return slot.state == Slot::State::kPresent ? std::optional(slot.value()) : std::nullopt;
@@ -35,34 +31,36 @@ Slot* RowCache::Find(const Key& key, uint32_t hash) const {
   return handle == SlotIndex::kNotFound ? nullptr : heap_.At(handle);
 }
 
+template <typename KeyAt, typename Use>
+void RowCache::Pipeline(size_t count, KeyAt key_at, size_t value_bytes, Use use) {
+  std::array<uint32_t, kPrefetchBlock> hashes;
+  std::array<const Slot*, kPrefetchBlock> guesses;  // The first with that hash. Only prefetched.
+  for (size_t start = 0; start < count; start += kPrefetchBlock) {
+    const size_t size = std::min(kPrefetchBlock, count - start);
+    for (size_t i = 0; i < size; ++i) hashes[i] = HashOf(key_at(start + i));
+    for (size_t i = 0; i < size; ++i) index_.Prefetch(hashes[i]);
+    for (size_t i = 0; i < size; ++i) {
+      const uint32_t handle = index_.Find(hashes[i], [](uint32_t) { return true; });
+      guesses[i] = heap_.At(std::max(handle, uint32_t{1}));
+    }
+    WalkSlots(std::span(guesses.data(), size), value_bytes,
+              [&](size_t i) { use(start + i, hashes[i]); });
+  }
+}
+
 void RowCache::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
                     std::vector<uint32_t>& misses) {
-  const size_t prefetch_bytes = std::min(sizeof(Slot) + bytes_wanted, kMaxPrefetchBytes);
-  std::array<uint32_t, 2 * kLookahead> hashes;
-  for (size_t i = 0; i < keys.size() + kLookahead; ++i) {
-    if (i < keys.size()) {
-      hashes[i % hashes.size()] = HashOf(keys[i]);
-      index_.Prefetch(hashes[i % hashes.size()]);
-    }
-    if (const size_t near = i - kLookahead / 2; near < keys.size()) {
-      index_.Find(hashes[near % hashes.size()], [&](uint32_t handle) {
-        const char* const start = reinterpret_cast<const char*>(heap_.At(handle));
-        for (size_t at = 0; at < prefetch_bytes; at += 64) __builtin_prefetch(start + at);
-        __builtin_prefetch(start + prefetch_bytes - 1);
-        return true;
-      });
-    }
-    if (i < kLookahead) continue;
-    const size_t now = i - kLookahead;
-    if (Slot* const slot = Find(keys[now], hashes[now % hashes.size()])) {
+  const auto key_at = [&](size_t i) { return keys[i]; };
+  Pipeline(keys.size(), key_at, bytes_wanted, [&](size_t i, uint32_t hash) {
+    if (Slot* const slot = Find(keys[i], hash)) {
       if (slot->heat < kMaxHeat) ++slot->heat;
-      visit(now, ValueOf(*slot));
-    } else if (complete_tables_.contains(keys[now].table)) {
-      visit(now, std::nullopt);
+      visit(i, ValueOf(*slot));
+    } else if (complete_tables_.contains(keys[i].table)) {
+      visit(i, std::nullopt);
     } else {
-      misses.push_back(static_cast<uint32_t>(now));
+      misses.push_back(static_cast<uint32_t>(i));
     }
-  }
+  });
 }
 
 Slot* RowCache::Insert(const Key& key, uint32_t hash, size_t size) {
@@ -102,20 +100,25 @@ bool RowCache::HasRoomFor(const Batch& batch) const {
 }
 
 void RowCache::Apply(const Batch& batch) {
-  batch.ForEach([&](const Batch::Entry& entry) {
+  std::vector<const Batch::Entry*> entries;
+  entries.reserve(batch.count());
+  batch.ForEach([&](const Batch::Entry& entry) { entries.push_back(&entry); });
+  if (entries.empty()) return;
+  const auto key_at = [&](size_t i) { return entries[i]->key(); };
+  Pipeline(entries.size(), key_at, entries[0]->size, [&](size_t i, uint32_t hash) {
+    const Batch::Entry& entry = *entries[i];
     switch (entry.op) {
       case Batch::Op::kPut:
-        return Write(entry.key(), entry.value());
+        return Write(entry.key(), hash, entry.value());
       case Batch::Op::kDelete:
-        return Write(entry.key(), std::nullopt);
+        return Write(entry.key(), hash, std::nullopt);
       case Batch::Op::kDropTable:
         return DropTable(entry.table);
     }
   });
 }
 
-void RowCache::Write(const Key& key, std::optional<std::string_view> value) {
-  const uint32_t hash = HashOf(key);
+void RowCache::Write(const Key& key, uint32_t hash, std::optional<std::string_view> value) {
   const size_t size = value ? value->size() : 0;
   Slot* slot = Find(key, hash);
   if (slot == nullptr || IsFrozen(*slot) || !SlotHeap::Interchangeable(slot->size, size)) {

@@ -71,9 +71,12 @@ class RowCache {
   size_t OverheadBytes() const;
   size_t DirtyLimit() const;
 
+  // Calls `use` with each index and its key's hash, having prefetched the key's bucket and slot.
+  template <typename KeyAt, typename Use>
+  void Pipeline(size_t count, KeyAt key_at, size_t value_bytes, Use use);
   Slot* Find(const Key& key, uint32_t hash) const;
   Slot* Insert(const Key& key, uint32_t hash, size_t size);
-  void Write(const Key& key, std::optional<std::string_view> value);
+  void Write(const Key& key, uint32_t hash, std::optional<std::string_view> value);
   void MarkDirty(Slot* slot);
   void Remove(Slot* slot);
   void DropTable(uint32_t table);

@@ -1,7 +1,5 @@
 #include "storage/slot_heap.h"
 
-#include <sys/mman.h>
-
 #include <cstring>
 
 #include "core/log.h"
@@ -11,7 +9,6 @@ namespace {
 
 // A commit cannot fail, so it may overshoot the capacity by a record, and by a page for each class.
 constexpr size_t kOvershootBytes = size_t{256} << 20;
-// Huge pages round the resident memory up to 2 MiB, which a small cache cannot afford.
 constexpr size_t kHugePagesFrom = size_t{32} << 20;
 
 size_t LargeBytes(size_t size) { return size > Slot::kMaxInlineBytes ? size + size / 8 : 0; }
@@ -19,13 +16,8 @@ size_t LargeBytes(size_t size) { return size > Slot::kMaxInlineBytes ? size + si
 }  // namespace
 
 SlotHeap::SlotHeap(size_t capacity)
-    : mapped_bytes_(capacity + capacity / 8 + kOvershootBytes),
-      base_(static_cast<char*>(mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE,
-                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))),
-      classes_(StrideFor(Slot::kMaxInlineBytes) / 16 + 1) {
-  if (base_ == MAP_FAILED) LogFatal("there is no address space for the row cache: lower --memory");
-  madvise(base_, mapped_bytes_, capacity >= kHugePagesFrom ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-}
+    : memory_(capacity + capacity / 8 + kOvershootBytes, capacity >= kHugePagesFrom),
+      classes_(StrideFor(Slot::kMaxInlineBytes) / 16 + 1) {}
 
 SlotHeap::~SlotHeap() {
   for (size_t page = 0; page < pages(); ++page) {
@@ -35,7 +27,6 @@ SlotHeap::~SlotHeap() {
       if (slot->state != Slot::State::kFree && slot->large()) delete[] slot->data();
     }
   }
-  munmap(base_, mapped_bytes_);
 }
 
 size_t SlotHeap::StrideFor(size_t size) {
@@ -94,7 +85,7 @@ Slot* SlotHeap::Move(Slot* slot) {
 
 void SlotHeap::ReleaseDownTo(size_t bytes) {
   while (!empty_pages_.empty() && used_bytes_ + empty_pages_.size() * kPageBytes > bytes) {
-    madvise(base_ + empty_pages_.back() * kPageBytes, kPageBytes, MADV_DONTNEED);
+    memory_.Release(empty_pages_.back() * kPageBytes, kPageBytes);
     released_pages_.push_back(empty_pages_.back());
     empty_pages_.pop_back();
   }
@@ -107,7 +98,7 @@ uint32_t SlotHeap::PageOf(const Slot* slot) const {
 void SlotHeap::AddPage(size_t stride) {
   std::vector<uint32_t>& spare = empty_pages_.empty() ? released_pages_ : empty_pages_;
   if (spare.empty()) {
-    if ((pages_.size() + 1) * kPageBytes > mapped_bytes_) LogFatal("the row cache has overflowed");
+    if ((pages_.size() + 1) * kPageBytes > memory_.size()) LogFatal("the row cache has overflowed");
     spare.push_back(static_cast<uint32_t>(pages_.size()));
     pages_.emplace_back();
   }

@@ -1,12 +1,15 @@
 // The memory that cached values live in.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "storage/key.h"
+#include "storage/memory.h"
 
 namespace rowbank::storage {
 
@@ -39,6 +42,26 @@ struct alignas(16) Slot {
 };
 static_assert(sizeof(Slot) == 32);
 
+inline constexpr size_t kPrefetchBlock = 64;
+
+// Calls `use` with each index, having prefetched that slot and `value_bytes` of its value.
+//
+// A prefetch that misses the TLB holds up the instructions behind it. Spread among the work, such
+// misses come one after another; issued in a row, they overlap, and cost a third as much.
+template <typename Pointer, typename Use>
+void WalkSlots(std::span<Pointer> slots, size_t value_bytes, Use use) {
+  constexpr size_t kAhead = 5;
+  value_bytes = std::min<size_t>(value_bytes, 640);  // The CPU follows a longer value by itself.
+  for (size_t start = 0; start < slots.size(); start += kPrefetchBlock) {
+    const size_t end = std::min(start + kPrefetchBlock, slots.size());
+    for (size_t i = start; i < end; ++i) Prefetch(slots[i]);
+    for (size_t i = start; i < end + kAhead; ++i) {
+      if (i < end && value_bytes > 0) Prefetch(slots[i] + 1, value_bytes);
+      if (i >= start + kAhead) use(i - kAhead);
+    }
+  }
+}
+
 // Hands out slots from pages of one size class each. The pages lie in one mapping, so a slot has
 // a 32-bit handle, and a large cache can use huge pages. It keeps count of its memory but sets no
 // limit; that is the cache's job. Not thread-safe.
@@ -48,7 +71,7 @@ class SlotHeap {
   // Handles reach 64 GiB, and the mapping is larger than the capacity.
   static constexpr size_t kMaxCapacity = size_t{56} << 30;
 
-  // Maps address space for `capacity` bytes and for any overshoot. Aborts if there is none.
+  // Maps address space for `capacity` bytes and for any overshoot.
   explicit SlotHeap(size_t capacity);
   ~SlotHeap();
   SlotHeap(const SlotHeap&) = delete;
@@ -113,8 +136,8 @@ class SlotHeap {
   void Open(uint32_t page);
   void Close(uint32_t page);
 
-  size_t mapped_bytes_;
-  char* base_;
+  Mapping memory_;
+  char* const base_ = memory_.data();
   std::vector<Page> pages_;
   std::vector<SizeClass> classes_;        // By stride / 16.
   std::vector<uint32_t> empty_pages_;     // Still resident.

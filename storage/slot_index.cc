@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace rowbank::storage {
 
@@ -40,8 +41,11 @@ void SlotIndex::Shrink() {
 }
 
 void SlotIndex::Rehash(size_t buckets) {
-  std::vector<Bucket> old(buckets);
-  old.swap(buckets_);
+  const size_t bytes = buckets * sizeof(Bucket);
+  const Mapping old_memory =
+      std::exchange(memory_, Mapping(bytes, bytes >= Mapping::kHugePageBytes));
+  const std::span<Bucket> old =
+      std::exchange(buckets_, std::span(reinterpret_cast<Bucket*>(memory_.data()), buckets));
   for (const Bucket& bucket : old) {
     if (bucket.handle != kNotFound) buckets_[PlaceOf(bucket.hash, kNotFound)] = bucket;
   }

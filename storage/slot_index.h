@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <span>
+
+#include "storage/memory.h"
 
 namespace rowbank::storage {
 
@@ -14,9 +16,9 @@ class SlotIndex {
  public:
   static constexpr uint32_t kNotFound = 0;
 
-  SlotIndex() : buckets_(kMinBuckets) {}
+  SlotIndex() { Rehash(kMinBuckets); }
 
-  void Prefetch(uint32_t hash) const { __builtin_prefetch(&buckets_[Home(hash)]); }
+  void Prefetch(uint32_t hash) const { storage::Prefetch(&buckets_[Home(hash)]); }
 
   // The first handle with this hash that `matches` accepts.
   template <typename Matches>
@@ -38,7 +40,7 @@ class SlotIndex {
   size_t bytes() const { return buckets_.size() * sizeof(Bucket); }
 
  private:
-  static constexpr size_t kMinBuckets = 256;
+  static constexpr size_t kMinBuckets = 512;
 
   struct Bucket {
     uint32_t hash = 0;
@@ -50,7 +52,8 @@ class SlotIndex {
   size_t PlaceOf(uint32_t hash, uint32_t handle) const;
   void Rehash(size_t buckets);
 
-  std::vector<Bucket> buckets_;  // A power of two.
+  Mapping memory_{0, false};
+  std::span<Bucket> buckets_;  // A power of two.
   size_t size_ = 0;
 };
 

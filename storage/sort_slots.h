@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "storage/slot_heap.h"
+
+namespace rowbank::storage {
+
+// The slots that are not null, in the order of their keys.
+std::vector<const Slot*> SortedByKey(std::span<Slot* const> slots);
+
+}  // namespace rowbank::storage

@@ -111,11 +111,10 @@ void PayloadReader::Read(void* out, size_t size) {
   remaining_ -= size;
 }
 
-Buffer PayloadReader::ReadAll() {
-  Buffer all(remaining_);
-  Read(all.data(), all.size());
-  slices_.clear();
-  return all;
+Buffer PayloadReader::ReadBuffer(size_t size) {
+  Buffer buffer(size);
+  Read(buffer.data(), size);
+  return buffer;
 }
 
 void PayloadReader::Advance(Position& position, size_t size, char* out) const {

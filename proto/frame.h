@@ -46,7 +46,8 @@ class PayloadReader {
   size_t remaining() const { return remaining_; }
   // Copies the next `size` of them, which must be there.
   void Read(void* out, size_t size);
-  Buffer ReadAll();
+  Buffer ReadBuffer(size_t size);
+  Buffer ReadAll() { return ReadBuffer(remaining_); }
 
  private:
   struct Position {

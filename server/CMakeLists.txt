@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc rpc/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-rowbank_generate(sources stored.proto)
+rowbank_generate(sources stored.proto rpc/health.proto)
 rowbank_library(server ${sources})
 
 find_library(GRPCPP_REFLECTION grpc++_reflection REQUIRED)

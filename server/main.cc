@@ -11,6 +11,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -118,6 +119,8 @@ void RaiseFileLimit() {
 absl::Status Serve(const Flags& flags) {
   StopSignal stop(flags.exit_with_parent);
   RaiseFileLimit();
+  // Some builds of Abseil check the order of all locks, at every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags.server));
   const absl::Status joined = server->Join([&] { return stop.Wait(absl::ZeroDuration()); });
   if (!absl::IsCancelled(joined)) {

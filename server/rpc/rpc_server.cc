@@ -4,6 +4,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -12,9 +13,9 @@
 #include "core/text.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
-#include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/support/async_stream.h"
 #include "proto/protocol.h"
+#include "server/rpc/health.h"
 #include "server/rpc/listen.h"
 
 namespace rowbank::server {
@@ -209,7 +210,6 @@ RpcServer::RpcServer() = default;
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             std::vector<Method> methods) {
   RB_RETURN_IF_ERROR(CheckCanListen(options.listen));
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> server(new RpcServer);
   server->methods_ = std::move(methods);
@@ -227,6 +227,10 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
     routes.push_back({*server, method, *service, service->Add(method)});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
   }
+  std::set<std::string> names;
+  for (const auto& [name, service] : services) names.insert(name);
+  server->health_ = std::make_unique<HealthService>(std::move(names));
+  builder.RegisterService(server->health_.get());
   Configure(builder, options, max_request_bytes);
   builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &server->port_);
   server->queue_ = builder.AddCompletionQueue();
@@ -234,7 +238,6 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   if (server->server_ == nullptr) {
     return absl::FailedPreconditionError("cannot listen on " + options.listen);
   }
-  server->ReportServing(false);
 
   for (const ServerCall::Route& route : routes) {
     for (int i = 0; i < kAcceptorsPerMethod; ++i) ServerCall::Accept(route);
@@ -253,11 +256,7 @@ void RpcServer::Poll() {
   while (queue_->Next(&tag, &ok)) static_cast<ServerCall*>(tag)->Proceed(ok);
 }
 
-void RpcServer::ReportServing(bool serving) {
-  grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
-  health.SetServingStatus("", serving);
-  for (const Method& method : methods_) health.SetServingStatus(ServiceOf(method), serving);
-}
+void RpcServer::ReportServing(bool serving) { health_->Report(serving); }
 
 void RpcServer::Stop(absl::Duration grace) {
   if (threads_.empty()) return;

@@ -19,6 +19,8 @@ class ServerCompletionQueue;
 
 namespace rowbank::server {
 
+class HealthService;
+
 struct RpcOptions {
   std::string listen;
   int threads = 1;
@@ -55,6 +57,7 @@ class RpcServer {
 
   std::vector<Method> methods_;
   std::vector<std::unique_ptr<Service>> services_;
+  std::unique_ptr<HealthService> health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> threads_;

@@ -103,30 +103,36 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
   }
   RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back()));
   bytes.Clear();
-  const Buffer payload = reader.ReadAll();
-
-  std::vector<std::pair<Shard*, PartData>> parts;
-  const int64_t* ids = payload.As<int64_t>().data();
-  const auto* values = reinterpret_cast<const float*>(ids + extents.back().ids);
+  std::vector<Shard*> shards;
   v1::WritePartsResponse reply;
-  for (int i = 0; i < request.parts_size(); ++i) {
-    RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.parts(i).shard()));
-    parts.emplace_back(shard, PartData{{ids, extents[i].ids}, {values, extents[i].floats}});
-    ids += extents[i].ids;
-    values += extents[i].floats;
+  for (const v1::Part& part : request.parts()) {
+    RB_ASSIGN_OR_RETURN(shards.emplace_back(), shards_.Find(part.shard()));
     reply.add_parts();
   }
-  const auto write = [&](size_t i) {
+
+  std::vector<Buffer> ids;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    ids.push_back(reader.ReadBuffer(extents[i].ids * sizeof(int64_t)));
+  }
+  const auto next_values = [&](size_t i) {
+    return reader.ReadBuffer(extents[i].floats * sizeof(float));
+  };
+  const auto write = [&](size_t i, const Buffer& values) {
     const int index = static_cast<int>(i);
     *reply.mutable_parts(index) =
-        parts[i].first->Write(request, request.parts(index), parts[i].second);
-    return absl::OkStatus();
+        shards[i]->Write(request, request.parts(index), {ids[i].As<int64_t>(), values.As<float>()});
   };
-  // Messages in flight together keep the cores busy, but syncs are worth waiting for side by side.
   if (sync_) {
-    RB_RETURN_IF_ERROR(shards_.InParallel(parts.size(), write));
+    // Messages in flight together keep the cores busy, but syncs are best waited for side by side.
+    std::vector<Buffer> values;
+    for (size_t i = 0; i < shards.size(); ++i) values.push_back(next_values(i));
+    RB_RETURN_IF_ERROR(shards_.InParallel(shards.size(), [&](size_t i) {
+      write(i, values[i]);
+      return absl::OkStatus();
+    }));
   } else {
-    for (size_t i = 0; i < parts.size(); ++i) RB_RETURN_IF_ERROR(write(i));
+    // One part at a time, so that its values are still in the CPU's cache when they are used.
+    for (size_t i = 0; i < shards.size(); ++i) write(i, next_values(i));
   }
   return wire::Encode(reply);
 }

@@ -1,8 +1,10 @@
 """Real servers and fresh interpreters for tests."""
 
+import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -65,6 +67,13 @@ def run(command, timeout=240, **options):
 
 def run_python(code, *arguments, **options):
     return run(python_command(code, *arguments), **options)
+
+
+def run_with_rowbank_from(folder, *arguments):
+    """Runs this interpreter, with its packages, but with the `rowbank` that is in `folder`."""
+    path = os.pathsep.join([str(folder), sysconfig.get_path("purelib")])
+    # -S leaves out the import hook of an editable installation, which would come before the path.
+    return run([sys.executable, "-S", *arguments], env={**os.environ, "PYTHONPATH": path})
 
 
 def wait_until(condition, seconds=60):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import rowbank
-from support import ROOT, run
+from support import ROOT, run, run_with_rowbank_from
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
 
@@ -93,10 +93,10 @@ def test_a_wheel_installs_and_carries_its_libraries(tmp_path, wheel, environment
         for name, path in libraries:
             assert SYSTEM_LIBRARY.match(name) or Path(path).is_relative_to(site_packages), name
 
-    # This interpreter has the frameworks, and PYTHONPATH gives it the wheel's copy of the package.
-    beside_frameworks = {**environment, "PYTHONPATH": str(site_packages)}
-    neighbours = [sys.executable, ROOT / "tests/python/neighbours.py", tmp_path]
-    run([*neighbours, "torch", "tensorflow", "grpc", "rowbank"], env=beside_frameworks)
+    found = run_with_rowbank_from(site_packages, "-c", "import rowbank; print(rowbank.__file__)")
+    assert found.stdout.startswith(str(package))
+    neighbours = [ROOT / "tests/python/neighbours.py", tmp_path, "torch", "tensorflow", "grpc"]
+    assert run_with_rowbank_from(site_packages, *neighbours, "rowbank").stdout == "done\n"
 
 
 def test_a_wheel_has_types_and_nothing_stray(wheel):

@@ -1,6 +1,7 @@
 """A client that has only grpcio and stubs generated from the .proto file."""
 
 import sys
+import textwrap
 
 import grpc
 import pytest
@@ -9,7 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from support import ROOT, run, run_python
+from support import ROOT, run, run_with_rowbank_from
 
 TRAINER = """
     import sys, uuid
@@ -56,7 +57,8 @@ def test_generated_stubs_are_enough_to_train(tmp_path, server, bank, new_name):
     run([*protoc, *outputs, "rowbank/v1/rowbank.proto"])
     (tmp_path / "rowbank/__init__.py").touch()  # So that the stubs hide the installed package.
     name = new_name()
-    assert run_python(TRAINER, server, name, cwd=tmp_path).stdout == "NOT_FOUND\n"
+    trainer = run_with_rowbank_from(tmp_path, "-c", textwrap.dedent(TRAINER), server, name)
+    assert trainer.stdout == "NOT_FOUND\n"
     # Each of the three steps halves the distance to the target.
     assert bank.table(name).lookup([8, 48]).tolist() == [[7, -7], [42, -42]]
 

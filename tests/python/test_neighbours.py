@@ -20,6 +20,22 @@ def test_the_frameworks_may_be_imported_before_and_after(tmp_path, order):
     assert run([sys.executable, NEIGHBOURS, tmp_path, *order.split()]).stdout == "done\n"
 
 
+def test_another_protobuf_in_the_global_scope_is_never_called(tmp_path, server):
+    needed = run(["nm", "--dynamic", "--undefined-only", "-j", native.__file__]).stdout.split()
+    names = [name for name in needed if "protobuf" in name]
+    assert names
+    source = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in names)
+    impostor = tmp_path / "impostor.so"
+    run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", impostor], input=source)
+    code = """
+        import ctypes, sys
+        ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+        import rowbank
+        print(type(rowbank.connect(sys.argv[2]).tables()).__name__)
+    """
+    assert run_python(code, impostor, server).stdout == "dict\n"
+
+
 def test_the_process_may_have_another_allocator(tmp_path):
     jemalloc = ctypes.util.find_library("jemalloc")
     assert jemalloc, "the server's build needs jemalloc too"

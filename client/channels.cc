@@ -149,6 +149,7 @@ class Channels::Runner {
       --unanswered_;
       lane.pause = absl::ZeroDuration();
       lane.trouble.clear();
+      last_answer_ = now_;
       deadline_ = now_ + patience_.timeout;
     } else if (absl::IsUnavailable(status)) {
       lane.waiting.push_front(attempt->request);
@@ -182,10 +183,21 @@ class Channels::Runner {
     if (gave_up_) return;
     if (now_ >= deadline_) {
       GiveUp(TimeoutError());
-    } else if (now_ >= next_interrupt_check_ && patience_.interrupted) {
+    } else if (now_ >= next_interrupt_check_) {
       next_interrupt_check_ = now_ + kInterruptInterval;
-      if (patience_.interrupted()) GiveUp(absl::CancelledError("interrupted"));
+      if (patience_.waiting) patience_.waiting(last_answer_, Debtors());
+      if (patience_.interrupted && patience_.interrupted())
+        GiveUp(absl::CancelledError("interrupted"));
     }
+  }
+
+  std::string Debtors() const {
+    std::string names;
+    for (size_t server = 0; server < lanes_.size(); ++server) {
+      if (lanes_[server].waiting.empty() && lanes_[server].in_flight == 0) continue;
+      names += (names.empty() ? "server " : " and ") + channels_.address(static_cast<int>(server));
+    }
+    return names;
   }
 
   void GiveUp(const absl::Status& reason) {
@@ -217,6 +229,7 @@ class Channels::Runner {
   std::vector<Lane> lanes_;
   std::vector<std::unique_ptr<Attempt>> attempts_;
   absl::Time now_;
+  absl::Time last_answer_ = absl::InfinitePast();
   absl::Time deadline_;
   absl::Time next_interrupt_check_;
   size_t unanswered_;

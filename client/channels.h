@@ -26,6 +26,9 @@ namespace rowbank::client {
 struct Patience {
   absl::Duration timeout;  // Counted from the last answer, so a large call may take longer.
   std::function<bool()> interrupted = {};
+  // Told, about ten times a second while the call waits, when its last answer came (InfinitePast
+  // before the first) and which servers owe one.
+  std::function<void(absl::Time, std::string)> waiting = {};
 };
 
 // Requests to one method, numbered from 0, that may be in flight together and may be repeated.

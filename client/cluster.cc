@@ -89,16 +89,17 @@ absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std:
 
 absl::StatusOr<std::vector<FoundTable>> Cluster::FindTables(std::span<const std::string> names,
                                                             const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(std::vector<FoundTable> found, AskCatalog(names, patience));
-  RB_RETURN_IF_ERROR(Count(found, patience));
-  return found;
+  absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, patience);
+  const absl::Status status = found.ok() ? Count(*found, patience) : found.status();
+  if (status.ok()) return found;
+  const bool of_one_table = absl::IsNotFound(status) || absl::IsInvalidArgument(status);
+  return names.empty() || of_one_table ? status : About(names.front(), status);
 }
 
 absl::StatusOr<FoundTable> Cluster::FindTable(std::string_view name, const Patience& patience) {
   const std::string names[] = {std::string(name)};
-  absl::StatusOr<std::vector<FoundTable>> found = FindTables(names, patience);
-  if (!found.ok()) return About(name, found.status());
-  return std::move(found->front());
+  RB_ASSIGN_OR_RETURN(std::vector<FoundTable> found, FindTables(names, patience));
+  return std::move(found.front());
 }
 
 absl::Status Cluster::DropTable(std::string_view name, const Patience& patience) {

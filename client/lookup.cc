@@ -27,7 +27,8 @@ class ReadExchange : public Exchange {
     std::vector<Share> shares;
     request_.set_cluster_id(map.cluster_id);
     for (const Fetch& fetch : fetches) {
-      shares.push_back({fetch.plan.get(), wire::ReadWeight(RowLayout(fetch.table->spec()))});
+      shares.push_back({fetch.plan.get(), wire::ReadWeight(RowLayout(fetch.table->spec())),
+                        /*always_sent=*/true});
       fetch.table->FillRef(*request_.add_tables());
     }
     messages_ = Split(shares, map.owners);

@@ -1,8 +1,10 @@
 #include "client/write_queue.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "core/random.h"
 #include "core/status.h"
 
@@ -48,7 +50,8 @@ std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Wr
   const auto has_room = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return line_.size() < kMaxWaitingWrites;
   };
-  if (absl::Status waited = Await(absl::Condition(&has_room), patience); !waited.ok()) {
+  if (absl::Status waited = Await(absl::Condition(&has_room), job->write.get(), patience);
+      !waited.ok()) {
     job->promise.set_value(std::move(waited));
     return future;
   }
@@ -59,17 +62,25 @@ std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Wr
   return future;
 }
 
-absl::Status WriteQueue::Await(const absl::Condition& ready, const Patience& patience) {
-  while (!mutex_.AwaitWithTimeout(ready, absl::Milliseconds(100))) {
-    mutex_.Unlock();
-    const bool interrupted = patience.interrupted && patience.interrupted();
-    mutex_.Lock();
-    if (interrupted) {
-      return WithOutcome(absl::CancelledError("interrupted while waiting for an earlier write"),
-                         WriteOutcome::kNotApplied);
+absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
+                               const Patience& patience) {
+  const absl::Time start = absl::Now();
+  absl::Status status;
+  while (status.ok() && !mutex_.AwaitWithTimeout(ready, absl::Milliseconds(100))) {
+    if (!awaited_.empty() && absl::Now() - std::max(start, last_answer_) >= patience.timeout) {
+      status = absl::DeadlineExceededError(
+          absl::StrFormat("%s did not answer an earlier write within %s", awaited_,
+                          absl::FormatDuration(patience.timeout)));
     }
+    mutex_.Unlock();
+    if (patience.interrupted && patience.interrupted()) {
+      status = absl::CancelledError("interrupted while waiting for an earlier write");
+    }
+    mutex_.Lock();
   }
-  return absl::OkStatus();
+  // A flush has no outcome of its own.
+  if (status.ok() || write == nullptr) return status;
+  return WithOutcome(Prefixed(write->Describe(), status), WriteOutcome::kNotApplied);
 }
 
 uint64_t WriteQueue::DrawTicket() { return line_.emplace_back(++tickets_drawn_); }
@@ -78,10 +89,21 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
                                                   const Patience& patience) {
   const auto in_turn = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return line_.front() == ticket; };
   mutex_.Lock();
-  const absl::Status waited = Await(absl::Condition(&in_turn), patience);
+  const absl::Status waited = Await(absl::Condition(&in_turn), write.get(), patience);
   mutex_.Unlock();
-  absl::StatusOr<WriteResult> result = waited.ok() ? Send(std::move(write), patience) : waited;
+  const auto waiting = [this](absl::Time last_answer, std::string servers) {
+    const absl::MutexLock lock(&mutex_);
+    last_answer_ = std::max(last_answer_, last_answer);
+    awaited_ = std::move(servers);
+  };
+  absl::StatusOr<WriteResult> result =
+      waited.ok() ? Send(std::move(write), {patience.timeout, patience.interrupted, waiting})
+                  : waited;
   const absl::MutexLock lock(&mutex_);
+  if (result.ok()) {
+    last_answer_ = absl::Now();
+    awaited_.clear();
+  }
   std::erase(line_, ticket);
   return result;
 }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <future>
 #include <memory>
+#include <string>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -29,8 +30,9 @@ class WriteQueue {
                                                     const Patience& patience);
 
  private:
-  // Waits, unless interrupted, until `ready`. Every write ahead has a timeout of its own.
-  absl::Status Await(const absl::Condition& ready, const Patience& patience)
+  // Waits until `ready`, for as long as the writes ahead get answers. `write`, which may be null,
+  // is the one that waits.
+  absl::Status Await(const absl::Condition& ready, const Write* write, const Patience& patience)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint64_t DrawTicket() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<WriteResult> RunInTurn(uint64_t ticket, std::unique_ptr<Write> write,
@@ -40,6 +42,9 @@ class WriteQueue {
   absl::Mutex mutex_;
   std::deque<uint64_t> line_ ABSL_GUARDED_BY(mutex_);
   uint64_t tickets_drawn_ ABSL_GUARDED_BY(mutex_) = 0;
+  // How the front of the line is getting on: when it last heard anything, and from whom it has not.
+  absl::Time last_answer_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  std::string awaited_ ABSL_GUARDED_BY(mutex_);
 
   // These belong to the thread whose ticket is at the front of the line.
   const uint64_t client_id_;

@@ -1,5 +1,6 @@
 #include "server/data_directory.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "core/ids.h"
 #include "core/random.h"
 #include "core/status.h"
+#include "google/protobuf/struct.pb.h"
 #include "google/protobuf/util/json_util.h"
 #include "rocksdb/file_system.h"
 #include "storage/files.h"
@@ -20,6 +22,14 @@ namespace json = google::protobuf::util;
 std::string DescribePlace(uint32_t index, uint32_t count) {
   return count == 1 ? "a lone server"
                     : absl::StrFormat("server %d of %d --peers", index + 1, count);
+}
+
+// It is all that can be understood of a newer manifest. 0 if the text has none.
+uint32_t FormatOf(const std::string& manifest) {
+  google::protobuf::Struct fields;
+  if (!json::JsonStringToMessage(manifest, &fields).ok()) return 0;
+  const double format = (*fields.mutable_fields())["format"].number_value();
+  return static_cast<uint32_t>(std::clamp<double>(format, 0, UINT32_MAX));
 }
 
 std::vector<std::filesystem::path> ShardDirectoriesIn(const std::string& path) {
@@ -77,23 +87,29 @@ absl::Status DataDirectory::ReadManifest(const Placement& placement, std::option
     json::JsonParseOptions options;
     options.ignore_unknown_fields = true;
     const bool parsed = json::JsonStringToMessage(*text, &manifest_, options).ok();
-    RB_RETURN_IF_ERROR(storage::CheckFormatVersion(path_, manifest_.format(), kFormatVersion));
+    RB_RETURN_IF_ERROR(storage::CheckFormatVersion(path_, FormatOf(*text), kFormatVersion));
     if (!parsed || manifest_.format() == 0 || manifest_.identities_size() > kMaxShards ||
         manifest_.server_count() == 0 || manifest_.identities_size() < manifest_.server_count()) {
       return absl::DataLossError(ManifestPath() + " is damaged");
     }
   }
-  if (!text.ok() || manifest_.unfinished()) {
+  const bool other_shards = shards && *shards != manifest_.identities_size();
+  const bool other_place =
+      manifest_.server_index() != placement.self || manifest_.server_count() != placement.size();
+  // A server that has never met its peers has never served, so its flags may still be mended.
+  const bool never_met = std::ranges::count(manifest_.identities(), uint64_t{0}) > 0;
+  if (!text.ok() || manifest_.unfinished() || (never_met && (other_shards || other_place))) {
     RB_ASSIGN_OR_RETURN(manifest_, NewManifest(placement, shards.value_or(kDefaultShards)));
+    return absl::OkStatus();
   }
 
-  if (shards && *shards != manifest_.identities_size()) {
+  if (other_shards) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s belongs to a cluster of %d shards, not --shards %d: the number is fixed when a cluster "
         "first starts",
         path_, manifest_.identities_size(), *shards));
   }
-  if (manifest_.server_index() != placement.self || manifest_.server_count() != placement.size()) {
+  if (other_place) {
     return absl::FailedPreconditionError(
         absl::StrFormat("%s belongs to %s, but this is %s", path_,
                         DescribePlace(manifest_.server_index(), manifest_.server_count()),

@@ -72,7 +72,10 @@ void LocalShards::StopBackgroundWork() {
 
 absl::StatusOr<Shard*> LocalShards::Find(uint32_t index) const {
   if (index < by_index_.size() && by_index_[index] != nullptr) return by_index_[index].get();
-  return absl::InvalidArgumentError(absl::StrFormat("shard %d is not on this server", index));
+  return absl::InvalidArgumentError(
+      absl::StrFormat("shard %d is not on this server: check that every server has the same "
+                      "--peers, in the same order",
+                      index));
 }
 
 absl::Status LocalShards::InParallel(size_t count, absl::FunctionRef<absl::Status(size_t)> work) {

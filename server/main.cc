@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -17,10 +18,12 @@
 #include "core/text.h"
 #include "server/server.h"
 
-// jemalloc's settings. Freed memory is reused for a second, which covers the gap between two
-// steps, and then returned. Few arenas keep the resident size near what is in use.
+// jemalloc's settings. Few arenas keep the resident size near what is in use.
 extern "C" const char* const malloc_conf;  // NOLINT(readability-identifier-naming)
-const char* const malloc_conf = "narenas:4,background_thread:true,dirty_decay_ms:1000";
+const char* const malloc_conf = "narenas:4,background_thread:true";
+// Null with any other allocator.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] int mallctl(const char*, void*, size_t*, void*, size_t);
 
 namespace rowbank::server {
 namespace {
@@ -33,24 +36,39 @@ struct Flags {
   bool exit_with_parent = false;
 };
 
-CLI::Validator Size() {
-  return {[](std::string& text) {
-            const absl::StatusOr<uint64_t> bytes = ParseBytes(text);
-            if (bytes.ok()) text = std::to_string(*bytes);
-            return std::string(bytes.status().message());
-          },
-          ""};
+// Not a validator, because from CLI11 2.3 on a variable that fails one is silently ignored.
+template <typename Bytes>
+void TakeSize(const char* flag, const std::optional<std::string>& text, Bytes& bytes) {
+  if (!text) return;
+  const absl::StatusOr<uint64_t> parsed = ParseBytes(*text);
+  if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
+  bytes = *parsed;
+}
+
+// CLI11's errors name a flag even where the value came from its variable.
+std::string WithVariables(const CLI::App* app, const CLI::Error& error) {
+  const std::string cause = error.what();
+  std::string message = cause + "\n";
+  for (const CLI::Option* option : app->get_options()) {
+    const char* const value = std::getenv(option->get_envname().c_str());
+    if (value == nullptr || cause.find(option->get_name()) == std::string::npos) continue;
+    message += option->get_envname() + " is " + Quoted(value) + ".\n";
+  }
+  return message + "Run with --help for more information.\n";
 }
 
 // Returns an exit status if there is nothing to run.
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   ServerOptions& options = flags.server;
+  std::optional<std::string> memory;
+  std::optional<std::string> log_size;
   std::string peers;
   CLI::App app(
       "A parameter server for embedding tables. With no flags it is a complete, durable "
       "service.",
       "rowbank-server");
   app.get_formatter()->column_width(28);
+  app.failure_message(WithVariables);
   app.set_version_flag("--version", "rowbank-server " ROWBANK_VERSION);
   const auto add = [&](const std::string& name, auto& value, const char* type, const char* help) {
     std::string variable = "ROWBANK_";
@@ -59,10 +77,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   };
   add("--listen", options.listen, "HOST:PORT", "Where to listen (127.0.0.1:7420)");
   add("--data", options.data, "DIR", "Where to keep the tables (rowbank-data)");
-  add("--memory", options.memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)")
-      ->transform(Size());
-  add("--log-size", options.log_size, "SIZE", "Disk for the redo logs (twice --memory, up to 4GiB)")
-      ->transform(Size());
+  add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)");
+  add("--log-size", log_size, "SIZE", "Disk for the redo logs (twice --memory, up to 4GiB)");
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
   app.add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too")
       ->envname("ROWBANK_SYNC");
@@ -78,6 +94,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
       "  rowbank-server --listen 127.0.0.1:7422 --data b --peers 127.0.0.1:7420,127.0.0.1:7422");
   try {
     app.parse(argc, argv);
+    TakeSize("--memory", memory, options.memory);
+    TakeSize("--log-size", log_size, options.log_size);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
@@ -116,11 +134,22 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Freed memory is kept for a second, which covers the gap between two steps, and then returned. A
+// busy server frees more in that time than a small budget has to spare.
+void LimitFreedMemory(uint64_t budget) {
+  if (mallctl == nullptr) return;
+  auto milliseconds = static_cast<ssize_t>(std::min<uint64_t>(budget >> 21, 1000));
+  for (const char* setting : {"arenas.dirty_decay_ms", "arena.0.dirty_decay_ms"}) {
+    mallctl(setting, nullptr, nullptr, &milliseconds, sizeof(milliseconds));
+  }
+}
+
 absl::Status Serve(const Flags& flags) {
   StopSignal stop(flags.exit_with_parent);
   RaiseFileLimit();
   // Some builds of Abseil check the order of all locks, at every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  LimitFreedMemory(flags.server.memory);
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(flags.server));
   const absl::Status joined = server->Join([&] { return stop.Wait(absl::ZeroDuration()); });
   if (!absl::IsCancelled(joined)) {

@@ -54,7 +54,8 @@ absl::Status Server::Open() {
   routes_ = std::make_unique<Routes>(memory_, placement_, *directory_);
   RB_ASSIGN_OR_RETURN(rpc_, RpcServer::Start({.listen = options_.listen,
                                               .threads = HandlerThreads(options_.sync),
-                                              .stream_window = memory_.stream_window},
+                                              .stream_window = memory_.stream_window,
+                                              .max_buffered_bytes = options_.memory / 2},
                                              routes_->Methods()));
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
 

@@ -1,5 +1,6 @@
 #include "server/cluster/decider.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -20,10 +21,11 @@ constexpr absl::Duration kChangeTimeout = absl::Seconds(20);
 
 }  // namespace
 
-absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest& request) {
+absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest& request,
+                                                     const client::Patience& patience) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.names_size()));
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish());
+  RB_RETURN_IF_ERROR(Finish(patience));
   v1::FindTablesResponse reply;
   if (request.names().empty()) {
     for (const auto& table : first_.catalog().All()) *reply.add_tables() = table->ToEntry();
@@ -36,11 +38,12 @@ absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest
   return reply;
 }
 
-absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& request) {
+absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& request,
+                                                  const client::Patience& patience) {
   RB_ASSIGN_OR_RETURN(TableSpec spec, wire::FromProto(request.spec()));
   spec = WithSeed(std::move(spec));
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish());
+  RB_RETURN_IF_ERROR(Finish(patience));
   const Catalog& catalog = first_.catalog();
   const std::shared_ptr<ShardTable> existing = catalog.FindByName(spec.name);
   v1::AddTableResponse reply;
@@ -59,27 +62,30 @@ absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& req
   v1::CatalogChange change;
   if (existing != nullptr) change.add_dropped(existing->generation);
   *change.add_added() = reply.table();
-  RB_RETURN_IF_ERROR(Decide(std::move(change)));
+  RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
   LogInfo("%s table %s", existing != nullptr ? "reset" : "created", Quoted(spec.name));
   return reply;
 }
 
-absl::StatusOr<v1::RemoveTableResponse> Decider::Remove(const v1::RemoveTableRequest& request) {
+absl::StatusOr<v1::RemoveTableResponse> Decider::Remove(const v1::RemoveTableRequest& request,
+                                                        const client::Patience& patience) {
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish());
+  RB_RETURN_IF_ERROR(Finish(patience));
   // If the table is gone already, this is a repeat.
   if (const auto table = first_.catalog().Find(request.table()); table.ok()) {
     v1::CatalogChange change;
     change.add_dropped((*table)->generation);
-    RB_RETURN_IF_ERROR(Decide(std::move(change)));
+    RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
     LogInfo("dropped table %s", Quoted((*table)->spec.name));
   }
   return v1::RemoveTableResponse();
 }
 
-absl::Status Decider::Finish() { return spread_ ? absl::OkStatus() : Spread(); }
+absl::Status Decider::Finish(const client::Patience& patience) {
+  return spread_ ? absl::OkStatus() : Spread(patience);
+}
 
-absl::Status Decider::Spread() {
+absl::Status Decider::Spread(const client::Patience& patience) {
   v1::ChangeCatalogRequest request;
   request.set_cluster_id(cluster_id_);
   *request.mutable_change() = first_.catalog().last_change();
@@ -91,10 +97,16 @@ absl::Status Decider::Spread() {
   if (!others.empty()) {
     client::Broadcast exchange(others, request,
                                [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); });
-    const auto gone = [&] { return !peers_.AreConnected(others); };
-    absl::Status sent = peers_.AwaitConnected(others, {kConnectTimeout});
-    if (sent.ok()) sent = peers_.Run(wire::kChangeCatalog, exchange, {kChangeTimeout, gone});
-    if (absl::IsCancelled(sent)) return absl::UnavailableError("another server has gone away");
+    const auto gone = [&] { return !peers_.AreConnected(others) || patience.interrupted(); };
+    absl::Status sent =
+        peers_.AwaitConnected(others, {std::min(kConnectTimeout, patience.timeout)});
+    if (sent.ok()) {
+      // Half, so that the client hears in good time which server is silent.
+      sent = peers_.Run(wire::kChangeCatalog, exchange,
+                        {std::min(kChangeTimeout, patience.timeout / 2), gone});
+    }
+    // Without a message, so that the client keeps the cause that an earlier attempt gave.
+    if (absl::IsCancelled(sent)) return absl::UnavailableError("");
     if (absl::IsDeadlineExceeded(sent)) return absl::UnavailableError(sent.message());
     RB_RETURN_IF_ERROR(sent);
   }
@@ -102,13 +114,14 @@ absl::Status Decider::Spread() {
   return absl::OkStatus();
 }
 
-absl::Status Decider::Decide(v1::CatalogChange change) {
+absl::Status Decider::Decide(v1::CatalogChange change, const client::Patience& patience) {
   // Spreading the last change again finds out whether a server is away, while that changes nothing.
-  RB_RETURN_IF_ERROR(Spread());
+  RB_RETURN_IF_ERROR(Spread(patience));
+  if (patience.interrupted()) return absl::UnavailableError("");
   change.set_version(first_.catalog().last_change().version() + 1);
   RB_RETURN_IF_ERROR(first_.ChangeCatalog(change));
   spread_ = false;
-  return Spread();
+  return Spread(patience);
 }
 
 }  // namespace rowbank::server

@@ -18,6 +18,7 @@ namespace rowbank::server {
 // more than one behind, and no client gets a handle that some shard would not know.
 //
 // While another server is away, calls that need it fail with Unavailable, and clients try again.
+// No change begins once its caller has run out of patience.
 // Thread-safe. The arguments of the constructor must outlive it.
 class Decider {
  public:
@@ -29,14 +30,18 @@ class Decider {
         peers_(peers),
         cluster_id_(cluster_id) {}
 
-  absl::StatusOr<v1::FindTablesResponse> Find(const v1::FindTablesRequest& request);
-  absl::StatusOr<v1::AddTableResponse> Add(const v1::AddTableRequest& request);
-  absl::StatusOr<v1::RemoveTableResponse> Remove(const v1::RemoveTableRequest& request);
+  absl::StatusOr<v1::FindTablesResponse> Find(const v1::FindTablesRequest& request,
+                                              const client::Patience& patience);
+  absl::StatusOr<v1::AddTableResponse> Add(const v1::AddTableRequest& request,
+                                           const client::Patience& patience);
+  absl::StatusOr<v1::RemoveTableResponse> Remove(const v1::RemoveTableRequest& request,
+                                                 const client::Patience& patience);
 
  private:
-  absl::Status Finish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Spread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Decide(v1::CatalogChange change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Finish(const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Spread(const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Decide(v1::CatalogChange change, const client::Patience& patience)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   LocalShards& shards_;
   Shard& first_;

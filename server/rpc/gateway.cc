@@ -1,11 +1,9 @@
 // The gateway's catalog calls and reads. Its writes are in gateway_writes.cc.
 #include "server/rpc/gateway.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "client/lookup.h"
 #include "core/buffer.h"
 #include "core/text.h"
@@ -15,8 +13,6 @@
 
 namespace rowbank::server {
 namespace {
-
-constexpr absl::Duration kDefaultTimeout = absl::Seconds(60);
 
 v1::TableInfo ToProto(const TableInfo& info) {
   v1::TableInfo message;
@@ -29,13 +25,6 @@ v1::TableInfo ToProto(const TableInfo& info) {
 }
 
 }  // namespace
-
-client::Patience Gateway::PatienceOf(const Call& call) {
-  // It gives up a little before the client does, so that the client hears why.
-  const absl::Duration left = (call.deadline() - absl::Now()) * 0.9;
-  return {std::clamp(left, absl::Milliseconds(1), kDefaultTimeout),
-          [&call] { return call.abandoned() || absl::Now() > call.deadline(); }};
-}
 
 absl::StatusOr<client::Cluster*> Gateway::Connect(const client::Patience& patience) {
   const absl::MutexLock lock(&connect_mutex_);

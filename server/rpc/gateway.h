@@ -49,7 +49,6 @@ class Gateway {
   using Tables = std::vector<std::shared_ptr<client::RemoteTable>>;
   using Slices = google::protobuf::RepeatedPtrField<v1::IndexedSlices>;
 
-  static client::Patience PatienceOf(const Call& call);
   absl::StatusOr<client::Cluster*> Connect(const client::Patience& patience);
 
   // The tables of these names as they are now, with their steps.

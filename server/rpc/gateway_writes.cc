@@ -1,5 +1,6 @@
 // The gateway's writes.
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -52,6 +53,8 @@ client::WriteId RelayedId(const v1::WriteId& id, WriteKind kind,
   for (const WriteInput& input : inputs) {
     fingerprint = Checksum(input.slices.indices, Mix64(fingerprint ^ input.table->id()));
     fingerprint = Checksum(input.slices.values, fingerprint);
+    fingerprint = Mix64(fingerprint ^ std::bit_cast<uint64_t>(input.options.lr.value_or(-1)));
+    fingerprint = Mix64(fingerprint ^ static_cast<uint64_t>(input.options.step.value_or(0)));
   }
   return {std::max<uint64_t>(storage::Checksum(id.client()), 1), id.sequence(),
           id.lowest_unfinished(), fingerprint};

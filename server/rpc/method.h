@@ -1,13 +1,16 @@
 // What a handler is, to the RpcServer.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "client/channels.h"
 #include "core/status.h"
 #include "core/thread_pool.h"
 #include "grpcpp/support/byte_buffer.h"
@@ -32,6 +35,14 @@ class Call {
  protected:
   ~Call() = default;
 };
+
+// For the calls that a handler makes in turn. It gives up a little before its client does, so that
+// the client hears why.
+inline client::Patience PatienceOf(const Call& call) {
+  const absl::Duration left = (call.deadline() - absl::Now()) * 0.9;
+  return {std::clamp(left, absl::Milliseconds(1), absl::Seconds(60)),
+          [&call] { return call.abandoned() || absl::Now() > call.deadline(); }};
+}
 
 // Returns the reply, or an empty ByteBuffer if it has streamed its replies.
 using Handler = std::function<absl::StatusOr<grpc::ByteBuffer>(Call&)>;

@@ -56,19 +56,21 @@ Handler Routes::WhenServing(Handler handler) const {
 
 template <typename Request, typename Function>
 Handler Routes::OfCluster(Function function) {
-  return WhenServing(
-      Typed<Request>([this, function](Request& request, Call&) -> decltype(function(request)) {
+  return WhenServing(Typed<Request>(
+      [this, function](Request& request, Call& call) -> decltype(function(request, call)) {
         RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
-        return function(request);
+        return function(request, call);
       }));
 }
 
 template <typename Request, typename Reply>
-Handler Routes::ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&)) {
-  return OfCluster<Request>([this, method](const Request& request) -> absl::StatusOr<Reply> {
-    if (services_->decider == nullptr) return absl::InvalidArgumentError("shard 0 is not here");
-    return (*services_->decider.*method)(request);
-  });
+Handler Routes::ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&,
+                                                                   const client::Patience&)) {
+  return OfCluster<Request>(
+      [this, method](const Request& request, Call& call) -> absl::StatusOr<Reply> {
+        if (services_->decider == nullptr) return absl::InvalidArgumentError("shard 0 is not here");
+        return (*services_->decider.*method)(request, PatienceOf(call));
+      });
 }
 
 template <typename Request, typename Reply>
@@ -112,11 +114,11 @@ std::vector<Method> Routes::Methods() {
       return (services_->shard_service.*method)(request);
     });
   };
-  const auto count_rows = [this](const v1::CountRowsRequest& request) {
+  const auto count_rows = [this](const v1::CountRowsRequest& request, Call&) {
     return services_->shard_service.CountRows(request);
   };
-  const auto change_catalog =
-      [this](const v1::ChangeCatalogRequest& request) -> absl::StatusOr<v1::ChangeCatalogResponse> {
+  const auto change_catalog = [this](const v1::ChangeCatalogRequest& request,
+                                     Call&) -> absl::StatusOr<v1::ChangeCatalogResponse> {
     if (services_->decider != nullptr) return absl::InvalidArgumentError("shard 0 is here");
     RB_RETURN_IF_ERROR(services_->shards.ChangeCatalog(request.change()));
     return v1::ChangeCatalogResponse();

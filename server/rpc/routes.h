@@ -49,7 +49,8 @@ class Routes {
   template <typename Request, typename Function>
   Handler OfCluster(Function function);
   template <typename Request, typename Reply>
-  Handler ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&));
+  Handler ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&,
+                                                             const client::Patience&));
   template <typename Request, typename Reply>
   Handler ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Call&));
   absl::StatusOr<v1::MeetResponse> Meet() const;

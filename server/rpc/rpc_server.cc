@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/support/async_stream.h"
 #include "proto/protocol.h"
 #include "server/rpc/health.h"
@@ -46,6 +47,12 @@ void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t m
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
                              static_cast<int>(options.stream_window));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
+  // Each connection keeps the buffer that it last read into.
+  builder.AddChannelArgument(
+      GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE,
+      static_cast<int>(std::min<size_t>(4 * options.stream_window, 4 << 20)));
+  // gRPC takes in all of a message before it looks at its size. Only this stops a huge one.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_buffered_bytes));
   // Drops the calls of a client that has vanished, and lets clients watch for us in turn.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);

@@ -25,6 +25,8 @@ struct RpcOptions {
   std::string listen;
   int threads = 1;
   size_t stream_window = 0;
+  // If gRPC comes to hold more than this, it cancels calls.
+  size_t max_buffered_bytes = 0;
 };
 
 // gRPC reads the whole request of a unary method before it tells anyone, however many there are.

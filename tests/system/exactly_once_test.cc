@@ -16,6 +16,7 @@
 #include "absl/time/clock.h"
 #include "core/ids.h"
 #include "tests/support/cluster.h"
+#include "tests/support/relay.h"
 #include "tests/support/tables.h"
 
 namespace rowbank::test {
@@ -35,7 +36,7 @@ void InThreads(int count, const std::function<void(int)>& work) {
 
 // Every optimizer, on gradients that depend on the rows read, so that one wrong bit spreads.
 // Returns the bits of the final rows, with their ids and the tables' counts.
-std::vector<int64_t> Train(const Bank& bank, std::atomic<int>& steps_done) {
+std::vector<int64_t> Train(const Bank& bank, std::atomic<int>& pushes_begun) {
   constexpr int kDim = 67;
   constexpr int kIds = 1500;
   const Optimizer optimizers[] = {Sgd{.lr = 0.1, .momentum = 0.9, .nesterov = true},
@@ -58,9 +59,10 @@ std::vector<int64_t> Train(const Bank& bank, std::atomic<int>& steps_done) {
     lookups.push_back({tables[t], ids, rows[t]});
     pushes.push_back({tables[t], {ids, rows[t]}});
   }
-  for (steps_done = 0; steps_done < 40; ++steps_done) {
+  for (int step = 0; step < 40; ++step) {
     for (int64_t& id : ids) id = static_cast<int64_t>(random() % (1 + random() % 60'000)) - 100;
     EXPECT_OK(bank.Lookup(lookups));
+    ++pushes_begun;
     EXPECT_OK(bank.Push(pushes));
     EXPECT_OK(tables[3].Delete(std::span(ids).first(5)));
   }
@@ -88,6 +90,7 @@ int KillUntilReady(Cluster& cluster, const std::future<void>& done,
   for (int next = interval;
        done.wait_for(std::chrono::milliseconds(3)) != std::future_status::ready;) {
     if (progress < next) continue;
+    absl::SleepFor(absl::Milliseconds(4 + 3 * kills));  // To meet a push at different stages.
     cluster.Kill(kills % cluster.size());
     cluster.Start(kills++ % cluster.size());
     next = progress + interval;
@@ -147,6 +150,37 @@ TEST(Training, CountsEveryPushOfSeveralClientsOnceThroughKills) {
   });
   EXPECT_GE(KillUntilReady(cluster, done, pushes, 120), 2);
   EXPECT_THAT(Read(table, ids), Each(-1200));
+}
+
+TEST(Training, AppliesAPushOnceWhoseAnswerIsLostWithTheConnectionOrTheServer) {
+  Cluster cluster(1, {"--shards", "2"});
+  Relay relay(cluster.address());
+  ASSERT_OK_AND_ASSIGN(const Table direct, cluster.Connect().CreateTable(CountingSpec("t")));
+  ASSERT_OK_AND_ASSIGN(const Bank bank, Bank::Connect(relay.address()));
+  ASSERT_OK_AND_ASSIGN(const Table table, bank.OpenTable("t"));
+  const Ids ids = {1, 2, 3, 4, 5, 6, 7, 8};
+  Floats expected(8);
+  for (const bool kill : {false, true}) {
+    for (const bool give_up : {false, true}) {
+      for (float& row : expected) --row;
+      std::atomic<bool> applied = false;
+      relay.LoseAnswers(true);
+      auto push = bank.PushAsync({{{table, {ids, Floats(8, 1)}}}},
+                                 {.interrupted = [&] { return give_up && applied; }});
+      for (int i = 0; i < 3000 && Read(direct, ids) != expected; ++i) {
+        absl::SleepFor(absl::Milliseconds(10));
+      }
+      applied = true;
+      push.wait_for(std::chrono::milliseconds(give_up ? 30'000 : 100));
+      if (kill) cluster.Kill();
+      relay.LoseAnswers(false);
+      if (kill) cluster.Start();
+      const absl::Status pushed = push.get().status();
+      EXPECT_TRUE(give_up ? OutcomeOf(pushed) == WriteOutcome::kUnknown : pushed.ok()) << pushed;
+      ASSERT_OK(bank.Flush());
+      ASSERT_EQ(Read(table, ids), expected) << "kill " << kill << ", give up " << give_up;
+    }
+  }
 }
 
 TEST(Training, SharesOneBankAmongThreadsWhichSeeTheirOwnPushesAndNoHalfRow) {

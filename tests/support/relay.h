@@ -1,0 +1,32 @@
+// A network that can lose a server's answers.
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <thread>
+
+namespace rowbank::test {
+
+// Passes one TCP connection at a time on to a server. Both ends are on IPv4 loopback. Thread-safe.
+class Relay {
+ public:
+  explicit Relay(std::string server);
+  ~Relay();
+
+  const std::string& address() const { return address_; }
+
+  // Requests still arrive. Once an answer has been lost, the next change of this setting breaks the
+  // connection.
+  void LoseAnswers(bool lose) { losing_ = lose; }
+
+ private:
+  void Pass(int client, int server, const std::stop_token& stop) const;
+
+  const std::string server_;
+  const std::string address_;
+  const int listener_;
+  std::atomic<bool> losing_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace rowbank::test

@@ -78,8 +78,9 @@ absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
     }
     mutex_.Lock();
   }
-  // A flush has no outcome of its own.
-  if (status.ok() || write == nullptr) return status;
+  if (status.ok()) return status;
+  // A flush speaks of the writes ahead of it.
+  if (write == nullptr) return WithOutcome(status, WriteOutcome::kUnknown);
   return WithOutcome(Prefixed(write->Describe(), status), WriteOutcome::kNotApplied);
 }
 
@@ -111,7 +112,7 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
 absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
                                              const Patience& patience) {
   if (half_done_ != nullptr) {
-    const absl::Status earlier = half_done_->Send(patience).status();
+    absl::Status earlier = half_done_->Send(patience).status();
     if (!CanBeFinished(earlier)) half_done_ = nullptr;
     if (!earlier.ok() && write == nullptr) return earlier;
     if (!earlier.ok()) {

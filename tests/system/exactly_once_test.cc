@@ -331,7 +331,7 @@ TEST_F(Outage, EndsAWriteOnTimeEvenBehindAMorePatientOne) {
   auto patient = bank_.PushAsync({{{table_, {ids_, ones_}}}}, {.timeout = absl::Seconds(15)});
   EXPECT_ERROR(Push(kBrief), kDeadlineExceeded, "'t'", "earlier write", cluster_.address(1),
                "not applied");
-  EXPECT_ERROR(bank_.Flush(kBrief), kDeadlineExceeded, cluster_.address(1));
+  EXPECT_ERROR(bank_.Flush(kBrief), kDeadlineExceeded, cluster_.address(1), "outcome: unknown");
   Thaw(1);
   EXPECT_OK(patient.get());
   EXPECT_THAT(Read(table_, ids_), Each(-2));

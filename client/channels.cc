@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <deque>
 #include <utility>
 
@@ -27,9 +28,20 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 
 std::atomic<pid_t> grpc_process = 0;
 
+// glibc returns the top of its heap to the system as soon as a little of it is free, so the memory
+// of each step's replies would be faulted in afresh. Once a large block has been freed it keeps
+// twice that much, as in any program that has used one.
+void KeepFreedReplies() {
+  void* volatile block = std::malloc(size_t{16} << 20);
+  std::free(block);
+}
+
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   // The reference is never given back: gRPC is slow to shut down and to start again.
-  if (grpc_process.exchange(getpid()) == 0) grpc_init();
+  if (grpc_process.exchange(getpid()) == 0) {
+    grpc_init();
+    KeepFreedReplies();
+  }
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(64 << 20);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

@@ -1,5 +1,7 @@
 #include "server/local_shards.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -11,9 +13,11 @@ namespace rowbank::server {
 namespace {
 
 // A longer log makes write-back cheaper, as a hot row is written once for more pushes, and makes
-// a restart slower. docs/performance.md has the measurement.
+// a restart slower. But once a tenth of its memory is unwritten, Linux sends every lap of the log
+// to the disk, and checkpoints wait behind that. docs/performance.md has the measurement.
 uint64_t LogSize(const ServerOptions& options) {
-  return options.log_size.value_or(std::min(2 * options.memory, uint64_t{4} << 30));
+  const uint64_t machine = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return options.log_size.value_or(std::min({options.memory, machine / 16, uint64_t{4} << 30}));
 }
 
 }  // namespace

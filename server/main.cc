@@ -78,7 +78,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   add("--listen", options.listen, "HOST:PORT", "Where to listen (127.0.0.1:7420)");
   add("--data", options.data, "DIR", "Where to keep the tables (rowbank-data)");
   add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)");
-  add("--log-size", log_size, "SIZE", "Disk for the redo logs (twice --memory, up to 4GiB)");
+  add("--log-size", log_size, "SIZE", "Disk for the redo logs (at most --memory and 4GiB)");
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
   app.add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too")
       ->envname("ROWBANK_SYNC");

@@ -117,7 +117,7 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
         float* const after = RowLayout::Floats(result);
         if (!(is_push ? updater->Apply(before, values, after)
                       : Combine(changes.kind, layout, before, values, after))) {
-          batch.UndoPut(layout.stored_bytes());
+          batch.UndoPut();
           changed.rejected.push_back(ids[i]);
           return;
         }

@@ -16,12 +16,13 @@ absl::StatusOr<Batch> Batch::FromRecord(Buffer record) {
         batch.end_ + EntryBytes(entry->size) > batch.buffer_.size()) {
       return absl::DataLossError("an entry runs past the end of its record");
     }
-    if (entry->op < Op::kPut || entry->op > Op::kDropTable) {
+    const bool has_no_value = entry->op == Op::kDelete || entry->op == Op::kDropTable;
+    if (entry->op != Op::kPut && !(has_no_value && entry->size == 0)) {
       return absl::DataLossError(
           absl::StrFormat("an entry has the unknown operation %d", static_cast<int>(entry->op)));
     }
+    batch.offsets_.push_back(static_cast<uint32_t>(batch.end_));
     batch.end_ += EntryBytes(entry->size);
-    ++batch.count_;
   }
   return batch;
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/buffer.h"
@@ -52,24 +53,18 @@ class Batch {
   void Put(const Key& key, std::string_view value) {
     value.copy(Put(key, value.size()), value.size());
   }
-  // Takes back the last Put, whose value had `size` bytes.
-  void UndoPut(size_t size) {
-    end_ -= EntryBytes(size);
-    --count_;
+  // Takes back the last Put.
+  void UndoPut() {
+    end_ = offsets_.back();
+    offsets_.pop_back();
   }
   void Delete(const Key& key) { Add(Op::kDelete, key, 0); }
   // Deletes every key of a table. Nothing may be put under that table afterwards.
   void DropTable(uint32_t table) { Add(Op::kDropTable, {.table = table}, 0); }
 
-  size_t count() const { return count_; }
-
-  template <typename Visit>
-  void ForEach(Visit&& visit) const {
-    for (size_t at = kRecordHeaderBytes; at < end_;) {
-      const auto& entry = *reinterpret_cast<const Entry*>(buffer_.data() + at);
-      visit(entry);
-      at += EntryBytes(entry.size);
-    }
+  size_t count() const { return offsets_.size(); }
+  const Entry& entry(size_t i) const {
+    return *reinterpret_cast<const Entry*>(buffer_.data() + offsets_[i]);
   }
 
   // The record, whose first kRecordHeaderBytes are the log's to fill.
@@ -84,15 +79,15 @@ class Batch {
     std::memset(at + bytes - 8, 0, 8);
     *reinterpret_cast<Entry*>(at) = {key.id,   key.table, key.chunk, static_cast<uint32_t>(size),
                                      key.kind, op,        0};
+    offsets_.push_back(static_cast<uint32_t>(end_));
     end_ += bytes;
-    ++count_;
     return at + sizeof(Entry);
   }
   void Grow(size_t bytes);
 
   Buffer buffer_;
   size_t end_ = kRecordHeaderBytes;
-  size_t count_ = 0;
+  std::vector<uint32_t> offsets_;  // Of the entries.
 };
 
 }  // namespace rowbank::storage

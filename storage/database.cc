@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "core/status.h"
+#include "rocksdb/cache.h"
 #include "rocksdb/db.h"
 #include "rocksdb/file_system.h"
 #include "rocksdb/filter_policy.h"
@@ -22,8 +23,8 @@ namespace rowbank::storage {
 namespace {
 
 // Files are merged from this many on, and a checkpoint waits a little from the second count on.
-constexpr int kFilesToCompact = 8;
-constexpr int kFilesToWait = 24;
+constexpr int kFilesToCompact = 12;
+constexpr int kFilesToWait = 32;
 
 constexpr Key kCheckpointKey = {.table = 0, .kind = Kind::kCheckpoint};
 
@@ -93,8 +94,10 @@ rocksdb::Options MakeOptions(const Environment& environment) {
   options.num_levels = 1;
   options.level0_file_num_compaction_trigger = kFilesToCompact;
   options.compaction_options_universal.min_merge_width = 4;
-  options.compaction_readahead_size = 256 << 10;
+  options.compaction_readahead_size =
+      std::clamp<size_t>(table.block_cache->GetCapacity() / 128, 128 << 10, 2 << 20);
   options.writable_file_max_buffer_size = 256 << 10;
+  options.bytes_per_sync = 4 << 20;
   options.ttl = 0;
   options.periodic_compaction_seconds = 0;
   options.write_buffer_size = 64 << 10;
@@ -264,8 +267,9 @@ absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen
   const std::vector<const Slot*> rows = SortedByKey(changes.slots);
 
   const rocksdb::Options options = MakeOptions(environment_);
+  // The system need not cache a file whose rows will all stay in the row cache.
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
-                                /*invalidate_page_cache=*/false);
+                                /*invalidate_page_cache=*/changes.stay_cached);
   RB_RETURN_IF_ERROR(ToStatus(writer.Open(path)));
   const CheckpointRecord record = {kFormatVersion, 0, identity_, cursor, garbage_bytes};
   RB_RETURN_IF_ERROR(ToStatus(writer.Put(

@@ -1,6 +1,11 @@
 #include "storage/environment.h"
 
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <thread>
 
 #include "core/thread_pool.h"
 #include "rocksdb/cache.h"
@@ -20,10 +25,20 @@ Environment::Environment(const std::string& directory, size_t block_cache_bytes,
                                         /*strict_capacity_limit=*/false,
                                         /*high_pri_pool_ratio=*/0.9)),
       reserve_(*fs_, directory) {
-  env_->SetBackgroundThreads(BackgroundThreads(), rocksdb::Env::LOW);
+  // RocksDB's threads inherit the priority of the one that starts them.
+  std::thread([this] {
+    EnterBackground("compaction");
+    env_->SetBackgroundThreads(BackgroundThreads(), rocksdb::Env::LOW);
+  }).join();
 }
 
 Environment::~Environment() = default;
+
+// Not to the lowest priority: a writer may have to wait for this work, on a machine that is busy.
+void Environment::EnterBackground(const char* name) {
+  pthread_setname_np(pthread_self(), name);
+  setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + 10);
+}
 
 int Environment::BackgroundThreads() { return std::clamp(UsableCores() / 4, 1, 8); }
 

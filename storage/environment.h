@@ -30,6 +30,8 @@ class Environment {
 
   // How many checkpoints, and how many compactions, run at once in the background.
   static int BackgroundThreads();
+  // Names the calling thread, and has it give way to those that serve calls.
+  static void EnterBackground(const char* name);
 
  private:
   std::shared_ptr<rocksdb::FileSystem> fs_;

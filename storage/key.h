@@ -33,7 +33,8 @@ struct Key {
 
 // For the cache's index only. It takes the half of the hash that does not pick the shard.
 inline uint32_t HashOf(const Key& key) {
-  const uint64_t rest = (uint64_t{key.table} << 32 | key.chunk) + (uint64_t(key.kind) << 24);
+  const uint64_t rest =
+      (uint64_t{key.table} << 32 | key.chunk) + (static_cast<uint64_t>(key.kind) << 24);
   return static_cast<uint32_t>(Mix64(static_cast<uint64_t>(key.id) ^ (rest * 0x9fb21c651e98df25)));
 }
 

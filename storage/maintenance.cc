@@ -14,6 +14,12 @@ namespace {
 constexpr double kMeanPressure = 0.42;
 constexpr double kMaxPressure = 0.85;
 
+bool IsOverdue(Store& store) { return absl::Now() - store.log().at_risk_since() >= kSyncInterval; }
+
+// A sync of a busy log writes every version of its rows, and all that earlier checkpoints have
+// freed. A checkpoint makes the same writes durable with a fraction of the bytes.
+bool IsBusy(const Store& store) { return store.pressure() >= 0.25; }
+
 }  // namespace
 
 Maintenance::Maintenance(Environment& environment, std::vector<Store*> stores)
@@ -44,7 +50,9 @@ int Maintenance::PickStore() {
     if (busy_until_[i] > now) continue;
     const double pressure = stores_[i]->pressure();
     total += pressure;
-    const double urgency = stores_[i]->has_pending_drop() ? 1 + pressure : pressure;
+    const bool due =
+        stores_[i]->has_pending_drop() || (IsBusy(*stores_[i]) && IsOverdue(*stores_[i]));
+    const double urgency = due ? 1 + pressure : pressure;
     if (urgency > highest) {
       highest = urgency;
       picked = static_cast<int>(i);
@@ -59,6 +67,7 @@ int Maintenance::PickStore() {
 }
 
 void Maintenance::RunCheckpoints() {
+  Environment::EnterBackground("checkpoint");
   absl::Duration pause = absl::ZeroDuration();
   while (!stop_.WaitForNotificationWithTimeout(pause)) {
     const int picked = PickStore();
@@ -76,9 +85,10 @@ void Maintenance::RunSyncs() {
     environment_.reserve().Refresh();
     for (Store* const store : stores_) {
       if (stop_.HasBeenNotified()) return;
-      if (!store->failure().ok() || absl::Now() - store->log().at_risk_since() < kSyncInterval) {
+      if (!store->failure().ok() || !IsOverdue(*store)) continue;
+      // If its checkpoint is long in coming, as on a full disk, a busy log is synced after all.
+      if (IsBusy(*store) && absl::Now() - store->log().at_risk_since() < 3 * kSyncInterval)
         continue;
-      }
       if (const absl::Status synced = store->log().Sync(); !synced.ok()) {
         LogWarning("%s", synced.message());
       }

@@ -13,7 +13,7 @@
 
 namespace rowbank::storage {
 
-// A record that no checkpoint has covered is synced after this long, which bounds what a loss of
+// After this long a record is made durable, by a sync or a checkpoint. That bounds what a loss of
 // power can take from a server without --sync.
 inline constexpr absl::Duration kSyncInterval = absl::Seconds(10);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 namespace rowbank::storage {
@@ -14,16 +15,18 @@ std::optional<std::string_view> ValueOf(const Slot& slot) {
   return slot.state == Slot::State::kPresent ? std::optional(slot.value()) : std::nullopt;
 }
 
-void SetValue(Slot& slot, std::optional<std::string_view> value) {
-  slot.state = value ? Slot::State::kPresent : Slot::State::kAbsent;
-  slot.size = value ? static_cast<uint32_t>(value->size()) : 0;
-  if (value) value->copy(slot.data(), value->size());
+void SetValue(Slot& slot, bool present, std::string_view value) {
+  slot.state = present ? Slot::State::kPresent : Slot::State::kAbsent;
+  slot.size = static_cast<uint32_t>(value.size());
+  value.copy(slot.data(), value.size());
 }
 
 }  // namespace
 
 RowCache::RowCache(size_t capacity)
-    : capacity_(std::min(capacity, SlotHeap::kMaxCapacity)), heap_(capacity_) {}
+    : capacity_(std::min(capacity, SlotHeap::kMaxCapacity)),
+      heap_(capacity_),
+      hints_(std::clamp<size_t>(std::bit_floor(capacity_ >> 11), 512, 16'384)) {}
 
 Slot* RowCache::Find(const Key& key, uint32_t hash) const {
   const uint32_t handle =
@@ -34,25 +37,50 @@ Slot* RowCache::Find(const Key& key, uint32_t hash) const {
 template <typename KeyAt, typename Use>
 void RowCache::Pipeline(size_t count, KeyAt key_at, size_t value_bytes, Use use) {
   std::array<uint32_t, kPrefetchBlock> hashes;
-  std::array<const Slot*, kPrefetchBlock> guesses;  // The first with that hash. Only prefetched.
+  std::array<Hint*, kPrefetchBlock> hints;
+  std::array<Slot*, kPrefetchBlock> guesses;
+  Key last = {.kind = Kind::kCheckpoint};
+  size_t next_hint = 0;
   for (size_t start = 0; start < count; start += kPrefetchBlock) {
     const size_t size = std::min(kPrefetchBlock, count - start);
-    for (size_t i = 0; i < size; ++i) hashes[i] = HashOf(key_at(start + i));
-    for (size_t i = 0; i < size; ++i) index_.Prefetch(hashes[i]);
+    // A handle is the start of a slot only until its page is cut up anew.
+    const uint64_t layout = heap_.pages_emptied();
+    if (std::exchange(hints_layout_, layout) != layout) std::ranges::fill(hints_, Hint());
     for (size_t i = 0; i < size; ++i) {
-      const uint32_t handle = index_.Find(hashes[i], [](uint32_t) { return true; });
-      guesses[i] = heap_.At(std::max(handle, uint32_t{1}));
+      const Key key = key_at(start + i);
+      hashes[i] = HashOf(key);
+      if (key.table != last.table || key.kind != last.kind) next_hint = hashes[i];
+      last = key;
+      hints[i] = &hints_[next_hint++ & (hints_.size() - 1)];
     }
-    WalkSlots(std::span(guesses.data(), size), value_bytes,
-              [&](size_t i) { use(start + i, hashes[i]); });
+    for (size_t i = 0; i < size; ++i) {
+      if (hints[i]->hash != hashes[i]) index_.Prefetch(hashes[i]);
+    }
+    for (size_t i = 0; i < size; ++i) {
+      if (hints[i]->hash != hashes[i]) {
+        *hints[i] = {hashes[i], index_.Find(hashes[i], [](uint32_t) { return true; })};
+      }
+      guesses[i] =
+          hints[i]->handle == SlotIndex::kNotFound ? &no_slot_ : heap_.At(hints[i]->handle);
+    }
+    WalkSlots(std::span(guesses.data(), size), value_bytes, [&](size_t i) {
+      const Key key = key_at(start + i);
+      Slot* slot = guesses[i];
+      if (layout != heap_.pages_emptied() || slot->state == Slot::State::kFree || slot->retired ||
+          slot->key() != key) {
+        slot = Find(key, hashes[i]);
+        hints[i]->handle = slot != nullptr ? heap_.HandleOf(slot) : SlotIndex::kNotFound;
+      }
+      use(start + i, hashes[i], slot);
+    });
   }
 }
 
 void RowCache::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
                     std::vector<uint32_t>& misses) {
   const auto key_at = [&](size_t i) { return keys[i]; };
-  Pipeline(keys.size(), key_at, bytes_wanted, [&](size_t i, uint32_t hash) {
-    if (Slot* const slot = Find(keys[i], hash)) {
+  Pipeline(keys.size(), key_at, bytes_wanted, [&](size_t i, uint32_t, Slot* slot) {
+    if (slot != nullptr) {
       if (slot->heat < kMaxHeat) ++slot->heat;
       visit(i, ValueOf(*slot));
     } else if (complete_tables_.contains(keys[i].table)) {
@@ -76,11 +104,12 @@ Slot* RowCache::Insert(const Key& key, uint32_t hash, size_t size) {
 void RowCache::Fill(const Key& key, std::optional<std::string_view> value) {
   const uint32_t hash = HashOf(key);
   const size_t size = value ? value->size() : 0;
-  if (Find(key, hash) == nullptr && MakeRoom(size)) SetValue(*Insert(key, hash, size), value);
+  if (Find(key, hash) != nullptr || !MakeRoom(size)) return;
+  SetValue(*Insert(key, hash, size), value.has_value(), value.value_or(""));
 }
 
 size_t RowCache::OverheadBytes() const {
-  return index_.bytes() +
+  return index_.bytes() + sizeof(Hint) * hints_.size() +
          sizeof(void*) * (dirty_.slots.capacity() + frozen_.slots.capacity() + retired_.capacity());
 }
 
@@ -100,35 +129,23 @@ bool RowCache::HasRoomFor(const Batch& batch) const {
 }
 
 void RowCache::Apply(const Batch& batch) {
-  std::vector<const Batch::Entry*> entries;
-  entries.reserve(batch.count());
-  batch.ForEach([&](const Batch::Entry& entry) { entries.push_back(&entry); });
-  if (entries.empty()) return;
-  const auto key_at = [&](size_t i) { return entries[i]->key(); };
-  Pipeline(entries.size(), key_at, entries[0]->size, [&](size_t i, uint32_t hash) {
-    const Batch::Entry& entry = *entries[i];
-    switch (entry.op) {
-      case Batch::Op::kPut:
-        return Write(entry.key(), hash, entry.value());
-      case Batch::Op::kDelete:
-        return Write(entry.key(), hash, std::nullopt);
-      case Batch::Op::kDropTable:
-        return DropTable(entry.table);
-    }
+  if (batch.count() == 0) return;
+  const auto key_at = [&](size_t i) { return batch.entry(i).key(); };
+  Pipeline(batch.count(), key_at, batch.entry(0).size, [&](size_t i, uint32_t hash, Slot* slot) {
+    const Batch::Entry& entry = batch.entry(i);
+    entry.op == Batch::Op::kDropTable ? DropTable(entry.table) : Write(entry, hash, slot);
   });
 }
 
-void RowCache::Write(const Key& key, uint32_t hash, std::optional<std::string_view> value) {
-  const size_t size = value ? value->size() : 0;
-  Slot* slot = Find(key, hash);
-  if (slot == nullptr || IsFrozen(*slot) || !SlotHeap::Interchangeable(slot->size, size)) {
+void RowCache::Write(const Batch::Entry& entry, uint32_t hash, Slot* slot) {
+  if (slot == nullptr || IsFrozen(*slot) || !SlotHeap::Interchangeable(slot->size, entry.size)) {
     const uint8_t heat = slot != nullptr ? slot->heat : 0;
     if (slot != nullptr) Remove(slot);
-    MakeRoom(size);
-    slot = Insert(key, hash, size);
+    MakeRoom(entry.size);
+    slot = Insert(entry.key(), hash, entry.size);
     slot->heat = heat;
   }
-  SetValue(*slot, value);
+  SetValue(*slot, entry.op == Batch::Op::kPut, entry.value());
   if (!IsDirty(*slot)) MarkDirty(slot);
 }
 
@@ -169,6 +186,7 @@ void RowCache::DropTable(uint32_t table) {
 const RowCache::Frozen& RowCache::Freeze() {
   first_dirty_ticket_ += dirty_.slots.size();
   frozen_ = std::exchange(dirty_, {});
+  frozen_.stay_cached = !std::exchange(evicted_, false);
   frozen_bytes_ = std::exchange(dirty_bytes_, 0);
   return frozen_;
 }
@@ -225,6 +243,7 @@ void RowCache::Tick() {
     return;
   }
   if (slot->state == Slot::State::kPresent) complete_tables_.erase(slot->table);
+  evicted_ = true;
   Remove(slot);
 }
 

@@ -33,6 +33,7 @@ class RowCache {
   struct Frozen {
     std::vector<Slot*> slots;  // In no order. Some are null.
     std::vector<uint32_t> dropped_tables;
+    bool stay_cached = false;  // A guess: nothing has been evicted since the last Freeze.
   };
 
   explicit RowCache(size_t capacity);
@@ -71,12 +72,12 @@ class RowCache {
   size_t OverheadBytes() const;
   size_t DirtyLimit() const;
 
-  // Calls `use` with each index and its key's hash, having prefetched the key's bucket and slot.
+  // Calls `use` with each index, its key's hash, and its slot, prefetched, or null.
   template <typename KeyAt, typename Use>
   void Pipeline(size_t count, KeyAt key_at, size_t value_bytes, Use use);
   Slot* Find(const Key& key, uint32_t hash) const;
   Slot* Insert(const Key& key, uint32_t hash, size_t size);
-  void Write(const Key& key, uint32_t hash, std::optional<std::string_view> value);
+  void Write(const Batch::Entry& entry, uint32_t hash, Slot* slot);
   void MarkDirty(Slot* slot);
   void Remove(Slot* slot);
   void DropTable(uint32_t table);
@@ -92,6 +93,16 @@ class RowCache {
   SlotIndex index_;
   absl::flat_hash_set<uint32_t> complete_tables_;
 
+  // A lookup, its push and that push's commit go through the same keys in the same order. The first
+  // notes where it found them, at a place given by its first key, and the others skip the index.
+  struct Hint {
+    uint32_t hash = 0;
+    uint32_t handle = SlotIndex::kNotFound;
+  };
+  std::vector<Hint> hints_;
+  uint64_t hints_layout_ = 0;
+  Slot no_slot_ = {};  // Free, so it matches no key.
+
   // A slot that turns dirty draws the next ticket, which is also its place in dirty_.
   uint64_t first_frozen_ticket_ = 1;
   uint64_t first_dirty_ticket_ = 1;
@@ -104,6 +115,7 @@ class RowCache {
   size_t hand_page_ = 0;
   size_t hand_slot_ = 0;
   uint64_t laps_ = 0;
+  bool evicted_ = false;    // Since the last Freeze.
   bool exhausted_ = false;  // Nothing more can be evicted before the next Thaw.
 };
 

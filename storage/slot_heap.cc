@@ -140,6 +140,7 @@ void SlotHeap::GiveBack(Slot* slot) {
   p = {};
   used_bytes_ -= kPageBytes;
   empty_pages_.push_back(page);
+  ++pages_emptied_;
 }
 
 void SlotHeap::Open(uint32_t page) {

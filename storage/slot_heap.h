@@ -93,6 +93,9 @@ class SlotHeap {
   // Gives empty pages back to the system until at most `bytes` are resident, used ones included.
   void ReleaseDownTo(size_t bytes);
 
+  // How often a page has lost its last slot.
+  uint64_t pages_emptied() const { return pages_emptied_; }
+
   // Never zero.
   uint32_t HandleOf(const Slot* slot) const {
     return static_cast<uint32_t>((reinterpret_cast<const char*>(slot) - base_) / 16 + 1);
@@ -143,6 +146,7 @@ class SlotHeap {
   std::vector<uint32_t> empty_pages_;     // Still resident.
   std::vector<uint32_t> released_pages_;  // Given back to the system.
   size_t used_bytes_ = 0;
+  uint64_t pages_emptied_ = 0;
 };
 
 }  // namespace rowbank::storage

@@ -34,7 +34,7 @@ class RedoLogTest : public testing::Test {
     RB_ASSIGN_OR_RETURN(log_, RedoLog::Open(fs_, path_, identity, tail_, limit_));
     std::vector<int64_t> ids;
     RB_RETURN_IF_ERROR(log_->Replay([&](const Batch& batch, const LogCursor&) {
-      batch.ForEach([&](const Batch::Entry& entry) { ids.push_back(entry.id); });
+      ids.push_back(batch.entry(0).id);
       return absl::OkStatus();
     }));
     return ids;

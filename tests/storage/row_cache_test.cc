@@ -122,6 +122,32 @@ TEST(RowCache, KnowsWhatANewTableLacksOnlyUntilItEvictsOneOfItsRows) {
   EXPECT_EQ(Cached(cache, Row(1)), std::nullopt);
 }
 
+TEST(RowCache, FindsARepeatedListOfKeysAfterItsRowsHaveMovedOrGone) {
+  RowCache cache(kCapacity);
+  std::vector<Key> keys;
+  for (int64_t id = 0; id < 300; ++id) keys.push_back(Row(id));
+  const auto read_all = [&] {
+    std::string firsts(keys.size(), '?');
+    std::vector<uint32_t> misses;
+    const auto keep = [&](size_t i, auto value) { firsts[i] = value ? value->front() : '-'; };
+    cache.Read(keys, 0, keep, misses);
+    return firsts;
+  };
+  const auto write_all = [&](char fill, size_t bytes) {
+    for (const Key& key : keys) Write(cache, key, std::string(bytes, fill));
+    EXPECT_EQ(read_all(), std::string(keys.size(), fill));
+  };
+  write_all('a', 200);
+  cache.Freeze();
+  write_all('b', 200);  // To new slots, while the old ones still hold the keys.
+  cache.Thaw(/*written=*/true);
+  write_all('c', 900);
+  cache.Freeze();
+  cache.Thaw(/*written=*/true);
+  Flood(cache, 0, 100'000, 40);
+  EXPECT_EQ(read_all(), std::string(keys.size(), '?'));
+}
+
 // Plays the store's part against maps, with writes, drops and evictions while a cut is frozen.
 TEST(RowCache, AgreesWithAModel) {
   std::mt19937 random(7);

@@ -28,7 +28,8 @@ namespace rowbank {
 struct CallOptions {
   // Replaces the Bank's timeout for this call.
   std::optional<absl::Duration> timeout = {};
-  // Asked about ten times a second while the call waits. If it returns true the call ends.
+  // Asked about ten times a second while the call waits. If it returns true the call ends. It
+  // must not itself write through the same connection.
   std::function<bool()> interrupted = {};
 };
 

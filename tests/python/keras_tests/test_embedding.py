@@ -296,6 +296,18 @@ def test_from_pretrained_refuses_another_shape(make_table, matrix):
     assert len(table) == 0
 
 
+def test_the_keras_layers_ways_to_set_rows_are_refused_with_the_fix(make_table):
+    table, matrix = make_table(rows=3), np.ones((3, 1))
+    for options in ({"weights": [matrix]}, {"embeddings_initializer": "ones"}):
+        with pytest.raises(rowbank.InvalidArgumentError, match="from_pretrained"):
+            rowbank.keras.Embedding(table, **options)
+    layer = rowbank.keras.Embedding(table)
+    layer.build()
+    with pytest.raises(rowbank.InvalidArgumentError, match="from_pretrained"):
+        layer.set_weights([matrix])
+    layer.set_weights(layer.get_weights())
+
+
 def test_the_arguments_of_the_keras_layer_are_refused_clearly():
     with pytest.raises(rowbank.InvalidTypeError, match="create_table"):
         Embedding(1000)

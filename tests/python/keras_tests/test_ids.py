@@ -87,6 +87,7 @@ def test_a_float_input_is_refused_as_the_model_is_made(make_table, kind):
 def test_a_model_without_tables_still_casts_its_data():
     model = functional(keras.layers.Identity())
     assert model(np.array([[1.5]])).numpy().tolist() == [[1]]
+    assert model.call(keras.Input((2,))).dtype == "int64"
 
 
 @pytest.mark.parametrize("eagerly", [False, True])

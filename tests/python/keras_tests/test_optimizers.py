@@ -63,6 +63,16 @@ def test_clipping_scaling_and_accumulation_match_keras(twins, options):
     assert pair.table.describe().step == 12 // options.get("gradient_accumulation_steps", 1)
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_adagrad_matches_keras_unless_a_batch_repeats_an_id(twins, repeats):
+    table = {"optimizer": rowbank.Adagrad(lr=RATE, initial_accumulator_value=0.1)}
+    pair = twins(table=table).compile(lambda: keras.optimizers.Adagrad(RATE))
+    ids = IDS if repeats else np.tile(np.arange(12).reshape(4, 3), (6, 1))
+    for model in pair.both:
+        fit(model, ids)
+    assert np.allclose(pair.rows(), pair.stock_layer.embeddings.numpy(), atol=1e-5) != repeats
+
+
 def test_the_padding_id_does_not_count_towards_a_clipped_norm(make_table):
     table = make_table(padding_id=0)
     step(Embedding(table), SGD(clipnorm=0.5), [0, 0, 0, 2])
@@ -196,6 +206,46 @@ def test_a_warm_up_needs_base_lr_and_then_matches_keras(twins, start):
         fit(refused.ours)
     assert refused.table.describe().step == 0
     twins(base_lr=RATE).compile(optimizer).fit(epochs=2)
+
+
+@pytest.mark.parametrize("start", [0.0, 1e-7])
+def test_a_warm_up_that_begins_with_a_plateau_is_refused_before_the_first_step(make_table, start):
+    table = make_table()
+    optimizer = SGD(schedules.PiecewiseConstantDecay([5000], [start, 0.1]))
+    with pytest.raises(rowbank.FailedPreconditionError, match=r"to 0\.1.*base_lr="):
+        step(Embedding(table), optimizer, [1])
+    assert len(table) == 0
+
+
+@pytest.mark.parametrize(
+    "rate_at",
+    [
+        lambda step: (1 - tf.cast(step, tf.float32) / 10) ** 2,
+        lambda step: tf.gather([0.5, 0.5, 0.5], step),
+    ],
+)
+def test_a_schedule_may_rise_or_fail_past_its_last_step(make_table, rate_at):
+    class Schedule(schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return rate_at(step)
+
+    table = make_table()
+    step(Embedding(table), SGD(Schedule()), [1])
+    assert column(table, [1]) == [-1]
+
+
+def test_an_optimizer_made_with_a_rate_of_zero_moves_no_row(make_table):
+    table = make_table()
+    step(Embedding(table), SGD(0.0), [1])
+    assert column(table, [1]) == [0]
+
+
+@pytest.mark.filterwarnings("ignore:the Keras optimizer's weight_decay")
+def test_an_optimizers_own_warm_up_reaches_the_table(make_table):
+    table = make_table()
+    optimizer = keras.optimizers.ScheduleFreeAdamW(warmup_steps=4)
+    fit_ids(unit_model(Embedding(table), optimizer), [[row] for row in range(5)])
+    assert column(table, np.arange(5)) == pytest.approx([-0.25, -0.5, -0.75, -1, -1])
 
 
 def test_a_callback_may_raise_the_rate_only_if_the_two_began_equal(twins):

@@ -48,6 +48,56 @@ def test_a_loaded_model_goes_on_as_keras_does_at_the_rate_it_had_reached(twins, 
     pair.fit(callbacks=halve)
 
 
+@keras.saving.register_keras_serializable(package="tests")
+class Subclassed(keras.Model):
+    """Keras builds it, once loaded, by calling it on float32."""
+
+    def __init__(self, rows, **options):
+        super().__init__(**options)
+        self.rows = rows
+        self.head = keras.layers.Dense(1)
+
+    def call(self, ids):
+        return self.head(keras.ops.reshape(self.rows(ids), (-1, DIM)))
+
+    def get_config(self):
+        return {**super().get_config(), "rows": keras.saving.serialize_keras_object(self.rows)}
+
+    @classmethod
+    def from_config(cls, config):
+        return cls(**{**config, "rows": keras.saving.deserialize_keras_object(config["rows"])})
+
+
+@pytest.mark.parametrize(
+    "make", [Embedding, EmbeddingBag, lambda table: keras.Sequential([Embedding(table)])]
+)
+def test_a_subclassed_model_loads_with_all_its_weights(make_table, tmp_path, make):
+    ids = IDS[:, :1]
+    model = Subclassed(make(make_table(DIM, init=rowbank.Normal(std=1))))
+    model.compile("adam", "mse")
+    fit(model, ids)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_close(loaded(ids), model(ids))
+    assert loaded.optimizer.iterations.numpy() == 6
+    with pytest.raises(rowbank.InvalidTypeError, match="float32"):
+        loaded(ids.astype(np.float32))
+
+
+def test_a_function_that_was_traced_to_build_a_model_still_refuses_floats(make_table):
+    class Traced(Subclassed):
+        @tf.function
+        def call(self, ids):
+            return self.rows(ids)
+
+    model = Traced(Embedding(make_table()))
+    model.rows.build()
+    model.head.build((2, 1))
+    model.build_from_config({"input_shape": (2, 1)})
+    with pytest.raises(tf.errors.InvalidArgumentError, match="ids must be integers"):
+        model.call(tf.ones((2, 1)))
+
+
 def test_the_layers_settings_survive_saving_and_cloning(make_table, tmp_path):
     table = make_table(DIM, init=rowbank.Normal())
     ids, weights = ids_input(), keras.Input((3,))

@@ -1,6 +1,7 @@
 """Makes ids int64, and refuses those that may have lost digits on the way."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -11,20 +12,25 @@ from rowbank._errors import InvalidTypeError
 from rowbank._table import Table
 from rowbank.keras._bridge import Tensor, checked
 from rowbank.keras._variable import TableVariable
-from rowbank.keras._wrapping import Method, wrap
+from rowbank.keras._wrapping import Method, holding, wrap
 
 _FIX = 'Give the model integer data and a keras.Input(shape, dtype="int64")'
+
+# Whether Keras is building a loaded model from its inputs' shapes, with float32 for every dtype.
+_rebuilding: ContextVar[bool] = ContextVar("rebuilding", default=False)
 
 
 def install() -> None:
     wrap(Functional, "_convert_inputs_to_tensors", _convert_inputs)
     wrap(keras.Sequential, "build", _build_sequential)
+    wrap(keras.Model, "build_from_config", _rebuild)
 
 
 def as_int64(table: Table, ids: Tensor) -> Tensor:
     """A dense tensor of ids as int64. A uint64 counts by its bits."""
     ids = tf.convert_to_tensor(ids)
-    _check_dtype(table, ids.dtype)
+    if not ids.dtype.is_integer:
+        ids = _refused(table, ids.dtype, ids)
     return tf.bitcast(ids, tf.int64) if ids.dtype == tf.uint64 else tf.cast(ids, tf.int64)
 
 
@@ -45,18 +51,32 @@ def _maker(tensor: Tensor) -> Any:
 
 def _check_dtype(table: Table, dtype: object) -> None:
     kind = tf.as_dtype(dtype)
-    if not kind.is_integer:
-        why = ", which cannot tell large ids apart" if kind.is_floating else ""
-        raise InvalidTypeError(
-            f"table {table.name!r}: ids must be integers, not {kind.name}{why}. {_FIX}"
-        )
+    if not kind.is_integer and not _rebuilding.get():
+        raise InvalidTypeError(_not_integers(table, kind))
+
+
+def _refused(table: Table, kind: tf.DType, tensor: Tensor) -> Tensor:
+    """Raises or, in a graph that only builds a model, gives a `tensor` that fails if it is run."""
+    _check_dtype(table, kind)
+    return checked(tensor, False, _not_integers(table, kind))
+
+
+def _not_integers(table: Table, kind: tf.DType) -> str:
+    why = ", which cannot tell large ids apart" if kind.is_floating else ""
+    return f"table {table.name!r}: ids must be integers, not {kind.name}{why}. {_FIX}"
+
+
+def _rebuild(original: Method, model: keras.Model, config: Any) -> Any:
+    """A refusal here would leave the later layers unbuilt, and Keras would skip their weights."""
+    with holding(_rebuilding, True):
+        return original(model, config)
 
 
 def _convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -> Any:
     """A model casts its data to the dtypes of its Inputs. With a table, that must lose nothing."""
     converted = list(original(model, data))
     for index, (given, tensor) in enumerate(zip(data, converted, strict=False)):
-        if given is None or not tensor.dtype.is_integer:
+        if given is None or isinstance(tensor, keras.KerasTensor) or not tensor.dtype.is_integer:
             continue
         if isinstance(given, tf.SparseTensor) and _feeds_a_table(model.inputs[index]):
             # An Input that is not sparse would fill the gaps with id 0, which a bag would count.
@@ -68,7 +88,7 @@ def _convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -
             break
         values = _values(given)
         if values.dtype.is_floating:
-            _check_dtype(table, values.dtype)
+            converted[index] = _refused(table, values.dtype, tensor)
         if values.dtype.is_integer and tensor.dtype.size < 8:
             ids = as_int64(table, values)
             fit = tf.reduce_all((ids >= tensor.dtype.min) & (ids <= tensor.dtype.max))

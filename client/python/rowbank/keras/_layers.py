@@ -27,6 +27,17 @@ from rowbank.keras._variable import TableVariable
 
 _Layer = TypeVar("_Layer", bound="_TableLayer")
 
+_PRETRAINED = "from_pretrained(matrix, table) or table.assign(ids, rows) sets the rows"
+# Arguments of keras.layers.Embedding, and what does their work.
+_INSTEAD = {
+    "input_dim": "create_table(rows=...) bounds the ids",
+    "output_dim": "create_table(dim=...) sets the width",
+    "weights": _PRETRAINED,
+    "embeddings_initializer": f"create_table(init=...) sets initial values, and {_PRETRAINED}",
+    "embeddings_regularizer": "use activity_regularizer, or weight_decay in the table's optimizer",
+    "embeddings_constraint": "the table's optimizer has max_norm",
+}
+
 
 class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
     """What the layers share: the table's variable, integer input, and saving."""
@@ -39,6 +50,9 @@ class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
                 f"{type(self).__name__} takes a table from bank.create_table() or bank.table(), "
                 f"not {type(table).__name__}"
             )
+        for name, instead in _INSTEAD.items():
+            if name in kwargs:
+                raise InvalidArgumentError(f"{type(self).__name__} takes no {name}: {instead}")
         if base_lr is not None:
             with Checking(table.name):
                 base_lr = as_float(base_lr, "base_lr")
@@ -123,6 +137,13 @@ class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
         if not self.built:
             self._variable = TableVariable(self._table, self._base_lr)
             self._variable.trainable = self.trainable
+
+    def set_weights(self, weights: Any) -> None:
+        if any(np.size(one) for one in weights):
+            raise InvalidArgumentError(
+                f"the rows of table {self._table.name!r} are not Keras weights: {_PRETRAINED}"
+            )
+        super().set_weights(weights)
 
     def get_config(self) -> dict[str, Any]:
         # Keras would give the reference's tuples an encoding of its own.

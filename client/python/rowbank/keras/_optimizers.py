@@ -7,11 +7,10 @@ the tables' rejoin the others, are clipped with them by Keras's own code, and ar
 A wrapper only calls the original if its optimizer was built on no table.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -21,9 +20,7 @@ from rowbank._table import Table
 from rowbank.keras._bridge import Tensor
 from rowbank.keras._trainer import Gradients, TableTrainer
 from rowbank.keras._variable import TableVariable, table_variable
-from rowbank.keras._wrapping import Method, wrap
-
-_T = TypeVar("_T")
+from rowbank.keras._wrapping import Method, holding, wrap
 
 
 @dataclasses.dataclass
@@ -82,7 +79,7 @@ def _apply(original: Method, self: Any, grads: Any, trainable_variables: Any = N
     if steps:
         trainer.accumulate(self, gradients)
     step = _Step(self, trainer, gradients)
-    with _holding(_step, step):
+    with holding(_step, step):
         result = original(self, grads, trainable_variables)
     between_updates = steps and tf.executing_eagerly() and int(self._iterations.numpy()) % steps
     if gradients and not step.pushed and not between_updates:
@@ -115,7 +112,7 @@ def _apply_scaled(original: Method, self: Any, grads: Any, trainable_variables: 
         trainable_variables = list(trainable_variables)
     for index, variable in _tables_among(grads, _variables_of(self, trainable_variables)):
         ids[id(variable)], grads[index] = variable.slices_of(grads[index])
-    with _holding(_scaled_ids, ids):
+    with holding(_scaled_ids, ids):
         return original(self, grads, trainable_variables)
 
 
@@ -154,12 +151,3 @@ def _tables_among(
         for index, (gradient, variable) in enumerate(pairs)
         if variable is not None and gradient is not None
     ]
-
-
-@contextlib.contextmanager
-def _holding(variable: ContextVar[_T], value: _T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

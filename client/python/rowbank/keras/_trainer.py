@@ -15,7 +15,7 @@ from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.keras._accumulator import Accumulator
 from rowbank.keras._bridge import Tensor, run
-from rowbank.keras._rates import first_rates, table_rate
+from rowbank.keras._rates import first_rates, present_rate, table_rate
 from rowbank.keras._variable import TableVariable
 
 # Each table's ids, and a row of gradient for each id.
@@ -57,14 +57,14 @@ class TableTrainer:
                 f"table {name!r} keeps no moving average, so its rows would not suit the averaged "
                 "weights: pass use_ema=False to the optimizer"
             )
-        first, second = self._first_rates
+        first, later = self._first_rates
         for table, variables in self._variables.items():
             if len({variable.base_lr for variable in variables}) > 1:
                 raise InvalidArgumentError(
                     f"table {table.name!r} takes one step for all its layers: give them the same "
                     "base_lr"
                 )
-            table_rate(variables[0], second, first)
+            table_rate(variables[0], later, first)
             decays = optimizer.weight_decay and any(map(optimizer._use_weight_decay, variables))
             if decays and not getattr(table.optimizer, "weight_decay", 0):
                 warnings.warn(
@@ -119,7 +119,7 @@ class TableTrainer:
                         variable.trained = True
             return []
 
-        rate = tf.cast(tf.convert_to_tensor(optimizer.learning_rate), tf.float32)
+        rate = present_rate(optimizer)
         run(send, [rate, self._first_rate.value, *_flatten(gradients)], [], "rowbank_push")
 
 

@@ -1,12 +1,15 @@
 """Adds to Keras's methods, where Keras offers no hook."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 
 Method: TypeAlias = Callable[..., Any]
+_T = TypeVar("_T")
 
 
 def wrap(owner: type, name: str, wrapper: Method) -> None:
@@ -19,3 +22,13 @@ def wrap(owner: type, name: str, wrapper: Method) -> None:
 
     # AutoGraph leaves Keras's methods as they are, and must leave these too.
     setattr(owner, name, tf.autograph.experimental.do_not_convert(method))
+
+
+@contextlib.contextmanager
+def holding(variable: ContextVar[_T], value: _T) -> Iterator[None]:
+    """Lets a wrapper tell the code that Keras calls meanwhile what is under way."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -162,6 +162,40 @@ def test_the_zero_grad_of_an_optimizer_of_all_parameters_clears_what_was_pushed(
     twins.assert_same()
 
 
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad])
+@pytest.mark.parametrize("clears_first", [False, True])
+def test_a_dense_optimizer_made_after_a_backward_pass_loses_and_repeats_nothing(
+    make_table, kind, clears_first
+):
+    layer = rb.Embedding(make_table())
+    sparse = rb.Optimizer(layer)
+    layer([2]).sum().backward()
+    sparse.step()
+    layer([2]).sum().backward()
+    dense = kind(layer.parameters())
+    layer.zero_grad()
+    for _ in range(3):
+        layer([1]).sum().backward()
+        dense.step()
+        first, second = (dense.zero_grad, sparse.step)[:: 1 if clears_first else -1]
+        first()
+        second()
+    assert column(layer.table, [1]) == [-3]
+    assert len(dense.state_dict()["state"]) == 1
+
+
+def test_an_evaluation_in_inference_mode_may_come_between_two_zero_grads(twins):
+    for side in twins:
+        for _ in range(2):
+            side.backward([1])
+            side.step()
+            side.model.zero_grad(set_to_none=False)
+            with torch.inference_mode():
+                side.model(torch.tensor([1]))
+            side.model.zero_grad(set_to_none=False)
+    twins.assert_same()
+
+
 def test_a_cleared_gradient_and_a_finished_graph_free_their_memory(make_table):
     layer = rb.Embedding(make_table())
     optimizer = rb.Optimizer(layer)

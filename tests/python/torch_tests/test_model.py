@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import operator
 
 import pytest
 import torch
@@ -27,6 +28,24 @@ def test_parameters_are_the_same_objects_after_a_step(twins):
     assert len(list(twins.ours.model.parameters())) == len(before)
     twins.ours.step()
     assert list(map(id, twins.ours.model.parameters())) == list(map(id, before))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda layer, matrix: setattr(layer.weight, "data", matrix),
+        lambda layer, matrix: setattr(layer, "weight", nn.Parameter(matrix)),
+        lambda layer, matrix: operator.setitem(layer.weight, 0, matrix[0]),
+        lambda layer, matrix: layer.weight[0],
+        lambda layer, matrix: layer.weight @ matrix.T,
+        lambda layer, matrix: matrix.T @ layer.weight,
+    ],
+)
+def test_setting_tying_or_indexing_the_weight_is_refused_with_the_fix(make_table, use):
+    layer = rb.Embedding(make_table(rows=3))
+    with pytest.raises(TypeError, match=r"layer\.full\(\).*from_pretrained"):
+        use(layer, torch.ones(3, 1))
+    assert layer([1]).tolist() == [[0]]
 
 
 def test_a_model_converted_to_double_gives_doubles_and_keeps_its_gradient(make_twins):

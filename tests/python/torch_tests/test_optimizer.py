@@ -55,6 +55,16 @@ def test_schedulers_match_pytorch(make_twins, optimizer, make_scheduler):
     twins.assert_same()
 
 
+def test_a_warm_up_from_zero_leaves_an_ftrl_table_out_of_the_first_step(make_table, make_layer):
+    ftrl, other = rb.Embedding(make_table(optimizer=rowbank.Ftrl(lr=1))), make_layer()
+    optimizer = rb.Optimizer([ftrl, other])
+    scheduler = lr_scheduler.LambdaLR(optimizer, lambda step: step / 2)
+    for _ in range(2):
+        unit_step(optimizer, ftrl, other)
+        scheduler.step()
+    assert values(ftrl, other) == pytest.approx([-0.5 / 1.1**0.5, -0.5])
+
+
 def test_tables_keep_their_own_rates_and_equal_rates_share_a_group(make_layer):
     layers = [make_layer(1), make_layer(0.5), make_layer(1)]
     optimizer = rb.Optimizer(nn.ModuleList(layers))

@@ -100,6 +100,14 @@ def test_pytorchs_own_clipping_warns_that_it_left_the_table_out(twins, change, l
     assert len(twins.table) == 1
 
 
+def test_stepping_past_a_grad_scaler_warns_with_the_fix(twins):
+    side, scaler = twins.ours, torch.amp.GradScaler("cpu")
+    scaler.scale(wavy(side.model(torch.tensor([1])))).backward()
+    scaler.step(side.dense)
+    with pytest.warns(rb.GradientWarning, match=r"scaler\.step\(\)"):
+        side.sparse.step()
+
+
 def test_clipping_only_the_dense_layers_is_silent(twins):
     for side in twins:
         side.backward([1])

@@ -137,8 +137,9 @@ class Gradient:
         if shrunk:
             self._warn_once(
                 "was left out when the gradients of model.parameters() were clipped or scaled. "
-                "Use rowbank.torch.clip_grad_norm_ in place of torch.nn.utils.clip_grad_norm_, or "
-                "change the layer's weight.grad as well"
+                "Use rowbank.torch.clip_grad_norm_ in place of torch.nn.utils.clip_grad_norm_; "
+                "with a GradScaler, call scaler.step() for rowbank.torch.Optimizer too; or change "
+                "the layer's weight.grad as well"
             )
 
     def pushed(self) -> None:

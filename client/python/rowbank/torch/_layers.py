@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from rowbank._arrays import ArrayLike, Ids, as_floats, as_ids
 from rowbank._bags import SavedLookup
-from rowbank._errors import Checking, InvalidArgumentError
+from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
 from rowbank._table import Table
 from rowbank.torch._lookup import Input, Request, look_up, prefetch, to_tensor
 from rowbank.torch._tensors import eager
 from rowbank.torch._warnings import warn
-from rowbank.torch._weight import TableWeight
+from rowbank.torch._weight import NOT_A_TENSOR, TableWeight
 
 BagMode: TypeAlias = Literal["sum", "mean", "max"]
 _L = TypeVar("_L", bound="Layer")
@@ -27,6 +27,11 @@ class Layer(nn.Module):
     def __init__(self, table: Table) -> None:
         super().__init__()
         self.weight = TableWeight(table)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and isinstance(value, Tensor):
+            raise InvalidTypeError(NOT_A_TENSOR)
+        super().__setattr__(name, value)
 
     @property
     def table(self) -> Table:

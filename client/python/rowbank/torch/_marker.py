@@ -10,7 +10,8 @@ norm, and clearing it can be told from scaling it, even to nothing, by the sign.
 `model.zero_grad()` has to discard a gradient that has not been pushed, and the `zero_grad()` of
 `Adam(model.parameters())` must not. They differ in when they list the parameters: the model does
 so at each call, and the optimizer did so once. So from a backward pass to the push, a double takes
-the marker's place in the model, and the optimizer cannot reach that.
+the marker's place in the model, and the optimizer cannot reach that. One that was made in that
+interval has its doubles replaced at its first step.
 """
 
 import enum
@@ -68,7 +69,12 @@ class Marker:
 
     def clear(self, *, set_to_none: bool) -> None:
         self.withdraw_double()
-        self.original.grad = None if set_to_none else torch.zeros_like(self.original)
+        if set_to_none:
+            self.original.grad = None
+        else:
+            # An evaluation may be the first to notice a zero_grad(), and the next writes in place.
+            with torch.inference_mode(False):
+                self.original.grad = torch.zeros_like(self.original)
 
 
 def fate_of(marker: nn.Parameter) -> Fate:

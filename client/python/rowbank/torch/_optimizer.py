@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rowbank._arrays import as_float
 from rowbank._bank import Bank
 from rowbank._errors import InvalidArgumentError, WriteOutcome
+from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, joined
@@ -146,6 +147,8 @@ class Optimizer(torch.optim.Optimizer):
             table: (parts[0] if len(parts) == 1 else joined(parts, table.dim)).for_push()
             for table, update in updates.items()
             if (parts := update.parts) is not None
+            # FTRL divides by its rate, and a schedule may begin or end at zero.
+            and not (isinstance(table.optimizer, Ftrl) and update.lr == 0)
         }
         bank._report_pushes()  # The outcome of an earlier push_async must not pass for this one's.
         taken = True

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from rowbank._errors import InvalidTypeError
 from rowbank._table import Table
@@ -24,6 +25,8 @@ _REFERENCE_VERSION = 1
 
 # By the id of a marker, which its weight keeps alive.
 _by_marker: weakref.WeakValueDictionary[int, TableWeight] = weakref.WeakValueDictionary()
+# How many of an optimizer's parameter groups are known to hold no marker's double.
+_groups_checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 class TableWeight(nn.Module):
@@ -87,11 +90,18 @@ class TableWeight(nn.Module):
 
     @classmethod
     def __torch_function__(cls, *call: Any, **options: Any) -> NoReturn:
-        raise InvalidTypeError(_NOT_A_TENSOR)
+        raise InvalidTypeError(NOT_A_TENSOR)
+
+    __getitem__ = __setitem__ = __matmul__ = __rmatmul__ = __torch_function__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            raise InvalidTypeError(NOT_A_TENSOR)
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(Tensor, name):
-            raise AttributeError(f"no attribute {name!r}: {_NOT_A_TENSOR}")
+            raise AttributeError(f"no attribute {name!r}: {NOT_A_TENSOR}")
         return super().__getattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,7 +197,7 @@ class TableWeight(nn.Module):
         )
 
 
-_NOT_A_TENSOR = (
+NOT_A_TENSOR = (
     "the weight of a Rowbank layer is not a tensor, because its rows are on the servers. Read them "
     "with layer.full(), which also serves for tied weights; set them with table.assign(), "
     "from_pretrained() or create_table(init=...)"
@@ -242,3 +252,23 @@ def split(model: Any) -> tuple[list[TableWeight], list[Tensor]]:
             else:
                 weights[weight] = None
     return list(weights), list(dense)
+
+
+def _replace_doubles(optimizer: torch.optim.Optimizer, *call: object) -> None:
+    """Gives the markers to an optimizer that was made after a backward pass, and so got doubles.
+
+    Otherwise its zero_grad() would discard gradients before their push, and keep them after it.
+    """
+    if torch.compiler.is_compiling():
+        return
+    for group in optimizer.param_groups[_groups_checked.get(optimizer, 0) :]:
+        for index, parameter in enumerate(group["params"]):
+            weight = _by_marker.get(id(parameter))
+            if weight is not None and parameter is weight._gradient.marker.double:
+                original = group["params"][index] = weight._gradient.marker.original
+                if parameter in optimizer.state:
+                    optimizer.state[original] = optimizer.state.pop(parameter)
+    _groups_checked[optimizer] = len(optimizer.param_groups)
+
+
+register_optimizer_step_pre_hook(_replace_doubles)

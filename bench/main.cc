@@ -15,8 +15,8 @@ namespace rowbank::bench {
 namespace {
 
 struct Options {
-  // Long enough for every shard to be compacted twice.
-  cli::WorkloadOptions workload = {.steps = 3000};
+  // Long enough for every shard to be checkpointed many times, and compacted.
+  cli::WorkloadOptions workload = {.steps = 2000};
   Setup setup = {.directory = ".", .rocksdb_steps = 100};
   std::string memory = "4GiB";
   std::set<std::string> only = {std::begin(kContenders), std::end(kContenders)};

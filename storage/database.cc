@@ -22,9 +22,11 @@
 namespace rowbank::storage {
 namespace {
 
-// Files are merged from this many on, and a checkpoint waits a little from the second count on.
-constexpr int kFilesToCompact = 12;
-constexpr int kFilesToWait = 32;
+// Files are merged from 8 to 14 on, by the shard's identity. With one number, all shards would be
+// at their largest, and would want compacting, at the same time.
+int FilesToCompact(uint64_t identity) { return 8 + static_cast<int>(identity % 7); }
+// From this many on, a checkpoint waits a little.
+constexpr int kFilesToWait = 24;
 
 constexpr Key kCheckpointKey = {.table = 0, .kind = Kind::kCheckpoint};
 
@@ -92,7 +94,6 @@ rocksdb::Options MakeOptions(const Environment& environment) {
   options.compression = rocksdb::kNoCompression;
   options.compaction_style = rocksdb::kCompactionStyleUniversal;
   options.num_levels = 1;
-  options.level0_file_num_compaction_trigger = kFilesToCompact;
   options.compaction_options_universal.min_merge_width = 4;
   options.compaction_readahead_size =
       std::clamp<size_t>(table.block_cache->GetCapacity() / 128, 128 << 10, 2 << 20);
@@ -146,6 +147,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
 
 absl::Status Database::Start(bool create) {
   rocksdb::Options options = MakeOptions(environment_);
+  options.level0_file_num_compaction_trigger = FilesToCompact(identity_);
   options.create_if_missing = create;
   options.error_if_exists = create;
 #if ROCKSDB_MAJOR >= 10

@@ -56,12 +56,12 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(Environment& environment,
 absl::Status Store::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit) {
   std::vector<uint32_t> misses;
   const absl::MutexLock lock(&mutex_);
-  RowCache& cache = cache_;
-  cache.Read(keys, bytes_wanted, visit, misses);
+  cache_.Read(keys, bytes_wanted, visit, misses);
   if (misses.empty()) return absl::OkStatus();
   std::vector<uint64_t> aligned;
   return database_->Read(keys, misses, [&](size_t i, std::optional<std::string_view> value) {
-    cache.Fill(keys[i], value);
+    mutex_.AssertHeld();
+    cache_.Fill(keys[i], value);
     if (!value) return visit(i, value);
     aligned.resize(value->size() / 8 + 1);
     char* const copy = reinterpret_cast<char*>(aligned.data());

@@ -110,9 +110,9 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
     reply.add_parts();
   }
 
-  std::vector<Buffer> ids;
+  std::vector<Buffer> ids(shards.size());
   for (size_t i = 0; i < shards.size(); ++i) {
-    ids.push_back(reader.ReadBuffer(extents[i].ids * sizeof(int64_t)));
+    ids[i] = reader.ReadBuffer(extents[i].ids * sizeof(int64_t));
   }
   const auto next_values = [&](size_t i) {
     return reader.ReadBuffer(extents[i].floats * sizeof(float));
@@ -124,8 +124,8 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
   };
   if (sync_) {
     // Messages in flight together keep the cores busy, but syncs are best waited for side by side.
-    std::vector<Buffer> values;
-    for (size_t i = 0; i < shards.size(); ++i) values.push_back(next_values(i));
+    std::vector<Buffer> values(shards.size());
+    for (size_t i = 0; i < shards.size(); ++i) values[i] = next_values(i);
     RB_RETURN_IF_ERROR(shards_.InParallel(shards.size(), [&](size_t i) {
       write(i, values[i]);
       return absl::OkStatus();

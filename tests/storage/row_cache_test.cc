@@ -124,8 +124,8 @@ TEST(RowCache, KnowsWhatANewTableLacksOnlyUntilItEvictsOneOfItsRows) {
 
 TEST(RowCache, FindsARepeatedListOfKeysAfterItsRowsHaveMovedOrGone) {
   RowCache cache(kCapacity);
-  std::vector<Key> keys;
-  for (int64_t id = 0; id < 300; ++id) keys.push_back(Row(id));
+  std::vector<Key> keys(300);
+  for (int64_t id = 0; id < 300; ++id) keys[id] = Row(id);
   const auto read_all = [&] {
     std::string firsts(keys.size(), '?');
     std::vector<uint32_t> misses;

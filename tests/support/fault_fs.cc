@@ -1,5 +1,6 @@
 #include "tests/support/fault_fs.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <utility>
@@ -134,7 +135,7 @@ void FaultFs::Heal() {
 IOStatus FaultFs::Permit(uint64_t growth) {
   const std::lock_guard lock(mutex_);
   if (dead_) return IOStatus::IOError("the disk is gone");
-  if (until_failure_ >= 0 && until_failure_-- == 0) {
+  if (std::exchange(until_failure_, std::max(until_failure_ - 1, -1)) == 0) {
     failed_ = true;
     dead_ = persistently_;
     return IOStatus::IOError("an injected fault");

@@ -140,6 +140,7 @@ TEST_F(Tables, KeepANameAsTextAndOutOfEveryPath) {
   }
   std::vector<std::string> names;
   ASSERT_OK_AND_ASSIGN(const auto tables, bank_.ListTables());
+  names.reserve(tables.size());
   for (const TableInfo& info : tables) names.push_back(info.spec.name);
   EXPECT_THAT(names, ElementsAre("%s%n", "-", "../up", "a/b", "ünï 表"));
   EXPECT_FALSE(std::filesystem::exists(cluster_.data() + "/../up"));

@@ -5,49 +5,12 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/cord.h"
-#include "absl/strings/str_format.h"
 #include "core/status.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 
-namespace rowbank {
-namespace {
-
-constexpr char kOutcomeUrl[] = "rowbank/outcome";
-
-const char* TextOf(WriteOutcome outcome) {
-  switch (outcome) {
-    case WriteOutcome::kNotApplied:
-      return "not applied";
-    case WriteOutcome::kIncomplete:
-      return "incomplete";
-    case WriteOutcome::kUnknown:
-      break;
-  }
-  return "unknown";
-}
-
-}  // namespace
-
-WriteOutcome OutcomeOf(const absl::Status& status) {
-  const auto payload = status.GetPayload(kOutcomeUrl);
-  for (const WriteOutcome outcome : {WriteOutcome::kIncomplete, WriteOutcome::kUnknown}) {
-    if (payload && *payload == TextOf(outcome)) return outcome;
-  }
-  return WriteOutcome::kNotApplied;
-}
-
-namespace client {
-
-absl::Status WithOutcome(const absl::Status& status, WriteOutcome outcome) {
-  if (status.ok()) return status;
-  absl::Status result(status.code(),
-                      absl::StrFormat("%s (outcome: %s)", status.message(), TextOf(outcome)));
-  result.SetPayload(kOutcomeUrl, absl::Cord(TextOf(outcome)));
-  return result;
-}
+namespace rowbank::client {
 
 Write::Write(const Cluster& cluster, WriteKind kind, Origin origin)
     : cluster_(cluster),
@@ -203,5 +166,4 @@ std::string Write::Describe() const {
   return kVerbs[static_cast<int>(kind_) - 1] + NameTables(tables);
 }
 
-}  // namespace client
-}  // namespace rowbank
+}  // namespace rowbank::client

@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "client/channels.h"
 #include "client/cluster.h"
+#include "client/outcome.h"
 #include "client/split.h"
 #include "client/write_input.h"
 #include "rowbank/call.h"
@@ -37,9 +38,6 @@ enum class Origin {
   kOwn,      // This process, so nobody has sent the write before.
   kRelayed,  // Some other client, which may have sent it through another server already.
 };
-
-// `status`, saying what became of the write both in its message and to OutcomeOf.
-absl::Status WithOutcome(const absl::Status& status, WriteOutcome outcome);
 
 // It owns its data, and the cluster must outlive it. One thread at a time.
 class Write : private Exchange {

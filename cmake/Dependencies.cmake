@@ -13,7 +13,6 @@ endif()
 find_package(gRPC CONFIG REQUIRED)
 
 pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)

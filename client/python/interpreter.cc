@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "client/outcome.h"
+
 namespace rowbank::python {
 namespace {
 
@@ -14,18 +16,6 @@ constexpr std::chrono::milliseconds kBetweenSignalChecks{50};
 
 unsigned long main_thread = 0;
 thread_local bool waiting_for_write = false;
-
-const char* NameOf(WriteOutcome outcome) {
-  switch (outcome) {
-    case WriteOutcome::kNotApplied:
-      return "not applied";
-    case WriteOutcome::kIncomplete:
-      return "incomplete";
-    case WriteOutcome::kUnknown:
-      break;
-  }
-  return "unknown";
-}
 
 }  // namespace
 
@@ -77,7 +67,7 @@ void Check(const absl::Status& status, Kind kind) {
   const std::string code = absl::StatusCodeToString(status.code());
   const nb::bytes message(status.message().data(), status.message().size());
   const nb::object outcome =
-      kind == Kind::kWrite ? nb::object(nb::str(NameOf(OutcomeOf(status)))) : nb::none();
+      kind == Kind::kWrite ? nb::object(nb::str(client::TextOf(OutcomeOf(status)))) : nb::none();
   const nb::object error =
       nb::module_::import_("rowbank._errors").attr("from_status")(code.c_str(), message, outcome);
   PyErr_SetObject(error.type().ptr(), error.ptr());

@@ -1,0 +1,41 @@
+#include "client/outcome.h"
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_format.h"
+
+namespace rowbank {
+namespace {
+
+constexpr char kOutcomeUrl[] = "rowbank/outcome";
+
+}  // namespace
+
+const char* client::TextOf(WriteOutcome outcome) {
+  switch (outcome) {
+    case WriteOutcome::kNotApplied:
+      return "not applied";
+    case WriteOutcome::kIncomplete:
+      return "incomplete";
+    case WriteOutcome::kUnknown:
+      break;
+  }
+  return "unknown";
+}
+
+absl::Status client::WithOutcome(const absl::Status& status, WriteOutcome outcome) {
+  if (status.ok()) return status;
+  absl::Status result(status.code(),
+                      absl::StrFormat("%s (outcome: %s)", status.message(), TextOf(outcome)));
+  result.SetPayload(kOutcomeUrl, absl::Cord(TextOf(outcome)));
+  return result;
+}
+
+WriteOutcome OutcomeOf(const absl::Status& status) {
+  const auto payload = status.GetPayload(kOutcomeUrl);
+  for (const WriteOutcome outcome : {WriteOutcome::kIncomplete, WriteOutcome::kUnknown}) {
+    if (payload && *payload == client::TextOf(outcome)) return outcome;
+  }
+  return WriteOutcome::kNotApplied;
+}
+
+}  // namespace rowbank

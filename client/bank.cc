@@ -5,6 +5,7 @@
 #include "client/access.h"
 #include "client/lookup.h"
 #include "client/session.h"
+#include "client/sparse_create.h"
 #include "core/status.h"
 
 namespace rowbank {
@@ -44,7 +45,7 @@ absl::StatusOr<std::vector<client::WriteInput>> InputsOf(Session& session,
   std::vector<client::WriteInput> inputs;
   for (const TablePush& push : pushes) {
     RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(session, push.table));
-    inputs.push_back({std::move(table), push.gradient, push.bags, push.options});
+    inputs.push_back({std::move(table), push.gradient, push.bags, push.options, push.sparse});
   }
   return inputs;
 }
@@ -64,7 +65,8 @@ std::future<Result> FutureOf(Start start) {
 absl::StatusOr<Bank> Bank::Connect(std::string_view address, const ConnectOptions& options,
                                    const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const Patience patience, client::PatienceFor(call, options.timeout));
-  RB_ASSIGN_OR_RETURN(auto cluster, client::Cluster::Connect(address, patience));
+  RB_ASSIGN_OR_RETURN(auto cluster,
+                      client::Cluster::Connect(address, patience, options.wire_dtype));
   return Bank(Session::Make(std::move(cluster), options.timeout));
 }
 
@@ -77,6 +79,27 @@ absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptio
                       session_->cluster().CreateTable(spec, options.reset, patience));
   if (options.existed != nullptr) *options.existed = found.existed;
   return MakeTable(session_, std::move(found.table));
+}
+
+absl::StatusOr<SparseVariable> Bank::CreateSparse(const TableSpec& spec, const Coo& entries,
+                                                  const CreateOptions& options,
+                                                  const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(
+      client::FoundTable found,
+      client::CreateSparse(session_->cluster(), spec, entries, options.reset, patience));
+  if (options.existed != nullptr) *options.existed = found.existed;
+  return SparseVariable::From(MakeTable(session_, std::move(found.table)));
+}
+
+absl::StatusOr<SparseVariable> Bank::Prune(const Table& table, const Keep& keep,
+                                           const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> remote, RemoteOf(*session_, table));
+  RB_RETURN_IF_ERROR(Flush(call).status());
+  RB_ASSIGN_OR_RETURN(client::FoundTable found,
+                      client::Prune(session_->cluster(), *remote, keep, patience));
+  return SparseVariable::From(MakeTable(session_, std::move(found.table)));
 }
 
 absl::StatusOr<Table> Bank::OpenTable(std::string_view name, const CallOptions& call) const {
@@ -103,6 +126,15 @@ absl::Status Bank::Lookup(std::span<const TableLookup> lookups, const CallOption
   RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
   return client::Lookup(session_->cluster(), inputs, patience);
+}
+
+absl::Status Bank::Prefetch(std::span<const TablePrefetch> prefetches) const {
+  std::vector<client::PrefetchInput> inputs;
+  for (const TablePrefetch& prefetch : prefetches) {
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(*session_, prefetch.table));
+    inputs.push_back({std::move(table), prefetch.ids});
+  }
+  return session_->prefetches().Add(inputs);
 }
 
 absl::StatusOr<WriteResult> Bank::Push(std::span<const TablePush> pushes,
@@ -133,14 +165,15 @@ std::future<absl::StatusOr<WriteResult>> Bank::PushAsync(std::span<const TablePu
     RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
     RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, pushes));
     RB_ASSIGN_OR_RETURN(
-        auto write, client::Write::Prepare(session_->cluster(), client::WriteKind::kPush, inputs));
+        auto write,
+        client::Write::Prepare(session_->cluster(), client::WriteKind::kPush, inputs, patience));
     return session_->writes().RunAsync(std::move(write), patience);
   });
 }
 
-absl::Status Bank::Flush(const CallOptions& call) const {
+absl::StatusOr<WriteResult> Bank::Flush(const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  return session_->writes().Run(nullptr, patience).status();
+  return session_->writes().Run(nullptr, patience);
 }
 
 }  // namespace rowbank

@@ -147,7 +147,8 @@ class Channels::Runner {
     attempt.context.set_deadline(absl::ToChronoTime(deadline_));
     attempt.call =
         grpc::GenericStub(channels_.channels_[server])
-            .PrepareUnaryCall(&attempt.context, method_, exchange_.Encode(request), &queue_);
+            .PrepareUnaryCall(&attempt.context, exchange_.MethodOf(request, method_.c_str()),
+                              exchange_.Encode(request), &queue_);
     attempt.call->StartCall();
     attempt.call->Finish(&attempt.reply, &attempt.status, &attempt);
   }

@@ -38,6 +38,8 @@ class Exchange {
 
   virtual size_t size() const = 0;
   virtual int ServerOf(size_t request) const = 0;
+  // For a request that goes to another method than the one that the exchange is run with.
+  virtual const char* MethodOf(size_t /*request*/, const char* usual) const { return usual; }
   // Called for each attempt.
   virtual grpc::ByteBuffer Encode(size_t request) = 0;
   // Unavailable asks for another attempt. Any other error ends the exchange.

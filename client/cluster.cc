@@ -36,8 +36,10 @@ absl::Status About(std::string_view name, const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view address,
-                                                          const Patience& patience) {
+                                                          const Patience& patience,
+                                                          Dtype wire_dtype) {
   RB_RETURN_IF_ERROR(CheckNotForked());
+  RB_RETURN_IF_ERROR(Validate(wire_dtype));
   RB_RETURN_IF_ERROR(ParseHostPort(address).status());
   const Channels entry({std::string(address)});
   v1::ShardMap reply;
@@ -48,7 +50,7 @@ absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view addre
                   {reply.owners().begin(), reply.owners().end()}};
   map.servers[reply.self()] = address;
   Channels channels(map.servers, entry, static_cast<int>(reply.self()));
-  return std::unique_ptr<Cluster>(new Cluster(std::move(map), std::move(channels)));
+  return std::unique_ptr<Cluster>(new Cluster(std::move(map), std::move(channels), wire_dtype));
 }
 
 absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool reset,
@@ -151,7 +153,16 @@ absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patien
 absl::Status Cluster::Scan(const RemoteTable& table,
                            const std::function<absl::Status(const RowBatch&)>& visit,
                            const Patience& patience) const {
-  const size_t row_bytes = sizeof(int64_t) + sizeof(float) * table.dim();
+  return ScanPages(
+      wire::kScanShard, table, sizeof(int64_t) + sizeof(float) * table.dim(),
+      [&](std::span<const int64_t> ids, const Buffer& page) {
+        return visit({ids, page.As<const float>().subspan(2 * ids.size())});
+      },
+      patience);
+}
+
+absl::Status Cluster::ScanPages(const char* method, const RemoteTable& table, size_t row_bytes,
+                                const PageVisitor& visit, const Patience& patience) const {
   v1::ScanShardRequest request;
   request.set_cluster_id(map_.cluster_id);
   table.FillRef(*request.mutable_table());
@@ -165,19 +176,17 @@ absl::Status Cluster::Scan(const RemoteTable& table,
                          page = reader.ReadAll();
                          return page.size() % row_bytes == 0 ? absl::OkStatus() : MalformedReply();
                        });
-    RB_RETURN_IF_ERROR(
-        About(table.spec().name, channels_.Run(wire::kScanShard, exchange, patience)));
+    RB_RETURN_IF_ERROR(About(table.spec().name, channels_.Run(method, exchange, patience)));
     const size_t count = page.size() / row_bytes;
     if (count == 0) {
       request.set_shard(request.shard() + 1);
       request.clear_after_id();
       continue;
     }
-    const RowBatch batch = {page.As<const int64_t>().first(count),
-                            page.As<const float>().subspan(2 * count)};
-    RB_RETURN_IF_ERROR(visit(batch));
+    const std::span<const int64_t> ids = page.As<const int64_t>().first(count);
+    RB_RETURN_IF_ERROR(visit(ids, page));
     if (patience.interrupted && patience.interrupted()) return absl::CancelledError("interrupted");
-    request.set_after_id(batch.ids.back());
+    request.set_after_id(ids.back());
   }
   return absl::OkStatus();
 }

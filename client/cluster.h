@@ -34,10 +34,12 @@ struct FoundTable {
 class Cluster {
  public:
   static absl::StatusOr<std::unique_ptr<Cluster>> Connect(std::string_view address,
-                                                          const Patience& patience);
+                                                          const Patience& patience,
+                                                          Dtype wire_dtype = Dtype::kFloat32);
 
   const ShardMap& map() const { return map_; }
   const Channels& channels() const { return channels_; }
+  Dtype wire_dtype() const { return wire_dtype_; }
 
   absl::StatusOr<FoundTable> CreateTable(const TableSpec& spec, bool reset,
                                          const Patience& patience);
@@ -51,18 +53,35 @@ class Cluster {
                     const std::function<absl::Status(const RowBatch&)>& visit,
                     const Patience& patience) const;
 
- private:
-  Cluster(ShardMap map, Channels channels) : map_(std::move(map)), channels_(std::move(channels)) {}
+  // Calls `method`, which takes a v1::ScanShardRequest, for every page of every shard. A page has
+  // `row_bytes` for each row, and starts with their ids.
+  using PageVisitor = std::function<absl::Status(std::span<const int64_t>, const Buffer&)>;
+  absl::Status ScanPages(const char* method, const RemoteTable& table, size_t row_bytes,
+                         const PageVisitor& visit, const Patience& patience) const;
+
+  // Whether it holds on to the patterns of sparse variables, which a server has no memory for. Turn
+  // that off before any other call.
+  bool keeps_patterns() const { return keeps_patterns_; }
+  void KeepNoPatterns() { keeps_patterns_ = false; }
 
   // The server of shard 0, which decides about tables.
   int decider() const { return map_.owners[0]; }
+  // The connection's one RemoteTable for the entry, with counts of zero.
+  absl::StatusOr<FoundTable> Adopt(const v1::CatalogEntry& entry);
+  // Adds every server's counts to the tables' infos.
+  absl::Status Count(std::span<FoundTable> tables, const Patience& patience) const;
+
+ private:
+  Cluster(ShardMap map, Channels channels, Dtype wire_dtype)
+      : map_(std::move(map)), channels_(std::move(channels)), wire_dtype_(wire_dtype) {}
+
   absl::StatusOr<std::vector<FoundTable>> AskCatalog(std::span<const std::string> names,
                                                      const Patience& patience);
-  absl::StatusOr<FoundTable> Adopt(const v1::CatalogEntry& entry);
-  absl::Status Count(std::span<FoundTable> tables, const Patience& patience) const;
 
   const ShardMap map_;
   const Channels channels_;
+  const Dtype wire_dtype_;
+  bool keeps_patterns_ = true;
   absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::weak_ptr<RemoteTable>> tables_ ABSL_GUARDED_BY(mutex_);
 };

@@ -5,8 +5,12 @@
 #include "absl/strings/str_format.h"
 #include "client/access.h"
 #include "client/pooling.h"
+#include "client/sparse_read.h"
 #include "client/split.h"
+#include "client/wire_rows.h"
+#include "client/workers.h"
 #include "core/status.h"
+#include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
@@ -19,6 +23,7 @@ struct Fetch {
   const RemoteTable* table;
   std::shared_ptr<const Plan> plan;
   Buffer rows;
+  Dtype sent_as = Dtype::kFloat32;
 };
 
 class ReadExchange : public Exchange {
@@ -29,7 +34,9 @@ class ReadExchange : public Exchange {
     for (const Fetch& fetch : fetches) {
       shares.push_back({fetch.plan.get(), wire::ReadWeight(RowLayout(fetch.table->spec())),
                         /*always_sent=*/true});
-      fetch.table->FillRef(*request_.add_tables());
+      v1::TableRef& table = *request_.add_tables();
+      fetch.table->FillRef(table);
+      table.set_read_as(wire::ToProto(fetch.sent_as));
     }
     messages_ = Split(shares, map.owners);
   }
@@ -58,11 +65,10 @@ class ReadExchange : public Exchange {
     for (const Part& part : messages_[index].parts) {
       for (const Segment& segment : part.segments) {
         const Fetch& fetch = fetches_[segment.share];
-        const size_t row_bytes = sizeof(float) * fetch.table->dim();
-        if (reader.remaining() < segment.count * row_bytes) {
-          return absl::InternalError("the reply has too few rows");
-        }
-        reader.Read(fetch.rows.data() + segment.begin * row_bytes, segment.count * row_bytes);
+        const size_t dim = fetch.table->dim();
+        RB_RETURN_IF_ERROR(
+            ReceiveRows(reader, fetch.sent_as,
+                        fetch.rows.As<float>().subspan(segment.begin * dim, segment.count * dim)));
       }
     }
     return absl::OkStatus();
@@ -106,23 +112,48 @@ void Deliver(const LookupInput& input, Fetch fetch) {
                                                 std::move(fetch.rows)});
 }
 
+absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
+                          const Patience& patience) {
+  if (input.bags) RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
+  RB_ASSIGN_OR_RETURN(Fetch fetch, Prepare(input));
+  if (!input.bags) return ReadAsDense(cluster, *input.table, input.ids, input.out, patience);
+  RB_RETURN_IF_ERROR(
+      ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), patience));
+  Deliver(input, std::move(fetch));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
                     const Patience& patience) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(inputs.size()));
+  std::vector<const LookupInput*> dense;
+  size_t floats = 0;
+  for (const LookupInput& input : inputs) {
+    if (input.table->spec().pattern) {
+      RB_RETURN_IF_ERROR(LookupSparse(cluster, input, patience));
+    } else {
+      dense.push_back(&input);
+      floats += input.ids.size() * input.table->dim();
+    }
+  }
+  std::vector<absl::StatusOr<Fetch>> prepared(dense.size());
+  ShareItems(dense.size(), floats, [&](size_t i) { prepared[i] = Prepare(*dense[i]); });
   std::vector<Fetch> fetches;
   std::vector<const RemoteTable*> tables;
-  for (const LookupInput& input : inputs) {
-    RB_ASSIGN_OR_RETURN(fetches.emplace_back(), Prepare(input));
-    tables.push_back(input.table.get());
+  for (absl::StatusOr<Fetch>& fetch : prepared) {
+    RB_RETURN_IF_ERROR(fetch.status());
+    fetch->sent_as = ReadDtype(fetch->table->spec(), cluster.wire_dtype());
+    tables.push_back(fetch->table);
+    fetches.push_back(*std::move(fetch));
   }
   ReadExchange exchange(cluster.map(), fetches);
   if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, patience);
       !read.ok()) {
     return Prefixed("lookup in " + NameTables(tables), read);
   }
-  for (size_t i = 0; i < inputs.size(); ++i) Deliver(inputs[i], std::move(fetches[i]));
+  ShareItems(dense.size(), floats, [&](size_t i) { Deliver(*dense[i], std::move(fetches[i])); });
   return absl::OkStatus();
 }
 

@@ -27,7 +27,8 @@ absl::StatusOr<Patience> Session::Begin(const CallOptions& call) const {
 absl::StatusOr<WriteResult> Session::Run(WriteKind kind, std::span<const WriteInput> inputs,
                                          const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const Patience patience, Begin(call));
-  RB_ASSIGN_OR_RETURN(std::unique_ptr<Write> write, Write::Prepare(*cluster_, kind, inputs));
+  RB_ASSIGN_OR_RETURN(std::unique_ptr<Write> write,
+                      Write::Prepare(*cluster_, kind, inputs, patience));
   return writes_.Run(std::move(write), patience);
 }
 

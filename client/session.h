@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cluster.h"
+#include "client/prefetch.h"
 #include "client/remote_table.h"
 #include "client/write.h"
 #include "client/write_queue.h"
@@ -32,6 +33,7 @@ class Session {
   Cluster& cluster() { return *cluster_; }
   WriteQueue& writes() { return writes_; }
   ThreadPool& readers() { return readers_; }
+  PrefetchQueue& prefetches() { return prefetches_; }
 
  private:
   Session(std::unique_ptr<Cluster> cluster, absl::Duration timeout)
@@ -41,6 +43,7 @@ class Session {
   const absl::Duration timeout_;
   WriteQueue writes_;
   ThreadPool readers_{4};
+  PrefetchQueue prefetches_{*cluster_};
 };
 
 // How long a call waits, given the default of its connection.

@@ -7,39 +7,20 @@
 #include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {
-namespace {
 
-// Adds parts to the last message of their server while it has room.
-class Packer {
- public:
-  explicit Packer(std::span<const int> owners)
-      : owners_(owners), open_(*std::max_element(owners.begin(), owners.end()) + 1) {}
+Packer::Packer(std::span<const int> owners)
+    : owners_(owners), open_(*std::max_element(owners.begin(), owners.end()) + 1) {}
 
-  void Add(Part part, size_t weight) {
-    const int server = owners_[part.shard];
-    Open& open = open_[server];
-    if (open.message < 0 || open.weight + weight > wire::kMaxMessageWeight) {
-      open = {static_cast<ptrdiff_t>(messages_.size()), 0};
-      messages_.push_back({.server = server});
-    }
-    open.weight += weight;
-    messages_[open.message].parts.push_back(std::move(part));
+void Packer::Add(Part part, size_t weight) {
+  const int server = owners_[part.shard];
+  Open& open = open_[server];
+  if (open.message < 0 || open.weight + weight > wire::kMaxMessageWeight) {
+    open = {static_cast<ptrdiff_t>(messages_.size()), 0};
+    messages_.push_back({.server = server});
   }
-
-  std::vector<Message> Take() { return std::move(messages_); }
-
- private:
-  struct Open {
-    ptrdiff_t message = -1;
-    size_t weight = 0;
-  };
-
-  std::span<const int> owners_;
-  std::vector<Open> open_;
-  std::vector<Message> messages_;
-};
-
-}  // namespace
+  open.weight += weight;
+  messages_[open.message].parts.push_back(std::move(part));
+}
 
 void Part::Fill(v1::Part& message) const {
   message.set_shard(shard);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "client/plan.h"
@@ -40,6 +41,25 @@ struct Part {
 struct Message {
   int server = 0;
   std::vector<Part> parts;
+};
+
+// Adds parts to the last message of their server while it has room.
+class Packer {
+ public:
+  explicit Packer(std::span<const int> owners);
+
+  void Add(Part part, size_t weight);
+  std::vector<Message> Take() { return std::move(messages_); }
+
+ private:
+  struct Open {
+    ptrdiff_t message = -1;
+    size_t weight = 0;
+  };
+
+  std::span<const int> owners_;
+  std::vector<Open> open_;
+  std::vector<Message> messages_;
 };
 
 // Keeps to the weights of proto/protocol.h, and otherwise makes as few messages as it can. The

@@ -49,6 +49,11 @@ absl::Status Table::LookupPooled(std::span<const int64_t> ids, const Bags& bags,
   return Read(*state_, {state_->table, ids, out, bags}, call);
 }
 
+absl::Status Table::Prefetch(std::span<const int64_t> ids) const {
+  const client::PrefetchInput input = {state_->table, ids};
+  return state_->session->prefetches().Add({&input, 1});
+}
+
 absl::StatusOr<WriteResult> Table::Push(const IndexedSlices& gradient, const PushOptions& options,
                                         const CallOptions& call) const {
   return Write(*state_, WriteKind::kPush, {state_->table, gradient, {}, options}, call);

@@ -5,36 +5,68 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "client/sparse_rows.h"
+#include "client/sparse_write.h"
+#include "client/wire_rows.h"
+#include "client/workers.h"
 #include "core/status.h"
+#include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {
+namespace {
+
+bool IsSparse(const WriteInput& input) { return input.sparse || input.table->spec().pattern; }
+
+// The results for sparse inputs are left unset.
+std::vector<absl::StatusOr<CheckedInput>> CheckDenseInputs(WriteKind kind,
+                                                           std::span<const WriteInput> inputs) {
+  size_t floats = 0;
+  for (const WriteInput& input : inputs) {
+    if (!IsSparse(input)) floats += input.slices.indices.size() * input.table->dim();
+  }
+  std::vector<absl::StatusOr<CheckedInput>> results(inputs.size());
+  ShareItems(inputs.size(), floats, [&](size_t i) {
+    if (!IsSparse(inputs[i])) results[i] = CheckInput(kind, inputs[i]);
+  });
+  return results;
+}
+
+}  // namespace
 
 Write::Write(const Cluster& cluster, WriteKind kind, Origin origin)
     : cluster_(cluster),
       kind_(kind),
       origin_(origin),
+      dtype_(kind == WriteKind::kPush ? cluster.wire_dtype() : Dtype::kFloat32),
       request_(std::make_unique<v1::WritePartsRequest>()) {}
 
 Write::~Write() = default;
 
 absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, WriteKind kind,
                                                       std::span<const WriteInput> inputs,
-                                                      Origin origin) {
+                                                      const Patience& patience, Origin origin) {
   std::unique_ptr<Write> write(new Write(cluster, kind, origin));
   std::vector<Share> shares;
   absl::flat_hash_set<uint32_t> generations;
-  for (const WriteInput& input : inputs) {
-    absl::StatusOr<CheckedInput> checked =
-        generations.insert(input.table->generation()).second
-            ? CheckInput(kind, input)
-            : input.table->Named(absl::InvalidArgumentError(
-                  "it appears twice in one write: join its indices and values"));
+  std::vector<absl::StatusOr<CheckedInput>> results = CheckDenseInputs(kind, inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const WriteInput& input = inputs[i];
+    absl::StatusOr<CheckedInput>& checked = results[i];
+    if (!generations.insert(input.table->generation()).second) {
+      checked = input.table->Named(
+          absl::InvalidArgumentError("it appears twice in one write: join its indices and values"));
+    } else if (IsSparse(input)) {
+      checked = CheckSparseInput(cluster, kind, input, patience);
+    }
     if (!checked.ok()) return WithOutcome(checked.status(), WriteOutcome::kNotApplied);
+    if (checked->entries == nullptr) {
+      RB_RETURN_IF_ERROR(WithOutcome(PackRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
+    }
     shares.push_back({checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
-                      /*always_sent=*/true});
+                      /*always_sent=*/checked->entries == nullptr});
     write->inputs_.push_back(*std::move(checked));
   }
 
@@ -46,12 +78,28 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
     for (const Part& part : message.parts) ++part_counts[part.shard];
     write->outgoing_.push_back({std::move(message)});
   }
+  write->AddSparseParts();
   return write;
+}
+
+void Write::AddSparseParts() {
+  auto& part_counts = *request_->mutable_stamp()->mutable_part_counts();
+  const std::vector<int>& owners = cluster_.map().owners;
+  for (uint32_t share = 0; share < inputs_.size(); ++share) {
+    if (inputs_[share].entries == nullptr) continue;
+    for (auto& [message, is_long] :
+         SplitSparse(*inputs_[share].entries, share, wire::kSparseWriteWeight, owners,
+                     {part_counts.mutable_data(), owners.size()})) {
+      outgoing_.push_back(
+          {std::move(message), is_long ? wire::kWriteLongRow : wire::kWriteSparseRows});
+    }
+  }
 }
 
 void Write::Stamp(const WriteId& id) {
   request_->set_cluster_id(cluster_.map().cluster_id);
   request_->set_kind(static_cast<v1::WriteKind>(kind_));
+  request_->set_dtype(wire::ToProto(dtype_));
   v1::WriteStamp& stamp = *request_->mutable_stamp();
   stamp.set_client(id.client);
   stamp.set_sequence(id.sequence);
@@ -96,15 +144,19 @@ grpc::ByteBuffer Write::Encode(size_t index) {
   std::vector<wire::Piece> pieces;
   std::vector<wire::Piece> rows;
   request_->clear_parts();
+  for (const Part& part : out.message.parts) part.Fill(*request_->add_parts());
+  if (out.sparse_method != nullptr) {
+    const CheckedInput& input = inputs_[out.message.parts.front().segments.front().share];
+    return wire::Encode(*request_, SparsePayload(input, out.message.parts));
+  }
   for (const Part& part : out.message.parts) {
-    part.Fill(*request_->add_parts());
     for (const auto [share, begin, count] : part.segments) {
       const CheckedInput& input = inputs_[share];
       pieces.push_back({input.plan, std::as_bytes(input.plan->distinct().subspan(begin, count))});
       if (kind_ == WriteKind::kDelete) continue;
-      const size_t dim = input.table->dim();
-      rows.push_back({input.rows.owner(),
-                      std::as_bytes(input.rows.As<float>().subspan(begin * dim, count * dim))});
+      const size_t size = input.table->dim() * SizeOf(dtype_);
+      rows.push_back(
+          {input.rows.owner(), input.rows.As<std::byte>().subspan(begin * size, count * size)});
     }
   }
   pieces.insert(pieces.end(), rows.begin(), rows.end());

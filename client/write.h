@@ -42,9 +42,11 @@ enum class Origin {
 // It owns its data, and the cluster must outlive it. One thread at a time.
 class Write : private Exchange {
  public:
-  // Checks all of the inputs, and fixes the split into parts. Sends nothing.
+  // Checks all of the inputs, and fixes the split into parts. Sends none of it, but may have to ask
+  // for the pattern of a sparse variable.
   static absl::StatusOr<std::unique_ptr<Write>> Prepare(const Cluster& cluster, WriteKind kind,
                                                         std::span<const WriteInput> inputs,
+                                                        const Patience& patience,
                                                         Origin origin = Origin::kOwn);
   ~Write() override;
 
@@ -54,12 +56,14 @@ class Write : private Exchange {
   // Sends the parts that no shard has acknowledged yet. After an error it may be called again.
   absl::StatusOr<WriteResult> Send(const Patience& patience);
 
+  WriteKind kind() const { return kind_; }
   // Such as "push to table 'users'".
   std::string Describe() const;
 
  private:
   struct Outgoing {
-    Message message;  // Without the parts that have been acknowledged.
+    Message message;                      // Without the parts that have been acknowledged.
+    const char* sparse_method = nullptr;  // Set if they are of one sparse variable.
     bool in_doubt = false;
   };
   struct ShardRejections {
@@ -71,16 +75,21 @@ class Write : private Exchange {
 
   size_t size() const override { return outgoing_.size(); }
   int ServerOf(size_t index) const override { return outgoing_[index].message.server; }
+  const char* MethodOf(size_t index, const char* usual) const override {
+    return outgoing_[index].sparse_method != nullptr ? outgoing_[index].sparse_method : usual;
+  }
   grpc::ByteBuffer Encode(size_t index) override;
   absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override;
   void OnLost(size_t index) override { outgoing_[index].in_doubt = true; }
 
+  void AddSparseParts();
   void Acknowledge(const Part& part, const v1::PartResult& result);
   WriteOutcome Outcome() const;
 
   const Cluster& cluster_;
   const WriteKind kind_;
   const Origin origin_;
+  const Dtype dtype_;  // Of the inputs' rows.
   std::vector<CheckedInput> inputs_;
   std::unique_ptr<v1::WritePartsRequest> request_;  // What all of its messages share.
   std::vector<Outgoing> outgoing_;

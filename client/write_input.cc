@@ -11,7 +11,6 @@
 #include "proto/protocol.h"
 
 namespace rowbank::client {
-namespace {
 
 absl::Status CheckDenseShape(const TableSpec& spec, const IndexedSlices& slices) {
   if (!slices.dense_shape) return absl::OkStatus();
@@ -35,6 +34,8 @@ absl::Status CheckSettings(const WriteInput& input) {
   }
   return ValidateBags(*input.bags, input.slices.indices.size());
 }
+
+namespace {
 
 // A value that is not finite leaves a sum that is not, so the sums are all that needs a look. Only
 // an error goes back to the caller's values, to say which it was.

@@ -10,9 +10,12 @@
 #include "client/remote_table.h"
 #include "core/buffer.h"
 #include "rowbank/slices.h"
+#include "rowbank/sparse.h"
 #include "rowbank/table.h"
 
 namespace rowbank::client {
+
+struct RowSet;
 
 // The numbers are those of v1::WriteKind.
 enum class WriteKind { kPush = 1, kAssign = 2, kAdd = 3, kSubtract = 4, kDelete = 5 };
@@ -23,6 +26,7 @@ struct WriteInput {
   IndexedSlices slices;  // Without values for a delete.
   std::optional<Bags> bags = {};
   PushOptions options = {};
+  std::optional<SparseUpdate> sparse = {};  // In place of `slices`.
 };
 
 // The same, checked, and with one row for each distinct id in memory of its own.
@@ -31,9 +35,15 @@ struct CheckedInput {
   std::shared_ptr<const Plan> plan;
   Buffer rows;
   PushOptions options;
+  // For a sparse variable: its rows, whose packed values `rows` has. The plan is then empty.
+  std::shared_ptr<const RowSet> entries = {};
 };
 
 // Refuses whatever a shard would. Errors name the table.
 absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, const WriteInput& input);
+
+// Two of its checks, whose errors do not.
+absl::Status CheckDenseShape(const TableSpec& spec, const IndexedSlices& slices);
+absl::Status CheckSettings(const WriteInput& input);
 
 }  // namespace rowbank::client

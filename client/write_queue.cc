@@ -25,6 +25,11 @@ absl::Status NoteKept(const absl::Status& error) {
   return Prefixed("do not send this write again: the next write, or a flush, finishes it", error);
 }
 
+void AddRejections(const WriteResult& more, WriteResult& result) {
+  result.rejected_count += more.rejected_count;
+  result.rejected.insert(result.rejected.end(), more.rejected.begin(), more.rejected.end());
+}
+
 }  // namespace
 
 WriteQueue::WriteQueue() : client_id_(RandomId()) {}
@@ -112,7 +117,9 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
 absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
                                              const Patience& patience) {
   if (half_done_ != nullptr) {
-    absl::Status earlier = half_done_->Send(patience).status();
+    const absl::StatusOr<WriteResult> finished = half_done_->Send(patience);
+    if (finished.ok()) AddRejections(*finished, unreported_);
+    absl::Status earlier = finished.status();
     if (!CanBeFinished(earlier)) half_done_ = nullptr;
     if (!earlier.ok() && write == nullptr) return earlier;
     if (!earlier.ok()) {
@@ -122,11 +129,14 @@ absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
                          WriteOutcome::kNotApplied);
     }
   }
-  if (write == nullptr) return WriteResult{};
+  if (write == nullptr) return std::exchange(unreported_, {});
 
   ++sequence_;
   write->Stamp({.client = client_id_, .sequence = sequence_, .lowest_unfinished = sequence_});
   absl::StatusOr<WriteResult> result = write->Send(patience);
+  if (result.ok() && write->kind() != WriteKind::kDelete) {  // A delete has no result.
+    AddRejections(std::exchange(unreported_, {}), *result);
+  }
   if (!CanBeFinished(result.status())) return result;
   half_done_ = std::move(write);
   return NoteKept(result.status());

@@ -50,6 +50,7 @@ class WriteQueue {
   const uint64_t client_id_;
   uint64_t sequence_ = 0;
   std::unique_ptr<Write> half_done_;
+  WriteResult unreported_;  // Of half-done writes that have since been finished.
 
   ThreadPool sender_{1};
 };

@@ -19,22 +19,9 @@ HWY_BEFORE_NAMESPACE();
 namespace rowbank::simd::HWY_NAMESPACE {
 namespace {
 
-// 24 random bits for each column from `column` on, as whole numbers.
 template <typename D>
 HWY_INLINE hn::Vec<D> RandomBits(D d, uint64_t key, size_t column) {
-  const hn::RebindToUnsigned<D> du;
-  alignas(64) static constexpr auto kStrides = [] {
-    std::array<uint32_t, kPartialSums + 1> strides = {};
-    for (uint32_t i = 0; i < strides.size(); ++i) strides[i] = i * 0x9e3779b9;
-    return strides;
-  }();
-  const auto start = static_cast<uint32_t>(key + column * kStrides[1]);
-  auto x = hn::Add(hn::Set(du, start), hn::Load(du, kStrides.data()));
-  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(du, 0x85ebca6b));
-  x = hn::Add(x, hn::Set(du, static_cast<uint32_t>(key >> 32)));
-  x = hn::Mul(hn::Xor(x, hn::ShiftRight<13>(x)), hn::Set(du, 0xc2b2ae35));
-  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(du, 0x85ebca6b));
-  return hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(x)));
+  return hn::ConvertTo(d, RandomInts(d, key, column));
 }
 
 // Values from `lowest` to `highest`, both included.
@@ -135,9 +122,23 @@ struct RowWriter {
 }  // namespace
 }  // namespace simd
 
+uint64_t RandomKey(uint64_t seed, int64_t id) {
+  return Mix64(Mix64(seed) + static_cast<uint64_t>(id));
+}
+
 void InitializeRow(const Initializer& init, uint64_t seed, int64_t id, int dim, float* out) {
+  std::visit(simd::RowWriter{RandomKey(seed, id), static_cast<size_t>(dim), out}, init);
+}
+
+void InitializeEntries(const Initializer& init, uint64_t seed, int64_t id,
+                       std::span<const int32_t> columns, float* out) {
   const uint64_t key = Mix64(Mix64(seed) + static_cast<uint64_t>(id));
-  std::visit(simd::RowWriter{key, static_cast<size_t>(dim), out}, init);
+  for (size_t begin = 0, end = 0; begin < columns.size(); begin = end) {
+    for (++end; end < columns.size() && columns[end] - 1 == columns[end - 1];) ++end;
+    // A column only moves the lower half of the key on, so a run of them is the start of a row.
+    const auto lower = static_cast<uint32_t>(key + uint64_t{0x9e3779b9} * columns[begin]);
+    std::visit(simd::RowWriter{key >> 32 << 32 | lower, end - begin, out + begin}, init);
+  }
 }
 
 }  // namespace rowbank

@@ -1,11 +1,12 @@
-// The bytes of a stored row: a header, the values, then the optimizer's state. Part of the data
-// format: see docs/formats.md.
+// The bytes of a stored row: a header, the values, then the optimizer's state. A row of 16-bit
+// values ends with a count of its writes. Part of the data format: see docs/formats.md.
 #pragma once
 
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 
+#include "core/dtype.h"
 #include "rowbank/spec.h"
 
 namespace rowbank {
@@ -22,22 +23,32 @@ static_assert(sizeof(RowHeader) == 16);
 // Floats of optimizer state beside a row of `dim` values.
 int StateFloats(const Optimizer& optimizer, int dim);
 
-// Finds the parts of one table's rows. A row's bytes must be aligned to 8.
+// Finds the parts of one table's rows. A row's bytes must be aligned to 8. A sparse variable's
+// rows are stored otherwise: see core/sparse_layout.h.
 class RowLayout {
  public:
   explicit RowLayout(const TableSpec& spec)
-      : dim_(spec.dim), state_floats_(StateFloats(spec.optimizer, spec.dim)) {}
+      : dim_(spec.dim),
+        dtype_(spec.dtype),
+        state_floats_(spec.pattern ? 0 : StateFloats(spec.optimizer, spec.dim)) {}
 
   int dim() const { return dim_; }
-  // The values and the state, which lie together in that order.
+  bool is_half() const { return dtype_ != Dtype::kFloat32; }
+  // The values and the state.
   int floats() const { return dim_ + state_floats_; }
+  // As float32, however they are stored.
   size_t value_bytes() const { return sizeof(float) * dim_; }
-  size_t stored_bytes() const { return sizeof(RowHeader) + sizeof(float) * floats(); }
+  size_t state_offset() const { return sizeof(RowHeader) + PaddedBytes(dtype_, dim_); }
+  size_t state_bytes() const { return sizeof(float) * state_floats_; }
+  size_t stored_bytes() const {
+    return state_offset() + state_bytes() + (is_half() ? sizeof(uint32_t) : 0);
+  }
 
   static RowHeader& Header(char* row) { return *reinterpret_cast<RowHeader*>(row); }
   static const RowHeader& Header(const char* row) {
     return *reinterpret_cast<const RowHeader*>(row);
   }
+  // The values and then the state, of a float32 row only. RowCodec takes any.
   static float* Floats(char* row) { return reinterpret_cast<float*>(row + sizeof(RowHeader)); }
   static const float* Floats(const char* row) {
     return reinterpret_cast<const float*>(row + sizeof(RowHeader));
@@ -45,6 +56,7 @@ class RowLayout {
 
  private:
   int dim_;
+  Dtype dtype_;
   int state_floats_;
 };
 

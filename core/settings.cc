@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/dtype.h"
 #include "core/ids.h"
 #include "core/text.h"
 
@@ -167,12 +168,26 @@ std::string DescribeDifference(const TableSpec& existing, const TableSpec& wante
   };
   if (a.name != b.name) add("name", Quoted(a.name), Quoted(b.name));
   if (a.dim != b.dim) add("dim", std::to_string(a.dim), std::to_string(b.dim));
+  if (a.dtype != b.dtype) add("dtype", std::string(NameOf(a.dtype)), std::string(NameOf(b.dtype)));
   if (a.rows != b.rows) add("rows", ValueOf(a.rows), ValueOf(b.rows));
   if (a.padding_id != b.padding_id) add("padding_id", ValueOf(a.padding_id), ValueOf(b.padding_id));
   if (a.optimizer != b.optimizer) add("optimizer", ToString(a.optimizer), ToString(b.optimizer));
   if (a.init != b.init) add("init", ToString(a.init), ToString(b.init));
   if (a.seed != b.seed) add("seed", ValueOf(a.seed), ValueOf(b.seed));
+  if (a.pattern.has_value() != b.pattern.has_value()) {
+    add("it", a.pattern ? "a sparse variable" : "dense", a.pattern ? "dense" : "a sparse variable");
+  } else if (a.pattern != b.pattern) {
+    add("the pattern", absl::StrFormat("one of %d entries", a.pattern->nnz),
+        absl::StrFormat("this other one of %d", b.pattern->nnz));
+  }
   return absl::StrJoin(differences, "; ");
+}
+
+absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
+  if (existing == wanted) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrFormat(
+      "table %s exists with another spec: %s. Use the same spec to open it, or reset it",
+      Quoted(wanted.name), DescribeDifference(existing, wanted)));
 }
 
 }  // namespace rowbank

@@ -157,6 +157,24 @@ HWY_INLINE void PrefetchAhead(const uint32_t* slots, size_t count, size_t i, con
   for (size_t c = 0; c < floats; c += kFloatsInLine) hwy::Prefetch(row + c);
 }
 
+// 24 random bits for each column from `column` on. Part of the data format: see docs/hashes.md.
+template <typename D>
+HWY_INLINE hn::Vec<hn::RebindToSigned<D>> RandomInts(D /*d*/, uint64_t key, size_t column) {
+  const hn::RebindToUnsigned<D> du;
+  alignas(64) static constexpr auto kStrides = [] {
+    std::array<uint32_t, kPartialSums + 1> strides = {};
+    for (uint32_t i = 0; i < strides.size(); ++i) strides[i] = i * 0x9e3779b9;
+    return strides;
+  }();
+  const auto start = static_cast<uint32_t>(key + column * kStrides[1]);
+  auto x = hn::Add(hn::Set(du, start), hn::Load(du, kStrides.data()));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(du, 0x85ebca6b));
+  x = hn::Add(x, hn::Set(du, static_cast<uint32_t>(key >> 32)));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<13>(x)), hn::Set(du, 0xc2b2ae35));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(du, 0x85ebca6b));
+  return hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(x));
+}
+
 // `v`, or the nearer bound if it lies outside them.
 template <typename V>
 HWY_INLINE V Clip(V v, V low, V high) {

@@ -1,4 +1,5 @@
 // The rules that a table's spec and a push's rate must keep.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -6,6 +7,7 @@
 #include <variant>
 
 #include "absl/strings/str_format.h"
+#include "core/dtype.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -97,6 +99,53 @@ absl::Status ValidateInitializer(Initializer init) {
   return absl::OkStatus();
 }
 
+// No initial value is further from zero.
+double ReachOf(const Zeros& /*init*/) { return 0; }
+double ReachOf(const Constant& init) { return std::abs(init.value); }
+double ReachOf(const Uniform& init) { return std::max(-init.low, init.high); }
+double ReachOf(const Normal& init) { return std::abs(init.mean) + 6 * init.std; }
+double ReachOf(const TruncatedNormal& init) { return std::abs(init.mean) + 2 * init.std; }
+
+absl::Status ValidateReach(const Initializer& init, Dtype dtype) {
+  const double reach = std::visit([](const auto& kind) { return ReachOf(kind); }, init);
+  if (reach <= LargestOf(dtype)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("init %s may give values up to %g, but the largest %s is %g", ToString(init),
+                      reach, NameOf(dtype), LargestOf(dtype)));
+}
+
+absl::Status ValidateFields(const TableSpec& spec) {
+  RB_RETURN_IF_ERROR(ValidateName(spec.name));
+  const int max_dim = spec.pattern ? std::numeric_limits<int>::max() : kMaxDim;
+  if (spec.dim < 1 || spec.dim > max_dim) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("dim is %d, but must be from 1 to %d", spec.dim, max_dim));
+  }
+  if (spec.pattern && (!spec.rows || spec.padding_id || spec.pattern->nnz < 0)) {
+    return absl::InvalidArgumentError(
+        "a sparse variable needs a number of rows and of entries, and has no padding id");
+  }
+  if (spec.pattern && spec.dtype != Dtype::kFloat32) {
+    return absl::InvalidArgumentError("a sparse variable's dtype must be float32");
+  }
+  if (spec.rows && *spec.rows < 1) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "rows is %d, but must be at least 1, or unset to allow every id", *spec.rows));
+  }
+  if (spec.rows && spec.padding_id && (*spec.padding_id < 0 || *spec.padding_id >= *spec.rows)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("padding_id is %d, but must lie in [0, %d)", *spec.padding_id, *spec.rows));
+  }
+  RB_RETURN_IF_ERROR(Prefixed(absl::StrFormat("optimizer %s", NameOf(spec.optimizer)),
+                              ValidateOptimizer(spec.optimizer)));
+  RB_RETURN_IF_ERROR(
+      Prefixed(absl::StrFormat("init %s", NameOf(spec.init)), ValidateInitializer(spec.init)));
+  RB_RETURN_IF_ERROR(Validate(spec.dtype));
+  return ValidateReach(spec.init, spec.dtype);
+}
+
+}  // namespace
+
 absl::Status ValidateName(const std::string& name) {
   if (name.empty()) return absl::InvalidArgumentError("the name is empty");
   if (name.size() > kMaxTableNameBytes) {
@@ -109,27 +158,6 @@ absl::Status ValidateName(const std::string& name) {
   }
   return absl::OkStatus();
 }
-
-absl::Status ValidateFields(const TableSpec& spec) {
-  RB_RETURN_IF_ERROR(ValidateName(spec.name));
-  if (spec.dim < 1 || spec.dim > kMaxDim) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("dim is %d, but must be from 1 to %d", spec.dim, kMaxDim));
-  }
-  if (spec.rows && *spec.rows < 1) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "rows is %d, but must be at least 1, or unset to allow every id", *spec.rows));
-  }
-  if (spec.rows && spec.padding_id && (*spec.padding_id < 0 || *spec.padding_id >= *spec.rows)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("padding_id is %d, but must lie in [0, %d)", *spec.padding_id, *spec.rows));
-  }
-  RB_RETURN_IF_ERROR(Prefixed(absl::StrFormat("optimizer %s", NameOf(spec.optimizer)),
-                              ValidateOptimizer(spec.optimizer)));
-  return Prefixed(absl::StrFormat("init %s", NameOf(spec.init)), ValidateInitializer(spec.init));
-}
-
-}  // namespace
 
 absl::Status ValidateLearningRate(const Optimizer& optimizer, double lr) {
   RB_RETURN_IF_ERROR(ValidateFinite("lr", lr));

@@ -58,11 +58,14 @@ class InProcessCollection(nn.ModuleDict):
         return {name: self[name](ids) for name, ids in features.items()}
 
 
-def score(logits: Tensor, label: Tensor) -> str:
+def auc(logits: Tensor, label: Tensor) -> float:
     clicked, others = logits[label == 1], logits[label == 0].sort().values
     below = torch.searchsorted(others, clicked) + torch.searchsorted(others, clicked, right=True)
-    auc = below.double().mean() / (2 * len(others))
-    return f"log loss {log_loss(logits, label):.4f}, AUC {auc:.4f}"
+    return below.double().mean().item() / (2 * len(others))
+
+
+def score(logits: Tensor, label: Tensor) -> str:
+    return f"log loss {log_loss(logits, label):.4f}, AUC {auc(logits, label):.4f}"
 
 
 def read_clicks(path: Path) -> tuple[Tensor, Tensor, Tensor]:

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "core/dtype.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -96,6 +97,11 @@ v1::TableSpec ToProto(const TableSpec& spec) {
   WriteChoice(spec.optimizer, *message.mutable_optimizer());
   WriteChoice(spec.init, *message.mutable_init());
   if (spec.seed) message.set_seed(*spec.seed);
+  message.set_dtype(ToProto(spec.dtype));
+  if (spec.pattern) {
+    message.mutable_pattern()->set_nnz(spec.pattern->nnz);
+    message.mutable_pattern()->set_fingerprint(spec.pattern->fingerprint);
+  }
   return message;
 }
 
@@ -107,8 +113,18 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   RB_RETURN_IF_ERROR(ReadChoice(message.optimizer(), OptimizerNamed, spec.optimizer));
   RB_RETURN_IF_ERROR(ReadChoice(message.init(), InitializerNamed, spec.init));
   if (message.has_seed()) spec.seed = message.seed();
+  spec.dtype = static_cast<Dtype>(message.dtype());
+  if (message.has_pattern()) {
+    spec.pattern = {message.pattern().nnz(), message.pattern().fingerprint()};
+  }
   RB_RETURN_IF_ERROR(Validate(spec));
   return spec;
+}
+
+absl::StatusOr<Dtype> FromProto(v1::Dtype message) {
+  const auto dtype = static_cast<Dtype>(message);
+  RB_RETURN_IF_ERROR(Validate(dtype));
+  return dtype;
 }
 
 }  // namespace rowbank::wire

@@ -14,4 +14,7 @@ v1::TableSpec ToProto(const TableSpec& spec);
 // be a setting that changes the numbers.
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 
+inline v1::Dtype ToProto(Dtype dtype) { return static_cast<v1::Dtype>(dtype); }
+absl::StatusOr<Dtype> FromProto(v1::Dtype message);
+
 }  // namespace rowbank::wire

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string>
 
+#include "core/dtype.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/message_lite.h"
 #include "grpcpp/support/proto_buffer_reader.h"
@@ -115,6 +116,18 @@ Buffer PayloadReader::ReadBuffer(size_t size) {
   Buffer buffer(size);
   Read(buffer.data(), size);
   return buffer;
+}
+
+void PayloadReader::ReadValues(Dtype dtype, std::span<float> values) {
+  if (dtype == Dtype::kFloat32) return Read(values.data(), values.size_bytes());
+  // A value may straddle two slices, so they pass through a block that stays in the CPU's cache.
+  std::array<char, 8192> block;
+  while (!values.empty()) {
+    const size_t count = std::min(values.size(), block.size() / SizeOf(dtype));
+    Read(block.data(), count * SizeOf(dtype));
+    Unpack(dtype, block.data(), count, values.data());
+    values = values.subspan(count);
+  }
 }
 
 void PayloadReader::Advance(Position& position, size_t size, char* out) const {

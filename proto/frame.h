@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "core/buffer.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "rowbank/spec.h"
 
 namespace google::protobuf {
 class MessageLite;
@@ -47,6 +48,8 @@ class PayloadReader {
   // Copies the next `size` of them, which must be there.
   void Read(void* out, size_t size);
   Buffer ReadBuffer(size_t size);
+  // Reads values.size() values of `dtype`, which must be there.
+  void ReadValues(Dtype dtype, std::span<float> values);
   Buffer ReadAll() { return ReadBuffer(remaining_); }
 
  private:

@@ -23,8 +23,9 @@ absl::Status TooHeavyError(const char* what, size_t limit) {
 }
 
 absl::Status StaleTableError(std::string_view name) {
-  return absl::NotFoundError("table " + Quoted(name) +
-                             " has been dropped or reset since it was opened");
+  return absl::NotFoundError(
+      "table " + Quoted(name) +
+      " has been dropped or reset since it was opened, or replaced by a prune or a restore");
 }
 
 }  // namespace rowbank::wire

@@ -13,12 +13,15 @@ namespace rowbank::wire {
 
 inline constexpr char kGetShardMap[] = "/rowbank.v1.Rowbank/GetShardMap";
 inline constexpr char kReadParts[] = "/rowbank.v1.Shards/ReadParts";
+inline constexpr char kPrefetchParts[] = "/rowbank.v1.Shards/PrefetchParts";
 inline constexpr char kWriteParts[] = "/rowbank.v1.Shards/WriteParts";
 inline constexpr char kScanShard[] = "/rowbank.v1.Shards/ScanShard";
 inline constexpr char kCountRows[] = "/rowbank.v1.Shards/CountRows";
 inline constexpr char kFindTables[] = "/rowbank.v1.Shards/FindTables";
 inline constexpr char kAddTable[] = "/rowbank.v1.Shards/AddTable";
 inline constexpr char kRemoveTable[] = "/rowbank.v1.Shards/RemoveTable";
+inline constexpr char kKeepDrafts[] = "/rowbank.v1.Shards/KeepDrafts";
+inline constexpr char kPublishDrafts[] = "/rowbank.v1.Shards/PublishDrafts";
 inline constexpr char kMeet[] = "/rowbank.v1.Peers/Meet";
 inline constexpr char kChangeCatalog[] = "/rowbank.v1.Peers/ChangeCatalog";
 

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc rpc/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc rpc/*.cc snapshots/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 rowbank_generate(sources stored.proto rpc/health.proto)
 rowbank_library(server ${sources})

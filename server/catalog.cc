@@ -4,20 +4,51 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "core/kill_point.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
+#include "server/snapshots/snapshot_change.h"
 #include "server/stored.h"
 #include "stored.pb.h"
 
 namespace rowbank::server {
 namespace {
 
-absl::StatusOr<std::shared_ptr<ShardTable>> MakeTable(const v1::CatalogEntry& entry) {
+using Stage = ShardTable::Stage;
+
+absl::StatusOr<std::shared_ptr<ShardTable>> MakeTable(const v1::CatalogEntry& entry,
+                                                      Stage if_draft) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
-  return std::make_shared<ShardTable>(entry.id(), entry.generation(), WithSeed(spec));
+  auto table = std::make_shared<ShardTable>(entry.id(), entry.generation(), WithSeed(spec));
+  if (entry.draft()) table->stage = if_draft;
+  return table;
+}
+
+absl::Status StrandedError(const ShardTable& table) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "table %s: a server restarted while it was being filled, so it was given up and nothing has "
+      "changed: try again",
+      Quoted(table.spec.name)));
+}
+
+absl::Status ChangeSnapshots(const v1::CatalogChange& change, stored::Catalog& catalog,
+                             storage::Batch& batch) {
+  auto& ids = *catalog.mutable_snapshots();
+  for (const uint64_t id : change.dropped_snapshots()) {
+    const auto found = std::ranges::find(ids, id);
+    if (found == ids.end()) return absl::InvalidArgumentError("no such snapshot to delete");
+    ids.erase(found);
+    batch.Delete(SnapshotKey(id));
+  }
+  if (!change.has_added_snapshot()) return absl::OkStatus();
+  const uint64_t id = change.added_snapshot().info().id();
+  if (std::ranges::count(ids, id) > 0) return absl::InvalidArgumentError("the snapshot exists");
+  ids.Add(id);
+  Put(batch, SnapshotKey(id), change.added_snapshot());
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -27,6 +58,7 @@ v1::CatalogEntry ShardTable::ToEntry() const {
   entry.set_id(id);
   entry.set_generation(generation);
   *entry.mutable_spec() = wire::ToProto(spec);
+  entry.set_draft(is_draft());
   return entry;
 }
 
@@ -42,10 +74,16 @@ absl::Status Catalog::Load() {
     if (!found) return absl::DataLossError("a table is missing from " + store_.directory());
     stored::TableState state;
     RB_RETURN_IF_ERROR(server::Load(store_, TableStateKey(generation), state).status());
-    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, MakeTable(entry));
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, MakeTable(entry, Stage::kStranded));
     table->rows_stored = state.rows_stored();
     table->step = state.step();
+    table->held_by = state.held_by();
     tables_[generation] = std::move(table);
+  }
+  for (const uint64_t id : catalog.snapshots()) {
+    RB_ASSIGN_OR_RETURN(const bool found,
+                        server::Load(store_, SnapshotKey(id), snapshots_.emplace_back()));
+    if (!found) return absl::DataLossError("a snapshot is missing from " + store_.directory());
   }
   return absl::OkStatus();
 }
@@ -57,6 +95,7 @@ absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(const v1::TableRef& re
                                                Quoted(ref.name()), store_.directory()));
   }
   if (table == nullptr || table->id != ref.id()) return wire::StaleTableError(ref.name());
+  if (table->stage == Stage::kStranded) return StrandedError(*table);
   if (ref.dim() != table->spec.dim) {
     return absl::InvalidArgumentError(
         absl::StrFormat("table %s: wrong shape: its dim is %d, not %d", Quoted(table->spec.name),
@@ -74,23 +113,36 @@ std::shared_ptr<ShardTable> Catalog::Find(uint32_t generation) const {
 std::shared_ptr<ShardTable> Catalog::FindByName(std::string_view name) const {
   const absl::ReaderMutexLock lock(&mutex_);
   for (const auto& [generation, table] : tables_) {
-    if (table->spec.name == name) return table;
+    if (!table->is_draft() && table->spec.name == name) return table;
   }
   return nullptr;
 }
 
-std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
-  std::vector<std::shared_ptr<ShardTable>> all;
+std::vector<std::shared_ptr<ShardTable>> Catalog::Select(bool drafts) const {
+  std::vector<std::shared_ptr<ShardTable>> selected;
   const absl::ReaderMutexLock lock(&mutex_);
-  all.reserve(tables_.size());
-  for (const auto& [generation, table] : tables_) all.push_back(table);
+  for (const auto& [generation, table] : tables_) {
+    if (table->is_draft() == drafts) selected.push_back(table);
+  }
+  return selected;
+}
+
+std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
+  std::vector<std::shared_ptr<ShardTable>> all = Select(/*drafts=*/false);
   std::ranges::sort(all, [](const auto& a, const auto& b) { return a->spec.name < b->spec.name; });
   return all;
 }
 
-size_t Catalog::size() const {
+std::vector<std::shared_ptr<ShardTable>> Catalog::Drafts() const { return Select(/*drafts=*/true); }
+
+std::vector<v1::SnapshotEntry> Catalog::Snapshots() const {
   const absl::ReaderMutexLock lock(&mutex_);
-  return tables_.size();
+  return snapshots_;
+}
+
+bool Catalog::HasSnapshot(uint64_t id) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return std::ranges::any_of(snapshots_, [id](const auto& one) { return one.info().id() == id; });
 }
 
 uint32_t Catalog::last_generation() const {
@@ -107,7 +159,12 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(server::Load(store_, kCatalogKey, catalog).status());
   const uint64_t version = catalog.last_change().version();
-  if (change.version() == version) return absl::OkStatus();
+  if (change.version() == version) {
+    // The last run may have ended between this change and its sync.
+    if (!synced_ && version > 0) RB_RETURN_IF_ERROR(store_.log().Sync());
+    synced_ = true;
+    return absl::OkStatus();
+  }
   if (change.version() != version + 1) {
     return absl::DataLossError(absl::StrFormat(
         "the shard in %s has version %d of the catalog, and shard 0 has version %d: one of them "
@@ -128,15 +185,31 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
     if (entry.generation() <= catalog.last_generation() || entry.generation() == UINT32_MAX) {
       return absl::InvalidArgumentError("a new table needs a new generation");
     }
-    RB_ASSIGN_OR_RETURN(added.emplace_back(), MakeTable(entry));
+    RB_ASSIGN_OR_RETURN(added.emplace_back(), MakeTable(entry, Stage::kDraft));
     generations.Add(entry.generation());
     catalog.set_last_generation(entry.generation());
     Put(batch, CatalogEntryKey(entry.generation()), entry);
   }
+  std::vector<std::shared_ptr<ShardTable>> published;
+  for (const uint32_t generation : change.published()) {
+    const std::shared_ptr<ShardTable>& table = published.emplace_back(Find(generation));
+    if (table == nullptr || std::ranges::count(generations, generation) == 0) {
+      return absl::InvalidArgumentError("no such draft to publish");
+    }
+    v1::CatalogEntry entry = table->ToEntry();
+    entry.clear_draft();
+    Put(batch, CatalogEntryKey(generation), entry);
+  }
+  RB_RETURN_IF_ERROR(ChangeSnapshots(change, catalog, batch));
   *catalog.mutable_last_change() = change;
   Put(batch, kCatalogKey, catalog);
+  // Shard::ChangeCatalog syncs a change of snapshots, once it has let writers back in.
   RB_ASSIGN_OR_RETURN(const storage::LogCursor cursor,
-                      store_.Append(batch, {.sync = true, .urgent = true}));
+                      store_.Append(batch, {.sync = !ChangesSnapshots(change), .urgent = true}));
+  if (!change.added().empty()) KillPoint("create.logged");
+  if (!change.dropped().empty()) KillPoint("drop.logged");
+  if (!published.empty()) KillPoint("publish.logged");
+  synced_ = true;
 
   {
     const absl::MutexLock lock(&mutex_);
@@ -144,12 +217,28 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
       tables_.extract(generation).mapped()->dropped = true;
     }
     for (const std::shared_ptr<ShardTable>& table : added) tables_[table->generation] = table;
+    for (const std::shared_ptr<ShardTable>& table : published) table->stage = Stage::kPublished;
+    std::erase_if(snapshots_, [&](const v1::SnapshotEntry& entry) {
+      return std::ranges::count(change.dropped_snapshots(), entry.info().id()) > 0;
+    });
+    if (change.has_added_snapshot()) snapshots_.push_back(change.added_snapshot());
     last_generation_ = catalog.last_generation();
     last_change_ = change;
   }
   for (const std::shared_ptr<ShardTable>& table : added) store_.NoteEmpty(table->generation);
   store_.Commit(batch, cursor);
   return absl::OkStatus();
+}
+
+absl::Status Catalog::Seal(std::span<const uint32_t> drafts) const {
+  for (const uint32_t generation : drafts) {
+    const std::shared_ptr<ShardTable> table = Find(generation);
+    if (table == nullptr) return absl::InvalidArgumentError("no such draft to seal");
+    if (table->stage == Stage::kStranded) return StrandedError(*table);
+  }
+  if (drafts.empty()) return absl::OkStatus();
+  KillPoint("publish.sealing");
+  return store_.log().Sync();
 }
 
 }  // namespace rowbank::server

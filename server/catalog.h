@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,8 +34,16 @@ struct ShardTable {
   // Only the shard's writer changes these.
   std::atomic<int64_t> rows_stored = 0;
   std::atomic<int64_t> step = 0;
+  std::atomic<uint64_t> held_by = 0;  // See stored::TableState.
+  // For a sparse variable: a checkpoint is known to hold its whole pattern.
+  std::atomic<bool> pattern_checkpointed = false;
   // Set before the rows go. A reader that finds it unset after reading has read real rows.
   std::atomic<bool> dropped = false;
+  // See v1::CatalogEntry. A draft that is older than this process is stranded: it can only be
+  // dropped, or be published by a change that was decided before the restart.
+  enum class Stage { kDraft, kStranded, kPublished };
+  std::atomic<Stage> stage = Stage::kPublished;
+  bool is_draft() const { return stage != Stage::kPublished; }
 };
 
 // Thread-safe, but only the store's writer may call Apply.
@@ -44,14 +53,19 @@ class Catalog {
 
   absl::Status Load();
 
-  // NotFound if the table is gone, and InvalidArgument if the dimension is not its own.
+  // NotFound if the table is gone, FailedPrecondition if it is a stranded draft, and
+  // InvalidArgument if the dimension is not its own.
   absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref) const;
-  // These two return null if there is no such table.
+  // These two return null if there is no such table. A name finds no draft.
   std::shared_ptr<ShardTable> Find(uint32_t generation) const;
   std::shared_ptr<ShardTable> FindByName(std::string_view name) const;
-  // In the order of their names.
+  // The published tables, in the order of their names.
   std::vector<std::shared_ptr<ShardTable>> All() const;
-  size_t size() const;
+  std::vector<std::shared_ptr<ShardTable>> Drafts() const;
+
+  // Oldest first.
+  std::vector<v1::SnapshotEntry> Snapshots() const;
+  bool HasSnapshot(uint64_t id) const;
 
   uint32_t last_generation() const;
   v1::CatalogChange last_change() const;
@@ -60,10 +74,17 @@ class Catalog {
   // shard, or shard 0, has been put back to an older copy: DataLoss.
   absl::Status Apply(const v1::CatalogChange& change);
 
+  // Makes the rows of these drafts durable. Fails if one is gone or stranded.
+  absl::Status Seal(std::span<const uint32_t> drafts) const;
+
  private:
+  std::vector<std::shared_ptr<ShardTable>> Select(bool drafts) const;
+
   storage::Store& store_;
+  bool synced_ = false;  // The last change is known to be on disk. For the store's writer.
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::shared_ptr<ShardTable>> tables_ ABSL_GUARDED_BY(mutex_);
+  std::vector<v1::SnapshotEntry> snapshots_ ABSL_GUARDED_BY(mutex_);
   uint32_t last_generation_ ABSL_GUARDED_BY(mutex_) = 0;
   v1::CatalogChange last_change_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,6 +1,8 @@
 #include "server/client_ledger.h"
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -52,6 +54,13 @@ void PutTotals(storage::Batch& batch, int64_t count, int64_t forgotten_until) {
 
 bool ClientLedger::Entry::is_repeat() const {
   return (record_.writes(write_index_).applied_parts()[part_ / 8] >> (part_ % 8) & 1) != 0;
+}
+
+void ClientLedger::Entry::Describe(const v1::WritePartsRequest& request) {
+  if (write().total_parts() != 0) return;
+  const auto& counts = request.stamp().part_counts();
+  write().set_total_parts(std::accumulate(counts.begin(), counts.end(), uint64_t{0}));
+  for (const auto& table : request.tables()) write().add_generations(table.table().generation());
 }
 
 absl::Status ClientLedger::Load() {
@@ -123,6 +132,29 @@ void ClientLedger::Record(Entry& entry, storage::Batch& batch) const {
 
 void ClientLedger::Committed(const Entry& entry) {
   if (entry.is_new_client_) ++count_;
+}
+
+absl::Status ClientLedger::Visit(uint64_t client, Visitor visit) const {
+  stored::Client record;
+  RB_ASSIGN_OR_RETURN(const bool known, server::Load(store_, ClientKey(client), record));
+  if (known) visit(client, record);
+  return absl::OkStatus();
+}
+
+absl::Status ClientLedger::VisitRecent(absl::Time since, Visitor visit) const {
+  std::set<int64_t> newer;
+  for (const auto& key : store_.UnwrittenKeys(0, storage::Kind::kClient)) newer.insert(key.id);
+  for (const int64_t client : newer) RB_RETURN_IF_ERROR(Visit(client, visit));
+  stored::Client record;
+  return store_.ScanCheckpoint(
+      {0, storage::Kind::kClient, INT64_MIN}, [&](const storage::Key& key, std::string_view value) {
+        if (!newer.contains(key.id) &&
+            record.ParseFromArray(value.data(), static_cast<int>(value.size())) &&
+            record.last_write_time() >= absl::ToUnixMillis(since)) {
+          visit(key.id, record);
+        }
+        return true;
+      });
 }
 
 absl::StatusOr<std::vector<uint64_t>> ClientLedger::FindIdle(absl::Time now,

@@ -39,6 +39,8 @@ class ClientLedger {
     // Of all parts of the write so far. The shard adds this part's.
     bool has_rejections() const { return record_.writes(write_index_).has_rejections(); }
     v1::Rejections& rejections() { return *write().mutable_rejections(); }
+    // Notes what a snapshot needs to tell whether all of the write has applied, and to what.
+    void Describe(const v1::WritePartsRequest& request);
 
    private:
     friend class ClientLedger;
@@ -51,6 +53,8 @@ class ClientLedger {
     stored::Client record_;
   };
 
+  using Visitor = absl::FunctionRef<void(uint64_t client, const stored::Client&)>;
+
   ClientLedger(storage::Store& store, const LedgerLimits& limits)
       : store_(store), limits_(limits) {}
 
@@ -61,6 +65,11 @@ class ClientLedger {
   // Adds to `batch` that the part has applied. Call Committed once the batch is.
   void Record(Entry& entry, storage::Batch& batch) const;
   void Committed(const Entry& entry);
+
+  // For any thread. The first visits a client's record, if it has one; the second, once each, those
+  // of the clients that have written since then.
+  absl::Status Visit(uint64_t client, Visitor visit) const;
+  absl::Status VisitRecent(absl::Time since, Visitor visit) const;
 
   // These two may be called from any thread. The second reads the last checkpoint, and returns the
   // clients that have been idle for too long or are too many.

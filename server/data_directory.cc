@@ -9,27 +9,16 @@
 #include "core/ids.h"
 #include "core/random.h"
 #include "core/status.h"
-#include "google/protobuf/struct.pb.h"
-#include "google/protobuf/util/json_util.h"
 #include "rocksdb/file_system.h"
+#include "server/manifest.h"
 #include "storage/files.h"
 
 namespace rowbank::server {
 namespace {
 
-namespace json = google::protobuf::util;
-
 std::string DescribePlace(uint32_t index, uint32_t count) {
   return count == 1 ? "a lone server"
                     : absl::StrFormat("server %d of %d --peers", index + 1, count);
-}
-
-// It is all that can be understood of a newer manifest. 0 if the text has none.
-uint32_t FormatOf(const std::string& manifest) {
-  google::protobuf::Struct fields;
-  if (!json::JsonStringToMessage(manifest, &fields).ok()) return 0;
-  const double format = (*fields.mutable_fields())["format"].number_value();
-  return static_cast<uint32_t>(std::clamp<double>(format, 0, UINT32_MAX));
 }
 
 std::vector<std::filesystem::path> ShardDirectoriesIn(const std::string& path) {
@@ -65,7 +54,7 @@ DataDirectory::~DataDirectory() {
 }
 
 absl::Status DataDirectory::Lock() {
-  const rocksdb::Status locked = fs_->LockFile(path_ + "/lock", {}, &lock_, nullptr);
+  const rocksdb::Status locked = fs_->LockFile(LockPathIn(path_), {}, &lock_, nullptr);
   if (locked.ok()) return absl::OkStatus();
   const std::string cause = locked.ToString();
   // RocksDB tells a lock that is held from a file that cannot be opened only by its words.
@@ -84,14 +73,7 @@ absl::Status DataDirectory::ReadManifest(const Placement& placement, std::option
     }
   } else {
     RB_RETURN_IF_ERROR(text.status());
-    json::JsonParseOptions options;
-    options.ignore_unknown_fields = true;
-    const bool parsed = json::JsonStringToMessage(*text, &manifest_, options).ok();
-    RB_RETURN_IF_ERROR(storage::CheckFormatVersion(path_, FormatOf(*text), kFormatVersion));
-    if (!parsed || manifest_.format() == 0 || manifest_.identities_size() > kMaxShards ||
-        manifest_.server_count() == 0 || manifest_.identities_size() < manifest_.server_count()) {
-      return absl::DataLossError(ManifestPath() + " is damaged");
-    }
+    RB_ASSIGN_OR_RETURN(manifest_, ParseManifest(ManifestPath(), *text));
   }
   const bool other_shards = shards && *shards != manifest_.identities_size();
   const bool other_place =
@@ -126,7 +108,7 @@ absl::StatusOr<stored::Manifest> DataDirectory::NewManifest(const Placement& pla
                         placement.size(), kMaxShards, shards));
   }
   stored::Manifest manifest;
-  manifest.set_format(kFormatVersion);
+  manifest.set_format(kManifestFormat);
   manifest.set_server_index(placement.self);
   manifest.set_server_count(placement.size());
   manifest.set_unfinished(true);
@@ -137,19 +119,10 @@ absl::StatusOr<stored::Manifest> DataDirectory::NewManifest(const Placement& pla
 }
 
 absl::Status DataDirectory::WriteManifest() {
-  json::JsonPrintOptions options;
-  options.add_whitespace = true;
-  options.preserve_proto_field_names = true;
-  std::string text;
-  if (!json::MessageToJsonString(manifest_, &text, options).ok()) {
-    return absl::InternalError("cannot print the manifest");
-  }
-  return storage::ReplaceFile(*fs_, ManifestPath(), text);
+  return storage::ReplaceFile(*fs_, ManifestPath(), PrintManifest(manifest_));
 }
 
-std::string DataDirectory::ShardPath(int shard) const {
-  return absl::StrFormat("%s/shard-%04d", path_, shard);
-}
+std::string DataDirectory::ShardPath(int shard) const { return ShardPathIn(path_, shard); }
 
 std::vector<uint64_t> DataDirectory::identities() const {
   const absl::MutexLock lock(&mutex_);
@@ -179,7 +152,6 @@ absl::Status DataDirectory::BeginShards() {
 
 absl::Status DataDirectory::FinishShards() {
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(storage::SyncDirectory(*fs_, path_));
   // The directory itself may be new. Its parent need not be ours to read.
   storage::SyncDirectory(*fs_, std::filesystem::path(path_).parent_path()).IgnoreError();
   manifest_.set_unfinished(false);

@@ -23,8 +23,6 @@ namespace rowbank::server {
 // Holds the directory's lock for as long as it lives. Thread-safe.
 class DataDirectory {
  public:
-  static constexpr uint32_t kFormatVersion = 1;
-
   // Creates the directory if need be, and locks it. Refuses one that another server has, or whose
   // manifest contradicts the arguments. Writes no manifest yet.
   static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "core/kill_point.h"
 #include "core/log.h"
 #include "core/status.h"
 
@@ -13,8 +14,9 @@ namespace rowbank::server {
 namespace {
 
 // A longer log makes write-back cheaper, as a hot row is written once for more pushes, and makes
-// a restart slower. But once a tenth of its memory is unwritten, Linux sends every lap of the log
-// to the disk, and checkpoints wait behind that. docs/performance.md has the measurement.
+// a restart slower. But Linux sends all of the log to the disk about twice a minute, and every lap
+// of it once a tenth of the memory is unwritten, and checkpoints wait behind that.
+// docs/performance.md has the measurements.
 uint64_t LogSize(const ServerOptions& options) {
   const uint64_t machine = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   return options.log_size.value_or(std::min({options.memory, machine / 16, uint64_t{4} << 30}));
@@ -40,6 +42,7 @@ absl::StatusOr<std::unique_ptr<LocalShards>> LocalShards::Open(DataDirectory& di
     RB_RETURN_IF_ERROR(shards->InParallel(own.size(), [&](size_t i) {
       return storage::Store::Create(shards->environment_, store_options(own[i]));
     }));
+    KillPoint("first_start.made");
     RB_RETURN_IF_ERROR(directory.FinishShards());
   }
 
@@ -89,8 +92,22 @@ absl::Status LocalShards::InParallel(size_t count, absl::FunctionRef<absl::Statu
   return absl::OkStatus();
 }
 
-absl::Status LocalShards::ChangeCatalog(const v1::CatalogChange& change) {
-  return InParallel(all_.size(), [&](size_t i) { return all_[i]->ChangeCatalog(change); });
+absl::Status LocalShards::ChangeCatalog(const v1::ChangeCatalogRequest& request) {
+  return InParallel(all_.size(), [&](size_t i) {
+    RB_RETURN_IF_ERROR(all_[i]->ChangeCatalog(request.change()));
+    return all_[i]->catalog().Seal(
+        {request.sealed().data(), static_cast<size_t>(request.sealed_size())});
+  });
+}
+
+absl::Status LocalShards::Checkpoint() {
+  // Each takes buffers out of --memory, so only enough run at once to keep the cores busy.
+  std::vector<absl::Status> results(all_.size());
+  ThreadPool(UsableCores() + 1).ParallelFor(all_.size(), [&](size_t i) {
+    results[i] = all_[i]->store().Checkpoint();
+  });
+  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
+  return absl::OkStatus();
 }
 
 absl::Status LocalShards::Close() {

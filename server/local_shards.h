@@ -35,14 +35,16 @@ class LocalShards {
   // Calls `work` for each of [0, count), many at once: for work that waits for the disk.
   absl::Status InParallel(size_t count, absl::FunctionRef<absl::Status(size_t)> work);
 
-  absl::Status ChangeCatalog(const v1::CatalogChange& change);
+  absl::Status ChangeCatalog(const v1::ChangeCatalogRequest& request);
 
+  // Checkpoints every shard, beside any other calls.
+  absl::Status Checkpoint();
   // Checkpoints every shard. Nothing may be writing.
   absl::Status Close();
 
  private:
   LocalShards(const std::string& path, const ServerOptions& options, const MemoryPlan& memory)
-      : environment_(path, memory.block_cache, options.file_system) {}
+      : environment_(path, memory.block_cache, options.file_system, options.direct_reads) {}
 
   void StopBackgroundWork();
   void ExpireClients();

@@ -82,10 +82,13 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
   app.add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too")
       ->envname("ROWBANK_SYNC");
+  app.add_flag("--direct-reads", options.direct_reads, "Read stored rows around the page cache")
+      ->envname("ROWBANK_DIRECT_READS");
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
   add("--advertise", options.advertise, "HOST:PORT", "Which of --peers this one is (--listen)");
   // For a program that runs a server of its own.
   app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
+  app.add_option("--test-cache-per-shard", options.test_cache_per_shard)->group("");
   app.footer(
       "Each flag has a variable: ROWBANK_LISTEN, ROWBANK_LOG_SIZE and so on.\n\n"
       "Examples:\n"
@@ -134,11 +137,11 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Freed memory is kept for a second, which covers the gap between two steps, and then returned. A
-// busy server frees more in that time than a small budget has to spare.
+// Freed memory is returned little by little, and what is needed again has to be faulted in. So it
+// is kept for long if the budget is large: a busy server frees more than a small one has to spare.
 void LimitFreedMemory(uint64_t budget) {
   if (mallctl == nullptr) return;
-  auto milliseconds = static_cast<ssize_t>(std::min<uint64_t>(budget >> 21, 1000));
+  auto milliseconds = static_cast<ssize_t>(budget >> 30 >= 2 ? 20'000 : budget >> 21);
   for (const char* setting : {"arenas.dirty_decay_ms", "arena.0.dirty_decay_ms"}) {
     mallctl(setting, nullptr, nullptr, &milliseconds, sizeof(milliseconds));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "core/sparse_layout.h"
 #include "core/text.h"
 
 namespace rowbank::server {
@@ -17,16 +18,21 @@ constexpr uint64_t kMinCachePerShard = 2 * kMiB;
 
 MemoryPlan Divide(uint64_t memory, int shards) {
   MemoryPlan plan = {};
-  plan.block_cache = memory / 16;
+  plan.block_cache = memory / 12;
   plan.shard_calls = std::clamp(memory / 32, 9 * kMiB, 384 * kMiB);
+  plan.max_row_entries = std::clamp<uint64_t>(memory / 1024, 1 << 18, kMaxRowEntries);
   plan.max_plain_call = std::clamp(memory / 64, 4 * kMiB, 64 * kMiB);
   plan.plain_requests = 3 * plan.max_plain_call;
   plan.plain_work = 3 * plan.max_plain_call;
+  plan.stalled_calls = std::max(plan.max_plain_call, 9 * kMiB);
   plan.stream_window = std::clamp<uint64_t>(memory / 16'384, 16 << 10, 2 * kMiB);
+  plan.connections = std::min((memory - kMinMemory) / 12, 32 * kMiB);
   plan.spare_buffers = std::min(memory / 64, 64 * kMiB);
+  plan.prefetch_queue = std::clamp(memory / 512, kMiB, 32 * kMiB);
   const uint64_t rest = kFixedBytes + shards * kFixedBytesPerShard + plan.block_cache +
                         plan.shard_calls + plan.plain_requests + plan.plain_work +
-                        plan.spare_buffers;
+                        plan.stalled_calls + plan.connections + plan.spare_buffers +
+                        plan.prefetch_queue;
   plan.cache_per_shard = (memory - std::min(memory, rest)) / shards;
   return plan;
 }

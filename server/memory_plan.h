@@ -18,15 +18,23 @@ struct MemoryPlan {
   size_t block_cache;
   // Calls of the Shards service, from before they are read until they are answered.
   size_t shard_calls;
+  // The most entries that a row of a sparse variable may have, so that its write fits them.
+  size_t max_row_entries;
   // The largest call of the Rowbank service, which a server has to split by itself.
   size_t max_plain_call;
   // Such calls while they are read and wait, and then while they are worked on.
   size_t plain_requests;
   size_t plain_work;
+  // Calls of any kind whose clients are slow to send or to read.
+  size_t stalled_calls;
   // What a client may send of a call that has not been admitted yet.
   size_t stream_window;
+  // Left free for those windows and gRPC's other buffers, which grow with the number of clients.
+  size_t connections;
   // Released buffers, kept for the next call.
   size_t spare_buffers;
+  // The ids of prefetches that wait their turn.
+  size_t prefetch_queue;
 };
 
 // InvalidArgument, naming the least that would do, if `memory` is too little for so many shards.

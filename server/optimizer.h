@@ -45,6 +45,9 @@ class RowUpdater {
     return kernel_(constants_, before, gradient, after);
   }
 
+  // For the rows of a sparse variable, which differ in length.
+  void set_dim(size_t dim) { constants_.dim = dim; }
+
  private:
   UpdateConstants constants_;
   bool (*kernel_)(const UpdateConstants&, const float*, const float*, float*);

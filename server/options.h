@@ -24,9 +24,12 @@ struct ServerOptions {
   // If unset: what the data directory has or, for a new one, kDefaultShards.
   std::optional<int> shards = {};
   bool sync = false;
+  bool direct_reads = false;
   std::vector<std::string> peers = {};
   std::string advertise = {};
 
+  // For tests, which want evictions with few rows.
+  std::optional<size_t> test_cache_per_shard = {};
   // Null stands for the operating system's.
   std::shared_ptr<rocksdb::FileSystem> file_system = {};
 };

@@ -9,6 +9,7 @@
 #include "core/row_math.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "server/half_rows.h"
 #include "server/optimizer.h"
 #include "server/stored.h"
 
@@ -57,12 +58,18 @@ absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view 
 }
 
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      float* out) {
+                      void* out, Dtype dtype) {
   const TableSpec& spec = table.spec;
+  if (dtype != Dtype::kFloat32 || table.layout.is_half()) {
+    HalfReader reader(spec, dtype, ids, static_cast<char*>(out));
+    RB_RETURN_IF_ERROR(VisitRows(store, table, ids, table.layout.state_offset(),
+                                 [&](size_t i, const char* row) { reader.Read(i, row); }));
+    return reader.status();
+  }
   const size_t value_bytes = table.layout.value_bytes();
   return VisitRows(store, table, ids, sizeof(RowHeader) + value_bytes,
                    [&](size_t i, const char* row) {
-                     float* const values = out + i * spec.dim;
+                     float* const values = static_cast<float*>(out) + i * spec.dim;
                      if (row != nullptr) {
                        std::memcpy(values, RowLayout::Floats(row), value_bytes);
                      } else if (ids[i] == spec.padding_id) {
@@ -101,22 +108,32 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
       .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(changes.now)),
   };
   std::vector<float> fresh;  // A row that has never been written.
+  std::optional<HalfWriter> half;
+  if (layout.is_half())
+    half.emplace(
+        spec, changes.kind == v1::WRITE_KIND_ASSIGN ? Rounding::kNearest : Rounding::kStochastic);
+
+  // A row's values and state.
+  const auto floats_of = [&](int64_t id, const char* row) -> const float* {
+    if (half) return half->Decode(id, row);
+    if (row != nullptr) return RowLayout::Floats(row);
+    if (fresh.empty()) {
+      fresh.resize(layout.floats());
+      InitializeState(spec.optimizer, spec.dim, fresh.data() + spec.dim);
+    }
+    InitializeRow(spec.init, *spec.seed, id, spec.dim, fresh.data());
+    return fresh.data();
+  };
 
   RB_RETURN_IF_ERROR(
       VisitRows(store, table, ids, layout.stored_bytes(), [&](size_t i, const char* row) {
-        if (row == nullptr) {
-          if (fresh.empty()) {
-            fresh.resize(layout.floats());
-            InitializeState(spec.optimizer, spec.dim, fresh.data() + spec.dim);
-          }
-          InitializeRow(spec.init, *spec.seed, ids[i], spec.dim, fresh.data());
-        }
-        const float* const before = row != nullptr ? RowLayout::Floats(row) : fresh.data();
+        const float* const before = floats_of(ids[i], row);
         const float* const values = changes.values + i * spec.dim;
         char* const result = batch.Put(RowKey(table.generation, ids[i]), layout.stored_bytes());
-        float* const after = RowLayout::Floats(result);
-        if (!(is_push ? updater->Apply(before, values, after)
-                      : Combine(changes.kind, layout, before, values, after))) {
+        float* const after = half ? half->after() : RowLayout::Floats(result);
+        const bool finite = is_push ? updater->Apply(before, values, after)
+                                    : Combine(changes.kind, layout, before, values, after);
+        if (!finite || (half && !half->Encode(ids[i], row, result))) {
           batch.UndoPut();
           changed.rejected.push_back(ids[i]);
           return;

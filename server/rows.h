@@ -15,9 +15,10 @@
 
 namespace rowbank::server {
 
-// Writes the values of each id's row to `out`: the stored ones, or else the initial ones.
+// Writes the values of each id's row to `out`: the stored ones, or else the initial ones. They
+// are rounded to `dtype`, and padded to a multiple of 4 bytes in all.
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      float* out);
+                      void* out, Dtype dtype = Dtype::kFloat32);
 
 // DataLoss unless `row` has the size of the table's rows.
 absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view row);

@@ -49,13 +49,16 @@ absl::Status Server::Open() {
   const size_t shard_count = directory_->identities().size();
   const std::vector<int> own = placement_.OwnShards(static_cast<int>(shard_count));
   RB_ASSIGN_OR_RETURN(memory_, PlanMemory(options_.memory, static_cast<int>(own.size())));
+  memory_.cache_per_shard = options_.test_cache_per_shard.value_or(memory_.cache_per_shard);
   Buffer::SetSpareLimit(memory_.spare_buffers);
 
   routes_ = std::make_unique<Routes>(memory_, placement_, *directory_);
   RB_ASSIGN_OR_RETURN(rpc_, RpcServer::Start({.listen = options_.listen,
                                               .threads = HandlerThreads(options_.sync),
                                               .stream_window = memory_.stream_window,
-                                              .max_buffered_bytes = options_.memory / 2},
+                                              .max_buffered_bytes = options_.memory / 2,
+                                              .stalled_bytes = memory_.stalled_calls,
+                                              .traffic = routes_->traffic()},
                                              routes_->Methods()));
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
 
@@ -88,13 +91,19 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
     map.add_owners(placement_.OwnerOf(shard));
   }
   std::unique_ptr<Decider> decider;
+  auto host = std::make_unique<SnapshotHost>(*shards_);
+  std::unique_ptr<SnapshotLeader> leader;
   if (const absl::StatusOr<Shard*> first = shards_->Find(0); first.ok()) {
     decider = std::make_unique<Decider>(*shards_, **first, placement_, *peers_, cluster_id);
+    leader = std::make_unique<SnapshotLeader>(SnapshotLeader::Cluster{
+        cluster_id, placement_, *peers_, (*first)->catalog(), *decider, *host});
   }
   // NOLINTNEXTLINE(modernize-make-unique): its members can be neither copied nor moved.
   services_.reset(
       new Services{std::move(map), *shards_, ShardService(*shards_, cluster_id, options_.sync),
-                   std::move(decider), Gateway(LocalAddress(*ParseHostPort(address_)), memory_)});
+                   VerifyService(directory_->path(), *shards_), std::move(decider),
+                   Gateway(LocalAddress(*ParseHostPort(address_)), memory_),
+                   Prefetcher(memory_.prefetch_queue), std::move(host), std::move(leader)});
   routes_->StartServing(*services_);
   rpc_->ReportServing(true);
   return absl::OkStatus();
@@ -102,6 +111,10 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
 
 absl::Status Server::Stop() {
   rpc_->Stop(kDrainTime);
+  if (services_ != nullptr && services_->decider != nullptr) {
+    services_->snapshot_leader->StopTidying();
+    services_->decider->StopSweeping();
+  }
   return shards_->Close();
 }
 

@@ -1,18 +1,21 @@
 #include "server/shard.h"
 
 #include <algorithm>
-#include <cstring>
+#include <functional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "core/ids.h"
+#include "core/row_codec.h"
 #include "core/row_math.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/protocol.h"
+#include "proto/sparse_protocol.h"
 #include "server/rows.h"
+#include "server/snapshots/snapshot_change.h"
 #include "server/stored.h"
 
 namespace rowbank::server {
@@ -76,10 +79,12 @@ absl::Status Shard::CheckIds(const ShardTable& table, std::span<const int64_t> i
   return absl::OkStatus();
 }
 
-absl::Status Shard::Read(const v1::TableRef& ref, std::span<const int64_t> ids, float* out) {
+absl::Status Shard::Read(const v1::TableRef& ref, std::span<const int64_t> ids, void* out,
+                         Dtype dtype) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
+  RB_RETURN_IF_ERROR(wire::CheckDense(table->spec));
   RB_RETURN_IF_ERROR(Named(*table, CheckIds(*table, ids)));
-  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out));
+  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out, dtype));
   return table->dropped ? wire::StaleTableError(table->spec.name) : absl::OkStatus();
 }
 
@@ -93,9 +98,10 @@ absl::Status Shard::CheckSegment(const ShardTable& table, v1::WriteKind kind,
   }
   RB_RETURN_IF_ERROR(CheckIds(table, data.ids));
   absl::flat_hash_set<int64_t> seen;
-  seen.reserve(data.ids.size());
+  const bool rising = std::ranges::adjacent_find(data.ids, std::greater_equal()) == data.ids.end();
+  if (!rising) seen.reserve(data.ids.size());
   for (const int64_t id : data.ids) {
-    if (id == table.spec.padding_id || !seen.insert(id).second) {
+    if (id == table.spec.padding_id || (!rising && !seen.insert(id).second)) {
       return absl::InvalidArgumentError(
           absl::StrFormat("id %d is the padding id, or comes twice in one part", id));
     }
@@ -116,11 +122,16 @@ absl::StatusOr<Shard::Tables> Shard::CheckPart(const v1::WritePartsRequest& requ
   for (const v1::TableWrite& table : request.tables()) {
     RB_ASSIGN_OR_RETURN(tables.emplace_back(), catalog_.Find(table.table()));
   }
+  if (data.lengths) {
+    RB_RETURN_IF_ERROR(CheckSparsePart(request, part, data, tables));
+    return tables;
+  }
   absl::flat_hash_set<uint32_t> seen;
   PartData rest = data;
   size_t weight = 0;
   for (const v1::Segment& segment : part.segments()) {
     const ShardTable& table = *tables[segment.table()];
+    RB_RETURN_IF_ERROR(wire::CheckDense(table.spec));
     weight += segment.count() * wire::WriteWeight(table.layout);
     if (weight > wire::kMaxPartWeight) return wire::TooHeavyError("part", wire::kMaxPartWeight);
     if (!seen.insert(table.generation).second) {
@@ -166,21 +177,31 @@ absl::Status Shard::Apply(const v1::WritePartsRequest& request, const v1::Part& 
 
 absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part& part,
                            const PartData& data, const Tables& tables, ClientLedger::Entry& entry) {
-  size_t expected_bytes = 256;
+  RB_RETURN_IF_ERROR(CheckNotHeld(tables));
+  const absl::Time now = options_.clock();
+  RB_RETURN_IF_ERROR(gate_.Admit(request.stamp(), now));
+  entry.Describe(request);
+  size_t expected_bytes = 256 + 4 * tables.size();
   for (const v1::Segment& segment : part.segments()) {
-    const size_t row_bytes = tables[segment.table()]->layout.stored_bytes();
-    expected_bytes += 48 + segment.count() * storage::Batch::EntryBytes(row_bytes);
+    const ShardTable& table = *tables[segment.table()];
+    expected_bytes +=
+        48 + (data.lengths
+                  ? BatchBytes(table, data.ids.size(), data.values.size())
+                  : segment.count() * storage::Batch::EntryBytes(table.layout.stored_bytes()));
   }
   storage::Batch batch(expected_bytes);
   std::vector<std::pair<ShardTable*, stored::TableState>> states;
-  const absl::Time now = options_.clock();
   PartData rest = data;
   for (const v1::Segment& segment : part.segments()) {
     ShardTable& table = *tables[segment.table()];
-    const PartData own = TakeSegment(rest, request.kind(), segment.count(), table.spec.dim);
+    const PartData own =
+        data.lengths ? data : TakeSegment(rest, request.kind(), segment.count(), table.spec.dim);
     const RowChanges changes = {request.kind(), request.tables(static_cast<int>(segment.table())),
                                 own.ids, own.values.data(), now};
-    RB_ASSIGN_OR_RETURN(const ChangedRows changed, ComputeRows(*store_, table, changes, batch));
+    RB_ASSIGN_OR_RETURN(const ChangedRows changed,
+                        data.lengths
+                            ? ComputeSparseRows(*store_, table, changes, *data.lengths, batch)
+                            : ComputeRows(*store_, table, changes, batch));
     if (!changed.rejected.empty()) {
       AddRejections(segment.table(), changed.rejected, entry.rejections());
     }
@@ -202,31 +223,37 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
 
 absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int64_t> after_id) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
+  RB_RETURN_IF_ERROR(wire::CheckDense(table->spec));
   ScanPage page;
   if (after_id == INT64_MAX) return page;
-  if (!after_id) RB_RETURN_IF_ERROR(store_->Checkpoint());
+  if (!after_id) store_->PrepareScans();
   const size_t value_bytes = table->layout.value_bytes();
   const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + value_bytes);
+  const RowCodec codec(table->spec);
   absl::Status damage;
-  RB_RETURN_IF_ERROR(
-      store_->ScanCheckpoint(RowKey(table->generation, after_id ? *after_id + 1 : INT64_MIN),
-                             [&](const storage::Key& key, std::string_view row) {
-                               damage = CheckRowSize(*table, key.id, row);
-                               if (!damage.ok()) return false;
-                               page.ids.push_back(key.id);
-                               page.values.resize(page.values.size() + table->spec.dim);
-                               std::memcpy(&page.values[page.values.size() - table->spec.dim],
-                                           row.data() + sizeof(RowHeader), value_bytes);
-                               return page.ids.size() < max_rows;
-                             }));
+  RB_RETURN_IF_ERROR(store_->ScanCheckpoint(
+      RowKey(table->generation, after_id ? *after_id + 1 : INT64_MIN),
+      [&](const storage::Key& key, std::string_view row) {
+        damage = CheckRowSize(*table, key.id, row);
+        if (!damage.ok()) return false;
+        page.ids.push_back(key.id);
+        page.values.resize(page.values.size() + table->spec.dim);
+        // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
+        codec.DecodeValues(row.data(), &page.values[page.values.size() - table->spec.dim]);
+        return page.ids.size() < max_rows;
+      }));
   RB_RETURN_IF_ERROR(damage);
   if (table->dropped) return wire::StaleTableError(table->spec.name);
   return page;
 }
 
 absl::Status Shard::ChangeCatalog(const v1::CatalogChange& change) {
-  const absl::MutexLock lock(&writer_);
-  return catalog_.Apply(change);
+  {
+    const absl::MutexLock lock(&writer_);
+    RB_RETURN_IF_ERROR(catalog_.Apply(change));
+  }
+  // A repeat too, since the first may not have been synced yet.
+  return ChangesSnapshots(change) ? store_->log().Sync() : absl::OkStatus();
 }
 
 absl::Status Shard::ExpireClients() {

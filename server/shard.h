@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -15,7 +16,13 @@
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog.h"
 #include "server/client_ledger.h"
+#include "server/sparse_rows.h"
+#include "server/write_gate.h"
 #include "storage/store.h"
+
+namespace rowbank::wire {
+struct Value;
+}  // namespace rowbank::wire
 
 namespace rowbank::server {
 
@@ -32,6 +39,8 @@ struct ShardOptions {
 struct PartData {
   std::span<const int64_t> ids;
   std::span<const float> values;
+  // For a part of a sparse variable, which has one segment: the entries of each row.
+  std::optional<std::span<const uint32_t>> lengths = {};
 };
 
 struct ScanPage {
@@ -47,24 +56,45 @@ class Shard {
   static absl::StatusOr<std::unique_ptr<Shard>> Open(std::unique_ptr<storage::Store> store,
                                                      ShardOptions options);
 
-  // Writes one row for each id to `out`.
-  absl::Status Read(const v1::TableRef& table, std::span<const int64_t> ids, float* out);
+  // Writes one row of `dtype` for each id to `out`, and pads them to a multiple of 4 bytes.
+  absl::Status Read(const v1::TableRef& table, std::span<const int64_t> ids, void* out,
+                    Dtype dtype = Dtype::kFloat32);
 
   // `part` is one of the request's. Its segments name tables of the request, and `data` has the
   // sizes that they and those tables' dimensions give.
   v1::PartResult Write(const v1::WritePartsRequest& request, const v1::Part& part,
                        const PartData& data);
 
-  // The next stored rows, by id. The first page checkpoints the store.
+  // The next stored rows, by id. The first page checkpoints the store, if it can.
   absl::StatusOr<ScanPage> Scan(const v1::TableRef& table, std::optional<int64_t> after_id);
+
+  // Refuses an id that lies outside the table, or in another shard.
+  absl::Status CheckIds(const ShardTable& table, std::span<const int64_t> ids) const;
+
+  // The calls of sparse_shards.proto, in shard_sparse.cc. `rows` has the sizes that its lengths
+  // give. ReadEntries writes four bytes for each entry to `out`.
+  absl::Status ReadEntries(const v1::TableRef& table, v1::EntryField field, const SparseRows& rows,
+                           char* out);
+  absl::StatusOr<PatternPage> ScanPattern(const v1::TableRef& table,
+                                          std::optional<int64_t> after_id);
+  absl::Status FillDraft(const v1::TableRef& draft, const SparseRows& rows);
+  absl::StatusOr<v1::PruneShardResponse> Prune(const v1::PruneShardRequest& request);
 
   const Catalog& catalog() const { return catalog_; }
   absl::Status ChangeCatalog(const v1::CatalogChange& change);
+
+  // Sets the gate, and visits the records of the clients that the survey is about.
+  absl::Status Survey(const v1::SurveyRequest& request, ClientLedger::Visitor visit);
+  // Cuts the store, if the gate has stayed closed for this snapshot, and opens it.
+  absl::Status Cut(uint64_t snapshot, std::string path);
+  // Checks stored values, whose keys ascend, and writes them into a draft, whose step it sets.
+  absl::Status Load(const v1::TableRef& draft, std::span<const wire::Value> values, int64_t step);
 
   // Forgets the clients that are past the ledger's limits.
   absl::Status ExpireClients();
   bool IsCrowded() const { return ledger_.IsCrowded(); }
 
+  int index() const { return options_.index; }
   storage::Store& store() { return *store_; }
 
  private:
@@ -72,7 +102,6 @@ class Shard {
 
   Shard(std::unique_ptr<storage::Store> store, ShardOptions options);
 
-  absl::Status CheckIds(const ShardTable& table, std::span<const int64_t> ids) const;
   absl::Status CheckSegment(const ShardTable& table, v1::WriteKind kind,
                             const v1::TableWrite& settings, const PartData& data) const;
   // Returns every table of the request.
@@ -84,11 +113,22 @@ class Shard {
                       const PartData& data, const Tables& tables, ClientLedger::Entry& entry)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
 
+  absl::StatusOr<std::shared_ptr<ShardTable>> FindSparse(const v1::TableRef& ref) const;
+  absl::Status CheckSparsePart(const v1::WritePartsRequest& request, const v1::Part& part,
+                               const PartData& data, const Tables& tables) const;
+  // Unavailable while a prune holds one of the tables.
+  absl::Status CheckNotHeld(const Tables& tables) ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
+  absl::Status Hold(ShardTable& table, const v1::PruneShardRequest& request);
+  // Commits `batch`, which has the rows `ids` of a draft. A repeat changes nothing.
+  absl::Status CommitToDraft(ShardTable& draft, std::span<const int64_t> ids, int64_t step,
+                             storage::Batch& batch);
+
   const ShardOptions options_;
   const std::unique_ptr<storage::Store> store_;
   absl::Mutex writer_;  // Its holder is the store's one writer.
   Catalog catalog_;
   ClientLedger ledger_;
+  WriteGate gate_ ABSL_GUARDED_BY(writer_);
 };
 
 }  // namespace rowbank::server

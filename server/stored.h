@@ -30,6 +30,9 @@ inline storage::Key RowKey(uint32_t generation, int64_t id) {
 inline storage::Key ClientKey(uint64_t client) {
   return {0, storage::Kind::kClient, static_cast<int64_t>(client)};
 }
+inline storage::Key SnapshotKey(uint64_t id) {
+  return {0, storage::Kind::kSnapshot, static_cast<int64_t>(id)};
+}
 
 // Returns whether the key has a value. If not, `message` is left alone.
 absl::StatusOr<bool> Load(storage::Store& store, const storage::Key& key,

@@ -1,13 +1,17 @@
 #include "storage/database.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
+#include "core/kill_point.h"
 #include "core/status.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/db.h"
@@ -15,6 +19,7 @@
 #include "rocksdb/filter_policy.h"
 #include "rocksdb/sst_file_writer.h"
 #include "rocksdb/table.h"
+#include "rocksdb/utilities/checkpoint.h"
 #include "storage/deferred_deletes.h"
 #include "storage/files.h"
 #include "storage/sort_slots.h"
@@ -22,9 +27,11 @@
 namespace rowbank::storage {
 namespace {
 
-// Files are merged from 8 to 14 on, by the shard's identity. With one number, all shards would be
-// at their largest, and would want compacting, at the same time.
-int FilesToCompact(uint64_t identity) { return 8 + static_cast<int>(identity % 7); }
+// From how many files on they are merged. It varies with the shard's identity: with one number, all
+// shards would be at their largest, and would want compacting, at the same time.
+int FilesToCompact(uint64_t identity, bool eager) {
+  return (eager ? 7 : 16) + static_cast<int>(identity % 4);
+}
 // From this many on, a checkpoint waits a little.
 constexpr int kFilesToWait = 24;
 
@@ -43,6 +50,7 @@ static_assert(sizeof(CheckpointRecord) == 56);
 class DiskKey {
  public:
   static constexpr size_t kBytes = 17;
+  static constexpr size_t kTableBytes = 4;
   static constexpr size_t kTableAndKindBytes = 5;
 
   DiskKey() = default;
@@ -76,21 +84,32 @@ class DiskKey {
   std::array<char, kBytes> bytes_;
 };
 
-rocksdb::Options MakeOptions(const Environment& environment) {
+// `keys` is how many the file will have, if that is known. Blocks are quicker to write if they are
+// large, which suits a file whose rows `stay_cached`, and quicker to take one row from if small.
+rocksdb::Options MakeOptions(const Environment& environment, size_t keys = SIZE_MAX,
+                             bool stay_cached = false) {
+  // Their filter takes 40 KiB.
+  constexpr size_t kMostKeysInOnePiece = 32'768;
   rocksdb::BlockBasedTableOptions table;
   table.block_cache = environment.block_cache();
-  table.block_size = 8 << 10;
+  table.block_size = stay_cached ? 16 << 10 : 4 << 10;
   table.checksum = rocksdb::kXXH3;
   table.format_version = 5;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  // In small pieces, within the block cache, so that they count against the memory budget.
+  // Within the block cache, so that they count against the memory budget, and therefore in pieces.
+  // A miss asks nearly every file's filter, and one that is a single piece answers much sooner.
   table.cache_index_and_filter_blocks = true;
-  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
-  table.partition_filters = true;
+  table.index_block_restart_interval = 8;
+  if (keys > kMostKeysInOnePiece) {
+    table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+    table.partition_filters = true;
+    table.metadata_block_size = 16 << 10;
+  }
 
   rocksdb::Options options;
   options.env = environment.env();
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  options.use_direct_reads = environment.direct_reads();
   options.compression = rocksdb::kNoCompression;
   options.compaction_style = rocksdb::kCompactionStyleUniversal;
   options.num_levels = 1;
@@ -113,6 +132,17 @@ rocksdb::Options MakeOptions(const Environment& environment) {
   return options;
 }
 
+uint64_t Property(rocksdb::DB& db, const char* name) {
+  uint64_t value = 0;
+  return db.GetIntProperty(name, &value) ? value : 0;
+}
+
+int64_t TimesBlocked() {
+  rusage usage = {};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw;
+}
+
 // A file that the database needs and cannot find is lost data.
 absl::Status ReadStatus(const rocksdb::Status& status) {
   const absl::Status result = ToStatus(status);
@@ -129,32 +159,47 @@ Database::~Database() = default;
 absl::Status Database::Create(Environment& environment, const std::string& path, uint64_t identity,
                               const LogCursor& cursor) {
   Database database(environment, path, identity);
-  RB_RETURN_IF_ERROR(database.Start(/*create=*/true));
+  RB_RETURN_IF_ERROR(database.Start(Mode::kCreate));
   return database.Ingest({}, cursor);
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environment,
                                                          const std::string& path,
                                                          uint64_t identity) {
+  return Open(environment, path, identity, Mode::kOpen);
+}
+
+absl::StatusOr<std::unique_ptr<Database>> Database::OpenReadOnly(Environment& environment,
+                                                                 const std::string& path,
+                                                                 uint64_t identity) {
+  return Open(environment, path, identity, Mode::kReadOnly);
+}
+
+absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environment,
+                                                         const std::string& path, uint64_t identity,
+                                                         Mode mode) {
   if (environment.fs().FileExists(path + "/CURRENT", {}, nullptr).IsNotFound()) {
     return absl::DataLossError("the database " + path + " is missing");
   }
   std::unique_ptr<Database> database(new Database(environment, path, identity));
-  RB_RETURN_IF_ERROR(database->Start(/*create=*/false));
+  RB_RETURN_IF_ERROR(database->Start(mode));
   RB_RETURN_IF_ERROR(database->ReadCheckpoint());
   return database;
 }
 
-absl::Status Database::Start(bool create) {
+absl::Status Database::Start(Mode mode) {
   rocksdb::Options options = MakeOptions(environment_);
-  options.level0_file_num_compaction_trigger = FilesToCompact(identity_);
-  options.create_if_missing = create;
-  options.error_if_exists = create;
+  options.level0_file_num_compaction_trigger = FilesToCompact(identity_, eager_);
+  options.create_if_missing = options.error_if_exists = mode == Mode::kCreate;
+  const auto open = [&](auto* db) {
+    return mode == Mode::kReadOnly ? rocksdb::DB::OpenForReadOnly(options, path_, db)
+                                   : rocksdb::DB::Open(options, path_, db);
+  };
 #if ROCKSDB_MAJOR >= 10
-  return ReadStatus(rocksdb::DB::Open(options, path_, &db_));
+  return ReadStatus(open(&db_));
 #else
   rocksdb::DB* db = nullptr;
-  const rocksdb::Status opened = rocksdb::DB::Open(options, path_, &db);
+  const rocksdb::Status opened = open(&db);
   db_.reset(db);
   return ReadStatus(opened);
 #endif
@@ -187,34 +232,59 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
   constexpr size_t kAtOnce = 32;
   std::sort(indexes.begin(), indexes.end(),
             [&](uint32_t a, uint32_t b) { return keys[a] < keys[b]; });
-  std::array<DiskKey, kAtOnce> disk_keys;
-  std::array<rocksdb::Slice, kAtOnce> slices;
-  std::array<rocksdb::PinnableSlice, kAtOnce> values;
-  std::array<rocksdb::Status, kAtOnce> statuses;
-  for (size_t start = 0; start < indexes.size(); start += kAtOnce) {
-    const size_t count = std::min(kAtOnce, indexes.size() - start);
-    for (size_t i = 0; i < count; ++i) {
-      disk_keys[i] = DiskKey(keys[indexes[start + i]]);
+
+  absl::Mutex mutex;
+  absl::Status error;
+  const auto read_group = [&](size_t group) {
+    const std::span<uint32_t> own =
+        indexes.subspan(group * kAtOnce, std::min(kAtOnce, indexes.size() - group * kAtOnce));
+    std::array<DiskKey, kAtOnce> disk_keys;
+    std::array<rocksdb::Slice, kAtOnce> slices;
+    std::array<rocksdb::PinnableSlice, kAtOnce> values;
+    std::array<rocksdb::Status, kAtOnce> statuses;
+    for (size_t i = 0; i < own.size(); ++i) {
+      disk_keys[i] = DiskKey(keys[own[i]]);
       slices[i] = disk_keys[i].slice();
     }
-    db_->MultiGet({}, db_->DefaultColumnFamily(), count, slices.data(), values.data(),
+    db_->MultiGet({}, db_->DefaultColumnFamily(), own.size(), slices.data(), values.data(),
                   statuses.data(), /*sorted_input=*/true);
-    for (size_t i = 0; i < count; ++i) {
+    const absl::MutexLock lock(&mutex);
+    for (size_t i = 0; i < own.size() && error.ok(); ++i) {
       if (statuses[i].IsNotFound()) {
-        visit(indexes[start + i], std::nullopt);
+        visit(own[i], std::nullopt);
+      } else if (statuses[i].ok()) {
+        visit(own[i], values[i].ToStringView());
       } else {
-        RB_RETURN_IF_ERROR(ReadStatus(statuses[i]));
-        visit(indexes[start + i], values[i].ToStringView());
+        error = ReadStatus(statuses[i]);
       }
-      values[i].Reset();
     }
+  };
+
+  const size_t groups = (indexes.size() + kAtOnce - 1) / kAtOnce;
+  size_t next = 0;
+  // This thread goes on alone for as long as the page cache serves most keys.
+  for (bool waited = false; next < groups && !waited && error.ok(); ++next) {
+    const int64_t before = groups > 1 ? TimesBlocked() : 0;
+    read_group(next);
+    waited = groups > 1 && TimesBlocked() - before >= kAtOnce / 4;
   }
-  return absl::OkStatus();
+  if (next < groups && error.ok()) {
+    environment_.readers().ParallelFor(groups - next, [&](size_t i) { read_group(next + i); });
+  }
+  return error;
 }
 
 absl::Status Database::Scan(const Key& first, ScanVisitor visit) {
+  return ScanPrefix(first, DiskKey::kTableAndKindBytes, visit);
+}
+
+absl::Status Database::ScanTable(const Key& first, ScanVisitor visit) {
+  return ScanPrefix(first, DiskKey::kTableBytes, visit);
+}
+
+absl::Status Database::ScanPrefix(const Key& first, size_t prefix_bytes, ScanVisitor visit) {
   const DiskKey start(first);
-  const rocksdb::Slice prefix(start.slice().data(), DiskKey::kTableAndKindBytes);
+  const rocksdb::Slice prefix(start.slice().data(), prefix_bytes);
   rocksdb::ReadOptions options;
   options.fill_cache = false;
   const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
@@ -227,6 +297,59 @@ absl::Status Database::Scan(const Key& first, ScanVisitor visit) {
   return ReadStatus(it->status());
 }
 
+absl::Status Database::ScanAll(ScanVisitor visit) {
+  return ScanPrefix({.table = 0, .kind = Kind::kRow, .id = INT64_MIN}, 0, visit);
+}
+
+std::vector<Database::File> Database::Files() const {
+  rocksdb::ColumnFamilyMetaData family;
+  db_->GetColumnFamilyMetaData(&family);
+  std::vector<File> files;
+  files.reserve(family.file_count);
+  for (const rocksdb::SstFileMetaData& file : family.levels.front().files) {
+    files.push_back({file.name, file.size});
+  }
+  std::ranges::reverse(files);
+  return files;
+}
+
+bool Database::DiscardOldest([[maybe_unused]] const File& file) {
+#if ROCKSDB_MAJOR >= 10
+  return false;  // RocksDB has no such call any more, so compaction does the work.
+#else
+  // RocksDB would let a compaction pick the file while it is being taken out, and then fail.
+  if (IsCompacting() || !reclaim_mutex_.TryLock()) return false;
+  bool deleted = false;
+  if (db_->PauseBackgroundWork().ok()) {
+    deleted = db_->DeleteFile(file.name).ok();
+    db_->ContinueBackgroundWork().PermitUncheckedError();
+  }
+  reclaim_mutex_.Unlock();
+  if (!deleted) return false;
+  KillPoint("checkpoint.discarded");
+  return Files().front().name != file.name;
+#endif
+}
+
+void Database::SetCompaction(bool eager) {
+  if (eager_.exchange(eager) == eager) return;
+  db_->SetOptions(
+         {{"level0_file_num_compaction_trigger", std::to_string(FilesToCompact(identity_, eager))}})
+      .PermitUncheckedError();
+}
+
+absl::Status Database::Link(const std::string& path) {
+  rocksdb::FileSystem& fs = environment_.fs();
+  const std::filesystem::path parent = std::filesystem::path(path).parent_path();
+  RB_RETURN_IF_ERROR(ToStatus(fs.CreateDirIfMissing(parent, {}, nullptr)));
+  rocksdb::Checkpoint* made = nullptr;
+  RB_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db_.get(), &made)));
+  const std::unique_ptr<rocksdb::Checkpoint> linker(made);
+  RB_RETURN_IF_ERROR(ToStatus(linker->CreateCheckpoint(path)));
+  RB_RETURN_IF_ERROR(SyncDirectory(fs, parent));
+  return SyncDirectory(fs, parent.parent_path());
+}
+
 absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& cursor) {
   AwaitCompaction();
   uint64_t dropped_bytes = 0;
@@ -236,6 +359,7 @@ absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& 
   const std::string path = path_ + "/checkpoint.tmp";
   environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
   absl::Status status = WriteFile(path, changes, cursor, garbage_bytes_ + dropped_bytes);
+  KillPoint("checkpoint.written");
   if (status.ok()) status = IngestFile(path);
   environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
   if (status.ok()) garbage_bytes_ += dropped_bytes;
@@ -258,6 +382,7 @@ absl::Status Database::IngestFile(const std::string& path) {
     db_->Resume().PermitUncheckedError();
     return status;
   }
+  KillPoint("checkpoint.linked");
   for (const std::string& file : obsolete) {
     environment_.fs().DeleteFile(file, {}, nullptr).PermitUncheckedError();
   }
@@ -268,16 +393,17 @@ absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen
                                  const LogCursor& cursor, uint64_t garbage_bytes) {
   const std::vector<const Slot*> rows = SortedByKey(changes.slots);
 
-  const rocksdb::Options options = MakeOptions(environment_);
+  const rocksdb::Options options = MakeOptions(environment_, rows.size(), changes.stay_cached);
+  const size_t typical_bytes = rows.empty() ? 0 : rows[rows.size() / 2]->size;
   // The system need not cache a file whose rows will all stay in the row cache.
+  const bool uncached = changes.stay_cached || environment_.direct_reads();
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
-                                /*invalidate_page_cache=*/changes.stay_cached);
+                                /*invalidate_page_cache=*/uncached);
   RB_RETURN_IF_ERROR(ToStatus(writer.Open(path)));
   const CheckpointRecord record = {kFormatVersion, 0, identity_, cursor, garbage_bytes};
   RB_RETURN_IF_ERROR(ToStatus(writer.Put(
       DiskKey(kCheckpointKey).slice(), {reinterpret_cast<const char*>(&record), sizeof(record)})));
   rocksdb::Status added;
-  const size_t typical_bytes = rows.empty() ? 0 : rows[rows.size() / 2]->size;
   WalkSlots(std::span(rows), typical_bytes, [&](size_t i) {
     if (!added.ok()) return;
     const Slot& slot = *rows[i];
@@ -315,20 +441,44 @@ uint64_t Database::BytesOf(uint32_t table) const {
   return bytes;
 }
 
+uint64_t Database::LiveBytes() const { return Property(*db_, "rocksdb.live-sst-files-size"); }
+
+bool Database::IsCompacting() const {
+  // RocksDB goes on calling a compaction pending when it has looked and found nothing to merge.
+  const bool waits = Property(*db_, "rocksdb.compaction-pending") > 0 &&
+                     environment_.env()->GetThreadPoolQueueLen(rocksdb::Env::LOW) > 0;
+  return waits || Property(*db_, "rocksdb.num-running-compactions") > 0 || WantsReclaim();
+}
+
 bool Database::WantsReclaim() const {
-  uint64_t total = 0;
-  return garbage_bytes_ > 0 && db_->GetIntProperty("rocksdb.live-sst-files-size", &total) &&
-         garbage_bytes_ >= total / 8;
+  return garbage_bytes_ > 0 && garbage_bytes_ >= LiveBytes() / 8;
 }
 
 absl::Status Database::Reclaim() {
+  const absl::MutexLock lock(&reclaim_mutex_);
   const uint64_t garbage = garbage_bytes_;
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   options.allow_write_stall = true;
-  RB_RETURN_IF_ERROR(ToStatus(db_->CompactRange(options, nullptr, nullptr)));
+  // RocksDB asks for room for its input twice over, and the estimate leaves out indexes and
+  // filters.
+  const auto credit = static_cast<int64_t>(2 * garbage + (1 << 20));
+  environment_.CreditSpace(credit);
+  const absl::Status compacted = ToStatus(db_->CompactRange(options, nullptr, nullptr));
+  environment_.CreditSpace(-credit);
+  RB_RETURN_IF_ERROR(compacted);
   garbage_bytes_ -= garbage;
   return absl::OkStatus();
+}
+
+void Database::KeepFiles() { db_->DisableFileDeletions().PermitUncheckedError(); }
+
+void Database::StopKeepingFiles() {
+#if ROCKSDB_MAJOR >= 9
+  db_->EnableFileDeletions().PermitUncheckedError();
+#else
+  db_->EnableFileDeletions(/*force=*/false).PermitUncheckedError();
+#endif
 }
 
 void Database::CancelReclaim() { db_->DisableManualCompaction(); }

@@ -7,9 +7,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "storage/environment.h"
 #include "storage/key.h"
 #include "storage/redo_log.h"
@@ -38,23 +40,56 @@ class Database {
                              const LogCursor& cursor);
   static absl::StatusOr<std::unique_ptr<Database>> Open(Environment& environment,
                                                         const std::string& path, uint64_t identity);
+  // Leaves the files as they are. It cannot ingest or reclaim.
+  static absl::StatusOr<std::unique_ptr<Database>> OpenReadOnly(Environment& environment,
+                                                                const std::string& path,
+                                                                uint64_t identity);
   ~Database();
 
   // The position that the database had when it was opened.
   const LogCursor& opened_at() const { return opened_at_; }
 
-  // Visits keys[i] for each i of `indexes`, which it sorts. The values are not aligned.
+  // Visits keys[i] for each i of `indexes`, which it sorts. The values are not aligned. If the disk
+  // is slow to answer, `visit` is called from several threads, one at a time.
   absl::Status Read(std::span<const Key> keys, std::span<uint32_t> indexes, ValueVisitor visit);
 
   // Visits, in order, the keys from `first` on that share its table and kind.
   absl::Status Scan(const Key& first, ScanVisitor visit);
+  // The same through all of the table's later kinds.
+  absl::Status ScanTable(const Key& first, ScanVisitor visit);
+
+  // Makes, durably, a database in a new directory that shares this one's table files by hard links.
+  absl::Status Link(const std::string& path);
 
   // Moves the database to `cursor`, durably. `changes` is all that has changed up to there.
   absl::Status Ingest(const RowCache::Frozen& changes, const LogCursor& cursor);
 
+  // Visits every key but the checkpoint's own, in order.
+  absl::Status ScanAll(ScanVisitor visit);
+
+  struct File {
+    std::string name;
+    uint64_t bytes;
+  };
+  // Oldest first.
+  std::vector<File> Files() const;
+  // Takes the oldest file out of the database, and with it every value that no newer file has.
+  // Returns false, having done nothing, if it is another file or a compaction is due.
+  bool DiscardOldest(const File& file);
+  // With `eager`, files are merged early, which costs writes and makes reads cheaper.
+  void SetCompaction(bool eager);
+
+  uint64_t LiveBytes() const;
+  // Whether a compaction or a Reclaim is running or waits for its turn.
+  bool IsCompacting() const;
+
   // Whether dropped tables take enough space to be worth rewriting the rest.
   bool WantsReclaim() const;
   absl::Status Reclaim();
+
+  // Between these two no file is deleted, even one that the database no longer needs. They nest.
+  void KeepFiles();
+  void StopKeepingFiles();
 
   // Ends a Reclaim that is under way, and fails later ones.
   void CancelReclaim();
@@ -62,7 +97,13 @@ class Database {
  private:
   Database(Environment& environment, std::string path, uint64_t identity);
 
-  absl::Status Start(bool create);
+  enum class Mode { kCreate, kOpen, kReadOnly };
+
+  static absl::StatusOr<std::unique_ptr<Database>> Open(Environment& environment,
+                                                        const std::string& path, uint64_t identity,
+                                                        Mode mode);
+  absl::Status Start(Mode mode);
+  absl::Status ScanPrefix(const Key& first, size_t prefix_bytes, ScanVisitor visit);
   absl::Status ReadCheckpoint();
   absl::Status WriteFile(const std::string& path, const RowCache::Frozen& changes,
                          const LogCursor& cursor, uint64_t garbage_bytes);
@@ -75,6 +116,8 @@ class Database {
   const uint64_t identity_;
   std::unique_ptr<rocksdb::DB> db_;
   LogCursor opened_at_;
+  absl::Mutex reclaim_mutex_;  // Keeps a Reclaim and a discard apart.
+  std::atomic<bool> eager_ = false;
   std::atomic<uint64_t> garbage_bytes_ = 0;  // Of dropped tables; an estimate.
 };
 

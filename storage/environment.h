@@ -1,10 +1,13 @@
 // What the stores of one data directory share.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
+#include "core/thread_pool.h"
 #include "storage/disk_reserve.h"
 
 namespace rocksdb {
@@ -18,15 +21,23 @@ namespace rowbank::storage {
 // Thread-safe. It must outlive its stores.
 class Environment {
  public:
-  // `directory` must exist. A null `fs` stands for the operating system's.
+  // `directory` must exist. A null `fs` stands for the operating system's. With
+  // `direct_reads`, databases are read around the page cache.
   Environment(const std::string& directory, size_t block_cache_bytes,
-              const std::shared_ptr<rocksdb::FileSystem>& fs = nullptr);
+              const std::shared_ptr<rocksdb::FileSystem>& fs = nullptr, bool direct_reads = false);
   ~Environment();
 
   rocksdb::FileSystem& fs() const { return *fs_; }
   rocksdb::Env* env() const { return env_.get(); }
   const std::shared_ptr<rocksdb::Cache>& block_cache() const { return block_cache_; }
   DiskReserve& reserve() { return reserve_; }
+  bool direct_reads() const { return direct_reads_; }
+  // For reads that wait for the disk, which serves many at once nearly as fast as one.
+  ThreadPool& readers() { return readers_; }
+
+  // Has RocksDB count so many more bytes as free. Once the disk has been full, it starts no
+  // compaction without room for all of its input, even one that is to discard nearly all of it.
+  void CreditSpace(int64_t bytes) { space_credit_ += bytes; }
 
   // How many checkpoints, and how many compactions, run at once in the background.
   static int BackgroundThreads();
@@ -34,10 +45,13 @@ class Environment {
   static void EnterBackground(const char* name);
 
  private:
+  std::atomic<int64_t> space_credit_ = 0;
   std::shared_ptr<rocksdb::FileSystem> fs_;
   std::unique_ptr<rocksdb::Env> env_;
   std::shared_ptr<rocksdb::Cache> block_cache_;
   DiskReserve reserve_;
+  const bool direct_reads_;
+  ThreadPool readers_{24};
 };
 
 }  // namespace rowbank::storage

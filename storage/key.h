@@ -19,6 +19,9 @@ enum class Kind : uint8_t {
   kCatalogEntry = 3,
   kShardState = 4,
   kClient = 5,
+  kSparseColumns = 6,
+  kSparseRow = 7,
+  kSnapshot = 8,
 };
 
 // Keys sort by their fields in this order, in memory and on disk.

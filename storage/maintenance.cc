@@ -11,8 +11,8 @@ namespace {
 // Stores fill at the same pace, so a threshold for each would checkpoint them all at once.
 // Checkpointing the fullest whenever their mean passes one spreads them evenly over time, and then
 // each is at twice the mean when its turn comes.
-constexpr double kMeanPressure = 0.42;
-constexpr double kMaxPressure = 0.85;
+constexpr double kMeanPressure = 0.38;
+constexpr double kMaxPressure = 0.78;
 
 bool IsOverdue(Store& store) { return absl::Now() - store.log().at_risk_since() >= kSyncInterval; }
 
@@ -26,12 +26,14 @@ Maintenance::Maintenance(Environment& environment, std::vector<Store*> stores)
     : environment_(environment),
       stores_(std::move(stores)),
       busy_until_(stores_.size(), absl::InfinitePast()) {
-  // One more than there are cores for, as a checkpoint ends by waiting for the disk.
-  for (int i = 0; i <= Environment::BackgroundThreads(); ++i) {
+  // More than there are cores for: a checkpoint mostly waits, and a disk needs several writes at
+  // once.
+  for (int i = 0; i < 3 + Environment::BackgroundThreads(); ++i) {
     threads_.emplace_back([this] { RunCheckpoints(); });
   }
   threads_.emplace_back([this] { RunSyncs(); });
   threads_.emplace_back([this] { RunReclaims(); });
+  threads_.emplace_back([this] { RunPreloads(); });
 }
 
 Maintenance::~Maintenance() {
@@ -73,7 +75,7 @@ void Maintenance::RunCheckpoints() {
     const int picked = PickStore();
     pause = picked < 0 ? absl::Milliseconds(20) : absl::ZeroDuration();
     if (picked < 0) continue;
-    const absl::Status written = stores_[picked]->Checkpoint();
+    const absl::Status written = stores_[picked]->CheckpointAndTidy();
     if (!written.ok()) LogWarning("%s", written.message());
     const absl::MutexLock lock(&mutex_);
     busy_until_[picked] = written.ok() ? absl::InfinitePast() : absl::Now() + absl::Seconds(5);
@@ -94,6 +96,14 @@ void Maintenance::RunSyncs() {
       }
     }
   }
+}
+
+void Maintenance::RunPreloads() {
+  Environment::EnterBackground("preload");
+  std::vector<Store*> waiting = stores_;
+  do {
+    std::erase_if(waiting, [this](Store* store) { return store->Preload(stop_); });
+  } while (!waiting.empty() && !stop_.WaitForNotificationWithTimeout(absl::Seconds(1)));
 }
 
 void Maintenance::RunReclaims() {

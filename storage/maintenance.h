@@ -18,7 +18,8 @@ namespace rowbank::storage {
 inline constexpr absl::Duration kSyncInterval = absl::Seconds(10);
 
 // Checkpoints stores before their writers have to, syncs their logs, reclaims the space of dropped
-// tables, and watches the disk. The stores are correct without it. They must outlive it.
+// tables, loads those that fit into their caches, and watches the disk. The stores are correct
+// without it. They must outlive it.
 class Maintenance {
  public:
   Maintenance(Environment& environment, std::vector<Store*> stores);
@@ -28,6 +29,7 @@ class Maintenance {
   void RunCheckpoints();
   void RunSyncs();
   void RunReclaims();
+  void RunPreloads();
 
   // The index of the store to checkpoint now, which is then marked as busy, or -1.
   int PickStore();

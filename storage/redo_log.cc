@@ -83,6 +83,15 @@ absl::StatusOr<std::unique_ptr<RedoLog>> RedoLog::Open(rocksdb::FileSystem& fs,
   return log;
 }
 
+uint64_t RedoLog::PeekIdentity(rocksdb::FileSystem& fs, const std::string& path) {
+  RedoLog log(fs, path, {}, 0);
+  FileHeader header = {};
+  if (fs.NewRandomRWFile(path, {}, &log.file_, nullptr).ok()) {
+    log.Read(0, sizeof(header), reinterpret_cast<char*>(&header)).IgnoreError();
+  }
+  return header.identity;
+}
+
 absl::Status RedoLog::ReadFileHeader(uint64_t identity) {
   FileHeader header = {};
   RB_RETURN_IF_ERROR(Read(0, sizeof(header), reinterpret_cast<char*>(&header)).status());
@@ -96,7 +105,7 @@ absl::Status RedoLog::ReadFileHeader(uint64_t identity) {
   // A mark that is torn, or was never written, claims nothing.
   SyncMark mark = {};
   RB_RETURN_IF_ERROR(Read(kSyncMarkOffset, sizeof(mark), reinterpret_cast<char*>(&mark)).status());
-  const absl::MutexLock lock(&mutex_);
+  const absl::MutexLock lock(&mark_mutex_);
   if (mark.checksum == ChecksumOf(&mark, sizeof(mark))) synced_position_ = mark.position;
   return absl::OkStatus();
 }
@@ -133,8 +142,10 @@ absl::Status RedoLog::Replay(
     absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply) {
   mutex_.Lock();
   LogCursor cursor = head_;
-  const uint64_t synced_position = synced_position_;
   mutex_.Unlock();
+  mark_mutex_.Lock();
+  const uint64_t synced_position = synced_position_;
+  mark_mutex_.Unlock();
   while (true) {
     uint64_t offset = kFirstRecordOffset;
     RB_ASSIGN_OR_RETURN(std::optional<Buffer> record, ReadRecord(offset, cursor));
@@ -150,7 +161,8 @@ absl::Status RedoLog::Replay(
   }
   if (cursor.position < synced_position) {
     return absl::DataLossError(absl::StrFormat(
-        "the log %s is damaged: record %d cannot be read, though records up to %d had been synced",
+        "the log %s is damaged, or its database has lost a checkpoint: record %d cannot be read, "
+        "though records up to %d had been synced",
         path_, cursor.position + 1, synced_position));
   }
   return absl::OkStatus();
@@ -220,27 +232,35 @@ LogCursor RedoLog::Advance(uint64_t offset, const char* record) {
 absl::Status RedoLog::Sync() {
   const absl::MutexLock sync_lock(&sync_mutex_);
   const absl::Time start = absl::Now();
-  SyncMark mark = {};
+  uint64_t position = 0;
   {
     const absl::MutexLock lock(&mutex_);
     RB_RETURN_IF_ERROR(failure_);
-    mark.position = head_.position;
+    position = head_.position;
   }
   // After a failed sync the kernel may drop the pages and report the next one as a success.
   if (const absl::Status synced = ToStatus(file_->Sync({}, nullptr)); !synced.ok()) {
     return Fail(synced);
   }
-  // The mark is true from here on, whenever it reaches the disk, and an older one is true too.
-  mark.checksum = ChecksumOf(&mark, sizeof(mark));
-  file_->Write(kSyncMarkOffset, {reinterpret_cast<const char*>(&mark), sizeof(mark)}, {}, nullptr)
-      .PermitUncheckedError();
+  MarkDurable(position);
   const absl::MutexLock lock(&mutex_);
-  synced_position_ = mark.position;
-  at_risk_since_ = head_.position == mark.position ? absl::InfiniteFuture() : start;
+  at_risk_since_ = head_.position == position ? absl::InfiniteFuture() : start;
   return absl::OkStatus();
 }
 
+// The mark is true from here on, whenever it reaches the disk, and an older one is true too.
+void RedoLog::MarkDurable(uint64_t position) {
+  const absl::MutexLock lock(&mark_mutex_);
+  SyncMark mark = {.position = synced_position_ = std::max(synced_position_, position)};
+  mark.checksum = ChecksumOf(&mark, sizeof(mark));
+  file_->Write(kSyncMarkOffset, {reinterpret_cast<const char*>(&mark), sizeof(mark)}, {}, nullptr)
+      .PermitUncheckedError();
+}
+
 void RedoLog::Release(const LogCursor& tail, absl::Time cut_time) {
+  // RocksDB takes some damage to its manifest for a torn tail, and goes back to an older
+  // checkpoint.
+  MarkDurable(tail.position);
   const absl::MutexLock lock(&mutex_);
   tail_ = tail;
   at_risk_since_ =

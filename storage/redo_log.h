@@ -50,6 +50,9 @@ class RedoLog {
                                                        const LogCursor& tail, uint64_t limit);
   ~RedoLog();
 
+  // The identity that a log claims, unchecked, or 0 if it cannot be read.
+  static uint64_t PeekIdentity(rocksdb::FileSystem& fs, const std::string& path);
+
   // Hands each live record to `apply`, in order. A damaged record ends the log: it is a torn tail,
   // unless it had been synced, which is DataLoss.
   absl::Status Replay(absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply);
@@ -85,6 +88,8 @@ class RedoLog {
   // The record at `offset`, if it is whole and follows `previous`.
   absl::StatusOr<std::optional<Buffer>> ReadRecord(uint64_t offset, const LogCursor& previous);
   absl::StatusOr<size_t> Read(uint64_t offset, size_t size, char* out);
+  // Notes in the file that the log or the database has every record up to `position` on disk.
+  void MarkDurable(uint64_t position);
   absl::Status Fail(const absl::Status& cause);
 
   // Whether the live records run to wrap_offset_ and go on at the start of the file.
@@ -102,13 +107,14 @@ class RedoLog {
   const uint64_t generation_;
   std::unique_ptr<rocksdb::FSRandomRWFile> file_;
 
+  absl::Mutex mark_mutex_;
+  uint64_t synced_position_ ABSL_GUARDED_BY(mark_mutex_) = 0;
   absl::Mutex sync_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable absl::Mutex mutex_;
   LogCursor tail_ ABSL_GUARDED_BY(mutex_);
   LogCursor head_ ABSL_GUARDED_BY(mutex_);
   uint64_t wrap_position_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the record at the start of the file.
   uint64_t wrap_offset_ ABSL_GUARDED_BY(mutex_) = 0;    // Where the record before it ends.
-  uint64_t synced_position_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time at_risk_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <iterator>
 #include <utility>
+
+#include "core/kill_point.h"
 
 namespace rowbank::storage {
 namespace {
@@ -83,7 +86,7 @@ void RowCache::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor
     if (slot != nullptr) {
       if (slot->heat < kMaxHeat) ++slot->heat;
       visit(i, ValueOf(*slot));
-    } else if (complete_tables_.contains(keys[i].table)) {
+    } else if (complete_ || complete_tables_.contains(keys[i].table)) {
       visit(i, std::nullopt);
     } else {
       misses.push_back(static_cast<uint32_t>(i));
@@ -101,16 +104,35 @@ Slot* RowCache::Insert(const Key& key, uint32_t hash, size_t size) {
   return slot;
 }
 
-void RowCache::Fill(const Key& key, std::optional<std::string_view> value) {
+bool RowCache::Fill(const Key& key, std::optional<std::string_view> value) {
   const uint32_t hash = HashOf(key);
   const size_t size = value ? value->size() : 0;
-  if (Find(key, hash) != nullptr || !MakeRoom(size)) return;
+  if (Find(key, hash) != nullptr) return true;
+  if (!MakeRoom(size)) return false;
   SetValue(*Insert(key, hash, size), value.has_value(), value.value_or(""));
+  return true;
+}
+
+std::optional<size_t> RowCache::Renew(uint64_t ticket, size_t page) {
+  constexpr size_t kPagesAtOnce = 32;
+  constexpr size_t kAhead = 16;
+  for (const size_t end = std::min(page + kPagesAtOnce, heap_.pages()); page < end; ++page) {
+    const size_t count = heap_.SlotsIn(page);
+    for (size_t number = 0; number < count; ++number) {
+      if (number + kAhead < count) Prefetch(heap_.SlotAt(page, number + kAhead));
+      Slot* const slot = heap_.SlotAt(page, number);
+      if (slot->ticket < ticket && slot->state == Slot::State::kPresent && IsClean(*slot)) {
+        MarkDirty(slot);
+      }
+    }
+  }
+  return page < heap_.pages() ? std::optional(page) : std::nullopt;
 }
 
 size_t RowCache::OverheadBytes() const {
   return index_.bytes() + sizeof(Hint) * hints_.size() +
-         sizeof(void*) * (dirty_.slots.capacity() + frozen_.slots.capacity() + retired_.capacity());
+         sizeof(void*) * (dirty_.slots.capacity() + frozen_.slots.capacity() + retired_.capacity() +
+                          (sealed_ ? sealed_->values.slots.capacity() : 0));
 }
 
 size_t RowCache::DirtyLimit() const {
@@ -150,7 +172,7 @@ void RowCache::Write(const Batch::Entry& entry, uint32_t hash, Slot* slot) {
 }
 
 void RowCache::MarkDirty(Slot* slot) {
-  slot->ticket = first_dirty_ticket_ + dirty_.slots.size();
+  slot->ticket = next_ticket();
   dirty_.slots.push_back(slot);
   dirty_bytes_ += SlotHeap::Footprint(slot->size);
 }
@@ -178,34 +200,62 @@ void RowCache::DropTable(uint32_t table) {
   }
   dirty_.dropped_tables.push_back(table);
   complete_tables_.erase(table);
+  ++upheavals_;
   exhausted_ = false;
   index_.Shrink();
   heap_.ReleaseDownTo(0);
 }
 
+void RowCache::Seal() {
+  sealed_ = {std::exchange(dirty_, {}), first_dirty_ticket_, std::exchange(dirty_bytes_, 0)};
+  sealed_->values.stay_cached = !std::exchange(evicted_, false);
+  first_dirty_ticket_ += sealed_->values.slots.size();
+  frozen_bytes_ += sealed_->bytes;
+}
+
 const RowCache::Frozen& RowCache::Freeze() {
-  first_dirty_ticket_ += dirty_.slots.size();
-  frozen_ = std::exchange(dirty_, {});
-  frozen_.stay_cached = !std::exchange(evicted_, false);
-  frozen_bytes_ = std::exchange(dirty_bytes_, 0);
+  if (!sealed_) Seal();
+  frozen_ = std::move(sealed_->values);
+  sealed_.reset();
   return frozen_;
 }
 
-void RowCache::Thaw(bool written) {
-  first_frozen_ticket_ = first_dirty_ticket_;
-  if (!written) {
-    for (Slot* const slot : frozen_.slots) {
-      if (slot != nullptr && !slot->retired) MarkDirty(slot);
-    }
-    dirty_.dropped_tables.insert(dirty_.dropped_tables.end(), frozen_.dropped_tables.begin(),
-                                 frozen_.dropped_tables.end());
+void RowCache::Soil(const Frozen& values) {
+  for (Slot* const slot : values.slots) {
+    if (slot != nullptr && !slot->retired) MarkDirty(slot);
   }
-  for (Slot* const slot : std::exchange(retired_, {})) heap_.Free(slot);
+  dirty_.dropped_tables.insert(dirty_.dropped_tables.end(), values.dropped_tables.begin(),
+                               values.dropped_tables.end());
+}
+
+void RowCache::Thaw(bool written) {
+  if (!written) {
+    Soil(frozen_);
+    if (sealed_) Soil(sealed_->values);
+    sealed_.reset();
+  }
+  first_frozen_ticket_ = sealed_ ? sealed_->first_ticket : first_dirty_ticket_;
+  if (written) written_ticket_ = first_frozen_ticket_;
+  for (Slot* const slot : std::exchange(retired_, {})) {
+    IsFrozen(*slot) ? retired_.push_back(slot) : heap_.Free(slot);
+  }
   frozen_ = {};
-  frozen_bytes_ = 0;
+  frozen_bytes_ = sealed_ ? sealed_->bytes : 0;
   exhausted_ = false;
   index_.Shrink();
   MakeRoom(std::nullopt);
+}
+
+std::vector<Slot*> RowCache::Unwritten(const Key& first) const {
+  std::vector<Slot*> found;
+  for (const Frozen* changes : {&dirty_, &frozen_, sealed_ ? &sealed_->values : nullptr}) {
+    if (changes == nullptr) continue;
+    std::ranges::copy_if(changes->slots, std::back_inserter(found), [&](const Slot* slot) {
+      return slot != nullptr && !slot->retired && slot->table == first.table &&
+             slot->kind == first.kind && slot->key() >= first;
+    });
+  }
+  return found;
 }
 
 bool RowCache::MakeRoom(std::optional<size_t> size) {
@@ -242,8 +292,13 @@ void RowCache::Tick() {
     --slot->heat;
     return;
   }
-  if (slot->state == Slot::State::kPresent) complete_tables_.erase(slot->table);
-  evicted_ = true;
+  if (slot->state == Slot::State::kPresent) {
+    complete_tables_.erase(slot->table);
+    complete_ = false;
+  }
+  ++upheavals_;
+  KillPoint("eviction.chosen");
+  evicted_ = has_evicted_ = true;
   Remove(slot);
 }
 
@@ -260,6 +315,7 @@ void RowCache::Vacate(size_t page) {
     if (slot->state == Slot::State::kFree) continue;
     const uint32_t handle = heap_.HandleOf(slot);
     Slot* const moved = heap_.Move(slot);
+    ++upheavals_;
     index_.Replace(HashOf(moved->key()), handle, heap_.HandleOf(moved));
     if (IsDirty(*moved)) dirty_.slots[moved->ticket - first_dirty_ticket_] = moved;
   }

@@ -43,9 +43,9 @@ class RowCache {
   void Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
             std::vector<uint32_t>& misses);
 
-  // Remembers what the database holds for a key that missed. Does nothing if that would take the
+  // Remembers what the database holds for a key that missed. Returns false if that would take the
   // place of a dirty value, so a miss never waits for the disk.
-  void Fill(const Key& key, std::optional<std::string_view> value);
+  bool Fill(const Key& key, std::optional<std::string_view> value);
 
   // Whether dirty values leave room for the batch. With none of them, any batch has room.
   bool HasRoomFor(const Batch& batch) const;
@@ -55,11 +55,34 @@ class RowCache {
   // Says that the database has nothing of a new table. Until one of its values is evicted, a key
   // that is not cached is then known to be absent.
   void NoteEmpty(uint32_t table) { complete_tables_.insert(table); }
+  // Says that every value of the store is cached, which stays so until one is evicted.
+  void NoteComplete() { complete_ = true; }
+  bool is_complete() const { return complete_; }
+  bool has_evicted() const { return has_evicted_; }
+  // Rises whenever a slot is evicted, moved or dropped.
+  uint64_t upheavals() const { return upheavals_; }
+
+  // A slot draws the next ticket whenever it turns dirty. One that was filled has ticket 0.
+  uint64_t next_ticket() const { return first_dirty_ticket_ + dirty_.slots.size(); }
+  // The tickets of all that has ever been frozen lie below this one.
+  uint64_t first_dirty_ticket() const { return first_dirty_ticket_; }
+  // Every value that was dirty when this was the next ticket has been written since, or replaced.
+  uint64_t written_ticket() const { return written_ticket_; }
+  // Makes the clean values with tickets below `ticket` dirty, in some pages from `page` on. Returns
+  // the page to go on from, or nullopt at the end. It may miss a slot if upheavals() rises.
+  std::optional<size_t> Renew(uint64_t ticket, size_t page);
 
   // Takes constant time. The result is valid, for any thread, until Thaw.
   const Frozen& Freeze();
   void Thaw(bool written);
+  // Freezes the dirty values at once, though others may be frozen already, and sets them aside as
+  // all that the next Freeze returns. A Thaw(not written) before then undoes it. One at a time.
+  void Seal();
 
+  // The dirty and frozen slots from `first` on that share its table and kind, in no order.
+  std::vector<Slot*> Unwritten(const Key& first) const;
+
+  bool has_dirty_values() const { return dirty_bytes_ > 0; }
   bool has_dirty_drop() const { return !dirty_.dropped_tables.empty(); }
   size_t used_bytes() const { return heap_.used_bytes() + OverheadBytes(); }
   // The share of the room for dirty values that they take. It is about 1 when writes must wait.
@@ -79,6 +102,8 @@ class RowCache {
   Slot* Insert(const Key& key, uint32_t hash, size_t size);
   void Write(const Batch::Entry& entry, uint32_t hash, Slot* slot);
   void MarkDirty(Slot* slot);
+  // Makes frozen values dirty again.
+  void Soil(const Frozen& values);
   void Remove(Slot* slot);
   void DropTable(uint32_t table);
 
@@ -92,6 +117,10 @@ class RowCache {
   SlotHeap heap_;
   SlotIndex index_;
   absl::flat_hash_set<uint32_t> complete_tables_;
+  bool complete_ = false;
+  bool has_evicted_ = false;  // Ever.
+  uint64_t upheavals_ = 0;
+  uint64_t written_ticket_ = 0;
 
   // A lookup, its push and that push's commit go through the same keys in the same order. The first
   // notes where it found them, at a place given by its first key, and the others skip the index.
@@ -110,7 +139,13 @@ class RowCache {
   Frozen frozen_;
   std::vector<Slot*> retired_;
   size_t dirty_bytes_ = 0;
-  size_t frozen_bytes_ = 0;
+  size_t frozen_bytes_ = 0;  // With those of sealed_.
+  struct Sealed {
+    Frozen values;
+    uint64_t first_ticket;
+    size_t bytes;
+  };
+  std::optional<Sealed> sealed_;
 
   size_t hand_page_ = 0;
   size_t hand_slot_ = 0;

@@ -7,6 +7,7 @@
 #include "client/cli/interrupt.h"
 #include "client/cli/spec_options.h"
 #include "client/cli/workload.h"
+#include "core/dtype.h"
 #include "core/settings.h"
 #include "core/status.h"
 
@@ -16,16 +17,19 @@ namespace {
 struct BenchOptions {
   WorkloadOptions workload;
   Optimizer optimizer = RowwiseAdagrad{};
+  Dtype dtype = Dtype::kFloat32;
+  Dtype wire_dtype = Dtype::kFloat32;
   bool no_fill = false;
 };
 
 absl::StatusOr<StepTimes> TimeOnNewTable(const Bank& bank, const std::string& name,
                                          const BenchOptions& options, Workload& workload) {
   const WorkloadOptions& size = options.workload;
-  RB_ASSIGN_OR_RETURN(
-      const Table table,
-      bank.CreateTable(
-          {.name = name, .dim = size.dim, .rows = size.rows, .optimizer = options.optimizer}));
+  RB_ASSIGN_OR_RETURN(const Table table, bank.CreateTable({.name = name,
+                                                           .dim = size.dim,
+                                                           .rows = size.rows,
+                                                           .optimizer = options.optimizer,
+                                                           .dtype = options.dtype}));
   TableTarget target(table);
   if (!options.no_fill) RB_RETURN_IF_ERROR(workload.Fill(target));
   RB_RETURN_IF_ERROR(workload.WarmUp(target));
@@ -38,6 +42,8 @@ void Report(const Context& context, const BenchOptions& options, const Workload&
   if (context.json()) {
     Json json = workload.ToJson();
     json["optimizer"] = NameOf(options.optimizer);
+    json["dtype"] = NameOf(options.dtype);
+    json["wire_dtype"] = NameOf(options.wire_dtype);
     json["filled"] = !options.no_fill;
     json.update(ToJson(times));
     json["ids_per_second"] = ids_per_second;
@@ -55,7 +61,7 @@ void Report(const Context& context, const BenchOptions& options, const Workload&
 
 absl::Status Bench(const Context& context, const BenchOptions& options) {
   CatchInterrupts();
-  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect(options.wire_dtype));
   RB_ASSIGN_OR_RETURN(Workload workload, Workload::Draw(options.workload));
 
   const std::string name = absl::StrFormat("bench-%016x", absl::Uniform<uint64_t>(absl::BitGen()));
@@ -83,6 +89,10 @@ void AddBenchCommand(Command& program, Context& context) {
   bench.Add("--optimizer NAME",
             absl::StrFormat("%s (default %s)", OptimizerNames(), NameOf(options->optimizer)),
             Store(options->optimizer, OptimizerNamed));
+  bench.Add("--dtype NAME", "How values are stored: float32 (default), float16, bfloat16",
+            Store(options->dtype, DtypeNamed));
+  bench.Add("--wire-dtype NAME", "What rows and gradients travel as (default float32)",
+            Store(options->wire_dtype, DtypeNamed));
   bench.AddFlag("--no-fill", "Start from an empty table, not one with every row written",
                 options->no_fill);
   bench.SetAction([&context, options] { return Bench(context, *options); });

@@ -32,7 +32,9 @@ std::errc ParseAll(std::string_view text, T& value) {
 
 // Says what was not understood, in preference to what is missing for that reason.
 absl::Status Explain(const CLI::App& app, const CLI::ParseError& error) {
-  const bool wants_command = app.get_require_subcommand_min() > app.get_subcommands().size();
+  const CLI::App* last = &app;
+  while (!last->get_subcommands().empty()) last = last->get_subcommands().front();
+  const bool wants_command = last->get_require_subcommand_min() > 0;
   for (const std::string& word : app.remaining(/*recurse=*/true)) {
     if (word == "--") continue;
     const char* what = word.starts_with('-') ? "unknown option"
@@ -183,7 +185,10 @@ int Program::Run(int argc, char** argv) {
   absl::FPrintF(stderr, "%s: %s\n", app_->get_name(), Printable(std::string(status.message())));
   if (!status.GetPayload(kUsagePayload)) return 1;
   std::string chosen = app_->get_name();
-  for (const CLI::App* command : app_->get_subcommands()) chosen += " " + command->get_name();
+  for (const CLI::App* command = app_; !command->get_subcommands().empty();) {
+    command = command->get_subcommands().front();
+    chosen += " " + command->get_name();
+  }
   absl::FPrintF(stderr, "Try '%s --help'.\n", chosen);
   return 2;
 }

@@ -3,12 +3,19 @@
 
 #include "client/cli/command_line.h"
 #include "client/cli/context.h"
+#include "client/cli/output.h"
 
 namespace rowbank::cli {
 
 void AddTableCommands(Command& program, Context& context);   // create, tables, describe, drop
 void AddRowCommands(Command& program, Context& context);     // get
 void AddServerCommands(Command& program, Context& context);  // ping
+void AddVerifyCommand(Command& program, Context& context);
 void AddBenchCommand(Command& program, Context& context);
+void AddSnapshotCommands(Command& program, Context& context);  // snapshot, backup, restore
+
+// As the command `tables` shows them.
+Json TablesJson(const std::vector<TableInfo>& tables);
+void PrintTables(const std::vector<TableInfo>& tables);
 
 }  // namespace rowbank::cli

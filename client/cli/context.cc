@@ -42,11 +42,11 @@ Command Context::AddCommand(Command& parent, const std::string& name, const std:
   return command;
 }
 
-absl::StatusOr<Bank> Context::Connect() const {
+absl::StatusOr<Bank> Context::Connect(Dtype wire_dtype) const {
   if (const absl::Status valid = ParseHostPort(server_).status(); !valid.ok()) {
     return UsageError("--server or ROWBANK_SERVER: " + std::string(valid.message()));
   }
-  ConnectOptions options;
+  ConnectOptions options = {.wire_dtype = wire_dtype};
   options.timeout = timeout_.value_or(options.timeout);
   CallOptions call = Interruptible();
   call.timeout = timeout_.value_or(kConnectTimeout);

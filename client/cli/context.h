@@ -26,9 +26,10 @@ class Context {
                      const std::string& examples);
 
   const std::string& server() const { return server_; }
+  std::optional<absl::Duration> timeout() const { return timeout_; }
   bool json() const { return json_; }
 
-  absl::StatusOr<Bank> Connect() const;
+  absl::StatusOr<Bank> Connect(Dtype wire_dtype = Dtype::kFloat32) const;
   absl::StatusOr<Table> OpenTable(const std::string& name) const;
 
  private:

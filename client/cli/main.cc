@@ -11,7 +11,9 @@ int main(int argc, char** argv) {
   context.AddOptions(program);
   cli::AddTableCommands(program, context);
   cli::AddRowCommands(program, context);
+  cli::AddSnapshotCommands(program, context);
   cli::AddServerCommands(program, context);
+  cli::AddVerifyCommand(program, context);
   cli::AddBenchCommand(program, context);
   return program.Run(argc, argv);
 }

@@ -7,10 +7,13 @@
 #include <clocale>
 #include <cstdlib>
 #include <cwchar>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "client/cli/command_line.h"
 #include "core/text.h"
 
 namespace rowbank::cli {
@@ -71,6 +74,18 @@ std::string WithCommas(int64_t number) {
 std::string ShortestText(float value) {
   char text[32];
   return {text, std::to_chars(text, text + sizeof(text), value).ptr};
+}
+
+absl::Status Confirm(const std::string& act, const std::string& question,
+                     const std::string& refusal) {
+  if (isatty(STDIN_FILENO) == 0) {
+    return UsageError(absl::StrFormat("to %s with no terminal to ask on, give --yes", act));
+  }
+  absl::FPrintF(stderr, "%s [y/N] ", question);
+  std::string answer;
+  std::getline(std::cin, answer);
+  answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
+  return answer == "y" || answer == "yes" ? absl::OkStatus() : absl::CancelledError(refusal);
 }
 
 Progress::Progress(std::string label, int64_t total)

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 
 namespace rowbank::cli {
@@ -26,6 +27,11 @@ std::string WithCommas(int64_t number);
 
 // The fewest digits that read back as `value`.
 std::string ShortestText(float value);
+
+// Asks `question` on the terminal before something is destroyed. With no terminal it is a usage
+// error that says to give --yes to `act`; after any answer but yes it is Cancelled with `refusal`.
+absl::Status Confirm(const std::string& act, const std::string& question,
+                     const std::string& refusal);
 
 // A line that shows how far some work has come, and is erased at the end. It shows only on a
 // terminal. For one thread.

@@ -1,6 +1,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "core/status.h"
@@ -8,8 +9,36 @@
 namespace rowbank::cli {
 namespace {
 
+// By way of the text, so that the float 0.1 is not printed as 0.10000000149011612.
+double JsonNumber(float value) { return std::strtod(ShortestText(value).c_str(), nullptr); }
+
+// Only the entries of the pattern, as COLUMN:VALUE.
+absl::Status GetEntries(const Context& context, const SparseVariable& variable,
+                        std::span<const int64_t> ids) {
+  RB_ASSIGN_OR_RETURN(const CsrRows csr, variable.Rows(ids));
+  Json rows = Json::array();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    std::string line = std::to_string(ids[i]);
+    Json row = {{"id", ids[i]}, {"columns", Json::array()}, {"values", Json::array()}};
+    for (int64_t k = csr.starts[i]; k < csr.starts[i + 1]; ++k) {
+      if (context.json()) {
+        row["columns"].push_back(csr.columns[k]);
+        row["values"].push_back(JsonNumber(csr.values[k]));
+      } else {
+        absl::StrAppendFormat(&line, "  %d:%s", csr.columns[k], ShortestText(csr.values[k]));
+      }
+    }
+    context.json() ? rows.push_back(std::move(row)) : PrintColumns({{line}}, "l");
+  }
+  if (context.json()) PrintJson({{"table", variable.spec().name}, {"rows", std::move(rows)}});
+  return absl::OkStatus();
+}
+
 absl::Status Get(const Context& context, const std::string& name, std::span<const int64_t> ids) {
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(name));
+  if (const auto variable = SparseVariable::From(table); variable.ok()) {
+    return GetEntries(context, *variable, ids);
+  }
   const size_t dim = table.dim();
   std::vector<float> values(ids.size() * dim);
   RB_RETURN_IF_ERROR(table.Lookup(ids, values));
@@ -26,8 +55,7 @@ absl::Status Get(const Context& context, const std::string& name, std::span<cons
   Json rows = Json::array();
   for (size_t i = 0; i < ids.size(); ++i) {
     Json row = Json::array();
-    // By way of the text, so that the float 0.1 is not printed as 0.10000000149011612.
-    for (size_t j = 1; j <= dim; ++j) row.push_back(std::strtod(lines[i][j].c_str(), nullptr));
+    for (size_t j = 0; j < dim; ++j) row.push_back(JsonNumber(values[i * dim + j]));
     rows.push_back({{"id", ids[i]}, {"values", std::move(row)}});
   }
   PrintJson({{"table", name}, {"rows", std::move(rows)}});

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/dtype.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -109,6 +110,8 @@ absl::StatusOr<uint64_t> ParseSeed(std::string_view text) {
 void SpecOptions::AddTo(Command& command) {
   command.Add("TABLE", "The table's name", Text(spec_.name)).Required();
   command.Add("--dim N", "Floats in a row", Integer(spec_.dim, 1, kMaxDim)).Required();
+  command.Add("--dtype NAME", "How values are stored: float32 (default), float16, bfloat16",
+              Store(spec_.dtype, DtypeNamed));
   command.Add("--rows N", "Ids lie in [0, N). By default every int64 is an id",
               Integer(spec_.rows, 1));
   command.Add("--padding-id ID", "An id that reads as zeros and never trains",

@@ -1,14 +1,11 @@
-#include <unistd.h>
-
-#include <iostream>
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/spec_options.h"
+#include "core/dtype.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -34,15 +31,22 @@ std::string IdText(const TableInfo& info) { return absl::StrFormat("%016x", info
 
 std::string RowsText(const TableSpec& spec) { return spec.rows ? WithCommas(*spec.rows) : "open"; }
 
+std::string StoredText(const TableInfo& info) {
+  return info.spec.pattern ? WithCommas(info.spec.pattern->nnz) + " nnz"
+                           : WithCommas(info.rows_stored);
+}
+
 Json TableJson(const TableInfo& info) {
   const TableSpec& spec = info.spec;
   return {{"name", spec.name},
           {"dim", spec.dim},
+          {"dtype", NameOf(spec.dtype)},
           {"rows", OrNull(spec.rows)},
           {"padding_id", OrNull(spec.padding_id)},
           {"optimizer", SettingsJson(spec.optimizer)},
           {"init", SettingsJson(spec.init)},
           {"seed", OrNull(spec.seed)},
+          {"nnz", spec.pattern ? Json(spec.pattern->nnz) : Json()},
           {"rows_stored", info.rows_stored},
           {"step", info.step},
           {"id", IdText(info)},
@@ -51,18 +55,12 @@ Json TableJson(const TableInfo& info) {
 
 absl::Status ConfirmDrop(const Bank& bank, const std::string& name) {
   RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(name));
-  if (isatty(STDIN_FILENO) == 0) {
-    return UsageError(
-        absl::StrFormat("to drop table %s with no terminal to ask on, give --yes", Quoted(name)));
-  }
   RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
-  absl::FPrintF(stderr, "Drop table %s and its %s stored rows? [y/N] ", Quoted(name),
-                WithCommas(info.rows_stored));
-  std::string answer;
-  std::getline(std::cin, answer);
-  answer = absl::AsciiStrToLower(absl::StripAsciiWhitespace(answer));
-  if (answer == "y" || answer == "yes") return absl::OkStatus();
-  return absl::CancelledError(absl::StrFormat("table %s is kept", Quoted(name)));
+  const std::string what = "table " + Quoted(name);
+  return Confirm(
+      "drop " + what,
+      absl::StrFormat("Drop %s and its %s stored rows?", what, WithCommas(info.rows_stored)),
+      what + " is kept");
 }
 
 absl::Status Create(const Context& context, const SpecOptions& options, bool reset) {
@@ -88,19 +86,7 @@ absl::Status Create(const Context& context, const SpecOptions& options, bool res
 absl::Status List(const Context& context) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, bank.ListTables());
-  if (context.json()) {
-    Json json = Json::array();
-    for (const TableInfo& info : tables) json.push_back(TableJson(info));
-    PrintJson(json);
-    return absl::OkStatus();
-  }
-  Lines lines = {{"NAME", "DIM", "ROWS", "STORED", "STEP", "OPTIMIZER"}};
-  for (const TableInfo& info : tables) {
-    lines.push_back({info.spec.name, std::to_string(info.spec.dim), RowsText(info.spec),
-                     WithCommas(info.rows_stored), WithCommas(info.step),
-                     ToString(info.spec.optimizer)});
-  }
-  PrintColumns(lines, "lrrrrl");
+  context.json() ? PrintJson(TablesJson(tables)) : PrintTables(tables);
   return absl::OkStatus();
 }
 
@@ -114,7 +100,9 @@ absl::Status Describe(const Context& context, const std::string& name) {
   const TableSpec& spec = info.spec;
   PrintColumns({{"name", spec.name},
                 {"dim", std::to_string(spec.dim)},
+                {"dtype", std::string(NameOf(spec.dtype))},
                 {"rows", RowsText(spec)},
+                {"pattern", spec.pattern ? WithCommas(spec.pattern->nnz) + " entries" : "dense"},
                 {"padding id", spec.padding_id ? std::to_string(*spec.padding_id) : "none"},
                 {"optimizer", ToString(spec.optimizer)},
                 {"init", ToString(spec.init)},
@@ -140,6 +128,21 @@ absl::Status Drop(const Context& context, const std::string& name, bool yes) {
 }
 
 }  // namespace
+
+Json TablesJson(const std::vector<TableInfo>& tables) {
+  Json json = Json::array();
+  for (const TableInfo& info : tables) json.push_back(TableJson(info));
+  return json;
+}
+
+void PrintTables(const std::vector<TableInfo>& tables) {
+  Lines lines = {{"NAME", "DIM", "ROWS", "STORED", "STEP", "OPTIMIZER"}};
+  for (const TableInfo& info : tables) {
+    lines.push_back({info.spec.name, std::to_string(info.spec.dim), RowsText(info.spec),
+                     StoredText(info), WithCommas(info.step), ToString(info.spec.optimizer)});
+  }
+  PrintColumns(lines, "lrrrrl");
+}
 
 void AddTableCommands(Command& program, Context& context) {
   struct Arguments {

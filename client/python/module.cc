@@ -21,8 +21,12 @@
 
 #include "client/python/background_call.h"
 #include "client/python/interpreter.h"
+#include "client/python/product.h"
+#include "client/python/snapshots.h"
+#include "client/python/sparse.h"
 #include "client/python/spec_dict.h"
 #include "core/buffer.h"
+#include "core/dtype.h"
 #include "rowbank/bank.h"
 
 namespace rowbank::python {
@@ -42,7 +46,7 @@ using Shape = std::optional<std::array<int64_t, 2>>;
 using BagsArgument = std::optional<std::tuple<Ids, std::optional<Floats>, std::string>>;
 using LookupArgument = std::tuple<Table, Ids, BagsArgument, Out, std::optional<PooledLookup*>>;
 using PushArgument = std::tuple<Table, Ids, BagsArgument, Floats, Shape, std::optional<double>,
-                                std::optional<int64_t>>;
+                                std::optional<int64_t>, std::optional<UpdateArgument>>;
 using PendingPush = BackgroundCall<absl::StatusOr<WriteResult>>;
 
 template <typename T>
@@ -94,16 +98,11 @@ std::vector<TableLookup> ToLookups(const std::vector<LookupArgument>& arguments)
 std::vector<TablePush> ToPushes(const std::vector<PushArgument>& arguments) {
   std::vector<TablePush> pushes;
   pushes.reserve(arguments.size());
-  for (const auto& [table, ids, bags, values, shape, lr, step] : arguments) {
-    pushes.push_back({table, {SpanOf(ids), SpanOf(values), shape}, ToBags(bags), {lr, step}});
+  for (const auto& [table, ids, bags, values, shape, lr, step, sparse] : arguments) {
+    pushes.push_back(
+        {table, {SpanOf(ids), SpanOf(values), shape}, ToBags(bags), {lr, step}, ToUpdate(sparse)});
   }
   return pushes;
-}
-
-nb::object Rejected(const WriteResult& result) {
-  nb::list some;
-  for (const RejectedRow& row : result.rejected) some.append(nb::make_tuple(row.table, row.id));
-  return nb::make_tuple(result.rejected_count, some);
 }
 
 // A lookup in the background, which keeps alive what it reads and fills. Destroying it cancels it.
@@ -180,24 +179,31 @@ void AddRows(const Ids& targets, const Floats& values, const Out& sums) {
   });
 }
 
-void Scan(const Table& table, const nb::callable& visit) {
-  bool wanted = true;
-  const auto hand_over = [&](const RowBatch& batch) {
-    try {
-      wanted = nb::cast<bool>(visit(CopyOf(batch.ids), CopyOf(batch.values)));
-    } catch (nb::python_error& error) {
-      error.restore();
-      wanted = false;
-    }
-    return wanted ? absl::OkStatus() : absl::CancelledError("the scan was abandoned");
-  };
+void Scan(const Table& table, const nb::callable& visit, const nb::callable& abandoned) {
+  bool ended = false;
   const absl::Status status = [&] {
     WithoutGil unlocked;
-    return table.Scan(
-        [&](const RowBatch& batch) { return unlocked.WithGil([&] { return hand_over(batch); }); },
-        unlocked.Interruptible());
+    // Runs Python code that says whether to end the scan, as an exception does too.
+    const auto ends = [&](const auto& ask) {
+      return unlocked.WithGil([&] {
+        try {
+          ended = ended || ask();
+        } catch (nb::python_error& error) {
+          error.restore();
+          ended = true;
+        }
+        return ended;
+      });
+    };
+    const auto hand_over = [&](const RowBatch& batch) {
+      return ends([&] { return !nb::cast<bool>(visit(CopyOf(batch.ids), CopyOf(batch.values))); })
+                 ? absl::CancelledError("the scan was abandoned")
+                 : absl::OkStatus();
+    };
+    const auto interrupted = [&] { return ends([&] { return nb::cast<bool>(abandoned()); }); };
+    return table.Scan(hand_over, {.interrupted = interrupted});
   }();
-  Check(wanted ? status : absl::OkStatus());
+  Check(ended ? absl::OkStatus() : status);
 }
 
 void BindTable(nb::module_& module) {
@@ -239,9 +245,10 @@ void BindPending(nb::module_& module) {
 void BindBank(nb::module_& module) {
   nb::class_<Bank>(module, "Bank")
       .def("__init__",
-           [](Bank* bank, std::string_view address, double timeout) {
+           [](Bank* bank, std::string_view address, double timeout, std::string_view wire_dtype) {
+             const ConnectOptions options = {absl::Seconds(timeout), Check(DtypeNamed(wire_dtype))};
              new (bank) Bank(Call(Kind::kRead, [&](const CallOptions& call) {
-               return Bank::Connect(address, {.timeout = absl::Seconds(timeout)}, call);
+               return Bank::Connect(address, options, call);
              }));
            })
       .def("cluster_id", [](const Bank& bank) { return bank.shard_map().cluster_id; })
@@ -282,6 +289,13 @@ void BindBank(nb::module_& module) {
            [](const Bank& bank, nb::object lookups) {
              return std::make_unique<PendingLookup>(bank, std::move(lookups));
            })
+      .def("prefetch",
+           [](const Bank& bank, const std::vector<std::pair<Table, Ids>>& arguments) {
+             std::vector<TablePrefetch> prefetches;
+             prefetches.reserve(arguments.size());
+             for (const auto& [table, ids] : arguments) prefetches.push_back({table, SpanOf(ids)});
+             Call(Kind::kRead, [&](const CallOptions&) { return bank.Prefetch(prefetches); });
+           })
       .def("push",
            [](const Bank& bank, const std::vector<PushArgument>& arguments) {
              const std::vector<TablePush> pushes = ToPushes(arguments);
@@ -290,7 +304,8 @@ void BindBank(nb::module_& module) {
            })
       .def("push_async", PushAsync)
       .def("flush", [](const Bank& bank) {
-        Call(Kind::kWrite, [&](const CallOptions& call) { return bank.Flush(call); });
+        return Rejected(
+            Call(Kind::kWrite, [&](const CallOptions& call) { return bank.Flush(call); }));
       });
 }
 
@@ -300,10 +315,14 @@ void Bind(nb::module_& module) {
   NoteMainThread();
   module.attr("VERSION") = ROWBANK_PYTHON_VERSION;
   module.def("empty", NewArray<float>);
+  module.def("writes_taken", [] { return writes_taken; });
   module.def("add_rows", AddRows);
+  BindProduct(module);
   BindTable(module);
   BindPending(module);
   BindBank(module);
+  BindSnapshots(module);
+  BindSparse(module);
 }
 
 }  // namespace

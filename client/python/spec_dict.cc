@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "client/python/interpreter.h"
+#include "core/dtype.h"
 #include "core/settings.h"
 
 namespace rowbank::python {
@@ -47,6 +48,8 @@ nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
   fields["optimizer"] = ToPair(spec.optimizer);
   fields["init"] = ToPair(spec.init);
   fields["seed"] = spec.seed;
+  fields["dtype"] = NameOf(spec.dtype);
+  fields["nnz"] = spec.pattern ? std::optional(spec.pattern->nnz) : std::nullopt;
   fields["id"] = id;
   fields["generation"] = generation;
   return fields;
@@ -61,7 +64,8 @@ TableSpec SpecFromDict(const nb::dict& fields) {
           .padding_id = nb::cast<std::optional<int64_t>>(fields["padding_id"]),
           .optimizer = FromPair(fields["optimizer"], OptimizerNamed),
           .init = FromPair(fields["init"], InitializerNamed),
-          .seed = nb::cast<std::optional<uint64_t>>(fields["seed"])};
+          .seed = nb::cast<std::optional<uint64_t>>(fields["seed"]),
+          .dtype = Check(DtypeNamed(nb::cast<std::string>(fields["dtype"])))};
 }
 
 nb::dict ToDict(const Table& table) { return ToDict(table.spec(), table.id(), table.generation()); }
@@ -71,6 +75,12 @@ nb::dict ToDict(const TableInfo& info) {
   fields["rows_stored"] = info.rows_stored;
   fields["step"] = info.step;
   return fields;
+}
+
+nb::object Rejected(const WriteResult& result) {
+  nb::list some;
+  for (const RejectedRow& row : result.rejected) some.append(nb::make_tuple(row.table, row.id));
+  return nb::make_tuple(result.rejected_count, some);
 }
 
 }  // namespace rowbank::python

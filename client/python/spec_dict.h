@@ -16,4 +16,7 @@ nanobind::dict ToDict(const Table& table);
 // Those and the counts.
 nanobind::dict ToDict(const TableInfo& info);
 
+// How many rows were rejected, and the table and id of some.
+nanobind::object Rejected(const WriteResult& result);
+
 }  // namespace rowbank::python

@@ -10,16 +10,26 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
+#include "server/cluster/peer_call.h"
 
 namespace rowbank::server {
 namespace {
 
-// Short, so that a client with little patience still learns which server is away.
-constexpr absl::Duration kConnectTimeout = absl::Milliseconds(300);
 // A change waits for the logs to be synced.
 constexpr absl::Duration kChangeTimeout = absl::Seconds(20);
 
 }  // namespace
+
+Decider::Decider(LocalShards& shards, Shard& first, const Placement& placement,
+                 const client::Channels& peers, uint64_t cluster_id)
+    : shards_(shards),
+      first_(first),
+      placement_(placement),
+      peers_(peers),
+      cluster_id_(cluster_id),
+      sweeper_(&Decider::Sweep, this) {}
+
+Decider::~Decider() { StopSweeping(); }
 
 absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest& request,
                                                      const client::Patience& patience) {
@@ -44,19 +54,21 @@ absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& req
   spec = WithSeed(std::move(spec));
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Finish(patience));
+  if (request.draft_lease_ms() > 0) return AddDraft(request, spec, patience);
+  if (spec.pattern) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "table %s: a sparse variable is created from its entries, not from a spec alone",
+        Quoted(spec.name)));
+  }
   const Catalog& catalog = first_.catalog();
   const std::shared_ptr<ShardTable> existing = catalog.FindByName(spec.name);
   v1::AddTableResponse reply;
   if (existing != nullptr && (!request.reset() || existing->id == request.id())) {
-    if (existing->spec != spec) {
-      return absl::AlreadyExistsError(absl::StrFormat(
-          "table %s exists with another spec: %s. Use the same spec to open it, or reset it",
-          Quoted(spec.name), DescribeDifference(existing->spec, spec)));
-    }
+    RB_RETURN_IF_ERROR(CheckSameSpec(existing->spec, spec));
     *reply.mutable_table() = existing->ToEntry();
     return reply;
   }
-  if (existing == nullptr) RB_RETURN_IF_ERROR(wire::CheckTableCount(catalog.size() + 1));
+  if (existing == nullptr) RB_RETURN_IF_ERROR(wire::CheckTableCount(catalog.All().size() + 1));
 
   *reply.mutable_table() = ShardTable(request.id(), catalog.last_generation() + 1, spec).ToEntry();
   v1::CatalogChange change;
@@ -72,55 +84,54 @@ absl::StatusOr<v1::RemoveTableResponse> Decider::Remove(const v1::RemoveTableReq
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Finish(patience));
   // If the table is gone already, this is a repeat.
-  if (const auto table = first_.catalog().Find(request.table()); table.ok()) {
+  const std::shared_ptr<ShardTable> table = first_.catalog().Find(request.table().generation());
+  if (table != nullptr && table->id == request.table().id() &&
+      (table->is_draft() || !request.only_draft())) {
     v1::CatalogChange change;
-    change.add_dropped((*table)->generation);
+    change.add_dropped(table->generation);
     RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
-    LogInfo("dropped table %s", Quoted((*table)->spec.name));
+    if (!table->is_draft()) LogInfo("dropped table %s", Quoted(table->spec.name));
   }
   return v1::RemoveTableResponse();
+}
+
+absl::Status Decider::Transact(const client::Patience& patience,
+                               absl::FunctionRef<absl::Status(v1::CatalogChange&)> work) {
+  const absl::MutexLock lock(&mutex_);
+  RB_RETURN_IF_ERROR(Finish(patience));
+  v1::CatalogChange change;
+  RB_RETURN_IF_ERROR(work(change));
+  return change.ByteSizeLong() == 0 ? absl::OkStatus() : Decide(std::move(change), patience);
 }
 
 absl::Status Decider::Finish(const client::Patience& patience) {
   return spread_ ? absl::OkStatus() : Spread(patience);
 }
 
-absl::Status Decider::Spread(const client::Patience& patience) {
+absl::Status Decider::Spread(const client::Patience& patience, std::span<const uint32_t> sealed) {
   v1::ChangeCatalogRequest request;
   request.set_cluster_id(cluster_id_);
   *request.mutable_change() = first_.catalog().last_change();
+  request.mutable_sealed()->Add(sealed.begin(), sealed.end());
   // After a restart shard 0 may have replayed a change that it had not synced yet.
   if (!spread_) RB_RETURN_IF_ERROR(first_.store().log().Sync());
-  RB_RETURN_IF_ERROR(shards_.ChangeCatalog(request.change()));
+  RB_RETURN_IF_ERROR(shards_.ChangeCatalog(request));
 
-  const std::vector<int> others = placement_.OtherServers();
-  if (!others.empty()) {
-    client::Broadcast exchange(others, request,
-                               [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); });
-    const auto gone = [&] { return !peers_.AreConnected(others) || patience.interrupted(); };
-    absl::Status sent =
-        peers_.AwaitConnected(others, {std::min(kConnectTimeout, patience.timeout)});
-    if (sent.ok()) {
-      // Half, so that the client hears in good time which server is silent.
-      sent = peers_.Run(wire::kChangeCatalog, exchange,
-                        {std::min(kChangeTimeout, patience.timeout / 2), gone});
-    }
-    // Without a message, so that the client keeps the cause that an earlier attempt gave.
-    if (absl::IsCancelled(sent)) return absl::UnavailableError("");
-    if (absl::IsDeadlineExceeded(sent)) return absl::UnavailableError(sent.message());
-    RB_RETURN_IF_ERROR(sent);
-  }
+  const auto ignore = [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); };
+  RB_RETURN_IF_ERROR(CallPeers(placement_, peers_, wire::kChangeCatalog, request, ignore,
+                               kChangeTimeout, patience));
   spread_ = true;
   return absl::OkStatus();
 }
 
 absl::Status Decider::Decide(v1::CatalogChange change, const client::Patience& patience) {
   // Spreading the last change again finds out whether a server is away, while that changes nothing.
-  RB_RETURN_IF_ERROR(Spread(patience));
+  RB_RETURN_IF_ERROR(
+      Spread(patience, {change.published().data(), static_cast<size_t>(change.published_size())}));
   if (patience.interrupted()) return absl::UnavailableError("");
   change.set_version(first_.catalog().last_change().version() + 1);
-  RB_RETURN_IF_ERROR(first_.ChangeCatalog(change));
   spread_ = false;
+  RB_RETURN_IF_ERROR(first_.ChangeCatalog(change));
   return Spread(patience);
 }
 

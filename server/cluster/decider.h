@@ -2,12 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <thread>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "client/channels.h"
 #include "rowbank/v1/shards.pb.h"
+#include "server/cluster/leases.h"
 #include "server/cluster/placement.h"
 #include "server/local_shards.h"
 
@@ -23,12 +28,8 @@ namespace rowbank::server {
 class Decider {
  public:
   Decider(LocalShards& shards, Shard& first, const Placement& placement,
-          const client::Channels& peers, uint64_t cluster_id)
-      : shards_(shards),
-        first_(first),
-        placement_(placement),
-        peers_(peers),
-        cluster_id_(cluster_id) {}
+          const client::Channels& peers, uint64_t cluster_id);
+  ~Decider();
 
   absl::StatusOr<v1::FindTablesResponse> Find(const v1::FindTablesRequest& request,
                                               const client::Patience& patience);
@@ -36,10 +37,29 @@ class Decider {
                                            const client::Patience& patience);
   absl::StatusOr<v1::RemoveTableResponse> Remove(const v1::RemoveTableRequest& request,
                                                  const client::Patience& patience);
+  absl::StatusOr<v1::KeepDraftsResponse> Keep(const v1::KeepDraftsRequest& request,
+                                              const client::Patience& patience);
+  absl::StatusOr<v1::PublishDraftsResponse> Publish(const v1::PublishDraftsRequest& request,
+                                                    const client::Patience& patience);
+
+  // Runs `work` while every shard has the same catalog and nothing changes it. If `work` fills in
+  // the change that it is given, that is then made.
+  absl::Status Transact(const client::Patience& patience,
+                        absl::FunctionRef<absl::Status(v1::CatalogChange&)> work);
+
+  // Ends the dropping of abandoned drafts, which writes to the shards. Call it before they close.
+  void StopSweeping();
 
  private:
+  absl::StatusOr<v1::AddTableResponse> AddDraft(const v1::AddTableRequest& request,
+                                                const TableSpec& spec,
+                                                const client::Patience& patience)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Sweep();
+  std::vector<uint32_t> AbandonedDrafts();
   absl::Status Finish(const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Spread(const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Spread(const client::Patience& patience, std::span<const uint32_t> sealed = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Decide(v1::CatalogChange change, const client::Patience& patience)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -50,6 +70,9 @@ class Decider {
   const uint64_t cluster_id_;
   absl::Mutex mutex_;
   bool spread_ ABSL_GUARDED_BY(mutex_) = false;  // Every shard is known to have the last change.
+  Leases leases_;
+  absl::Notification stop_;
+  std::thread sweeper_;
 };
 
 }  // namespace rowbank::server

@@ -42,6 +42,19 @@ Budget::Lease Budget::Acquire(size_t bytes) {
   return lease;
 }
 
+std::optional<Budget::Lease> Budget::TryAcquire(size_t bytes) {
+  bytes = std::min(bytes, capacity_);
+  const absl::MutexLock lock(&mutex_);
+  if (!waiters_.empty() || bytes > free_) return std::nullopt;
+  free_ -= bytes;
+  return Lease(this, bytes);
+}
+
+bool Budget::HasWaiters() {
+  const absl::MutexLock lock(&mutex_);
+  return !waiters_.empty();
+}
+
 void Budget::Release(size_t bytes) {
   std::vector<Waiter> admitted;
   {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
@@ -27,6 +28,10 @@ class Budget {
     // Does nothing if the lease is that small already.
     void ShrinkTo(size_t bytes);
 
+    size_t bytes() const { return bytes_; }
+    // Whether it has bytes of a budget that somebody is waiting for.
+    bool is_awaited() const { return bytes_ > 0 && budget_->HasWaiters(); }
+
    private:
     friend class Budget;
     Lease(Budget* budget, size_t bytes) : budget_(budget), bytes_(bytes) {}
@@ -42,6 +47,8 @@ class Budget {
   void Acquire(size_t bytes, std::function<void(Lease)> granted);
   // The same, waiting.
   Lease Acquire(size_t bytes);
+  // The same, if the bytes are free now.
+  std::optional<Lease> TryAcquire(size_t bytes);
 
  private:
   struct Waiter {
@@ -49,6 +56,7 @@ class Budget {
     std::function<void(Lease)> granted;
   };
 
+  bool HasWaiters();
   void Release(size_t bytes);
 
   const size_t capacity_;

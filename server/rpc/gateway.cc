@@ -4,32 +4,25 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/infos.h"
 #include "client/lookup.h"
+#include "client/prefetch.h"
 #include "core/buffer.h"
 #include "core/text.h"
 #include "proto/convert.h"
+#include "proto/packed_rows.h"
 #include "proto/protocol.h"
 #include "server/rpc/plain_tensors.h"
 
 namespace rowbank::server {
-namespace {
 
-v1::TableInfo ToProto(const TableInfo& info) {
-  v1::TableInfo message;
-  *message.mutable_spec() = wire::ToProto(info.spec);
-  message.set_id(info.id);
-  message.set_generation(info.generation);
-  message.set_rows_stored(info.rows_stored);
-  message.set_step(info.step);
-  return message;
-}
-
-}  // namespace
+using client::ToProto;
 
 absl::StatusOr<client::Cluster*> Gateway::Connect(const client::Patience& patience) {
   const absl::MutexLock lock(&connect_mutex_);
   if (cluster_ == nullptr) {
     RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, patience));
+    cluster_->KeepNoPatterns();
   }
   return cluster_.get();
 }
@@ -63,6 +56,14 @@ Gateway::Tables Gateway::Remembered(std::span<const std::string> names) {
 absl::Status Gateway::CheckGeneration(const client::RemoteTable& table, uint32_t generation) {
   const bool matches = generation == 0 || generation == table.generation();
   return matches ? absl::OkStatus() : wire::StaleTableError(table.spec().name);
+}
+
+absl::StatusOr<std::span<const int64_t>> Gateway::IdsOf(const client::RemoteTable& table,
+                                                        v1::TableIds& asked) {
+  RB_RETURN_IF_ERROR(CheckGeneration(table, asked.generation()));
+  const auto ids = TakeTensor("ids", *asked.mutable_ids(), *asked.mutable_ids_bytes());
+  RB_RETURN_IF_ERROR(table.Named(ids.status()));
+  return *ids;
 }
 
 absl::Status Gateway::Admit(size_t weight, Call& call) {
@@ -130,15 +131,16 @@ absl::StatusOr<v1::LookupResponse> Gateway::Lookup(v1::LookupRequest& request, C
 
 absl::StatusOr<v1::LookupResponse> Gateway::LookupIn(const Tables& tables,
                                                      v1::LookupRequest& request, Call& call) {
+  RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
+  if (dtype != Dtype::kFloat32 && !request.as_bytes()) {
+    return absl::InvalidArgumentError("a dtype other than float32 needs as_bytes");
+  }
   std::vector<client::LookupInput> inputs;
   size_t weight = 0;
   for (int i = 0; i < request.tables_size(); ++i) {
-    v1::TableIds& asked = *request.mutable_tables(i);
-    RB_RETURN_IF_ERROR(CheckGeneration(*tables[i], asked.generation()));
-    const auto ids = TakeTensor("ids", *asked.mutable_ids(), *asked.mutable_ids_bytes());
-    RB_RETURN_IF_ERROR(tables[i]->Named(ids.status()));
-    inputs.push_back({tables[i], *ids, {}});
-    weight += ids->size() * wire::ReadWeight(RowLayout(tables[i]->spec()));
+    RB_ASSIGN_OR_RETURN(const auto ids, IdsOf(*tables[i], *request.mutable_tables(i)));
+    inputs.push_back({tables[i], ids, {}});
+    weight += ids.size() * wire::ReadWeight(RowLayout(tables[i]->spec()));
   }
   RB_RETURN_IF_ERROR(Admit(weight, call));
   std::vector<Buffer> rows;
@@ -153,10 +155,42 @@ absl::StatusOr<v1::LookupResponse> Gateway::LookupIn(const Tables& tables,
   for (const client::LookupInput& input : inputs) {
     v1::LookupResponse::Rows& found = *reply.add_tables();
     found.set_dim(input.table->dim());
-    GiveTensor<float>(input.out, request.as_bytes(), *found.mutable_values(),
-                      *found.mutable_values_bytes());
+    if (!request.as_bytes()) {
+      found.mutable_values()->Assign(input.out.begin(), input.out.end());
+      continue;
+    }
+    std::string& bytes = *found.mutable_values_bytes();
+    bytes.resize(input.out.size() * SizeOf(dtype));
+    RB_RETURN_IF_ERROR(
+        input.table->Named(wire::PackRows(dtype, input.ids, input.out, bytes.data())));
   }
   return reply;
+}
+
+absl::StatusOr<v1::PrefetchResponse> Gateway::Prefetch(v1::PrefetchRequest& request, Call& call) {
+  std::vector<std::string> names;
+  for (const v1::TableIds& table : request.tables()) names.push_back(table.table());
+  if (const Tables tables = Remembered(names); !tables.empty()) {
+    absl::Status sent = PrefetchIn(tables, request, call);
+    if (sent.ok()) return v1::PrefetchResponse();
+    if (absl::IsDeadlineExceeded(sent)) return sent;
+  }
+  RB_ASSIGN_OR_RETURN(const Tables tables, Open(names, PatienceOf(call)));
+  RB_RETURN_IF_ERROR(PrefetchIn(tables, request, call));
+  return v1::PrefetchResponse();
+}
+
+absl::Status Gateway::PrefetchIn(const Tables& tables, v1::PrefetchRequest& request, Call& call) {
+  std::vector<client::PrefetchInput> inputs;
+  size_t weight = 0;
+  for (int i = 0; i < request.tables_size(); ++i) {
+    RB_ASSIGN_OR_RETURN(const auto ids, IdsOf(*tables[i], *request.mutable_tables(i)));
+    inputs.push_back({tables[i], ids});
+    weight += ids.size() * wire::kRowOverhead;
+  }
+  RB_RETURN_IF_ERROR(Admit(weight, call));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  return client::Prefetch(*cluster, inputs, PatienceOf(call));
 }
 
 absl::Status Gateway::ScanRows(const v1::ScanRowsRequest& request, Call& call) {

@@ -1,4 +1,4 @@
-// The service of rowbank.proto, for clients that have only generated stubs.
+// The services of rowbank.proto and snapshots.proto, for clients that have only generated stubs.
 #pragma once
 
 #include <cstddef>
@@ -15,6 +15,7 @@
 #include "client/cluster.h"
 #include "client/write.h"
 #include "rowbank/v1/rowbank.pb.h"
+#include "rowbank/v1/snapshots.pb.h"
 #include "server/memory_plan.h"
 #include "server/rpc/budget.h"
 #include "server/rpc/method.h"
@@ -36,7 +37,13 @@ class Gateway {
   absl::StatusOr<v1::ListTablesResponse> ListTables(v1::ListTablesRequest& request, Call& call);
   absl::StatusOr<v1::DropTableResponse> DropTable(v1::DropTableRequest& request, Call& call);
   absl::StatusOr<v1::LookupResponse> Lookup(v1::LookupRequest& request, Call& call);
+  absl::StatusOr<v1::PrefetchResponse> Prefetch(v1::PrefetchRequest& request, Call& call);
   absl::Status ScanRows(const v1::ScanRowsRequest& request, Call& call);
+
+  absl::StatusOr<v1::CreateTableResponse> CreateSparse(v1::CreateSparseRequest& request,
+                                                       Call& call);
+  absl::Status ReadEntries(v1::ReadEntriesRequest& request, Call& call);
+  absl::StatusOr<v1::PruneResponse> Prune(v1::PruneRequest& request, Call& call);
 
   absl::StatusOr<v1::WriteResponse> Push(v1::PushRequest& request, Call& call);
   template <client::WriteKind kKind>
@@ -44,6 +51,19 @@ class Gateway {
     return Write(kKind, *request.mutable_tables(), request.write_id(), call);
   }
   absl::StatusOr<v1::WriteResponse> DeleteRows(v1::DeleteRowsRequest& request, Call& call);
+
+  absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(v1::CreateSnapshotRequest& request,
+                                                            Call& call);
+  absl::StatusOr<v1::DescribeSnapshotResponse> DescribeSnapshot(
+      v1::DescribeSnapshotRequest& request, Call& call);
+  absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots(v1::ListSnapshotsRequest& request,
+                                                          Call& call);
+  absl::StatusOr<v1::DeleteSnapshotResponse> DeleteSnapshot(v1::DeleteSnapshotRequest& request,
+                                                            Call& call);
+  absl::StatusOr<v1::RestoreSnapshotResponse> RestoreSnapshot(v1::RestoreSnapshotRequest& request,
+                                                              Call& call);
+  absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(v1::DiffSnapshotRequest& request,
+                                                        Call& call);
 
  private:
   using Tables = std::vector<std::shared_ptr<client::RemoteTable>>;
@@ -56,15 +76,20 @@ class Gateway {
   // As they were when last opened, or nothing if one has not been.
   Tables Remembered(std::span<const std::string> names);
   static absl::Status CheckGeneration(const client::RemoteTable& table, uint32_t generation);
+  static absl::StatusOr<std::span<const int64_t>> IdsOf(const client::RemoteTable& table,
+                                                        v1::TableIds& asked);
   // Refuses a call whose rows are past the limit, and otherwise waits for the memory to serve it.
   absl::Status Admit(size_t weight, Call& call);
 
   absl::StatusOr<v1::LookupResponse> LookupIn(const Tables& tables, v1::LookupRequest& request,
                                               Call& call);
+  absl::Status PrefetchIn(const Tables& tables, v1::PrefetchRequest& request, Call& call);
   absl::StatusOr<v1::WriteResponse> Write(client::WriteKind kind, Slices& tables,
                                           const v1::WriteId& id, Call& call);
   absl::StatusOr<std::vector<client::WriteInput>> InputsOf(client::WriteKind kind, Slices& tables,
                                                            Call& call);
+  // A few coordinates of a sparse variable can stand for long rows.
+  absl::StatusOr<size_t> WeightOfEntries(const client::WriteInput& input, Call& call);
   // A write without an id is made exactly-once between here and the shards by a borrowed one.
   client::WriteId BorrowId();
   void ReturnId(const client::WriteId& id);

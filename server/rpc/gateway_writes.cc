@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "core/ids.h"
 #include "core/random.h"
+#include "proto/convert.h"
 #include "proto/protocol.h"
 #include "server/rpc/gateway.h"
 #include "server/rpc/plain_tensors.h"
@@ -17,12 +18,30 @@ namespace {
 using client::WriteInput;
 using client::WriteKind;
 
+// Turns 16-bit values_bytes into values.
+absl::Status UnpackValues(v1::IndexedSlices& message) {
+  RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(message.dtype()));
+  if (dtype == Dtype::kFloat32) return absl::OkStatus();
+  const size_t bytes = message.values_bytes().size();
+  if (!message.values().empty() || bytes % SizeOf(dtype) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("values of %s must come in values_bytes alone, at %d bytes each",
+                        NameOf(dtype), SizeOf(dtype)));
+  }
+  message.mutable_values()->Resize(static_cast<int>(bytes / SizeOf(dtype)), 0);
+  Unpack(dtype, message.values_bytes().data(), message.values_size(),
+         message.mutable_values()->mutable_data());
+  std::string().swap(*message.mutable_values_bytes());
+  return absl::OkStatus();
+}
+
 absl::StatusOr<WriteInput> InputOf(WriteKind kind, std::shared_ptr<client::RemoteTable> table,
                                    v1::IndexedSlices& message) {
   WriteInput input = {.table = std::move(table)};
   RB_ASSIGN_OR_RETURN(input.slices.indices,
                       TakeTensor(kind == WriteKind::kDelete ? "ids" : "indices",
                                  *message.mutable_indices(), *message.mutable_indices_bytes()));
+  RB_RETURN_IF_ERROR(UnpackValues(message));
   RB_ASSIGN_OR_RETURN(input.slices.values, TakeTensor("values", *message.mutable_values(),
                                                       *message.mutable_values_bytes()));
   if (message.dense_shape_size() == 2) {
@@ -31,6 +50,13 @@ absl::StatusOr<WriteInput> InputOf(WriteKind kind, std::shared_ptr<client::Remot
     return absl::InvalidArgumentError(
         absl::StrFormat("wrong shape: dense_shape must be [rows, dim], but has %d numbers",
                         message.dense_shape_size()));
+  }
+  RB_ASSIGN_OR_RETURN(
+      const std::span<const int64_t> columns,
+      TakeTensor("columns", *message.mutable_columns(), *message.mutable_columns_bytes()));
+  if (!columns.empty()) {
+    const IndexedSlices given = std::exchange(input.slices, {});
+    input.sparse = Coo{given.indices, columns, given.values, given.dense_shape};
   }
   if (kind != WriteKind::kPush && (message.has_lr() || message.has_step())) {
     return absl::InvalidArgumentError("only a push takes lr and step");
@@ -53,6 +79,10 @@ client::WriteId RelayedId(const v1::WriteId& id, WriteKind kind,
   for (const WriteInput& input : inputs) {
     fingerprint = Checksum(input.slices.indices, Mix64(fingerprint ^ input.table->id()));
     fingerprint = Checksum(input.slices.values, fingerprint);
+    if (input.sparse) {
+      const Coo& coo = std::get<Coo>(*input.sparse);
+      fingerprint = Checksum(coo.values, Checksum(coo.columns, Checksum(coo.rows, fingerprint)));
+    }
     fingerprint = Mix64(fingerprint ^ std::bit_cast<uint64_t>(input.options.lr.value_or(-1)));
     fingerprint = Mix64(fingerprint ^ static_cast<uint64_t>(input.options.step.value_or(0)));
   }
@@ -109,7 +139,9 @@ absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices
     RB_RETURN_IF_ERROR(CheckGeneration(*opened[i], tables[i].generation()));
     absl::StatusOr<WriteInput> input = InputOf(kind, opened[i], tables[i]);
     RB_RETURN_IF_ERROR(opened[i]->Named(input.status()));
-    weight += input->slices.indices.size() * wire::kRowOverhead + input->slices.values.size_bytes();
+    RB_ASSIGN_OR_RETURN(const size_t of_entries, WeightOfEntries(*input, call));
+    weight += of_entries + input->slices.indices.size() * wire::kRowOverhead +
+              input->slices.values.size_bytes();
     inputs.push_back(*std::move(input));
   }
   RB_RETURN_IF_ERROR(Admit(weight, call));
@@ -128,9 +160,10 @@ absl::StatusOr<v1::WriteResponse> Gateway::Write(WriteKind kind, Slices& tables,
   RB_RETURN_IF_ERROR(unsent(inputs.status()));
 
   const bool relayed = !id.client().empty();
-  RB_ASSIGN_OR_RETURN(const auto write, client::Write::Prepare(**cluster, kind, *inputs,
-                                                               relayed ? client::Origin::kRelayed
-                                                                       : client::Origin::kOwn));
+  RB_ASSIGN_OR_RETURN(
+      const auto write,
+      client::Write::Prepare(**cluster, kind, *inputs, PatienceOf(call),
+                             relayed ? client::Origin::kRelayed : client::Origin::kOwn));
   const client::WriteId stamp = relayed ? RelayedId(id, kind, *inputs) : BorrowId();
   write->Stamp(stamp);
   const absl::StatusOr<WriteResult> result = write->Send(PatienceOf(call));

@@ -1,9 +1,17 @@
 #include "server/rpc/routes.h"
 
+#include <algorithm>
+#include <iterator>
 #include <string>
 #include <utility>
 
 #include "proto/protocol.h"
+#include "proto/snapshot_protocol.h"
+#include "proto/sparse_protocol.h"
+#include "proto/values.h"
+#include "server/rpc/server_service.h"
+#include "server/rpc/sparse_service.h"
+#include "server/verify.h"
 
 namespace rowbank::server {
 namespace {
@@ -15,6 +23,12 @@ constexpr size_t kSmallCallBytes = size_t{5} << 18;
 constexpr size_t kSmallCallsAtOnce = 8;
 // A message as it arrived and as one piece, or its log record.
 constexpr size_t kShardCallBytes = 2 * wire::kMaxMessageWeight;
+// For each entry of a sparse variable's long row. In a write that is its gradient, and twice the
+// row with its state.
+constexpr size_t kLongReadBytes = 4;
+constexpr size_t kLongWriteBytes = 28;
+// A page of stored values as it travels, as one piece, and as a log record.
+constexpr size_t kPageCallBytes = 3 * wire::kPageBytes;
 
 std::string Plain(const char* name) { return std::string("/rowbank.v1.Rowbank/") + name; }
 
@@ -31,8 +45,10 @@ Routes::Routes(const MemoryPlan& memory, const Placement& placement, const DataD
       shard_calls_(memory.shard_calls),
       plain_requests_(memory.plain_requests),
       small_plain_calls_(kSmallCallsAtOnce * kSmallCallBytes),
+      scans_(kSmallCallsAtOnce * kSmallCallBytes),
       catalog_calls_(kSmallCallsAtOnce * kSmallCallBytes),
-      peer_calls_(kSmallCallsAtOnce * kSmallCallBytes) {}
+      peer_calls_(kSmallCallsAtOnce * kSmallCallBytes),
+      page_calls_(std::max(memory.shard_calls / 4, 2 * kPageCallBytes)) {}
 
 void Routes::StartServing(Services& services) {
   services_ = &services;
@@ -80,6 +96,23 @@ Handler Routes::ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Cal
   }));
 }
 
+template <typename Request, typename Reply>
+Handler Routes::ToSnapshots(
+    absl::StatusOr<Reply> (SnapshotLeader::*method)(const Request&, const client::Patience&)) {
+  return OfCluster<Request>(
+      [this, method](const Request& request, Call& call) -> absl::StatusOr<Reply> {
+        if (services_->decider == nullptr) return absl::InvalidArgumentError("shard 0 is not here");
+        return (*services_->snapshot_leader.*method)(request, PatienceOf(call));
+      });
+}
+
+template <typename Request, typename Reply>
+Handler Routes::ToSnapshots(absl::StatusOr<Reply> (SnapshotHost::*method)(const Request&)) {
+  return OfCluster<Request>([this, method](const Request& request, Call&) {
+    return (*services_->snapshot_host.*method)(request);
+  });
+}
+
 absl::StatusOr<v1::MeetResponse> Routes::Meet() const {
   RB_RETURN_IF_ERROR(Require(Stage::kMeeting));
   v1::MeetResponse reply;
@@ -90,13 +123,55 @@ absl::StatusOr<v1::MeetResponse> Routes::Meet() const {
 }
 
 std::vector<Method> Routes::Methods() {
+  std::vector<Method> methods = TableMethods();
+  std::ranges::move(SnapshotMethods(), std::back_inserter(methods));
+  return methods;
+}
+
+std::vector<Method> Routes::SnapshotMethods() {
+  const Lane plain = SmallLane(small_plain_calls_, &scan_pool_);
+  const Lane catalog = SmallLane(catalog_calls_, &catalog_pool_);
+  const Lane lead = SmallLane(catalog_calls_, &snapshot_pool_);
+  const Lane cut = SmallLane(peer_calls_, &cut_pool_);
+  const Lane page = {&page_calls_, kPageCallBytes, kPageCallBytes, &page_pool_};
+  const auto path = [](const char* name) { return std::string("/rowbank.v1.Snapshots/") + name; };
+  return {
+      {path("CreateSnapshot"), plain, ToGateway(&Gateway::CreateSnapshot)},
+      {path("DescribeSnapshot"), plain, ToGateway(&Gateway::DescribeSnapshot)},
+      {path("ListSnapshots"), plain, ToGateway(&Gateway::ListSnapshots)},
+      {path("DeleteSnapshot"), plain, ToGateway(&Gateway::DeleteSnapshot)},
+      {path("RestoreSnapshot"), plain, ToGateway(&Gateway::RestoreSnapshot)},
+      {path("DiffSnapshot"), plain, ToGateway(&Gateway::DiffSnapshot)},
+
+      {wire::kAddSnapshot, lead, ToSnapshots(&SnapshotLeader::Add)},
+      {wire::kFindSnapshots, catalog, ToSnapshots(&SnapshotLeader::Find)},
+      {wire::kRemoveSnapshot, lead, ToSnapshots(&SnapshotLeader::Remove)},
+      {wire::kCountSnapshot, page, ToSnapshots(&SnapshotHost::Count)},
+      {wire::kReadValues, page, ToSnapshots(&SnapshotHost::ReadValues)},
+      {wire::kCopyValues, page, ToSnapshots(&SnapshotHost::CopyValues)},
+      {wire::kLoadValues, page, ToSnapshots(&SnapshotHost::LoadValues)},
+      {wire::kDiffRows, page, ToSnapshots(&SnapshotHost::Diff)},
+
+      {wire::kSurvey, cut, ToSnapshots(&SnapshotHost::Survey)},
+      {wire::kCut, cut, ToSnapshots(&SnapshotHost::Cut)},
+      {wire::kKeepCut, cut, ToSnapshots(&SnapshotHost::KeepCut)},
+      {wire::kSweepSnapshots, cut, ToSnapshots(&SnapshotHost::Sweep)},
+  };
+}
+
+std::vector<Method> Routes::TableMethods() {
   const Lane plain = {&plain_requests_, memory_.max_plain_call, memory_.max_plain_call,
                       &plain_pool_,
                       /*keeps_only_request=*/true};
   const Lane small_plain = SmallLane(small_plain_calls_, &plain_pool_);
-  const Lane scan = SmallLane(small_plain_calls_, &scan_pool_);
+  // A scan keeps its place in the lane until it ends or stalls, so it always finds a thread.
+  const Lane scan = {&scans_, kSmallCallBytes, kSmallCallBytes, &scan_pool_};
   const Lane catalog = SmallLane(catalog_calls_, &catalog_pool_);
   const Lane shard = {&shard_calls_, kShardCallBytes, kShardCallBytes};
+  const size_t longest = memory_.max_row_entries;
+  const Lane long_read = {&shard_calls_, kShardCallBytes + kLongReadBytes * longest,
+                          kShardCallBytes};
+  const Lane long_write = {&shard_calls_, kLongWriteBytes * longest, kSmallCallBytes + 8 * longest};
   const Lane quick = SmallLane(peer_calls_, nullptr);
 
   const auto scan_rows = [this](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
@@ -114,13 +189,29 @@ std::vector<Method> Routes::Methods() {
       return (services_->shard_service.*method)(request);
     });
   };
+  const auto prefetch_parts = [this](Call& call) {
+    return services_->shard_service.PrefetchParts(call.TakeRequest(), services_->prefetcher);
+  };
+  const auto to_sparse = [this](auto method, bool takes_long_rows = false) {
+    return WhenServing([this, method, takes_long_rows](Call& call) {
+      const SparseService service(services_->shards, services_->shard_service,
+                                  memory_.max_row_entries, takes_long_rows);
+      return (service.*method)(call.TakeRequest());
+    });
+  };
+  const auto read_entries = [this](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
+    v1::ReadEntriesRequest request;
+    RB_RETURN_IF_ERROR(wire::Decode(call.TakeRequest(), request));
+    RB_RETURN_IF_ERROR(services_->gateway.ReadEntries(request, call));
+    return grpc::ByteBuffer();
+  };
   const auto count_rows = [this](const v1::CountRowsRequest& request, Call&) {
     return services_->shard_service.CountRows(request);
   };
   const auto change_catalog = [this](const v1::ChangeCatalogRequest& request,
                                      Call&) -> absl::StatusOr<v1::ChangeCatalogResponse> {
     if (services_->decider != nullptr) return absl::InvalidArgumentError("shard 0 is here");
-    RB_RETURN_IF_ERROR(services_->shards.ChangeCatalog(request.change()));
+    RB_RETURN_IF_ERROR(services_->shards.ChangeCatalog(request));
     return v1::ChangeCatalogResponse();
   };
 
@@ -130,21 +221,43 @@ std::vector<Method> Routes::Methods() {
       {Plain("ListTables"), small_plain, ToGateway(&Gateway::ListTables)},
       {Plain("DropTable"), small_plain, ToGateway(&Gateway::DropTable)},
       {Plain("Lookup"), plain, ToGateway(&Gateway::Lookup)},
+      {Plain("Prefetch"), plain, ToGateway(&Gateway::Prefetch)},
       {Plain("Push"), plain, ToGateway(&Gateway::Push)},
       {Plain("Assign"), plain, ToGateway(&Gateway::WriteRows<WriteKind::kAssign>)},
       {Plain("ScatterAdd"), plain, ToGateway(&Gateway::WriteRows<WriteKind::kAdd>)},
       {Plain("ScatterSub"), plain, ToGateway(&Gateway::WriteRows<WriteKind::kSubtract>)},
       {Plain("DeleteRows"), plain, ToGateway(&Gateway::DeleteRows)},
       {Plain("ScanRows"), scan, WhenServing(scan_rows)},
+      {Plain("CreateSparse"), plain, ToGateway(&Gateway::CreateSparse)},
+      {Plain("ReadEntries"), scan, WhenServing(read_entries)},
+      {Plain("Prune"), scan, ToGateway(&Gateway::Prune)},
       {wire::kGetShardMap, quick, WhenServing(Typed<v1::GetShardMapRequest>(get_shard_map))},
 
       {wire::kReadParts, shard, to_shards(&ShardService::ReadParts)},
+      {wire::kPrefetchParts, shard, WhenServing(prefetch_parts)},
       {wire::kWriteParts, shard, to_shards(&ShardService::WriteParts)},
       {wire::kScanShard, shard, to_shards(&ShardService::ScanShard)},
       {wire::kCountRows, quick, OfCluster<v1::CountRowsRequest>(count_rows)},
       {wire::kFindTables, catalog, ToDecider(&Decider::Find)},
       {wire::kAddTable, catalog, ToDecider(&Decider::Add)},
       {wire::kRemoveTable, catalog, ToDecider(&Decider::Remove)},
+      {wire::kKeepDrafts, quick, ToDecider(&Decider::Keep)},
+      {wire::kPublishDrafts, catalog, ToDecider(&Decider::Publish)},
+
+      {"/rowbank.v1.Server/GetStatus", small_plain,
+       WhenServing([this](Call&) { return GetStatus(services_->shards, traffic_); })},
+      {"/rowbank.v1.Server/Checkpoint", scan,
+       WhenServing([this](Call&) { return Checkpoint(services_->shards); })},
+      {wire::kReadSparseRows, shard, to_sparse(&SparseService::Read)},
+      {wire::kReadLongRow, long_read, to_sparse(&SparseService::Read, true)},
+      {wire::kWriteSparseRows, shard, to_sparse(&SparseService::Write)},
+      {wire::kWriteLongRow, long_write, to_sparse(&SparseService::Write, true)},
+      {wire::kScanPattern, shard, to_sparse(&SparseService::ScanPattern)},
+      {wire::kFillDraft, long_write, to_sparse(&SparseService::FillDraft, true)},
+      {wire::kPruneShard, long_write, to_sparse(&SparseService::Prune)},
+      {kVerifyMethod, quick, OfCluster<v1::VerifyRequest>([this](const auto& request, Call&) {
+         return absl::StatusOr<v1::VerifyResponse>(services_->verify_service.Verify(request));
+       })},
 
       {wire::kMeet, quick, Typed<v1::MeetRequest>([this](auto&, Call&) { return Meet(); })},
       {wire::kChangeCatalog, catalog, OfCluster<v1::ChangeCatalogRequest>(change_catalog)},

@@ -12,10 +12,14 @@
 #include "server/data_directory.h"
 #include "server/local_shards.h"
 #include "server/memory_plan.h"
+#include "server/prefetcher.h"
 #include "server/rpc/budget.h"
 #include "server/rpc/gateway.h"
 #include "server/rpc/method.h"
 #include "server/rpc/shard_service.h"
+#include "server/rpc/traffic.h"
+#include "server/rpc/verify_service.h"
+#include "server/snapshots/snapshot_leader.h"
 
 namespace rowbank::server {
 
@@ -24,8 +28,12 @@ struct Services {
   v1::ShardMap map;
   LocalShards& shards;
   ShardService shard_service;
+  VerifyService verify_service;
   std::unique_ptr<Decider> decider;  // Null unless shard 0 is here.
   Gateway gateway;
+  Prefetcher prefetcher;
+  std::unique_ptr<SnapshotHost> snapshot_host;
+  std::unique_ptr<SnapshotLeader> snapshot_leader;  // Null unless shard 0 is here.
 };
 
 // Calls wait only for lanes further down this list, so none can starve one that it needs: plain
@@ -38,6 +46,7 @@ class Routes {
   Routes(const MemoryPlan& memory, const Placement& placement, const DataDirectory& directory);
 
   std::vector<Method> Methods();
+  Traffic& traffic() { return traffic_; }
 
   void StartMeeting() { stage_ = Stage::kMeeting; }
   // `services` must outlive the RpcServer.
@@ -53,22 +62,35 @@ class Routes {
                                                              const client::Patience&));
   template <typename Request, typename Reply>
   Handler ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Call&));
+  template <typename Request, typename Reply>
+  Handler ToSnapshots(absl::StatusOr<Reply> (SnapshotLeader::*method)(const Request&,
+                                                                      const client::Patience&));
+  template <typename Request, typename Reply>
+  Handler ToSnapshots(absl::StatusOr<Reply> (SnapshotHost::*method)(const Request&));
   absl::StatusOr<v1::MeetResponse> Meet() const;
+  std::vector<Method> TableMethods();
+  std::vector<Method> SnapshotMethods();
 
   const MemoryPlan memory_;
   const Placement& placement_;
   const DataDirectory& directory_;
   std::atomic<Stage> stage_ = Stage::kRecovering;
   Services* services_ = nullptr;  // Set before the stage is kServing.
+  Traffic traffic_;
 
   Budget shard_calls_;
   Budget plain_requests_;
   Budget small_plain_calls_;
+  Budget scans_;
   Budget catalog_calls_;
   Budget peer_calls_;
+  Budget page_calls_;
   ThreadPool plain_pool_{32};
-  ThreadPool scan_pool_{8};
+  ThreadPool scan_pool_{64};
   ThreadPool catalog_pool_{4};
+  ThreadPool snapshot_pool_{2};
+  ThreadPool cut_pool_{4};
+  ThreadPool page_pool_{16};
 };
 
 }  // namespace rowbank::server

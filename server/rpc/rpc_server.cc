@@ -84,7 +84,7 @@ class RpcServer::Service : public grpc::Service {
 
 // A call from before it arrives until it ends. It has one operation under way at a time, whose tag
 // it is, and it deletes itself.
-class RpcServer::ServerCall final : public Call {
+class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
  public:
   struct Route {
     RpcServer& server;
@@ -101,6 +101,7 @@ class RpcServer::ServerCall final : public Call {
   }
 
   void Proceed(bool ok) {
+    if (stage_ == Stage::kReading || stage_ == Stage::kSending) watched_->Proceed();
     switch (stage_) {
       case Stage::kAccepting:
         return ok ? Admit() : delete this;
@@ -129,7 +130,9 @@ class RpcServer::ServerCall final : public Call {
   absl::Status Send(const grpc::ByteBuffer& reply) override {
     absl::Notification sent;
     sent_ = &sent;
+    route_.server.traffic_.bytes_sent += reply.Length();
     stage_ = Stage::kSending;
+    watched_->Await();
     stream_.Write(reply, this);
     sent.WaitForNotification();
     return sent_ok_ ? absl::OkStatus() : absl::CancelledError("the client has gone");
@@ -161,14 +164,26 @@ class RpcServer::ServerCall final : public Call {
     if (route_.server.state_ >= (pooled_ ? State::kDrainingPools : State::kDraining)) {
       return Refuse(absl::UnavailableError("it is stopping"));
     }
+    watched_.emplace(route_.server.stall_watch_, static_cast<Subject&>(*this), *lane_.budget,
+                     reserve_, held_);
+    Queue();
+  }
+
+  void Queue() override {
     lane_.budget->Acquire(lane_.reserve, [this](Budget::Lease lease) {
+      if (watched_->Park()) return;
       reserve_ = std::move(lease);
       stage_ = Stage::kReading;
+      watched_->Await();
       stream_.Read(&request_, this);
     });
   }
+  std::string Peer() const override { return context_.peer(); }
+  void Cancel() override { context_.TryCancel(); }
 
   void Dispatch() {
+    ++route_.server.traffic_.requests;
+    route_.server.traffic_.bytes_received += request_.Length();
     if (request_.Length() > lane_.max_request_bytes) {
       return Refuse(absl::ResourceExhaustedError(
           absl::StrFormat("the message is too large: it has %d bytes, and the limit is %d",
@@ -184,15 +199,20 @@ class RpcServer::ServerCall final : public Call {
     if (!reply.ok()) return Refuse(reply.status());
     // A client that is slow to read keeps no more than its reply.
     const size_t reply_bytes = reply->Length();
+    route_.server.traffic_.bytes_sent += reply_bytes;
     reserve_.ShrinkTo(reply_bytes);
     held_.ShrinkTo(reply_bytes);
     stage_ = Stage::kFinishing;
+    watched_->Await();
     if (!reply->Valid()) return stream_.Finish(grpc::Status::OK, this);
     stream_.WriteAndFinish(*reply, {}, grpc::Status::OK, this);
   }
 
   void Refuse(const absl::Status& status) {
     context_.AddTrailingMetadata(wire::kRefusalKey, "1");
+    request_.Clear();
+    reserve_ = {};
+    held_ = {};
     stage_ = Stage::kFinishing;
     stream_.Finish(ToGrpc(status), this);
   }
@@ -210,15 +230,17 @@ class RpcServer::ServerCall final : public Call {
   Stage stage_ = Stage::kAccepting;
   absl::Notification* sent_ = nullptr;
   bool sent_ok_ = false;
+  std::optional<StallWatch::Call> watched_;  // Last, so that it is the first to go.
 };
 
-RpcServer::RpcServer() = default;
+RpcServer::RpcServer(const RpcOptions& options)
+    : traffic_(options.traffic), stall_watch_(options.stalled_bytes) {}
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             std::vector<Method> methods) {
   RB_RETURN_IF_ERROR(CheckCanListen(options.listen));
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  std::unique_ptr<RpcServer> server(new RpcServer);
+  std::unique_ptr<RpcServer> server(new RpcServer(options));
   server->methods_ = std::move(methods);
 
   grpc::ServerBuilder builder;
@@ -252,6 +274,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   for (int i = 0; i < options.threads; ++i) {
     server->threads_.emplace_back(&RpcServer::Poll, server.get());
   }
+  server->watcher_ = std::thread(&RpcServer::WatchStalls, server.get());
   return server;
 }
 
@@ -260,7 +283,16 @@ RpcServer::~RpcServer() { Stop(absl::ZeroDuration()); }
 void RpcServer::Poll() {
   void* tag = nullptr;
   bool ok = false;
-  while (queue_->Next(&tag, &ok)) static_cast<ServerCall*>(tag)->Proceed(ok);
+  for (++idle_threads_; queue_->Next(&tag, &ok); ++idle_threads_) {
+    --idle_threads_;
+    static_cast<ServerCall*>(tag)->Proceed(ok);
+  }
+}
+
+void RpcServer::WatchStalls() {
+  while (!stopped_.WaitForNotificationWithTimeout(StallWatch::kTick)) {
+    if (idle_threads_ > 0) stall_watch_.Tick();
+  }
 }
 
 void RpcServer::ReportServing(bool serving) { health_->Report(serving); }
@@ -277,6 +309,8 @@ void RpcServer::Stop(absl::Duration grace) {
   // gRPC would go on to wait for idle clients to acknowledge its goodbye, which they do not read.
   server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(20)));
   AwaitZero(calls_, absl::InfiniteFuture());
+  stopped_.Notify();
+  watcher_.join();
   queue_->Shutdown();
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();

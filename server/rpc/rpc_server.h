@@ -9,8 +9,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "server/rpc/method.h"
+#include "server/rpc/stall_watch.h"
+#include "server/rpc/traffic.h"
 
 namespace grpc {
 class Server;
@@ -27,6 +30,9 @@ struct RpcOptions {
   size_t stream_window = 0;
   // If gRPC comes to hold more than this, it cancels calls.
   size_t max_buffered_bytes = 0;
+  // For calls that have stalled: see StallWatch.
+  size_t stalled_bytes = 0;
+  Traffic& traffic;
 };
 
 // gRPC reads the whole request of a unary method before it tells anyone, however many there are.
@@ -54,9 +60,11 @@ class RpcServer {
   // methods are the last to close.
   enum class State { kOpen, kDrainingPools, kDraining, kAbandoning };
 
-  RpcServer();
+  explicit RpcServer(const RpcOptions& options);
   void Poll();
+  void WatchStalls();
 
+  Traffic& traffic_;
   std::vector<Method> methods_;
   std::vector<std::unique_ptr<Service>> services_;
   std::unique_ptr<HealthService> health_;
@@ -64,6 +72,11 @@ class RpcServer {
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> threads_;
   int port_ = 0;
+
+  StallWatch stall_watch_;
+  std::atomic<int> idle_threads_ = 0;
+  absl::Notification stopped_;
+  std::thread watcher_;
 
   std::atomic<State> state_ = State::kOpen;
   // Calls in any state, those that have been accepted, and those of them that run on a pool.

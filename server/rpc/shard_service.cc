@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "core/buffer.h"
 #include "core/status.h"
+#include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 
@@ -51,8 +52,8 @@ absl::StatusOr<std::vector<Extent>> Measure(const Request& request) {
   return extents;
 }
 
-absl::Status CheckPayloadSize(size_t bytes, const Extent& extent) {
-  const size_t expected = extent.ids * sizeof(int64_t) + extent.floats * sizeof(float);
+absl::Status CheckPayloadSize(size_t bytes, const Extent& extent, Dtype dtype = Dtype::kFloat32) {
+  const size_t expected = extent.ids * sizeof(int64_t) + extent.floats * SizeOf(dtype);
   if (bytes == expected) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
       "malformed message: its payload has %d bytes, but its segments need %d", bytes, expected));
@@ -78,17 +79,18 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer&
   const Buffer payload = reader.ReadAll();
   const Buffer rows(extents.back().floats * sizeof(float));
   const int64_t* ids = payload.As<int64_t>().data();
-  float* out = rows.As<float>().data();
+  char* out = rows.data();
   for (const v1::Part& part : request.parts()) {
     RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(part.shard()));
     for (const v1::Segment& segment : part.segments()) {
       const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
-      RB_RETURN_IF_ERROR(shard->Read(table, {ids, segment.count()}, out));
+      RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
+      RB_RETURN_IF_ERROR(shard->Read(table, {ids, segment.count()}, out, dtype));
       ids += segment.count();
-      out += size_t{segment.count()} * table.dim();
+      out += PaddedBytes(dtype, size_t{segment.count()} * table.dim());
     }
   }
-  const wire::Piece piece = {rows.owner(), rows.As<std::byte>()};
+  const wire::Piece piece = {rows.owner(), rows.As<std::byte>().first(out - rows.data())};
   return wire::Encode(v1::ReadPartsResponse(), {&piece, 1});
 }
 
@@ -101,7 +103,8 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
   if (request.kind() == v1::WRITE_KIND_DELETE) {
     for (Extent& extent : extents) extent.floats = 0;
   }
-  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back()));
+  RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
+  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back(), dtype));
   bytes.Clear();
   std::vector<Shard*> shards;
   v1::WritePartsResponse reply;
@@ -115,7 +118,9 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
     ids[i] = reader.ReadBuffer(extents[i].ids * sizeof(int64_t));
   }
   const auto next_values = [&](size_t i) {
-    return reader.ReadBuffer(extents[i].floats * sizeof(float));
+    Buffer values(extents[i].floats * sizeof(float));
+    reader.ReadValues(dtype, values.As<float>());
+    return values;
   };
   const auto write = [&](size_t i, const Buffer& values) {
     const int index = static_cast<int>(i);

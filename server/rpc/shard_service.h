@@ -7,6 +7,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/local_shards.h"
+#include "server/prefetcher.h"
 
 namespace rowbank::server {
 
@@ -19,7 +20,11 @@ class ShardService {
   // FailedPrecondition unless a request with this id is meant for this cluster.
   absl::Status CheckCluster(uint64_t cluster_id) const;
 
+  bool sync() const { return sync_; }
+
   absl::StatusOr<grpc::ByteBuffer> ReadParts(const grpc::ByteBuffer& bytes) const;
+  absl::StatusOr<grpc::ByteBuffer> PrefetchParts(const grpc::ByteBuffer& bytes,
+                                                 Prefetcher& prefetcher) const;
   absl::StatusOr<grpc::ByteBuffer> WriteParts(grpc::ByteBuffer& bytes) const;
   absl::StatusOr<grpc::ByteBuffer> ScanShard(const grpc::ByteBuffer& bytes) const;
   absl::StatusOr<v1::CountRowsResponse> CountRows(const v1::CountRowsRequest& request) const;

@@ -1,4 +1,4 @@
-# Tests of the CLI, the benchmark, the example, the scripts and the packaging.
+# Tests of the CLI, the example, the scripts and the packaging.
 
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
@@ -19,14 +19,6 @@ gtest_discover_tests(program_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 12
 
 rowbank_program_test(Cli cli_test.py)
 rowbank_program_test(Scripts scripts_test.py)
-
-if(ROWBANK_BUILD_BENCH)
-  target_sources(program_tests PRIVATE baselines_test.cc)
-  target_link_libraries(program_tests PRIVATE rowbank_baselines)
-  target_compile_definitions(program_tests PRIVATE COMPARE_PROGRAM="$<TARGET_FILE:rowbank-compare>")
-  add_dependencies(program_tests rowbank-compare)
-  rowbank_program_test(Compare compare_test.py)
-endif()
 
 if(ROWBANK_BUILD_EXAMPLES)
   target_sources(program_tests PRIVATE skipgram_parts_test.cc)

@@ -45,6 +45,7 @@ class Usage(Case):
             "create t --dim 0": "between 1 and",
             "create t --dim 4 --rows -1": "--rows",
             "create t --dim 4 --seed -1": "--seed",
+            "create t --dim 4 --dtype int8": "float32, float16, bfloat16",
             "create t --dim 4 --lr nan": "finite",
             "create t --dim 4 --lr 0,05": "'0,05'",
             "create t --dim 4 --lr -1": "lr",
@@ -82,6 +83,7 @@ class Tables(WithServer):
     def test_every_field_of_a_spec_reaches_the_server(self):
         line = """create t --dim 010 --rows 1000000000 --padding-id 5 --seed 18446744073709551615
             --optimizer sgd --lr 0.5 --momentum 0.9 --nesterov --weight-decay 1e-4
+            --dtype bfloat16
             --decoupled-weight-decay --max-norm 2 --init uniform --init-low -0.25 --init-high 1"""
         self.rowbank(*line.split())
         table = self.json("describe", "t")
@@ -90,6 +92,7 @@ class Tables(WithServer):
         optimizer |= {"weight_decay": 1e-4, "decoupled_weight_decay": True, "max_norm": 2}
         expected = {"name": "t", "dim": 10, "rows": 10**9, "padding_id": 5, "seed": 2**64 - 1}
         expected |= {"optimizer": optimizer, "init": {"name": "uniform", "low": -0.25, "high": 1}}
+        expected |= {"dtype": "bfloat16", "nnz": None}
         self.assertEqual(table, {**expected, "rows_stored": 0, "step": 0})
         self.assertRegex(self.rowbank("describe", "t").stdout, r"(?m)^rows +1,000,000,000$")
 
@@ -188,6 +191,10 @@ class Bench(WithServer):
         self.assertTrue(0 < result["median_ms"] <= result["p99_ms"])
         self.assert_says(self.rowbank(*SMALL_BENCH, "--no-fill").stdout, "3,000 x 8", "p99")
         self.assertEqual(self.names(), ["bench"])
+
+    def test_it_runs_in_half_precision(self):
+        result = self.json(*SMALL_BENCH, "--steps=2", "--dtype=float16", "--wire-dtype=bfloat16")
+        self.assertEqual((result["dtype"], result["wire_dtype"]), ("float16", "bfloat16"))
 
     def start_long_bench(self):
         command = (BIN / "rowbank", *SMALL_BENCH, "--ids=2", "--steps=1000000", "--timeout=2")

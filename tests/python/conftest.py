@@ -1,5 +1,6 @@
 """Fixtures for all Python tests: one real server, and tables that no other test uses."""
 
+import importlib
 import itertools
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rowbank
-from support import Server
+from support import ROOT, Server
 
 _table_numbers = itertools.count()
 
@@ -58,3 +59,22 @@ def test_data():
     if not os.environ.get("ROWBANK_TEST_DATA"):
         pytest.skip("ROWBANK_TEST_DATA is not set")
     return Path(os.environ["ROWBANK_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def sparse_example(monkeypatch):
+    """Imports a program of examples/sparse/."""
+    monkeypatch.syspath_prepend(ROOT / "examples/sparse")
+    return importlib.import_module
+
+
+@pytest.fixture
+def output_of(monkeypatch, capsys):
+    """Runs a program's main() in this process, which has the frameworks loaded."""
+
+    def run(program, *arguments):
+        monkeypatch.setattr("sys.argv", [program.__file__, *map(str, arguments)])
+        program.main()
+        return capsys.readouterr().out
+
+    return run

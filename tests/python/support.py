@@ -1,13 +1,18 @@
 """Real servers and fresh interpreters for tests."""
 
+import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import sysconfig
 import textwrap
+import threading
 import time
 from pathlib import Path
+
+import pytest
 
 import rowbank
 from rowbank._programs import path_of
@@ -18,15 +23,22 @@ ROOT = Path(__file__).resolve().parents[2]
 class Server:
     """A server that a test may freeze, kill and restart."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, shards=2, memory="256MiB"):
         self.directory = directory
+        self.shards = shards
+        self.memory = memory
         self.address = "127.0.0.1:0"
         self.start()
 
     def start(self):
         flags = [f"--listen={self.address}", f"--data={self.directory}", "--exit-with-parent"]
         self.process = subprocess.Popen(
-            [path_of("rowbank-server"), *flags, "--shards=2", "--memory=256MiB"],
+            [
+                path_of("rowbank-server"),
+                *flags,
+                f"--shards={self.shards}",
+                f"--memory={self.memory}",
+            ],
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -81,6 +93,37 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def peak_growth():
+    """Gives a function that tells by how many bytes the process grew at most, within the block."""
+
+    def peak():
+        return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+    Path("/proc/self/clear_refs").write_text("5")
+    peaks = [peak()]
+    yield lambda: peaks[1] - peaks[0]
+    peaks.append(peak())
+
+
+@contextlib.contextmanager
+def ctrl_c_soon():
+    """Expects the block to be stopped by a SIGINT. Another thread sends it, and needs the GIL."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"\d+\.?\d*", text)]
 
 
 def servers_in(directory):

@@ -63,7 +63,7 @@ def test_optimizers_are_frozen_and_refuse_what_is_not_a_number():
         ({"optimizer": rowbank.SGD(lr=-1)}, "lr"),
         ({"optimizer": rowbank.Adam(betas=(1.5, 0.9))}, "beta1"),
         ({"init": rowbank.Normal(std=np.nan)}, "std"),
-        ({"dtype": "float16"}, "float32"),
+        ({"dtype": "int8"}, "float32, float16 or bfloat16"),
         ({"dtype": np.float64}, "float32"),
     ],
 )

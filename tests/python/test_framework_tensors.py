@@ -106,3 +106,41 @@ def test_ftrl_has_keras_defaults():
     assert ours.lr == pytest.approx(float(theirs.learning_rate))
     assert ours.lr_power == theirs.learning_rate_power
     assert ours.initial_accumulator_value == theirs.initial_accumulator_value
+
+
+MATRIX = np.array([[0, 0, 0], [1, 0, 2], [0, 0, 0], [0, 3, 0]], np.float32)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda dense: torch.tensor(dense, requires_grad=True).to_sparse_coo(),
+        lambda dense: torch.tensor(dense).to_sparse_csr(),
+        lambda dense: torch.tensor(dense).bfloat16().to_sparse_csc(),
+        lambda dense: torch.tensor(dense).to_sparse(1),
+        lambda dense: torch.sparse_coo_tensor(
+            [[3, 1, 1, 3], [1, 2, 0, 1]], [1.0, 2, 1, 2], dense.shape, check_invariants=True
+        ),
+        tf.sparse.from_dense,
+    ],
+)
+def test_a_sparse_tensor_makes_a_sparse_variable_and_is_its_gradient(bank, new_name, convert):
+    w = bank.create_sparse(new_name(), convert(MATRIX), optimizer=rowbank.SGD(lr=3))
+    assert_array_equal(w.to_dense(), MATRIX)
+    w.push(convert(MATRIX))
+    assert_array_equal(w.to_dense(), -2 * MATRIX)
+
+
+def test_a_sparse_variable_trains_as_pytorch_trains_a_masked_weight(bank, new_name):
+    torch.manual_seed(0)
+    mask = torch.rand(20, 30) < 0.3
+    weight = torch.nn.Parameter(torch.randn(20, 30) * mask)
+    w = bank.create_sparse(new_name(), weight, optimizer=rowbank.Adagrad(lr=0.1))
+    optimizer = torch.optim.Adagrad([weight], lr=0.1)
+    for _ in range(5):
+        gradient = torch.randn(20, 30)
+        w.push(torch.arange(20), gradient)
+        weight.grad = gradient * mask
+        optimizer.step()
+    assert_allclose(w.to_dense(), weight.detach(), atol=1e-6)

@@ -1,6 +1,5 @@
 """Calls to a server that does not answer."""
 
-import contextlib
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,21 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rowbank
-from support import unit_table, wait_until
-
-
-@contextlib.contextmanager
-def ctrl_c_soon():
-    """Expects the block to be stopped by a SIGINT. Another thread sends it, and needs the GIL."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
-    timer.start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, previous)
+from support import ctrl_c_soon, unit_table, wait_until
 
 
 @pytest.fixture
@@ -152,3 +137,13 @@ def test_a_signal_handler_is_refused_a_write_that_would_wait_for_ever(own_server
     own_server.thaw()
     patient.bank.flush()
     assert patient.lookup(1).tolist() == [-1]
+
+
+def test_a_scan_abandoned_while_its_server_is_away_ends_its_thread(own_server, patient):
+    def scans():
+        return [thread for thread in threading.enumerate() if thread.name == "rowbank-scan"]
+
+    own_server.freeze()
+    with ctrl_c_soon():
+        list(patient.scan())
+    wait_until(lambda: not scans(), seconds=20)

@@ -66,7 +66,7 @@ TEST(PlanMemory, KeepsItsSharesWithinTheBudgetAndGivesMostOfALargeOneToRows) {
       ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, PlanMemory(memory, shards));
       const uint64_t rows = plan.cache_per_shard * shards;
       EXPECT_LT(rows + plan.block_cache + plan.shard_calls + plan.plain_requests + plan.plain_work +
-                    plan.spare_buffers,
+                    plan.stalled_calls + plan.spare_buffers,
                 memory);
       EXPECT_GT(rows, memory < 1 << 30 ? memory / 4 : memory * 2 / 3);
       EXPECT_GE(plan.plain_requests, plan.max_plain_call);
@@ -76,8 +76,8 @@ TEST(PlanMemory, KeepsItsSharesWithinTheBudgetAndGivesMostOfALargeOneToRows) {
 
 TEST(PlanMemory, NamesABudgetThatWouldDo) {
   EXPECT_ERROR(PlanMemory(kMinMemory - 1, 1), kInvalidArgument, "--memory", "at least 128 MiB");
-  EXPECT_ERROR(PlanMemory(kMinMemory, 64), kInvalidArgument, "64 shards", "at least 256 MiB");
-  EXPECT_OK(PlanMemory(uint64_t{256} << 20, 64));
+  EXPECT_ERROR(PlanMemory(kMinMemory, 64), kInvalidArgument, "64 shards", "at least 288 MiB");
+  EXPECT_OK(PlanMemory(uint64_t{288} << 20, 64));
 }
 
 TEST(ThreadPool, RunsTasksInOrderAndAllOfThemBeforeItGoes) {

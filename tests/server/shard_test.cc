@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "core/ids.h"
@@ -287,6 +288,23 @@ TEST_F(ShardTest, SaysThatAPushIsUnknownIfItsSyncFailsAndAppliesItOnceAfterARest
   Reopen();
   ASSERT_OK(Send({.sequence = 2, .age_ms = 50}));
   EXPECT_EQ(Row(), -2);
+}
+
+TEST_F(ShardTest, TakesWritesWhileASnapshotsRecordIsSynced) {
+  v1::CatalogChange change;
+  change.set_version(2);
+  change.mutable_added_snapshot()->mutable_info()->set_id(5);
+  int syncs = 0;
+  fs_->OnSync([&](const std::string&) {
+    ++syncs;
+    // This would hang if the sync held up writers.
+    std::thread([&] { EXPECT_OK(Send({})); }).join();
+  });
+  ASSERT_OK(shard_->ChangeCatalog(change));
+  fs_->OnSync({});
+  EXPECT_EQ(syncs, 1);
+  Reopen();
+  EXPECT_TRUE(shard_->catalog().HasSnapshot(5));
 }
 
 }  // namespace

@@ -9,8 +9,11 @@
 #include <thread>
 
 #include "absl/time/clock.h"
+#include "rocksdb/cache.h"
+#include "rocksdb/env.h"
 #include "storage/maintenance.h"
 #include "tests/support/fault_fs.h"
+#include "tests/support/process.h"
 #include "tests/support/status.h"
 #include "tests/support/temp_dir.h"
 
@@ -188,6 +191,70 @@ TEST(Store, IsNeverCorruptedByOneFailedWriteOrSync) {
   }
 }
 
+// What a cut has kept of table 1.
+absl::StatusOr<Contents> ReadCut(Store& store, const std::string& path) {
+  RB_RETURN_IF_ERROR(store.FinishCut(path));
+  RB_ASSIGN_OR_RETURN(const auto database, store.OpenCut(path));
+  Contents contents;
+  RB_RETURN_IF_ERROR(database->Scan(Row(INT64_MIN), [&](const Key& key, std::string_view value) {
+    contents[key.id] = value;
+    return true;
+  }));
+  return contents;
+}
+
+TEST(Store, KeepsACutThatIsMadeBeforeOrInTheMiddleOfACheckpoint) {
+  Rig rig(/*cache_bytes=*/2 << 20, /*log_bytes=*/4 << 20);
+  History history(5);
+  const auto write = [&] {
+    for (int i = 0; i < 3; ++i) ASSERT_OK(history.WriteNext(rig.store(), /*sync=*/false));
+  };
+  for (int run = 0; run < 9; ++run) {
+    SCOPED_TRACE(run);
+    const std::string path = rig.options().directory + "/cuts/" + std::to_string(run);
+    const bool fails = run % 3 == 2;
+    std::optional<Contents> expected;
+    const auto cut = [&] {
+      write();
+      expected = *rig.Read(History::kIds);
+      ASSERT_OK(rig.store().Cut(path));
+      EXPECT_ERROR(rig.store().Cut(path + "x"), kUnavailable, "earlier");
+      write();
+      if (fails) rig.fs().FailAfter(0, /*persistently=*/false);
+    };
+    write();
+    if (run % 3 == 0) cut();
+    // The checkpoint holds its lock here, so a cut that waited for it would hang.
+    rig.fs().OnSync([&](const std::string&) {
+      if (!expected) cut();
+    });
+    ASSERT_EQ(rig.store().Checkpoint().ok(), !fails);
+    rig.fs().OnSync({});
+    write();
+    const absl::StatusOr<Contents> kept = ReadCut(rig.store(), path);
+    EXPECT_TRUE(fails ? !kept.ok() : kept.ok() && *kept == expected) << kept.status();
+
+    // Nothing is lost to the live store, in the cache or after a checkpoint.
+    const size_t acknowledged = history.acknowledged();
+    ASSERT_EQ(history.RewindTo(*rig.Read(History::kIds)), acknowledged);
+    ASSERT_OK(rig.store().Checkpoint());
+    ASSERT_OK(rig.Reopen());
+    ASSERT_EQ(history.RewindTo(*rig.Read(History::kIds)), acknowledged);
+  }
+}
+
+TEST(Store, KeepsInACutATableThatIsDroppedAfterIt) {
+  Rig rig;
+  const std::string path = rig.options().directory + "/cuts/a";
+  ASSERT_OK(rig.Put(0, 1, "kept"));
+  ASSERT_OK(rig.store().Cut(path));
+  ASSERT_OK(rig.Drop(1));
+  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.store().database().Reclaim());
+  EXPECT_THAT(*ReadCut(rig.store(), path), ElementsAre(Pair(0, "kept")));
+  EXPECT_TRUE(rig.Read(1)->empty());
+}
+
 TEST(Store, CheckpointsOneCutWhileWritesGoOn) {
   Rig rig;
   ASSERT_OK(rig.Put(0, 2, "before"));
@@ -233,6 +300,97 @@ TEST(Store, NeverShowsAnOldRowWhileMissesRaceWritesAndEvictions) {
   writer.join();
 }
 
+TEST(Store, DiscardsOldFilesWhileItFitsItsCacheAndLosesNothingByIt) {
+  Rig rig(/*cache_bytes=*/8 << 20, /*log_bytes=*/8 << 20);
+  History history(4);
+  std::mt19937 random(5);
+  const absl::Notification never;
+  ASSERT_OK(rig.Put(0, 200, "never written again", /*table=*/2));
+  int discarded = 0;
+  for (int run = 0; run < 12; ++run) {
+    ASSERT_TRUE(rig.store().Preload(never));
+    // The power goes at any point of a checkpoint or of a discard.
+    rig.fs().FailAfter(100 + static_cast<int>(random() % 200), /*persistently=*/true);
+    for (bool alive = true; alive;) {
+      for (int i = 0; alive && i < 12; ++i) alive = history.WriteNext(rig.store(), true).ok();
+      const std::vector<Database::File> before = rig.store().database().Files();
+      alive = alive && rig.store().CheckpointAndTidy().ok();
+      // A compaction would have left a new file at the front.
+      const std::string oldest = rig.store().database().Files().front().name;
+      discarded +=
+          std::ranges::count(before.begin() + 1, before.end(), oldest, &Database::File::name) > 0;
+    }
+    const size_t acknowledged = history.acknowledged();
+    rig.Crash();
+    rig.fs().LoseUnsynced(random, run % 2 == 0 ? 1 : 0.01);
+    ASSERT_OK(rig.Reopen());
+    ASSERT_GE(history.RewindTo(*rig.Read(History::kIds)), acknowledged);
+    ASSERT_EQ(rig.Read(200, 2)->size(), 200);
+  }
+  EXPECT_GT(discarded, 10);
+}
+
+TEST(Store, DiscardsNoFileThatAWaitingCompactionMayPick) {
+  Rig rig;
+  rocksdb::Env& env = *rig.environment().env();
+  static std::atomic<bool> held;
+  held = true;
+  for (int i = 0; i < env.GetBackgroundThreads(); ++i) {
+    env.Schedule([](void*) { Eventually([] { return !held; }); }, nullptr);
+  }
+  for (int i = 0; i < 20; ++i) {
+    ASSERT_OK(rig.Put(0, 100, std::to_string(i)));
+    ASSERT_OK(rig.store().Checkpoint());
+  }
+  // The compaction starts while the manifest is being told of the discard, if that goes ahead.
+  rig.fs().OnSync([](const std::string&) {
+    if (held.exchange(false)) absl::SleepFor(absl::Milliseconds(200));
+  });
+  Database& database = rig.store().database();
+  database.DiscardOldest(database.Files().front());
+  held = false;
+  ASSERT_TRUE(Eventually([&] { return !database.IsCompacting(); }));
+  EXPECT_LT(database.Files().size(), 19);
+  ASSERT_OK(rig.Put(0, 1, "after"));
+  EXPECT_OK(rig.store().Checkpoint());
+}
+
+TEST(Store, DiscardsNoFileOnceAValueHasBeenEvicted) {
+  Rig rig;
+  ASSERT_TRUE(rig.store().Preload(absl::Notification()));
+  for (int first = 0; first < 4000; first += 100) {
+    ASSERT_OK(rig.Put(first, 100, std::string(400, 'a')));
+    ASSERT_OK(rig.store().CheckpointAndTidy());
+  }
+  ASSERT_OK(rig.Reopen());
+  ASSERT_TRUE(rig.store().Preload(absl::Notification()));
+  ASSERT_OK(rig.Put(0, 1, "b"));
+  ASSERT_OK(rig.store().CheckpointAndTidy());
+  EXPECT_EQ(rig.Read(4000)->size(), 4000);
+}
+
+TEST(Store, PreloadsNothingThatHasSinceBeenChangedDeletedOrDropped) {
+  Rig rig;
+  ASSERT_OK(rig.Put(0, 3, "old"));
+  ASSERT_OK(rig.Put(0, 3, "dropped", /*table=*/2));
+  ASSERT_OK(rig.store().Checkpoint());
+  Batch batch;
+  batch.Put(Row(0), "new");
+  batch.Delete(Row(1));
+  ASSERT_OK(rig.store().Write(batch));
+  ASSERT_OK(rig.Drop(2));
+  ASSERT_OK(rig.Reopen());
+  EXPECT_FALSE(rig.store().Preload(absl::Notification())) << "the database still has the table";
+  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.Put(0, 1, "newer"));
+  ASSERT_TRUE(rig.store().Preload(absl::Notification()));
+
+  for (const auto& file : rig.TableFiles()) std::filesystem::resize_file(file, 0);
+  rig.environment().block_cache()->EraseUnRefEntries();
+  EXPECT_THAT(rig.Read(4).value(), ElementsAre(Pair(0, "newer"), Pair(2, "old")));
+  EXPECT_THAT(rig.Read(4, 2).value(), ElementsAre());
+}
+
 TEST(Store, ReplaysNothingAfterAClose) {
   Rig rig;
   ASSERT_OK(rig.Put(0, 100, std::string(1000, 'x')));
@@ -276,6 +434,67 @@ TEST(Store, OnAFullDiskRefusesWritesServesMissesLogsADropAndRecovers) {
   rig.fs().SetCapacity(std::nullopt);
   EXPECT_TRUE(Eventually([&] { return rig.Put(3000, 1, value, 1).ok(); }));
   EXPECT_EQ(rig.Read(3001, 1)->size(), 3001);
+}
+
+TEST(Store, GivesBackADroppedTableThatHadLeftNoRoomForACompaction) {
+  Rig rig(4 << 20, 8 << 20);
+  rig.store().database().SetCompaction(/*eager=*/true);
+  for (int file = 0; file < 8; ++file) {  // With the ninth of its files, it compacts.
+    ASSERT_OK(rig.Put(500 * file, 500, std::string(1000, 'x'), 2));
+    if (file == 7) rig.fs().SetCapacity(rig.fs().UsedBytes() + 1'500'000);
+    ASSERT_OK(rig.store().Checkpoint());
+  }
+  ASSERT_TRUE(Eventually([&] {
+    return test::ReadFile(rig.options().directory + "/db/LOG").find("Waiting after background") !=
+           std::string::npos;
+  }));
+  const uint64_t before = rig.fs().UsedBytes();
+  ASSERT_OK(rig.Drop(2));
+  ASSERT_OK(rig.store().Checkpoint());
+  EXPECT_OK(rig.store().database().Reclaim());
+  EXPECT_TRUE(Eventually([&] { return rig.fs().UsedBytes() < before - 3'000'000; }));
+}
+
+TEST(Store, OnAFullDiskScansItsCacheAndItsDatabaseAsOne) {
+  Rig rig(4 << 20, 8 << 20);
+  History history(5);
+  for (int i = 0; i < 10; ++i) {
+    if (i == 6) {
+      ASSERT_OK(rig.store().Checkpoint());
+    }
+    ASSERT_OK(history.WriteNext(rig.store(), /*sync=*/false));
+  }
+  ASSERT_OK(rig.Put(0, 10, "another table", 2));
+  rig.fs().SetCapacity(0);
+  rig.store().PrepareScans();
+  EXPECT_GT(rig.store().log().live_bytes(), 0);
+  Contents scanned;
+  for (int64_t first = INT64_MIN, left = 0; left == 0; first = scanned.rbegin()->first + 1) {
+    left = 7;
+    ASSERT_OK(rig.store().ScanCheckpoint(Row(first), [&](const Key& key, std::string_view value) {
+      EXPECT_TRUE(scanned.empty() || key.id > scanned.rbegin()->first);
+      scanned[key.id] = value;
+      return --left > 0;
+    }));
+  }
+  EXPECT_EQ(history.RewindTo(scanned), 10);
+}
+
+TEST(Store, NamesADatabaseThatHasLostItsLastCheckpoint) {
+  Rig rig;
+  ASSERT_OK(rig.Put(0, 1, "first"));
+  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.Put(0, 1, "later"));
+  rig.Crash();
+  const std::string database = rig.options().directory + "/db";
+  std::filesystem::copy(database, database + "-old");
+  ASSERT_OK(rig.Reopen());
+  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.Put(0, 1, "over the last record"));
+  rig.Crash();
+  std::filesystem::remove_all(database);
+  std::filesystem::rename(database + "-old", database);
+  EXPECT_ERROR(rig.Reopen(), kDataLoss, "lost a checkpoint");
 }
 
 TEST(Store, NamesAFlippedBitInATableFileAndNeverServesIt) {

@@ -46,8 +46,8 @@ int Cluster::Terminate(int server) {
   return process(server).Wait().value_or(-1);
 }
 
-void Cluster::Launch(int server) {
-  processes_[server] = std::make_unique<Process>(Command(server));
+void Cluster::Launch(int server, const std::vector<std::string>& environment) {
+  processes_[server] = std::make_unique<Process>(Command(server), environment);
 }
 
 void Cluster::Start(int server) {

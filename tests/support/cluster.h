@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -30,18 +31,21 @@ class Cluster {
   // Aborts if it cannot.
   Bank Connect(int server = 0, absl::Duration timeout = absl::Seconds(60)) const;
 
+  // For the servers that start from now on.
+  void SetFlags(std::vector<std::string> flags) { flags_ = std::move(flags); }
+
   void Kill(int server = 0);
   // Sends SIGTERM, and returns the exit status.
   int Terminate(int server = 0);
   // Starts a server that is not running, and returns at once.
-  void Launch(int server = 0);
+  void Launch(int server = 0, const std::vector<std::string>& environment = {});
   // The same, waiting until it serves.
   void Start(int server = 0);
 
  private:
   void AwaitServing(int server);
 
-  const std::vector<std::string> flags_;
+  std::vector<std::string> flags_;
   TempDir directory_;
   std::vector<std::string> addresses_;
   std::vector<std::unique_ptr<Process>> processes_;

@@ -1,6 +1,7 @@
 #include "tests/support/fault_fs.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <utility>
@@ -55,6 +56,18 @@ class FaultFs::RewrittenFile : public rocksdb::FSRandomRWFileOwnerWrapper {
   }
   IOStatus Sync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
   IOStatus Fsync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
+
+ private:
+  FaultFs& fs_;
+  const std::string path_;
+};
+
+class FaultFs::Directory : public rocksdb::FSDirectory {
+ public:
+  Directory(FaultFs& fs, std::string path) : fs_(fs), path_(std::move(path)) {}
+
+  IOStatus Fsync(const IOOptions&, IODebugContext*) override { return fs_.NoteSync(path_); }
+  IOStatus Close(const IOOptions&, IODebugContext*) override { return IOStatus::OK(); }
 
  private:
   FaultFs& fs_;
@@ -124,6 +137,9 @@ void FaultFs::LoseUnsynced(std::mt19937& random, double probability) {
     }
     std::ofstream(path, std::ios::binary) << contents;
   }
+  for (auto& [directory, undos] : std::exchange(changes_, {})) {
+    for (; !undos.empty() && lost(random); undos.pop_back()) undos.back()();
+  }
 }
 
 void FaultFs::Heal() {
@@ -158,16 +174,82 @@ IOStatus FaultFs::NoteSync(const std::string& path) {
   if (hook) hook(path);
   IOStatus permitted = Permit(0);
   lock.lock();
-  if (permitted.ok()) durable_.erase(path);
+  if (!permitted.ok()) return permitted;
+  durable_.erase(path);
+  changes_.erase(path);
   return permitted;
+}
+
+FaultFs::Undo FaultFs::UndoFor(const std::string& path) const {
+  std::optional<std::string> contents;
+  if (std::filesystem::is_regular_file(path)) {
+    contents = durable_.contains(path) ? durable_.at(path) : ReadFile(path);
+  }
+  return [path, contents] {
+    std::filesystem::remove_all(path);
+    if (contents) std::ofstream(path, std::ios::binary) << *contents;
+  };
+}
+
+void FaultFs::NoteChange(const std::string& path, Undo undo) {
+  changes_[std::filesystem::path(path).parent_path()].push_back(std::move(undo));
 }
 
 IOStatus FaultFs::NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
                                   std::unique_ptr<rocksdb::FSWritableFile>* file,
                                   IODebugContext* debug) {
   IOStatus status = Permit(0);
-  if (status.ok()) status = target()->NewWritableFile(path, options, file, debug);
+  if (!status.ok()) return status;
+  const std::lock_guard lock(mutex_);
+  NoteChange(path, UndoFor(path));
+  durable_.erase(path);
+  status = target()->NewWritableFile(path, options, file, debug);
   if (status.ok()) *file = std::make_unique<AppendedFile>(*this, path, std::move(*file));
+  return status;
+}
+
+IOStatus FaultFs::ReopenWritableFile(const std::string& path, const rocksdb::FileOptions& options,
+                                     std::unique_ptr<rocksdb::FSWritableFile>* file,
+                                     IODebugContext* debug) {
+  IOStatus status = Permit(0);
+  if (status.ok()) status = target()->ReopenWritableFile(path, options, file, debug);
+  if (status.ok()) *file = std::make_unique<AppendedFile>(*this, path, std::move(*file));
+  return status;
+}
+
+IOStatus FaultFs::NewDirectory(const std::string& path, const IOOptions& options,
+                               std::unique_ptr<rocksdb::FSDirectory>* directory,
+                               IODebugContext* debug) {
+  IOStatus status = target()->NewDirectory(path, options, directory, debug);
+  if (!status.ok()) return status;
+  (*directory)->Close(options, debug).PermitUncheckedError();
+  *directory = std::make_unique<Directory>(*this, path);
+  return status;
+}
+
+IOStatus FaultFs::CreateDir(const std::string& path, const IOOptions& options,
+                            IODebugContext* debug) {
+  IOStatus status = Permit(0);
+  const std::lock_guard lock(mutex_);
+  if (status.ok()) status = target()->CreateDir(path, options, debug);
+  if (status.ok()) NoteChange(path, UndoFor(path));
+  return status;
+}
+
+IOStatus FaultFs::CreateDirIfMissing(const std::string& path, const IOOptions& options,
+                                     IODebugContext* debug) {
+  return std::filesystem::exists(path) ? IOStatus::OK() : CreateDir(path, options, debug);
+}
+
+IOStatus FaultFs::LinkFile(const std::string& from, const std::string& to, const IOOptions& options,
+                           IODebugContext* debug) {
+  IOStatus status = Permit(0);
+  const std::lock_guard lock(mutex_);
+  Undo undo = UndoFor(to);
+  if (status.ok()) status = target()->LinkFile(from, to, options, debug);
+  if (!status.ok()) return status;
+  NoteChange(to, std::move(undo));
+  if (durable_.contains(from)) durable_[to] = durable_[from];
   return status;
 }
 
@@ -184,15 +266,27 @@ IOStatus FaultFs::RenameFile(const std::string& from, const std::string& to,
   IOStatus permitted = Permit(0);
   if (!permitted.ok()) return permitted;
   const std::lock_guard lock(mutex_);
+  Undo undo = [undo_from = UndoFor(from), undo_to = UndoFor(to)] {
+    undo_to();
+    undo_from();
+  };
+  if (std::filesystem::is_directory(from)) undo = [=] { std::rename(to.c_str(), from.c_str()); };
+  IOStatus status = target()->RenameFile(from, to, options, debug);
+  if (!status.ok()) return status;
+  NoteChange(to, std::move(undo));
   durable_.erase(to);
   if (auto unsynced = durable_.extract(from)) durable_[to] = unsynced.mapped();
-  return target()->RenameFile(from, to, options, debug);
+  return status;
 }
 
 IOStatus FaultFs::DeleteFile(const std::string& path, const IOOptions& options,
                              IODebugContext* debug) {
   const std::lock_guard lock(mutex_);
   if (dead_) return IOStatus::IOError("the disk is gone");
+  // The reserve is large, and holds nothing.
+  if (std::filesystem::is_regular_file(path) && !path.ends_with("/reserve")) {
+    NoteChange(path, UndoFor(path));
+  }
   durable_.erase(path);
   return target()->DeleteFile(path, options, debug);
 }

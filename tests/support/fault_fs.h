@@ -9,6 +9,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "rocksdb/file_system.h"
 
@@ -36,7 +37,7 @@ class FaultFs : public rocksdb::FileSystemWrapper {
   // From now on nothing reaches the disk.
   void CutPower();
   // Once every file is closed: of what was written and not synced, takes back each sector with
-  // that probability. Then the disk works again.
+  // that probability, and likewise the latest changes to each directory. Then the disk works again.
   void LoseUnsynced(std::mt19937& random, double probability);
   // Works again, with every written byte in place, as after the death of a process.
   void Heal();
@@ -47,6 +48,19 @@ class FaultFs : public rocksdb::FileSystemWrapper {
   rocksdb::IOStatus NewRandomRWFile(const std::string& path, const rocksdb::FileOptions& options,
                                     std::unique_ptr<rocksdb::FSRandomRWFile>* file,
                                     rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus ReopenWritableFile(const std::string& path, const rocksdb::FileOptions& options,
+                                       std::unique_ptr<rocksdb::FSWritableFile>* file,
+                                       rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus NewDirectory(const std::string& path, const rocksdb::IOOptions& options,
+                                 std::unique_ptr<rocksdb::FSDirectory>* directory,
+                                 rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus CreateDir(const std::string& path, const rocksdb::IOOptions& options,
+                              rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus CreateDirIfMissing(const std::string& path, const rocksdb::IOOptions& options,
+                                       rocksdb::IODebugContext* debug) override;
+  rocksdb::IOStatus LinkFile(const std::string& from, const std::string& to,
+                             const rocksdb::IOOptions& options,
+                             rocksdb::IODebugContext* debug) override;
   rocksdb::IOStatus RenameFile(const std::string& from, const std::string& to,
                                const rocksdb::IOOptions& options,
                                rocksdb::IODebugContext* debug) override;
@@ -58,12 +72,17 @@ class FaultFs : public rocksdb::FileSystemWrapper {
  private:
   class AppendedFile;
   class RewrittenFile;
+  class Directory;
+  using Undo = std::function<void()>;
 
   // Whether an operation that adds `growth` bytes to the disk goes through.
   rocksdb::IOStatus Permit(uint64_t growth);
   // Remembers what is durable of a file, before its first write since its last sync.
   void NoteWrite(const std::string& path);
   rocksdb::IOStatus NoteSync(const std::string& path);
+  // What would put `path` back as it is on disk now. These two need the lock.
+  Undo UndoFor(const std::string& path) const;
+  void NoteChange(const std::string& path, Undo undo);
 
   const std::string root_;
   mutable std::mutex mutex_;  // Guards all below.
@@ -73,7 +92,8 @@ class FaultFs : public rocksdb::FileSystemWrapper {
   bool failed_ = false;
   bool dead_ = false;
   std::function<void(const std::string&)> sync_hook_;
-  std::map<std::string, std::string> durable_;  // Of the files that have unsynced writes.
+  std::map<std::string, std::string> durable_;        // Of the files that have unsynced writes.
+  std::map<std::string, std::vector<Undo>> changes_;  // To each directory since its last sync.
 };
 
 }  // namespace rowbank::test

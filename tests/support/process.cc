@@ -87,9 +87,9 @@ bool Process::WaitForOutput(const std::string& text, absl::Duration timeout) {
 std::string Process::out() const { return ReadFile(files_ / "out"); }
 std::string Process::err() const { return ReadFile(files_ / "err"); }
 
-size_t Process::PeakMemory() const {
+size_t Process::StatusBytes(const std::string& label) const {
   const std::string status = ReadFile("/proc/" + std::to_string(pid_) + "/status");
-  return std::stoul(status.substr(status.find("VmHWM:") + 6)) * 1024;
+  return std::stoul(status.substr(status.find(label) + label.size())) * 1024;
 }
 
 std::string ProgramPath(const std::string& name) {

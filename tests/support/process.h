@@ -33,10 +33,13 @@ class Process {
   std::string out() const;
   std::string err() const;
 
-  // The most memory that it has had resident, in bytes. It must be running.
-  size_t PeakMemory() const;
+  // The memory that it has resident, and the most that it has had, in bytes. It must be running.
+  size_t Memory() const { return StatusBytes("VmRSS:"); }
+  size_t PeakMemory() const { return StatusBytes("VmHWM:"); }
 
  private:
+  size_t StatusBytes(const std::string& label) const;
+
   TempDir files_;
   pid_t pid_ = -1;
   std::optional<int> status_;

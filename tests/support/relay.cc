@@ -52,16 +52,21 @@ Relay::~Relay() {
   close(listener_);
 }
 
-void Relay::Pass(int client, int server, const std::stop_token& stop) const {
+void Relay::Pass(int client, int server, const std::stop_token& stop) {
   char bytes[64 << 10];
   bool lost = false;
   while (!stop.stop_requested() && (losing_ || !lost)) {
+    if (is_frozen()) {
+      poll(nullptr, 0, kPollMs);
+      continue;
+    }
     pollfd ends[] = {{.fd = client, .events = POLLIN}, {.fd = server, .events = POLLIN}};
     poll(ends, 2, kPollMs);
     for (int i = 0; i < 2; ++i) {
       if (ends[i].revents == 0) continue;
       const ssize_t size = read(ends[i].fd, bytes, sizeof(bytes));
       if (size <= 0) return;
+      bytes_left_ -= size;
       const bool is_answer = ends[i].fd == server;
       lost |= is_answer && losing_;
       if (is_answer && lost) continue;

@@ -1,7 +1,8 @@
-// A network that can lose a server's answers.
+// A network that can lose a server's answers, or stand still.
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <string>
 #include <thread>
 
@@ -19,13 +20,19 @@ class Relay {
   // connection.
   void LoseAnswers(bool lose) { losing_ = lose; }
 
+  // Passes about so many more bytes, and then none either way, as if the client had frozen.
+  void FreezeAfter(int64_t bytes) { bytes_left_ = bytes; }
+  bool is_frozen() const { return bytes_left_ <= 0; }
+  void Thaw() { bytes_left_ = INT64_MAX; }
+
  private:
-  void Pass(int client, int server, const std::stop_token& stop) const;
+  void Pass(int client, int server, const std::stop_token& stop);
 
   const std::string server_;
   const std::string address_;
   const int listener_;
   std::atomic<bool> losing_ = false;
+  std::atomic<int64_t> bytes_left_ = INT64_MAX;
   std::jthread thread_;
 };
 

@@ -301,6 +301,22 @@ TEST_F(Outage, OfAServerThatDiesWithAWriteUnreadIsMadeGoodByTheNextWrite) {
   EXPECT_EQ(table_.Describe()->step, 3);
 }
 
+TEST_F(Outage, LeavesRejectedRowsToBeReportedByTheCallThatFinishesTheirWrite) {
+  const Floats huge(8, 3e38);
+  ASSERT_OK(table_.Assign({ids_, huge}));
+  for (const bool by_flush : {true, false}) {
+    Freeze(1);
+    EXPECT_EQ(OutcomeOf(table_.ScatterAdd({ids_, huge}, kBrief).status()), WriteOutcome::kUnknown);
+    Thaw(1);
+    ASSERT_OK(table_.Delete(Ids{100}));
+    ASSERT_OK_AND_ASSIGN(const WriteResult result,
+                         by_flush ? bank_.Flush() : table_.Push({Ids{100}, Floats{1}}));
+    EXPECT_EQ(result.rejected_count, 8);
+    EXPECT_EQ(result.rejected.size(), 8);
+    EXPECT_EQ(bank_.Flush()->rejected_count, 0);
+  }
+}
+
 TEST_F(Outage, OfADeadServerIsNamedByEveryCallAndChangesNothing) {
   cluster_.Kill(1);
   const std::string& dead = cluster_.address(1);

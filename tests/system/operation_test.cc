@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "tests/support/cluster.h"
+#include "tests/support/range.h"
 #include "tests/support/tables.h"
 
 namespace rowbank::test {
@@ -45,12 +46,6 @@ bool Eventually(const std::function<bool()>& condition) {
     absl::SleepFor(absl::Milliseconds(50));
   }
   return true;
-}
-
-Ids Range(int64_t first, size_t count) {
-  Ids ids(count);
-  std::iota(ids.begin(), ids.end(), first);
-  return ids;
 }
 
 void Replace(const std::string& directory, const std::string& copy) {
@@ -131,6 +126,8 @@ TEST(Start, RefusesADirectoryThatContradictsItOrIsDamagedAndLosesNothing) {
   std::ofstream(path) << R"({"identities": {"of": "another shape"}, "format": 2})";
   EXPECT_THAT(Refusal(1, cluster.Command()), HasSubstr("use a newer Rowbank"));
   std::ofstream(path) << manifest.substr(0, manifest.size() / 2);
+  EXPECT_THAT(Refusal(1, cluster.Command()), HasSubstr("rowbank.json is damaged"));
+  std::ofstream(path) << absl::StrReplaceAll(manifest, {{"count\": 1", "count\": 2"}});
   EXPECT_THAT(Refusal(1, cluster.Command()), HasSubstr("rowbank.json is damaged"));
   std::ofstream(path) << manifest;
   cluster.Start();
@@ -348,6 +345,9 @@ TEST_F(SmallDisk, OnceFullRefusesPushesServesLookupsAndRecoversByADrop) {
   for (int64_t first = 0; first < rows; first += 2000) {
     ASSERT_TRUE(Read(filler, Range(first, 2000)) == values) << first;
   }
+
+  EXPECT_EQ(ScanAll(kept).size(), 8);
+  EXPECT_EQ(ScanAll(filler).size(), filler.Describe()->rows_stored);
 
   ASSERT_OK(bank.DropTable("filler"));
   EXPECT_TRUE(Eventually([&] { return fs::space(DiskOf(server)).available > 60 * kMiB; }))

@@ -20,6 +20,8 @@
 #include "rowbank/call.h"
 #include "rowbank/pooled_lookup.h"
 #include "rowbank/slices.h"
+#include "rowbank/snapshot.h"
+#include "rowbank/sparse.h"
 #include "rowbank/spec.h"
 #include "rowbank/table.h"
 
@@ -32,6 +34,10 @@ class Session;
 struct ConnectOptions {
   // How long a call keeps trying while nothing is answered. It covers a server's restart.
   absl::Duration timeout = absl::Seconds(60);
+  // What the rows of lookups and the gradients of pushes travel as, rounded to nearest. A call with
+  // a value that does not fit is refused. The rows of a 16-bit table always travel as they are
+  // stored, and every other call is exact.
+  Dtype wire_dtype = Dtype::kFloat32;
 };
 
 struct CreateOptions {
@@ -52,6 +58,12 @@ struct TableLookup {
   PooledLookup* saved = nullptr;
 };
 
+// One table's share of a prefetch.
+struct TablePrefetch {
+  Table table;
+  std::span<const int64_t> ids = {};
+};
+
 // One table's share of a push.
 struct TablePush {
   Table table;
@@ -59,6 +71,8 @@ struct TablePush {
   IndexedSlices gradient = {};
   std::optional<Bags> bags = {};
   PushOptions options = {};
+  // For a sparse variable, in place of `gradient`.
+  std::optional<SparseUpdate> sparse = {};
 };
 
 // Which server holds which shard.
@@ -89,6 +103,19 @@ class Bank {
   // AlreadyExists, and shows the difference.
   absl::StatusOr<Table> CreateTable(const TableSpec& spec, const CreateOptions& options = {},
                                     const CallOptions& call = {}) const;
+  // Creates a sparse variable of spec.rows by spec.dim, all or nothing. A zero among the entries
+  // stays in the pattern. If they have no values, spec.init gives what a dense table would have
+  // there. If a variable of that spec and pattern exists, it is opened with the values that it has.
+  absl::StatusOr<SparseVariable> CreateSparse(const TableSpec& spec, const Coo& entries,
+                                              const CreateOptions& options = {},
+                                              const CallOptions& call = {}) const;
+  // Flushes, and then replaces a bounded table or a sparse variable, all or nothing, with a sparse
+  // variable of its entries of largest magnitude. They keep their optimizer state, and the step
+  // goes on. Of equal ones, the first in CSR order stay. Writes to the table wait meanwhile, and
+  // then fail with NotFound, as all calls on its old handles do.
+  absl::StatusOr<SparseVariable> Prune(const Table& table, const Keep& keep,
+                                       const CallOptions& call = {}) const;
+  // For a sparse variable, pass the result to SparseVariable::From.
   absl::StatusOr<Table> OpenTable(std::string_view name, const CallOptions& call = {}) const;
   // In the order of their names.
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& call = {}) const;
@@ -96,6 +123,8 @@ class Bank {
 
   // Serves many tables in one round trip. A table may appear more than once.
   absl::Status Lookup(std::span<const TableLookup> lookups, const CallOptions& call = {}) const;
+  // As Table::Prefetch, for many tables.
+  absl::Status Prefetch(std::span<const TablePrefetch> prefetches) const;
   // One step for each of the tables, each of which may appear once. All of it is checked before
   // any of it is sent.
   absl::StatusOr<WriteResult> Push(std::span<const TablePush> pushes,
@@ -111,8 +140,38 @@ class Bank {
 
   // Waits for the writes begun so far. A write that failed as kIncomplete or kUnknown for want of
   // an answer, of disk space or of time stays with the connection: Flush, or else the next write,
-  // first sends what is missing of it, so that it still applies exactly once.
-  absl::Status Flush(const CallOptions& call = {}) const;
+  // first sends what is missing of it, so that it still applies exactly once. The rows
+  // that it then rejects are in that call's result.
+  absl::StatusOr<WriteResult> Flush(const CallOptions& call = {}) const;
+
+  // Keeps every table as it is at one moment, with its optimizer's state and its step, while other
+  // connections go on writing. It flushes this one first.
+  absl::StatusOr<SnapshotInfo> CreateSnapshot(std::string_view name,
+                                              const SnapshotOptions& options = {},
+                                              const CallOptions& call = {}) const;
+  // Oldest first.
+  absl::StatusOr<std::vector<SnapshotInfo>> ListSnapshots(const CallOptions& call = {}) const;
+  absl::StatusOr<std::vector<TableInfo>> ListSnapshotTables(std::string_view name,
+                                                            const CallOptions& call = {}) const;
+  absl::Status DeleteSnapshot(std::string_view name, const CallOptions& call = {}) const;
+  // Replaces tables with the snapshot's, all at once or not at all, and returns them. Handles to
+  // the tables that had their names get NotFound from then on. Other tables are left alone.
+  absl::StatusOr<std::vector<Table>> RestoreSnapshot(std::string_view name,
+                                                     const RestoreOptions& options = {},
+                                                     const CallOptions& call = {}) const;
+  // What has changed since the snapshot, in the order of the tables' names.
+  absl::StatusOr<std::vector<TableDiff>> DiffSnapshot(std::string_view name,
+                                                      const DiffOptions& options = {},
+                                                      const CallOptions& call = {}) const;
+
+  // Streams a snapshot into a new or empty directory on this machine.
+  absl::StatusOr<BackupInfo> Backup(const std::string& directory, const BackupOptions& options = {},
+                                    const CallOptions& call = {}) const;
+  // As RestoreSnapshot, from the backup of any cluster. DataLoss names a damaged or missing file,
+  // and then nothing has changed.
+  absl::StatusOr<std::vector<Table>> RestoreBackup(const std::string& directory,
+                                                   const RestoreOptions& options = {},
+                                                   const CallOptions& call = {}) const;
 
  private:
   explicit Bank(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}

@@ -45,6 +45,11 @@ class Table {
   absl::Status LookupPooled(std::span<const int64_t> ids, const Bags& bags, std::span<float> out,
                             const CallOptions& call = {}) const;
 
+  // Has the servers bring these rows from their disks into their caches, for a lookup that is to
+  // come. It copies the ids and returns at once, and changes no result. It is only a hint: bad ids
+  // are refused, but later errors are not reported, and of too many the oldest are dropped.
+  absl::Status Prefetch(std::span<const int64_t> ids) const;
+
   // One step of the table's optimizer. An empty gradient counts as a step and moves no row.
   absl::StatusOr<WriteResult> Push(const IndexedSlices& gradient, const PushOptions& options = {},
                                    const CallOptions& call = {}) const;

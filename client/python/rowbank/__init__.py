@@ -10,6 +10,7 @@
 
 from rowbank._bags import Bags, SavedLookup
 from rowbank._bank import Bank, connect
+from rowbank._entries import PatternValues
 from rowbank._errors import (
     AlreadyExistsError,
     DataLossError,
@@ -22,12 +23,16 @@ from rowbank._errors import (
     NotFoundError,
     OutOfRangeError,
     ResourceExhaustedError,
+    UnfinishedWriteWarning,
     WriteOutcome,
 )
 from rowbank._extension import native as _extension_module
 from rowbank._local import local
 from rowbank._pending import Pending
+from rowbank._product import SavedProduct, spmm
 from rowbank._slices import IndexedSlices
+from rowbank._snapshots import BackupInfo, SnapshotInfo, TableDiff, describe_backup
+from rowbank._sparse import SparseVariable
 from rowbank._spec import (
     SGD,
     Adagrad,
@@ -53,6 +58,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AlreadyExistsError",
+    "BackupInfo",
     "Bags",
     "Bank",
     "Constant",
@@ -70,19 +76,27 @@ __all__ = [
     "NotFoundError",
     "Optimizer",
     "OutOfRangeError",
+    "PatternValues",
     "Pending",
     "ResourceExhaustedError",
     "RowwiseAdagrad",
     "RowwiseAdam",
     "SavedLookup",
+    "SavedProduct",
+    "SnapshotInfo",
+    "SparseVariable",
     "Table",
+    "TableDiff",
     "TableInfo",
     "TruncatedNormal",
+    "UnfinishedWriteWarning",
     "Uniform",
     "WriteOutcome",
     "Zeros",
     "connect",
+    "describe_backup",
     "local",
+    "spmm",
 ]
 
 # Tracebacks and pickles show the public names, which outlast the private modules.

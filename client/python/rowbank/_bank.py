@@ -7,11 +7,12 @@ import logging
 import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, overload
 
 from rowbank import _fork
-from rowbank._arrays import ArrayLike, Floats, as_float, as_text
+from rowbank._arrays import ArrayLike, Floats, as_float, as_int, as_text, empty
 from rowbank._bags import Bags, SavedLookup
+from rowbank._entries import as_matrix
 from rowbank._errors import (
     Checking,
     Error,
@@ -22,13 +23,17 @@ from rowbank._errors import (
 )
 from rowbank._extension import native
 from rowbank._pending import Pending, PushesUnderWay
-from rowbank._requests import encode_lookups, encode_pushes
+from rowbank._requests import encode_lookups, encode_prefetches, encode_pushes
+from rowbank._snapshots import SnapshotCalls
+from rowbank._sparse import SparseVariable, class_of
 from rowbank._spec import (
     Adagrad,
     Initializer,
     Normal,
     Optimizer,
     TableInfo,
+    Zeros,
+    as_dtype,
     decode_info,
     encode_spec,
 )
@@ -44,19 +49,30 @@ _Gradients: TypeAlias = Mapping[Table, Any] | Iterable[tuple[Table, Any]]
 _log = logging.getLogger("rowbank")
 # The open Banks of this process, oldest first.
 _open: weakref.WeakValueDictionary[int, Bank] = weakref.WeakValueDictionary()
-# The connections of unpickled handles, by address and cluster.
-_shared: dict[tuple[str, int], Bank] = {}
+# The connections of unpickled handles, by address, cluster and wire dtype.
+_shared: dict[tuple[str, int, str], Bank] = {}
 # Keeps alive the Banks whose asynchronous pushes nobody has waited for.
 _pushing: set[Bank] = set()
 
 
-def connect(address: str = "127.0.0.1:7420", timeout: float = 60) -> Bank:
+def connect(
+    address: str = "127.0.0.1:7420", timeout: float = 60, *, wire_dtype: Any = "float32"
+) -> Bank:
     """Connects to a cluster through the HOST:PORT of any one of its servers.
 
     This and each later call keep trying for `timeout` seconds while nothing is answered, which
     covers a server's restart.
+
+    With a `wire_dtype` of float16 or bfloat16, the rows of lookups and the gradients of pushes are
+    rounded to it on their way, and a call with a value that does not fit is refused.
     """
-    bank = Bank({"address": as_text(address, "address"), "timeout": as_timeout(timeout)})
+    bank = Bank(
+        {
+            "address": as_text(address, "address"),
+            "timeout": as_timeout(timeout),
+            "wire_dtype": as_dtype(wire_dtype, "wire_dtype"),
+        }
+    )
     bank._connection()
     return bank
 
@@ -68,7 +84,7 @@ def as_timeout(timeout: float) -> float:
     return seconds
 
 
-class Bank:
+class Bank(SnapshotCalls):
     """A connection, from `rowbank.connect` or `rowbank.local`. Safe across threads.
 
     Calls retry through a server's restart, and a write applies exactly once. The writes of one
@@ -76,7 +92,7 @@ class Bank:
     """
 
     def __init__(self, origin: dict[str, Any]) -> None:
-        self._origin = origin  # The address, the timeout and, once known, the cluster's id.
+        self._origin = origin  # The arguments of connect() and, once known, the cluster's id.
         self._native: _native.Bank | None = None
         self._handles: dict[tuple[int, int], _native.Table] = {}
         self._pushes = PushesUnderWay()
@@ -87,6 +103,11 @@ class Bank:
     def address(self) -> str:
         """The HOST:PORT by which the cluster was reached."""
         return str(self._origin["address"])
+
+    @property
+    def wire_dtype(self) -> str:
+        """What the rows of lookups and the gradients of pushes travel as."""
+        return str(self._origin["wire_dtype"])
 
     @property
     def closed(self) -> bool:
@@ -117,26 +138,64 @@ class Bank:
             optimizer: How a push moves rows.
             init: The value of a row that was never written.
             seed: For `init`. By default it is derived from the name.
-            dtype: How rows are stored: float32.
+            dtype: How values are stored: float32, float16 or bfloat16. In 16 bits, updates are
+                rounded stochastically. The optimizer's state is always float32.
             reset: Replaces a table of this name, whatever its spec, with an empty one.
         """
         spec = encode_spec(name, dim, rows, padding_id, optimizer, init, seed, dtype)
         handle, existed = self._connection().create_table(spec, bool(reset))
         table = self._adopt(handle)
         if existed and not reset:
-            info = table.describe()
-            # A warning is what Python shows unasked, and old rows can spoil a new experiment.
-            _log.log(
-                logging.WARNING if info.rows_stored else logging.INFO,
-                "Resuming table %r at step %d, with %d rows stored; reset=True starts afresh",
-                name,
-                info.step,
-                info.rows_stored,
-            )
+            _log_resuming(table.describe())
         return table
 
+    def create_sparse(
+        self,
+        name: str,
+        matrix: Any,
+        *,
+        shape: ArrayLike | None = None,
+        init: Initializer | None = None,
+        optimizer: Optimizer = Adagrad(),
+        seed: int | None = None,
+        reset: bool = False,
+    ) -> SparseVariable:
+        """Creates a sparse variable, all or nothing. Its pattern is fixed from then on.
+
+        If one of that spec and pattern exists, it is opened with the values that it has. With
+        another spec or pattern it raises AlreadyExistsError, which shows the difference.
+
+        Args:
+            name: Up to 255 bytes of text.
+            matrix: A SciPy matrix, a sparse torch.Tensor, a tf.SparseTensor, a tuple of (rows,
+                columns, values) or (rows, columns), or a dense array or mask, whose non-zeros
+                count. Duplicate coordinates are summed, and a stored zero stays in the pattern.
+            shape: (rows, columns), for a tuple.
+            init: If given, only the pattern of `matrix` counts, and each entry starts as it would
+                in a dense table with this initializer.
+            optimizer: How a push moves entries.
+            seed: For `init`. By default it is derived from the name.
+            reset: Replaces a table of this name, whatever it is.
+        """
+        with Checking(as_text(name, "a table's name")):
+            coo = as_matrix(matrix, shape, with_values=init is None)
+            if coo.values is None and init is None:
+                raise InvalidArgumentError("a pattern without values needs init=")
+            rows, columns = cast("tuple[int, int]", coo.shape)
+            columns = as_int(columns, "the number of columns", 1, 2**31 - 1)
+            rows = as_int(rows, "the number of rows", 1)
+        init = Zeros() if init is None else init
+        spec = encode_spec(name, 1, rows, None, optimizer, init, seed, "float32")
+        spec["dim"] = columns
+        entries = (coo.rows, coo.columns, empty(0) if coo.values is None else coo.values, None)
+        handle, existed = native.create_sparse(self._connection(), spec, entries, bool(reset))
+        variable = cast(SparseVariable, self._adopt(handle))
+        if existed:
+            _log_resuming(variable.describe())
+        return variable
+
     def table(self, name: str) -> Table:
-        """Opens a table that exists."""
+        """Opens a table that exists. That of a sparse variable is a SparseVariable."""
         return self._adopt(self._connection().open_table(as_text(name, "a table's name")))
 
     def tables(self) -> dict[str, TableInfo]:
@@ -174,6 +233,14 @@ class Bank:
         as_dict = isinstance(requests, Mapping)
         return self._start_lookup(requests, False, lambda found: _values_of(found, as_dict))
 
+    def prefetch(self, requests: Mapping[Table, ArrayLike | Bags] | _Lookups) -> None:
+        """Has the servers bring rows from their disks into their caches, for a coming `lookup`.
+
+        It copies the ids and returns at once. No row travels, and no result changes. It is only a
+        hint: bad ids raise, but later errors do not, and of too many the oldest are dropped.
+        """
+        self._connection().prefetch(encode_prefetches(requests, self._handle))
+
     def lookup_saved(self, requests: _Lookups) -> list[SavedLookup]:
         """As `lookup`, but each result can also turn its gradient into the table's."""
         return self._lookup(requests, save=True)
@@ -193,7 +260,8 @@ class Bank:
 
         Args:
             gradients: A dict, or pairs, of table and gradient. A table may appear once. A gradient
-                is a tuple (ids, grads) or (Bags, grads), or any kind of IndexedSlices.
+                is a tuple (ids, grads) or (Bags, grads), or any kind of IndexedSlices. A sparse
+                variable also takes PatternValues or COO.
             lr: As in `Table.push`, for all tables or by table.
             step: Likewise.
         """
@@ -225,7 +293,7 @@ class Bank:
 
     def flush(self) -> None:
         """Waits for the writes begun so far, and completes one that failed part of the way."""
-        self._connection().flush()
+        warn_of_rejected(self._connection().flush())
         self._report_pushes(wait=True)
 
     def close(self) -> None:
@@ -266,7 +334,7 @@ class Bank:
     @classmethod
     def _shared_for(cls, origin: dict[str, Any]) -> Bank:
         """This process's one Bank for the handles unpickled from `origin`. It connects on use."""
-        key = (origin["address"], origin["cluster"])
+        key = (origin["address"], origin["cluster"], origin["wire_dtype"])
         bank = _shared.get(key)
         if bank is None or bank.closed:
             bank = _shared[key] = cls(dict(origin))
@@ -279,7 +347,7 @@ class Bank:
         if self._native is not None:
             return self._native
         _fork.note_connection()
-        connection = native.Bank(self.address, self._origin["timeout"])
+        connection = native.Bank(self.address, self._origin["timeout"], self.wire_dtype)
         if self._native is None:  # Or another thread was quicker.
             self._native = connection
             self._origin = {**self._origin, "cluster": connection.cluster_id()}
@@ -287,7 +355,8 @@ class Bank:
         return self._native
 
     def _adopt(self, handle: _native.Table) -> Table:
-        table = Table(handle.info(), self._origin, self)
+        fields = handle.info()
+        table = class_of(fields)(fields, self._origin, self)
         self._handles[table._key] = handle
         return table
 
@@ -300,8 +369,8 @@ class Bank:
             if self._adopt(handle) != table:
                 raise NotFoundError(
                     f"table {table.name!r} at {self.address} is not the one that this handle was "
-                    "made for, which has been reset or dropped, or is on another cluster; "
-                    "bank.table(name) opens the present one"
+                    "made for, which has been reset or dropped, pruned or restored, or is on "
+                    "another cluster; bank.table(name) opens the present one"
                 )
         return handle
 
@@ -339,11 +408,24 @@ class Bank:
 
 def bank_for_unpickled_table(origin: dict[str, Any]) -> Bank:
     """Prefers an open Bank of the table's cluster: a local server has a new port at each start."""
-    for reference in reversed(_open.valuerefs()):
-        bank = reference()
-        if bank is not None and bank._origin["cluster"] == origin["cluster"]:
-            return bank
+    banks = (reference() for reference in reversed(_open.valuerefs()))
+    usable = [b for b in banks if b is not None and b._origin["cluster"] == origin["cluster"]]
+    if usable:
+        return next((b for b in usable if b.wire_dtype == origin["wire_dtype"]), usable[0])
     return Bank._shared_for(origin)
+
+
+def _log_resuming(info: TableInfo) -> None:
+    # A warning is what Python shows unasked, and old rows can spoil a new experiment. A sparse
+    # variable has rows from the start.
+    trained = info.rows_stored if info.nnz is None else info.step
+    _log.log(
+        logging.WARNING if trained else logging.INFO,
+        "Resuming table %r at step %d, with %d rows stored; reset=True starts afresh",
+        info.name,
+        info.step,
+        info.rows_stored,
+    )
 
 
 def _values_of(found: list[SavedLookup], as_dict: bool) -> Any:

@@ -42,7 +42,7 @@ class OutOfRangeError(Error, IndexError):
 
 
 class NotFoundError(Error, KeyError):
-    """No such table, or a handle to a table that has been dropped or reset."""
+    """No such table, or a handle to a table that has been dropped, reset or restored."""
 
 
 class AlreadyExistsError(Error, ValueError):
@@ -67,6 +67,10 @@ class DataLossError(Error):
 
 class NotFiniteWarning(RuntimeWarning):
     """A write left some rows as they were, because their results would not have been finite."""
+
+
+class UnfinishedWriteWarning(RuntimeWarning):
+    """A snapshot holds only a part of a write, whose sender had stopped half way."""
 
 
 _BY_CODE: dict[str, type[Error]] = {
@@ -116,12 +120,15 @@ def warn_of_rejected(rejected: tuple[int, list[tuple[str, int]]]) -> None:
         return
     some = ", ".join(f"id {row} of table {table!r}" for table, row in examples[:3])
     rows = "1 row was left as it was" if count == 1 else f"{count} rows were left as they were"
-    warnings.warn(
+    warn(
         f"{rows}, because the result would not have been finite: {some}"
         + (", ..." if count > min(len(examples), 3) else ""),
         NotFiniteWarning,
-        stacklevel=_level_of_caller(),
     )
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    warnings.warn(message, category, stacklevel=_level_of_caller())
 
 
 def _level_of_caller() -> int:

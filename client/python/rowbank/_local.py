@@ -12,6 +12,7 @@ import threading
 import time
 import weakref
 from pathlib import Path
+from typing import Any
 
 from rowbank import _fork
 from rowbank._arrays import as_int, as_text
@@ -23,6 +24,7 @@ from rowbank._errors import (
     InvalidTypeError,
 )
 from rowbank._programs import path_of
+from rowbank._spec import as_dtype
 
 _READY = "listening on "
 _TROUBLE = re.compile(r"\S+ (warning|error): ")
@@ -46,6 +48,7 @@ def local(
     shards: int | None = None,
     sync: bool = False,
     timeout: float = 60,
+    wire_dtype: Any = "float32",
 ) -> Bank:
     """Runs a server on a free loopback port, with its data in `path`, and connects to it.
 
@@ -58,9 +61,11 @@ def local(
         shards: The number of shards of a new directory.
         sync: Makes each acknowledged write survive a power loss too.
         timeout: As in `connect`. It also bounds the wait for the server to start.
+        wire_dtype: As in `connect`.
     """
     _fork.refuse_if_forked()
     timeout = as_timeout(timeout)
+    wire_dtype = as_dtype(wire_dtype, "wire_dtype")
     directory = _as_directory(path)
     flags = []
     if memory is not None:
@@ -82,7 +87,7 @@ def local(
             )
         server.users += 1
     try:
-        bank = connect(server.address, timeout)
+        bank = connect(server.address, timeout, wire_dtype=wire_dtype)
     except BaseException:
         server.release()
         raise

@@ -38,12 +38,26 @@ def encode_lookups(
     return lookups, results
 
 
+def encode_prefetches(
+    requests: Any, handle_of: Callable[[Table], _native.Table]
+) -> list[tuple[_native.Table, _native._Ids]]:
+    prefetches = []
+    for table, request in _pairs(requests, "ids"):
+        with Checking(table.name):
+            ids = request._ids if isinstance(request, Bags) else as_ids(request)
+        prefetches.append((handle_of(table), ids))
+    return prefetches
+
+
 def encode_pushes(
     gradients: Any, lr: Any, step: Any, handle_of: Callable[[Table], _native.Table]
 ) -> list[_native._Push]:
     pushes: list[_native._Push] = []
     for table, gradient in _pairs(gradients, "gradient"):
-        if isinstance(gradient, tuple) and len(gradient) == 2 and isinstance(gradient[0], Bags):
+        entries = table._entries(gradient)
+        if entries is not None:
+            ids, bags, values, shape = as_ids([]), None, empty(0), None
+        elif isinstance(gradient, tuple) and len(gradient) == 2 and isinstance(gradient[0], Bags):
             ids, bags, shape = gradient[0]._ids, gradient[0]._encoded(), None
             with Checking(table.name):
                 values = as_rows(gradient[1], gradient[0]._shape, table.dim, "grads")
@@ -52,7 +66,7 @@ def encode_pushes(
             ids, values, shape = table._rows(gradient, "grads")
         rate = _for_table(lr, table, "lr", as_float)
         number = _for_table(step, table, "step", lambda value, what: as_int(value, what, 1))
-        pushes.append((handle_of(table), ids, bags, values, shape, rate, number))
+        pushes.append((handle_of(table), ids, bags, values, shape, rate, number, entries))
     return pushes
 
 

@@ -10,6 +10,7 @@ from rowbank._arrays import as_float, as_id, as_int, as_text
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
 
 _MAX_DIM = 65_536
+_DTYPES = ("float32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -188,10 +189,13 @@ class TableInfo:
     optimizer: Optimizer
     init: Initializer
     seed: int
+    dtype: str = "float32"
     rows_stored: int
     """Rows that have been written and not deleted."""
     step: int
     """The highest step of any push."""
+    nnz: int | None = None
+    """The entries of a sparse variable's pattern. None for a dense table."""
 
 
 _OPTIMIZERS = (SGD, Adagrad, RowwiseAdagrad, Adam, RowwiseAdam, Ftrl)
@@ -211,7 +215,6 @@ def encode_spec(
 ) -> dict[str, Any]:
     """A spec as the extension takes it. The C++ client checks the settings' ranges."""
     with Checking(as_text(name, "a table's name")):
-        _check_dtype(dtype)
         return {
             "name": name,
             "dim": as_int(dim, "dim", 1, _MAX_DIM),
@@ -220,6 +223,7 @@ def encode_spec(
             "optimizer": _encode(optimizer, _OPTIMIZERS, "optimizer"),
             "init": _encode(init, _INITIALIZERS, "init"),
             "seed": None if seed is None else as_int(seed, "seed", 0, 2**64 - 1),
+            "dtype": as_dtype(dtype, "dtype"),
         }
 
 
@@ -232,15 +236,21 @@ def decode_info(fields: dict[str, Any]) -> TableInfo:
         optimizer=_decode(fields["optimizer"], _OPTIMIZERS),
         init=_decode(fields["init"], _INITIALIZERS),
         seed=fields["seed"],
+        dtype=fields["dtype"],
         rows_stored=fields.get("rows_stored", 0),
         step=fields.get("step", 0),
+        nnz=fields.get("nnz"),
     )
 
 
-def _check_dtype(dtype: Any) -> None:
-    # The frameworks' types print as "torch.float32" and "<dtype: 'float32'>".
-    if dtype is not np.float32 and str(getattr(dtype, "name", dtype)).split(".")[-1] != "float32":
-        raise InvalidArgumentError(f"dtype must be float32, not {dtype!r}")
+def as_dtype(dtype: Any, what: str) -> str:
+    """The name of a dtype, given as that or as NumPy's or a framework's type."""
+    # NumPy's types are classes, and the frameworks' print as "torch.float32" or have a name.
+    name = dtype.__name__ if isinstance(dtype, type) else str(getattr(dtype, "name", dtype))
+    name = name.split(".")[-1]
+    if name not in _DTYPES:
+        raise InvalidArgumentError(f"{what} must be float32, float16 or bfloat16, not {dtype!r}")
+    return name
 
 
 def _encode(value: _S, kinds: tuple[type[_S], ...], what: str) -> tuple[str, dict[str, Any]]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import queue
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, Floats, Ids, as_ids, as_rows
+from rowbank._arrays import ArrayLike, Floats, Ids, as_float, as_ids, as_int, as_rows
 from rowbank._bags import Bags, Mode
 from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
+from rowbank._extension import native
 from rowbank._slices import as_slices
 from rowbank._spec import Initializer, Optimizer, TableInfo, decode_info
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from rowbank import _native
     from rowbank._bank import Bank
     from rowbank._pending import Pending
+    from rowbank._sparse import SparseVariable
 
 _REFERENCE_VERSION = 1
 # to_dense() reads about this many floats a call, so that it needs little beyond its result.
@@ -30,7 +33,7 @@ class Table:
     """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
 
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64
-    counts by its bits. Once the table is dropped or reset, calls raise NotFoundError.
+    counts by its bits. Once the table is dropped, reset or restored, calls raise NotFoundError.
 
     A copy or a pickle of a handle refers to the same live rows. Handles to one table are equal.
     """
@@ -75,8 +78,12 @@ class Table:
         return self._info.seed
 
     @property
-    def dtype(self) -> np.dtype[np.float32]:
-        return np.dtype(np.float32)
+    def dtype(self) -> np.dtype[Any] | str:
+        """How values are stored: NumPy's float32 or float16, or "bfloat16", which NumPy lacks.
+
+        Each equals its name. Arrays are float32 whichever it is.
+        """
+        return "bfloat16" if self._info.dtype == "bfloat16" else np.dtype(self._info.dtype)
 
     @property
     def bank(self) -> Bank:
@@ -90,6 +97,17 @@ class Table:
     def describe(self) -> TableInfo:
         """The spec, with the rows stored and the step as the servers count them now."""
         return decode_info(self._handle().describe())
+
+    def reopen(self) -> None:
+        """Points this handle, and so the layers that hold it, at the table that has its name now.
+
+        That is the way on after a restore or a reset. The table must have the same shape.
+        """
+        present = self.bank.table(self.name)
+        self._check_fits(present._info, "the table that now has its name")
+        if present != self:
+            self.bank._handles.pop(self._key, None)
+        self._fields, self._info, self._key = present._fields, present._info, present._key
 
     def __len__(self) -> int:
         """The rows stored: those that have been written and not deleted."""
@@ -105,6 +123,10 @@ class Table:
     def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """As `lookup`, in the background. See `Bank.lookup_async`."""
         return self.bank._start_lookup([(self, ids)], False, lambda found: found[0].values)
+
+    def prefetch(self, ids: ArrayLike | Bags) -> None:
+        """Warms the servers' caches for a coming lookup. See `Bank.prefetch`."""
+        self.bank.prefetch([(self, ids)])
 
     def lookup_pooled(
         self,
@@ -132,7 +154,7 @@ class Table:
         `IndexedSlices`, `tf.IndexedSlices` or sparse `torch.Tensor`. `lr` replaces the optimizer's
         rate for this push. `step` counts from 1, and is by default one more than the highest yet.
         """
-        self.bank.push([(self, _together(ids, grads))], lr=lr, step=step)
+        self.bank.push([(self, together(ids, grads))], lr=lr, step=step)
 
     def push_async(
         self,
@@ -143,7 +165,7 @@ class Table:
         step: int | None = None,
     ) -> Pending[None]:
         """As `push`, in the background. See `Bank.push_async`."""
-        return self.bank.push_async([(self, _together(ids, grads))], lr=lr, step=step)
+        return self.bank.push_async([(self, together(ids, grads))], lr=lr, step=step)
 
     def push_pooled(
         self,
@@ -166,17 +188,17 @@ class Table:
 
         Like `scatter_add` and `scatter_sub`, it leaves the optimizer's state and the step alone.
         """
-        rows = self._rows(_together(ids, values), "values")
+        rows = self._rows(together(ids, values), "values")
         warn_of_rejected(self.bank._handle_for_write(self).assign(*rows))
 
     def scatter_add(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
         """Adds to rows. Duplicate ids are summed."""
-        rows = self._rows(_together(ids, values), "values")
+        rows = self._rows(together(ids, values), "values")
         warn_of_rejected(self.bank._handle_for_write(self).scatter_add(*rows))
 
     def scatter_sub(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
         """Subtracts from rows. Duplicate ids are summed."""
-        rows = self._rows(_together(ids, values), "values")
+        rows = self._rows(together(ids, values), "values")
         warn_of_rejected(self.bank._handle_for_write(self).scatter_sub(*rows))
 
     def delete(self, ids: ArrayLike) -> None:
@@ -200,6 +222,29 @@ class Table:
             self.bank._connection().lookup([(self._handle(), ids, None, out, None)])
         return dense
 
+    def prune(self, keep: float) -> SparseVariable:
+        """Replaces this table with a sparse variable of its entries of largest magnitude.
+
+        They keep their optimizer state, and the step goes on. Of equal ones, those in earlier rows
+        and columns stay. The table must have been created with `rows=`, or be a sparse variable.
+        Other connections' writes to it wait meanwhile, and then raise NotFoundError, as all calls
+        on this handle do: use the one that is returned.
+
+        Args:
+            keep: A float is a share of the present entries, from 0 to 1. An int is a count.
+        """
+        with Checking(self.name):
+            is_count = isinstance(keep, numbers.Integral)
+            amount = as_int(keep, "keep", 0) if is_count else as_float(keep, "keep")
+        bank = self.bank
+        bank.flush()
+        if isinstance(amount, int):
+            pruned = native.prune_to_count(bank._connection(), self._handle(), amount)
+        else:
+            pruned = native.prune_to_share(bank._connection(), self._handle(), amount)
+        bank._handles.pop(self._key, None)  # With its pattern, if it has one.
+        return cast("SparseVariable", bank._adopt(pruned))
+
     def scan(self) -> Iterator[tuple[Ids, Floats]]:
         """Yields every stored row once, as batches of (ids, rows), in no stated order.
 
@@ -216,7 +261,10 @@ class Table:
 
         def read() -> None:
             try:
-                handle.scan(lambda ids, values: offer((ids, values.reshape(-1, self.dim))))
+                handle.scan(
+                    lambda ids, values: offer((ids, values.reshape(-1, self.dim))),
+                    abandoned.is_set,
+                )
                 offer(None)
             except Exception as error:
                 offer(error)
@@ -242,7 +290,7 @@ class Table:
         return self._key == other._key if isinstance(other, Table) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.name)  # Which reopen() keeps.
 
     def __repr__(self) -> str:
         bound = "" if self.rows is None else f" rows={self.rows}"
@@ -274,10 +322,28 @@ class Table:
                 f"this table handle was saved in format {reference['version']} by a newer "
                 f"Rowbank; this one reads format {_REFERENCE_VERSION}"
             )
-        return cls(dict(reference["table"]), dict(reference["bank"]), None)
+        from rowbank._sparse import class_of
+
+        return class_of(reference["table"])(dict(reference["table"]), dict(reference["bank"]), None)
+
+    def _check_fits(self, other: TableInfo, what: str) -> None:
+        """Refuses a table that a layer built on this one could not use in its place."""
+        if (self._info.nnz is None) != (other.nnz is None):
+            own_kind, its = ("dense", "sparse") if self._info.nnz is None else ("sparse", "dense")
+            raise InvalidArgumentError(f"table {self.name!r} is {own_kind}, but {what} is {its}")
+        for field in ("dim", "rows", "padding_id"):
+            own, theirs = getattr(self._info, field), getattr(other, field)
+            if own != theirs:
+                raise InvalidArgumentError(
+                    f"table {self.name!r} has {field}={own}, but {what} has {field}={theirs}"
+                )
 
     def _handle(self) -> _native.Table:
         return self.bank._handle(self)
+
+    def _entries(self, given: Any) -> _native._Update | None:
+        """A write that names single entries, which only a sparse variable takes."""
+        return None
 
     def _rows(self, given: Any, what: str) -> tuple[Ids, Floats, tuple[int, int] | None]:
         """The ids, rows and dense shape of a write, from a pair or any kind of IndexedSlices."""
@@ -290,9 +356,9 @@ class Table:
             return ids, as_rows(slices.values, ids.shape, self.dim, what), slices.dense_shape
 
 
-def _together(ids: Any, rows: Any) -> Any:
+def together(ids: Any, rows: Any) -> Any:
     """The one or two arguments of a write, as one gradient of `Bank.push`."""
     if rows is not None:
         return ids, rows
     # A tuple of two ids must not pass for an id and its row.
-    return list(ids) if type(ids) is tuple else ids
+    return list(ids) if type(ids) is tuple and len(ids) == 2 else ids

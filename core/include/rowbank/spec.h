@@ -129,10 +129,25 @@ struct TruncatedNormal {
 
 using Initializer = std::variant<Zeros, Constant, Uniform, Normal, TruncatedNormal>;
 
+// How values are stored or sent. Calls always take and give float32, and so is all arithmetic
+// done. See docs/precision.md.
+enum class Dtype {
+  kFloat32,
+  kFloat16,   // 11 significant bits, up to 65,504.
+  kBfloat16,  // 8 significant bits, and nearly the range of float32.
+};
+
+// Stands for a sparse variable's pattern in its spec.
+struct PatternSummary {
+  int64_t nnz = 0;           // The entries of the pattern, whatever their values.
+  uint64_t fingerprint = 0;  // A hash of their coordinates.
+  bool operator==(const PatternSummary&) const = default;
+};
+
 struct TableSpec {
   // UTF-8 text of 1 to kMaxTableNameBytes bytes, without control characters.
   std::string name = {};
-  // Floats in a row, from 1 to kMaxDim.
+  // Floats in a row, from 1 to kMaxDim. For a sparse variable, its columns: any positive int.
   int dim = 0;
   // If set, ids lie in [0, rows). Otherwise every int64 is an id.
   std::optional<int64_t> rows = {};
@@ -142,6 +157,11 @@ struct TableSpec {
   Initializer init = Normal{};
   // If unset, it is derived from the name, so that two tables do not start alike.
   std::optional<uint64_t> seed = {};
+  // Of the stored values. In 16 bits, updates are rounded stochastically. The optimizer's state is
+  // always float32.
+  Dtype dtype = Dtype::kFloat32;
+  // Rowbank sets it, for a sparse variable only.
+  std::optional<PatternSummary> pattern = {};
 
   bool operator==(const TableSpec&) const = default;
 };

@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 PAGE = Path(__file__).parents[3] / "docs/tensorflow.md"
 
 
@@ -16,3 +18,16 @@ def test_the_examples_of_the_tensorflow_page_run_as_printed(tmp_path, monkeypatc
     finally:
         if "bank" in names:
             names["bank"].close()
+
+
+@pytest.mark.parametrize("page", ["sparse-recipes.md", "products.md"])
+def test_the_pages_on_sparse_products_print_what_they_say(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    code = "".join(re.findall(r"```python\n(.*?)```", PAGE.with_name(page).read_text(), re.DOTALL))
+    names = {}
+    try:
+        exec(code, names)
+    finally:
+        if "bank" in names:
+            names["bank"].close()
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code) != []

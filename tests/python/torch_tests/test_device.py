@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch._lazy.ts_backend
 
+import rowbank
 import rowbank.torch as rb
 from torch_tests.helpers import Model, assert_close, rows_of, wavy
 
@@ -57,3 +58,19 @@ def test_a_model_on_a_device_trains_as_on_the_cpu(random_table, device):
     first, second = Model(rb.Embedding(random_table())), Model(rb.Embedding(random_table()))
     second.head = copy.deepcopy(first.head)
     assert_close(train(first, device), train(second, "cpu"))
+
+
+def test_sparse_products_on_a_device_train_as_on_the_cpu(bank, new_name, random_table, device):
+    def train(where):
+        entries = [0, 1, 1], [2, 0, 2], [1.0, 2.0, 3.0]
+        variable = bank.create_sparse(new_name(), entries, shape=(2, 3), optimizer=rowbank.SGD(0.1))
+        layers = rb.SparseLinear(variable), rb.Embedding(random_table(dim=3, rows=4))
+        model = torch.nn.ModuleList(layers).to(where)
+        optimizer = rb.Optimizer(model)
+        values = torch.tensor([1.0, -2.0]).to(where).requires_grad_()
+        matrix = rb.SparseMatrix([[0, 1], [3, 1]], torch.zeros(2), (2, 4)).to(where)
+        wavy(layers[0](matrix.with_values(values) @ layers[1])).backward()
+        optimizer.step()
+        return rows_of(layers[0]), rows_of(layers[1]), values.grad.cpu()
+
+    assert_close(train(device), train(torch.device("cpu")))

@@ -7,6 +7,7 @@ from torch.optim import lr_scheduler
 
 import rowbank
 import rowbank.torch as rb
+from support import ctrl_c_soon, unit_table
 from torch_tests.helpers import ROWS, column
 
 
@@ -148,3 +149,38 @@ def test_a_step_that_failed_on_its_second_connection_does_not_repeat_the_first(s
         bad.weight.grad._values().fill_(2)
         optimizer.step()
         assert values(good, bad) == [-1, -2]
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_step_that_ctrl_c_stops_beside_its_push_applies_once(make_layer, monkeypatch, moment):
+    layer = make_layer()
+    optimizer = rb.Optimizer(layer)
+    push = rowbank.Bank.push
+
+    def interrupted(*arguments, **options):
+        if moment == "after":
+            push(*arguments, **options)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rowbank.Bank, "push", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            unit_step(optimizer, layer)
+    optimizer.step()
+    assert values(layer) == [-1]
+
+
+@pytest.mark.parametrize("ahead", [0, 1], ids=["sent", "in_line"])
+def test_a_step_that_ctrl_c_stops_while_it_waits_applies_once(own_server, ahead):
+    with rowbank.connect(own_server.address) as bank:
+        layer = rb.Embedding(unit_table(bank))
+        optimizer = rb.Optimizer(layer)
+        layer([1]).sum().backward()
+        own_server.freeze()
+        for _ in range(ahead):
+            layer.table.push_async([1], [[10]])
+        with ctrl_c_soon():
+            optimizer.step()
+        own_server.thaw()
+        optimizer.step()
+        assert values(layer) == [-1 - 10 * ahead]

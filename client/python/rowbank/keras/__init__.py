@@ -18,12 +18,26 @@ if _keras.backend.backend() != "tensorflow":
     )
 
 from rowbank.keras import _ids, _optimizers
+from rowbank.keras._checkpoint import load, save
 from rowbank.keras._layers import Embedding, EmbeddingBag
+from rowbank.keras._matrix import SparseMatrix, spmm
+from rowbank.keras._sparse import SparseLinear, SparseWeight
 
-__all__ = ["Embedding", "EmbeddingBag"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "SparseLinear",
+    "SparseMatrix",
+    "SparseWeight",
+    "load",
+    "save",
+    "spmm",
+]
 
 _ids.install()
 _optimizers.install()
 
 # Saved models show the public names, which outlast the private modules.
-Embedding.__module__ = EmbeddingBag.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+del _name

@@ -8,6 +8,7 @@ import numpy as np
 from rowbank._arrays import Floats, Ids
 from rowbank._slices import IndexedSlices
 from rowbank._table import Table
+from rowbank.keras._entries import width_of
 
 
 class Accumulator:
@@ -39,7 +40,7 @@ class Accumulator:
         """The table's gradient over all the batches, with each id once."""
         parts = [batch[table] for batch in self._batches.values() if table in batch]
         if not parts:
-            return np.empty(0, np.int64), np.empty((0, table.dim), np.float32)
+            return np.empty(0, np.int64), np.empty((0, width_of(table)), np.float32)
         total = IndexedSlices(
             np.concatenate([part.values for part in parts]),
             np.concatenate([part.indices for part in parts]),

@@ -25,7 +25,7 @@ from rowbank.keras._pooling import Pooling
 from rowbank.keras._saving import check_mark, save_mark
 from rowbank.keras._variable import TableVariable
 
-_Layer = TypeVar("_Layer", bound="_TableLayer")
+_Layer = TypeVar("_Layer", bound="_IdsLayer")
 
 _PRETRAINED = "from_pretrained(matrix, table) or table.assign(ids, rows) sets the rows"
 # Arguments of keras.layers.Embedding, and what does their work.
@@ -39,8 +39,69 @@ _INSTEAD = {
 }
 
 
-class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
-    """What the layers share: the table's variable, integer input, and saving."""
+class TableLayer(keras.layers.Layer):  # type: ignore[misc]
+    """What all layers over a table share: its rate, and saving."""
+
+    _SETS_VALUES = _PRETRAINED
+
+    def __init__(self, table: Table, *, base_lr: float | None = None, **kwargs: Any) -> None:
+        if base_lr is not None:
+            with Checking(table.name):
+                base_lr = as_float(base_lr, "base_lr")
+                if not 0 < base_lr < math.inf:
+                    raise InvalidArgumentError(f"base_lr must be above zero, not {base_lr}")
+        super().__init__(**kwargs)
+        self._table = table
+        self._base_lr = base_lr
+        self.supports_jit = False
+
+    @property
+    def table(self) -> Table:
+        return self._table
+
+    def set_weights(self, weights: Any) -> None:
+        if any(np.size(one) for one in weights):
+            raise InvalidArgumentError(
+                f"the rows of table {self._table.name!r} are not Keras weights: {self._SETS_VALUES}"
+            )
+        super().set_weights(weights)
+
+    def get_config(self) -> dict[str, Any]:
+        # Keras would give the reference's tuples an encoding of its own.
+        table = json.loads(json.dumps(self._table._reference()))
+        return {**super().get_config(), "table": table, "base_lr": self._base_lr}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return cls(**with_table(config))
+
+    def save_own_variables(self, store: Any) -> None:
+        save_mark(self._table, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        check_mark(self._table, store)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Any:
+        if save_type == "savedmodel":
+            raise FailedPreconditionError(
+                f"a SavedModel cannot call table {self._table.name!r}: save a .keras file, or "
+                "export a model with keras.layers.Embedding(..., weights=[table.to_dense()])"
+            )
+        return super()._trackable_children(save_type, **kwargs)
+
+    def _as_output(self, rows: Tensor) -> Tensor:
+        return tf.cast(rows, self.dtype_policy.compute_dtype)
+
+
+def with_table(config: dict[str, Any]) -> dict[str, Any]:
+    """A layer's config, with a handle in the place of its table's reference."""
+    table = Table._from_reference(config["table"])
+    table.describe()  # Fails now, rather than at the first batch, if the table is gone.
+    return {**config, "table": table}
+
+
+class _IdsLayer(TableLayer):
+    """What the layers that take ids share."""
 
     def __init__(
         self, table: Table, *, mask_zero: bool = False, base_lr: float | None = None, **kwargs: Any
@@ -53,16 +114,8 @@ class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
         for name, instead in _INSTEAD.items():
             if name in kwargs:
                 raise InvalidArgumentError(f"{type(self).__name__} takes no {name}: {instead}")
-        if base_lr is not None:
-            with Checking(table.name):
-                base_lr = as_float(base_lr, "base_lr")
-                if not 0 < base_lr < math.inf:
-                    raise InvalidArgumentError(f"base_lr must be above zero, not {base_lr}")
-        super().__init__(**{**kwargs, "autocast": False})
-        self._table = table
-        self._base_lr = base_lr
+        super().__init__(table, base_lr=base_lr, **{**kwargs, "autocast": False})
         self.mask_zero = bool(mask_zero)
-        self.supports_jit = False
 
     @classmethod
     def from_pretrained(
@@ -84,10 +137,6 @@ class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
                 raise InvalidArgumentError(f"embeddings must be a matrix, not {matrix.shape}")
         table.assign(np.arange(len(matrix)), matrix)
         return layer
-
-    @property
-    def table(self) -> Table:
-        return self._table
 
     @property
     def input_dim(self) -> int | None:
@@ -129,54 +178,38 @@ class _TableLayer(keras.layers.Layer):  # type: ignore[misc]
             raise InvalidArgumentError(
                 f"table {self._table.name!r}: full() needs a table created with rows="
             )
-        if not self.built:
-            self.build()
-        return self._as_output(self._variable.lookup(tf.range(self._table.rows, dtype=tf.int64)))
+        return self._rows(tf.range(self._table.rows, dtype=tf.int64))
+
+    def prefetch(self, ids: Tensor) -> Tensor:
+        """Warms the servers' caches for dense, ragged or sparse ids, and returns them as they are.
+
+        It suits `tf.data.Dataset.map`, which works ahead of the model. See `Table.prefetch`.
+        """
+        flat = ids.flat_values if isinstance(ids, tf.RaggedTensor) else ids
+        flat = as_int64(self._table, flat.values if isinstance(flat, tf.SparseTensor) else flat)
+        if tf.executing_eagerly():
+            self._table.prefetch(flat.numpy())
+        else:
+            # Unlike a lookup, it needs no place in the order of the graph's calls.
+            tf.numpy_function(self._table.prefetch, [flat], [], name="rowbank_prefetch")
+        return ids
 
     def build(self, input_shape: Any = None) -> None:
         if not self.built:
             self._variable = TableVariable(self._table, self._base_lr)
             self._variable.trainable = self.trainable
 
-    def set_weights(self, weights: Any) -> None:
-        if any(np.size(one) for one in weights):
-            raise InvalidArgumentError(
-                f"the rows of table {self._table.name!r} are not Keras weights: {_PRETRAINED}"
-            )
-        super().set_weights(weights)
-
     def get_config(self) -> dict[str, Any]:
-        # Keras would give the reference's tuples an encoding of its own.
-        table = json.loads(json.dumps(self._table._reference()))
-        own = {"table": table, "mask_zero": self.mask_zero, "base_lr": self._base_lr}
-        return {**super().get_config(), **own}
+        return {**super().get_config(), "mask_zero": self.mask_zero}
 
-    @classmethod
-    def from_config(cls: type[_Layer], config: dict[str, Any]) -> _Layer:
-        table = Table._from_reference(config["table"])
-        table.describe()  # Fails now, rather than at the first batch, if the table is gone.
-        return cls(**{**config, "table": table})
-
-    def save_own_variables(self, store: Any) -> None:
-        save_mark(self._table, store)
-
-    def load_own_variables(self, store: Any) -> None:
-        check_mark(self._table, store)
-
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Any:
-        if save_type == "savedmodel":
-            raise FailedPreconditionError(
-                f"a SavedModel cannot call table {self._table.name!r}: save a .keras file, or "
-                "export a model with keras.layers.Embedding(..., weights=[table.to_dense()])"
-            )
-        return super()._trackable_children(save_type, **kwargs)
-
-    def _as_output(self, rows: Tensor) -> Tensor:
-        return tf.cast(rows, self.dtype_policy.compute_dtype)
+    def _rows(self, ids: Tensor) -> Tensor:
+        if not self.built:
+            self.build()
+        return self._as_output(self._variable.lookup(ids))
 
 
 @keras.saving.register_keras_serializable(package="rowbank")
-class Embedding(_TableLayer):
+class Embedding(_IdsLayer):
     """In place of `keras.layers.Embedding`: the rows of dense, ragged or sparse integer ids.
 
     Any Keras optimizer trains it, by pushing its gradient to the table's own optimizer. Ragged ids
@@ -223,7 +256,7 @@ class Embedding(_TableLayer):
 
 
 @keras.saving.register_keras_serializable(package="rowbank")
-class EmbeddingBag(_TableLayer):
+class EmbeddingBag(_IdsLayer):
     """Pools the last axis of dense, ragged or sparse ids: `layer(ids)` or `layer(ids, weights)`.
 
     The weights are laid out as the ids are, and get a gradient. The table's padding id is left out

@@ -18,6 +18,7 @@ import tensorflow as tf
 from rowbank._errors import FailedPreconditionError
 from rowbank._table import Table
 from rowbank.keras._bridge import Tensor
+from rowbank.keras._entries import joined
 from rowbank.keras._trainer import Gradients, TableTrainer
 from rowbank.keras._variable import TableVariable, table_variable
 from rowbank.keras._wrapping import Method, holding, wrap
@@ -122,7 +123,7 @@ def _take_tables(
     """The gradients that stay with Keras, and each table's from all its layers, unscaled."""
     grads = list(grads)
     scaled_ids = _scaled_ids.get() or {}
-    parts: dict[Table, list[tuple[Tensor, Tensor]]] = {}
+    parts: dict[Table, list[tuple[Tensor, Tensor, bool]]] = {}
     for index, variable in _tables_among(grads, variables):
         if id(variable) in scaled_ids:
             ids, values = scaled_ids[id(variable)], grads[index]
@@ -130,12 +131,9 @@ def _take_tables(
             ids, values = variable.slices_of(grads[index])
         if scale is not None:
             values /= scale
-        parts.setdefault(variable.table, []).append((ids, values))
+        parts.setdefault(variable.table, []).append((ids, values, variable.by_row))
         grads[index] = tf.zeros(variable.shape)
-    return grads, {
-        table: (tf.concat([ids for ids, _ in part], 0), tf.concat([rows for _, rows in part], 0))
-        for table, part in parts.items()
-    }
+    return grads, {table: joined(table, part) for table, part in parts.items()}
 
 
 def _variables_of(optimizer: Any, given: list[Any] | None) -> list[Any]:

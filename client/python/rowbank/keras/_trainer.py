@@ -15,6 +15,7 @@ from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.keras._accumulator import Accumulator
 from rowbank.keras._bridge import Tensor, run
+from rowbank.keras._entries import for_push, width_of
 from rowbank.keras._rates import first_rates, present_rate, table_rate
 from rowbank.keras._variable import TableVariable
 
@@ -70,7 +71,7 @@ class TableTrainer:
                 warnings.warn(
                     f"the Keras optimizer's weight_decay does not reach table {table.name!r}. Give "
                     "the table's optimizer weight_decay= and decoupled_weight_decay=True, or call "
-                    'optimizer.exclude_from_weight_decay(var_names=["embeddings"])',
+                    f'optimizer.exclude_from_weight_decay(var_names=["{variables[0].name}"])',
                     stacklevel=2,
                 )
         self._checked = True
@@ -91,7 +92,10 @@ class TableTrainer:
             return _flatten({table: self._accumulator.mean(table, steps) for table in tables})
 
         specs = {
-            table: (tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, table.dim], tf.float32))
+            table: (
+                tf.TensorSpec([None], tf.int64),
+                tf.TensorSpec([None, width_of(table)], tf.float32),
+            )
             for table in tables
         }
         return _unflatten(tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
@@ -106,12 +110,12 @@ class TableTrainer:
             rates = {
                 t: table_rate(self._variables[t][0], float(rate), float(first)) for t in tables
             }
-            by_bank: dict[Bank, Gradients] = {}
+            by_bank: dict[Bank, dict[Table, Any]] = {}
             for table, (ids, values) in _unflatten(tables, arrays).items():
                 # FTRL divides by its rate, and a schedule may end at zero.
                 stopped = rates[table] == 0 and isinstance(table.optimizer, Ftrl)
                 if not stopped and not (skip_empty and len(ids) == 0):
-                    by_bank.setdefault(table.bank, {})[table] = (ids, values)
+                    by_bank.setdefault(table.bank, {})[table] = for_push(table, ids, values)
             for bank, pushes in by_bank.items():
                 bank.push(pushes, lr={table: rates[table] for table in pushes})
                 for table in pushes:

@@ -18,8 +18,11 @@ class TableVariable(keras.Variable):  # type: ignore[misc]
     gradient is a plain value that changes nothing until an optimizer is given it.
     """
 
-    def __init__(self, table: Table, base_lr: float | None) -> None:
-        super().__init__("zeros", (0, table.dim), "float32", autocast=False, name="embeddings")
+    by_row = True  # Whether the gradient's indices are ids of rows.
+
+    def __init__(self, table: Table, base_lr: float | None, name: str = "embeddings") -> None:
+        shape = (0, table.dim if self.by_row else 1)
+        super().__init__("zeros", shape, "float32", autocast=False, name=name)
         self.table = table
         self.base_lr = base_lr
         self.trained = False

@@ -15,7 +15,10 @@ docs/pytorch.md is the manual.
 from rowbank.torch._clip import clip_grad_norm_
 from rowbank.torch._collection import EmbeddingCollection
 from rowbank.torch._layers import Embedding, EmbeddingBag
+from rowbank.torch._matrix import SparseMatrix, spmm
 from rowbank.torch._optimizer import Optimizer
+from rowbank.torch._saving import load, save
+from rowbank.torch._sparse import SparseLinear, SparseWeight
 from rowbank.torch._warnings import GradientWarning, LiveRowsWarning
 from rowbank.torch._weight import TableWeight
 
@@ -26,8 +29,14 @@ __all__ = [
     "GradientWarning",
     "LiveRowsWarning",
     "Optimizer",
+    "SparseLinear",
+    "SparseMatrix",
+    "SparseWeight",
     "TableWeight",
     "clip_grad_norm_",
+    "load",
+    "save",
+    "spmm",
 ]
 
 # Tracebacks and pickles show the public names, which outlast the private modules.

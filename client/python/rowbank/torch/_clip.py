@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rowbank._sparse import SparseVariable
 from rowbank._table import Table
+from rowbank.torch._entries import joined_entries
 from rowbank.torch._parts import Sparse, joined
 from rowbank.torch._tensors import eager
 from rowbank.torch._weight import split
@@ -36,8 +38,13 @@ def clip_grad_norm_(
         dense = [parameter.grad for parameter in parameters if parameter.grad is not None]
         measured = [g.coalesce().values() if g.is_sparse else g for g in dense]
         for table, gradients in of_tables.items():
-            rows = joined([Sparse(gradient) for gradient in gradients], table.dim)
-            measured.append(rows.coalesced().values)
+            if isinstance(table, SparseVariable):
+                own = [weight._gradient.parts() for weight in weights if weight.table == table]
+                parts = [part for some in own for part in some or ()]
+                measured.append(joined_entries(table, parts).values)
+            else:
+                rows = joined([Sparse(gradient) for gradient in gradients], table.dim)
+                measured.append(rows.coalesced().values)
         norm = nn.utils.get_total_norm(
             [g for g in measured if g.numel()], norm_type, error_if_nonfinite, foreach
         )

@@ -86,9 +86,9 @@ class EmbeddingCollection(nn.Module):
         return results
 
     @eager
-    def prefetch(self, features: Any, *, max_staleness: int = 1) -> None:
+    def prefetch(self, features: Any, *, max_staleness: int = 1, cache_only: bool = False) -> None:
         """Starts the lookup of a coming batch. See `Embedding.prefetch`."""
-        prefetch(list(self._requests(features).values()), max_staleness)
+        prefetch(list(self._requests(features).values()), max_staleness, cache_only)
 
     def _requests(self, features: Any) -> dict[str, Request]:
         if isinstance(features, Mapping):

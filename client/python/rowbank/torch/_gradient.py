@@ -44,12 +44,7 @@ class Gradient:
             abandoned = self._seen_by_scaler or not self.has_optimizer
             if self._unsent and abandoned and fate_of(self.marker.original) in _CLEARED:
                 self._reset(set_to_none=True)
-            if self._parts:
-                # A pooled part holds all that its lookup saved. Several are pushed as rows anyway.
-                self._parts[-1] = self._parts[-1].rows()
-                self._parts.append(part)
-            else:
-                self._parts = [part]
+            self._parts = self._gathered(self._parts, part) if self._parts else [part]
             self._mark_unsent()
         if not self.has_optimizer:
             self._warn_once(
@@ -70,18 +65,31 @@ class Gradient:
             if parts is None:
                 return None
             self._seen_by_scaler |= for_scaler
-            if len(parts) == 1 and isinstance(parts[0], Sparse):
-                return parts[0].tensor
-            whole = Sparse.of(joined(parts, self.table.dim), self.table)
-            if parts:
-                self._parts = [whole]
-            return whole.tensor
+            return self._lend(parts)
 
     def replace(self, tensor: Tensor | None) -> None:
-        if tensor is None:
-            with self._lock:
+        with self._lock:
+            if tensor is None:
                 self._reset(set_to_none=True)
-            return
+            else:
+                self._parts = [self._part_of(tensor)]
+                self._mark_unsent()
+
+    def _gathered(self, parts: list[Part], part: Part) -> list[Part]:
+        # A pooled part holds all that its lookup saved. Several are pushed as rows anyway.
+        parts[-1] = parts[-1].rows()
+        parts.append(part)
+        return parts
+
+    def _lend(self, parts: list[Part]) -> Tensor:
+        if len(parts) == 1 and isinstance(parts[0], Sparse):
+            return parts[0].tensor
+        whole = Sparse.of(joined(parts, self.table.dim), self.table)
+        if parts:
+            self._parts = [whole]
+        return whole.tensor
+
+    def _part_of(self, tensor: Tensor) -> Part:
         shape = shape_of(self.table)
         if tensor.shape != shape or (tensor.is_sparse and tensor.sparse_dim() != 1):
             raise InvalidArgumentError(
@@ -91,9 +99,7 @@ class Gradient:
         if tensor.requires_grad:
             tensor = tensor.detach()
         tensor = tensor.to("cpu", torch.float32)
-        with self._lock:
-            self._parts = [Sparse(tensor if tensor.is_sparse else tensor.to_sparse(1))]
-            self._mark_unsent()
+        return Sparse(tensor if tensor.is_sparse else tensor.to_sparse(1))
 
     def clear(self, *, set_to_none: bool) -> None:
         with self._lock:

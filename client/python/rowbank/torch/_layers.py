@@ -15,7 +15,7 @@ from rowbank._table import Table
 from rowbank.torch._lookup import Input, Request, look_up, prefetch, to_tensor
 from rowbank.torch._tensors import eager
 from rowbank.torch._warnings import warn
-from rowbank.torch._weight import NOT_A_TENSOR, TableWeight
+from rowbank.torch._weight import TableWeight
 
 BagMode: TypeAlias = Literal["sum", "mean", "max"]
 _L = TypeVar("_L", bound="Layer")
@@ -30,7 +30,7 @@ class Layer(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and isinstance(value, Tensor):
-            raise InvalidTypeError(NOT_A_TENSOR)
+            raise InvalidTypeError(TableWeight._NOT_A_TENSOR)
         super().__setattr__(name, value)
 
     @property
@@ -124,13 +124,17 @@ class Embedding(Layer):
         return look_up([self._request(input)])[0]
 
     @eager
-    def prefetch(self, input: ArrayLike, *, max_staleness: int = 1) -> None:
+    def prefetch(
+        self, input: ArrayLike, *, max_staleness: int = 1, cache_only: bool = False
+    ) -> None:
         """Starts the lookup of a coming batch. The next call with equal input takes its result.
 
         The rows include every write made before this call, and may lack those made since. If the
         layer's optimizer has stepped more than `max_staleness` times by then, they are read again.
+
+        With `cache_only` it only warms the servers' caches, as `Table.prefetch`: no row is stale.
         """
-        prefetch([self._request(input)], max_staleness)
+        prefetch([self._request(input)], max_staleness, cache_only)
 
     def _request(self, input: ArrayLike) -> Request:
         with Checking(self.table.name):
@@ -184,9 +188,10 @@ class EmbeddingBag(Layer):
         per_sample_weights: ArrayLike | None = None,
         *,
         max_staleness: int = 1,
+        cache_only: bool = False,
     ) -> None:
         """Starts the lookup of a coming batch. See `Embedding.prefetch`."""
-        prefetch([self._request(input, offsets, per_sample_weights)], max_staleness)
+        prefetch([self._request(input, offsets, per_sample_weights)], max_staleness, cache_only)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

@@ -95,10 +95,13 @@ def look_up(requests: Sequence[Request]) -> list[Tensor]:
     return [to_tensor(r, one) for r, one in zip(requests, found, strict=True) if one is not None]
 
 
-def prefetch(requests: Sequence[Request], max_staleness: int) -> None:
+def prefetch(requests: Sequence[Request], max_staleness: int, cache_only: bool) -> None:
     """Starts one round trip for each Bank, whose results `look_up` uses for equal requests."""
     max_staleness = as_int(max_staleness, "max_staleness", 0)
     for bank, members in _by_bank(requests, range(len(requests))).items():
+        if cache_only:
+            bank.prefetch(_queries(requests, members))
+            continue
         pending = bank.lookup_saved_async(_queries(requests, members))
         for position, i in enumerate(members):
             gradient = requests[i].gradient
@@ -153,21 +156,27 @@ class _Lookup(torch.autograd.Function):
             return (None,) * 5
         values = snapshot(output_gradient).view(-1, gradient.table.dim)
 
-        of_markers = of_weights = None
+        of_weights = None
         if ctx.needs_input_grad[2]:
             of_weights = torch.from_numpy(saved.weight_gradients(read(values)))
             of_weights = of_weights.to(ctx.weights_device)
-        try:
-            accumulates = any(
-                node is not None and torch._C._will_engine_execute_node(node)
-                for node, _ in ctx.next_functions[:2]
-            )
-        except RuntimeError:
-            # torch.autograd.grad() asks for a marker's gradient, and accumulates nothing.
-            accumulates, of_markers = False, torch.zeros_like(gradient.marker.original)
-        if accumulates and gradient.marker.trainable:
+        accumulates, of_markers = reaches_table(ctx, gradient)
+        if accumulates:
             gradient.add(_part(given, saved, values))
         return of_markers, of_markers, of_weights, None, None
+
+
+def reaches_table(ctx: Any, gradient: Gradient) -> tuple[bool, Tensor | None]:
+    """Whether this backward pass adds to the table's gradient, and what to give the two markers."""
+    try:
+        accumulates = any(
+            node is not None and torch._C._will_engine_execute_node(node)
+            for node, _ in ctx.next_functions[:2]
+        )
+    except RuntimeError:
+        # torch.autograd.grad() asks for a marker's gradient, and accumulates nothing.
+        return False, torch.zeros_like(gradient.marker.original)
+    return accumulates and gradient.marker.trainable, None
 
 
 def _part(given: Input, saved: SavedLookup | None, values: Tensor) -> Part:
@@ -180,6 +189,10 @@ def _part(given: Input, saved: SavedLookup | None, values: Tensor) -> Part:
 
 def _placed(request: Request, values: Floats) -> Tensor:
     return torch.from_numpy(values).to(request.device, request.gradient.marker.original.dtype)
+
+
+def forget_prefetched(gradient: Gradient) -> None:
+    _prefetched.pop(gradient, None)
 
 
 def _take_prefetched(request: Request) -> SavedLookup | None:

@@ -11,9 +11,12 @@ from torch import Tensor, nn
 
 from rowbank._arrays import as_float
 from rowbank._bank import Bank
-from rowbank._errors import InvalidArgumentError, WriteOutcome
+from rowbank._errors import InvalidArgumentError
+from rowbank._extension import native
+from rowbank._sparse import SparseVariable
 from rowbank._spec import Ftrl
 from rowbank._table import Table
+from rowbank.torch._entries import joined_entries
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, joined
 from rowbank.torch._tensors import eager
@@ -144,25 +147,33 @@ class Optimizer(torch.optim.Optimizer):
     def _push(self, bank: Bank, updates: dict[Table, _Update], done: list[_Update]) -> None:
         """Adds to `done` the updates that must not be sent again, even if it raises."""
         pushes = {
-            table: (parts[0] if len(parts) == 1 else joined(parts, table.dim)).for_push()
+            table: _for_push(table, parts)
             for table, update in updates.items()
             if (parts := update.parts) is not None
             # FTRL divides by its rate, and a schedule may begin or end at zero.
             and not (isinstance(table.optimizer, Ftrl) and update.lr == 0)
         }
-        bank._report_pushes()  # The outcome of an earlier push_async must not pass for this one's.
-        taken = True
+
+        def finish() -> None:
+            done.extend(updates.values())
+            for update in updates.values():
+                for gradient in update.gradients:
+                    gradient.pushed()
+
+        # A KeyboardInterrupt may come before, during or after the write, and does not say which.
+        taken = native.writes_taken()
         try:
             if pushes:
                 bank.push(pushes, lr={table: updates[table].lr for table in pushes})
-        except BaseException as error:
-            taken = getattr(error, "outcome", None) is not WriteOutcome.NOT_APPLIED
-            if taken:
+            finish()
+        except BaseException:
+            if native.writes_taken() != taken:
                 self._unfinished.add(bank)
+                finish()
             raise
-        finally:
-            if taken:
-                done.extend(updates.values())
-                for update in updates.values():
-                    for gradient in update.gradients:
-                        gradient.pushed()
+
+
+def _for_push(table: Table, parts: list[Part]) -> Any:
+    if isinstance(table, SparseVariable):
+        return joined_entries(table, parts).for_push()
+    return (parts[0] if len(parts) == 1 else joined(parts, table.dim)).for_push()

@@ -1,11 +1,13 @@
 """Moves floats between PyTorch and the client, without copying them where that is safe."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from rowbank._arrays import Floats, empty
 
@@ -19,6 +21,13 @@ _SHARE_FROM = 16_384
 def eager(function: _F) -> _F:
     """Makes torch.compile run `function` as it is, between two graphs."""
     return cast(_F, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
+
+
+def outside_transforms() -> AbstractContextManager[object]:
+    """Suspends torch.func's transforms, to which what is made meanwhile is a constant."""
+    if not torch._C._are_functorch_transforms_active():
+        return nullcontext()
+    return temporarily_clear_interpreter_stack()
 
 
 def snapshot(tensor: Tensor) -> Tensor:

@@ -36,6 +36,13 @@ class TableWeight(nn.Module):
     `table.assign`. In `model.parameters()` it appears as one number that nothing reads.
     """
 
+    _Gradient = Gradient
+    _NOT_A_TENSOR = (
+        "the weight of a Rowbank layer is not a tensor, because its rows are on the servers. Read "
+        "them with layer.full(), which also serves for tied weights; set them with table.assign(), "
+        "from_pretrained() or create_table(init=...)"
+    )
+
     def __init__(self, table: Table) -> None:
         if not isinstance(table, Table):
             raise InvalidTypeError(
@@ -90,18 +97,18 @@ class TableWeight(nn.Module):
 
     @classmethod
     def __torch_function__(cls, *call: Any, **options: Any) -> NoReturn:
-        raise InvalidTypeError(NOT_A_TENSOR)
+        raise InvalidTypeError(cls._NOT_A_TENSOR)
 
     __getitem__ = __setitem__ = __matmul__ = __rmatmul__ = __torch_function__
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "data":
-            raise InvalidTypeError(NOT_A_TENSOR)
+            raise InvalidTypeError(self._NOT_A_TENSOR)
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(Tensor, name):
-            raise AttributeError(f"no attribute {name!r}: {NOT_A_TENSOR}")
+            raise AttributeError(f"no attribute {name!r}: {self._NOT_A_TENSOR}")
         return super().__getattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,7 +128,7 @@ class TableWeight(nn.Module):
         self._start()
 
     def _start(self) -> None:
-        self._gradient = Gradient(self.table, self._new_marker())
+        self._gradient = self._Gradient(self.table, self._new_marker())
         self._leaf = Leaf.of(self)
 
     def _new_marker(self) -> Marker:
@@ -148,7 +155,8 @@ class TableWeight(nn.Module):
         destination[prefix + _REFERENCE] = torch.frombuffer(text, dtype=torch.uint8)
         warn(
             "state_dict() refers to the live rows of the model's Rowbank tables and does not hold "
-            "them: loading it later will not bring back the rows as they are now",
+            "them: loading it later will not bring back the rows as they are now. "
+            "rowbank.torch.save() saves both",
             LiveRowsWarning,
         )
 
@@ -195,13 +203,6 @@ class TableWeight(nn.Module):
             f"layer's table {self.table.name!r}, which is another one, has been reset or is on "
             "another cluster. To load the rest alone, delete this key and pass strict=False"
         )
-
-
-NOT_A_TENSOR = (
-    "the weight of a Rowbank layer is not a tensor, because its rows are on the servers. Read them "
-    "with layer.full(), which also serves for tied weights; set them with table.assign(), "
-    "from_pretrained() or create_table(init=...)"
-)
 
 
 class Leaf(Tensor):

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "client/backup.h"
+#include "client/backup_format.h"
+#include "client/infos.h"
+#include "client/pages.h"
+#include "client/restoration.h"
+#include "core/ids.h"
+#include "core/text.h"
+#include "proto/snapshot_protocol.h"
+
+namespace rowbank {
+namespace client {
+namespace {
+
+// Of a manifest that has been read, and so checked.
+BackupInfo InfoOf(const v1::BackupManifest& manifest) {
+  BackupInfo info = {FromProto(manifest.snapshot()), {}};
+  for (const v1::BackupManifest::Table& table : manifest.tables()) {
+    info.tables.push_back(*FromProto(table.info()));
+    info.bytes += table.file_bytes();
+  }
+  return info;
+}
+
+int64_t RowsOf(const std::vector<wire::Value>& values) {
+  return std::ranges::count_if(values, &wire::ValueKey::begins_row, &wire::Value::key);
+}
+
+// Deals the values of each block to the shards that they belong to now.
+absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
+                       const Restoration::Target& target, RowsDone& done,
+                       const Patience& patience) {
+  const int shards = static_cast<int>(cluster.map().owners.size());
+  v1::LoadValuesRequest blank;
+  blank.set_cluster_id(cluster.map().cluster_id);
+  target.draft->FillRef(*blank.mutable_draft());
+  blank.set_step(target.source.step);
+  for (bool more = true; more;) {
+    std::vector<v1::LoadValuesRequest> requests;
+    int64_t rows = 0;
+    for (size_t block = 0; more && block < PagesAtOnce(cluster); ++block) {
+      RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, reader.Next());
+      more = !values.empty();
+      rows += RowsOf(values);
+      std::map<int, std::string> pages;
+      for (const wire::Value& value : values) {
+        wire::AppendValue(value, pages[ShardOf(value.key.id, shards)]);
+      }
+      for (auto& [shard, page] : pages) {
+        requests.push_back(blank);
+        requests.back().set_shard(shard);
+        requests.back().set_payload(std::move(page));
+      }
+    }
+    const absl::Status sent = SendToShards<v1::LoadValuesResponse>(
+        cluster, wire::kLoadValues, std::span(requests),
+        [](size_t, v1::LoadValuesResponse&) { return absl::OkStatus(); }, patience);
+    if (absl::IsInvalidArgument(sent)) return reader.Damaged(std::string(sent.message()));
+    RB_RETURN_IF_ERROR(sent);
+    done.Add(rows);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadTables(const Cluster& cluster, const std::string& directory,
+                        const v1::BackupManifest& manifest, const Restoration& restoration,
+                        const ProgressCallback& progress, const Patience& patience) {
+  const auto open = [&](const Restoration::Target& target) {
+    return BlockReader::Open(directory, manifest, static_cast<int>(target.index));
+  };
+  // A file that is missing or cut short is better found now than after all the others.
+  for (const auto& target : restoration.targets()) RB_RETURN_IF_ERROR(open(target).status());
+  RowsDone done(progress, restoration.rows());
+  for (const Restoration::Target& target : restoration.targets()) {
+    RB_ASSIGN_OR_RETURN(BlockReader reader, open(target));
+    RB_RETURN_IF_ERROR(LoadTable(cluster, reader, target, done, patience));
+    RB_RETURN_IF_ERROR(restoration.SetStep(target, patience));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status VerifyTable(const std::string& directory, const v1::BackupManifest& manifest,
+                         int index, RowsDone& done) {
+  RB_ASSIGN_OR_RETURN(BlockReader reader, BlockReader::Open(directory, manifest, index));
+  for (int64_t rows = 0;;) {
+    RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, reader.Next());
+    if (values.empty()) {
+      const bool all = rows == manifest.tables(index).info().rows_stored();
+      return all ? absl::OkStatus() : reader.Damaged("it has the wrong number of rows");
+    }
+    rows += RowsOf(values);
+    done.Add(RowsOf(values));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
+                                                      const std::string& directory,
+                                                      const RestoreOptions& options,
+                                                      const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, ReadManifest(directory));
+  Restoration restoration(cluster, "the backup in " + Printable(directory));
+  RB_RETURN_IF_ERROR(restoration.Begin(InfoOf(manifest).tables, options, patience));
+  RB_RETURN_IF_ERROR(
+      Prefixed("nothing was restored",
+               LoadTables(cluster, directory, manifest, restoration, options.progress, patience)));
+  return restoration.Publish(patience);
+}
+
+}  // namespace client
+
+absl::StatusOr<BackupInfo> DescribeBackup(const std::string& directory) {
+  RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, client::ReadManifest(directory));
+  return client::InfoOf(manifest);
+}
+
+std::vector<absl::Status> VerifyBackup(const std::string& directory,
+                                       const ProgressCallback& progress) {
+  const absl::StatusOr<v1::BackupManifest> manifest = client::ReadManifest(directory);
+  if (!manifest.ok()) return {manifest.status()};
+  int64_t rows = 0;
+  for (const auto& table : manifest->tables()) rows += table.info().rows_stored();
+  client::RowsDone done(progress, rows);
+  std::vector<absl::Status> damage;
+  for (int i = 0; i < manifest->tables_size(); ++i) {
+    absl::Status status = client::VerifyTable(directory, *manifest, i, done);
+    if (!status.ok()) damage.push_back(std::move(status));
+  }
+  return damage;
+}
+
+}  // namespace rowbank

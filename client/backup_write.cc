@@ -1,0 +1,180 @@
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "client/backup.h"
+#include "client/backup_format.h"
+#include "client/infos.h"
+#include "client/pages.h"
+#include "client/restoration.h"
+#include "client/snapshots.h"
+#include "core/random.h"
+#include "core/text.h"
+#include "proto/snapshot_protocol.h"
+
+namespace rowbank::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Of a snapshot that is taken for the backup. It outlasts the sync of a large file.
+constexpr absl::Duration kLease = absl::Minutes(5);
+constexpr absl::Duration kCleanUpTimeout = absl::Seconds(5);
+
+absl::Status SyncDirectory(const std::string& path) {
+  RB_ASSIGN_OR_RETURN(File directory, File::Open(path, O_RDONLY | O_DIRECTORY));
+  return directory.Sync();
+}
+
+bool IsTableFile(const std::string& name) {
+  return name.size() == TableFileName(0).size() && name.starts_with("table-") &&
+         name.ends_with(".rows");
+}
+
+// The directory of a backup that is being written. Unless it is finished, it is left as empty as it
+// was found.
+class Destination {
+ public:
+  explicit Destination(std::string path) : path_(std::move(path)) {}
+  Destination(const Destination&) = delete;
+  Destination& operator=(const Destination&) = delete;
+
+  ~Destination() {
+    if (!manifest_) return;
+    RemoveTableFiles();
+    std::remove(manifest_->path().c_str());
+    if (made_) std::remove(path_.c_str());
+  }
+
+  // Takes a new directory, an empty one, or one in which a backup was cut short.
+  absl::Status Claim() {
+    std::error_code error;
+    made_ = fs::create_directories(path_, error);
+    errno = error.value();
+    if (error) return FileError("make the directory", path_);
+    const std::string unfinished = path_ + "/" + kUnfinishedName;
+    const bool was_cut_short = fs::exists(unfinished, error);
+    for (const std::string& name : Names()) {
+      if (name == "lost+found" || name == kUnfinishedName) continue;
+      if (was_cut_short && IsTableFile(name)) continue;
+      return absl::AlreadyExistsError(Printable(path_) +
+                                      " is not empty: a backup needs a new or an empty directory");
+    }
+    RB_ASSIGN_OR_RETURN(File manifest, File::Open(unfinished, O_WRONLY | O_CREAT | O_NOFOLLOW));
+    if (!manifest.TryLock() || fs::exists(path_ + "/" + kManifestName, error)) {
+      return absl::AlreadyExistsError("another backup is being written to " + Printable(path_));
+    }
+    manifest_.emplace(std::move(manifest));
+    fs::resize_file(unfinished, 0, error);
+    RemoveTableFiles();
+    return absl::OkStatus();
+  }
+
+  absl::Status Finish(const v1::BackupManifest& manifest) {
+    RB_ASSIGN_OR_RETURN(const std::string text, FormatManifest(manifest));
+    RB_RETURN_IF_ERROR(manifest_->Write(text));
+    RB_RETURN_IF_ERROR(manifest_->Sync());
+    RB_RETURN_IF_ERROR(SyncDirectory(path_));
+    if (std::rename(manifest_->path().c_str(), (path_ + "/" + kManifestName).c_str()) != 0) {
+      return FileError("rename", manifest_->path());
+    }
+    manifest_.reset();
+    RB_RETURN_IF_ERROR(SyncDirectory(path_));
+    return made_ ? SyncDirectory(path_ + "/..") : absl::OkStatus();
+  }
+
+ private:
+  std::vector<std::string> Names() const {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (fs::directory_iterator it(path_, error), end; it != end; it.increment(error)) {
+      names.push_back(it->path().filename());
+    }
+    return names;
+  }
+
+  void RemoveTableFiles() const {
+    for (const std::string& name : Names()) {
+      if (IsTableFile(name)) std::remove((fs::path(path_) / name).c_str());
+    }
+  }
+
+  const std::string path_;
+  bool made_ = false;
+  std::optional<File> manifest_;  // Locked, from Claim to Finish.
+};
+
+absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std::string& directory,
+                                               const Snapshot& snapshot,
+                                               const BackupOptions& options,
+                                               const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(const std::vector<size_t> named,
+                      ChooseTables(snapshot.tables, options.tables,
+                                   options.snapshot ? snapshot.Describe() : "the cluster"));
+  const std::set<size_t> chosen(named.begin(), named.end());
+  int64_t total = 0;
+  for (const size_t index : chosen) total += snapshot.tables[index].rows_stored;
+  RowsDone done(options.progress, total);
+  absl::Time renewed = absl::Now();
+
+  v1::BackupManifest manifest;
+  *manifest.mutable_snapshot() = snapshot.info;
+  for (const size_t index : chosen) {
+    const TableInfo& table = snapshot.tables[index];
+    v1::BackupManifest::Table& listed = *manifest.add_tables();
+    *listed.mutable_info() = ToProto(table);
+    RB_ASSIGN_OR_RETURN(BlockWriter writer,
+                        BlockWriter::Create(directory, manifest, manifest.tables_size() - 1));
+    int64_t rows = 0;
+    const auto append = [&](const v1::PageResponse& page) {
+      if (snapshot.info.temporary() && absl::Now() - renewed > kLease / 20) {
+        RB_RETURN_IF_ERROR(FindSnapshot(cluster, snapshot.info.name(), patience).status());
+        renewed = absl::Now();
+      }
+      rows += page.rows();
+      done.Add(page.rows());
+      return writer.Append(page.payload());
+    };
+    v1::PageRequest request;
+    *request.mutable_source() = snapshot.SourceOf(table);
+    RB_RETURN_IF_ERROR(WalkPages(cluster, wire::kReadValues, request, append, patience));
+    if (rows != table.rows_stored) {
+      return absl::DataLossError(absl::StrFormat("%s should have %d rows of table %s, but gave %d",
+                                                 snapshot.Describe(), table.rows_stored,
+                                                 Quoted(table.spec.name), rows));
+    }
+    RB_RETURN_IF_ERROR(writer.Finish(listed));
+  }
+  return manifest;
+}
+
+}  // namespace
+
+absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
+                                       const BackupOptions& options, const Patience& patience) {
+  Destination destination(directory);
+  RB_RETURN_IF_ERROR(destination.Claim());
+  const std::string name = options.snapshot.value_or(absl::StrFormat("backup-%016x", RandomId()));
+  if (!options.snapshot) {
+    RB_RETURN_IF_ERROR(CreateSnapshot(cluster, name, /*replace=*/false, kLease, patience).status());
+  }
+  const absl::Cleanup delete_own = [&] {
+    // If this fails, the lease runs out.
+    if (!options.snapshot) DeleteSnapshot(cluster, name, {kCleanUpTimeout}).IgnoreError();
+  };
+  RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, patience));
+  RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest,
+                      WriteTables(cluster, directory, snapshot, options, patience));
+  RB_RETURN_IF_ERROR(destination.Finish(manifest));
+  return DescribeBackup(directory);
+}
+
+}  // namespace rowbank::client

@@ -1,0 +1,110 @@
+// A Bank's calls for snapshots and backups.
+#include <utility>
+
+#include "client/access.h"
+#include "client/backup.h"
+#include "client/infos.h"
+#include "client/session.h"
+#include "client/snapshots.h"
+#include "core/status.h"
+#include "rowbank/bank.h"
+
+namespace rowbank {
+namespace {
+
+using client::Patience;
+using client::Session;
+
+// The connection's own writes so far come before what follows.
+absl::StatusOr<Patience> BeginAfterWrites(Session& session, const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(Patience patience, session.Begin(call));
+  RB_RETURN_IF_ERROR(session.writes().Run(nullptr, patience).status());
+  return patience;
+}
+
+absl::StatusOr<std::vector<Table>> HandlesOf(
+    const std::shared_ptr<Session>& session,
+    const absl::StatusOr<std::vector<client::FoundTable>>& restored) {
+  RB_RETURN_IF_ERROR(restored.status());
+  std::vector<Table> tables;
+  tables.reserve(restored->size());
+  for (const client::FoundTable& found : *restored) {
+    tables.push_back(client::Access::MakeTable(
+        std::make_shared<client::TableState>(client::TableState{session, found.table})));
+  }
+  return tables;
+}
+
+}  // namespace
+
+const char* ToString(TableDiff::Change change) {
+  constexpr const char* kNames[] = {"kept", "created", "dropped", "reshaped"};
+  return kNames[static_cast<int>(change) - 1];
+}
+
+absl::StatusOr<SnapshotInfo> Bank::CreateSnapshot(std::string_view name,
+                                                  const SnapshotOptions& options,
+                                                  const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info,
+                      client::CreateSnapshot(session_->cluster(), name, options.replace,
+                                             absl::ZeroDuration(), patience));
+  return client::FromProto(info);
+}
+
+absl::StatusOr<std::vector<SnapshotInfo>> Bank::ListSnapshots(const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const auto found, client::ListSnapshots(session_->cluster(), patience));
+  std::vector<SnapshotInfo> infos;
+  infos.reserve(found.size());
+  for (const v1::SnapshotInfo& info : found) infos.push_back(client::FromProto(info));
+  return infos;
+}
+
+absl::StatusOr<std::vector<TableInfo>> Bank::ListSnapshotTables(std::string_view name,
+                                                                const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::Snapshot snapshot,
+                      client::OpenSnapshot(session_->cluster(), name, patience));
+  return std::move(snapshot.tables);
+}
+
+absl::Status Bank::DeleteSnapshot(std::string_view name, const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  return client::DeleteSnapshot(session_->cluster(), name, patience);
+}
+
+absl::StatusOr<std::vector<Table>> Bank::RestoreSnapshot(std::string_view name,
+                                                         const RestoreOptions& options,
+                                                         const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  return HandlesOf(session_, client::RestoreSnapshot(session_->cluster(), name, options, patience));
+}
+
+absl::StatusOr<std::vector<TableDiff>> Bank::DiffSnapshot(std::string_view name,
+                                                          const DiffOptions& options,
+                                                          const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  RB_ASSIGN_OR_RETURN(const v1::DiffSnapshotResponse found,
+                      client::DiffSnapshot(session_->cluster(), name, options, patience));
+  std::vector<TableDiff> diffs;
+  diffs.reserve(found.tables_size());
+  for (const v1::TableDiff& diff : found.tables()) diffs.push_back(client::FromProto(diff));
+  return diffs;
+}
+
+absl::StatusOr<BackupInfo> Bank::Backup(const std::string& directory, const BackupOptions& options,
+                                        const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  return client::WriteBackup(session_->cluster(), directory, options, patience);
+}
+
+absl::StatusOr<std::vector<Table>> Bank::RestoreBackup(const std::string& directory,
+                                                       const RestoreOptions& options,
+                                                       const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  return HandlesOf(session_,
+                   client::RestoreBackup(session_->cluster(), directory, options, patience));
+}
+
+}  // namespace rowbank

@@ -1,0 +1,331 @@
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+#include "client/cli/interrupt.h"
+#include "client/cli/output.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace rowbank::cli {
+namespace {
+
+struct Arguments {
+  std::string name;  // Of a snapshot, or of a backup's directory.
+  std::optional<std::string> other;
+  std::vector<std::string> tables;
+  std::string new_name;
+  int top = DiffOptions().top;
+  bool replace = false;
+  bool yes = false;
+};
+
+std::string Counted(int64_t count, const char* noun) {
+  return absl::StrFormat("%s %s%s", WithCommas(count), noun, count == 1 ? "" : "s");
+}
+
+std::string QuotedList(const std::vector<std::string>& names) {
+  return absl::StrJoin(names, ", ",
+                       [](std::string* out, const std::string& name) { *out += Quoted(name); });
+}
+
+std::string TimeText(absl::Time time) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
+}
+
+// The line is erased when the last copy of the result goes.
+ProgressCallback ShowProgress(const char* label) {
+  return [label, line = std::make_shared<std::optional<Progress>>()](int64_t done, int64_t total) {
+    if (!*line) line->emplace(label, total);
+    (*line)->Update(done);
+  };
+}
+
+Json SnapshotJson(const SnapshotInfo& info) {
+  return {{"name", info.name},
+          {"id", absl::StrFormat("%016x", info.id)},
+          {"created", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", info.created, absl::UTCTimeZone())},
+          {"table_count", info.table_count},
+          {"rows_stored", info.rows_stored},
+          {"pause_seconds", absl::ToDoubleSeconds(info.pause)},
+          {"unfinished_writes", info.unfinished_writes},
+          {"unfinished_tables", info.unfinished_tables},
+          {"temporary", info.temporary}};
+}
+
+void WarnOfUnfinished(const SnapshotInfo& info) {
+  if (info.unfinished_writes == 0) return;
+  absl::FPrintF(stderr,
+                "rowbank: warning: it holds only a part of %s to %s, whose sender had stopped\n",
+                Counted(info.unfinished_writes, "write"), QuotedList(info.unfinished_tables));
+}
+
+absl::Status Create(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  RB_ASSIGN_OR_RETURN(const SnapshotInfo info,
+                      bank.CreateSnapshot(given.name, {.replace = given.replace}));
+  if (context.json()) {
+    PrintJson(SnapshotJson(info));
+  } else {
+    absl::PrintF("Took snapshot %s: %s, %s. Writes were held back for %.1f ms.\n",
+                 Quoted(info.name), Counted(info.table_count, "table"),
+                 Counted(info.rows_stored, "row"), absl::ToDoubleMilliseconds(info.pause));
+  }
+  WarnOfUnfinished(info);
+  return absl::OkStatus();
+}
+
+absl::Status List(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  if (given.other) {
+    RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, bank.ListSnapshotTables(*given.other));
+    context.json() ? PrintJson(TablesJson(tables)) : PrintTables(tables);
+    return absl::OkStatus();
+  }
+  RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
+  Json json = Json::array();
+  Lines lines = {{"NAME", "CREATED", "TABLES", "STORED", "NOTE"}};
+  for (const SnapshotInfo& info : snapshots) {
+    json.push_back(SnapshotJson(info));
+    std::string note = info.temporary ? "for a backup under way" : "";
+    if (info.unfinished_writes > 0) note = Counted(info.unfinished_writes, "unfinished write");
+    lines.push_back({info.name, TimeText(info.created), WithCommas(info.table_count),
+                     WithCommas(info.rows_stored), note});
+  }
+  context.json() ? PrintJson(json) : PrintColumns(lines, "llrrl");
+  return absl::OkStatus();
+}
+
+absl::Status Delete(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  const std::string what = "snapshot " + Quoted(given.name);
+  if (!given.yes) {
+    // One that is damaged can be deleted too, so this does not open it.
+    RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
+    const auto found = std::ranges::find(snapshots, given.name, &SnapshotInfo::name);
+    if (found == snapshots.end()) return absl::NotFoundError("there is no " + what);
+    RB_RETURN_IF_ERROR(Confirm("delete " + what,
+                               absl::StrFormat("Delete %s, of %s?", what, TimeText(found->created)),
+                               what + " is kept"));
+  }
+  RB_RETURN_IF_ERROR(bank.DeleteSnapshot(given.name));
+  if (context.json()) {
+    PrintJson({{"name", given.name}, {"deleted", true}});
+  } else {
+    absl::PrintF("Deleted %s.\n", what);
+  }
+  return absl::OkStatus();
+}
+
+// Asks before any table is replaced.
+absl::Status ConfirmRestore(const Bank& bank, const std::vector<TableInfo>& source,
+                            const Arguments& given) {
+  std::vector<std::string> targets;
+  for (const TableInfo& table : source) {
+    if (!given.tables.empty() && std::ranges::count(given.tables, table.spec.name) == 0) continue;
+    targets.push_back(given.new_name.empty() ? table.spec.name : given.new_name);
+  }
+  RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> live, bank.ListTables());
+  std::vector<std::string> replaced;
+  int64_t rows = 0;
+  for (const TableInfo& table : live) {
+    if (std::ranges::count(targets, table.spec.name) == 0) continue;
+    replaced.push_back(table.spec.name);
+    rows += table.rows_stored;
+  }
+  if (replaced.empty()) return absl::OkStatus();
+  const std::string what = (replaced.size() == 1 ? "table " : "tables ") + QuotedList(replaced);
+  return Confirm("replace " + what,
+                 absl::StrFormat("Replace %s, with %s now stored?", what, Counted(rows, "row")),
+                 "nothing was restored");
+}
+
+absl::Status Restore(const Context& context, const Arguments& given, bool from_backup) {
+  if (!given.new_name.empty() && given.tables.size() != 1) {
+    return UsageError("--as needs exactly one --table");
+  }
+  BackupInfo source;
+  if (from_backup) {
+    RB_ASSIGN_OR_RETURN(source, DescribeBackup(given.name));
+  }
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  if (!from_backup) {
+    RB_ASSIGN_OR_RETURN(source.tables, bank.ListSnapshotTables(given.name));
+  }
+  if (!given.yes) RB_RETURN_IF_ERROR(ConfirmRestore(bank, source.tables, given));
+
+  CatchInterrupts();
+  RestoreOptions options = {.progress = ShowProgress("Rows restored")};
+  for (const std::string& table : given.tables) options.tables.push_back({table, given.new_name});
+  RB_ASSIGN_OR_RETURN(const std::vector<Table> restored,
+                      from_backup ? bank.RestoreBackup(given.name, options, Interruptible())
+                                  : bank.RestoreSnapshot(given.name, options, Interruptible()));
+  options = {};
+  RB_ASSIGN_OR_RETURN(std::vector<TableInfo> tables, bank.ListTables());
+  std::erase_if(tables, [&](const TableInfo& info) {
+    return std::ranges::count(restored, info.id, &Table::id) == 0;
+  });
+  if (context.json()) {
+    PrintJson({{"tables", TablesJson(tables)}});
+  } else {
+    absl::PrintF("Restored %s.\n", Counted(std::ssize(tables), "table"));
+    if (!tables.empty()) PrintTables(tables);
+  }
+  return absl::OkStatus();
+}
+
+Json DiffJson(const TableDiff& diff) {
+  Json moved = Json::array();
+  for (const auto& [id, distance] : diff.moved_most)
+    moved.push_back({{"id", id}, {"distance", distance}});
+  return {{"table", diff.table},
+          {"change", ToString(diff.change)},
+          {"rows_added", diff.rows_added},
+          {"rows_removed", diff.rows_removed},
+          {"rows_changed", diff.rows_changed},
+          {"moved_most", moved}};
+}
+
+absl::Status Diff(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  RB_ASSIGN_OR_RETURN(const std::vector<TableDiff> diffs,
+                      bank.DiffSnapshot(given.name, {given.other, given.tables, given.top,
+                                                     ShowProgress("Rows read")}));
+  if (context.json()) {
+    Json json = Json::array();
+    for (const TableDiff& diff : diffs) json.push_back(DiffJson(diff));
+    PrintJson(json);
+    return absl::OkStatus();
+  }
+  Lines counts = {{"TABLE", "ADDED", "REMOVED", "CHANGED", "NOTE"}};
+  Lines moved = {{"TABLE", "ID", "MOVED BY"}};
+  for (const TableDiff& diff : diffs) {
+    counts.push_back({diff.table, WithCommas(diff.rows_added), WithCommas(diff.rows_removed),
+                      WithCommas(diff.rows_changed),
+                      diff.change == TableDiff::Change::kKept ? "" : ToString(diff.change)});
+    for (const auto& [id, distance] : diff.moved_most) {
+      moved.push_back({diff.table, std::to_string(id), absl::StrFormat("%.6g", distance)});
+    }
+  }
+  PrintColumns(counts, "lrrrl");
+  if (moved.size() > 1) absl::PrintF("\n%s", FormatColumns(moved, "lrr"));
+  return absl::OkStatus();
+}
+
+absl::Status Backup(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  CatchInterrupts();
+  RB_ASSIGN_OR_RETURN(
+      const BackupInfo info,
+      bank.Backup(given.name, {given.other, given.tables, ShowProgress("Rows backed up")},
+                  Interruptible()));
+  int64_t rows = 0;
+  for (const TableInfo& table : info.tables) rows += table.rows_stored;
+  if (context.json()) {
+    PrintJson({{"directory", given.name},
+               {"bytes", info.bytes},
+               {"snapshot", SnapshotJson(info.snapshot)},
+               {"tables", TablesJson(info.tables)}});
+  } else {
+    absl::PrintF("Backed up %s and %s to %s: %s.\n", Counted(std::ssize(info.tables), "table"),
+                 Counted(rows, "row"), Printable(given.name), FormatBytes(info.bytes));
+  }
+  WarnOfUnfinished(info.snapshot);
+  return absl::OkStatus();
+}
+
+void AddTableOption(Command& command, Arguments& given) {
+  const auto add = [&given](std::string_view name) {
+    given.tables.emplace_back(name);
+    return absl::OkStatus();
+  };
+  command.Add("--table TABLE", "Only this table; may be repeated", add).Repeated();
+}
+
+void AddRestoreOptions(Command& command, Arguments& given) {
+  AddTableOption(command, given);
+  command.Add("--as NAME", "A new name for the one --table", [&given](std::string_view name) {
+    given.new_name = name;
+    return name.empty() ? UsageError("the name is empty") : absl::OkStatus();
+  });
+  command.AddFlag("-y,--yes", "Do not ask before replacing tables", given.yes);
+}
+
+}  // namespace
+
+void AddSnapshotCommands(Command& program, Context& context) {
+  const auto given = std::make_shared<Arguments>();
+  const auto add = [&](Command& parent, const char* name, const char* summary, const char* examples,
+                       auto action) {
+    Command command = context.AddCommand(parent, name, summary, examples);
+    command.SetAction([&context, given, action] { return action(context, *given); });
+    return command;
+  };
+  const auto restore_from = [](bool backup) {
+    return [backup](const Context& own, const Arguments& all) { return Restore(own, all, backup); };
+  };
+  const Reader other =
+      Store(given->other, [](std::string_view text) { return absl::StatusOr<std::string>(text); });
+
+  Command snapshot =
+      context.AddCommand(program, "snapshot", "Keep, compare and restore moments of all tables",
+                         "  rowbank snapshot create epoch-3\n"
+                         "  rowbank snapshot diff epoch-3\n"
+                         "  rowbank snapshot restore epoch-3");
+  Command create = add(snapshot, "create", "Keep every table as it is now, while training goes on",
+                       "  rowbank snapshot create epoch-3\n"
+                       "  rowbank snapshot create latest --replace",
+                       Create);
+  create.Add("NAME", "The snapshot's name", Text(given->name)).Required();
+  create.AddFlag("--replace", "Take the place of a snapshot of this name", given->replace);
+
+  add(snapshot, "list", "List the snapshots, or the tables of one",
+      "  rowbank snapshot list\n"
+      "  rowbank snapshot list epoch-3",
+      List)
+      .Add("NAME", "A snapshot whose tables to list", other);
+
+  Command restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
+                        "  rowbank snapshot restore epoch-3\n"
+                        "  rowbank snapshot restore epoch-3 --table users --as users-fork",
+                        restore_from(false));
+  restore.Add("NAME", "The snapshot's name", Text(given->name)).Required();
+  AddRestoreOptions(restore, *given);
+
+  Command diff = add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
+                     "  rowbank snapshot diff epoch-3\n"
+                     "  rowbank snapshot diff epoch-2 epoch-3 --table users --top 50",
+                     Diff);
+  diff.Add("NAME", "The earlier snapshot", Text(given->name)).Required();
+  diff.Add("LATER", "The later snapshot (default: the live tables)", other);
+  AddTableOption(diff, *given);
+  diff.Add("--top N", "How many of the rows that moved most to show (default 10)",
+           Integer(given->top, 0, 1000));
+
+  Command remove = add(snapshot, "delete", "Delete a snapshot, and free its space",
+                       "  rowbank snapshot delete epoch-2 --yes", Delete);
+  remove.Add("NAME", "The snapshot's name", Text(given->name)).Required();
+  remove.AddFlag("-y,--yes", "Do not ask first", given->yes);
+
+  Command backup = add(program, "backup", "Copy the tables into a directory on this machine",
+                       "  rowbank backup backups/monday\n"
+                       "  rowbank backup best --snapshot epoch-3 --table users",
+                       Backup);
+  backup.Add("DIR", "A new or empty directory", Text(given->name)).Required();
+  backup.Add("--snapshot NAME", "The snapshot to copy (default: the tables as they are now)",
+             other);
+  AddTableOption(backup, *given);
+
+  Command load = add(program, "restore", "Load a backup, whatever cluster it came from",
+                     "  rowbank restore backups/monday\n"
+                     "  rowbank restore backups/monday --table users --as users-monday",
+                     restore_from(true));
+  load.Add("DIR", "The backup's directory", Text(given->name)).Required();
+  AddRestoreOptions(load, *given);
+}
+
+}  // namespace rowbank::cli

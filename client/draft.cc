@@ -1,0 +1,94 @@
+#include "client/draft.h"
+
+#include <utility>
+
+#include "core/random.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/convert.h"
+#include "proto/protocol.h"
+#include "rowbank/v1/shards.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+// Short, since the leases run out anyway.
+constexpr absl::Duration kDropTimeout = absl::Seconds(2);
+
+}  // namespace
+
+Drafts::Drafts(Cluster& cluster, absl::Duration lease)
+    : cluster_(cluster), lease_(lease), keeper_(&Drafts::KeepLeases, this) {}
+
+Drafts::~Drafts() {
+  stop_.Notify();
+  keeper_.join();
+  const absl::Time give_up = absl::Now() + kDropTimeout;
+  const Patience patience = {kDropTimeout, [give_up] { return absl::Now() > give_up; }};
+  for (const Draft& draft : drafts()) {
+    v1::RemoveTableRequest request;
+    request.set_cluster_id(cluster_.map().cluster_id);
+    draft.table->FillRef(*request.mutable_table());
+    request.set_only_draft(true);
+    v1::RemoveTableResponse reply;
+    const absl::Status dropped =
+        cluster_.channels().Call(cluster_.decider(), wire::kRemoveTable, request, reply, patience);
+    if (!dropped.ok() || patience.interrupted()) break;
+  }
+}
+
+absl::StatusOr<std::shared_ptr<RemoteTable>> Drafts::Add(const TableSpec& spec, Replaces replaces,
+                                                         const Patience& patience) {
+  RB_RETURN_IF_ERROR(Validate(spec));
+  v1::AddTableRequest request;
+  request.set_cluster_id(cluster_.map().cluster_id);
+  request.set_id(RandomId());
+  *request.mutable_spec() = wire::ToProto(spec);
+  request.set_draft_lease_ms(absl::ToInt64Milliseconds(lease_));
+  v1::AddTableResponse reply;
+  RB_RETURN_IF_ERROR(Prefixed(
+      "table " + Quoted(spec.name),
+      cluster_.channels().Call(cluster_.decider(), wire::kAddTable, request, reply, patience)));
+  RB_ASSIGN_OR_RETURN(FoundTable found, cluster_.Adopt(reply.table()));
+  const absl::MutexLock lock(&mutex_);
+  drafts_.push_back({found.table, replaces});
+  return std::move(found.table);
+}
+
+absl::Status Drafts::Publish(const Patience& patience) {
+  v1::PublishDraftsRequest request;
+  request.set_cluster_id(cluster_.map().cluster_id);
+  for (const auto& [table, replaces] : drafts()) {
+    v1::PublishDraftsRequest::Draft& draft = *request.add_drafts();
+    table->FillRef(*draft.mutable_table());
+    if (replaces.anything) draft.set_anything(true);
+    if (replaces.table_id) draft.set_table_id(*replaces.table_id);
+  }
+  v1::PublishDraftsResponse reply;
+  RB_RETURN_IF_ERROR(
+      cluster_.channels().Call(cluster_.decider(), wire::kPublishDrafts, request, reply, patience));
+  const absl::MutexLock lock(&mutex_);
+  drafts_.clear();
+  return absl::OkStatus();
+}
+
+std::vector<Drafts::Draft> Drafts::drafts() const {
+  const absl::MutexLock lock(&mutex_);
+  return drafts_;
+}
+
+void Drafts::KeepLeases() {
+  const Patience patience = {lease_ / 4, [this] { return stop_.HasBeenNotified(); }};
+  while (!stop_.WaitForNotificationWithTimeout(lease_ / 8)) {
+    v1::KeepDraftsRequest request;
+    request.set_cluster_id(cluster_.map().cluster_id);
+    for (const Draft& draft : drafts()) request.add_generations(draft.table->generation());
+    v1::KeepDraftsResponse reply;
+    // A lease that is lost shows in the next write, or in Publish.
+    cluster_.channels()
+        .Call(cluster_.decider(), wire::kKeepDrafts, request, reply, patience)
+        .IgnoreError();
+  }
+}
+
+}  // namespace rowbank::client

@@ -1,0 +1,98 @@
+// What a Bank's calls for snapshots and backups take and give back. docs/snapshots.md is the
+// manual.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "rowbank/call.h"
+
+namespace rowbank {
+
+struct SnapshotInfo {
+  std::string name;
+  uint64_t id = 0;  // Random.
+  absl::Time created;
+  int table_count = 0;
+  int64_t rows_stored = 0;  // In all of its tables.
+  absl::Duration pause;     // For how long new writes were held back.
+  // Writes that had reached only some shards and had stopped, as a dead trainer's. Every other
+  // write is in the snapshot whole or not at all.
+  int64_t unfinished_writes = 0;
+  std::vector<std::string> unfinished_tables;  // Those that they wrote to: the first 16 by name.
+  bool temporary = false;                      // It serves a backup under way.
+};
+
+struct SnapshotOptions {
+  // Takes the place of a snapshot of that name, which stays until the new one exists.
+  bool replace = false;
+};
+
+// Told, on the calling thread, how many rows are done and of how many.
+using ProgressCallback = std::function<void(int64_t done, int64_t total)>;
+
+struct RestoredTable {
+  std::string name;           // In the snapshot or the backup.
+  std::string new_name = {};  // If empty, the same.
+};
+
+struct RestoreOptions {
+  std::vector<RestoredTable> tables = {};  // None stands for all.
+  ProgressCallback progress = {};
+};
+
+struct DiffOptions {
+  std::optional<std::string> to = {};    // Another snapshot. If unset, the live tables.
+  std::vector<std::string> tables = {};  // None stands for all that either side has.
+  int top = 10;                          // How many of the rows that moved most to name.
+  ProgressCallback progress = {};
+};
+
+struct TableDiff {
+  enum class Change {
+    kKept = 1,  // Both sides have the table, and its rows have been compared.
+    kCreated,   // All of its rows count as added.
+    kDropped,   // All count as removed.
+    kReshaped,  // Another dim or pattern. The old rows count as removed, and the new as added.
+  };
+  struct MovedRow {
+    int64_t id = 0;
+    double distance = 0;  // Euclidean, between what lookups give on the two sides.
+  };
+
+  std::string table;
+  Change change = Change::kKept;
+  int64_t rows_added = 0;
+  int64_t rows_removed = 0;
+  int64_t rows_changed = 0;          // Stored on both sides, with other values.
+  std::vector<MovedRow> moved_most;  // The farthest first.
+};
+
+// "kept", "created", "dropped" or "reshaped".
+const char* ToString(TableDiff::Change change);
+
+struct BackupOptions {
+  // If unset, a snapshot is taken for the backup and deleted after it.
+  std::optional<std::string> snapshot = {};
+  std::vector<std::string> tables = {};  // None stands for all.
+  ProgressCallback progress = {};
+};
+
+struct BackupInfo {
+  SnapshotInfo snapshot;
+  std::vector<TableInfo> tables;  // In the order of their names.
+  uint64_t bytes = 0;             // Of the tables' files.
+};
+
+// These two need no server. The first reads only the backup's list of tables.
+absl::StatusOr<BackupInfo> DescribeBackup(const std::string& directory);
+// Reads all of a backup, and returns an error for each file that is damaged or missing.
+std::vector<absl::Status> VerifyBackup(const std::string& directory,
+                                       const ProgressCallback& progress = {});
+
+}  // namespace rowbank

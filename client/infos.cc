@@ -1,0 +1,51 @@
+#include "client/infos.h"
+
+#include "core/status.h"
+#include "proto/convert.h"
+
+namespace rowbank::client {
+
+v1::TableInfo ToProto(const TableInfo& info) {
+  v1::TableInfo message;
+  *message.mutable_spec() = wire::ToProto(info.spec);
+  message.set_id(info.id);
+  message.set_generation(info.generation);
+  message.set_rows_stored(info.rows_stored);
+  message.set_step(info.step);
+  return message;
+}
+
+absl::StatusOr<TableInfo> FromProto(const v1::TableInfo& message) {
+  TableInfo info;
+  RB_ASSIGN_OR_RETURN(info.spec, wire::FromProto(message.spec()));
+  info.id = message.id();
+  info.generation = message.generation();
+  info.rows_stored = message.rows_stored();
+  info.step = message.step();
+  return info;
+}
+
+SnapshotInfo FromProto(const v1::SnapshotInfo& message) {
+  return {
+      .name = message.name(),
+      .id = message.id(),
+      .created = absl::FromUnixMillis(message.created_unix_ms()),
+      .table_count = message.table_count(),
+      .rows_stored = message.rows_stored(),
+      .pause = absl::Microseconds(message.pause_us()),
+      .unfinished_writes = message.unfinished_writes(),
+      .unfinished_tables = {message.unfinished_tables().begin(), message.unfinished_tables().end()},
+      .temporary = message.temporary()};
+}
+
+TableDiff FromProto(const v1::TableDiff& message) {
+  TableDiff diff = {message.table(),        static_cast<TableDiff::Change>(message.change()),
+                    message.rows_added(),   message.rows_removed(),
+                    message.rows_changed(), {}};
+  diff.moved_most.reserve(message.moved_most_size());
+  for (const auto& row : message.moved_most())
+    diff.moved_most.push_back({row.id(), row.distance()});
+  return diff;
+}
+
+}  // namespace rowbank::client

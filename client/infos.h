@@ -1,0 +1,18 @@
+// Between the wire's descriptions of tables and snapshots, and the client's.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "rowbank/call.h"
+#include "rowbank/snapshot.h"
+#include "rowbank/v1/snapshots.pb.h"
+
+namespace rowbank::client {
+
+v1::TableInfo ToProto(const TableInfo& info);
+// Validates the spec.
+absl::StatusOr<TableInfo> FromProto(const v1::TableInfo& message);
+
+SnapshotInfo FromProto(const v1::SnapshotInfo& message);
+TableDiff FromProto(const v1::TableDiff& message);
+
+}  // namespace rowbank::client

@@ -1,0 +1,197 @@
+// Pruning. The shards hold the table still, count its entries by rank until the rank of the last
+// survivor is known, and copy the survivors to a draft. No value leaves its shard.
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/numeric/int128.h"
+#include "absl/strings/str_format.h"
+#include "client/draft.h"
+#include "client/outcome.h"
+#include "client/sparse_create.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/frame.h"
+#include "proto/sparse_protocol.h"
+#include "rowbank/v1/sparse_shards.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+using Request = v1::PruneShardRequest;
+using PageVisitor = std::function<void(const v1::PruneShardResponse&)>;
+
+// A table of more entries would take years.
+constexpr int64_t kMaxEntries = int64_t{1} << 53;
+
+absl::StatusOr<int64_t> CountToKeep(const TableSpec& spec, const Keep& keep) {
+  const absl::int128 all = spec.pattern
+                               ? absl::int128(spec.pattern->nnz)
+                               : absl::int128(*spec.rows - (spec.padding_id ? 1 : 0)) * spec.dim;
+  if (all > kMaxEntries) {
+    return absl::ResourceExhaustedError("it has more than 2^53 entries, too many to prune");
+  }
+  const auto entries = static_cast<int64_t>(all);
+  if (const auto* count = std::get_if<KeepCount>(&keep)) {
+    if (count->count >= 0 && count->count <= entries) return count->count;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a count to keep must be from 0 to its %d entries, not %d", entries, count->count));
+  }
+  const double share = std::get<KeepShare>(keep).share;
+  if (share >= 0 && share <= 1) {
+    return static_cast<int64_t>(std::nearbyint(share * static_cast<double>(entries)));
+  }
+  return absl::InvalidArgumentError("a share to keep must be from 0 to 1, not " +
+                                    FormatNumber(share));
+}
+
+// The passes of one prune. A pass goes in rounds of one page from each shard that has more.
+class Passes : private Exchange {
+ public:
+  Passes(const Cluster& cluster, const RemoteTable& table, const RemoteTable& holder,
+         const Patience& patience)
+      : cluster_(cluster), table_(table), patience_(patience) {
+    request_.set_cluster_id(cluster.map().cluster_id);
+    table.FillRef(*request_.mutable_table());
+    holder.FillRef(*request_.mutable_holder());
+  }
+
+  // Shard 0 first, so that two prunes cannot each hold what the other waits for.
+  absl::Status Hold() {
+    const PageVisitor ignore = [](const v1::PruneShardResponse&) {};
+    RB_RETURN_IF_ERROR(Run(Request::PASS_HOLD, 0, ignore, 1));
+    return Run(Request::PASS_HOLD, 0, ignore, shards());
+  }
+
+  // A rank below which there are exactly `count` entries. Each pass finds 16 more of its bits.
+  absl::StatusOr<absl::uint128> FindBound(int64_t count) {
+    absl::uint128 bound = 0;
+    for (int bits = wire::RankBits(table_.spec()); count > 0;) {
+      if (bits == 0) return table_.Named(absl::DataLossError("some of its entries are missing"));
+      bits = std::max(0, bits - wire::kRankBucketBits);
+      request_.set_shift(bits);
+      std::vector<int64_t> counts(size_t{1} << wire::kRankBucketBits);
+      const auto add = [&](const v1::PruneShardResponse& page) {
+        const int size = std::min(page.counts_size(), static_cast<int>(counts.size()));
+        for (int i = 0; i < size; ++i) counts[i] += page.counts(i);
+      };
+      RB_RETURN_IF_ERROR(Run(Request::PASS_COUNT, bound, add, shards()));
+      for (size_t i = 0; i < counts.size() && count > 0 && counts[i] <= count; ++i) {
+        count -= counts[i];
+        bound += absl::uint128(1) << bits;
+      }
+    }
+    return bound;
+  }
+
+  absl::StatusOr<PatternSummary> SummarizeBelow(absl::uint128 bound) {
+    PatternSummary summary;
+    const auto add = [&](const v1::PruneShardResponse& page) {
+      summary.nnz += page.summary().nnz();
+      summary.fingerprint += page.summary().fingerprint();
+    };
+    RB_RETURN_IF_ERROR(Run(Request::PASS_SUMMARIZE, bound, add, shards()));
+    return summary;
+  }
+
+  absl::Status CopyBelow(absl::uint128 bound, const RemoteTable& draft) {
+    draft.FillRef(*request_.mutable_draft());
+    return Run(
+        Request::PASS_COPY, bound, [](const v1::PruneShardResponse&) {}, shards());
+  }
+
+ private:
+  struct Cursor {
+    uint32_t shard;
+    std::optional<int64_t> next_id = 0;
+  };
+
+  uint32_t shards() const { return static_cast<uint32_t>(cluster_.map().owners.size()); }
+
+  absl::Status Run(Request::Pass pass, absl::uint128 rank, const PageVisitor& visit,
+                   uint32_t shard_count) {
+    request_.set_pass(pass);
+    request_.mutable_rank()->set_high(absl::Uint128High64(rank));
+    request_.mutable_rank()->set_low(absl::Uint128Low64(rank));
+    visit_ = visit;
+    for (uint32_t shard = 0; shard < shard_count; ++shard) cursors_.push_back({shard});
+    while (!cursors_.empty()) {
+      RB_RETURN_IF_ERROR(Prefixed("pruning table " + Quoted(table_.spec().name),
+                                  cluster_.channels().Run(wire::kPruneShard, *this, patience_)));
+      if (patience_.interrupted && patience_.interrupted()) {
+        return absl::CancelledError("interrupted");
+      }
+      std::erase_if(cursors_, [](const Cursor& cursor) { return !cursor.next_id; });
+    }
+    return absl::OkStatus();
+  }
+
+  size_t size() const override { return cursors_.size(); }
+  int ServerOf(size_t index) const override { return cluster_.map().owners[cursors_[index].shard]; }
+
+  grpc::ByteBuffer Encode(size_t index) override {
+    request_.set_shard(cursors_[index].shard);
+    request_.set_first_id(cursors_[index].next_id.value_or(0));
+    return wire::Encode(request_);
+  }
+
+  absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override {
+    v1::PruneShardResponse page;
+    RB_RETURN_IF_ERROR(wire::Decode(bytes, page));
+    visit_(page);
+    cursors_[index].next_id = page.has_next_id() ? std::optional(page.next_id()) : std::nullopt;
+    return absl::OkStatus();
+  }
+
+  const Cluster& cluster_;
+  const RemoteTable& table_;
+  const Patience& patience_;
+  Request request_;
+  PageVisitor visit_;
+  std::vector<Cursor> cursors_;
+};
+
+}  // namespace
+
+absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, const Keep& keep,
+                                 const Patience& patience) {
+  const TableSpec& old = table.spec();
+  RB_RETURN_IF_ERROR(wire::CheckPrunable(old));
+  const absl::StatusOr<int64_t> count = CountToKeep(old, keep);
+  RB_RETURN_IF_ERROR(table.Named(count.status()));
+
+  // The result's spec has its pattern's summary, which is not known until the table is held. So a
+  // draft that stays empty holds it until then.
+  Drafts holding(cluster);
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> holder,
+                      holding.Add({.name = old.name, .dim = 1}, Replaces::Nothing(), patience));
+  Passes passes(cluster, table, *holder, patience);
+  RB_RETURN_IF_ERROR(passes.Hold());
+  RB_ASSIGN_OR_RETURN(const absl::uint128 bound, passes.FindBound(*count));
+  TableSpec spec = {.name = old.name,
+                    .dim = old.dim,
+                    .rows = old.rows,
+                    .optimizer = old.optimizer,
+                    .init = old.init,
+                    .seed = old.seed};
+  RB_ASSIGN_OR_RETURN(spec.pattern, passes.SummarizeBelow(bound));
+
+  Drafts drafts(cluster);
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> draft,
+                      drafts.Add(spec, Replaces::Only(table), patience));
+  RB_RETURN_IF_ERROR(passes.CopyBelow(bound, *draft));
+  // Before it is published, so that no error can follow a prune that has happened.
+  FoundTable found = {draft, {spec, draft->id(), draft->generation()}, /*existed=*/false};
+  RB_RETURN_IF_ERROR(table.Named(cluster.Count({&found, 1}, patience)));
+  const absl::Status published = drafts.Publish(patience);
+  if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
+    return WithOutcome(table.Named(published), WriteOutcome::kUnknown);
+  }
+  RB_RETURN_IF_ERROR(published);
+  return found;
+}
+
+}  // namespace rowbank::client

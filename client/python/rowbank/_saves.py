@@ -1,0 +1,251 @@
+"""A model's dense state and its tables, saved together. The frameworks' `save` and `load` use it.
+
+A save is a directory. Its `save.json` names a folder beside it, which has the dense state, and the
+snapshot of the same name. A new save gets a new folder and snapshot, and takes effect when
+`save.json` is replaced; only then do the old ones go. docs/formats.md has the fields.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import logging
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rowbank._bank import Bank
+from rowbank._errors import (
+    AlreadyExistsError,
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+)
+from rowbank._snapshots import PathLike, as_path, describe_backup
+from rowbank._table import Table
+
+_FORMAT = 1
+_MANIFEST = "save.json"
+_DENSE = "dense"
+_FOLDER = re.compile(r"save-\d{8}-\d{6}-[0-9a-f]{8}")
+
+_log = logging.getLogger("rowbank")
+
+
+def cluster_of(bank: Bank) -> str:
+    return f"{bank._connection().cluster_id():016x}"
+
+
+def write(
+    path: PathLike,
+    framework: str,
+    tables: Mapping[str, Table],
+    write_dense: Callable[[Path], None],
+    backup: bool,
+) -> str:
+    """Saves `tables`, whose keys are their places in the model. Returns the snapshot's name."""
+    directory = Path(os.fsdecode(as_path(path)))
+    banks = {cluster_of(table.bank): table.bank for table in tables.values()}
+    for bank in {table.bank for table in tables.values()}:
+        bank.flush()
+    name = f"save-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
+    folder = directory / name
+    with _claimed(directory):
+        # The folder comes first, so that the next save finds the snapshot of one that was killed.
+        folder.mkdir()
+        try:
+            write_dense(folder / _DENSE)
+            for cluster, bank in banks.items():
+                own = [table for table in tables.values() if cluster_of(table.bank) == cluster]
+                bank.snapshot(name)
+                for table in set(own):
+                    table.describe()  # Fails if the snapshot has another table of this name.
+                if backup:
+                    bank.backup(folder / cluster, snapshot=name, tables={t.name for t in own})
+            manifest = {
+                "format": _FORMAT,
+                "framework": framework,
+                "snapshot": name,
+                "dense_sha256": _digest(folder / _DENSE),
+                "backup": backup,
+                "tables": {
+                    place: {"name": table.name, "cluster": cluster_of(table.bank)}
+                    for place, table in tables.items()
+                },
+            }
+            (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+            _sync(folder / _DENSE, folder / _MANIFEST, folder, directory)
+        except BaseException:
+            _discard(folder, banks.values())
+            raise
+        os.replace(folder / _MANIFEST, directory / _MANIFEST)
+        _sync(directory, directory.parent)
+        for other in directory.iterdir():
+            if other != folder and _FOLDER.fullmatch(other.name):
+                _discard(other, banks.values())
+    return name
+
+
+class Save:
+    """A save that has been found whole, and fit for a model's tables."""
+
+    def __init__(self, path: PathLike, framework: str, tables: Mapping[str, Table]) -> None:
+        self._directory = Path(os.fsdecode(as_path(path)))
+        self._tables = tables
+        self._read_manifest(framework)
+        self.dense = self._directory / self._snapshot / _DENSE
+        if not self.dense.is_file():
+            raise DataLossError(f"{self.dense} is missing")
+        if _digest(self.dense) != self._dense_sha256:
+            raise DataLossError(f"{self.dense} is damaged: its checksum is wrong")
+        self._plan: list[tuple[Bank, Path | None, dict[str, str]]] = []
+
+    def find_tables(self) -> None:
+        """Finds rows of the right shape for each of the model's tables. It changes nothing."""
+        for place, table in self._tables.items():
+            if place not in self._saved:
+                raise NotFoundError(
+                    f"the save in {self._directory} has no table at {place!r}, where the model has "
+                    f"table {table.name!r}"
+                )
+        groups: dict[tuple[str, str], dict[str, Table]] = {}
+        sources: dict[Table, tuple[str, str]] = {}
+        for place, (name, cluster) in self._saved.items():
+            if place not in self._tables:
+                raise InvalidArgumentError(
+                    f"the save in {self._directory} has table {name!r} at {place!r}, where the "
+                    "model has none"
+                )
+            table = self._tables[place]
+            group = groups.setdefault((cluster_of(table.bank), cluster), {})
+            source = sources.setdefault(table, (name, cluster))
+            if group.setdefault(name, table) != table or source != (name, cluster):
+                raise InvalidArgumentError(
+                    f"the layers of the model do not share table {table.name!r} as those saved in "
+                    f"{self._directory} shared theirs"
+                )
+        self._plan = [self._find(cluster, group) for (_, cluster), group in groups.items()]
+
+    def restore_tables(self, clusters: Iterable[str] | None = None) -> None:
+        """Restores what `find_tables` found, on these clusters or on all."""
+        for bank, backup, names in self._plan:
+            if clusters is not None and cluster_of(bank) not in clusters:
+                continue
+            if backup is None:
+                bank.restore(self._snapshot, names)
+            else:
+                bank.restore_backup(backup, names)
+
+    def reopen_tables(self) -> None:
+        for table in {id(table): table for table in self._tables.values()}.values():
+            table.reopen()
+
+    def _find(
+        self, cluster: str, group: dict[str, Table]
+    ) -> tuple[Bank, Path | None, dict[str, str]]:
+        bank = next(iter(group.values())).bank
+        backup = None
+        if self._snapshot in bank.snapshots():
+            infos = bank.snapshot_tables(self._snapshot)
+        elif self._has_backup:
+            backup = self._directory / self._snapshot / cluster
+            infos = describe_backup(backup).tables
+        else:
+            why = (
+                "it has been deleted, as happens when the directory that this one was copied from "
+                "is saved to again"
+                if cluster_of(bank) == cluster
+                else "they were saved on another cluster. A save made with backup=True loads on any"
+            )
+            raise NotFoundError(
+                f"the rows of table {', '.join(map(repr, group))} are missing: the save in "
+                f"{self._directory} keeps them in snapshot {self._snapshot!r}, which is not at "
+                f"{bank.address}; {why}. With tables=False, only the rest is loaded"
+            )
+        for name, table in group.items():
+            if name not in infos:
+                raise NotFoundError(f"the save in {self._directory} lacks table {name!r}")
+            table._check_fits(infos[name], f"table {name!r} of the save in {self._directory}")
+        return bank, backup, {name: table.name for name, table in group.items()}
+
+    def _read_manifest(self, framework: str) -> None:
+        path = self._directory / _MANIFEST
+        if not path.is_file():
+            raise NotFoundError(
+                f"there is no finished save in {self._directory}: {path} is missing"
+            )
+        try:
+            fields: dict[str, Any] = json.loads(path.read_bytes())
+            if fields["format"] > _FORMAT:
+                raise FailedPreconditionError(
+                    f"{path} has format {fields['format']}, and this build reads up to format "
+                    f"{_FORMAT}: use a newer Rowbank"
+                )
+            saved_by, self._has_backup = fields["framework"], fields["backup"]
+            self._snapshot: str = fields["snapshot"]
+            self._dense_sha256 = fields["dense_sha256"]
+            self._saved: dict[str, tuple[str, str]] = {
+                place: (one["name"], one["cluster"]) for place, one in fields["tables"].items()
+            }
+            # These become parts of paths.
+            clusters = (cluster for _, cluster in self._saved.values())
+            if not _FOLDER.fullmatch(self._snapshot) or not all(map(str.isalnum, clusters)):
+                raise ValueError("a malformed name")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DataLossError(f"{path} is damaged: {error!r}") from None
+        if saved_by != framework:
+            raise InvalidArgumentError(f"{self._directory} was saved by rowbank.{saved_by}")
+
+
+@contextlib.contextmanager
+def _claimed(directory: Path) -> Iterator[None]:
+    """Makes the directory if need be, and waits for any other save to it."""
+    if directory.exists() and not directory.is_dir():
+        raise AlreadyExistsError(f"{directory} is a file, but a save is a directory")
+    directory.mkdir(parents=True, exist_ok=True)
+    lock = os.open(directory, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_UN)  # A worker forked meanwhile has the descriptor too.
+        os.close(lock)
+
+
+def _discard(folder: Path, banks: Iterable[Bank]) -> None:
+    """If the snapshot cannot be deleted now, the folder stays, and the next save tries again."""
+    try:
+        for bank in banks:
+            with contextlib.suppress(NotFoundError):
+                bank.delete_snapshot(folder.name)
+        shutil.rmtree(folder)
+    except (Error, OSError) as error:
+        _log.warning("Could not remove %s, which no save needs: %s", folder, error)
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

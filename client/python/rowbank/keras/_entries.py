@@ -1,0 +1,47 @@
+"""A sparse variable's gradient in an optimizer: positions of entries, and a column of values."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rowbank import _positions
+from rowbank._arrays import Floats, Ids
+from rowbank._sparse import SparseVariable
+from rowbank._table import Table
+from rowbank.keras._bridge import Tensor, run
+
+
+def width_of(table: Table) -> int:
+    """Of the table's gradient, once an optimizer has taken it."""
+    return 1 if isinstance(table, SparseVariable) else table.dim
+
+
+def joined(table: Table, parts: list[tuple[Tensor, Tensor, bool]]) -> tuple[Tensor, Tensor]:
+    """One gradient from parts of (ids, values, whether the ids name rows rather than entries).
+
+    A sparse variable's has each entry once, so that it is clipped as a dense matrix's would be.
+    """
+    if not isinstance(table, SparseVariable):
+        return tf.concat([part[0] for part in parts], 0), tf.concat([part[1] for part in parts], 0)
+    are_rows = [part[2] for part in parts]
+
+    def join(*arrays: Any) -> list[Any]:
+        each = [
+            _positions.of_rows(table, ids, values) if by_row else (ids, values[:, 0])
+            for ids, values, by_row in zip(arrays[::2], arrays[1::2], are_rows, strict=True)
+        ]
+        positions, values = _positions.summed(*map(np.concatenate, zip(*each, strict=True)))
+        return [positions, values[:, None]]
+
+    specs = [tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, 1], tf.float32)]
+    positions, values = run(
+        join, [one for part in parts for one in part[:2]], specs, "rowbank_join"
+    )
+    return positions, values
+
+
+def for_push(table: Table, ids: Ids, values: Floats) -> Any:
+    if isinstance(table, SparseVariable):
+        return _positions.for_push(table, ids, values[:, 0])
+    return ids, values

@@ -1,0 +1,206 @@
+"""Layers over a sparse variable."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from rowbank import _positions
+from rowbank._arrays import ArrayLike, Ids
+from rowbank._errors import Checking, FailedPreconditionError
+from rowbank._sparse import SparseVariable
+from rowbank.keras._bridge import Tensor, run
+from rowbank.keras._ids import as_int64
+from rowbank.keras._layers import TableLayer, with_table
+from rowbank.keras._matrix import SparseMatrix, as_written
+from rowbank.keras._variable import TableVariable
+
+
+class _Pattern:
+    """A variable's pattern as tensors, which a graph keeps for good."""
+
+    def __init__(self, variable: SparseVariable) -> None:
+        self.key = variable._key
+        with tf.init_scope():
+            self.indices = tf.constant(np.stack([variable.row_indices, variable.indices], 1))
+            self.positions = tf.range(variable.nnz, dtype=tf.int64)
+
+    def suits(self, variable: SparseVariable) -> bool:
+        """False once the handle has been reopened on a variable with another pattern."""
+        if self.key != variable._key and np.array_equal(
+            self.indices.numpy().T, [variable.row_indices, variable.indices]
+        ):
+            self.key = variable._key
+        return self.key == variable._key
+
+
+class EntriesVariable(TableVariable):
+    """Stands for a sparse variable as one column, with a row for each entry in CSR order."""
+
+    table: SparseVariable
+    by_row = False
+
+    def __init__(self, variable: SparseVariable, base_lr: float | None) -> None:
+        super().__init__(variable, base_lr, name="entries")
+        self._pattern = _Pattern(variable)
+
+    def whole(self) -> tuple[Tensor, Tensor]:
+        """The indices and the values of every entry."""
+        variable = self.table
+        if not self._pattern.suits(variable):
+            self._pattern = _Pattern(variable)
+        pattern = self._pattern
+
+        def read() -> list[Any]:
+            if not pattern.suits(variable):
+                raise FailedPreconditionError(
+                    f"table {variable.name!r} has another pattern than when this graph was traced: "
+                    "call model.compile() again, or make a new tf.function"
+                )
+            return [variable.values()]
+
+        (values,) = run(read, [], [tf.TensorSpec([variable.nnz], tf.float32)], "rowbank_values")
+        return pattern.indices, self._trainable_at(pattern.positions, values)
+
+    def some(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for a matrix made of `rows`."""
+        variable = self.table
+
+        def read(rows: Ids) -> list[Any]:
+            positions, owners = _positions.select(variable, rows)
+            indices = np.stack([owners, variable.indices[positions]], 1)
+            return [positions, indices, variable.values(rows)]
+
+        kinds = ([None], tf.int64), ([None, 2], tf.int64), ([None], tf.float32)
+        specs = [tf.TensorSpec(*kind) for kind in kinds]
+        positions, indices, values = run(read, [rows], specs, "rowbank_values")
+        return indices, self._trainable_at(positions, values)
+
+    def slices_of(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(gradient, tf.IndexedSlices):
+            return tf.cast(gradient.indices, tf.int64), tf.cast(gradient.values, tf.float32)
+        # Arithmetic has made it dense or, if it is empty, the loss did not depend on the variable.
+        if gradient.shape[0] != 0:
+            gradient = tf.ensure_shape(gradient, (self.table.nnz, 1))
+        return tf.range(tf.shape(gradient, tf.int64)[0]), tf.cast(gradient, tf.float32)
+
+    def _trainable_at(self, positions: Tensor, values: Tensor) -> Tensor:
+        def forward(anchor: Tensor, positions: Tensor, values: Tensor) -> tuple[Tensor, Any]:
+            def backward(gradient: Tensor) -> tuple[tf.IndexedSlices, None, None]:
+                column = tf.convert_to_tensor(gradient)[:, None]
+                shape = tf.constant([self.table.nnz, 1], tf.int64)
+                return tf.IndexedSlices(column, positions, shape), None, None
+
+            return tf.identity(values), backward
+
+        return tf.custom_gradient(forward)(tf.convert_to_tensor(self.value), positions, values)
+
+
+@keras.saving.register_keras_serializable(package="rowbank")
+class SparseWeight(TableLayer):
+    """A sparse variable as a trainable operand. `weight(dense)` is `weight.matrix() @ dense`.
+
+    Any Keras optimizer trains it, by pushing its gradient to the variable's own optimizer.
+
+    Args:
+        table: The sparse variable. Saved and cloned models refer to the same live values.
+        base_lr: As for `Embedding`, and so are `**kwargs`.
+    """
+
+    _SETS_VALUES = "the sparse variable's assign() sets them"
+
+    def __init__(
+        self, table: SparseVariable, *, base_lr: float | None = None, **kwargs: Any
+    ) -> None:
+        _positions.check_variable(table)
+        super().__init__(table, base_lr=base_lr, **kwargs)
+        self._variable = EntriesVariable(table, self._base_lr)
+        self._variable.trainable = self.trainable
+        self.built = True
+
+    @as_written  # type: ignore[untyped-decorator]
+    def matrix(self, rows: ArrayLike | None = None) -> SparseMatrix:
+        """Reads the present values, in CSR order. Their gradient reaches the variable.
+
+        With `rows` the result has one row for each of those, and only they are read and stepped.
+        """
+        height, width = self._variable.table.shape
+        if rows is None:
+            indices, values = self._variable.whole()
+        else:
+            ids = as_int64(self._table, rows)
+            indices, values = self._variable.some(ids)
+            ids = tf.ensure_shape(ids, [None])
+            height = tf.size(ids, tf.int64) if ids.shape[0] is None else ids.shape[0]
+        return SparseMatrix._of(indices, self._as_output(values), (height, width))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        matrix = self.matrix()
+        with Checking(self._table.name):
+            return matrix @ inputs
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
+        return (*input_shape[:-2], self._table.rows, *input_shape[1:][-1:])
+
+
+@keras.saving.register_keras_serializable(package="rowbank")
+class SparseLinear(keras.layers.Layer):  # type: ignore[misc]
+    """`inputs @ transpose(variable)`, for a sparse variable of shape (outputs, inputs).
+
+    That is the shape of PyTorch's weight, and the transpose of a Dense layer's kernel.
+
+    Args:
+        table: The sparse variable, as for `SparseWeight`, and so is `base_lr`.
+        use_bias: Whether to add a bias, which starts at zero and is an ordinary weight.
+        activation: As for `keras.layers.Dense`.
+        **kwargs: `name`, `trainable`, `dtype` and the like, as for any layer.
+    """
+
+    def __init__(
+        self,
+        table: SparseVariable,
+        *,
+        use_bias: bool = False,
+        activation: Any = None,
+        base_lr: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.weight = SparseWeight(
+            table, base_lr=base_lr, trainable=self.trainable, dtype=self.dtype_policy, name="weight"
+        )
+        self.bias = self.add_weight((table.shape[0],), "zeros", name="bias") if use_bias else None
+        self.activation = keras.activations.get(activation)
+        self.input_spec = keras.InputSpec(min_ndim=1, axes={-1: table.shape[1]})
+        self.supports_jit = False
+        self.supports_masking = True
+        self.built = True
+
+    @property
+    def table(self) -> SparseVariable:
+        table: SparseVariable = self.weight.table  # type: ignore[assignment]
+        return table
+
+    def call(self, inputs: Tensor) -> Tensor:
+        outputs = self.weight.matrix().T.__rmatmul__(inputs)
+        return self.activation(outputs if self.bias is None else outputs + self.bias)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
+        return (*input_shape[:-1], self.table.shape[0])
+
+    def get_config(self) -> dict[str, Any]:
+        weight = self.weight.get_config()
+        return {
+            **super().get_config(),
+            "table": weight["table"],
+            "base_lr": weight["base_lr"],
+            "use_bias": self.bias is not None,
+            "activation": keras.activations.serialize(self.activation),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> SparseLinear:
+        return cls(**with_table(config))

@@ -1,0 +1,191 @@
+"""Saving a model and its tables together, and resuming both."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from rowbank import _saves
+from rowbank._errors import Error, InvalidArgumentError, InvalidTypeError
+from rowbank._snapshots import PathLike
+from rowbank._table import Table
+from rowbank.torch._lookup import forget_prefetched
+from rowbank.torch._warnings import LiveRowsWarning
+from rowbank.torch._weight import TableWeight
+
+_T = TypeVar("_T")
+
+
+def save(
+    path: PathLike,
+    model: nn.Module,
+    optimizers: Any = (),
+    *,
+    extra: Any = None,
+    backup: bool = False,
+) -> str:
+    """Saves a model's dense state in the directory `path`, and its tables in a snapshot.
+
+    It replaces an earlier save there, whose snapshot it deletes; if it is cut short, that one still
+    loads. Under torch.distributed call it on one rank, while the others wait at a barrier.
+
+    Args:
+        path: A directory.
+        model: Gradients that have not been stepped are not saved.
+        optimizers: One or several of anything with a `state_dict()`: optimizers, schedulers, a
+            GradScaler.
+        extra: What `load` is to return, such as the epoch: plain values, arrays and tensors.
+        backup: Also copies the rows into `path`, so that it loads on any cluster.
+
+    Returns:
+        The snapshot's name.
+    """
+    model = _unwrapped(model)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", LiveRowsWarning)
+        state = {
+            "model": model.state_dict(),
+            "optimizers": [(_kind_of(one), one.state_dict()) for one in _as_list(optimizers)],
+            "extra": extra,
+        }
+
+    def write_dense(file: Path) -> None:
+        torch.save(state, file)
+        try:
+            _read(file)
+        except pickle.UnpicklingError as error:
+            raise InvalidTypeError(
+                "nothing was saved, because it could not be loaded safely: the states and `extra` "
+                "may hold plain values, arrays, tensors and torch.serialization's safe globals"
+            ) from error
+
+    return _saves.write(path, "torch", _tables_of(model), write_dense, bool(backup))
+
+
+def load(path: PathLike, model: nn.Module, optimizers: Any = (), *, tables: bool = True) -> Any:
+    """Resumes what `save` saved, and returns its `extra`. Missing tables raise NotFoundError.
+
+    Each of the model's tables gets the rows saved from the same place in the model, whatever its
+    name. The model's handles are reopened; all others go stale, as after `Bank.restore`. Under
+    torch.distributed every rank must call it, and one restores the tables for all.
+
+    Args:
+        path: As for `save`.
+        model: Its gradients of tables are discarded.
+        optimizers: The same kinds as were saved, in the same order, or none.
+        tables: If false, leaves the tables as they are.
+    """
+    model, optimizers = _unwrapped(model), _as_list(optimizers)
+    own = _tables_of(model)
+
+    def load_dense() -> tuple[_saves.Save, Any]:
+        saved = _saves.Save(path, "torch", own)
+        if tables:
+            saved.find_tables()
+        return saved, _load_dense(saved.dense, model, optimizers)
+
+    if not tables:
+        return load_dense()[1]
+    saved, extra = _on_every_rank(load_dense)
+    clusters = {_saves.cluster_of(table.bank) for table in own.values()}
+    if _is_distributed():
+        clusters = clusters.difference(*_gather(clusters)[: dist.get_rank()])
+    _on_every_rank(lambda: saved.restore_tables(clusters))
+    saved.reopen_tables()
+    return extra
+
+
+def _load_dense(file: Path, model: nn.Module, optimizers: list[Any]) -> Any:
+    state = _read(file)
+    kinds, given = [kind for kind, _ in state["optimizers"]], [*map(_kind_of, optimizers)]
+    if given and given != kinds:
+        raise InvalidArgumentError(f"the save has the states of {kinds}, but was given {given}")
+    weights = _weights_of(model)
+    for place, weight in weights.items():
+        # Its own weight in the place of a reference tells a layer that the rows are seen to.
+        state["model"][f"{place}.table".lstrip(".")] = weight
+    model.load_state_dict(state["model"])
+    for optimizer, (_, saved) in zip(optimizers, state["optimizers"], strict=False):
+        optimizer.load_state_dict(saved)
+    for weight in weights.values():
+        weight.grad = None
+        forget_prefetched(weight._gradient)
+    return state["extra"]
+
+
+def _read(file: Path) -> Any:
+    # Rates and metrics are often NumPy's numbers.
+    makers = (np.empty(0).__reduce__()[0], np.int8().__reduce__()[0])
+    arrays: list[Any] = [np.ndarray, np.dtype, *makers]
+    dtypes: set[Any] = {type(np.dtype(code)) for code in "?bhilqBHILQefd"}
+    allowed = torch.serialization.get_safe_globals()
+    with torch.serialization.safe_globals(
+        [one for one in (*arrays, *dtypes) if one not in allowed]
+    ):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Without DistributedDataParallel or torch.compile around it, which a save outlasts."""
+    if not isinstance(model, nn.Module):
+        raise InvalidTypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
+    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return _unwrapped(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else _unwrapped(inner)
+
+
+def _weights_of(model: nn.Module) -> dict[str, TableWeight]:
+    modules = model.named_modules(remove_duplicate=False)
+    return {place: module for place, module in modules if isinstance(module, TableWeight)}
+
+
+def _tables_of(model: nn.Module) -> dict[str, Table]:
+    return {place: weight.table for place, weight in _weights_of(model).items()}
+
+
+def _as_list(optimizers: Any) -> list[Any]:
+    if isinstance(optimizers, Mapping):
+        optimizers = optimizers.values()
+    is_many = isinstance(optimizers, Iterable) and not hasattr(optimizers, "state_dict")
+    items = [] if optimizers is None else list(optimizers) if is_many else [optimizers]
+    for item in items:
+        if not hasattr(item, "state_dict"):
+            raise InvalidTypeError(f"expected optimizers or schedulers, not {type(item).__name__}")
+    return items
+
+
+def _kind_of(optimizer: Any) -> str:
+    return type(optimizer).__name__
+
+
+def _is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _gather(value: _T) -> list[_T]:
+    values = [value] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def _on_every_rank(work: Callable[[], _T]) -> _T:
+    """Returns once `work` has succeeded on every rank, and otherwise raises on all of them."""
+    if not _is_distributed():
+        return work()
+    try:
+        result = work()
+    except Exception as error:
+        _gather(f"rank {dist.get_rank()} could not load: {error}")
+        raise
+    if failure := next(filter(None, _gather("")), None):
+        raise Error(failure)
+    return result

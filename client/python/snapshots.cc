@@ -1,0 +1,148 @@
+#include "client/python/snapshots.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "client/python/interpreter.h"
+#include "client/python/spec_dict.h"
+#include "rowbank/bank.h"
+
+namespace rowbank::python {
+namespace {
+
+namespace nb = nanobind;
+
+using python::ToDict;
+using Names = std::vector<std::string>;
+using OptionalName = std::optional<std::string>;
+
+nb::dict ToDict(const SnapshotInfo& info) {
+  nb::dict fields;
+  fields["name"] = info.name;
+  fields["id"] = info.id;
+  fields["created"] = absl::ToDoubleSeconds(info.created - absl::UnixEpoch());
+  fields["table_count"] = info.table_count;
+  fields["rows_stored"] = info.rows_stored;
+  fields["pause"] = absl::ToDoubleSeconds(info.pause);
+  fields["unfinished_writes"] = info.unfinished_writes;
+  fields["unfinished_tables"] = info.unfinished_tables;
+  fields["temporary"] = info.temporary;
+  return fields;
+}
+
+nb::dict ToDict(const TableDiff& diff) {
+  nb::list moved;
+  for (const auto& [id, distance] : diff.moved_most) moved.append(nb::make_tuple(id, distance));
+  nb::dict fields;
+  fields["table"] = diff.table;
+  fields["change"] = ToString(diff.change);
+  fields["rows_added"] = diff.rows_added;
+  fields["rows_removed"] = diff.rows_removed;
+  fields["rows_changed"] = diff.rows_changed;
+  fields["moved_most"] = moved;
+  return fields;
+}
+
+template <typename T>
+nb::list ToList(const std::vector<T>& items) {
+  nb::list list;
+  for (const T& item : items) list.append(ToDict(item));
+  return list;
+}
+
+nb::object ToTuple(const BackupInfo& info) {
+  return nb::make_tuple(ToDict(info.snapshot), ToList(info.tables), info.bytes);
+}
+
+// A path is bytes, which need not be text.
+std::string PathOf(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+// As Call, for a `function(ProgressCallback, CallOptions)`. If `report` raises, the call ends.
+template <typename Function>
+auto CallWithProgress(const nb::callable& report, const Function& function) {
+  auto result = [&] {
+    WithoutGil unlocked;
+    bool raised = false;
+    const auto progress = [&](int64_t done, int64_t total) {
+      raised = unlocked.WithGil([&] {
+        if (PyErr_Occurred() != nullptr) return true;
+        try {
+          report(done, total);
+        } catch (nb::python_error& error) {
+          error.restore();
+          return true;
+        }
+        return false;
+      });
+    };
+    return function(progress, {.interrupted = [&] { return raised || unlocked.Interrupted(); }});
+  }();
+  return Check(std::move(result));
+}
+
+std::vector<Table> Restore(const Bank& bank, const nb::bytes& source, bool is_backup,
+                           const std::vector<std::pair<std::string, std::string>>& tables,
+                           const nb::callable& report) {
+  const std::string name = PathOf(source);
+  RestoreOptions options;
+  options.tables.reserve(tables.size());
+  for (const auto& [from, to] : tables) options.tables.push_back({from, to});
+  return CallWithProgress(report, [&](const ProgressCallback& progress, const CallOptions& call) {
+    options.progress = progress;
+    return is_backup ? bank.RestoreBackup(name, options, call)
+                     : bank.RestoreSnapshot(name, options, call);
+  });
+}
+
+nb::list Diff(const Bank& bank, const std::string& name, const OptionalName& to,
+              const Names& tables, int top, const nb::callable& report) {
+  return ToList(
+      CallWithProgress(report, [&](const ProgressCallback& progress, const CallOptions& call) {
+        return bank.DiffSnapshot(name, {to, tables, top, progress}, call);
+      }));
+}
+
+nb::object Backup(const Bank& bank, const nb::bytes& directory, const OptionalName& snapshot,
+                  const Names& tables, const nb::callable& report) {
+  const std::string path = PathOf(directory);
+  return ToTuple(
+      CallWithProgress(report, [&](const ProgressCallback& progress, const CallOptions& call) {
+        return bank.Backup(path, {snapshot, tables, progress}, call);
+      }));
+}
+
+}  // namespace
+
+void BindSnapshots(nb::module_& module) {
+  module.def("create_snapshot", [](const Bank& bank, const std::string& name, bool replace) {
+    return ToDict(Call(Kind::kRead, [&](const CallOptions& call) {
+      return bank.CreateSnapshot(name, {.replace = replace}, call);
+    }));
+  });
+  module.def("list_snapshots", [](const Bank& bank) {
+    return ToList(
+        Call(Kind::kRead, [&](const CallOptions& call) { return bank.ListSnapshots(call); }));
+  });
+  module.def("list_snapshot_tables", [](const Bank& bank, const std::string& name) {
+    return ToList(Call(
+        Kind::kRead, [&](const CallOptions& call) { return bank.ListSnapshotTables(name, call); }));
+  });
+  module.def("delete_snapshot", [](const Bank& bank, const std::string& name) {
+    Call(Kind::kRead, [&](const CallOptions& call) { return bank.DeleteSnapshot(name, call); });
+  });
+  module.def("restore", Restore);
+  module.def("diff_snapshot", Diff, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg());
+  module.def("backup", Backup, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  module.def("describe_backup", [](const nb::bytes& directory) {
+    return ToTuple(Check(DescribeBackup(PathOf(directory))));
+  });
+}
+
+}  // namespace rowbank::python

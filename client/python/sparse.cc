@@ -1,0 +1,121 @@
+#include "client/python/sparse.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "client/python/interpreter.h"
+#include "client/python/spec_dict.h"
+#include "rowbank/bank.h"
+
+namespace rowbank::python {
+namespace {
+
+namespace nb = nanobind;
+
+template <typename T>
+std::span<const T> View(const Vector<T>& array) {
+  return {array.data(), array.size()};
+}
+
+// A capsule that keeps `held` alive for the arrays that lie in it.
+template <typename T>
+nb::capsule OwnerOf(std::shared_ptr<T> held) {
+  return {new std::shared_ptr<T>(std::move(held)),
+          [](void* owner) noexcept { delete static_cast<std::shared_ptr<T>*>(owner); }};
+}
+
+// Read-only if the vector is const.
+template <typename Elements>
+auto ArrayIn(Elements& elements, const nb::capsule& owner) {
+  using Element = std::remove_pointer_t<decltype(elements.data())>;
+  return nb::ndarray<nb::numpy, Element>(elements.data(), {elements.size()}, owner);
+}
+
+std::pair<Table, bool> Create(const Bank& bank, const nb::dict& fields,
+                              const UpdateArgument& entries, bool reset) {
+  const TableSpec spec = SpecFromDict(fields);
+  const Coo coo = std::get<Coo>(ToUpdate(entries).value());
+  bool existed = false;
+  const SparseVariable variable = Call(Kind::kRead, [&](const CallOptions& call) {
+    return bank.CreateSparse(spec, coo, {.reset = reset, .existed = &existed}, call);
+  });
+  return {Table(variable), existed};
+}
+
+Table Prune(const Bank& bank, const Table& table, const Keep& keep) {
+  // As a write, since it waits for the connection's writes.
+  return Table(
+      Call(Kind::kWrite, [&](const CallOptions& call) { return bank.Prune(table, keep, call); }));
+}
+
+nb::object Pattern(const Table& table) {
+  const SparseVariable variable = Check(SparseVariable::From(table));
+  const std::shared_ptr<const SparsePattern> pattern =
+      Call(Kind::kRead, [&](const CallOptions& call) { return variable.Pattern(call); });
+  const nb::capsule owner = OwnerOf(pattern);
+  return nb::make_tuple(ArrayIn(pattern->rows, owner), ArrayIn(pattern->starts, owner),
+                        ArrayIn(pattern->columns, owner));
+}
+
+void Values(const Table& table, const nb::ndarray<float, nb::c_contig, nb::device::cpu>& out) {
+  const SparseVariable variable = Check(SparseVariable::From(table));
+  Call(Kind::kRead, [&](const CallOptions& call) {
+    return variable.Values({out.data(), out.size()}, call);
+  });
+}
+
+nb::object Rows(const Table& table, const Vector<int64_t>& ids) {
+  const SparseVariable variable = Check(SparseVariable::From(table));
+  const auto rows = std::make_shared<CsrRows>(
+      Call(Kind::kRead, [&](const CallOptions& call) { return variable.Rows(View(ids), call); }));
+  const nb::capsule owner = OwnerOf(rows);
+  return nb::make_tuple(ArrayIn(rows->starts, owner), ArrayIn(rows->columns, owner),
+                        ArrayIn(rows->values, owner));
+}
+
+using WriteMethod = absl::StatusOr<WriteResult> (SparseVariable::*)(const SparseUpdate&,
+                                                                    const CallOptions&) const;
+
+template <WriteMethod kWrite>
+nb::object Write(const Table& table, const UpdateArgument& argument) {
+  const SparseVariable variable = Check(SparseVariable::From(table), Kind::kWrite);
+  const SparseUpdate update = ToUpdate(argument).value();
+  return Rejected(Call(Kind::kWrite,
+                       [&](const CallOptions& call) { return (variable.*kWrite)(update, call); }));
+}
+
+}  // namespace
+
+std::optional<SparseUpdate> ToUpdate(const std::optional<UpdateArgument>& argument) {
+  if (!argument) return std::nullopt;
+  const auto& [rows, columns, values, shape] = *argument;
+  if (!rows) return PatternValues{View(values)};
+  if (!columns) return PatternValues{View(values), View(*rows)};
+  return Coo{View(*rows), View(*columns), View(values), shape};
+}
+
+void BindSparse(nb::module_& module) {
+  module.def("create_sparse", Create);
+  module.def("prune_to_share", [](const Bank& bank, const Table& table, double share) {
+    return Prune(bank, table, KeepShare{share});
+  });
+  module.def("prune_to_count", [](const Bank& bank, const Table& table, int64_t count) {
+    return Prune(bank, table, KeepCount{count});
+  });
+  module.def("sparse_pattern", Pattern);
+  module.def("sparse_values", Values);
+  module.def("sparse_rows", Rows);
+  module.def("sparse_assign", Write<&SparseVariable::Assign>);
+  module.def("sparse_scatter_add", Write<&SparseVariable::ScatterAdd>);
+  module.def("sparse_scatter_sub", Write<&SparseVariable::ScatterSub>);
+}
+
+}  // namespace rowbank::python

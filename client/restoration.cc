@@ -1,0 +1,93 @@
+#include "client/restoration.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/pages.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/snapshot_protocol.h"
+
+namespace rowbank::client {
+
+absl::StatusOr<std::vector<size_t>> ChooseTables(std::span<const TableInfo> tables,
+                                                 std::span<const std::string> names,
+                                                 const std::string& source) {
+  std::vector<size_t> chosen(names.empty() ? tables.size() : 0);
+  std::iota(chosen.begin(), chosen.end(), 0);
+  std::vector<std::string> missing;
+  for (const std::string& name : names) {
+    const auto found =
+        std::ranges::find_if(tables, [&](const TableInfo& one) { return one.spec.name == name; });
+    if (found == tables.end()) missing.push_back(Quoted(name));
+    chosen.push_back(found - tables.begin());
+  }
+  if (missing.empty()) return chosen;
+  return absl::NotFoundError(source + " has no table " + absl::StrJoin(missing, ", and no "));
+}
+
+absl::Status Restoration::Begin(std::span<const TableInfo> tables, const RestoreOptions& options,
+                                const Patience& patience) {
+  std::vector<std::string> names(options.tables.size());
+  std::ranges::transform(options.tables, names.begin(), &RestoredTable::name);
+  RB_ASSIGN_OR_RETURN(const std::vector<size_t> chosen, ChooseTables(tables, names, source_));
+  std::vector<TableSpec> specs;
+  std::set<std::string> taken;
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    TableSpec& spec = specs.emplace_back(tables[chosen[i]].spec);
+    if (!names.empty() && !options.tables[i].new_name.empty())
+      spec.name = options.tables[i].new_name;
+    RB_RETURN_IF_ERROR(Validate(spec));
+    if (!taken.insert(spec.name).second) {
+      return absl::InvalidArgumentError("two tables would be restored as " + Quoted(spec.name));
+    }
+  }
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    RB_ASSIGN_OR_RETURN(auto draft, drafts_.Add(specs[i], Replaces::Anything(), patience));
+    targets_.push_back({chosen[i], tables[chosen[i]], std::move(draft)});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Restoration::SetStep(const Target& target, const Patience& patience) const {
+  v1::LoadValuesRequest request;
+  target.draft->FillRef(*request.mutable_draft());
+  request.set_step(target.source.step);
+  const auto done = [](auto&, auto&) { return absl::StatusOr<bool>(false); };
+  return WalkShards<v1::LoadValuesResponse>(cluster_, wire::kLoadValues, request, done, patience);
+}
+
+int64_t Restoration::rows() const {
+  int64_t rows = 0;
+  for (const Target& target : targets_) rows += target.source.rows_stored;
+  return rows;
+}
+
+absl::StatusOr<std::vector<FoundTable>> Restoration::Publish(const Patience& patience) {
+  std::vector<FoundTable> tables;
+  if (targets_.empty()) return tables;
+  tables.reserve(targets_.size());
+  for (const auto& [index, source, draft] : targets_) {
+    tables.push_back({draft, {draft->spec(), draft->id(), draft->generation()}});
+  }
+  RB_RETURN_IF_ERROR(cluster_.Count(tables, patience));
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const TableInfo& source = targets_[i].source;
+    if (tables[i].info.rows_stored == source.rows_stored) continue;
+    // A draft that has been dropped, or through which a server restarted, says so when written.
+    RB_RETURN_IF_ERROR(SetStep(targets_[i], patience));
+    return absl::DataLossError(absl::StrFormat(
+        "%s should have %d rows of table %s, but gave %d; nothing was restored", source_,
+        source.rows_stored, Quoted(source.spec.name), tables[i].info.rows_stored));
+  }
+  if (patience.interrupted && patience.interrupted()) {
+    return absl::CancelledError("nothing was restored: interrupted");
+  }
+  RB_RETURN_IF_ERROR(drafts_.Publish(patience));
+  return tables;
+}
+
+}  // namespace rowbank::client

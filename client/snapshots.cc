@@ -1,0 +1,151 @@
+#include "client/snapshots.h"
+
+#include <numeric>
+#include <utility>
+
+#include "client/pages.h"
+#include "client/restoration.h"
+#include "core/random.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/convert.h"
+#include "proto/snapshot_protocol.h"
+
+namespace rowbank::client {
+namespace {
+
+template <typename Reply, typename Request>
+absl::StatusOr<Reply> AskLeader(const Cluster& cluster, const char* method, Request request,
+                                const Patience& patience) {
+  request.set_cluster_id(cluster.map().cluster_id);
+  Reply reply;
+  RB_RETURN_IF_ERROR(cluster.channels().Call(cluster.decider(), method, request, reply, patience));
+  return reply;
+}
+
+v1::SnapshotRef RefOf(const v1::SnapshotInfo& info) {
+  v1::SnapshotRef ref;
+  ref.set_id(info.id());
+  ref.set_name(info.name());
+  return ref;
+}
+
+}  // namespace
+
+std::string Snapshot::Describe() const { return "snapshot " + Quoted(info.name()); }
+
+v1::TableSource Snapshot::SourceOf(const TableInfo& table) const {
+  v1::TableSource source;
+  *source.mutable_snapshot() = RefOf(info);
+  RemoteTable(table.spec, table.id, table.generation, /*shards=*/1)
+      .FillRef(*source.mutable_table());
+  return source;
+}
+
+absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::string_view name,
+                                                bool replace, absl::Duration lease,
+                                                const Patience& patience) {
+  RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
+  v1::AddSnapshotRequest request;
+  request.set_request_id(RandomId());
+  request.set_name(std::string(name));
+  request.set_replace(replace);
+  request.set_lease_ms(absl::ToInt64Milliseconds(lease));
+  const auto reply =
+      AskLeader<v1::AddSnapshotResponse>(cluster, wire::kAddSnapshot, request, patience);
+  if (reply.ok()) return reply->snapshot();
+  if (absl::IsAlreadyExists(reply.status())) return reply.status();
+  return Prefixed("snapshot " + Quoted(name), reply.status());
+}
+
+absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
+                                                            const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(const auto reply,
+                      AskLeader<v1::FindSnapshotsResponse>(cluster, wire::kFindSnapshots,
+                                                           v1::FindSnapshotsRequest(), patience));
+  return std::vector(reply.snapshots().begin(), reply.snapshots().end());
+}
+
+absl::StatusOr<v1::SnapshotInfo> FindSnapshot(const Cluster& cluster, std::string_view name,
+                                              const Patience& patience) {
+  RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
+  v1::FindSnapshotsRequest request;
+  request.set_name(std::string(name));
+  RB_ASSIGN_OR_RETURN(const auto reply, AskLeader<v1::FindSnapshotsResponse>(
+                                            cluster, wire::kFindSnapshots, request, patience));
+  if (reply.snapshots_size() != 1) return absl::InternalError("the reply does not fit the request");
+  return reply.snapshots(0);
+}
+
+absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view name,
+                                      const Patience& patience) {
+  Snapshot snapshot;
+  RB_ASSIGN_OR_RETURN(snapshot.info, FindSnapshot(cluster, name, patience));
+  v1::CountSnapshotRequest request;
+  request.set_cluster_id(cluster.map().cluster_id);
+  *request.mutable_snapshot() = RefOf(snapshot.info);
+  std::vector<int> servers(cluster.channels().size());
+  std::iota(servers.begin(), servers.end(), 0);
+  v1::CountSnapshotResponse total;
+  Broadcast exchange(std::move(servers), request, [&](size_t, const grpc::ByteBuffer& bytes) {
+    v1::CountSnapshotResponse reply;
+    RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
+    return wire::AddCounts(reply, total);
+  });
+  RB_RETURN_IF_ERROR(cluster.channels().Run(wire::kCountSnapshot, exchange, patience));
+  for (const auto& table : total.tables()) {
+    TableInfo& info = snapshot.tables.emplace_back();
+    RB_ASSIGN_OR_RETURN(info.spec, wire::FromProto(table.entry().spec()));
+    info.id = table.entry().id();
+    info.generation = table.entry().generation();
+    info.rows_stored = table.counts().rows_stored();
+    info.step = table.counts().step();
+  }
+  return snapshot;
+}
+
+absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
+                            const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info, FindSnapshot(cluster, name, patience));
+  v1::RemoveSnapshotRequest request;
+  request.set_id(info.id());
+  return Prefixed("snapshot " + Quoted(name), AskLeader<v1::RemoveSnapshotResponse>(
+                                                  cluster, wire::kRemoveSnapshot, request, patience)
+                                                  .status());
+}
+
+absl::Status WalkPages(const Cluster& cluster, const char* method, const v1::PageRequest& request,
+                       absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
+                       const Patience& patience) {
+  const auto turn = [&](v1::PageRequest& next,
+                        const v1::PageResponse& page) -> absl::StatusOr<bool> {
+    RB_RETURN_IF_ERROR(take(page));
+    *next.mutable_first() = page.next();
+    return page.has_next();
+  };
+  return WalkShards<v1::PageResponse>(cluster, method, request, turn, patience);
+}
+
+absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::string_view name,
+                                                        const RestoreOptions& options,
+                                                        const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, patience));
+  Restoration restoration(cluster, snapshot.Describe());
+  RB_RETURN_IF_ERROR(restoration.Begin(snapshot.tables, options, patience));
+  RowsDone done(options.progress, restoration.rows());
+  const auto count = [&](const v1::PageResponse& page) {
+    done.Add(page.rows());
+    return absl::OkStatus();
+  };
+  for (const Restoration::Target& target : restoration.targets()) {
+    v1::PageRequest request;
+    *request.mutable_source() = snapshot.SourceOf(target.source);
+    target.draft->FillRef(*request.mutable_draft());
+    request.set_step(target.source.step);
+    RB_RETURN_IF_ERROR(Prefixed("nothing was restored",
+                                WalkPages(cluster, wire::kCopyValues, request, count, patience)));
+  }
+  return restoration.Publish(patience);
+}
+
+}  // namespace rowbank::client

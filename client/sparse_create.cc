@@ -1,0 +1,216 @@
+#include "client/sparse_create.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "client/draft.h"
+#include "client/sparse_rows.h"
+#include "client/sparse_write.h"
+#include "core/buffer.h"
+#include "core/initializer.h"
+#include "core/settings.h"
+#include "core/sparse_layout.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rowbank/v1/sparse_shards.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+struct Matrix {
+  // Entries come in CSR order.
+  void Add(int64_t row, int32_t column, float value) {
+    if (pattern.rows.empty() || pattern.rows.back() != row) {
+      pattern.rows.push_back(row);
+      pattern.starts.push_back(pattern.starts.back());
+    } else if (pattern.columns.back() == column) {
+      values.back() += value;
+      return;
+    }
+    ++pattern.starts.back();
+    pattern.columns.push_back(column);
+    values.push_back(value);
+  }
+
+  SparsePattern pattern;
+  std::vector<float> values;
+};
+
+// Duplicates are summed in the order in which they are given.
+Matrix Coalesce(const Coo& coo) {
+  struct Entry {
+    int64_t row;
+    int32_t column;
+    float value;
+  };
+  const auto entry_at = [&](size_t k) {
+    return Entry{coo.rows[k], static_cast<int32_t>(coo.columns[k]),
+                 coo.values.empty() ? 0 : coo.values[k]};
+  };
+  const auto precedes = [](const Entry& a, const Entry& b) {
+    return a.row != b.row ? a.row < b.row : a.column < b.column;
+  };
+  const size_t count = coo.rows.size();
+  size_t in_order = 1;
+  while (in_order < count && !precedes(entry_at(in_order), entry_at(in_order - 1))) ++in_order;
+  std::vector<Entry> sorted(in_order < count ? count : 0);
+  for (size_t k = 0; k < sorted.size(); ++k) sorted[k] = entry_at(k);
+  std::ranges::stable_sort(sorted, precedes);
+
+  Matrix matrix;
+  matrix.pattern.columns.reserve(count);
+  matrix.values.reserve(count);
+  for (size_t k = 0; k < count; ++k) {
+    const Entry entry = sorted.empty() ? entry_at(k) : sorted[k];
+    matrix.Add(entry.row, entry.column, entry.value);
+  }
+  return matrix;
+}
+
+absl::StatusOr<Matrix> MatrixOf(const TableSpec& spec, const Coo& coo) {
+  RB_RETURN_IF_ERROR(CheckCoo(spec, coo, /*values_optional=*/true));
+  Matrix matrix = Coalesce(coo);
+  const SparsePattern& pattern = matrix.pattern;
+  if (pattern.rows.size() > Plan::kMaxIds) {
+    return absl::ResourceExhaustedError(absl::StrFormat("%d rows have entries, and the limit is %d",
+                                                        pattern.rows.size(), Plan::kMaxIds));
+  }
+  for (size_t k = 0; k < pattern.rows.size(); ++k) {
+    const int64_t start = pattern.starts[k];
+    const auto columns = std::span(pattern.columns).subspan(start, pattern.starts[k + 1] - start);
+    if (columns.size() > kMaxRowEntries) {
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("row %d has %d entries, and the limit is %d", pattern.rows[k],
+                          columns.size(), kMaxRowEntries));
+    }
+    if (coo.values.empty()) {
+      InitializeEntries(spec.init, *spec.seed, pattern.rows[k], columns, &matrix.values[start]);
+    }
+    RB_RETURN_IF_ERROR(CheckRowFinite(pattern.rows[k], columns, &matrix.values[start]));
+  }
+  return matrix;
+}
+
+// Sends every row to a draft.
+class Filling : public Exchange {
+ public:
+  Filling(const ShardMap& map, const RemoteTable& draft, std::shared_ptr<const KnownPattern> known,
+          std::span<const float> values)
+      : known_(std::move(known)), values_(values) {
+    std::vector<uint32_t> part_counts(map.owners.size());
+    messages_ = SplitSparse(known_->rows, 0, wire::kSparseFillWeight, map.owners, part_counts);
+    request_.set_cluster_id(map.cluster_id);
+    draft.FillRef(*request_.mutable_table());
+  }
+
+  size_t size() const override { return messages_.size(); }
+  int ServerOf(size_t index) const override { return messages_[index].message.server; }
+
+  grpc::ByteBuffer Encode(size_t index) override {
+    const RowSet& rows = known_->rows;
+    const std::vector<Part>& parts = messages_[index].message.parts;
+    size_t entries = 0;
+    request_.clear_parts();
+    for (const Part& part : parts) {
+      part.Fill(*request_.add_parts());
+      entries += rows.EntriesOf(part.segments.front());
+    }
+    const Buffer packed(entries * (sizeof(int32_t) + sizeof(float)));
+    int32_t* columns = packed.As<int32_t>().data();
+    float* values = packed.As<float>().data() + entries;
+    for (const Part& part : parts) {
+      const auto [share, begin, count] = part.segments.front();
+      for (size_t i = begin; i < begin + count; ++i) {
+        columns = std::copy_n(&known_->pattern.columns[rows.starts[i]], rows.lengths[i], columns);
+        values = std::copy_n(&values_[rows.starts[i]], rows.lengths[i], values);
+      }
+    }
+    std::vector<wire::Piece> pieces = NameRows({known_, &rows}, parts);
+    pieces.push_back({packed.owner(), packed.As<std::byte>()});
+    return wire::Encode(request_, pieces);
+  }
+
+  absl::Status Decode(size_t /*index*/, const grpc::ByteBuffer& /*reply*/) override {
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::shared_ptr<const KnownPattern> known_;
+  const std::span<const float> values_;
+  std::vector<SparseMessage> messages_;
+  v1::SparseRowsRequest request_;
+};
+
+// A message that is too large for a server would be refused without a word about rows.
+absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, const RowSet& rows,
+                              const Patience& patience) {
+  v1::SparseRowsRequest request;
+  request.set_cluster_id(cluster.map().cluster_id);
+  draft.FillRef(*request.mutable_table());
+  if (rows.size() > 0) request.set_longest_row(std::ranges::max(rows.lengths));
+  if (request.longest_row() <= wire::kMaxShortRow) return absl::OkStatus();
+  for (int server = 0; server < cluster.channels().size(); ++server) {
+    v1::FillDraftResponse reply;
+    RB_RETURN_IF_ERROR(cluster.channels().Call(server, wire::kFillDraft, request, reply, patience));
+  }
+  return absl::OkStatus();
+}
+
+// NotFound if there is no table of that name.
+absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const TableSpec& spec,
+                                    const Patience& patience) {
+  RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(spec.name, patience));
+  RB_RETURN_IF_ERROR(CheckSameSpec(found.info.spec, spec));
+  return found;
+}
+
+absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
+                                      const std::shared_ptr<const KnownPattern>& known,
+                                      std::span<const float> values, bool reset,
+                                      const Patience& patience) {
+  if (!reset) {
+    absl::StatusOr<FoundTable> found = OpenSame(cluster, spec, patience);
+    if (!absl::IsNotFound(found.status())) return found;
+  }
+  Drafts drafts(cluster);
+  RB_ASSIGN_OR_RETURN(
+      std::shared_ptr<RemoteTable> draft,
+      drafts.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), patience));
+  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, *draft, known->rows, patience));
+  Filling filling(cluster.map(), *draft, known, values);
+  RB_RETURN_IF_ERROR(Prefixed("filling table " + Quoted(spec.name),
+                              cluster.channels().Run(wire::kFillDraft, filling, patience)));
+  const absl::Status published = drafts.Publish(patience);
+  // Another process was quicker, as one of several ranks always is.
+  if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, patience);
+  RB_RETURN_IF_ERROR(published);
+  TableInfo info = {.spec = spec,
+                    .id = draft->id(),
+                    .generation = draft->generation(),
+                    .rows_stored = static_cast<int64_t>(known->rows.size())};
+  return FoundTable{std::move(draft), std::move(info), /*existed=*/false};
+}
+
+}  // namespace
+
+absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
+                                        bool reset, const Patience& patience) {
+  spec.pattern = PatternSummary{};
+  RB_RETURN_IF_ERROR(Validate(spec));
+  spec = WithSeed(std::move(spec));
+  absl::StatusOr<Matrix> matrix = MatrixOf(spec, entries);
+  RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name), matrix.status()));
+  spec.pattern = Summarize(matrix->pattern);
+  const auto known =
+      std::make_shared<KnownPattern>(std::move(matrix->pattern), cluster.map().owners.size());
+  RB_ASSIGN_OR_RETURN(FoundTable found,
+                      OpenOrFill(cluster, spec, known, matrix->values, reset, patience));
+  if (cluster.keeps_patterns()) found.table->pattern_cache().Set(known);
+  return found;
+}
+
+}  // namespace rowbank::client

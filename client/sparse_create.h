@@ -1,0 +1,19 @@
+// The two ways in which a sparse variable comes to be. Each is all or nothing.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+#include "client/remote_table.h"
+#include "rowbank/sparse.h"
+
+namespace rowbank::client {
+
+// See Bank::CreateSparse.
+absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
+                                        bool reset, const Patience& patience);
+
+// See Bank::Prune. It is in prune.cc.
+absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, const Keep& keep,
+                                 const Patience& patience);
+
+}  // namespace rowbank::client

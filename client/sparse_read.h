@@ -1,0 +1,67 @@
+// Reading a sparse variable: its pattern, and the values in it. Errors name the table.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+#include "client/remote_table.h"
+#include "client/sparse_rows.h"
+#include "rowbank/sparse.h"
+
+namespace rowbank::client {
+
+// The rows that a list of ids names.
+struct Selection {
+  static constexpr uint32_t kEmptyRow = UINT32_MAX;
+
+  size_t LengthOf(uint32_t slot) const { return slot == kEmptyRow ? 0 : rows->lengths[slot]; }
+  std::span<const int32_t> ColumnsOf(uint32_t slot) const {
+    if (slot == kEmptyRow) return {};
+    return std::span(*columns).subspan(rows->starts[slot], rows->lengths[slot]);
+  }
+  // With the repeats.
+  size_t ListedEntries() const;
+
+  std::shared_ptr<const RowSet> rows;
+  std::vector<uint32_t> slots;  // For each id of the list, its index in `rows`, or kEmptyRow.
+  std::shared_ptr<const std::vector<int32_t>> columns;  // May be null unless they were asked for.
+};
+
+enum class Needs { kLengths, kColumns };
+
+// Asks the shards unless the connection has the whole pattern. It fetches that once asking has cost
+// as much, unless the cluster keeps no patterns.
+absl::StatusOr<Selection> Select(const Cluster& cluster, RemoteTable& table,
+                                 std::span<const int64_t> ids, Needs needs,
+                                 const Patience& patience);
+
+// The whole pattern, which the connection then keeps.
+absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& cluster,
+                                                                RemoteTable& table,
+                                                                const Patience& patience);
+
+// Hands `visit` the ids and lengths of the rows that have entries, page by page.
+using PatternVisitor =
+    std::function<absl::Status(std::span<const int64_t>, std::span<const uint32_t>)>;
+absl::Status ScanPattern(const Cluster& cluster, const RemoteTable& table,
+                         const PatternVisitor& visit, const Patience& patience);
+
+// Bags are pooled from dense rows. ResourceExhausted if so many of those would be too large.
+absl::Status CheckPoolable(const RemoteTable& table, size_t ids);
+
+// `out` has room for every value, in CSR order.
+absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span<float> out,
+                           const Patience& patience);
+absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
+                                std::span<const int64_t> ids, const Patience& patience);
+// Writes a row of dim floats for each id to `out`.
+absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
+                         std::span<float> out, const Patience& patience);
+
+}  // namespace rowbank::client

@@ -1,0 +1,80 @@
+// The rows of a sparse variable that one call concerns, and their split into messages.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/split.h"
+#include "proto/frame.h"
+#include "proto/sparse_protocol.h"
+#include "rowbank/sparse.h"
+
+namespace rowbank::client {
+
+// Distinct rows, none of them empty, grouped by shard. Their entries are *packed* when they lie
+// one row after another in this order, as they travel.
+struct RowSet {
+  // Every row of the pattern.
+  static RowSet Of(const SparsePattern& pattern, int shards);
+
+  // Rows are added shard by shard, each of which is then ended.
+  void Add(int64_t id, uint32_t length, int64_t start);
+  void EndShard() { shard_starts.push_back(static_cast<uint32_t>(ids.size())); }
+
+  size_t size() const { return ids.size(); }
+  size_t entries() const { return offsets.back(); }
+  // The packed entries of a segment's rows.
+  size_t EntriesOf(const Segment& segment) const {
+    return offsets[segment.begin + segment.count] - offsets[segment.begin];
+  }
+
+  // For a walk over the rows, now at row `i`, in an array in CSR order. A shard's rows lie too far
+  // apart there for the CPU to follow.
+  void PrefetchAhead(size_t i, const void* entries) const {
+    constexpr size_t kAhead = 16;
+    if (i + kAhead >= size()) return;
+    const auto* const first = static_cast<const float*>(entries) + starts[i + kAhead];
+    __builtin_prefetch(first);
+    __builtin_prefetch(first + lengths[i + kAhead] - 1);
+  }
+
+  std::vector<int64_t> ids;
+  std::vector<uint32_t> lengths;
+  std::vector<int64_t> starts;         // Of each row's entries in CSR order.
+  std::vector<int64_t> offsets = {0};  // Of each row's packed entries, and then their end.
+  std::vector<uint32_t> shard_starts = {0};
+};
+
+// A whole pattern, ready for calls on all of its rows.
+struct KnownPattern {
+  KnownPattern(SparsePattern whole, int shards)
+      : pattern(std::move(whole)), rows(RowSet::Of(pattern, shards)) {}
+
+  SparsePattern pattern;
+  RowSet rows;
+};
+
+PatternSummary Summarize(const SparsePattern& pattern);
+
+struct SparseMessage {
+  Message message;
+  bool is_long = false;  // It has one row, of more than wire::kMaxShortRow entries.
+};
+
+// As Split, for one table, with long rows first. A shard's parts are numbered on from
+// `part_counts`, which it raises. Without rows there is one empty part, so that a shard still hears
+// of the call.
+std::vector<SparseMessage> SplitSparse(const RowSet& rows, uint32_t share,
+                                       const wire::SparseWeight& weight,
+                                       std::span<const int> owners,
+                                       std::span<uint32_t> part_counts);
+
+// What every payload of sparse_shards.proto starts with: the ids of the parts, then their lengths.
+std::vector<wire::Piece> NameRows(const std::shared_ptr<const RowSet>& rows,
+                                  std::span<const Part> parts);
+
+}  // namespace rowbank::client

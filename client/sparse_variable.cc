@@ -1,0 +1,77 @@
+#include "absl/strings/str_format.h"
+#include "client/access.h"
+#include "client/session.h"
+#include "client/sparse_read.h"
+#include "core/status.h"
+#include "rowbank/sparse.h"
+
+namespace rowbank {
+namespace {
+
+using client::Access;
+using client::Patience;
+using client::TableState;
+using client::WriteKind;
+
+absl::StatusOr<WriteResult> Write(const Table& table, WriteKind kind, const SparseUpdate& update,
+                                  const PushOptions& options, const CallOptions& call) {
+  const TableState& state = Access::StateOf(table);
+  const client::WriteInput input = {.table = state.table, .options = options, .sparse = update};
+  return state.session->Run(kind, {&input, 1}, call);
+}
+
+}  // namespace
+
+absl::StatusOr<SparseVariable> SparseVariable::From(const Table& table) {
+  RB_RETURN_IF_ERROR(wire::CheckSparse(table.spec()));
+  return SparseVariable(table);
+}
+
+absl::StatusOr<std::shared_ptr<const SparsePattern>> SparseVariable::Pattern(
+    const CallOptions& call) const {
+  const TableState& state = Access::StateOf(*this);
+  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const auto known,
+                      client::LoadPattern(state.session->cluster(), *state.table, patience));
+  return std::shared_ptr<const SparsePattern>(known, &known->pattern);
+}
+
+absl::Status SparseVariable::Values(std::span<float> out, const CallOptions& call) const {
+  const TableState& state = Access::StateOf(*this);
+  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
+  if (out.size() != nnz()) {
+    return state.table->Named(absl::InvalidArgumentError(absl::StrFormat(
+        "wrong shape: the output has %d floats, but there are %d entries", out.size(), nnz())));
+  }
+  return client::ReadAllValues(state.session->cluster(), *state.table, out, patience);
+}
+
+absl::StatusOr<CsrRows> SparseVariable::Rows(std::span<const int64_t> ids,
+                                             const CallOptions& call) const {
+  const TableState& state = Access::StateOf(*this);
+  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
+  return client::ReadCsr(state.session->cluster(), *state.table, ids, patience);
+}
+
+absl::StatusOr<WriteResult> SparseVariable::Push(const SparseUpdate& gradient,
+                                                 const PushOptions& options,
+                                                 const CallOptions& call) const {
+  return Write(*this, WriteKind::kPush, gradient, options, call);
+}
+
+absl::StatusOr<WriteResult> SparseVariable::Assign(const SparseUpdate& entries,
+                                                   const CallOptions& call) const {
+  return Write(*this, WriteKind::kAssign, entries, {}, call);
+}
+
+absl::StatusOr<WriteResult> SparseVariable::ScatterAdd(const SparseUpdate& entries,
+                                                       const CallOptions& call) const {
+  return Write(*this, WriteKind::kAdd, entries, {}, call);
+}
+
+absl::StatusOr<WriteResult> SparseVariable::ScatterSub(const SparseUpdate& entries,
+                                                       const CallOptions& call) const {
+  return Write(*this, WriteKind::kSubtract, entries, {}, call);
+}
+
+}  // namespace rowbank

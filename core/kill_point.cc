@@ -1,0 +1,30 @@
+#include "core/kill_point.h"
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "core/log.h"
+
+namespace rowbank::internal {
+
+const char* const kKillAt = std::getenv("ROWBANK_TEST_KILL_AT");
+
+void ReachKillPoint(const char* name) {
+  static const std::pair<std::string, std::string> kTarget = absl::StrSplit(kKillAt, ':');
+  static std::atomic<int> passed = 0;
+  int count = 0;
+  if (!std::string_view(name).starts_with(kTarget.first) ||
+      !absl::SimpleAtoi(kTarget.second, &count) || ++passed != count) {
+    return;
+  }
+  LogWarning("dying at the kill point %s", name);
+  std::raise(SIGKILL);
+}
+
+}  // namespace rowbank::internal

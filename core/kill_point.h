@@ -1,0 +1,18 @@
+// Named places where the crash test can have a server die.
+#pragma once
+
+namespace rowbank {
+
+namespace internal {
+extern const char* const kKillAt;  // Null unless a test has set the variable.
+void ReachKillPoint(const char* name);
+}  // namespace internal
+
+// With ROWBANK_TEST_KILL_AT=PREFIX:N, the process sends itself SIGKILL the Nth time that it passes
+// a point whose name starts with PREFIX. Otherwise this is one branch. Names are "activity.stage".
+// Thread-safe.
+inline void KillPoint(const char* name) {
+  if (internal::kKillAt != nullptr) internal::ReachKillPoint(name);
+}
+
+}  // namespace rowbank

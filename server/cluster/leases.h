@@ -1,0 +1,49 @@
+// Until when the client of each draft, or of each temporary snapshot, is taken to be alive.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+
+namespace rowbank::server {
+
+// Kept in memory only. Thread-safe.
+class Leases {
+ public:
+  void Grant(uint64_t key, absl::Duration length) {
+    const absl::MutexLock lock(&mutex_);
+    leases_[key] = {length, absl::Now() + length};
+  }
+
+  void Renew(uint64_t key) {
+    const absl::MutexLock lock(&mutex_);
+    const auto found = leases_.find(key);
+    if (found != leases_.end()) found->second.end = absl::Now() + found->second.length;
+  }
+
+  // Forgets the leases that have run out.
+  void Expire() {
+    const absl::MutexLock lock(&mutex_);
+    absl::erase_if(leases_,
+                   [now = absl::Now()](const auto& pair) { return pair.second.end < now; });
+  }
+
+  bool Has(uint64_t key) const {
+    const absl::MutexLock lock(&mutex_);
+    return leases_.contains(key);
+  }
+
+ private:
+  struct Lease {
+    absl::Duration length;
+    absl::Time end;
+  };
+
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<uint64_t, Lease> leases_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,47 @@
+#include "server/rpc/verify_service.h"
+
+#include "absl/time/clock.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "server/verify.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr absl::Duration kPatience = absl::Seconds(30);
+
+}  // namespace
+
+v1::VerifyResponse VerifyService::Verify(const v1::VerifyRequest& request) {
+  const absl::MutexLock lock(&mutex_);
+  if (id_ != request.id()) {
+    if (running_ || absl::Now() < wanted_until_) return {};
+    id_ = request.id();
+    state_.Clear();
+    running_ = true;
+    thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+  }
+  wanted_until_ = state_.done() ? absl::InfinitePast() : absl::Now() + kPatience;
+  return state_;
+}
+
+void VerifyService::Run(const std::stop_token& stop) {
+  storage::Environment::EnterBackground("verify");
+  const storage::Findings findings = VerifyDataDirectory(directory_, &shards_, [&](int done, int) {
+    const absl::MutexLock lock(&mutex_);
+    state_.set_shards_checked(done);
+    if (stop.stop_requested() || absl::Now() > wanted_until_) id_.reset();
+    return id_.has_value();
+  });
+  const absl::MutexLock lock(&mutex_);
+  for (const std::string& problem : findings.problems) {
+    LogWarning("%s", problem);
+    state_.add_problems(Printable(problem));
+  }
+  state_.set_files(findings.files);
+  state_.set_bytes(findings.bytes);
+  state_.set_done(true);
+  running_ = false;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,40 @@
+// The service of verify.proto.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "rowbank/v1/verify.pb.h"
+#include "server/local_shards.h"
+
+namespace rowbank::server {
+
+// Thread-safe. The shards must outlive it.
+class VerifyService {
+ public:
+  VerifyService(std::string directory, const LocalShards& shards)
+      : directory_(std::move(directory)), shards_(shards) {}
+
+  v1::VerifyResponse Verify(const v1::VerifyRequest& request);
+
+ private:
+  void Run(const std::stop_token& stop);
+
+  const std::string directory_;
+  const LocalShards& shards_;
+  absl::Mutex mutex_;
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
+  // Of the latest check. It has no id once it has been given up.
+  std::optional<uint64_t> id_ ABSL_GUARDED_BY(mutex_);
+  v1::VerifyResponse state_ ABSL_GUARDED_BY(mutex_);
+  absl::Time wanted_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  std::jthread thread_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

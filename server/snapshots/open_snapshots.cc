@@ -1,0 +1,54 @@
+#include "server/snapshots/open_snapshots.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "core/status.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr size_t kMaxOpen = 32;
+constexpr absl::Duration kMaxIdle = absl::Seconds(3);
+
+}  // namespace
+
+OpenSnapshots::~OpenSnapshots() {
+  stop_.Notify();
+  closer_.join();
+}
+
+absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage::Store& store,
+                                                                  uint64_t id) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    for (Entry& entry : entries_) {
+      if (entry.store != &store || entry.id != id) continue;
+      entry.used = absl::Now();
+      return entry.snapshot;
+    }
+  }
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardSnapshot> snapshot, ShardSnapshot::Open(store, id));
+  const absl::MutexLock lock(&mutex_);
+  if (entries_.size() == kMaxOpen) {
+    entries_.erase(std::ranges::min_element(entries_, {}, &Entry::used));
+  }
+  entries_.push_back({&store, id, snapshot, absl::Now()});
+  return snapshot;
+}
+
+void OpenSnapshots::Close(uint64_t id) {
+  const absl::MutexLock lock(&mutex_);
+  std::erase_if(entries_, [id](const Entry& entry) { return entry.id == id; });
+}
+
+void OpenSnapshots::CloseIdle() {
+  while (!stop_.WaitForNotificationWithTimeout(kMaxIdle)) {
+    const absl::Time since = absl::Now() - kMaxIdle;
+    const absl::MutexLock lock(&mutex_);
+    std::erase_if(entries_, [since](const Entry& entry) { return entry.used < since; });
+  }
+}
+
+}  // namespace rowbank::server

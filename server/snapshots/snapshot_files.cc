@@ -1,0 +1,123 @@
+#include "server/snapshots/snapshot_files.h"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "core/kill_point.h"
+#include "core/settings.h"
+#include "core/status.h"
+#include "proto/convert.h"
+#include "rocksdb/file_system.h"
+#include "server/stored.h"
+#include "storage/files.h"
+#include "stored.pb.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr size_t kIdDigits = 16;
+
+constexpr char kFolder[] = "/snapshots";
+
+std::string FolderOf(const storage::Store& store) { return store.directory() + kFolder; }
+
+absl::StatusOr<std::vector<std::string>> Children(rocksdb::FileSystem& fs,
+                                                  const std::string& path) {
+  std::vector<std::string> names;
+  absl::Status listed = storage::ToStatus(fs.GetChildren(path, {}, &names, nullptr));
+  if (listed.ok() || absl::IsNotFound(listed)) return names;
+  return listed;
+}
+
+absl::Status RemoveDirectory(rocksdb::FileSystem& fs, const std::string& path) {
+  if (fs.FileExists(path, {}, nullptr).IsNotFound()) return absl::OkStatus();
+  RB_ASSIGN_OR_RETURN(const std::vector<std::string> names, Children(fs, path));
+  for (const std::string& name : names) {
+    RB_RETURN_IF_ERROR(
+        storage::ToStatus(fs.DeleteFile(absl::StrFormat("%s/%s", path, name), {}, nullptr)));
+    KillPoint("snapshot.removing");
+  }
+  return storage::ToStatus(fs.DeleteDir(path, {}, nullptr));
+}
+
+// Leaves `message` alone if the key has no value.
+absl::Status Read(storage::Database& database, const storage::Key& key,
+                  google::protobuf::MessageLite& message) {
+  uint32_t index = 0;
+  bool parsed = true;
+  RB_RETURN_IF_ERROR(
+      database.Read({&key, 1}, {&index, 1}, [&](size_t, std::optional<std::string_view> value) {
+        if (value) parsed = message.ParseFromArray(value->data(), static_cast<int>(value->size()));
+      }));
+  return parsed ? absl::OkStatus()
+                : absl::DataLossError("a " + message.GetTypeName() + " is damaged");
+}
+
+}  // namespace
+
+std::string SnapshotPath(const std::string& store_directory, uint64_t id) {
+  return absl::StrFormat("%s%s/%016x", store_directory, kFolder, id);
+}
+
+std::string SnapshotPath(const storage::Store& store, uint64_t id) {
+  return SnapshotPath(store.directory(), id);
+}
+
+absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store) {
+  RB_ASSIGN_OR_RETURN(const auto names, Children(store.environment().fs(), FolderOf(store)));
+  std::vector<uint64_t> ids;
+  for (const std::string_view name : names) {
+    uint64_t id = 0;
+    const char* const end = std::from_chars(name.begin(), name.end(), id, 16).ptr;
+    const std::string_view rest(end, name.end());
+    if (end == name.begin() + kIdDigits && (rest.empty() || rest == ".tmp")) ids.push_back(id);
+  }
+  return ids;
+}
+
+absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
+  rocksdb::FileSystem& fs = store.environment().fs();
+  // RocksDB links the files under this name, and then renames it.
+  RB_RETURN_IF_ERROR(RemoveDirectory(fs, SnapshotPath(store, id) + ".tmp"));
+  return RemoveDirectory(fs, SnapshotPath(store, id));
+}
+
+absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(const storage::Store& store,
+                                                                   uint64_t id) {
+  std::unique_ptr<ShardSnapshot> snapshot(new ShardSnapshot);
+  RB_ASSIGN_OR_RETURN(snapshot->database_, store.OpenCut(SnapshotPath(store, id)));
+  stored::Catalog catalog;
+  RB_RETURN_IF_ERROR(Read(*snapshot->database_, kCatalogKey, catalog));
+  for (const uint32_t generation : catalog.generations()) {
+    v1::CatalogEntry entry;
+    stored::TableState state;
+    RB_RETURN_IF_ERROR(Read(*snapshot->database_, CatalogEntryKey(generation), entry));
+    RB_RETURN_IF_ERROR(Read(*snapshot->database_, TableStateKey(generation), state));
+    if (entry.draft()) continue;
+    RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
+    const auto table = std::make_shared<ShardTable>(entry.id(), generation, WithSeed(spec));
+    table->rows_stored = state.rows_stored();
+    table->step = state.step();
+    snapshot->tables_[generation] = table;
+  }
+  return snapshot;
+}
+
+v1::CountSnapshotResponse ShardSnapshot::Count() const {
+  v1::CountSnapshotResponse response;
+  for (const auto& [generation, table] : tables_) {
+    v1::CountSnapshotResponse::Table& counted = *response.add_tables();
+    *counted.mutable_entry() = table->ToEntry();
+    counted.mutable_counts()->set_rows_stored(table->rows_stored);
+    counted.mutable_counts()->set_step(table->step);
+  }
+  auto& tables = *response.mutable_tables();
+  std::sort(tables.pointer_begin(), tables.pointer_end(), [](const auto* a, const auto* b) {
+    return a->entry().spec().name() < b->entry().spec().name();
+  });
+  return response;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,228 @@
+#include "server/snapshots/snapshot_host.h"
+
+#include <algorithm>
+#include <atomic>
+#include <set>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "core/kill_point.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/protocol.h"
+#include "proto/snapshot_protocol.h"
+#include "proto/values.h"
+#include "server/snapshots/row_diff.h"
+#include "server/snapshots/write_census.h"
+#include "server/table_values.h"
+
+namespace rowbank::server {
+namespace {
+
+// To be asked after a read too: a checkpoint may write over the files of a deleted snapshot.
+absl::Status CheckKept(const Shard& shard, const v1::SnapshotRef& ref) {
+  if (shard.catalog().HasSnapshot(ref.id())) return absl::OkStatus();
+  return absl::NotFoundError("snapshot " + Quoted(ref.name()) + " has been deleted");
+}
+
+// Unavailable would have the leader send the same call again, when it has to start over.
+absl::Status Final(const absl::Status& status) {
+  return absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
+}
+
+// As many at once as other checkpoints, and the fullest first. They keep the priority of calls,
+// since on a busy machine a lower one would run out the caller's timeout.
+void SettleCuts(const std::vector<Shard*>& shards) {
+  std::vector<std::pair<double, storage::Store*>> stores;
+  stores.reserve(shards.size());
+  for (Shard* const shard : shards)
+    stores.emplace_back(-shard->store().pressure(), &shard->store());
+  std::ranges::sort(stores);
+  std::atomic<size_t> next = 0;
+  std::vector<std::jthread> threads(storage::Environment::BackgroundThreads() + 1);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (size_t i = next++; i < stores.size(); i = next++) stores[i].second->SettleCut();
+    });
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest& request) {
+  if (request.gate() == v1::SurveyRequest::GATE_BEGIN) {
+    // The checkpoints would use up the room that is kept for a drop.
+    RB_RETURN_IF_ERROR(shards_.all().front()->store().environment().reserve().CheckRoom());
+  }
+  WriteCensus census;
+  for (Shard* const shard : shards_.all()) {
+    RB_RETURN_IF_ERROR(
+        Final(shard->Survey(request, [&](uint64_t client, const stored::Client& record) {
+          census.Add(client, record);
+        })));
+  }
+  if (request.gate() == v1::SurveyRequest::GATE_CLOSED) KillPoint("snapshot.closed");
+  return census.ToResponse();
+}
+
+absl::StatusOr<v1::CutResponse> SnapshotHost::Cut(const v1::CutRequest& request) {
+  const uint64_t id = request.snapshot().id();
+  for (Shard* const shard : shards_.all()) {
+    RB_RETURN_IF_ERROR(Final(shard->Cut(id, SnapshotPath(shard->store(), id))));
+    KillPoint("snapshot.cut");
+  }
+  return v1::CutResponse();
+}
+
+absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutRequest& request) {
+  SettleCuts(shards_.all());
+  const uint64_t id = request.snapshot().id();
+  v1::CountSnapshotResponse total;
+  for (Shard* const shard : shards_.all()) {
+    storage::Store& store = shard->store();
+    RB_RETURN_IF_ERROR(Final(store.FinishCut(SnapshotPath(store, id))));
+    RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(store, id));
+    RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
+  }
+  KillPoint("snapshot.kept");
+  return total;
+}
+
+absl::StatusOr<v1::SweepSnapshotsResponse> SnapshotHost::Sweep(
+    const v1::SweepSnapshotsRequest& request) {
+  std::set<uint64_t> strays;
+  for (Shard* const shard : shards_.all()) {
+    shard->store().SettleCut();
+    RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListSnapshotFiles(shard->store()));
+    for (const uint64_t id : ids) {
+      if (shard->catalog().HasSnapshot(id)) continue;
+      if (std::ranges::count(request.ids(), id) == 0) {
+        strays.insert(id);
+        continue;
+      }
+      open_.Close(id);
+      RB_RETURN_IF_ERROR(RemoveSnapshotFiles(shard->store(), id));
+    }
+  }
+  v1::SweepSnapshotsResponse response;
+  response.mutable_ids()->Add(strays.begin(), strays.end());
+  return response;
+}
+
+absl::StatusOr<std::shared_ptr<ShardSnapshot>> SnapshotHost::Open(Shard& shard,
+                                                                  const v1::SnapshotRef& ref) {
+  RB_RETURN_IF_ERROR(CheckKept(shard, ref));
+  auto snapshot = open_.Get(shard.store(), ref.id());
+  if (snapshot.ok()) return snapshot;
+  RB_RETURN_IF_ERROR(CheckKept(shard, ref));
+  return Prefixed("snapshot " + Quoted(ref.name()), snapshot.status());
+}
+
+absl::StatusOr<SnapshotHost::Source> SnapshotHost::Open(Shard& shard,
+                                                        const v1::TableSource& source) {
+  Source opened;
+  if (!source.has_snapshot()) {
+    RB_ASSIGN_OR_RETURN(opened.table, shard.catalog().Find(source.table()));
+    return opened;
+  }
+  RB_ASSIGN_OR_RETURN(opened.snapshot, Open(shard, source.snapshot()));
+  const auto found = opened.snapshot->tables().find(source.table().generation());
+  if (found == opened.snapshot->tables().end()) {
+    return absl::NotFoundError("snapshot " + Quoted(source.snapshot().name()) + " has no table " +
+                               Quoted(source.table().name()));
+  }
+  opened.table = found->second;
+  return opened;
+}
+
+absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::Count(
+    const v1::CountSnapshotRequest& request) {
+  v1::CountSnapshotResponse total;
+  for (Shard* const shard : shards_.all()) {
+    RB_ASSIGN_OR_RETURN(const auto snapshot, Open(*shard, request.snapshot()));
+    RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
+  }
+  return total;
+}
+
+absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest& request) {
+  if (!request.source().has_snapshot() || request.first().kind() > UINT8_MAX) {
+    return absl::InvalidArgumentError("a page needs a snapshot, and a kind below 256");
+  }
+  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const Source source, Open(*shard, request.source()));
+  const storage::Key first = {
+      source.table->generation, static_cast<storage::Kind>(request.first().kind()),
+      request.has_first() ? request.first().id() : INT64_MIN, request.first().chunk()};
+  v1::PageResponse response;
+  std::string& page = *response.mutable_payload();
+  page.reserve(wire::kPageBytes + wire::kPageBytes / 16);
+  int64_t rows = 0;
+  const auto add = [&](const storage::Key& key, std::string_view value) {
+    if (!HoldsRows(key.kind)) return true;
+    const wire::ValueKey at = {static_cast<uint8_t>(key.kind), key.id, key.chunk};
+    if (page.size() >= wire::kPageBytes) {
+      v1::ValueKey& next = *response.mutable_next();
+      next.set_kind(at.kind);
+      next.set_id(key.id);
+      next.set_chunk(key.chunk);
+      return false;
+    }
+    wire::AppendValue({at, value}, page);
+    rows += at.begins_row() ? 1 : 0;
+    return true;
+  };
+  const absl::Status scanned = source.snapshot->database().ScanTable(first, add);
+  RB_RETURN_IF_ERROR(CheckKept(*shard, request.source().snapshot()));
+  RB_RETURN_IF_ERROR(Prefixed("snapshot " + Quoted(request.source().snapshot().name()), scanned));
+  response.set_rows(rows);
+  return response;
+}
+
+absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& draft, const std::string& page,
+                                int64_t step) {
+  RB_ASSIGN_OR_RETURN(Shard* const target, shards_.Find(shard));
+  RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, wire::ParseValues(page));
+  return target->Load(draft, values, step);
+}
+
+absl::StatusOr<v1::PageResponse> SnapshotHost::CopyValues(const v1::PageRequest& request) {
+  RB_ASSIGN_OR_RETURN(v1::PageResponse response, ReadValues(request));
+  RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), response.payload(), request.step()));
+  response.clear_payload();
+  return response;
+}
+
+absl::StatusOr<v1::LoadValuesResponse> SnapshotHost::LoadValues(
+    const v1::LoadValuesRequest& request) {
+  RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), request.payload(), request.step()));
+  return v1::LoadValuesResponse();
+}
+
+absl::StatusOr<v1::DiffRowsResponse> SnapshotHost::Diff(const v1::DiffRowsRequest& request) {
+  RB_RETURN_IF_ERROR(wire::CheckTop(request.top()));
+  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const Source before, Open(*shard, request.before()));
+  RB_ASSIGN_OR_RETURN(const Source after, Open(*shard, request.after()));
+  if (before.snapshot == nullptr || !wire::AreComparable(before.table->spec, after.table->spec)) {
+    return absl::InvalidArgumentError("a diff starts from a snapshot, and keeps to one shape");
+  }
+  const bool live = after.snapshot == nullptr;
+  if (live && !request.has_first_id()) shard->store().PrepareScans();
+  const auto side_of = [shard](const Source& source) {
+    const auto scan = [shard, &source](const storage::Key& first, storage::ScanVisitor visit) {
+      return source.snapshot != nullptr ? source.snapshot->database().Scan(first, visit)
+                                        : shard->store().ScanCheckpoint(first, visit);
+    };
+    return DiffSide{scan, *source.table};
+  };
+  auto response = DiffRows(side_of(before), side_of(after),
+                           request.has_first_id() ? request.first_id() : INT64_MIN, request.top());
+  RB_RETURN_IF_ERROR(CheckKept(*shard, request.before().snapshot()));
+  if (!live) RB_RETURN_IF_ERROR(CheckKept(*shard, request.after().snapshot()));
+  if (after.table->dropped) return wire::StaleTableError(after.table->spec.name);
+  return response;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,47 @@
+// The calls of snapshot_shards.proto that go to this server's own shards.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "rowbank/v1/snapshot_shards.pb.h"
+#include "server/local_shards.h"
+#include "server/snapshots/open_snapshots.h"
+
+namespace rowbank::server {
+
+// Thread-safe. Its methods wait for the disk or for writers, so they run on a pool.
+class SnapshotHost {
+ public:
+  explicit SnapshotHost(LocalShards& shards) : shards_(shards) {}
+
+  absl::StatusOr<v1::SurveyResponse> Survey(const v1::SurveyRequest& request);
+  absl::StatusOr<v1::CutResponse> Cut(const v1::CutRequest& request);
+  absl::StatusOr<v1::CountSnapshotResponse> KeepCut(const v1::CutRequest& request);
+  absl::StatusOr<v1::SweepSnapshotsResponse> Sweep(const v1::SweepSnapshotsRequest& request);
+
+  absl::StatusOr<v1::CountSnapshotResponse> Count(const v1::CountSnapshotRequest& request);
+  absl::StatusOr<v1::PageResponse> ReadValues(const v1::PageRequest& request);
+  absl::StatusOr<v1::PageResponse> CopyValues(const v1::PageRequest& request);
+  absl::StatusOr<v1::LoadValuesResponse> LoadValues(const v1::LoadValuesRequest& request);
+  absl::StatusOr<v1::DiffRowsResponse> Diff(const v1::DiffRowsRequest& request);
+
+ private:
+  struct Source {
+    std::shared_ptr<ShardSnapshot> snapshot;  // Null for a live table.
+    std::shared_ptr<ShardTable> table;
+  };
+
+  // NotFound unless the shard's catalog has it.
+  absl::StatusOr<std::shared_ptr<ShardSnapshot>> Open(Shard& shard, const v1::SnapshotRef& ref);
+  absl::StatusOr<Source> Open(Shard& shard, const v1::TableSource& source);
+  absl::Status Load(uint32_t shard, const v1::TableRef& draft, const std::string& page,
+                    int64_t step);
+
+  LocalShards& shards_;
+  OpenSnapshots open_;
+};
+
+}  // namespace rowbank::server

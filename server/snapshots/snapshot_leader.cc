@@ -1,0 +1,304 @@
+#include "server/snapshots/snapshot_leader.h"
+
+#include <algorithm>
+#include <future>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/kill_point.h"
+#include "core/log.h"
+#include "core/random.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/frame.h"
+#include "proto/snapshot_protocol.h"
+#include "server/cluster/peer_call.h"
+
+namespace rowbank::server {
+namespace {
+
+using client::Patience;
+
+// How long a write may go without a part applying before it is taken to have stopped: while
+// trainers run, and while they are held back.
+constexpr absl::Duration kQuietWhileOpen = absl::Seconds(3);
+constexpr absl::Duration kQuietWhileClosed = absl::Milliseconds(400);
+// After so many pauses, a write that stops in the last is reported like the stuck ones.
+constexpr int kMaxPauses = 3;
+constexpr absl::Duration kSurveyTimeout = absl::Seconds(10);
+constexpr int kTablesNamed = 16;
+
+constexpr auto kKey = &UnfinishedWrites::value_type::first;
+
+}  // namespace
+
+SnapshotLeader::SnapshotLeader(const Cluster& cluster) : cluster_(cluster) {
+  // A backup goes on through a restart.
+  for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
+    if (entry.lease_ms() > 0)
+      leases_.Grant(entry.info().id(), absl::Milliseconds(entry.lease_ms()));
+  }
+  tidier_ = std::thread(&SnapshotLeader::Tidy, this);
+}
+
+void SnapshotLeader::StopTidying() {
+  if (!tidier_.joinable()) return;
+  stop_.Notify();
+  tidier_.join();
+}
+
+template <typename Request, typename Reply>
+absl::StatusOr<std::vector<Reply>> SnapshotLeader::Everywhere(
+    const char* method, absl::StatusOr<Reply> (SnapshotHost::*here)(const Request&),
+    Request request, absl::Duration timeout, const Patience& patience) const {
+  request.set_cluster_id(cluster_.id);
+  const bool alone = cluster_.placement.size() == 1;
+  auto own = std::async(alone ? std::launch::deferred : std::launch::async, here, &cluster_.host,
+                        std::cref(request));
+  std::vector<Reply> replies;
+  const auto decode = [&](size_t, const grpc::ByteBuffer& bytes) {
+    return wire::Decode(bytes, replies.emplace_back());
+  };
+  const absl::Status sent =
+      CallPeers(cluster_.placement, cluster_.peers, method, request, decode, timeout, patience);
+  RB_ASSIGN_OR_RETURN(replies.emplace_back(), own.get());
+  RB_RETURN_IF_ERROR(sent);
+  return replies;
+}
+
+std::optional<v1::SnapshotEntry> SnapshotLeader::Named(std::string_view name) const {
+  for (v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
+    if (entry.info().name() == name) return std::move(entry);
+  }
+  return std::nullopt;
+}
+
+absl::Status SnapshotLeader::Settle(const Patience& patience) const {
+  return cluster_.decider.Transact(patience, [](v1::CatalogChange&) { return absl::OkStatus(); });
+}
+
+absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapshotRequest& request,
+                                                            const Patience& patience) {
+  RB_RETURN_IF_ERROR(wire::CheckSnapshotName(request.name()));
+  const absl::MutexLock lock(&turn_);
+  RB_RETURN_IF_ERROR(Settle(patience));
+  v1::AddSnapshotResponse reply;
+  const std::optional<v1::SnapshotEntry> existing = Named(request.name());
+  if (existing && request.request_id() != 0 && existing->request_id() == request.request_id()) {
+    *reply.mutable_snapshot() = existing->info();
+    return reply;
+  }
+  if (existing && !request.replace()) {
+    return absl::AlreadyExistsError(absl::StrFormat(
+        "snapshot %s exists: use another name, or ask to replace it", Quoted(request.name())));
+  }
+  if (!existing && cluster_.catalog.Snapshots().size() >= wire::kMaxSnapshots) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "a cluster keeps at most %d snapshots: delete one first", wire::kMaxSnapshots));
+  }
+  if (needs_sweep_) RB_RETURN_IF_ERROR(Sweep(patience));
+
+  v1::SnapshotInfo& info = *reply.mutable_snapshot();
+  info.set_name(request.name());
+  info.set_id(RandomId());
+  info.set_temporary(request.lease_ms() > 0);
+  needs_sweep_ = true;
+  if (const absl::Status taken = Take(info, patience); !taken.ok()) {
+    Survey(info.id(), v1::SurveyRequest::GATE_END, patience).IgnoreError();
+    // The client then asks again.
+    return absl::IsAborted(taken) ? absl::UnavailableError(taken.message()) : taken;
+  }
+  KillPoint("snapshot.everywhere");
+  if (info.temporary()) leases_.Grant(info.id(), absl::Milliseconds(request.lease_ms()));
+  RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange& change) {
+    if (existing) change.add_dropped_snapshots(existing->info().id());
+    v1::SnapshotEntry& entry = *change.mutable_added_snapshot();
+    *entry.mutable_info() = info;
+    entry.set_request_id(request.request_id());
+    entry.set_lease_ms(request.lease_ms());
+    return absl::OkStatus();
+  }));
+  KillPoint("snapshot.recorded");
+  needs_sweep_ = existing.has_value();
+  LogInfo("took snapshot %s, holding back writes for %.1f ms", Quoted(info.name()),
+          static_cast<double>(info.pause_us()) / 1000);
+  if (info.unfinished_writes() > 0) {
+    LogWarning("snapshot %s holds only a part of %d writes, whose clients had stopped",
+               Quoted(info.name()), info.unfinished_writes());
+  }
+  return reply;
+}
+
+absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const Patience& patience) {
+  v1::CutRequest request;
+  request.mutable_snapshot()->set_id(info.id());
+  unfinished_.clear();
+  RB_RETURN_IF_ERROR(Survey(info.id(), v1::SurveyRequest::GATE_BEGIN, patience));
+  RB_RETURN_IF_ERROR(Cut(request, info, patience));
+  RB_ASSIGN_OR_RETURN(const auto replies, Everywhere(wire::kKeepCut, &SnapshotHost::KeepCut,
+                                                     request, patience.timeout, patience));
+  v1::CountSnapshotResponse total;
+  for (const auto& reply : replies) RB_RETURN_IF_ERROR(wire::AddCounts(reply, total));
+  info.set_table_count(total.tables_size());
+  for (const auto& table : total.tables()) {
+    info.set_rows_stored(info.rows_stored() + table.counts().rows_stored());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotLeader::Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
+                                 const Patience& patience) {
+  for (int pause = 1; info.created_unix_ms() == 0; ++pause) {
+    RB_ASSIGN_OR_RETURN(
+        stuck_, AwaitWrites(info.id(), v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, patience));
+    // No table may come or go between the first shard's cut and the last one's.
+    RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange&) {
+      turn_.AssertHeld();
+      const absl::Time start = absl::Now();
+      RB_ASSIGN_OR_RETURN(
+          const UnfinishedWrites stopped,
+          AwaitWrites(info.id(), v1::SurveyRequest::GATE_CLOSED, kQuietWhileClosed, patience));
+      if (pause == kMaxPauses || std::ranges::includes(stuck_, stopped, {}, kKey, kKey)) {
+        RB_RETURN_IF_ERROR(
+            Everywhere(wire::kCut, &SnapshotHost::Cut, request, kSurveyTimeout, patience).status());
+        info.set_created_unix_ms(absl::ToUnixMillis(absl::Now()));
+        ReportUnfinished(info);
+      }
+      info.set_pause_us(std::max(info.pause_us(), absl::ToInt64Microseconds(absl::Now() - start)));
+      return absl::OkStatus();
+    }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const Patience& patience) {
+  v1::SurveyRequest request;
+  request.set_snapshot_id(id);
+  request.set_gate(gate);
+  for (const auto& [key, write] : unfinished_) {
+    request.add_clients(key.first);
+    request.add_sequences(key.second);
+  }
+  // A closed gate does not wait for longer.
+  const bool hurried =
+      gate == v1::SurveyRequest::GATE_CLOSED || gate == v1::SurveyRequest::GATE_END;
+  RB_ASSIGN_OR_RETURN(const auto replies,
+                      Everywhere(wire::kSurvey, &SnapshotHost::Survey, std::move(request),
+                                 hurried ? WriteGate::kClosedLease : kSurveyTimeout, patience));
+  WriteCensus census;
+  for (const v1::SurveyResponse& reply : replies) census.Add(reply);
+  unfinished_ = census.Unfinished();
+  // A write to drafts, or to tables that have gone, leaves nothing in the snapshot.
+  std::erase_if(unfinished_, [&](const auto& pair) {
+    return std::ranges::none_of(pair.second.generations, [&](uint32_t generation) {
+      const std::shared_ptr<ShardTable> table = cluster_.catalog.Find(generation);
+      return table != nullptr && !table->is_draft();
+    });
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UnfinishedWrites> SnapshotLeader::AwaitWrites(uint64_t id, Gate gate,
+                                                             absl::Duration quiet,
+                                                             const Patience& patience) {
+  RB_RETURN_IF_ERROR(Survey(id, gate, patience));
+  UnfinishedWrites awaited = unfinished_;
+  for (absl::Time moved = absl::Now(); absl::Now() - moved < quiet;) {
+    const bool all_stuck = std::ranges::all_of(awaited, [this](const auto& pair) {
+      turn_.AssertHeld();
+      const auto stuck = stuck_.find(pair.first);
+      return stuck != stuck_.end() && stuck->second.missing_parts == pair.second.missing_parts;
+    });
+    if (all_stuck) break;
+    if (patience.interrupted()) return absl::UnavailableError("a long write is under way");
+    absl::SleepFor(absl::Milliseconds(gate == v1::SurveyRequest::GATE_CLOSED ? 1 : 10));
+    RB_RETURN_IF_ERROR(Survey(id, gate, patience));
+    for (auto it = awaited.begin(); it != awaited.end();) {
+      const auto now = unfinished_.find(it->first);
+      const uint64_t missing = now == unfinished_.end() ? 0 : now->second.missing_parts;
+      if (std::exchange(it->second.missing_parts, missing) != missing) moved = absl::Now();
+      it = missing == 0 ? awaited.erase(it) : std::next(it);
+    }
+  }
+  return awaited;
+}
+
+void SnapshotLeader::ReportUnfinished(v1::SnapshotInfo& info) const {
+  info.set_unfinished_writes(static_cast<int64_t>(unfinished_.size()));
+  std::set<std::string> names;
+  for (const auto& [key, write] : unfinished_) {
+    for (const uint32_t generation : write.generations) {
+      if (const auto table = cluster_.catalog.Find(generation)) names.insert(table->spec.name);
+    }
+  }
+  for (const std::string& name : names) {
+    if (info.unfinished_tables_size() < kTablesNamed) info.add_unfinished_tables(name);
+  }
+}
+
+absl::StatusOr<v1::FindSnapshotsResponse> SnapshotLeader::Find(
+    const v1::FindSnapshotsRequest& request, const Patience& patience) {
+  v1::FindSnapshotsResponse reply;
+  RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange&) {
+    for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
+      const bool named = entry.info().name() == request.name();
+      if (named) leases_.Renew(entry.info().id());
+      if (named || request.name().empty()) *reply.add_snapshots() = entry.info();
+    }
+    return absl::OkStatus();
+  }));
+  if (request.name().empty() || !reply.snapshots().empty()) return reply;
+  return absl::NotFoundError("there is no snapshot " + Quoted(request.name()));
+}
+
+absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotLeader::Remove(
+    const v1::RemoveSnapshotRequest& request, const Patience& patience) {
+  const absl::MutexLock lock(&turn_);
+  needs_sweep_ = true;
+  RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange& change) {
+    // If it is gone already, this is a repeat.
+    if (cluster_.catalog.HasSnapshot(request.id())) change.add_dropped_snapshots(request.id());
+    return absl::OkStatus();
+  }));
+  KillPoint("snapshot.deleted");
+  Sweep(patience).IgnoreError();  // It is tried again.
+  return v1::RemoveSnapshotResponse();
+}
+
+absl::Status SnapshotLeader::Sweep(const Patience& patience) {
+  const auto sweep = [&](const v1::SweepSnapshotsRequest& request) {
+    return Everywhere(wire::kSweepSnapshots, &SnapshotHost::Sweep, request, patience.timeout,
+                      patience);
+  };
+  v1::SweepSnapshotsRequest strays;
+  RB_ASSIGN_OR_RETURN(const auto replies, sweep(strays));
+  for (const auto& reply : replies) strays.mutable_ids()->MergeFrom(reply.ids());
+  if (!strays.ids().empty()) {
+    // A shard that is one change behind takes the newest snapshot for a stray.
+    RB_RETURN_IF_ERROR(Settle(patience));
+    RB_RETURN_IF_ERROR(sweep(strays).status());
+  }
+  needs_sweep_ = false;
+  return absl::OkStatus();
+}
+
+void SnapshotLeader::Tidy() {
+  const Patience patience = {absl::Seconds(60), [this] { return stop_.HasBeenNotified(); }};
+  while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    leases_.Expire();
+    for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
+      if (entry.lease_ms() == 0 || leases_.Has(entry.info().id())) continue;
+      v1::RemoveSnapshotRequest request;
+      request.set_id(entry.info().id());
+      if (!Remove(request, patience).ok()) break;
+      LogInfo("deleted snapshot %s, whose backup was abandoned", Quoted(entry.info().name()));
+    }
+    const absl::MutexLock lock(&turn_);
+    if (needs_sweep_) Sweep(patience).IgnoreError();
+  }
+}
+
+}  // namespace rowbank::server

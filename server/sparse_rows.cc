@@ -1,0 +1,321 @@
+#include "server/sparse_rows.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <optional>
+#include <string_view>
+
+#include "absl/strings/str_format.h"
+#include "core/buffer.h"
+#include "core/row_math.h"
+#include "core/sparse_layout.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "server/optimizer.h"
+
+namespace rowbank::server {
+namespace {
+
+using storage::Key;
+using storage::Kind;
+
+// A row whose chunks do not have the sizes that its stated length gives.
+struct Misfit {
+  int64_t id;
+  uint32_t length;
+};
+
+// Either the request is wrong, or the store is. The row's columns tell which.
+absl::Status Explain(storage::Store& store, const ShardTable& table, std::optional<Misfit> misfit) {
+  if (!misfit) return absl::OkStatus();
+  uint32_t length = 0;
+  RB_RETURN_IF_ERROR(ReadLengths(store, table, {&misfit->id, 1}, &length));
+  const std::string row = absl::StrFormat("table %s: row %d", Quoted(table.spec.name), misfit->id);
+  if (length == misfit->length && length > 0) {
+    return absl::DataLossError(row + " is damaged: a chunk is missing or of the wrong size");
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s has %d entries, and cannot be taken as %d", row, length, misfit->length));
+}
+
+// The length that the first chunk of a row's columns gives, or 0 if that is damaged.
+uint32_t LengthIn(std::string_view chunk) {
+  uint32_t length = 0;
+  chunk.copy(reinterpret_cast<char*>(&length), sizeof(length));
+  const bool fits = chunk.size() == std::min(kChunkBytes, SparseLayout::ColumnBytes(length));
+  return fits && length <= kMaxRowEntries ? length : 0;
+}
+
+// What to take of a row that has `total` bytes: `count` of them, from `skip` on.
+struct Extract {
+  size_t total;
+  size_t skip;
+  size_t count;
+};
+
+// Copies `extract_of(length)` of each row to `out`. It reads all chunks, whose sizes prove the
+// length.
+template <typename ExtractOf>
+absl::Status CopyRows(storage::Store& store, const ShardTable& table, Kind kind,
+                      const SparseRows& rows, ExtractOf extract_of, void* out) {
+  struct Place {
+    uint32_t length;
+    char* out;  // Of the row.
+  };
+  size_t chunks = 0;
+  for (const uint32_t length : rows.lengths) chunks += ChunksOf(extract_of(length).total);
+  std::vector<Key> keys(chunks);
+  std::vector<Place> places(chunks);
+  char* next = static_cast<char*>(out);
+  for (size_t i = 0, k = 0; i < rows.ids.size(); ++i) {
+    const Extract extract = extract_of(rows.lengths[i]);
+    for (uint32_t chunk = 0; chunk < ChunksOf(extract.total); ++chunk, ++k) {
+      keys[k] = {table.generation, kind, rows.ids[i], chunk};
+      places[k] = {rows.lengths[i], next};
+    }
+    next += extract.count;
+  }
+  if (keys.empty()) return absl::OkStatus();
+
+  const size_t typical = extract_of(0).skip + (next - static_cast<char*>(out)) / keys.size();
+  std::optional<Misfit> misfit;
+  RB_RETURN_IF_ERROR(
+      store.Read(keys, typical, [&](size_t k, std::optional<std::string_view> chunk) {
+        const Extract extract = extract_of(places[k].length);
+        const size_t start = keys[k].chunk * kChunkBytes;
+        if (!chunk || chunk->size() != std::min(kChunkBytes, extract.total - start)) {
+          misfit = {keys[k].id, places[k].length};
+          return;
+        }
+        const size_t from = std::max(start, extract.skip);
+        const size_t to = std::min(start + chunk->size(), extract.skip + extract.count);
+        if (from >= to) return;
+        std::memcpy(places[k].out + (from - extract.skip), chunk->data() + (from - start),
+                    to - from);
+      }));
+  return Explain(store, table, misfit);
+}
+
+// Adds `head` and then `body` to `batch`, in chunks. `head` is shorter than one.
+void PutChunks(Key key, std::span<const std::byte> head, std::span<const std::byte> body,
+               storage::Batch& batch) {
+  for (size_t size = kChunkBytes; size == kChunkBytes; ++key.chunk) {
+    size = std::min(kChunkBytes, head.size() + body.size());
+    auto* const out = reinterpret_cast<std::byte*>(batch.Put(key, size));
+    const size_t taken = size - head.size();
+    std::ranges::copy(body.first(taken), std::ranges::copy(head, out).out);
+    head = {};
+    body = body.subspan(taken);
+  }
+}
+
+// What one write does to each of a table's rows.
+class RowRule {
+ public:
+  RowRule(const ShardTable& table, const RowChanges& changes, int64_t table_step)
+      : kind_(changes.kind),
+        layout_(table.spec.optimizer),
+        header_{.last_step = table_step,
+                .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(changes.now))} {
+    if (kind_ != v1::WRITE_KIND_PUSH) return;
+    const v1::TableWrite& settings = changes.settings;
+    header_.last_step = settings.step();
+    updater_.emplace(table.spec.optimizer, 1, settings.step(),
+                     settings.has_lr() ? std::optional(settings.lr()) : std::nullopt);
+  }
+
+  // `before` and `after` are the row as it is stored. Returns whether the result is finite.
+  bool Apply(size_t length, const char* before, const float* values, char* after) {
+    const uint32_t updates = RowLayout::Header(before).updates;
+    RowLayout::Header(after) = header_;
+    RowLayout::Header(after).updates = updates + (updater_ && updates < UINT32_MAX ? 1 : 0);
+    float* const result = RowLayout::Floats(after);
+    if (updater_) {
+      updater_->set_dim(length);
+      return updater_->Apply(RowLayout::Floats(before), values, result);
+    }
+    std::copy_n(RowLayout::Floats(before), layout_.Floats(length), result);
+    const float sign = kind_ == v1::WRITE_KIND_SUBTRACT ? -1 : 1;
+    for (size_t i = 0; i < length; ++i) {
+      if (std::isnan(values[i])) continue;
+      result[i] = kind_ == v1::WRITE_KIND_ASSIGN ? values[i] : result[i] + sign * values[i];
+    }
+    return AllFinite(result, length);
+  }
+
+ private:
+  const v1::WriteKind kind_;
+  const SparseLayout layout_;
+  RowHeader header_;
+  std::optional<RowUpdater> updater_;
+};
+
+}  // namespace
+
+absl::Status ReadLengths(storage::Store& store, const ShardTable& table,
+                         std::span<const int64_t> ids, uint32_t* out) {
+  std::vector<Key> keys(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    keys[i] = {table.generation, Kind::kSparseColumns, ids[i]};
+  absl::Status damage;
+  RB_RETURN_IF_ERROR(
+      store.Read(keys, sizeof(uint32_t), [&](size_t i, std::optional<std::string_view> chunk) {
+        out[i] = chunk ? LengthIn(*chunk) : 0;
+        if (chunk && out[i] == 0) damage.Update(CheckChunk(table.spec, keys[i], *chunk));
+      }));
+  return damage;
+}
+
+absl::Status ReadColumns(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+                         int32_t* out) {
+  const auto extract_of = [](size_t length) {
+    return Extract{SparseLayout::ColumnBytes(length), sizeof(uint32_t), length * sizeof(int32_t)};
+  };
+  return CopyRows(store, table, Kind::kSparseColumns, rows, extract_of, out);
+}
+
+absl::Status ReadValues(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+                        float* out) {
+  const auto extract_of = [layout = SparseLayout(table.spec.optimizer)](size_t length) {
+    return Extract{layout.RowBytes(length), sizeof(RowHeader), length * sizeof(float)};
+  };
+  return CopyRows(store, table, Kind::kSparseRow, rows, extract_of, out);
+}
+
+absl::Status ReadStored(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+                        char* out) {
+  const auto extract_of = [layout = SparseLayout(table.spec.optimizer)](size_t length) {
+    return Extract{layout.RowBytes(length), 0, layout.RowBytes(length)};
+  };
+  return CopyRows(store, table, Kind::kSparseRow, rows, extract_of, out);
+}
+
+absl::StatusOr<PatternPage> ListRows(storage::Store& store, ShardTable& table, int64_t first_id,
+                                     size_t max_rows, size_t max_entries) {
+  if (!table.pattern_checkpointed) {
+    const bool complete = !table.is_draft();
+    store.PrepareScans();
+    table.pattern_checkpointed = complete;
+  }
+  PatternPage page;
+  size_t entries = 0;
+  absl::Status damage;
+  const auto visit = [&](const Key& key, std::string_view chunk) {
+    if (key.chunk != 0) return true;
+    const uint32_t length = LengthIn(chunk);
+    if (length == 0) damage = CheckChunk(table.spec, key, chunk);
+    entries += length;
+    if (length == 0 || (entries > max_entries && !page.ids.empty())) return false;
+    page.ids.push_back(key.id);
+    page.lengths.push_back(length);
+    return page.ids.size() < max_rows;
+  };
+  RB_RETURN_IF_ERROR(
+      store.ScanCheckpoint({table.generation, Kind::kSparseColumns, first_id}, visit));
+  RB_RETURN_IF_ERROR(damage);
+  return page;
+}
+
+absl::Status CheckChunk(const TableSpec& spec, const Key& key, std::string_view chunk) {
+  const bool is_columns = key.kind == Kind::kSparseColumns;
+  const size_t head = key.chunk > 0 ? 0 : is_columns ? sizeof(uint32_t) : sizeof(RowHeader);
+  const auto damaged = [&](const char* how) {
+    return absl::DataLossError(absl::StrFormat("table %s: chunk %d of the %s of row %d %s",
+                                               Quoted(spec.name), key.chunk,
+                                               is_columns ? "columns" : "values", key.id, how));
+  };
+  if (!spec.pattern || key.id < 0 || key.id >= *spec.rows) return damaged("has no place in it");
+  if (chunk.size() > kChunkBytes || chunk.size() % 4 != 0 ||
+      (key.chunk == 0 && (is_columns ? LengthIn(chunk) == 0 : chunk.size() <= head))) {
+    return damaged("is of the wrong size");
+  }
+  int32_t last = -1;
+  for (size_t at = head; at < chunk.size(); at += 4) {
+    int32_t word = 0;
+    std::memcpy(&word, &chunk[at], 4);
+    if (!is_columns && !std::isfinite(std::bit_cast<float>(word))) return damaged("is not finite");
+    if (is_columns && (word <= last || word >= spec.dim))
+      return damaged("is out of order or range");
+    last = word;
+  }
+  return absl::OkStatus();
+}
+
+size_t BatchBytes(const ShardTable& table, size_t rows, size_t entries) {
+  const SparseLayout layout(table.spec.optimizer);
+  const size_t bytes = entries * layout.vectors() * sizeof(float);
+  return bytes + (rows + bytes / kChunkBytes) * storage::Batch::EntryBytes(layout.RowBytes(0) + 4);
+}
+
+void PutNewRow(const ShardTable& table, int64_t id, std::span<const int32_t> columns,
+               const RowHeader& header, std::span<const float> floats, storage::Batch& batch) {
+  const auto length = static_cast<uint32_t>(columns.size());
+  PutChunks({table.generation, Kind::kSparseColumns, id}, std::as_bytes(std::span(&length, 1)),
+            std::as_bytes(columns), batch);
+  PutChunks({table.generation, Kind::kSparseRow, id}, std::as_bytes(std::span(&header, 1)),
+            std::as_bytes(floats), batch);
+}
+
+absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const ShardTable& table,
+                                              const RowChanges& changes,
+                                              std::span<const uint32_t> lengths,
+                                              storage::Batch& batch) {
+  const bool is_push = changes.kind == v1::WRITE_KIND_PUSH;
+  ChangedRows changed;
+  changed.step = std::max(table.step.load(), is_push ? changes.settings.step() : 0);
+  RowRule rule(table, changes, changed.step);
+  const SparseLayout layout(table.spec.optimizer);
+
+  // A row of several chunks is put together, so that the optimizer sees it whole.
+  struct Given {
+    uint32_t length;
+    const float* values;
+  };
+  std::vector<Key> keys(lengths.size());
+  std::vector<Given> given(lengths.size());
+  size_t small = 0;
+  const float* values = changes.values;
+  for (size_t i = 0; i < lengths.size(); values += lengths[i++]) {
+    const Key key = {table.generation, Kind::kSparseRow, changes.ids[i]};
+    const size_t bytes = layout.RowBytes(lengths[i]);
+    if (bytes < kChunkBytes) {
+      keys[small] = key;
+      given[small++] = {lengths[i], values};
+      continue;
+    }
+    const Buffer after(bytes);
+    {
+      const Buffer before(bytes);
+      const SparseRows row = {changes.ids.subspan(i, 1), lengths.subspan(i, 1)};
+      RB_RETURN_IF_ERROR(ReadStored(store, table, row, before.data()));
+      if (!rule.Apply(lengths[i], before.data(), values, after.data())) {
+        changed.rejected.push_back(key.id);
+        continue;
+      }
+    }
+    PutChunks(key, {}, after.As<const std::byte>(), batch);
+  }
+
+  // The others go straight from the cache into the batch.
+  keys.resize(small);
+  std::optional<Misfit> misfit;
+  const size_t typical = layout.RowBytes((values - changes.values) / (lengths.size() + 1) + 1);
+  RB_RETURN_IF_ERROR(store.Read(keys, typical, [&](size_t k, std::optional<std::string_view> row) {
+    const size_t bytes = layout.RowBytes(given[k].length);
+    if (!row || row->size() != bytes) {
+      misfit = {keys[k].id, given[k].length};
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
+    } else if (!rule.Apply(given[k].length, row->data(), given[k].values,
+                           batch.Put(keys[k], bytes))) {
+      batch.UndoPut();
+      changed.rejected.push_back(keys[k].id);
+    }
+  }));
+  RB_RETURN_IF_ERROR(Explain(store, table, misfit));
+  std::ranges::sort(changed.rejected);  // The order of the visits depends on the cache.
+  return changed;
+}
+
+}  // namespace rowbank::server

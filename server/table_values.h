@@ -1,0 +1,37 @@
+// What a table's stored values mean, for the code that handles all kinds of table alike: snapshots,
+// restores and backups.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/catalog.h"
+#include "storage/key.h"
+
+namespace rowbank::server {
+
+// Whether values of this kind hold rows. A table's other values speak of one shard only.
+bool HoldsRows(storage::Kind kind);
+
+// What one value adds to its shard's stored::TableState.
+struct ValueCounts {
+  int64_t rows = 0;
+};
+
+// InvalidArgument unless a write to the table could have stored this value, which need not be
+// aligned. It does not check the shard.
+absl::StatusOr<ValueCounts> CheckValue(const ShardTable& table, const storage::Key& key,
+                                       std::string_view value);
+
+// The kind that holds the numbers of the table's rows.
+storage::Kind RowKindOf(const ShardTable& table);
+
+// Sets `row` to what a lookup gives for a row, or for a sparse one to its entries. `stored` has its
+// chunks of RowKindOf in order, or none if it was never written. DataLoss if they are not a row.
+absl::Status DecodeRow(const ShardTable& table, int64_t id,
+                       std::span<const std::string_view> stored, std::vector<float>& row);
+
+}  // namespace rowbank::server

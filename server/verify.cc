@@ -1,0 +1,134 @@
+#include "server/verify.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "core/ids.h"
+#include "core/status.h"
+#include "rocksdb/file_system.h"
+#include "server/local_shards.h"
+#include "server/manifest.h"
+#include "server/snapshots/snapshot_files.h"
+#include "server/stored.h"
+#include "storage/files.h"
+
+namespace rowbank::server {
+namespace {
+
+using Identities = std::map<int, std::optional<uint64_t>>;
+
+bool Exists(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+// The shards that have a directory, for want of a manifest.
+Identities ShardsFoundIn(const std::string& path) {
+  Identities shards;
+  for (int shard = 0; shard < kMaxShards; ++shard) {
+    if (Exists(ShardPathIn(path, shard))) shards[shard] = std::nullopt;
+  }
+  return shards;
+}
+
+absl::StatusOr<Identities> ShardsOfManifest(const std::string& directory) {
+  const std::string path = ManifestPathIn(directory);
+  if (!Exists(path)) return absl::DataLossError(path + " is missing");
+  RB_ASSIGN_OR_RETURN(const std::string text,
+                      storage::ReadFile(*rocksdb::FileSystem::Default(), path));
+  RB_ASSIGN_OR_RETURN(const stored::Manifest manifest, ParseManifest(path, text));
+  Identities shards;
+  for (int shard = 0; shard < manifest.identities_size() && !manifest.unfinished(); ++shard) {
+    if (shard % manifest.server_count() != manifest.server_index()) continue;
+    shards[shard] = manifest.identities(shard);
+  }
+  return shards;
+}
+
+// Returns the shard's version of the catalog, if that can be read.
+std::optional<uint64_t> CheckShard(const std::string& path, std::optional<uint64_t> identity,
+                                   Shard* running, storage::Verifier& verifier,
+                                   std::vector<std::string>& problems) {
+  if (!Exists(path)) {
+    problems.push_back("the shard " + path + " is missing");
+    return std::nullopt;
+  }
+  const std::optional<std::string> value = verifier.CheckStore(
+      path, identity, running != nullptr ? &running->store() : nullptr, kCatalogKey);
+  stored::Catalog catalog;
+  if (!value) return std::nullopt;
+  if (!catalog.ParseFromString(*value)) {
+    problems.push_back("the catalog in " + path + " is damaged");
+    return std::nullopt;
+  }
+  for (const uint64_t snapshot : catalog.snapshots()) {
+    const size_t before = problems.size();
+    verifier.CheckCut(SnapshotPath(path, snapshot));
+    // It may have been deleted meanwhile.
+    if (running != nullptr && !running->catalog().HasSnapshot(snapshot)) {
+      problems.resize(before);
+    }
+  }
+  return catalog.last_change().version();
+}
+
+}  // namespace
+
+bool IsDataDirectory(const std::string& path) {
+  return Exists(ManifestPathIn(path)) || !ShardsFoundIn(path).empty();
+}
+
+storage::Findings VerifyDataDirectory(const std::string& path, const LocalShards* running,
+                                      const VerifyProgress& progress) {
+  storage::Findings findings = {.files = 1};
+  absl::StatusOr<Identities> shards = ShardsOfManifest(path);
+  if (!shards.ok()) {
+    findings.problems.emplace_back(shards.status().message());
+    shards = ShardsFoundIn(path);
+  }
+  int done = 0;
+  const auto cancelled = [&] { return !progress(done, static_cast<int>(shards->size())); };
+  storage::Verifier verifier(findings, cancelled);
+  std::map<std::string, uint64_t> versions;
+  uint64_t latest = 0;
+  for (const auto& [index, identity] : *shards) {
+    if (cancelled()) break;
+    const std::string shard_path = ShardPathIn(path, index);
+    Shard* const shard = running != nullptr ? running->Find(index).value_or(nullptr) : nullptr;
+    if (const auto version = CheckShard(shard_path, identity, shard, verifier, findings.problems)) {
+      latest = std::max(latest, versions[shard_path] = *version);
+    }
+    ++done;
+  }
+  for (const auto& [shard_path, version] : versions) {
+    if (running != nullptr || latest - version <= 1) continue;
+    findings.problems.push_back(absl::StrFormat(
+        "the shard %s is an older copy: it has version %d of the catalog, and another has %d",
+        shard_path, version, latest));
+  }
+  return findings;
+}
+
+absl::StatusOr<storage::Findings> VerifyStoppedDirectory(const std::string& path,
+                                                         const VerifyProgress& progress) {
+  // A shared lock on the file that a server locks, which needs no right to write.
+  const int fd = open(LockPathIn(path).c_str(), O_RDONLY | O_CLOEXEC);
+  const absl::Cleanup unlock = [fd] { close(fd); };
+  struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  if (fd >= 0 && fcntl(fd, F_OFD_SETLK, &lock) != 0 && (errno == EAGAIN || errno == EACCES)) {
+    return absl::FailedPreconditionError(
+        "a server is using " + path + ": stop it, or leave out the directory to verify through it");
+  }
+  return VerifyDataDirectory(path, nullptr, progress);
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,163 @@
+"""rb.save and rb.load."""
+
+import contextlib
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch import distributed, multiprocessing, nn
+
+import rowbank
+import rowbank.torch as rb
+from torch_tests.helpers import DIM, ROWS, Model, rows_of, wavy
+
+
+class Run:
+    """A model under Adam and a schedule, whose dense weights start anew each time."""
+
+    def __init__(self, bank, name="users", dim=DIM):
+        self.table = bank.create_table(name, dim, rows=ROWS, optimizer=rowbank.Adam(lr=0.1))
+        self.model = Model(rb.Embedding(self.table))
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), 0.1), rb.Optimizer(self.model)]
+        # NumPy's numbers end up in the optimizer's state.
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(
+            self.optimizers[1], lambda n: np.exp(-n / 9)
+        )
+        self.states = [*self.optimizers, self.schedule]
+
+    def train(self, steps):
+        for step in steps:
+            wavy(self.model(torch.arange(step, step + 9) * 7 % ROWS)).backward()
+            for optimizer in self.optimizers:
+                optimizer.step()
+            for optimizer in self.optimizers:
+                optimizer.zero_grad()
+            self.schedule.step()
+
+    def save(self, path, **options):
+        return rb.save(path, self.model, self.states, **options)
+
+    def load(self, path, **options):
+        return rb.load(path, self.model, self.states, **options)
+
+    def bits(self):
+        return rows_of(self.model.embedding).tolist(), self.model.head.weight.tolist()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda shards: stack.enter_context(
+            rowbank.local(tmp_path / f"data{shards}", memory="128MiB", shards=shards)
+        )
+
+
+def test_training_resumes_bit_for_bit_in_the_same_model_a_fork_and_another_cluster(
+    cluster, tmp_path
+):
+    bank, path = cluster(2), tmp_path / "last.pt"
+    run = Run(bank)
+    run.train(range(3))
+    run.save(path, extra={"step": 3, "losses": np.ones(2)}, backup=True)
+    run.train(range(3, 6))
+    expected = run.bits()
+
+    # Neither of these may outlast the load.
+    wavy(run.model(torch.arange(9))).backward()
+    run.model.head.zero_grad()
+    run.model.embedding.prefetch(torch.arange(3, 12) * 7 % ROWS)
+    for resumed in (run, Run(bank, "fork"), Run(cluster(3))):
+        assert resumed.load(path)["step"] == 3
+        resumed.train(range(3, 6))
+        assert resumed.bits() == expected
+        assert resumed.table.describe().step == 6
+
+
+def test_missing_or_unfit_tables_are_an_error_that_changes_nothing(cluster, tmp_path):
+    bank, path = cluster(2), tmp_path / "save"
+    run = Run(bank)
+    run.train(range(2))
+    run.save(path)
+    empty = Run(cluster(1))
+    before = empty.bits()
+    with pytest.raises(rowbank.NotFoundError, match="table 'users' are missing.*another cluster"):
+        empty.load(path)
+    with pytest.raises(ValueError, match="'wide' has dim=5, but table 'users' of the save"):
+        Run(bank, "wide", dim=5).load(path)
+    with pytest.raises(rowbank.NotFoundError, match="no table at 'weight'"):
+        rb.load(path, run.model.embedding)
+    with pytest.raises(ValueError, match=r"states of \['Adam', 'Optimizer', 'LambdaLR'\]"):
+        rb.load(path, run.model, run.states[::-1])
+    with pytest.raises(rowbank.NotFoundError, match="no finished save"):
+        run.load(tmp_path / "none")
+    assert empty.bits() == before
+    empty.load(path, tables=False)
+    assert empty.bits() == (before[0], run.bits()[1])
+
+    (dense,) = path.glob("*/dense")
+    dense.write_bytes(dense.read_bytes()[:-1])
+    with pytest.raises(rowbank.DataLossError, match="dense is damaged"):
+        run.load(path)
+    for text, error in [(json.dumps({"format": 2}), "newer Rowbank"), ("{", "damaged")]:
+        (path / "save.json").write_text(text)
+        with pytest.raises(rowbank.Error, match=error):
+            run.load(path)
+
+
+def test_a_save_that_is_cut_short_leaves_the_last_and_the_next_clears_it_away(
+    cluster, tmp_path, monkeypatch
+):
+    bank, path = cluster(2), tmp_path / "save"
+    run = Run(bank)
+    run.train(range(2))
+    first = run.save(path)
+    saved = run.bits()
+    shutil.copytree(path, tmp_path / "copy")
+    run.train(range(2, 4))
+    with pytest.raises(TypeError, match="nothing was saved"):
+        run.save(path, extra=Run)
+    assert [*bank.snapshots()] == [first]
+
+    def die(*paths):
+        raise SystemExit  # Nothing cleans up after this step, so it leaves what a kill does.
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", die)
+        with pytest.raises(SystemExit):
+            run.save(path)
+    assert len(bank.snapshots()) == 2
+    run.load(path)
+    assert run.bits() == saved
+
+    last = run.save(path)
+    assert [*bank.snapshots()] == [last]
+    assert sorted(os.listdir(path)) == [last, "save.json"]
+    with pytest.raises(rowbank.NotFoundError, match="has been deleted"):
+        run.load(tmp_path / "copy")
+
+
+def load_on_one_rank(rank, folder, address):
+    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    with rowbank.connect(address) as bank:
+        run = Run(bank)
+        model = nn.parallel.DistributedDataParallel(run.model)
+        with pytest.raises(rowbank.Error, match="no finished save"):
+            rb.load(folder / ("save" if rank == 0 else "none"), model)
+        rb.load(folder / "save", model, run.states)
+        torch.save(run.bits(), folder / f"rank{rank}")
+        distributed.barrier()
+    distributed.destroy_process_group()
+
+
+def test_under_ddp_every_rank_gets_the_same_restored_tables(cluster, tmp_path):
+    bank = cluster(2)
+    run = Run(bank)
+    run.train(range(2))
+    run.save(tmp_path / "save")
+    saved = run.bits()
+    run.train(range(2, 4))
+    multiprocessing.spawn(load_on_one_rank, (tmp_path, bank.address), nprocs=2)
+    assert [torch.load(tmp_path / f"rank{rank}") for rank in range(2)] == [saved, saved]

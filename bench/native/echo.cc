@@ -1,4 +1,4 @@
-#include "bench/echo.h"
+#include "bench/native/echo.h"
 
 #include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/generic/async_generic_service.h>

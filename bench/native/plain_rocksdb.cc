@@ -1,4 +1,4 @@
-#include "bench/plain_rocksdb.h"
+#include "bench/native/plain_rocksdb.h"
 
 #include <endian.h>
 #include <rocksdb/cache.h>
@@ -16,8 +16,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "client/cli/interrupt.h"
-#include "core/ids.h"
+#include "absl/time/clock.h"
 #include "core/status.h"
 
 namespace rowbank::bench {
@@ -62,11 +61,11 @@ rocksdb::Options TunedOptions(size_t table_bytes) {
   return options;
 }
 
-// A key is the id, big-endian. A value is the row, then Adagrad's sums of squares.
-class PlainRocksDb : public cli::StepTarget {
+// A key is the id, big-endian. A value is the row, then its sum of squares.
+class Database : public PlainRocksDb {
  public:
-  explicit PlainRocksDb(const PlainRocksDbOptions& options)
-      : options_(options), dim_(options.dim), value_(dim_ + (options.rowwise ? 1 : dim_)) {}
+  explicit Database(const PlainRocksDbOptions& options)
+      : options_(options), dim_(options.dim), value_(dim_ + 1) {}
 
   absl::Status Open() {
     const size_t value_bytes = value_.size() * sizeof(float);
@@ -76,10 +75,7 @@ class PlainRocksDb : public cli::StepTarget {
     db_.reset(db);
 
     const int64_t per_file = kLoadFileBytes / value_bytes;
-    cli::Progress progress("Filling the table", options_.rows);
     for (int64_t first = 0; first < options_.rows; first += per_file) {
-      RB_RETURN_IF_ERROR(cli::CheckInterrupt());
-      progress.Update(first);
       RB_RETURN_IF_ERROR(Load(tuned, first, std::min(first + per_file, options_.rows)));
     }
     const std::unique_ptr<rocksdb::Iterator> all(db_->NewIterator({}));
@@ -96,14 +92,13 @@ class PlainRocksDb : public cli::StepTarget {
     return absl::OkStatus();
   }
 
-  // Reuses the deduplication of the lookup, which must have had the same ids.
+  // Reuses the deduplication and the rows of the lookup, which must have had the same ids.
   absl::Status Push(const cli::Batch& /*batch*/, std::span<const float> gradients) override {
     sums_.assign(keys_.size() * dim_, 0);
     for (size_t i = 0; i < slots_.size(); ++i) {
       float* sum = &sums_[slots_[i] * dim_];
       for (size_t j = 0; j < dim_; ++j) sum[j] += gradients[i * dim_ + j];
     }
-    RB_RETURN_IF_ERROR(Fetch());
     writes_.Clear();
     for (size_t slot = 0; slot < keys_.size(); ++slot) {
       std::memcpy(value_.data(), fetched_[slot].data(), value_.size() * sizeof(float));
@@ -116,13 +111,25 @@ class PlainRocksDb : public cli::StepTarget {
     return Check(db_->Write(sorted, &writes_));
   }
 
+  void AwaitIdle() override {
+    const auto has = [this](const char* property) {
+      uint64_t count = 0;
+      return db_->GetIntProperty(property, &count) && count > 0;
+    };
+    while (has("rocksdb.num-immutable-mem-table") || has("rocksdb.compaction-pending") ||
+           has("rocksdb.num-running-compactions")) {
+      absl::SleepFor(absl::Milliseconds(2));
+    }
+  }
+
  private:
   absl::Status Load(const rocksdb::Options& tuned, int64_t first, int64_t end) {
     const std::string path = options_.directory + "/load";
     rocksdb::SstFileWriter file({}, tuned);
     RB_RETURN_IF_ERROR(Check(file.Open(path)));
     for (int64_t id = first; id < end; ++id) {
-      for (size_t j = 0; j < dim_; ++j) value_[j] = (Mix64(id * dim_ + j) >> 40) * 0x1p-30F;
+      std::copy_n(&options_.initial[id * dim_ % options_.initial.size()], dim_, value_.begin());
+      value_[dim_] = options_.optimizer.accumulator;
       const uint64_t key = htobe64(id);
       RB_RETURN_IF_ERROR(Check(file.Put(SliceOf(&key, 1), SliceOf(value_.data(), value_.size()))));
     }
@@ -164,20 +171,10 @@ class PlainRocksDb : public cli::StepTarget {
   }
 
   void ApplyAdagrad(const float* gradient) {
-    constexpr float kRate = Adagrad{}.lr;
-    constexpr float kEps = Adagrad{}.eps;
-    float* row = value_.data();
-    float* squares = row + dim_;
-    if (options_.rowwise) {
-      *squares += std::transform_reduce(gradient, gradient + dim_, gradient, 0.0F) / dim_;
-      const float rate = kRate / (std::sqrt(*squares) + kEps);
-      for (size_t j = 0; j < dim_; ++j) row[j] -= rate * gradient[j];
-      return;
-    }
-    for (size_t j = 0; j < dim_; ++j) {
-      squares[j] += gradient[j] * gradient[j];
-      row[j] -= kRate * gradient[j] / (std::sqrt(squares[j]) + kEps);
-    }
+    float& squares = value_[dim_];
+    squares += std::transform_reduce(gradient, gradient + dim_, gradient, 0.0F) / dim_;
+    const float rate = options_.optimizer.lr / (std::sqrt(squares) + options_.optimizer.eps);
+    for (size_t j = 0; j < dim_; ++j) value_[j] -= rate * gradient[j];
   }
 
   const PlainRocksDbOptions options_;
@@ -194,9 +191,9 @@ class PlainRocksDb : public cli::StepTarget {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<cli::StepTarget>> MakePlainRocksDb(
+absl::StatusOr<std::unique_ptr<PlainRocksDb>> PlainRocksDb::Make(
     const PlainRocksDbOptions& options) {
-  auto db = std::make_unique<PlainRocksDb>(options);
+  auto db = std::make_unique<Database>(options);
   RB_RETURN_IF_ERROR(db->Open());
   return db;
 }

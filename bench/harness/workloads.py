@@ -1,0 +1,158 @@
+"""What is run. The numbers are the steps of a round, chosen so that all of it takes minutes."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.contender import Contender
+from harness.heat import Heat
+from harness.oracle import Optimizer
+from harness.ours import Rowbank
+from harness.peers import Echo, Fbgemm, PyTorch, Redis, RocksDb, TensorFlow
+from harness.restart import Restart
+from harness.shape import Shape
+
+MIB = 1 << 20
+REFERENCE = Shape()
+POOLED = Shape(rows=REFERENCE.rows // 26, tables=26, samples=4096, longest_bag=40)
+# Of the rows and Adagrad's sums.
+_TENTH_OF_THE_TABLE = REFERENCE.rows * REFERENCE.dim * 2 * 4 // 10
+_MODEL_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    heats: list[Heat]
+    optional: bool = False  # It measures something that is off by default, and is reported apart.
+
+
+@dataclass(frozen=True)
+class Catalog:
+    quick: bool = False
+    server_flags: list[str] = field(default_factory=list)
+
+    def workloads(self) -> dict[str, Workload]:
+        """Rowbank runs anew beside each set of peers, which would not all fit in memory."""
+        ours, heat = self._rowbank, self._heat
+        tenth = _TENTH_OF_THE_TABLE
+        fbgemm = Fbgemm(120, may_install=not self.quick)
+        echoes = [Echo(200), Echo(100, zero_copy=True)]
+        all_float16: dict[str, Any] = {"dtype": "float16", "wire_dtype": "float16"}
+        direct = functools.partial(ours, 12, memory=tenth, flags=["--direct-reads"])
+        waiting = functools.partial(direct, model_seconds=0.001 if self.quick else _MODEL_SECONDS)
+
+        def half(name: str, label: str, **options: Any) -> Rowbank:
+            return ours(180, "rowwise", name=name, label=label, **options)
+
+        return {
+            "reference": Workload(
+                "Reference step, Adagrad",
+                [
+                    heat(REFERENCE, 3, ours(240), PyTorch(60)),
+                    heat(REFERENCE, 2, PyTorch(48, tuned=False)),
+                ],
+            ),
+            "rowwise": Workload(
+                "Reference step, row-wise Adagrad",
+                [heat(REFERENCE, 3, ours(270, "rowwise"), fbgemm, *echoes)],
+            ),
+            "tensorflow": Workload(
+                "Reference step, beside TensorFlow",
+                [heat(REFERENCE, 2, ours(180), TensorFlow(48))],
+            ),
+            "stores": Workload(
+                "Reference step, beside key-value stores",
+                [heat(REFERENCE, 2, ours(200, "rowwise"), Redis(24), RocksDb(20))],
+            ),
+            "uniform": Workload(
+                "Uniform ids", [heat(Shape(uniform=True), 2, ours(72), PyTorch(36))]
+            ),
+            "pooled": Workload(
+                "26 tables, bags of 1 to 40 ids", [heat(POOLED, 2, ours(12), PyTorch(6))]
+            ),
+            "small": Workload(
+                "A step of 26 ids, from C++",
+                [heat(Shape(samples=26), 3, ours(10_000, native=True), Echo(5000))],
+            ),
+            "tenfold": Workload(
+                "Ten times the ids", [heat(Shape(samples=10 * REFERENCE.samples), 2, ours(24))]
+            ),
+            "spill": Workload(
+                "A table of ten times --memory", [heat(REFERENCE, 2, ours(80, memory=tenth))]
+            ),
+            "direct": Workload(
+                "The same, with --direct-reads",
+                [heat(REFERENCE, 2, direct())],
+            ),
+            "restart": Workload(
+                "Restart after kill -9", [heat(REFERENCE, 1, ours(10), kind=Restart)]
+            ),
+            "scale-out": Workload(
+                "Reference step on several servers, row-wise Adagrad",
+                [heat(REFERENCE, 1, self._cluster(servers)) for servers in (1, 2, 4, 8)],
+            ),
+            "halves": Workload(
+                "Half precision, row-wise Adagrad",
+                [
+                    heat(
+                        REFERENCE,
+                        2,
+                        half("rowbank", "Rowbank, all float32"),
+                        half("rowbank-wire", "bfloat16 on the wire", wire_dtype="bfloat16"),
+                        half("rowbank-float16", "float16 rows and wire", **all_float16),
+                    ),
+                    heat(REFERENCE, 2, half("rowbank-bfloat16", "bfloat16 rows", dtype="bfloat16")),
+                ],
+                optional=True,
+            ),
+            "prefetch": Workload(
+                f"Direct reads, and a model of {_MODEL_SECONDS * 1000:.0f} ms",
+                [
+                    heat(
+                        REFERENCE,
+                        2,
+                        waiting(label="Rowbank, no prefetch"),
+                        waiting(name="rowbank-prefetch", label="With prefetch", prefetch=True),
+                    )
+                ],
+                optional=True,
+            ),
+        }
+
+    def _heat(
+        self, shape: Shape, rounds: int, *contenders: Contender, kind: type[Heat] = Heat
+    ) -> Heat:
+        if self.quick:
+            samples = max(shape.samples // 32, 26)
+            shape = dataclasses.replace(shape, rows=shape.rows // 50, samples=samples)
+            rounds = min(rounds, 2)
+            for contender in contenders:
+                contender.steps = min(contender.steps, 24)
+        return kind(shape, list(contenders), rounds)
+
+    def _rowbank(
+        self,
+        steps: int,
+        optimizer: Optimizer = "adagrad",
+        *,
+        name: str = "rowbank",
+        label: str = "",
+        memory: int = 4096 * MIB,
+        flags: list[str] | None = None,
+        **options: Any,
+    ) -> Rowbank:
+        label = label or f"Rowbank, {'Adagrad' if optimizer == 'adagrad' else 'row-wise'}"
+        # A quick run has to come to checkpoints too.
+        flags = [*(flags or []), *["--log-size=4MiB"] * self.quick, *self.server_flags]
+        return Rowbank(name, label, steps, optimizer, memory=memory, flags=flags, **options)
+
+    def _cluster(self, servers: int) -> Rowbank:
+        return self._rowbank(
+            300,
+            "rowwise",
+            name=f"rowbank-{servers}",
+            label=f"{servers} server{'s' * (servers > 1)}",
+            servers=servers,
+        )

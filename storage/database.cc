@@ -17,6 +17,7 @@
 #include "rocksdb/db.h"
 #include "rocksdb/file_system.h"
 #include "rocksdb/filter_policy.h"
+#include "rocksdb/listener.h"
 #include "rocksdb/sst_file_writer.h"
 #include "rocksdb/table.h"
 #include "rocksdb/utilities/checkpoint.h"
@@ -132,6 +133,21 @@ rocksdb::Options MakeOptions(const Environment& environment, size_t keys = SIZE_
   return options;
 }
 
+class CompactionCounter : public rocksdb::EventListener {
+ public:
+  explicit CompactionCounter(CompactionCounts& counts) : counts_(counts) {}
+
+  void OnCompactionCompleted(rocksdb::DB* /*db*/, const rocksdb::CompactionJobInfo& job) override {
+    if (!job.status.ok()) return;
+    ++counts_.count;
+    counts_.bytes_written += job.stats.total_output_bytes;
+    counts_.microseconds += job.stats.elapsed_micros;
+  }
+
+ private:
+  CompactionCounts& counts_;
+};
+
 uint64_t Property(rocksdb::DB& db, const char* name) {
   uint64_t value = 0;
   return db.GetIntProperty(name, &value) ? value : 0;
@@ -190,6 +206,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
 absl::Status Database::Start(Mode mode) {
   rocksdb::Options options = MakeOptions(environment_);
   options.level0_file_num_compaction_trigger = FilesToCompact(identity_, eager_);
+  options.listeners.push_back(std::make_shared<CompactionCounter>(compactions_));
   options.create_if_missing = options.error_if_exists = mode == Mode::kCreate;
   const auto open = [&](auto* db) {
     return mode == Mode::kReadOnly ? rocksdb::DB::OpenForReadOnly(options, path_, db)

@@ -26,6 +26,13 @@ namespace rowbank::storage {
 // Gets a key and its value, which is not aligned. Returns whether to go on.
 using ScanVisitor = absl::FunctionRef<bool(const Key&, std::string_view)>;
 
+// Of the compactions that have succeeded since a database was opened.
+struct CompactionCounts {
+  std::atomic<uint64_t> count = 0;
+  std::atomic<uint64_t> bytes_written = 0;
+  std::atomic<uint64_t> microseconds = 0;
+};
+
 // Holds a shard exactly as it was at one position of its log. It changes only by ingesting one
 // sorted file for each checkpoint, which is atomic, and costs a fraction of writing the same rows
 // through a memtable.
@@ -82,6 +89,7 @@ class Database {
   uint64_t LiveBytes() const;
   // Whether a compaction or a Reclaim is running or waits for its turn.
   bool IsCompacting() const;
+  const CompactionCounts& compactions() const { return compactions_; }
 
   // Whether dropped tables take enough space to be worth rewriting the rest.
   bool WantsReclaim() const;
@@ -114,6 +122,7 @@ class Database {
   Environment& environment_;
   const std::string path_;
   const uint64_t identity_;
+  CompactionCounts compactions_;
   std::unique_ptr<rocksdb::DB> db_;
   LogCursor opened_at_;
   absl::Mutex reclaim_mutex_;  // Keeps a Reclaim and a discard apart.

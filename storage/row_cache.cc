@@ -86,12 +86,49 @@ void RowCache::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor
     if (slot != nullptr) {
       if (slot->heat < kMaxHeat) ++slot->heat;
       visit(i, ValueOf(*slot));
-    } else if (complete_ || complete_tables_.contains(keys[i].table)) {
+    } else if (HasAllOf(keys[i].table)) {
       visit(i, std::nullopt);
     } else {
       misses.push_back(static_cast<uint32_t>(i));
     }
   });
+}
+
+void RowCache::Peek(std::span<const Key> keys, ValueVisitor visit,
+                    std::vector<uint32_t>& misses) const {
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (const Slot* const slot = Find(keys[i], HashOf(keys[i]))) {
+      visit(i, ValueOf(*slot));
+    } else if (HasAllOf(keys[i].table)) {
+      visit(i, std::nullopt);
+    } else {
+      misses.push_back(static_cast<uint32_t>(i));
+    }
+  }
+}
+
+// It goes by the index, since a write may move a value to a slot that has been passed.
+void RowCache::Walk(CacheWalk& walk, absl::FunctionRef<void(const Slot&)> visit) const {
+  constexpr size_t kBytesAtOnce = size_t{128} << 10;
+  if (walk.next > 0 && walk.buckets != index_.buckets()) {
+    walk.state = CacheWalk::State::kUpset;
+    return;
+  }
+  walk.buckets = index_.buckets();
+  walk.saw_all &= HasAllOf(walk.table);
+  const size_t homes = std::min({kBytesAtOnce / (walk.bytes_wanted + 1) + 1, SlotIndex::kMostHomes,
+                                 walk.buckets - walk.next});
+  std::vector<const Slot*> slots;
+  slots.reserve(homes);
+  index_.ForHomes(walk.next, homes,
+                  [&](uint32_t handle) { Prefetch(slots.emplace_back(heap_.At(handle))); });
+  std::erase_if(slots, [&](const Slot* slot) {
+    return slot->table != walk.table || slot->kind != walk.kind ||
+           (walk.only_unwritten && IsClean(*slot));
+  });
+  WalkSlots(std::span(slots), walk.bytes_wanted, [&](size_t i) { visit(*slots[i]); });
+  walk.next += homes;
+  if (walk.next == walk.buckets) walk.state = CacheWalk::State::kDone;
 }
 
 Slot* RowCache::Insert(const Key& key, uint32_t hash, size_t size) {
@@ -298,7 +335,8 @@ void RowCache::Tick() {
   }
   ++upheavals_;
   KillPoint("eviction.chosen");
-  evicted_ = has_evicted_ = true;
+  ++evictions_;
+  evicted_ = true;
   Remove(slot);
 }
 

@@ -20,6 +20,21 @@ namespace rowbank::storage {
 // Gets the index of a key and its value, aligned to 8, or nullopt if it has none.
 using ValueVisitor = absl::FunctionRef<void(size_t, std::optional<std::string_view>)>;
 
+// A way through the cached keys of one table and kind, a few at a time, with writes in between.
+struct CacheWalk {
+  uint32_t table = 0;
+  Kind kind = Kind::kRow;
+  size_t bytes_wanted = 0;  // How much of each value the visitor reads.
+  bool only_unwritten = false;
+
+  // A key that stays cached is visited exactly once, unless the walk ends as kUpset.
+  enum class State { kUnderWay, kDone, kUpset };
+  State state = State::kUnderWay;
+  bool saw_all = true;  // The cache has had every value of the table so far.
+  size_t buckets = 0;
+  size_t next = 0;
+};
+
 // Holds the values that are used most, and every value that the database does not have yet.
 //
 //   clean --Apply--> dirty --Freeze--> frozen --Thaw(written)--> clean
@@ -43,6 +58,11 @@ class RowCache {
   void Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
             std::vector<uint32_t>& misses);
 
+  // As Read, but counts as no use of the values.
+  void Peek(std::span<const Key> keys, ValueVisitor visit, std::vector<uint32_t>& misses) const;
+  // Takes the next step, which counts as no use either.
+  void Walk(CacheWalk& walk, absl::FunctionRef<void(const Slot&)> visit) const;
+
   // Remembers what the database holds for a key that missed. Returns false if that would take the
   // place of a dirty value, so a miss never waits for the disk.
   bool Fill(const Key& key, std::optional<std::string_view> value);
@@ -58,7 +78,8 @@ class RowCache {
   // Says that every value of the store is cached, which stays so until one is evicted.
   void NoteComplete() { complete_ = true; }
   bool is_complete() const { return complete_; }
-  bool has_evicted() const { return has_evicted_; }
+  bool has_evicted() const { return evictions_ > 0; }
+  uint64_t evictions() const { return evictions_; }
   // Rises whenever a slot is evicted, moved or dropped.
   uint64_t upheavals() const { return upheavals_; }
 
@@ -92,6 +113,7 @@ class RowCache {
   bool IsClean(const Slot& slot) const { return slot.ticket < first_frozen_ticket_; }
   bool IsDirty(const Slot& slot) const { return slot.ticket >= first_dirty_ticket_; }
   bool IsFrozen(const Slot& slot) const { return !IsClean(slot) && !IsDirty(slot); }
+  bool HasAllOf(uint32_t table) const { return complete_ || complete_tables_.contains(table); }
   size_t OverheadBytes() const;
   size_t DirtyLimit() const;
 
@@ -118,7 +140,7 @@ class RowCache {
   SlotIndex index_;
   absl::flat_hash_set<uint32_t> complete_tables_;
   bool complete_ = false;
-  bool has_evicted_ = false;  // Ever.
+  uint64_t evictions_ = 0;
   uint64_t upheavals_ = 0;
   uint64_t written_ticket_ = 0;
 

@@ -15,6 +15,8 @@ namespace rowbank::storage {
 class SlotIndex {
  public:
   static constexpr uint32_t kNotFound = 0;
+  // So few that they and the longest run of pairs do not reach around the smallest table.
+  static constexpr size_t kMostHomes = 128;
 
   SlotIndex() { Rehash(kMinBuckets); }
 
@@ -29,6 +31,17 @@ class SlotIndex {
     return kNotFound;
   }
 
+  // Calls `visit` with each handle whose search starts in buckets [first, first + count). A pair
+  // keeps that start for as long as buckets() stays the same. `count` is at most kMostHomes.
+  template <typename Visit>
+  void ForHomes(size_t first, size_t count, Visit&& visit) const {
+    const size_t mask = buckets_.size() - 1;
+    for (size_t i = first; i < first + count || buckets_[i & mask].handle != kNotFound; ++i) {
+      const Bucket& bucket = buckets_[i & mask];
+      if (bucket.handle != kNotFound && Home(bucket.hash) - first < count) visit(bucket.handle);
+    }
+  }
+
   void Insert(uint32_t hash, uint32_t handle);
   // For these two, the pair must be present.
   void Replace(uint32_t hash, uint32_t handle, uint32_t new_handle);
@@ -37,6 +50,7 @@ class SlotIndex {
   // Gives memory back if few buckets are in use.
   void Shrink();
 
+  size_t buckets() const { return buckets_.size(); }
   size_t bytes() const { return buckets_.size() * sizeof(Bucket); }
 
  private:

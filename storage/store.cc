@@ -86,6 +86,21 @@ absl::Status Store::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVi
   });
 }
 
+// A key that is not cached has its latest value in the database, or by now a later one.
+absl::Status Store::Peek(std::span<const Key> keys, ValueVisitor visit) const {
+  std::vector<uint32_t> misses;
+  {
+    const absl::MutexLock lock(&mutex_);
+    cache_.Peek(keys, visit, misses);
+  }
+  return misses.empty() ? absl::OkStatus() : database_->Read(keys, misses, visit);
+}
+
+void Store::WalkCache(CacheWalk& walk, absl::FunctionRef<void(const Slot&)> visit) const {
+  const absl::MutexLock lock(&mutex_);
+  cache_.Walk(walk, visit);
+}
+
 bool Store::HasRoom(const Batch& batch, bool urgent) const {
   if (!log_->HasRoom(batch.record_bytes(), urgent)) return false;
   const absl::MutexLock lock(&mutex_);
@@ -120,6 +135,7 @@ void Store::Commit(const Batch& batch, const LogCursor& cursor) {
   const absl::MutexLock lock(&mutex_);
   cache_.Apply(batch);
   committed_ = cursor;
+  status_.logged_bytes += batch.record_bytes();
   dirty_share_ = cache_.dirty_share();
   if (cache_.has_dirty_drop()) pending_drop_ = true;
 }
@@ -182,7 +198,8 @@ absl::Status Store::CheckpointLocked() {
 // with that position. So the log need not be synced first: whatever power loss leaves of it either
 // follows on from the database, or is ignored.
 absl::Status Store::WriteBack(bool only_cut) {
-  PendingCut cut = {.time = absl::Now()};
+  const absl::Time start = absl::Now();
+  PendingCut cut = {.time = start};
   const RowCache::Frozen* frozen = nullptr;
   {
     const absl::MutexLock lock(&mutex_);
@@ -212,6 +229,7 @@ absl::Status Store::WriteBack(bool only_cut) {
     ++thaws_;
     status_.checkpointing = false;
     if (ingested.ok()) ++status_.checkpoints;
+    status_.checkpoint_time += std::max(absl::Now() - start, absl::ZeroDuration());
     dirty_share_ = cache_.dirty_share();
     pending_drop_ = cache_.has_dirty_drop();
     // A cut that was made meanwhile lacks what this failed to write, and fails with it.
@@ -270,6 +288,7 @@ StoreStatus Store::status() const {
   const absl::MutexLock lock(&mutex_);
   StoreStatus status = status_;
   status.cache_bytes = cache_.used_bytes();
+  status.cache_evictions = cache_.evictions();
   return status;
 }
 

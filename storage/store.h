@@ -46,6 +46,9 @@ struct StoreStatus {
   uint64_t cache_hits = 0;
   uint64_t cache_misses = 0;
   size_t cache_bytes = 0;
+  uint64_t cache_evictions = 0;
+  uint64_t logged_bytes = 0;  // Replayed ones too.
+  absl::Duration checkpoint_time = {};
 };
 
 // A durable map from keys to opaque bytes. The database holds it as of the last checkpoint, and
@@ -65,6 +68,12 @@ class Store {
   // Visits each key once, in any order, with no commit in between. `visit` must not call the
   // store. `bytes_wanted` is a hint: how much of each value it reads.
   absl::Status Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit);
+
+  // As Read, but leaves the cache and its counts as they are, and holds no lock while it reads the
+  // database. Commits may come between the keys, and the values are not aligned.
+  absl::Status Peek(std::span<const Key> keys, ValueVisitor visit) const;
+  // One step of RowCache::Walk. storage/walk.h is built on these two.
+  void WalkCache(CacheWalk& walk, absl::FunctionRef<void(const Slot&)> visit) const;
 
   // Brings the keys' values into the cache, as Read would, but holds no lock while it reads the
   // database. It keeps `at_once` values in hand, and ends early once `stop` is set.

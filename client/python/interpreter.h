@@ -70,17 +70,13 @@ T Check(absl::StatusOr<T> result, Kind kind = Kind::kRead) {
   return *std::move(result);
 }
 
-// Counts the writes of this thread that must not be sent again: all but those that were not
-// applied. An exception from a signal handler, which can come at any moment, does not tell that.
-inline thread_local uint64_t writes_taken = 0;
+// Counts the blocking pushes of this thread that must not be sent again: all but those that were
+// not applied. An exception from a signal handler, which can come at any moment, does not tell
+// that. Other writes do not count, since the handler itself may flush or save.
+inline thread_local uint64_t pushes_taken = 0;
 
 inline bool IsTaken(const absl::Status& status) {
   return status.ok() || OutcomeOf(status) != WriteOutcome::kNotApplied;
-}
-
-template <typename T>
-bool IsTaken(const absl::StatusOr<T>& result) {
-  return IsTaken(result.status());
 }
 
 // Runs `function(CallOptions)` without the GIL and open to Ctrl-C, and checks what it returns.
@@ -90,7 +86,6 @@ auto Call(Kind kind, const Function& function) {
     WithoutGil unlocked(kind);
     return function(unlocked.Interruptible());
   }();
-  if (kind == Kind::kWrite && IsTaken(result)) ++writes_taken;
   return Check(std::move(result), kind);
 }
 

@@ -25,6 +25,7 @@
 #include "client/python/snapshots.h"
 #include "client/python/sparse.h"
 #include "client/python/spec_dict.h"
+#include "client/python/steps.h"
 #include "core/buffer.h"
 #include "core/dtype.h"
 #include "rowbank/bank.h"
@@ -299,8 +300,11 @@ void BindBank(nb::module_& module) {
       .def("push",
            [](const Bank& bank, const std::vector<PushArgument>& arguments) {
              const std::vector<TablePush> pushes = ToPushes(arguments);
-             return Rejected(Call(
-                 Kind::kWrite, [&](const CallOptions& call) { return bank.Push(pushes, call); }));
+             return Rejected(Call(Kind::kWrite, [&](const CallOptions& call) {
+               absl::StatusOr<WriteResult> result = bank.Push(pushes, call);
+               if (IsTaken(result.status())) ++pushes_taken;
+               return result;
+             }));
            })
       .def("push_async", PushAsync)
       .def("flush", [](const Bank& bank) {
@@ -315,7 +319,7 @@ void Bind(nb::module_& module) {
   NoteMainThread();
   module.attr("VERSION") = ROWBANK_PYTHON_VERSION;
   module.def("empty", NewArray<float>);
-  module.def("writes_taken", [] { return writes_taken; });
+  module.def("pushes_taken", [] { return pushes_taken; });
   module.def("add_rows", AddRows);
   BindProduct(module);
   BindTable(module);
@@ -323,6 +327,7 @@ void Bind(nb::module_& module) {
   BindBank(module);
   BindSnapshots(module);
   BindSparse(module);
+  BindSteps(module);
 }
 
 }  // namespace

@@ -37,8 +37,11 @@ VERSION: str
 def empty(count: int) -> _Floats:
     """Uninitialized floats, in memory that is reused once the array is gone."""
 
-def writes_taken() -> int:
-    """How many writes of this thread were applied, or may yet be: see interpreter.h."""
+def pushes_taken() -> int:
+    """How many pushes of this thread were applied, or may yet be: see interpreter.h."""
+
+def known_step(table: Table) -> int:
+    """The highest step that this handle has heard of. It asks no server."""
 
 def add_rows(targets: _Ids, values: _Floats, sums: _Floats) -> None:
     """As np.add.at(sums, targets, values)."""

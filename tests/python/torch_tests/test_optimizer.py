@@ -151,7 +151,7 @@ def test_a_step_that_failed_on_its_second_connection_does_not_repeat_the_first(s
         assert values(good, bad) == [-1, -2]
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("moment", ["before", "before, by a handler that flushes", "after"])
 def test_a_step_that_ctrl_c_stops_beside_its_push_applies_once(make_layer, monkeypatch, moment):
     layer = make_layer()
     optimizer = rb.Optimizer(layer)
@@ -160,6 +160,8 @@ def test_a_step_that_ctrl_c_stops_beside_its_push_applies_once(make_layer, monke
     def interrupted(*arguments, **options):
         if moment == "after":
             push(*arguments, **options)
+        elif "flushes" in moment:
+            layer.table.bank.flush()
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

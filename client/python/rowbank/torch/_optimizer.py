@@ -161,13 +161,13 @@ class Optimizer(torch.optim.Optimizer):
                     gradient.pushed()
 
         # A KeyboardInterrupt may come before, during or after the write, and does not say which.
-        taken = native.writes_taken()
+        taken = native.pushes_taken()
         try:
             if pushes:
                 bank.push(pushes, lr={table: updates[table].lr for table in pushes})
             finish()
         except BaseException:
-            if native.writes_taken() != taken:
+            if native.pushes_taken() != taken:
                 self._unfinished.add(bank)
                 finish()
             raise

@@ -166,8 +166,13 @@ std::optional<size_t> RowCache::Renew(uint64_t ticket, size_t page) {
   return page < heap_.pages() ? std::optional(page) : std::nullopt;
 }
 
+void RowCache::Lend(ptrdiff_t bytes) {
+  lent_bytes_ += bytes;
+  MakeRoom(std::nullopt);
+}
+
 size_t RowCache::OverheadBytes() const {
-  return index_.bytes() + sizeof(Hint) * hints_.size() +
+  return lent_bytes_ + index_.bytes() + sizeof(Hint) * hints_.size() +
          sizeof(void*) * (dirty_.slots.capacity() + frozen_.slots.capacity() + retired_.capacity() +
                           (sealed_ ? sealed_->values.slots.capacity() : 0));
 }

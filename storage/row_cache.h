@@ -72,6 +72,9 @@ class RowCache {
   // Cannot fail. Without room it overshoots the capacity until the next Thaw.
   void Apply(const Batch& batch);
 
+  // Leaves so many more bytes of the capacity, or so many fewer, to memory that others hold.
+  void Lend(ptrdiff_t bytes);
+
   // Says that the database has nothing of a new table. Until one of its values is evicted, a key
   // that is not cached is then known to be absent.
   void NoteEmpty(uint32_t table) { complete_tables_.insert(table); }
@@ -136,6 +139,7 @@ class RowCache {
   void Vacate(size_t page);
 
   const size_t capacity_;
+  size_t lent_bytes_ = 0;
   SlotHeap heap_;
   SlotIndex index_;
   absl::flat_hash_set<uint32_t> complete_tables_;

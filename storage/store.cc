@@ -149,6 +149,11 @@ absl::Status Store::Write(Batch& batch, const WriteOptions& options) {
   return absl::OkStatus();
 }
 
+void Store::Lend(ptrdiff_t bytes) {
+  const absl::MutexLock lock(&mutex_);
+  cache_.Lend(bytes);
+}
+
 void Store::NoteEmpty(uint32_t table) {
   const absl::MutexLock lock(&mutex_);
   cache_.NoteEmpty(table);

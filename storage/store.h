@@ -86,6 +86,9 @@ class Store {
   void Commit(const Batch& batch, const LogCursor& cursor);
   absl::Status Write(Batch& batch, const WriteOptions& options = {});
 
+  // Counts memory that the caller holds against the cache's, or with a negative number no longer.
+  void Lend(ptrdiff_t bytes);
+
   // Says that nothing has been stored under this table yet, which spares its misses the database.
   void NoteEmpty(uint32_t table);
 

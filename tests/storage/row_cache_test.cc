@@ -61,6 +61,23 @@ TEST(RowCache, KeepsDirtyValuesAndDeletesUntilTheyAreWritten) {
   EXPECT_LE(cache.used_bytes(), kCapacity);
 }
 
+TEST(RowCache, MakesRoomForWhatItLendsAndFillsItAgainAfterwards) {
+  RowCache cache(kCapacity);
+  const auto values_held = [&] {
+    int count = 0;
+    for (int64_t id = 0; id < 20'000; ++id) count += Cached(cache, Row(id, 9)) ? 1 : 0;
+    return count;
+  };
+  constexpr ptrdiff_t kLent = kCapacity / 2;
+  Flood(cache, 0, 20'000);
+  cache.Lend(kLent);
+  EXPECT_LE(cache.used_bytes(), kCapacity);
+  EXPECT_LT(200 * values_held(), kLent);
+  cache.Lend(-kLent);
+  Flood(cache, 0, 20'000);
+  EXPECT_GT(200 * values_held(), kLent);
+}
+
 TEST(RowCache, NeverFillsOverAWrite) {
   RowCache cache(kCapacity);
   Write(cache, Row(1), "new");

@@ -5,6 +5,4 @@ target_include_directories(rowbank_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRE
 target_link_libraries(rowbank_client
   PUBLIC rowbank_core
   PRIVATE rowbank_proto hwy::hwy absl::flat_hash_map)
-# xxHash is compiled in from its header, so that the client's users need not link it.
-pkg_check_modules(xxhash REQUIRED libxxhash)
 target_include_directories(rowbank_client SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})

@@ -35,7 +35,8 @@ absl::StatusOr<std::vector<client::LookupInput>> InputsOf(Session& session,
   std::vector<client::LookupInput> inputs;
   for (const TableLookup& lookup : lookups) {
     RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(session, lookup.table));
-    inputs.push_back({std::move(table), lookup.ids, lookup.out, lookup.bags, lookup.saved});
+    inputs.push_back(
+        {std::move(table), lookup.ids, lookup.out, lookup.bags, lookup.saved, lookup.keys});
   }
   return inputs;
 }

@@ -12,6 +12,7 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
+#include "proto/key_list.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 
@@ -153,16 +154,19 @@ absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patien
 absl::Status Cluster::Scan(const RemoteTable& table,
                            const std::function<absl::Status(const RowBatch&)>& visit,
                            const Patience& patience) const {
+  Keys list;
+  Keys* const keys = table.spec().keys == KeyType::kString ? &list : nullptr;
   return ScanPages(
       wire::kScanShard, table, sizeof(int64_t) + sizeof(float) * table.dim(),
       [&](std::span<const int64_t> ids, const Buffer& page) {
-        return visit({ids, page.As<const float>().subspan(2 * ids.size())});
+        return visit({ids, page.As<const float>().subspan(2 * ids.size()), keys});
       },
-      patience);
+      patience, keys);
 }
 
 absl::Status Cluster::ScanPages(const char* method, const RemoteTable& table, size_t row_bytes,
-                                const PageVisitor& visit, const Patience& patience) const {
+                                const PageVisitor& visit, const Patience& patience,
+                                Keys* keys) const {
   v1::ScanShardRequest request;
   request.set_cluster_id(map_.cluster_id);
   table.FillRef(*request.mutable_table());
@@ -174,7 +178,13 @@ absl::Status Cluster::ScanPages(const char* method, const RemoteTable& table, si
                          v1::ScanShardResponse reply;
                          RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
                          page = reader.ReadAll();
-                         return page.size() % row_bytes == 0 ? absl::OkStatus() : MalformedReply();
+                         if (page.size() % row_bytes != 0) return MalformedReply();
+                         if (keys == nullptr) return absl::OkStatus();
+                         RB_ASSIGN_OR_RETURN(const auto names,
+                                             wire::KeysIn(reply.keys(), page.size() / row_bytes));
+                         keys->clear();
+                         for (const std::string_view name : names) keys->Add(name);
+                         return absl::OkStatus();
                        });
     RB_RETURN_IF_ERROR(About(table.spec().name, channels_.Run(method, exchange, patience)));
     const size_t count = page.size() / row_bytes;

@@ -54,10 +54,11 @@ class Cluster {
                     const Patience& patience) const;
 
   // Calls `method`, which takes a v1::ScanShardRequest, for every page of every shard. A page has
-  // `row_bytes` for each row, and starts with their ids.
+  // `row_bytes` for each row, and starts with their ids. `keys`, if not null, receives its keys.
   using PageVisitor = std::function<absl::Status(std::span<const int64_t>, const Buffer&)>;
   absl::Status ScanPages(const char* method, const RemoteTable& table, size_t row_bytes,
-                         const PageVisitor& visit, const Patience& patience) const;
+                         const PageVisitor& visit, const Patience& patience,
+                         Keys* keys = nullptr) const;
 
   // Whether it holds on to the patterns of sparse variables, which a server has no memory for. Turn
   // that off before any other call.

@@ -43,8 +43,10 @@ TableDiff FromProto(const v1::TableDiff& message) {
                     message.rows_added(),   message.rows_removed(),
                     message.rows_changed(), {}};
   diff.moved_most.reserve(message.moved_most_size());
-  for (const auto& row : message.moved_most())
-    diff.moved_most.push_back({row.id(), row.distance()});
+  for (const auto& row : message.moved_most()) {
+    diff.moved_most.push_back(
+        {row.id(), row.distance(), row.has_key() ? std::optional(row.key()) : std::nullopt});
+  }
   return diff;
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/access.h"
+#include "client/planned_keys.h"
 #include "client/pooling.h"
 #include "client/sparse_read.h"
 #include "client/split.h"
@@ -23,6 +24,7 @@ struct Fetch {
   const RemoteTable* table;
   std::shared_ptr<const Plan> plan;
   Buffer rows;
+  std::shared_ptr<const PlannedKeys> keys;
   Dtype sent_as = Dtype::kFloat32;
 };
 
@@ -33,7 +35,7 @@ class ReadExchange : public Exchange {
     request_.set_cluster_id(map.cluster_id);
     for (const Fetch& fetch : fetches) {
       shares.push_back({fetch.plan.get(), wire::ReadWeight(RowLayout(fetch.table->spec())),
-                        /*always_sent=*/true});
+                        /*always_sent=*/true, fetch.keys.get()});
       v1::TableRef& table = *request_.add_tables();
       fetch.table->FillRef(table);
       table.set_read_as(wire::ToProto(fetch.sent_as));
@@ -82,19 +84,21 @@ class ReadExchange : public Exchange {
 
 absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
   RemoteTable& table = *input.table;
+  RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, IdsOf(table, input.ids, input.keys));
   if (input.bags) {
-    RB_RETURN_IF_ERROR(table.Named(ValidateBags(*input.bags, input.ids.size())));
+    RB_RETURN_IF_ERROR(table.Named(ValidateBags(*input.bags, ids.size())));
     RB_RETURN_IF_ERROR(
         table.CheckShape("the output", input.out.size(), input.bags->offsets.size(), "bags"));
   } else {
-    RB_RETURN_IF_ERROR(table.CheckShape("the output", input.out.size(), input.ids.size(), "ids"));
+    RB_RETURN_IF_ERROR(table.CheckShape("the output", input.out.size(), ids.size(), "ids"));
     if (input.saved != nullptr) {
       return table.Named(absl::InvalidArgumentError("only a lookup with bags can be saved"));
     }
   }
-  RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, table.PlanFor(input.ids));
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, table.PlanFor(ids));
+  RB_ASSIGN_OR_RETURN(auto keys, PlannedKeys::Make(table, *plan, input.keys));
   Buffer rows(plan->distinct().size() * table.dim() * sizeof(float));
-  return Fetch{&table, std::move(plan), std::move(rows)};
+  return Fetch{&table, std::move(plan), std::move(rows), std::move(keys)};
 }
 
 void Deliver(const LookupInput& input, Fetch fetch) {
@@ -135,7 +139,8 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
       RB_RETURN_IF_ERROR(LookupSparse(cluster, input, patience));
     } else {
       dense.push_back(&input);
-      floats += input.ids.size() * input.table->dim();
+      floats +=
+          (input.keys != nullptr ? input.keys->size() : input.ids.size()) * input.table->dim();
     }
   }
   std::vector<absl::StatusOr<Fetch>> prepared(dense.size());

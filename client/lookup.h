@@ -23,6 +23,7 @@ struct LookupInput {
   std::span<float> out;
   std::optional<Bags> bags = {};
   PooledLookup* saved = nullptr;
+  const Keys* keys = nullptr;
 };
 
 absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,

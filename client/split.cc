@@ -3,10 +3,32 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/planned_keys.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {
+namespace {
+
+size_t WeightOf(const Share& share, size_t begin, size_t count) {
+  return count * share.row_weight + (share.keys != nullptr ? share.keys->Weight(begin, count) : 0);
+}
+
+// How many of the share's rows [begin, end) weigh at most `room`.
+uint32_t Fitting(const Share& share, size_t begin, size_t end, size_t room) {
+  size_t most = std::min(end - begin, room / share.row_weight);
+  for (size_t least = share.keys != nullptr ? 0 : most; least < most;) {
+    const size_t middle = most - (most - least) / 2;
+    if (WeightOf(share, begin, middle) <= room) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return static_cast<uint32_t>(most);
+}
+
+}  // namespace
 
 Packer::Packer(std::span<const int> owners)
     : owners_(owners), open_(*std::max_element(owners.begin(), owners.end()) + 1) {}
@@ -25,10 +47,14 @@ void Packer::Add(Part part, size_t weight) {
 void Part::Fill(v1::Part& message) const {
   message.set_shard(shard);
   message.set_number(number);
-  for (const Segment& segment : segments) {
+  for (size_t i = 0; i < segments.size(); ++i) {
+    const Segment& segment = segments[i];
     v1::Segment& added = *message.add_segments();
     added.set_table(segment.share);
     added.set_count(segment.count);
+    if (i < keys.size() && keys[i] != nullptr) {
+      keys[i]->Fill(segment.begin, segment.count, *added.mutable_keys());
+    }
   }
 }
 
@@ -45,8 +71,8 @@ std::vector<Message> Split(std::span<const Share> shares, std::span<const int> o
       }
       const std::span<const uint32_t> starts = share.plan->shard_starts();
       for (uint32_t begin = starts[shard]; begin < starts[shard + 1];) {
-        const auto count = static_cast<uint32_t>(std::min<size_t>(
-            starts[shard + 1] - begin, (wire::kMaxPartWeight - weight) / share.row_weight));
+        const uint32_t count =
+            Fitting(share, begin, starts[shard + 1], wire::kMaxPartWeight - weight);
         if (count == 0) {
           const uint32_t next = part.number + 1;
           packer.Add(std::exchange(part, {.shard = shard, .number = next}),
@@ -54,7 +80,11 @@ std::vector<Message> Split(std::span<const Share> shares, std::span<const int> o
           continue;
         }
         part.segments.push_back({index, begin, count});
-        weight += count * share.row_weight;
+        if (share.keys != nullptr) {
+          part.keys.resize(part.segments.size());
+          part.keys.back() = share.keys;
+        }
+        weight += WeightOf(share, begin, count);
         begin += count;
       }
     }

@@ -15,12 +15,16 @@ class Part;
 
 namespace rowbank::client {
 
+class PlannedKeys;
+
 // One table's share of a call.
 struct Share {
   const Plan* plan;
   size_t row_weight;
   // Gives the table an empty segment if it has no id, so that some shard still hears of it.
   bool always_sent = false;
+  // For a table of string keys. They add to the weight, and must outlive the result.
+  const PlannedKeys* keys = nullptr;
 };
 
 // The distinct ids [begin, begin + count) of one share.
@@ -34,6 +38,8 @@ struct Part {
   int shard = 0;
   uint32_t number = 0;  // Among the parts for that shard.
   std::vector<Segment> segments;
+  // Those of each segment's share, or null. It may end before the segments do.
+  std::vector<const PlannedKeys*> keys = {};
 
   void Fill(v1::Part& message) const;
 };

@@ -44,6 +44,11 @@ absl::Status Table::Lookup(std::span<const int64_t> ids, std::span<float> out,
   return Read(*state_, {state_->table, ids, out}, call);
 }
 
+absl::Status Table::LookupKeys(const Keys& keys, std::span<float> out,
+                               const CallOptions& call) const {
+  return Read(*state_, {.table = state_->table, .ids = {}, .out = out, .keys = &keys}, call);
+}
+
 absl::Status Table::LookupPooled(std::span<const int64_t> ids, const Bags& bags,
                                  std::span<float> out, const CallOptions& call) const {
   return Read(*state_, {state_->table, ids, out, bags}, call);
@@ -84,6 +89,10 @@ absl::StatusOr<WriteResult> Table::ScatterSub(const IndexedSlices& rows,
 
 absl::Status Table::Delete(std::span<const int64_t> ids, const CallOptions& call) const {
   return Write(*state_, WriteKind::kDelete, {state_->table, {ids}}, call).status();
+}
+
+absl::Status Table::DeleteKeys(const Keys& keys, const CallOptions& call) const {
+  return Write(*state_, WriteKind::kDelete, {state_->table, {.keys = &keys}}, call).status();
 }
 
 absl::Status Table::Scan(const std::function<absl::Status(const RowBatch&)>& visit,

@@ -5,10 +5,13 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_format.h"
+#include "client/planned_keys.h"
 #include "client/sparse_rows.h"
 #include "client/sparse_write.h"
 #include "client/wire_rows.h"
 #include "client/workers.h"
+#include "core/keys.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
@@ -25,7 +28,9 @@ std::vector<absl::StatusOr<CheckedInput>> CheckDenseInputs(WriteKind kind,
                                                            std::span<const WriteInput> inputs) {
   size_t floats = 0;
   for (const WriteInput& input : inputs) {
-    if (!IsSparse(input)) floats += input.slices.indices.size() * input.table->dim();
+    const IndexedSlices& slices = input.slices;
+    const size_t rows = slices.keys != nullptr ? slices.keys->size() : slices.indices.size();
+    if (!IsSparse(input)) floats += rows * input.table->dim();
   }
   std::vector<absl::StatusOr<CheckedInput>> results(inputs.size());
   ShareItems(inputs.size(), floats, [&](size_t i) {
@@ -59,14 +64,15 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
       checked = input.table->Named(
           absl::InvalidArgumentError("it appears twice in one write: join its indices and values"));
     } else if (IsSparse(input)) {
-      checked = CheckSparseInput(cluster, kind, input, patience);
+      const absl::Status by_id = IdsOf(*input.table, {}, input.slices.keys).status();
+      checked = by_id.ok() ? CheckSparseInput(cluster, kind, input, patience) : by_id;
     }
     if (!checked.ok()) return WithOutcome(checked.status(), WriteOutcome::kNotApplied);
     if (checked->entries == nullptr) {
       RB_RETURN_IF_ERROR(WithOutcome(PackRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
     }
     shares.push_back({checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
-                      /*always_sent=*/checked->entries == nullptr});
+                      /*always_sent=*/checked->entries == nullptr, checked->keys.get()});
     write->inputs_.push_back(*std::move(checked));
   }
 
@@ -126,11 +132,17 @@ absl::StatusOr<WriteResult> Write::Send(const Patience& patience) {
   if (!status.ok()) return WithOutcome(Prefixed(Describe(), status), Outcome());
 
   WriteResult result;
+  int64_t collided = 0;
   for (const ShardRejections& shard : rejections_) {
+    collided += shard.collided;
     result.rejected_count += shard.count;
     result.rejected.insert(result.rejected.end(), shard.rows.begin(), shard.rows.end());
   }
-  return result;
+  if (collided == 0) return result;
+  return WithOutcome(absl::InvalidArgumentError(absl::StrFormat(
+                         "%s. The write left out %d colliding %s, and the rest of it has applied",
+                         collision_.message(), collided, collided == 1 ? "key" : "keys")),
+                     WriteOutcome::kIncomplete);
 }
 
 grpc::ByteBuffer Write::Encode(size_t index) {
@@ -191,15 +203,33 @@ void Write::Acknowledge(const Part& part, const v1::PartResult& result) {
   for (int i = 0; i < std::min<int>(result.steps_size(), part.segments.size()); ++i) {
     inputs_[part.segments[i].share].table->ObserveStep(result.steps(i));
   }
-  if (result.rejections().count() == 0) return;
+  if (!result.has_rejections()) return;
   rejections_.resize(cluster_.map().owners.size());
   ShardRejections& shard = rejections_[part.shard];
+  const v1::Collisions& collisions = result.rejections().collisions();
+  if (collisions.count() > shard.collided && collisions.table() < inputs_.size()) {
+    shard.collided = collisions.count();
+    collision_ = inputs_[collisions.table()].table->Named(
+        CollisionError(KeyOf(collisions.table(), collisions.id()).value_or(""), "the stored key",
+                       collisions.stored_key()));
+  }
   if (result.rejections().count() <= shard.count) return;
-  shard = {result.rejections().count()};
+  shard.count = result.rejections().count();
+  shard.rows.clear();
   for (const v1::Rejections::Row& row : result.rejections().rows()) {
     if (row.table() >= inputs_.size()) continue;
-    shard.rows.push_back({inputs_[row.table()].table->spec().name, row.id()});
+    shard.rows.push_back(
+        {inputs_[row.table()].table->spec().name, row.id(), KeyOf(row.table(), row.id())});
   }
+}
+
+std::optional<std::string> Write::KeyOf(uint32_t input, int64_t id) const {
+  const CheckedInput& checked = inputs_[input];
+  if (checked.keys == nullptr) return std::nullopt;
+  const std::span<const int64_t> ids = checked.plan->distinct();
+  const auto found = std::ranges::find(ids, id);
+  if (found == ids.end()) return std::nullopt;
+  return std::string((*checked.keys)[found - ids.begin()]);
 }
 
 WriteOutcome Write::Outcome() const {

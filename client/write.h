@@ -69,6 +69,7 @@ class Write : private Exchange {
   struct ShardRejections {
     int64_t count = 0;
     std::vector<RejectedRow> rows;
+    int64_t collided = 0;
   };
 
   Write(const Cluster& cluster, WriteKind kind, Origin origin);
@@ -84,6 +85,8 @@ class Write : private Exchange {
 
   void AddSparseParts();
   void Acknowledge(const Part& part, const v1::PartResult& result);
+  // The key that the write has for this id, if its table has keys.
+  std::optional<std::string> KeyOf(uint32_t input, int64_t id) const;
   WriteOutcome Outcome() const;
 
   const Cluster& cluster_;
@@ -94,6 +97,7 @@ class Write : private Exchange {
   std::unique_ptr<v1::WritePartsRequest> request_;  // What all of its messages share.
   std::vector<Outgoing> outgoing_;
   std::vector<ShardRejections> rejections_;  // By shard; empty while there are none.
+  absl::Status collision_;                   // One of those that shards have reported.
   std::optional<std::chrono::steady_clock::time_point> first_sent_;
   bool partly_applied_ = false;
 };

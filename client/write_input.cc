@@ -4,10 +4,12 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
+#include "client/planned_keys.h"
 #include "client/pooling.h"
 #include "core/row_math.h"
 #include "core/settings.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "proto/protocol.h"
 
 namespace rowbank::client {
@@ -39,7 +41,9 @@ namespace {
 
 // A value that is not finite leaves a sum that is not, so the sums are all that needs a look. Only
 // an error goes back to the caller's values, to say which it was.
-absl::Status CheckFinite(const WriteInput& input, const Plan& plan, std::span<const float> rows) {
+absl::Status CheckFinite(const WriteInput& input, const CheckedInput& checked) {
+  const Plan& plan = *checked.plan;
+  const std::span<const float> rows = checked.rows.As<float>();
   if (AllFinite(rows.data(), rows.size())) return absl::OkStatus();
   const size_t dim = input.table->dim();
   const auto not_finite = [](float value) { return !std::isfinite(value); };
@@ -56,15 +60,17 @@ absl::Status CheckFinite(const WriteInput& input, const Plan& plan, std::span<co
       }
     }
   }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("values must be finite, but the one for id %d, column %d, %s",
-                      plan.distinct()[slot], column, cause));
+  const std::string row = checked.keys != nullptr ? "key " + Quoted((*checked.keys)[slot])
+                                                  : "id " + std::to_string(plan.distinct()[slot]);
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "values must be finite, but the one for %s, column %d, %s", row, column, cause));
 }
 
 }  // namespace
 
-absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, const WriteInput& input) {
+absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, WriteInput input) {
   RemoteTable& table = *input.table;
+  RB_ASSIGN_OR_RETURN(input.slices.indices, IdsOf(table, input.slices.indices, input.slices.keys));
   const IndexedSlices& slices = input.slices;
   RB_RETURN_IF_ERROR(table.Named(CheckSettings(input)));
   if (kind != WriteKind::kDelete) {
@@ -75,6 +81,7 @@ absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, const WriteInput& input)
   }
   CheckedInput checked = {.table = input.table, .options = input.options};
   RB_ASSIGN_OR_RETURN(checked.plan, table.PlanFor(slices.indices));
+  RB_ASSIGN_OR_RETURN(checked.keys, PlannedKeys::Make(table, *checked.plan, slices.keys));
   if (kind == WriteKind::kDelete) return checked;
 
   const Plan& plan = *checked.plan;
@@ -87,7 +94,7 @@ absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, const WriteInput& input)
   } else {
     plan.Sum(slices.values.data(), table.dim(), rows.data());
   }
-  RB_RETURN_IF_ERROR(table.Named(CheckFinite(input, plan, rows)));
+  RB_RETURN_IF_ERROR(table.Named(CheckFinite(input, checked)));
   return checked;
 }
 

@@ -15,6 +15,7 @@
 
 namespace rowbank::client {
 
+class PlannedKeys;
 struct RowSet;
 
 // The numbers are those of v1::WriteKind.
@@ -37,10 +38,11 @@ struct CheckedInput {
   PushOptions options;
   // For a sparse variable: its rows, whose packed values `rows` has. The plan is then empty.
   std::shared_ptr<const RowSet> entries = {};
+  std::shared_ptr<const PlannedKeys> keys = {};  // For a table of string keys.
 };
 
 // Refuses whatever a shard would. Errors name the table.
-absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, const WriteInput& input);
+absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, WriteInput input);
 
 // Two of its checks, whose errors do not.
 absl::Status CheckDenseShape(const TableSpec& spec, const IndexedSlices& slices);

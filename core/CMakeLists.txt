@@ -5,3 +5,6 @@ target_link_libraries(rowbank_core
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::synchronization absl::time
          Threads::Threads
   PRIVATE hwy::hwy)
+# xxHash is compiled in from its header, so that the client's users need not link it.
+pkg_check_modules(xxhash REQUIRED libxxhash)
+target_include_directories(rowbank_core SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})

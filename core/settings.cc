@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "core/dtype.h"
 #include "core/ids.h"
+#include "core/keys.h"
 #include "core/text.h"
 
 namespace rowbank {
@@ -99,6 +100,8 @@ std::string ValueOf(const std::optional<T>& number) {
   return number ? std::to_string(*number) : "unset";
 }
 
+std::string ValueOf(const std::optional<std::string>& key) { return key ? Quoted(*key) : "unset"; }
+
 }  // namespace
 
 std::vector<Setting> SettingsOf(Optimizer& optimizer) {
@@ -152,6 +155,7 @@ std::string ToString(const Initializer& init) {
 }
 
 TableSpec WithSeed(TableSpec spec) {
+  if (spec.padding_key) spec.padding_id = KeyId(*spec.padding_key);
   if (spec.seed) return spec;
   uint64_t seed = 0;
   for (const char c : spec.name) seed = Mix64(seed ^ static_cast<uint8_t>(c));
@@ -170,7 +174,12 @@ std::string DescribeDifference(const TableSpec& existing, const TableSpec& wante
   if (a.dim != b.dim) add("dim", std::to_string(a.dim), std::to_string(b.dim));
   if (a.dtype != b.dtype) add("dtype", std::string(NameOf(a.dtype)), std::string(NameOf(b.dtype)));
   if (a.rows != b.rows) add("rows", ValueOf(a.rows), ValueOf(b.rows));
-  if (a.padding_id != b.padding_id) add("padding_id", ValueOf(a.padding_id), ValueOf(b.padding_id));
+  if (a.keys != b.keys) add("keys", std::string(NameOf(a.keys)), std::string(NameOf(b.keys)));
+  if (a.padding_key != b.padding_key) {
+    add("padding_key", ValueOf(a.padding_key), ValueOf(b.padding_key));
+  } else if (a.padding_id != b.padding_id) {
+    add("padding_id", ValueOf(a.padding_id), ValueOf(b.padding_id));
+  }
   if (a.optimizer != b.optimizer) add("optimizer", ToString(a.optimizer), ToString(b.optimizer));
   if (a.init != b.init) add("init", ToString(a.init), ToString(b.init));
   if (a.seed != b.seed) add("seed", ValueOf(a.seed), ValueOf(b.seed));

@@ -37,7 +37,8 @@ double LearningRateOf(const Optimizer& optimizer);
 // FTRL, a schedule may decay the rate until it rounds to zero.
 absl::Status ValidateLearningRate(const Optimizer& optimizer, double lr);
 
-// `spec` with its seed filled in. The seed derived from a name is part of the data format.
+// `spec` with its seed filled in, and the id of its padding key. The seed derived from a name is
+// part of the data format.
 TableSpec WithSeed(TableSpec spec);
 
 // Each field that differs, as in "dim is 64, not 32; seed is 1, not 2". Empty if none does.

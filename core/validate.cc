@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/dtype.h"
+#include "core/keys.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -121,6 +122,7 @@ absl::Status ValidateFields(const TableSpec& spec) {
     return absl::InvalidArgumentError(
         absl::StrFormat("dim is %d, but must be from 1 to %d", spec.dim, max_dim));
   }
+  RB_RETURN_IF_ERROR(ValidateKeys(spec));
   if (spec.pattern && (!spec.rows || spec.padding_id || spec.pattern->nnz < 0)) {
     return absl::InvalidArgumentError(
         "a sparse variable needs a number of rows and of entries, and has no padding id");

@@ -102,6 +102,8 @@ v1::TableSpec ToProto(const TableSpec& spec) {
     message.mutable_pattern()->set_nnz(spec.pattern->nnz);
     message.mutable_pattern()->set_fingerprint(spec.pattern->fingerprint);
   }
+  message.set_keys(static_cast<v1::KeyType>(spec.keys));
+  if (spec.padding_key) message.set_padding_key(*spec.padding_key);
   return message;
 }
 
@@ -117,6 +119,8 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   if (message.has_pattern()) {
     spec.pattern = {message.pattern().nnz(), message.pattern().fingerprint()};
   }
+  spec.keys = static_cast<KeyType>(message.keys());
+  if (message.has_padding_key()) spec.padding_key = message.padding_key();
   RB_RETURN_IF_ERROR(Validate(spec));
   return spec;
 }

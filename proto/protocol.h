@@ -43,6 +43,7 @@ inline constexpr size_t kMaxMessageWeight = size_t{3} << 19;
 inline constexpr size_t kMaxPartWeight = size_t{1} << 20;
 
 inline constexpr size_t kRowOverhead = 32;
+inline constexpr size_t kKeyOverhead = 32;  // What a string key weighs beyond its bytes.
 absl::Status TooHeavyError(const char* what, size_t limit);
 
 inline size_t ReadWeight(const RowLayout& layout) { return layout.value_bytes() + kRowOverhead; }

@@ -31,7 +31,7 @@ absl::Status AddCounts(const v1::CountSnapshotResponse& more, v1::CountSnapshotR
 
 // Whether a diff compares the rows of two such tables.
 inline bool AreComparable(const TableSpec& a, const TableSpec& b) {
-  return a.dim == b.dim && a.pattern == b.pattern;
+  return a.dim == b.dim && a.keys == b.keys && a.pattern == b.pattern;
 }
 
 // InvalidArgument unless a diff may name so many rows.

@@ -22,8 +22,8 @@ struct ValueKey {
   int64_t id = 0;
   uint32_t chunk = 0;
 
-  // True of one value of each row. Kind 6 holds the columns of a sparse variable's row.
-  bool begins_row() const { return chunk == 0 && kind != 6; }
+  // True of one value of each row. Kind 6 holds a sparse row's columns, and 9 a string key.
+  bool begins_row() const { return chunk == 0 && kind != 6 && kind != 9; }
 };
 
 struct Value {

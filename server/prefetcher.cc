@@ -8,6 +8,7 @@
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "server/row_keys.h"
 
 namespace rowbank::server {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 // What a thread holds, and what it copies under the shard's lock at one time.
 constexpr size_t kBytesAtOnce = size_t{64} << 10;
 constexpr size_t kKeysAtOnce = 4096;
+constexpr size_t kNamesAtOnce = 64;  // Of string keys, which are seldom long.
 
 void Prefetch(storage::Store& store, const ShardTable& table, std::span<int64_t> ids,
               const std::atomic<bool>& stop) {
@@ -29,6 +31,9 @@ void Prefetch(storage::Store& store, const ShardTable& table, std::span<int64_t>
     for (size_t i = 0; i < keys.size(); ++i) keys[i] = {table.generation, kind, ids[i]};
     // The lookup will meet the same error, and has someone to tell.
     if (!store.Prefetch(keys, at_once, stop).ok()) return;
+    if (!HasKeys(table)) continue;
+    for (storage::Key& key : keys) key.kind = storage::Kind::kKey;
+    if (!store.Prefetch(keys, kNamesAtOnce, stop).ok()) return;
   }
 }
 

@@ -6,30 +6,46 @@
 
 #include "absl/strings/str_format.h"
 #include "core/initializer.h"
+#include "core/keys.h"
 #include "core/row_math.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "server/half_rows.h"
 #include "server/optimizer.h"
+#include "server/row_keys.h"
 #include "server/stored.h"
 
 namespace rowbank::server {
 namespace {
 
-// Gives `visit` each id's index and its stored row, or null.
+// Gives `visit` each id's index and its stored row, or null. It compares `names`, if there are any,
+// with the stored ones in the same read, so that no write can come between.
 template <typename Visit>
 absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                       size_t bytes_wanted, Visit&& visit) {
-  std::vector<storage::Key> keys(ids.size());
+                       size_t bytes_wanted, Visit&& visit,
+                       std::span<const std::string_view> names = {}) {
+  std::vector<storage::Key> keys(ids.size() + names.size());
   for (size_t i = 0; i < ids.size(); ++i) keys[i] = RowKey(table.generation, ids[i]);
   absl::Status damage;
+  const auto visit_row = [&](size_t i, std::optional<std::string_view> row) {
+    if (row && row->size() != table.layout.stored_bytes()) {
+      damage.Update(CheckRowSize(table, ids[i], *row));
+    } else {
+      visit(i, row ? row->data() : nullptr);
+    }
+  };
+  if (names.empty()) {
+    RB_RETURN_IF_ERROR(store.Read(keys, bytes_wanted, visit_row));
+    return damage;
+  }
+  for (size_t i = 0; i < ids.size(); ++i) keys[ids.size() + i] = NameKey(table.generation, ids[i]);
   RB_RETURN_IF_ERROR(
-      store.Read(keys, bytes_wanted, [&](size_t i, std::optional<std::string_view> row) {
-        if (row && row->size() != table.layout.stored_bytes()) {
-          damage.Update(CheckRowSize(table, ids[i], *row));
-        } else {
-          visit(i, row ? row->data() : nullptr);
-        }
+      store.Read(keys, bytes_wanted, [&](size_t i, std::optional<std::string_view> value) {
+        if (i < ids.size()) return visit_row(i, value);
+        const std::string_view name = names[i - ids.size()];
+        if (!value || *value == name) return;
+        damage.Update(Prefixed("table " + Quoted(table.spec.name),
+                               CollisionError(name, "the stored key", *value)));
       }));
   return damage;
 }
@@ -58,26 +74,29 @@ absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view 
 }
 
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      void* out, Dtype dtype) {
+                      void* out, Dtype dtype, std::span<const std::string_view> keys) {
   const TableSpec& spec = table.spec;
   if (dtype != Dtype::kFloat32 || table.layout.is_half()) {
     HalfReader reader(spec, dtype, ids, static_cast<char*>(out));
-    RB_RETURN_IF_ERROR(VisitRows(store, table, ids, table.layout.state_offset(),
-                                 [&](size_t i, const char* row) { reader.Read(i, row); }));
+    RB_RETURN_IF_ERROR(VisitRows(
+        store, table, ids, table.layout.state_offset(),
+        [&](size_t i, const char* row) { reader.Read(i, row); }, keys));
     return reader.status();
   }
   const size_t value_bytes = table.layout.value_bytes();
-  return VisitRows(store, table, ids, sizeof(RowHeader) + value_bytes,
-                   [&](size_t i, const char* row) {
-                     float* const values = static_cast<float*>(out) + i * spec.dim;
-                     if (row != nullptr) {
-                       std::memcpy(values, RowLayout::Floats(row), value_bytes);
-                     } else if (ids[i] == spec.padding_id) {
-                       std::memset(values, 0, value_bytes);
-                     } else {
-                       InitializeRow(spec.init, *spec.seed, ids[i], spec.dim, values);
-                     }
-                   });
+  return VisitRows(
+      store, table, ids, sizeof(RowHeader) + value_bytes,
+      [&](size_t i, const char* row) {
+        float* const values = static_cast<float*>(out) + i * spec.dim;
+        if (row != nullptr) {
+          std::memcpy(values, RowLayout::Floats(row), value_bytes);
+        } else if (ids[i] == spec.padding_id) {
+          std::memset(values, 0, value_bytes);
+        } else {
+          InitializeRow(spec.init, *spec.seed, ids[i], spec.dim, values);
+        }
+      },
+      keys);
 }
 
 absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable& table,

@@ -16,9 +16,11 @@
 namespace rowbank::server {
 
 // Writes the values of each id's row to `out`: the stored ones, or else the initial ones. They
-// are rounded to `dtype`, and padded to a multiple of 4 bytes in all.
+// are rounded to `dtype`, and padded to a multiple of 4 bytes in all. With `keys`, one for each
+// id, it refuses a row that is stored under another key.
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      void* out, Dtype dtype = Dtype::kFloat32);
+                      void* out, Dtype dtype = Dtype::kFloat32,
+                      std::span<const std::string_view> keys = {});
 
 // DataLoss unless `row` has the size of the table's rows.
 absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view row);
@@ -35,7 +37,8 @@ struct RowChanges {
 struct ChangedRows {
   int64_t added = 0;  // Negative after a delete.
   int64_t step = 0;
-  std::vector<int64_t> rejected;  // Left out, because their result was not finite.
+  std::vector<int64_t> rejected;   // Left out, because their result was not finite.
+  v1::Collisions collisions = {};  // Without their table.
 };
 
 // Adds the resulting rows to `batch`, and changes nothing else.

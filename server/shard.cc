@@ -12,8 +12,11 @@
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/key_list.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
+#include "server/named_rows.h"
+#include "server/row_keys.h"
 #include "server/rows.h"
 #include "server/snapshots/snapshot_change.h"
 #include "server/stored.h"
@@ -45,6 +48,13 @@ void AddRejections(uint32_t table, std::span<const int64_t> ids, v1::Rejections&
     row.set_table(table);
     row.set_id(id);
   }
+}
+
+void AddCollisions(uint32_t table, const v1::Collisions& more, v1::Collisions& collisions) {
+  const int64_t count = collisions.count() + more.count();
+  collisions = more;
+  collisions.set_table(table);
+  collisions.set_count(count);
 }
 
 }  // namespace
@@ -80,11 +90,13 @@ absl::Status Shard::CheckIds(const ShardTable& table, std::span<const int64_t> i
 }
 
 absl::Status Shard::Read(const v1::TableRef& ref, std::span<const int64_t> ids, void* out,
-                         Dtype dtype) {
+                         Dtype dtype, const v1::Segment& segment) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
   RB_RETURN_IF_ERROR(wire::CheckDense(table->spec));
   RB_RETURN_IF_ERROR(Named(*table, CheckIds(*table, ids)));
-  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out, dtype));
+  const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
+  RB_RETURN_IF_ERROR(Named(*table, keys.status()));
+  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out, dtype, *keys));
   return table->dropped ? wire::StaleTableError(table->spec.name) : absl::OkStatus();
 }
 
@@ -132,15 +144,15 @@ absl::StatusOr<Shard::Tables> Shard::CheckPart(const v1::WritePartsRequest& requ
   for (const v1::Segment& segment : part.segments()) {
     const ShardTable& table = *tables[segment.table()];
     RB_RETURN_IF_ERROR(wire::CheckDense(table.spec));
-    weight += segment.count() * wire::WriteWeight(table.layout);
+    weight += segment.count() * wire::WriteWeight(table.layout) + wire::WeightOf(segment.keys());
     if (weight > wire::kMaxPartWeight) return wire::TooHeavyError("part", wire::kMaxPartWeight);
     if (!seen.insert(table.generation).second) {
       return Named(table, absl::InvalidArgumentError("it has two segments in one part"));
     }
-    RB_RETURN_IF_ERROR(
-        Named(table,
-              CheckSegment(table, request.kind(), request.tables(static_cast<int>(segment.table())),
-                           TakeSegment(rest, request.kind(), segment.count(), table.spec.dim))));
+    const PartData own = TakeSegment(rest, request.kind(), segment.count(), table.spec.dim);
+    const v1::TableWrite& settings = request.tables(static_cast<int>(segment.table()));
+    RB_RETURN_IF_ERROR(Named(table, CheckSegment(table, request.kind(), settings, own)));
+    RB_RETURN_IF_ERROR(Named(table, CheckWrittenKeys(table, request.kind(), segment, own.ids)));
   }
   return tables;
 }
@@ -185,9 +197,9 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
   for (const v1::Segment& segment : part.segments()) {
     const ShardTable& table = *tables[segment.table()];
     expected_bytes +=
-        48 + (data.lengths
-                  ? BatchBytes(table, data.ids.size(), data.values.size())
-                  : segment.count() * storage::Batch::EntryBytes(table.layout.stored_bytes()));
+        48 + wire::WeightOf(segment.keys()) +
+        (data.lengths ? BatchBytes(table, data.ids.size(), data.values.size())
+                      : segment.count() * storage::Batch::EntryBytes(table.layout.stored_bytes()));
   }
   storage::Batch batch(expected_bytes);
   std::vector<std::pair<ShardTable*, stored::TableState>> states;
@@ -198,10 +210,14 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
         data.lengths ? data : TakeSegment(rest, request.kind(), segment.count(), table.spec.dim);
     const RowChanges changes = {request.kind(), request.tables(static_cast<int>(segment.table())),
                                 own.ids, own.values.data(), now};
-    RB_ASSIGN_OR_RETURN(const ChangedRows changed,
-                        data.lengths
-                            ? ComputeSparseRows(*store_, table, changes, *data.lengths, batch)
-                            : ComputeRows(*store_, table, changes, batch));
+    RB_ASSIGN_OR_RETURN(
+        const ChangedRows changed,
+        data.lengths     ? ComputeSparseRows(*store_, table, changes, *data.lengths, batch)
+        : HasKeys(table) ? ComputeNamedRows(*store_, table, changes, segment.keys(), batch)
+                         : ComputeRows(*store_, table, changes, batch));
+    if (changed.collisions.count() > 0) {
+      AddCollisions(segment.table(), changed.collisions, *entry.rejections().mutable_collisions());
+    }
     if (!changed.rejected.empty()) {
       AddRejections(segment.table(), changed.rejected, entry.rejections());
     }
@@ -243,6 +259,10 @@ absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int6
         return page.ids.size() < max_rows;
       }));
   RB_RETURN_IF_ERROR(damage);
+  if (HasKeys(*table) && !page.ids.empty()) {
+    RB_ASSIGN_OR_RETURN(const int64_t last, NameRows(*store_, *table, kScanPageBytes, page));
+    if (page.ids.empty()) return Scan(ref, last);  // An empty page would end the scan.
+  }
   if (table->dropped) return wire::StaleTableError(table->spec.name);
   return page;
 }

@@ -46,6 +46,7 @@ struct PartData {
 struct ScanPage {
   std::vector<int64_t> ids;
   std::vector<float> values;
+  v1::KeyList keys;  // In a table of string keys.
 };
 
 // Holds its part of every table. It trusts no request: it checks a part, computes the resulting
@@ -56,9 +57,11 @@ class Shard {
   static absl::StatusOr<std::unique_ptr<Shard>> Open(std::unique_ptr<storage::Store> store,
                                                      ShardOptions options);
 
-  // Writes one row of `dtype` for each id to `out`, and pads them to a multiple of 4 bytes.
+  // Writes one row of `dtype` for each id to `out`, and pads them to a multiple of 4 bytes. If
+  // the ids came in a segment with keys, it refuses a row that is stored under another.
   absl::Status Read(const v1::TableRef& table, std::span<const int64_t> ids, void* out,
-                    Dtype dtype = Dtype::kFloat32);
+                    Dtype dtype = Dtype::kFloat32,
+                    const v1::Segment& segment = v1::Segment::default_instance());
 
   // `part` is one of the request's. Its segments name tables of the request, and `data` has the
   // sizes that they and those tables' dimensions give.

@@ -11,6 +11,8 @@
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "rowbank/keys.h"
+#include "server/row_keys.h"
 #include "server/rows.h"
 #include "server/sparse_rows.h"
 
@@ -24,6 +26,10 @@ const char* FaultOf(const ShardTable& table, const storage::Key& key, std::strin
   const TableSpec& spec = table.spec;
   if (key.id == spec.padding_id || (spec.rows && (key.id < 0 || key.id >= *spec.rows))) {
     return "is not one that the table can store";
+  }
+  if (key.kind == Kind::kKey && key.chunk == 0 && HasKeys(table)) {
+    const bool is_its_key = value.size() <= kMaxKeyBytes && KeyId(value) == key.id;
+    return is_its_key ? nullptr : "has a key that is not its own";
   }
   if (spec.pattern || key.kind != Kind::kRow || key.chunk != 0) return "is of the wrong kind";
   if (value.size() != table.layout.stored_bytes()) return "has the wrong size";
@@ -68,7 +74,7 @@ absl::StatusOr<ValueCounts> CheckValue(const ShardTable& table, const storage::K
     return ValueCounts{.rows = key.kind == Kind::kSparseRow && key.chunk == 0 ? 1 : 0};
   }
   const char* const fault = FaultOf(table, key, value);
-  if (fault == nullptr) return ValueCounts{.rows = 1};
+  if (fault == nullptr) return ValueCounts{.rows = key.kind == Kind::kRow ? 1 : 0};
   return absl::InvalidArgumentError(
       absl::StrFormat("table %s: row %d %s", Quoted(table.spec.name), key.id, fault));
 }

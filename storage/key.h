@@ -22,6 +22,9 @@ enum class Kind : uint8_t {
   kSparseColumns = 6,
   kSparseRow = 7,
   kSnapshot = 8,
+  kKey = 9,
+  kChangeState = 12,
+  kChangeBlock = 13,
 };
 
 // Keys sort by their fields in this order, in memory and on disk.

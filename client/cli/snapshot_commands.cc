@@ -180,7 +180,7 @@ absl::Status Restore(const Context& context, const Arguments& given, bool from_b
 
 Json DiffJson(const TableDiff& diff) {
   Json moved = Json::array();
-  for (const auto& [id, distance] : diff.moved_most)
+  for (const auto& [id, distance, key] : diff.moved_most)
     moved.push_back({{"id", id}, {"distance", distance}});
   return {{"table", diff.table},
           {"change", ToString(diff.change)},
@@ -207,7 +207,7 @@ absl::Status Diff(const Context& context, const Arguments& given) {
     counts.push_back({diff.table, WithCommas(diff.rows_added), WithCommas(diff.rows_removed),
                       WithCommas(diff.rows_changed),
                       diff.change == TableDiff::Change::kKept ? "" : ToString(diff.change)});
-    for (const auto& [id, distance] : diff.moved_most) {
+    for (const auto& [id, distance, key] : diff.moved_most) {
       moved.push_back({diff.table, std::to_string(id), absl::StrFormat("%.6g", distance)});
     }
   }

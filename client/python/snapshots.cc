@@ -38,7 +38,8 @@ nb::dict ToDict(const SnapshotInfo& info) {
 
 nb::dict ToDict(const TableDiff& diff) {
   nb::list moved;
-  for (const auto& [id, distance] : diff.moved_most) moved.append(nb::make_tuple(id, distance));
+  for (const auto& [id, distance, key] : diff.moved_most)
+    moved.append(nb::make_tuple(id, distance));
   nb::dict fields;
   fields["table"] = diff.table;
   fields["change"] = ToString(diff.change);

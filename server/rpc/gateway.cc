@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "client/infos.h"
 #include "client/lookup.h"
+#include "client/planned_keys.h"
 #include "client/prefetch.h"
 #include "core/buffer.h"
 #include "core/text.h"
@@ -59,11 +60,12 @@ absl::Status Gateway::CheckGeneration(const client::RemoteTable& table, uint32_t
 }
 
 absl::StatusOr<std::span<const int64_t>> Gateway::IdsOf(const client::RemoteTable& table,
-                                                        v1::TableIds& asked) {
+                                                        v1::TableIds& asked, Keys& keys) {
   RB_RETURN_IF_ERROR(CheckGeneration(table, asked.generation()));
   const auto ids = TakeTensor("ids", *asked.mutable_ids(), *asked.mutable_ids_bytes());
   RB_RETURN_IF_ERROR(table.Named(ids.status()));
-  return *ids;
+  keys = KeysFrom(asked.keys());
+  return client::IdsOf(table, *ids, &keys);
 }
 
 absl::Status Gateway::Admit(size_t weight, Call& call) {
@@ -136,11 +138,12 @@ absl::StatusOr<v1::LookupResponse> Gateway::LookupIn(const Tables& tables,
     return absl::InvalidArgumentError("a dtype other than float32 needs as_bytes");
   }
   std::vector<client::LookupInput> inputs;
+  std::vector<Keys> keys(tables.size());
   size_t weight = 0;
   for (int i = 0; i < request.tables_size(); ++i) {
-    RB_ASSIGN_OR_RETURN(const auto ids, IdsOf(*tables[i], *request.mutable_tables(i)));
-    inputs.push_back({tables[i], ids, {}});
-    weight += ids.size() * wire::ReadWeight(RowLayout(tables[i]->spec()));
+    RB_ASSIGN_OR_RETURN(const auto ids, IdsOf(*tables[i], *request.mutable_tables(i), keys[i]));
+    inputs.push_back({.table = tables[i], .ids = ids, .out = {}, .keys = &keys[i]});
+    weight += WeightOf(keys[i]) + ids.size() * wire::ReadWeight(RowLayout(tables[i]->spec()));
   }
   RB_RETURN_IF_ERROR(Admit(weight, call));
   std::vector<Buffer> rows;
@@ -182,11 +185,12 @@ absl::StatusOr<v1::PrefetchResponse> Gateway::Prefetch(v1::PrefetchRequest& requ
 
 absl::Status Gateway::PrefetchIn(const Tables& tables, v1::PrefetchRequest& request, Call& call) {
   std::vector<client::PrefetchInput> inputs;
+  std::vector<Keys> keys(tables.size());
   size_t weight = 0;
   for (int i = 0; i < request.tables_size(); ++i) {
-    RB_ASSIGN_OR_RETURN(const auto ids, IdsOf(*tables[i], *request.mutable_tables(i)));
+    RB_ASSIGN_OR_RETURN(const auto ids, IdsOf(*tables[i], *request.mutable_tables(i), keys[i]));
     inputs.push_back({tables[i], ids});
-    weight += ids.size() * wire::kRowOverhead;
+    weight += WeightOf(keys[i]) + ids.size() * wire::kRowOverhead;
   }
   RB_RETURN_IF_ERROR(Admit(weight, call));
   RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
@@ -203,6 +207,9 @@ absl::Status Gateway::ScanRows(const v1::ScanRowsRequest& request, Call& call) {
     GiveTensor(batch.ids, request.as_bytes(), *reply.mutable_ids(), *reply.mutable_ids_bytes());
     GiveTensor(batch.values, request.as_bytes(), *reply.mutable_values(),
                *reply.mutable_values_bytes());
+    for (size_t i = 0; batch.keys != nullptr && i < batch.keys->size(); ++i) {
+      reply.add_keys(std::string((*batch.keys)[i]));
+    }
     return call.Send(wire::Encode(reply));
   };
   return cluster->Scan(*found.table, send, PatienceOf(call));

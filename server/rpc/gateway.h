@@ -76,8 +76,9 @@ class Gateway {
   // As they were when last opened, or nothing if one has not been.
   Tables Remembered(std::span<const std::string> names);
   static absl::Status CheckGeneration(const client::RemoteTable& table, uint32_t generation);
+  // If the ids are those of string keys, they lie in `keys`.
   static absl::StatusOr<std::span<const int64_t>> IdsOf(const client::RemoteTable& table,
-                                                        v1::TableIds& asked);
+                                                        v1::TableIds& asked, Keys& keys);
   // Refuses a call whose rows are past the limit, and otherwise waits for the memory to serve it.
   absl::Status Admit(size_t weight, Call& call);
 
@@ -86,8 +87,9 @@ class Gateway {
   absl::Status PrefetchIn(const Tables& tables, v1::PrefetchRequest& request, Call& call);
   absl::StatusOr<v1::WriteResponse> Write(client::WriteKind kind, Slices& tables,
                                           const v1::WriteId& id, Call& call);
+  // The result points into `tables`, and into `keys`, which has a list for each of them.
   absl::StatusOr<std::vector<client::WriteInput>> InputsOf(client::WriteKind kind, Slices& tables,
-                                                           Call& call);
+                                                           std::span<Keys> keys, Call& call);
   // A few coordinates of a sparse variable can stand for long rows.
   absl::StatusOr<size_t> WeightOfEntries(const client::WriteInput& input, Call& call);
   // A write without an id is made exactly-once between here and the shards by a borrowed one.

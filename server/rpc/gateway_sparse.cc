@@ -65,7 +65,8 @@ absl::Status Gateway::ReadEntries(v1::ReadEntriesRequest& request, Call& call) {
   v1::TableIds& asked = *request.mutable_rows();
   RB_ASSIGN_OR_RETURN(const Tables tables, Open({&asked.table(), 1}, PatienceOf(call)));
   client::RemoteTable& table = *tables.front();
-  RB_ASSIGN_OR_RETURN(const std::span<const int64_t> listed, IdsOf(table, asked));
+  Keys keys;
+  RB_ASSIGN_OR_RETURN(const std::span<const int64_t> listed, IdsOf(table, asked, keys));
   RB_RETURN_IF_ERROR(wire::CheckSparse(table.spec()));
   RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/planned_keys.h"
 #include "core/ids.h"
 #include "core/random.h"
 #include "proto/convert.h"
@@ -105,6 +106,7 @@ v1::WriteResponse ToProto(const WriteResult& result) {
     v1::WriteResponse::RejectedRow& added = *reply.add_rejected();
     added.set_table(row.table);
     added.set_id(row.id);
+    if (row.key) added.set_key(*row.key);
   }
   return reply;
 }
@@ -123,12 +125,13 @@ absl::StatusOr<v1::WriteResponse> Gateway::DeleteRows(v1::DeleteRowsRequest& req
     slices.set_generation(ids.generation());
     slices.mutable_indices()->Swap(ids.mutable_ids());
     slices.mutable_indices_bytes()->swap(*ids.mutable_ids_bytes());
+    slices.mutable_keys()->Swap(ids.mutable_keys());
   }
   return Write(WriteKind::kDelete, tables, request.write_id(), call);
 }
 
 absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices& tables,
-                                                          Call& call) {
+                                                          std::span<Keys> keys, Call& call) {
   std::vector<std::string> names;
   for (const v1::IndexedSlices& slices : tables) names.push_back(slices.table());
   // Afresh each time, because other servers' pushes move the step too.
@@ -139,9 +142,13 @@ absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices
     RB_RETURN_IF_ERROR(CheckGeneration(*opened[i], tables[i].generation()));
     absl::StatusOr<WriteInput> input = InputOf(kind, opened[i], tables[i]);
     RB_RETURN_IF_ERROR(opened[i]->Named(input.status()));
+    IndexedSlices& slices = input->slices;
+    keys[i] = KeysFrom(tables[i].keys());
+    slices.keys = &keys[i];
+    RB_ASSIGN_OR_RETURN(slices.indices, client::IdsOf(*opened[i], slices.indices, slices.keys));
     RB_ASSIGN_OR_RETURN(const size_t of_entries, WeightOfEntries(*input, call));
-    weight += of_entries + input->slices.indices.size() * wire::kRowOverhead +
-              input->slices.values.size_bytes();
+    weight += of_entries + WeightOf(keys[i]) + slices.indices.size() * wire::kRowOverhead +
+              slices.values.size_bytes();
     inputs.push_back(*std::move(input));
   }
   RB_RETURN_IF_ERROR(Admit(weight, call));
@@ -156,7 +163,8 @@ absl::StatusOr<v1::WriteResponse> Gateway::Write(WriteKind kind, Slices& tables,
   RB_RETURN_IF_ERROR(unsent(CheckId(id)));
   const absl::StatusOr<client::Cluster*> cluster = Connect(PatienceOf(call));
   RB_RETURN_IF_ERROR(unsent(cluster.status()));
-  const absl::StatusOr<std::vector<WriteInput>> inputs = InputsOf(kind, tables, call);
+  std::vector<Keys> keys(tables.size());
+  const absl::StatusOr<std::vector<WriteInput>> inputs = InputsOf(kind, tables, keys, call);
   RB_RETURN_IF_ERROR(unsent(inputs.status()));
 
   const bool relayed = !id.client().empty();

@@ -7,6 +7,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "google/protobuf/repeated_field.h"
+#include "proto/protocol.h"
+#include "rowbank/keys.h"
 
 namespace rowbank::server {
 
@@ -39,6 +41,19 @@ void GiveTensor(std::span<const T> tensor, bool as_bytes,
   } else {
     listed.Assign(tensor.begin(), tensor.end());
   }
+}
+
+using PlainKeys = google::protobuf::RepeatedPtrField<std::string>;
+
+inline Keys KeysFrom(const PlainKeys& listed) {
+  Keys keys;
+  for (const std::string& key : listed) keys.Add(key);
+  return keys;
+}
+
+// What the keys add to the weight of their rows.
+inline size_t WeightOf(const Keys& keys) {
+  return keys.total_bytes() + keys.size() * wire::kKeyOverhead;
 }
 
 }  // namespace rowbank::server

@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
+#include "proto/key_list.h"
 #include "proto/protocol.h"
 
 namespace rowbank::server {
@@ -30,6 +31,7 @@ absl::StatusOr<std::vector<Extent>> Measure(const Request& request) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
   std::vector<Extent> extents;
   Extent total;
+  size_t of_keys = 0;
   for (const v1::Part& part : request.parts()) {
     Extent& extent = extents.emplace_back();
     for (const v1::Segment& segment : part.segments()) {
@@ -43,7 +45,9 @@ absl::StatusOr<std::vector<Extent>> Measure(const Request& request) {
       const Extent more = {segment.count(), size_t{segment.count()} * dim};
       extent = {extent.ids + more.ids, extent.floats + more.floats};
       total = {total.ids + more.ids, total.floats + more.floats};
-      if (total.ids * wire::kRowOverhead + total.floats * sizeof(float) > wire::kMaxMessageWeight) {
+      of_keys += wire::WeightOf(segment.keys());
+      if (of_keys + total.ids * wire::kRowOverhead + total.floats * sizeof(float) >
+          wire::kMaxMessageWeight) {
         return wire::TooHeavyError("message", wire::kMaxMessageWeight);
       }
     }
@@ -85,7 +89,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer&
     for (const v1::Segment& segment : part.segments()) {
       const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
       RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
-      RB_RETURN_IF_ERROR(shard->Read(table, {ids, segment.count()}, out, dtype));
+      RB_RETURN_IF_ERROR(shard->Read(table, {ids, segment.count()}, out, dtype, segment));
       ids += segment.count();
       out += PaddedBytes(dtype, size_t{segment.count()} * table.dim());
     }
@@ -153,7 +157,9 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ScanShard(const grpc::ByteBuffer&
                                                                  : std::nullopt));
   const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
                                 {page, std::as_bytes(std::span(page->values))}};
-  return wire::Encode(v1::ScanShardResponse(), pieces);
+  v1::ScanShardResponse reply;
+  if (page->keys.sizes_size() > 0) reply.mutable_keys()->Swap(&page->keys);
+  return wire::Encode(reply, pieces);
 }
 
 absl::StatusOr<v1::CountRowsResponse> ShardService::CountRows(

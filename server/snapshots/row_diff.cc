@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/values.h"
+#include "server/row_keys.h"
 #include "server/table_values.h"
 
 namespace rowbank::server {
@@ -74,6 +75,16 @@ double Distance(const std::vector<float>& a, const std::vector<float>& b) {
   return std::sqrt(sum);
 }
 
+// Gives the row its key, if it has none yet and this side stores it.
+absl::Status AddKey(const DiffSide& side, v1::TableDiff::MovedRow& row) {
+  if (!HasKeys(side.table) || row.has_key()) return absl::OkStatus();
+  return side.scan(NameKey(side.table.generation, row.id()),
+                   [&](const storage::Key& at, std::string_view name) {
+                     if (at.id == row.id()) row.set_key(std::string(name));
+                     return false;
+                   });
+}
+
 }  // namespace
 
 absl::StatusOr<v1::DiffRowsResponse> DiffRows(const DiffSide& before, const DiffSide& after,
@@ -111,6 +122,10 @@ absl::StatusOr<v1::DiffRowsResponse> DiffRows(const DiffSide& before, const Diff
     moved.set_distance(distance);
   }
   wire::KeepTop(top, diff);
+  for (v1::TableDiff::MovedRow& row : *diff.mutable_moved_most()) {
+    RB_RETURN_IF_ERROR(AddKey(after, row));
+    RB_RETURN_IF_ERROR(AddKey(before, row));
+  }
   if (end) response.set_next_id(*end);
   return response;
 }

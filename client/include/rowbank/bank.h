@@ -56,12 +56,14 @@ struct TableLookup {
   std::optional<Bags> bags = {};
   // With `bags`: if not null, receives what the backward pass needs.
   PooledLookup* saved = nullptr;
+  // For a table of string keys, in place of `ids`.
+  const Keys* keys = nullptr;
 };
 
 // One table's share of a prefetch.
 struct TablePrefetch {
   Table table;
-  std::span<const int64_t> ids = {};
+  std::span<const int64_t> ids = {};  // For a table of string keys, Keys::ids().
 };
 
 // One table's share of a push.
@@ -130,7 +132,7 @@ class Bank {
   absl::StatusOr<WriteResult> Push(std::span<const TablePush> pushes,
                                    const CallOptions& call = {}) const;
 
-  // As Lookup, in the background. What the spans point to must last until the future is ready.
+  // As Lookup, in the background. What its arguments point to must last until the future is ready.
   std::future<absl::Status> LookupAsync(std::vector<TableLookup> lookups,
                                         const CallOptions& call = {}) const;
   // As Push, but returns once the gradients are checked and copied. It blocks while eight writes

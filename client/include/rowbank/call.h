@@ -10,10 +10,13 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "rowbank/keys.h"
 #include "rowbank/spec.h"
 
 // Errors are absl::Status values whose message names the server, the table and the cause:
-//   InvalidArgument     a wrong shape, a value that is not finite, bad offsets, a bad spec
+//   InvalidArgument     a wrong shape, a value that is not finite, bad offsets, a bad spec, or
+//   string
+//                       keys that collide
 //   OutOfRange          an id outside a bounded table
 //   NotFound            no such table, or a handle to a table that has been dropped or reset
 //   AlreadyExists       a table of that name has another spec
@@ -21,8 +24,8 @@
 //   Cancelled           CallOptions::interrupted returned true
 //   ResourceExhausted   a full disk, or a stated limit
 //   FailedPrecondition  another cluster answers at the address, or the process has forked
-//   Aborted             a shard has forgotten this client, so it cannot tell a retry from a new
-//   write DataLoss            a server found damaged data
+//   Aborted             a shard has forgotten this client, so it cannot tell a retry
+//   DataLoss            a server found damaged data
 namespace rowbank {
 
 struct CallOptions {
@@ -44,6 +47,7 @@ struct TableInfo {
 struct RejectedRow {
   std::string table;
   int64_t id = 0;
+  std::optional<std::string> key = {};  // In a table of string keys.
 };
 
 // A write that succeeded. A row whose result would not have been finite was left as it was.
@@ -55,7 +59,7 @@ struct WriteResult {
 // What became of a write that failed.
 enum class WriteOutcome {
   kNotApplied,  // No row changed.
-  kIncomplete,  // Some shards applied their part, and others did not.
+  kIncomplete,  // Some of it applied, and some did not.
   kUnknown,     // Some of it was sent, and no answer came.
 };
 
@@ -67,6 +71,7 @@ WriteOutcome OutcomeOf(const absl::Status& status);
 struct RowBatch {
   std::span<const int64_t> ids;
   std::span<const float> values;  // ids.size() * dim
+  const Keys* keys = nullptr;     // In a table of string keys, one for each id.
 };
 
 }  // namespace rowbank

@@ -58,11 +58,12 @@ struct TableDiff {
     kKept = 1,  // Both sides have the table, and its rows have been compared.
     kCreated,   // All of its rows count as added.
     kDropped,   // All count as removed.
-    kReshaped,  // Another dim or pattern. The old rows count as removed, and the new as added.
+    kReshaped,  // Another dim, pattern or key type. All rows count as removed or added.
   };
   struct MovedRow {
     int64_t id = 0;
-    double distance = 0;  // Euclidean, between what lookups give on the two sides.
+    double distance = 0;                  // Euclidean, between what lookups give on the two sides.
+    std::optional<std::string> key = {};  // In a table of string keys.
   };
 
   std::string table;

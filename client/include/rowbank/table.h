@@ -41,6 +41,9 @@ class Table {
   // Writes one row for each id to `out`. Changes nothing on the servers.
   absl::Status Lookup(std::span<const int64_t> ids, std::span<float> out,
                       const CallOptions& call = {}) const;
+  // The same in a table of string keys. To pool them, use Bank::Lookup and Bank::Push.
+  absl::Status LookupKeys(const Keys& keys, std::span<float> out,
+                          const CallOptions& call = {}) const;
   // Writes one row for each bag to `out`.
   absl::Status LookupPooled(std::span<const int64_t> ids, const Bags& bags, std::span<float> out,
                             const CallOptions& call = {}) const;
@@ -70,6 +73,7 @@ class Table {
 
   // Forgets rows and their optimizer state, so that they read as their initial values again.
   absl::Status Delete(std::span<const int64_t> ids, const CallOptions& call = {}) const;
+  absl::Status DeleteKeys(const Keys& keys, const CallOptions& call = {}) const;
 
   // Hands every stored row to `visit`, once, in batches and in no stated order. It sees all writes
   // acknowledged before the call, and perhaps later ones. An error from `visit` ends the scan.

@@ -6,6 +6,8 @@
 #include <optional>
 #include <span>
 
+#include "rowbank/keys.h"
+
 namespace rowbank {
 
 // Some rows of a matrix: `values` holds one row for each of `indices`, which may repeat.
@@ -15,6 +17,8 @@ struct IndexedSlices {
   // The whole matrix's {rows, dim}. If given, it must agree with the table; an open table checks
   // only `dim`.
   std::optional<std::array<int64_t, 2>> dense_shape = {};
+  // For a table of string keys, in place of `indices`.
+  const Keys* keys = nullptr;
 };
 
 enum class PoolMode {

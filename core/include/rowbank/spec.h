@@ -137,6 +137,12 @@ enum class Dtype {
   kBfloat16,  // 8 significant bits, and nearly the range of float32.
 };
 
+// What names a table's rows. See docs/keys.md.
+enum class KeyType {
+  kInteger,  // An int64 id.
+  kString,   // Any bytes: see rowbank/keys.h.
+};
+
 // Stands for a sparse variable's pattern in its spec.
 struct PatternSummary {
   int64_t nnz = 0;           // The entries of the pattern, whatever their values.
@@ -162,6 +168,10 @@ struct TableSpec {
   Dtype dtype = Dtype::kFloat32;
   // Rowbank sets it, for a sparse variable only.
   std::optional<PatternSummary> pattern = {};
+  // A table of string keys takes no `rows`.
+  KeyType keys = KeyType::kInteger;
+  // In such a table, this key reads as zeros and ignores writes. Rowbank sets padding_id to its id.
+  std::optional<std::string> padding_key = {};
 
   bool operator==(const TableSpec&) const = default;
 };

@@ -1,7 +1,7 @@
 """Predicts clicks from Criteo's logs, with a Rowbank table for each of the 26 categories.
 
 A line of the file has a label, 13 counts and 26 hexadecimal categories; all but the label may be
-empty. The last fifth of the lines is held out.
+empty. The last fifth of the lines is held out. Under torchrun the ranks split each batch.
 """
 
 import array
@@ -9,10 +9,11 @@ import itertools
 from pathlib import Path
 
 import torch
-from common import InProcessEmbedding, open_bank, parse_options, read_or_exit, train
+from common import InProcessEmbedding, join_ranks, open_bank, parse_options, read_or_exit, train
 from delimited import DataError, as_integer, as_number, records
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+from torch.nn.parallel import DistributedDataParallel
 
 import rowbank
 import rowbank.torch as rb
@@ -98,37 +99,62 @@ def read_clicks(path: Path) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
+def fit(
+    model: ClickModel,
+    sparse: torch.optim.Optimizer,
+    training: list[Tensor],
+    epochs: int,
+    rank: int = 0,
+    ranks: int = 1,
+) -> None:
+    network = DistributedDataParallel(model) if ranks > 1 else model
+
+    def loss(counts: Tensor, categories: Tensor, label: Tensor) -> Tensor:
+        return log_loss(network(counts, categories), label)
+
+    dense = torch.optim.Adam(model.top.parameters(), DENSE_LEARNING_RATE)
+    train(loss, [dense, sparse], training, epochs, BATCH_SIZE, rank, ranks)
+
+
+def distance(twin: InProcessEmbedding, table: rowbank.Table) -> float:
+    rows = torch.from_numpy(table.lookup(twin.vocabulary))
+    return (rows - twin.rows.weight).abs().max().item()
+
+
 def main() -> None:
     options = parse_options(__doc__, epochs=2)
     _, categories, label = data = read_or_exit(read_clicks, options.file)
     split = len(label) * 4 // 5
     training, held_out = [column[:split] for column in data], [column[split:] for column in data]
-    print(f"{len(label)} impressions, {int(label.sum())} clicked; held-out scores:")
-    click_rate = training[2].mean().logit(eps=1e-6).repeat(len(label) - split)
-    print(f"click rate  {score(click_rate, held_out[2])}")
 
-    def fit(model: ClickModel, sparse: torch.optim.Optimizer) -> str:
-        dense = torch.optim.Adam(model.top.parameters(), DENSE_LEARNING_RATE)
-        train(model.loss, [dense, sparse], training, options.epochs, BATCH_SIZE)
-        return model.score(*held_out)
-
-    with open_bank(options.server) as bank:
+    with join_ranks() as (rank, ranks), open_bank(options.server) as bank:
         adagrad = rowbank.Adagrad(lr=LEARNING_RATE, initial_accumulator_value=ACCUMULATOR)
         tables = {
             name: bank.create_table(f"example_{name}", DIM, optimizer=adagrad, reset=True)
             for name in FEATURES
         }
-        if options.compare:
-            twin = InProcessCollection()
+        if rank == 0:
+            print(f"{len(label)} impressions, {int(label.sum())} clicked; held-out scores:")
+            click_rate = training[2].mean().logit(eps=1e-6).repeat(len(label) - split)
+            print(f"click rate  {score(click_rate, held_out[2])}")
+        twins = {}
+        if rank == 0 and options.compare:
             for name, ids in zip(FEATURES, categories.T, strict=True):
-                twin[name] = InProcessEmbedding(tables[name], ids)
+                twins[name] = InProcessEmbedding(tables[name], ids)
+            twin = ClickModel(InProcessCollection(twins))
             optimizer = torch.optim.Adagrad(
-                twin.parameters(), LEARNING_RATE, initial_accumulator_value=ACCUMULATOR
+                twin.embeddings.parameters(), LEARNING_RATE, initial_accumulator_value=ACCUMULATOR
             )
-            print(f"in process  {fit(ClickModel(twin), optimizer)}")
+            fit(twin, optimizer, training, options.epochs)
+            print(f"in process  {twin.score(*held_out)}")
 
         model = ClickModel(rb.EmbeddingCollection(tables))
-        print(f"rowbank     {fit(model, rb.Optimizer(model))}")
+        fit(model, rb.Optimizer(model), training, options.epochs, rank, ranks)
+        if rank == 0:
+            print(f"rowbank     {model.score(*held_out)}")
+        if twins:
+            largest = max(distance(twins[name], tables[name]) for name in FEATURES)
+            print(f"their rows differ by at most {largest:.1e}")
 
 
 if __name__ == "__main__":

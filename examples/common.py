@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 from delimited import DataError
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 import rowbank
 
@@ -47,13 +47,31 @@ def read_or_exit(read: Callable[[Path], _T], path: Path) -> _T:
 
 
 @contextlib.contextmanager
+def join_ranks() -> Iterator[tuple[int, int]]:
+    """This process's rank, and the number of ranks: one, unless torchrun started it."""
+    if not distributed.is_torchelastic_launched():
+        yield 0, 1
+        return
+    distributed.init_process_group("gloo")
+    yield distributed.get_rank(), distributed.get_world_size()
+    distributed.destroy_process_group()
+
+
+@contextlib.contextmanager
 def open_bank(server: str | None) -> Iterator[rowbank.Bank]:
+    """Without a server, the first rank runs one, which only ranks on its machine can reach."""
+    has_ranks = distributed.is_initialized()
     try:
-        with (
-            tempfile.TemporaryDirectory() as directory,
-            rowbank.connect(server) if server else rowbank.local(directory) as bank,
-        ):
-            yield bank
+        with contextlib.ExitStack() as stack:
+            addresses = [server or ""]
+            if not server and not (has_ranks and distributed.get_rank() > 0):
+                directory = stack.enter_context(tempfile.TemporaryDirectory())
+                addresses = [stack.enter_context(rowbank.local(directory)).address]
+            if has_ranks:
+                distributed.broadcast_object_list(addresses)
+            yield stack.enter_context(rowbank.connect(addresses[0]))
+            if has_ranks:
+                distributed.barrier()
     except rowbank.Error as error:
         sys.exit(str(error))
 
@@ -64,13 +82,17 @@ def train(
     columns: Sequence[Tensor],
     epochs: int,
     batch_size: int,
+    rank: int = 0,
+    ranks: int = 1,
 ) -> None:
-    """Minimizes `loss_of(*batch)`. Every call draws the same batches."""
+    """Minimizes `loss_of(*batch)`, a mean. All calls draw the same batches; ranks split them."""
     generator = torch.Generator().manual_seed(0)
     for _ in range(epochs):
         order = torch.randperm(len(columns[0]), generator=generator)
         for batch in torch.split(order, batch_size):
-            torch.autograd.backward(loss_of(*(column[batch] for column in columns)))
+            own = batch.tensor_split(ranks)[rank]
+            weight = len(own) * ranks / len(batch)  # The parts of a batch may differ in size.
+            torch.autograd.backward(weight * loss_of(*(column[own] for column in columns)))
             for optimizer in optimizers:
                 optimizer.step()
             for optimizer in optimizers:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, overload
 
-from rowbank import _fork
+from rowbank import _fork, _job
 from rowbank._arrays import ArrayLike, Floats, as_float, as_int, as_text, empty
 from rowbank._bags import Bags, SavedLookup
 from rowbank._entries import as_matrix
@@ -140,10 +140,14 @@ class Bank(SnapshotCalls):
             seed: For `init`. By default it is derived from the name.
             dtype: How values are stored: float32, float16 or bfloat16. In 16 bits, updates are
                 rounded stochastically. The optimizer's state is always float32.
-            reset: Replaces a table of this name, whatever its spec, with an empty one.
+            reset: Replaces a table of this name, whatever its spec, with an empty one. If all
+                ranks of a torch.distributed job ask for that, it is done once.
         """
         spec = encode_spec(name, dim, rows, padding_id, optimizer, init, seed, dtype)
-        handle, existed = self._connection().create_table(spec, bool(reset))
+        connection = self._connection()
+        handle, existed = _job.create(
+            connection, name, bool(reset), lambda anew: connection.create_table(spec, anew)
+        )
         table = self._adopt(handle)
         if existed and not reset:
             _log_resuming(table.describe())
@@ -188,9 +192,15 @@ class Bank(SnapshotCalls):
         spec = encode_spec(name, 1, rows, None, optimizer, init, seed, "float32")
         spec["dim"] = columns
         entries = (coo.rows, coo.columns, empty(0) if coo.values is None else coo.values, None)
-        handle, existed = native.create_sparse(self._connection(), spec, entries, bool(reset))
+        connection = self._connection()
+        handle, existed = _job.create(
+            connection,
+            name,
+            bool(reset),
+            lambda anew: native.create_sparse(connection, spec, entries, anew),
+        )
         variable = cast(SparseVariable, self._adopt(handle))
-        if existed:
+        if existed and not reset:
             _log_resuming(variable.describe())
         return variable
 

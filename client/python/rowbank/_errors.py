@@ -65,6 +65,10 @@ class DataLossError(Error):
     """A server found damaged data."""
 
 
+class RankError(Error, RuntimeError):
+    """Another rank of a torch.distributed job has failed or died, or the ranks disagree."""
+
+
 class NotFiniteWarning(RuntimeWarning):
     """A write left some rows as they were, because their results would not have been finite."""
 

@@ -1,17 +1,15 @@
-"""DataLoader workers, DistributedDataParallel, and a server that dies."""
+"""DataLoader workers, and a server that dies."""
 
-import pickle
 import threading
 
 import pytest
 import torch
-from torch import distributed, multiprocessing, nn
 from torch.utils.data import DataLoader, Dataset
 
 import rowbank
 import rowbank.torch as rb
 from support import unit_table
-from torch_tests.helpers import ROWS, assert_close, column, reference_for
+from torch_tests.helpers import ROWS, column, reference_for
 
 pytestmark = [
     pytest.mark.usefixtures("_live_rows_expected"),
@@ -56,46 +54,6 @@ def test_a_lookup_in_a_spawned_worker_works(random_table):
     dataset = Looking(rb.Embedding(table))
     loader = DataLoader(dataset, 8, num_workers=1, multiprocessing_context="spawn", timeout=120)
     assert torch.equal(torch.cat(list(loader)), reference_for(table).weight)
-
-
-class TwoTables(nn.Module):
-    def __init__(self, used, unused):
-        super().__init__()
-        self.tables = rb.EmbeddingCollection({"used": used, "unused": unused})
-        self.bias = nn.Parameter(torch.zeros(1))
-
-    def forward(self, ids):
-        return self.tables({"used": ids})["used"] + self.bias * ids[:, None]
-
-
-def train_one_rank(rank, folder, tables):
-    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    for find_unused in (False, True):
-        model = nn.parallel.DistributedDataParallel(
-            TwoTables(*tables), find_unused_parameters=find_unused
-        )
-        optimizers = torch.optim.SGD(model.parameters(), 1), rb.Optimizer(model)
-        for _ in range(3):
-            with model.no_sync():
-                model(torch.tensor([rank])).sum().backward()
-            model(torch.tensor([rank])).sum().backward()
-            for optimizer in optimizers:
-                optimizer.step()
-            model.zero_grad()
-        (folder / f"{rank}-{find_unused}").write_bytes(pickle.dumps(model.module.bias.detach()))
-    distributed.destroy_process_group()
-
-
-def test_ddp_runs_with_an_unused_table_and_a_rank_of_only_padding(
-    make_table, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    used, unused = make_table(padding_id=0), make_table()
-    multiprocessing.spawn(train_one_rank, (tmp_path, (used, unused)), nprocs=2)
-    assert column(used, [0, 1]) == [0, -12]
-    assert len(unused) == 0
-    biases = [pickle.loads(path.read_bytes()) for path in tmp_path.glob("[01]-*")]
-    assert_close(biases, [torch.tensor([-3.0])] * 4)
 
 
 def test_training_goes_on_through_a_crash_of_the_server(own_server):

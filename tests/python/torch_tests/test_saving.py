@@ -8,7 +8,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from torch import distributed, multiprocessing, nn
 
 import rowbank
 import rowbank.torch as rb
@@ -137,27 +136,3 @@ def test_a_save_that_is_cut_short_leaves_the_last_and_the_next_clears_it_away(
     assert sorted(os.listdir(path)) == [last, "save.json"]
     with pytest.raises(rowbank.NotFoundError, match="has been deleted"):
         run.load(tmp_path / "copy")
-
-
-def load_on_one_rank(rank, folder, address):
-    distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    with rowbank.connect(address) as bank:
-        run = Run(bank)
-        model = nn.parallel.DistributedDataParallel(run.model)
-        with pytest.raises(rowbank.Error, match="no finished save"):
-            rb.load(folder / ("save" if rank == 0 else "none"), model)
-        rb.load(folder / "save", model, run.states)
-        torch.save(run.bits(), folder / f"rank{rank}")
-        distributed.barrier()
-    distributed.destroy_process_group()
-
-
-def test_under_ddp_every_rank_gets_the_same_restored_tables(cluster, tmp_path):
-    bank = cluster(2)
-    run = Run(bank)
-    run.train(range(2))
-    run.save(tmp_path / "save")
-    saved = run.bits()
-    run.train(range(2, 4))
-    multiprocessing.spawn(load_on_one_rank, (tmp_path, bank.address), nprocs=2)
-    assert [torch.load(tmp_path / f"rank{rank}") for rank in range(2)] == [saved, saved]

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from rowbank._sparse import SparseVariable
 from rowbank._table import Table
 from rowbank.torch._entries import joined_entries
-from rowbank.torch._parts import Sparse, joined
+from rowbank.torch._parts import Part, joined
+from rowbank.torch._ranks import Ranks
+from rowbank.torch._synchronous import mean_norms
 from rowbank.torch._tensors import eager
-from rowbank.torch._weight import split
+from rowbank.torch._weight import TableWeight, split
 
 
 @eager
@@ -26,32 +28,43 @@ def clip_grad_norm_(
 
     `model` is a module, or several modules or parameters. Returns the norm before clipping, which
     is what dense embeddings would give: the gradients of duplicate ids are summed first.
+
+    With synchronous steps every rank must call it. It then measures the mean of the ranks'
+    gradients of tables, which is what DistributedDataParallel leaves in dense parameters.
     """
     weights, parameters = split(model)
     with torch.no_grad():
-        of_tables: dict[Table, list[Tensor]] = {}
-        for weight in weights:
-            if weight._gradient.parts():
-                gradient = weight.grad
-                assert gradient is not None
-                of_tables.setdefault(weight.table, []).append(gradient)
+        of_tables = [weight.grad for weight in weights if weight._gradient.parts()]
         dense = [parameter.grad for parameter in parameters if parameter.grad is not None]
         measured = [g.coalesce().values() if g.is_sparse else g for g in dense]
-        for table, gradients in of_tables.items():
-            if isinstance(table, SparseVariable):
-                own = [weight._gradient.parts() for weight in weights if weight.table == table]
-                parts = [part for some in own for part in some or ()]
-                measured.append(joined_entries(table, parts).values)
-            else:
-                rows = joined([Sparse(gradient) for gradient in gradients], table.dim)
-                measured.append(rows.coalesced().values)
+        measured += _measured(weights, float(norm_type))
         norm = nn.utils.get_total_norm(
             [g for g in measured if g.numel()], norm_type, error_if_nonfinite, foreach
         )
         nn.utils.clip_grads_with_norm_(parameters, max_norm, norm, foreach)
         factor = (float(max_norm) / (norm + 1e-6)).clamp(max=1).item()
         if factor != 1:
-            for gradients in of_tables.values():
-                for gradient in gradients:
-                    gradient._values().mul_(factor)
+            for gradient in of_tables:
+                assert gradient is not None
+                gradient._values().mul_(factor)
     return norm
+
+
+def _measured(weights: list[TableWeight], norm_type: float) -> list[Tensor]:
+    """For each table, a tensor that has the norm of its gradient."""
+    by_group: dict[Any, dict[Table, list[Part]]] = {}
+    for weight in weights:
+        stepper = weight._gradient.stepper
+        ranks = None if stepper is None else stepper.ranks()
+        tables = by_group.setdefault(None if ranks is None else ranks.group, {})
+        tables.setdefault(weight.table, []).extend(weight._gradient.parts() or ())
+    measured = []
+    for table, parts in by_group.pop(None, {}).items():
+        if parts and isinstance(table, SparseVariable):
+            measured.append(joined_entries(table, parts).values)
+        elif parts:
+            measured.append(joined(parts, table.dim).coalesced().values)
+    for group, tables in by_group.items():
+        for norms in mean_norms(Ranks(group), tables, norm_type):
+            measured.append(torch.tensor(norms, dtype=torch.float32, device="cpu"))
+    return measured

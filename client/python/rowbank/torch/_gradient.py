@@ -1,6 +1,9 @@
 """A table's gradient, from the backward pass until it is cleared."""
 
+from __future__ import annotations
+
 import threading
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,6 +13,9 @@ from rowbank._table import Table
 from rowbank.torch._marker import Fate, Marker, fate_of
 from rowbank.torch._parts import Part, Sparse, joined, shape_of
 from rowbank.torch._warnings import GradientWarning, warn
+
+if TYPE_CHECKING:
+    from rowbank.torch._synchronous import Stepper
 
 _CLEARED = (Fate.ZEROED, Fate.REMOVED)
 
@@ -29,7 +35,7 @@ class Gradient:
     def __init__(self, table: Table, marker: Marker) -> None:
         self.table = table
         self.marker = marker
-        self.has_optimizer = False
+        self.stepper: Stepper | None = None  # That of the latest optimizer to take the layer.
         self.steps = 0
         self._lock = threading.RLock()
         self._parts: list[Part] | None = None
@@ -41,12 +47,12 @@ class Gradient:
         with self._lock:
             self.catch_up()
             # No step is coming for these, so another optimizer's zero_grad() may discard them.
-            abandoned = self._seen_by_scaler or not self.has_optimizer
+            abandoned = self._seen_by_scaler or self.stepper is None
             if self._unsent and abandoned and fate_of(self.marker.original) in _CLEARED:
                 self._reset(set_to_none=True)
             self._parts = self._gathered(self._parts, part) if self._parts else [part]
             self._mark_unsent()
-        if not self.has_optimizer:
+        if self.stepper is None:
             self._warn_once(
                 "has a gradient but no optimizer, so it will not learn. PyTorch's optimizers do "
                 "not reach it: also create rowbank.torch.Optimizer(model) and call its step(), or "
@@ -163,7 +169,7 @@ class Gradient:
 
     def _awaits_first_step(self) -> bool:
         # A GradScaler rightly skips the first few steps.
-        return self.has_optimizer and self.steps == 0 and not self._seen_by_scaler
+        return self.stepper is not None and self.steps == 0 and not self._seen_by_scaler
 
     def _mark_unsent(self) -> None:
         self._unsent = True

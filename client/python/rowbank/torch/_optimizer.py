@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,28 +11,22 @@ from torch import Tensor, nn
 
 from rowbank._arrays import as_float
 from rowbank._bank import Bank
-from rowbank._errors import InvalidArgumentError
+from rowbank._errors import Checking, InvalidArgumentError
 from rowbank._extension import native
 from rowbank._sparse import SparseVariable
-from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.torch._entries import joined_entries
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, joined
+from rowbank.torch._ranks import group_for
+from rowbank.torch._scaler import Scaling
+from rowbank.torch._synchronous import Stepper
 from rowbank.torch._tensors import eager
+from rowbank.torch._updates import Update
 from rowbank.torch._weight import split
 
 # Settings of PyTorch's optimizers that a table fixes when it is created.
 _FIXED = ("betas", "eps", "lr_decay", "maximize", "momentum", "nesterov", "weight_decay")
-
-
-@dataclass
-class _Update:
-    """One table's share of a step, from all the layers that use it."""
-
-    lr: float
-    gradients: list[Gradient] = field(default_factory=list)
-    parts: list[Part] | None = None
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -44,10 +38,22 @@ class Optimizer(torch.optim.Optimizer):
     Args:
         model: A module, or several modules or parameters, or groups as dicts of "params" and "lr".
         lr: The rate of all tables. By default each has the one that it was created with.
+        synchronous: Whether the ranks of a torch.distributed job take each step together, with the
+            mean of their gradients. By default they do. If false, each pushes a step of its own.
+        process_group: Those ranks. By default the group of a DistributedDataParallel `model`, or
+            else all ranks.
     """
 
-    def __init__(self, model: nn.Module | Iterable[Any], lr: float | Tensor | None = None) -> None:
+    def __init__(
+        self,
+        model: nn.Module | Iterable[Any],
+        lr: float | Tensor | None = None,
+        *,
+        synchronous: bool | None = None,
+        process_group: Any = None,
+    ) -> None:
         self._lr = lr
+        self._stepper = Stepper(synchronous, group_for(model, process_group))
         self._unfinished: set[Bank] = set()
         is_many = isinstance(model, Iterable) and not isinstance(model, nn.Module | Tensor | dict)
         items = list(model) if is_many else [model]  # type: ignore[arg-type]
@@ -76,37 +82,35 @@ class Optimizer(torch.optim.Optimizer):
                 )
             rate = param_group.get("lr", self._lr)
             rate = weight.table.optimizer.lr if rate is None else rate
-            if not as_float(rate, "lr") >= 0:
-                raise InvalidArgumentError(f"lr must not be negative, but is {rate}")
+            _checked_rate(rate)
             by_rate.setdefault(rate, []).append(weight._leaf)
         for rate, leaves in by_rate.items():
             super().add_param_group({**param_group, "params": leaves, "lr": rate})
         for weight in weights:
-            weight._gradient.has_optimizer = True
+            weight._gradient.stepper = self._stepper
 
     @eager
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Pushes the gradients of all tables in one round trip, and waits until they are applied.
 
-        If it raises, calling it again is safe: no gradient is applied twice.
+        If it raises, calling it again is safe: no gradient is applied twice. With synchronous
+        steps every rank must call it, and it raises on all of them or on none.
         """
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        by_bank = self._updates()
-        done: list[_Update] = []
+        self._stepper.check_group()
+        ranks = self._stepper.ranks()
+        if ranks is None:
+            self._step_alone()
+            return loss
+        scaling = Scaling.of(self)
         try:
-            for bank in list(self._unfinished):
-                bank.flush()
-                self._unfinished.remove(bank)
-            for bank, updates in by_bank.items():
-                self._push(bank, updates, done)
+            self._stepper.step(ranks, self._updates, scaling)
         except BaseException:
-            # These have been applied, or stay with their Bank until they are.
-            for update in done:
-                for gradient in update.gradients:
-                    gradient.clear(set_to_none=True)
+            if scaling is not None:
+                scaling.abandon()
             raise
         return loss
 
@@ -117,48 +121,68 @@ class Optimizer(torch.optim.Optimizer):
             gradient.catch_up()
             gradient.clear(set_to_none=set_to_none)
 
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """Makes a GradScaler leave it to step() whether to skip."""
+        return self._stepper.ranks() is not None
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_lr": self._lr}
+        return {**super().__getstate__(), "_lr": self._lr, "_stepper": self._stepper}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.__dict__.setdefault("_unfinished", set())
+        self.__dict__.setdefault("_stepper", Stepper(None, None))
         for gradient, _ in self._gradients():
-            gradient.has_optimizer = True
+            gradient.stepper = self._stepper
 
     def _gradients(self) -> Iterator[tuple[Gradient, dict[str, Any]]]:
         for group in self.param_groups:
             for leaf in group["params"]:
                 yield leaf.weight._gradient, group
 
-    def _updates(self) -> dict[Bank, dict[Table, _Update]]:
-        updates: dict[Table, _Update] = {}
+    def _updates(self) -> dict[Table, Update]:
+        updates: dict[Table, Update] = {}
         for gradient, group in self._gradients():
-            update = updates.setdefault(gradient.table, _Update(group["lr"]))
+            if gradient.table not in updates:
+                with Checking(gradient.table.name, write=True):
+                    updates[gradient.table] = Update(_checked_rate(group["lr"]))
+            update = updates[gradient.table]
             update.gradients.append(gradient)
             if (parts := gradient.parts()) is not None:
                 gradient.check_before_push()
                 update.parts = [*(update.parts or ()), *parts]
-        by_bank: dict[Bank, dict[Table, _Update]] = {}
-        for table, update in updates.items():
-            by_bank.setdefault(table.bank, {})[table] = update
-        return by_bank
+        return updates
 
-    def _push(self, bank: Bank, updates: dict[Table, _Update], done: list[_Update]) -> None:
+    def _step_alone(self) -> None:
+        by_bank: dict[Bank, dict[Table, Update]] = {}
+        for table, update in self._updates().items():
+            by_bank.setdefault(table.bank, {})[table] = update
+        done: list[Update] = []
+        try:
+            for bank in list(self._unfinished):
+                bank.flush()
+                self._unfinished.remove(bank)
+            for bank, updates in by_bank.items():
+                self._push(bank, updates, done)
+        except BaseException:
+            # These have been applied, or stay with their Bank until they are.
+            for update in done:
+                update.discard()
+            raise
+
+    def _push(self, bank: Bank, updates: dict[Table, Update], done: list[Update]) -> None:
         """Adds to `done` the updates that must not be sent again, even if it raises."""
         pushes = {
-            table: _for_push(table, parts)
+            table: _for_push(table, update.parts)
             for table, update in updates.items()
-            if (parts := update.parts) is not None
-            # FTRL divides by its rate, and a schedule may begin or end at zero.
-            and not (isinstance(table.optimizer, Ftrl) and update.lr == 0)
+            if update.parts is not None and update.moves(table)
         }
 
         def finish() -> None:
             done.extend(updates.values())
             for update in updates.values():
-                for gradient in update.gradients:
-                    gradient.pushed()
+                update.pushed()
 
         # A KeyboardInterrupt may come before, during or after the write, and does not say which.
         taken = native.pushes_taken()
@@ -171,6 +195,13 @@ class Optimizer(torch.optim.Optimizer):
                 self._unfinished.add(bank)
                 finish()
             raise
+
+
+def _checked_rate(rate: Any) -> float:
+    number = as_float(rate, "lr")
+    if not 0 <= number < math.inf:
+        raise InvalidArgumentError(f"lr must be finite and not negative, but is {rate}")
+    return number
 
 
 def _for_push(table: Table, parts: list[Part]) -> Any:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import nn
 
-from rowbank import _saves
-from rowbank._errors import Error, InvalidArgumentError, InvalidTypeError
-from rowbank._snapshots import PathLike
+from rowbank import _job, _saves
+from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from rowbank._snapshots import PathLike, as_path
 from rowbank._table import Table
 from rowbank.torch._lookup import forget_prefetched
+from rowbank.torch._ranks import Ranks, group_for
+from rowbank.torch._synchronous import Stepper
 from rowbank.torch._warnings import LiveRowsWarning
 from rowbank.torch._weight import TableWeight
 
-_T = TypeVar("_T")
+# For how long other ranks that are asked to save leave it to rank 0, which may not have been.
+_HEAD_START_SECONDS = 10
 
 
 def save(
@@ -35,7 +38,10 @@ def save(
     """Saves a model's dense state in the directory `path`, and its tables in a snapshot.
 
     It replaces an earlier save there, whose snapshot it deletes; if it is cut short, that one still
-    loads. Under torch.distributed call it on one rank, while the others wait at a barrier.
+    loads.
+
+    With synchronous steps, call it on rank 0 or on all ranks, which then share rank 0's save. With
+    asynchronous ones call it on one rank, while the others wait at a barrier.
 
     Args:
         path: A directory.
@@ -49,6 +55,12 @@ def save(
         The snapshot's name.
     """
     model = _unwrapped(model)
+    steppers = _steppers_of(model)
+    if any(stepper.half_done for stepper in steppers):
+        raise FailedPreconditionError(
+            "nothing was saved, because the last step failed and some rank may not have pushed its "
+            "rows: call step() again on every rank, or resume from the last save"
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LiveRowsWarning)
         state = {
@@ -67,24 +79,46 @@ def save(
                 "may hold plain values, arrays, tensors and torch.serialization's safe globals"
             ) from error
 
-    return _saves.write(path, "torch", _tables_of(model), write_dense, bool(backup))
+    def write() -> str:
+        return _saves.write(path, "torch", _tables_of(model), write_dense, bool(backup))
+
+    ranks = next(filter(None, (stepper.ranks() for stepper in steppers)), None)
+    if ranks is None:
+        return write()
+    occasion = ranks.moment, os.path.abspath(as_path(path)), bool(backup)
+    wrote, name = _job.once(ranks.group, "save", occasion, write, _HEAD_START_SECONDS)
+    # Rank 0 came late, perhaps with an `extra` that only it has.
+    return write() if ranks.rank == 0 and not wrote else name
 
 
-def load(path: PathLike, model: nn.Module, optimizers: Any = (), *, tables: bool = True) -> Any:
+def load(
+    path: PathLike,
+    model: nn.Module,
+    optimizers: Any = (),
+    *,
+    tables: bool = True,
+    process_group: Any = None,
+) -> Any:
     """Resumes what `save` saved, and returns its `extra`. Missing tables raise NotFoundError.
 
     Each of the model's tables gets the rows saved from the same place in the model, whatever its
     name. The model's handles are reopened; all others go stale, as after `Bank.restore`. Under
-    torch.distributed every rank must call it, and one restores the tables for all.
+    torch.distributed every rank must call it, and one restores the tables for all. Any number
+    of ranks may have saved.
 
     Args:
         path: As for `save`.
         model: Its gradients of tables are discarded.
         optimizers: The same kinds as were saved, in the same order, or none.
         tables: If false, leaves the tables as they are.
+        process_group: The ranks that call it. By default those of a DistributedDataParallel
+            `model` or of the model's rowbank.torch.Optimizer, or else all.
     """
+    group = group_for(model, process_group)
     model, optimizers = _unwrapped(model), _as_list(optimizers)
-    own = _tables_of(model)
+    own, steppers = _tables_of(model), _steppers_of(model)
+    if group is None and process_group is None and steppers:
+        group = steppers[0].group
 
     def load_dense() -> tuple[_saves.Save, Any]:
         saved = _saves.Save(path, "torch", own)
@@ -94,12 +128,19 @@ def load(path: PathLike, model: nn.Module, optimizers: Any = (), *, tables: bool
 
     if not tables:
         return load_dense()[1]
-    saved, extra = _on_every_rank(load_dense)
-    clusters = {_saves.cluster_of(table.bank) for table in own.values()}
-    if _is_distributed():
-        clusters = clusters.difference(*_gather(clusters)[: dist.get_rank()])
-    _on_every_rank(lambda: saved.restore_tables(clusters))
-    saved.reopen_tables()
+    if (ranks := Ranks.of(group)) is None:
+        saved, extra = load_dense()
+        saved.restore_tables()
+        saved.reopen_tables()
+    else:
+        # No rank is saving or looking up once all have answered this.
+        clusters = ranks.gather("load", lambda: [_saves.cluster_of(t.bank) for t in own.values()])
+        saved, extra = ranks.together("load", load_dense)
+        first_here = set(clusters[ranks.rank]).difference(*clusters[: ranks.rank])
+        ranks.together("restore the tables", lambda: saved.restore_tables(first_here))
+        ranks.together("reopen the tables", saved.reopen_tables)
+    for stepper in steppers:
+        stepper.forget()
     return extra
 
 
@@ -148,6 +189,11 @@ def _weights_of(model: nn.Module) -> dict[str, TableWeight]:
     return {place: module for place, module in modules if isinstance(module, TableWeight)}
 
 
+def _steppers_of(model: nn.Module) -> list[Stepper]:
+    steppers = (weight._gradient.stepper for weight in _weights_of(model).values())
+    return list(dict.fromkeys(stepper for stepper in steppers if stepper is not None))
+
+
 def _tables_of(model: nn.Module) -> dict[str, Table]:
     return {place: weight.table for place, weight in _weights_of(model).items()}
 
@@ -165,27 +211,3 @@ def _as_list(optimizers: Any) -> list[Any]:
 
 def _kind_of(optimizer: Any) -> str:
     return type(optimizer).__name__
-
-
-def _is_distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
-def _gather(value: _T) -> list[_T]:
-    values = [value] * dist.get_world_size()
-    dist.all_gather_object(values, value)
-    return values
-
-
-def _on_every_rank(work: Callable[[], _T]) -> _T:
-    """Returns once `work` has succeeded on every rank, and otherwise raises on all of them."""
-    if not _is_distributed():
-        return work()
-    try:
-        result = work()
-    except Exception as error:
-        _gather(f"rank {dist.get_rank()} could not load: {error}")
-        raise
-    if failure := next(filter(None, _gather("")), None):
-        raise Error(failure)
-    return result

@@ -1,0 +1,250 @@
+"""A step that all ranks take as one.
+
+    exchange   each rank gets the others' gradients for its rows; all lookups are over by then
+    check      each merges its share, and all learn that every share is fit to push
+    push       each pushes its share under the same step, and all wait until all have
+
+Up to the check a failure changes nothing. After it each rank owes its share until that is applied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rowbank._bank import Bank
+from rowbank._errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+)
+from rowbank._extension import native
+from rowbank._table import Table
+from rowbank.torch import _shares
+from rowbank.torch._parts import Part
+from rowbank.torch._ranks import (
+    Bytes,
+    Mail,
+    Ranks,
+    is_initialized,
+    launched_with_others,
+)
+from rowbank.torch._scaler import Scaling
+from rowbank.torch._shares import Share
+from rowbank.torch._updates import Update
+
+_Parts = Mapping[Table, Sequence[Part] | None]
+
+
+@dataclass
+class _Owed:
+    key: tuple[int, int]  # The table's, which changes if its handle is reopened.
+    gradient: Any
+    lr: float | None
+    step: int
+
+
+class Stepper:
+    """How one optimizer steps: alone, or together with the other ranks of a process group."""
+
+    def __init__(self, synchronous: bool | None, group: Any) -> None:
+        if not isinstance(synchronous, bool | None):
+            raise InvalidTypeError(f"synchronous must be True, False or None, not {synchronous!r}")
+        self.synchronous = synchronous
+        self.group = group
+        self.forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stepper, (self.synchronous, self.group)
+
+    def forget(self) -> None:
+        """Gives up what is left of a step that failed."""
+        self.half_done = False  # Whether some rank may still owe its share.
+        self._owed: dict[Bank, dict[Table, _Owed]] = {}
+        self._unfinished: set[Bank] = set()
+
+    def ranks(self) -> Ranks | None:
+        """Those who step together, or None if this process steps alone."""
+        return None if self.synchronous is False else Ranks.of(self.group)
+
+    def check_group(self) -> None:
+        """Refuses to step alone by accident."""
+        if self.synchronous is False or self.group is not None or is_initialized():
+            return
+        if self.synchronous or launched_with_others():
+            raise FailedPreconditionError(
+                "synchronous steps need a process group: call "
+                "torch.distributed.init_process_group() first, or let each rank push by itself "
+                "with rowbank.torch.Optimizer(model, synchronous=False)"
+            )
+
+    def step(
+        self,
+        ranks: Ranks,
+        collect: Callable[[], dict[Table, Update]],
+        scaling: Scaling | None,
+    ) -> None:
+        """Takes one step with the other ranks, after finishing one that failed."""
+        committed: list[Update] = []
+        try:
+            with _ctrl_c_held():
+                self._step(ranks, collect, scaling, committed)
+        except BaseException:
+            for update in committed:
+                update.discard()
+            raise
+
+    def _step(
+        self,
+        ranks: Ranks,
+        collect: Callable[[], dict[Table, Update]],
+        scaling: Scaling | None,
+        committed: list[Update],
+    ) -> None:
+        updates: dict[Table, Update] = {}
+
+        def prepare() -> Mail:
+            self._pay()
+            overflowed = scaling is not None and scaling.unscale()
+            updates.update(sorted(collect().items(), key=lambda item: _order(item[0])))
+            parts = {t: None if overflowed else one.parts for t, one in updates.items()}
+            steps = [native.known_step(table._handle()) for table in updates]
+            terms = _terms({table: f" at lr {one.lr}" for table, one in updates.items()})
+            terms["scaling"] = "uses no GradScaler" if scaling is None else "uses a GradScaler"
+            return Mail(_letters(parts, ranks.size, [overflowed, *steps]), terms)
+
+        def check() -> dict[Table, Share]:
+            shares = _merged([*updates], letters, ranks.rank)
+            shares = {t: share for t, share in shares.items() if updates[t].moves(t)}
+            for table, share in shares.items():
+                _shares.check(table, share)
+            return shares
+
+        letters = ranks.exchange("step", prepare)
+        self.half_done = False
+        overflowed, *steps = np.max([one[0].view(np.int64) for one in letters], axis=0).tolist()
+        if scaling is not None:
+            scaling.report(bool(overflowed))
+        if overflowed:
+            return
+        shares = ranks.together("merge the gradients", check)
+
+        self.half_done = True
+        committed.extend(updates.values())
+        for (table, update), step in zip(updates.items(), steps, strict=True):
+            update.pushed()
+            if table in shares:
+                # An empty share is pushed too, by which this rank's handle learns the step.
+                owed = _Owed(table._key, shares[table].gradient, update.lr, step + 1)
+                self._owed.setdefault(table.bank, {})[table] = owed
+        ranks.together("push its rows", self._pay)
+        self.half_done = False
+
+    def _pay(self) -> None:
+        for bank in list(self._unfinished):
+            bank.flush()
+            self._unfinished.remove(bank)
+        for bank in list(self._owed):
+            owed = {table: one for table, one in self._owed[bank].items() if table._key == one.key}
+            taken = native.pushes_taken()
+            try:
+                bank.push(
+                    {table: one.gradient for table, one in owed.items()},
+                    lr={table: one.lr for table, one in owed.items()},
+                    step={table: one.step for table, one in owed.items()},
+                )
+            except BaseException as error:
+                if native.pushes_taken() != taken:
+                    self._unfinished.add(bank)
+                elif not isinstance(error, NotFoundError | InvalidArgumentError):
+                    raise  # It may succeed another time.
+                del self._owed[bank]
+                raise
+            del self._owed[bank]
+
+
+def mean_norms(ranks: Ranks, parts: _Parts, norm_type: float) -> list[list[float]]:
+    """For each table that has a gradient, the norms of the ranks' shares of its mean."""
+    tables = sorted(parts, key=_order)
+
+    def prepare() -> Mail:
+        terms = _terms(dict.fromkeys(tables, ""))
+        own = {table: parts[table] or None for table in tables}
+        return Mail(_letters(own, ranks.size, []), terms)
+
+    def measure() -> list[float | None]:
+        shares = _merged(tables, letters, ranks.rank).values()
+        return [_shares.norm_of(share, norm_type) for share in shares]
+
+    with _ctrl_c_held():
+        letters = ranks.exchange("clip", prepare)
+        of_ranks = ranks.gather("measure the gradients", measure)
+    return [[one for one in norms if one is not None] for norms in zip(*of_ranks, strict=True)]
+
+
+def _letters(parts: _Parts, ranks: int, numbers: list[int]) -> list[list[Any]]:
+    """Each has `numbers`, which tables have a gradient, and the shares of those that do."""
+    head = [np.array(numbers, np.int64), np.array([p is not None for p in parts.values()], bool)]
+    letters = [[*head] for _ in range(ranks)]
+    for table, own in parts.items():
+        if own is not None:
+            for letter, share in zip(letters, _shares.cut(table, own, ranks), strict=True):
+                letter.extend(share)
+    return letters
+
+
+def _merged(tables: list[Table], letters: list[list[Bytes]], rank: int) -> dict[Table, Share]:
+    """This rank's share of each table for which any rank has a gradient."""
+    width = _shares.ARRAYS_PER_SHARE
+    nothing = [np.empty(0, np.uint8)] * width
+    received: dict[int, list[list[Bytes]]] = {}
+    for sender, (_, present, *arrays) in enumerate(letters):
+        for place, index in enumerate(np.flatnonzero(present).tolist()):
+            own = received.setdefault(index, [nothing] * len(letters))
+            own[sender] = arrays[place * width : (place + 1) * width]
+    return {tables[i]: _shares.merge(tables[i], received[i], rank) for i in sorted(received)}
+
+
+def _order(table: Table) -> tuple[str, tuple[int, int]]:
+    return table.name, table._key
+
+
+def _terms(details: Mapping[Table, str]) -> dict[str, str]:
+    terms: dict[str, str] = {}
+    for table, detail in details.items():
+        about = f"table {table.name!r}"
+        while about in terms:
+            about += " of another cluster"
+        terms[about] = f"has it with id {table._key[0]:016x}, generation {table._key[1]}{detail}"
+    return terms
+
+
+@contextlib.contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Puts off one Ctrl-C until the block ends, so that no rank leaves a step half taken."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held: list[tuple[Any, ...]] = []
+
+    def hold(*call: Any) -> None:
+        held.append(call)
+        if len(held) > 1:
+            held.clear()
+            handler(*call)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])

@@ -1,0 +1,30 @@
+"""One table's part in a step."""
+
+from dataclasses import dataclass, field
+
+from rowbank._spec import Ftrl
+from rowbank._table import Table
+from rowbank.torch._gradient import Gradient
+from rowbank.torch._parts import Part
+
+
+@dataclass
+class Update:
+    """The rate of a table, and what all the layers that use it have gathered."""
+
+    lr: float
+    gradients: list[Gradient] = field(default_factory=list)
+    parts: list[Part] | None = None
+
+    def moves(self, table: Table) -> bool:
+        # FTRL divides by its rate, and a schedule may begin or end at zero.
+        return not (isinstance(table.optimizer, Ftrl) and self.lr == 0)
+
+    def pushed(self) -> None:
+        for gradient in self.gradients:
+            gradient.pushed()
+
+    def discard(self) -> None:
+        """Keeps a step that raised from sending again what has been applied, or is going to be."""
+        for gradient in self.gradients:
+            gradient.clear(set_to_none=True)

@@ -86,13 +86,9 @@ void AddBenchCommand(Command& program, Context& context) {
                          "  rowbank bench --optimizer adam --uniform --steps 1000\n"
                          "  rowbank bench --rows 100000 --dim 16 --ids 4096 --json");
   options->workload.AddTo(bench);
-  bench.Add("--optimizer NAME",
-            absl::StrFormat("%s (default %s)", OptimizerNames(), NameOf(options->optimizer)),
-            Store(options->optimizer, OptimizerNamed));
-  bench.Add("--dtype NAME", "How values are stored: float32 (default), float16, bfloat16",
-            Store(options->dtype, DtypeNamed));
-  bench.Add("--wire-dtype NAME", "What rows and gradients travel as (default float32)",
-            Store(options->wire_dtype, DtypeNamed));
+  AddOptimizerOption(bench, options->optimizer);
+  AddDtypeOption(bench, "--dtype", "How values are stored", options->dtype);
+  AddDtypeOption(bench, "--wire-dtype", "How rows travel", options->wire_dtype);
   bench.AddFlag("--no-fill", "Start from an empty table, not one with every row written",
                 options->no_fill);
   bench.SetAction([&context, options] { return Bench(context, *options); });

@@ -1,6 +1,7 @@
 #include "client/cli/command_line.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdio>
@@ -8,6 +9,9 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/suggestion.h"
 #include "core/text.h"
 
 namespace rowbank::cli {
@@ -20,6 +24,8 @@ struct ActionFailed {
   absl::Status status;
 };
 
+OptionSyntax HelpOption() { return {.names = {"-h", "--help"}, .help = "Show this help"}; }
+
 std::string Footer(const std::string& examples) { return "Examples:\n" + examples; }
 
 template <typename T>
@@ -30,29 +36,90 @@ std::errc ParseAll(std::string_view text, T& value) {
   return result.ptr == end ? result.ec : std::errc::invalid_argument;
 }
 
-// Says what was not understood, in preference to what is missing for that reason.
-absl::Status Explain(const CLI::App& app, const CLI::ParseError& error) {
-  const CLI::App* last = &app;
-  while (!last->get_subcommands().empty()) last = last->get_subcommands().front();
-  const bool wants_command = last->get_require_subcommand_min() > 0;
-  for (const std::string& word : app.remaining(/*recurse=*/true)) {
-    if (word == "--") continue;
-    const char* what = word.starts_with('-') ? "unknown option"
-                       : wants_command       ? "unknown command"
-                                             : "unexpected argument";
-    return UsageError(absl::StrFormat("%s %s", what, Quoted(word)));
-  }
-  const bool missing = dynamic_cast<const CLI::RequiredError*>(&error) != nullptr;
-  return UsageError(missing && wants_command ? "a command is required" : error.what());
+// CLI11 gives some words a meaning of its own: it would make "CLS" of the key "[CLS]". They pass
+// through it behind a NUL, which no argument can have.
+std::string Shielded(const std::string& word) {
+  const bool special =
+      word.empty() || word.starts_with('[') || word == "{}" || word == "++" || word == "%%";
+  return special ? '\0' + word : word;
 }
 
-absl::Status ParseAndAct(CLI::App& app, int argc, char** argv) {
+std::string Unshielded(const std::string& word) {
+  return word.substr(word.starts_with('\0') ? 1 : 0);
+}
+
+// The arguments as CLI11 takes them: the last one first.
+std::vector<std::string> WordsOf(const CommandSyntax& program, int argc, char** argv) {
+  std::vector<std::string> words;
+  for (int i = argc - 1; i > 0; --i) words.push_back(Shielded(argv[i]));
+  if (!program.commands.empty() && !words.empty() && words.back() == "help") {
+    words.pop_back();
+    words.insert(words.begin(), "--help");
+  }
+  return words;
+}
+
+// The program, and then the commands that the line has chosen.
+std::vector<const CommandSyntax*> Chosen(const CLI::App& app, const CommandSyntax& program) {
+  std::vector<const CommandSyntax*> path = {&program};
+  for (const CLI::App* command = &app; !command->get_subcommands().empty();) {
+    command = command->get_subcommands().front();
+    path.push_back(
+        &*std::ranges::find(path.back()->commands, command->get_name(), &CommandSyntax::name));
+  }
+  return path;
+}
+
+absl::Status UnknownOption(const CommandSyntax& command, const std::string& word) {
+  std::vector<std::string> names;
+  bool takes_text = false;
+  for (const OptionSyntax& option : command.options) {
+    if (!option.names.empty()) names.push_back(option.names.back());
+    takes_text |= option.names.empty() && option.value == "KEY";
+  }
+  std::string advice = DidYouMean(word.substr(0, word.find('=')), names);
+  if (advice.empty() && takes_text) advice = "; put -- before a key that begins with a dash";
+  return UsageError("unknown option " + Quoted(word) + advice);
+}
+
+absl::Status UnknownCommand(const CommandSyntax& parent, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CommandSyntax& command : parent.commands) names.push_back(command.name);
+  return UsageError("unknown command " + Quoted(word) + DidYouMean(word, names));
+}
+
+// Says what was not understood, in preference to what is missing for that reason.
+absl::Status Explain(const CLI::App& app, const CommandSyntax& program,
+                     const CLI::ParseError& error) {
+  const CommandSyntax& last = *Chosen(app, program).back();
+  const bool wants_command = !last.commands.empty();
+  for (const std::string& word : app.remaining(/*recurse=*/true)) {
+    if (word == "--") continue;
+    if (word.starts_with('-')) return UnknownOption(last, word);
+    if (wants_command) return UnknownCommand(last, Unshielded(word));
+    return UsageError("unexpected argument " + Quoted(Unshielded(word)));
+  }
+  if (!wants_command || dynamic_cast<const CLI::RequiredError*>(&error) == nullptr) {
+    return UsageError(error.what());
+  }
+  return UsageError("a command is required: " +
+                    absl::StrJoin(last.commands, ", ", [](std::string* out, const auto& command) {
+                      *out += command.name;
+                    }));
+}
+
+absl::Status ParseAndAct(CLI::App& app, const CommandSyntax& program,
+                         std::vector<std::string> words) {
   try {
-    app.parse(argc, argv);
+    app.parse(words);
   } catch (const CLI::Success& help_or_version) {
+    // Such as `help tabels`.
+    if (!Chosen(app, program).back()->commands.empty() && app.remaining_size(true) > 0) {
+      return Explain(app, program, help_or_version);
+    }
     app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
-    return Explain(app, error);
+    return Explain(app, program, error);
   } catch (const ActionFailed& failure) {
     return failure.status;
   } catch (const std::bad_alloc&) {
@@ -118,6 +185,7 @@ Option& Option::Required() {
 }
 
 Option& Option::Repeated() {
+  syntax_->repeated = true;
   option_->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   if (option_->get_positional()) option_->expected(1, -1)->allow_extra_args();
   return *this;
@@ -128,21 +196,36 @@ Option& Option::Group(const std::string& heading) {
   return *this;
 }
 
+Option& Option::Choices(std::vector<std::string> choices) {
+  syntax_->choices = std::move(choices);
+  return *this;
+}
+
 Command Command::AddCommand(const std::string& name, const std::string& summary,
                             const std::string& examples) {
   app_->require_subcommand(1);
   CLI::App* command = app_->add_subcommand(name, summary);
   command->group("Commands")->require_subcommand(0, 1)->footer(Footer(examples));
-  return Command(command);
+  syntax_->commands.push_back({name, summary, {HelpOption()}});
+  return Command(command, &syntax_->commands.back());
 }
 
 Option Command::Add(const std::string& usage, const std::string& help, Reader reader) {
   const size_t space = usage.find(' ');
   const std::string name = usage.substr(0, space);
-  const CLI::callback_t read = [name, reader = std::move(reader)](const CLI::results_t& values) {
-    for (const std::string& value : values) {
+  OptionSyntax& syntax = syntax_->options.emplace_back();
+  syntax.value = space == std::string::npos ? name : usage.substr(space + 1);
+  syntax.help = help;
+  if (name.starts_with('-')) syntax.names = absl::StrSplit(name, ',');
+  if (syntax.value.find('|') != std::string::npos)
+    syntax.choices = absl::StrSplit(syntax.value, '|');
+  const CLI::callback_t read = [name, &syntax,
+                                reader = std::move(reader)](const CLI::results_t& values) {
+    for (const std::string& word : values) {
+      const std::string& value = syntax.given.emplace_back(Unshielded(word));
       if (const absl::Status status = reader(value); !status.ok()) {
-        throw CLI::ValidationError(name, std::string(status.message()));
+        throw CLI::ValidationError(
+            name, std::string(status.message()) + DidYouMean(value, syntax.choices));
       }
     }
     return true;
@@ -152,11 +235,12 @@ Option Command::Add(const std::string& usage, const std::string& help, Reader re
     option->type_name(usage.substr(space + 1));
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
-  return Option(option);
+  return Option(option, &syntax);
 }
 
 Option Command::AddFlag(const std::string& names, const std::string& help, bool& target) {
-  return Option(app_->add_flag(names, target, help));
+  syntax_->options.push_back({.names = absl::StrSplit(names, ','), .help = help});
+  return Option(app_->add_flag(names, target, help), &syntax_->options.back());
 }
 
 void Command::SetAction(std::function<absl::Status()> action) {
@@ -166,11 +250,16 @@ void Command::SetAction(std::function<absl::Status()> action) {
 }
 
 Program::Program(const std::string& name, const std::string& summary, const std::string& examples)
-    : Command(nullptr), owned_(std::make_unique<CLI::App>(summary, name)) {
+    : Command(nullptr, nullptr),
+      owned_(std::make_unique<CLI::App>(summary, name)),
+      owned_syntax_{
+          name, summary, {HelpOption(), {.names = {"--version"}, .help = "Show the version"}}} {
   app_ = owned_.get();
+  syntax_ = &owned_syntax_;
   app_->footer(Footer(examples));
-  app_->set_help_flag("-h,--help", "Show this help");
-  app_->set_version_flag("--version", name + " " ROWBANK_VERSION, "Show the version");
+  app_->set_help_flag("-h,--help", HelpOption().help);
+  app_->set_version_flag("--version", name + " " ROWBANK_VERSION,
+                         owned_syntax_.options.back().help);
   app_->get_formatter()->label("SUBCOMMAND", "COMMAND");
   app_->get_formatter()->label("Positionals", "Arguments");
   app_->get_formatter()->label("REQUIRED", "(required)");
@@ -179,17 +268,16 @@ Program::Program(const std::string& name, const std::string& summary, const std:
 
 Program::~Program() = default;
 
-int Program::Run(int argc, char** argv) {
-  const absl::Status status = ParseAndAct(*app_, argc, argv);
+int Program::Run(int argc, char** argv, const Adviser& adviser) {
+  const absl::Status status = ParseAndAct(*app_, *syntax_, WordsOf(*syntax_, argc, argv));
   if (status.ok()) return 0;
-  absl::FPrintF(stderr, "%s: %s\n", app_->get_name(), Printable(std::string(status.message())));
+  const std::vector<const CommandSyntax*> chosen = Chosen(*app_, *syntax_);
+  absl::FPrintF(stderr, "%s: %s%s\n", syntax_->name, Printable(std::string(status.message())),
+                adviser ? adviser(*chosen.back(), status) : "");
   if (!status.GetPayload(kUsagePayload)) return 1;
-  std::string chosen = app_->get_name();
-  for (const CLI::App* command = app_; !command->get_subcommands().empty();) {
-    command = command->get_subcommands().front();
-    chosen += " " + command->get_name();
-  }
-  absl::FPrintF(stderr, "Try '%s --help'.\n", chosen);
+  std::string path;
+  for (const CommandSyntax* command : chosen) path += command->name + " ";
+  absl::FPrintF(stderr, "Try '%s--help'.\n", path);
   return 2;
 }
 

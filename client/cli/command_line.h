@@ -8,9 +8,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cli/syntax.h"
 
 namespace CLI {
 class App;
@@ -53,16 +55,19 @@ Reader Text(std::string& target);
 // A handle to an option or a positional argument, through which to refine it.
 class Option {
  public:
-  explicit Option(CLI::Option* option) : option_(option) {}
+  Option(CLI::Option* option, OptionSyntax* syntax) : option_(option), syntax_(syntax) {}
 
   Option& Required();
   // Its Reader is called once for each value. Otherwise only the last value counts.
   Option& Repeated();
   // The heading above it in the help.
   Option& Group(const std::string& heading);
+  // The values that a shell completes, and that a mistyped one is compared with.
+  Option& Choices(std::vector<std::string> choices);
 
  private:
   CLI::Option* option_;
+  OptionSyntax* syntax_;
 };
 
 // A handle to a program or one of its commands. What its Readers and its action refer to must last
@@ -73,7 +78,8 @@ class Command {
   Command AddCommand(const std::string& name, const std::string& summary,
                      const std::string& examples);
 
-  // `usage` is an option and its value, as "--dim N", or a positional argument, as "TABLE".
+  // `usage` is an option and its value, as "--dim N", or a positional argument, as "TABLE". A shell
+  // completes a value called TABLE, SNAPSHOT, FILE or DIR as one, and "a|b" with those choices.
   Option Add(const std::string& usage, const std::string& help, Reader reader);
   Option AddFlag(const std::string& names, const std::string& help, bool& target);
 
@@ -81,23 +87,30 @@ class Command {
   void SetAction(std::function<absl::Status()> action);
 
  protected:
-  explicit Command(CLI::App* app) : app_(app) {}
+  Command(CLI::App* app, CommandSyntax* syntax) : app_(app), syntax_(syntax) {}
 
   CLI::App* app_;
+  CommandSyntax* syntax_;
 };
 
-// The top of a command line, which has --help and --version.
+// The top of a command line, which has --help, `help COMMAND` and --version.
 class Program : public Command {
  public:
+  // Gives what to append to the error of a command's action.
+  using Adviser = std::function<std::string(const CommandSyntax&, const absl::Status&)>;
+
   Program(const std::string& name, const std::string& summary, const std::string& examples);
   ~Program();
 
   // Reads the command line, runs the action, and prints any error. Returns the exit status: 0, 1
   // for a failure, or 2 for wrong usage.
-  int Run(int argc, char** argv);
+  int Run(int argc, char** argv, const Adviser& adviser = {});
+
+  const CommandSyntax& syntax() const { return owned_syntax_; }
 
  private:
   std::unique_ptr<CLI::App> owned_;
+  CommandSyntax owned_syntax_;
 };
 
 }  // namespace rowbank::cli

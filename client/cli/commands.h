@@ -1,6 +1,8 @@
 // The CLI's groups of commands, each in a file of its own.
 #pragma once
 
+#include <span>
+
 #include "client/cli/command_line.h"
 #include "client/cli/context.h"
 #include "client/cli/output.h"
@@ -13,6 +15,11 @@ void AddServerCommands(Command& program, Context& context);  // ping
 void AddVerifyCommand(Command& program, Context& context);
 void AddBenchCommand(Command& program, Context& context);
 void AddSnapshotCommands(Command& program, Context& context);  // snapshot, backup, restore
+void AddCompletionCommand(Command& program, Context& context);
+
+// If the arguments are a completion script's question, answers it and returns true.
+bool AnswerShell(const CommandSyntax& program, const Context& context,
+                 std::span<char* const> arguments);
 
 // As the command `tables` shows them.
 Json TablesJson(const std::vector<TableInfo>& tables);

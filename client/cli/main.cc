@@ -1,4 +1,5 @@
 #include "client/cli/commands.h"
+#include "client/cli/live_names.h"
 
 int main(int argc, char** argv) {
   namespace cli = rowbank::cli;
@@ -7,7 +8,7 @@ int main(int argc, char** argv) {
                        "  rowbank create users --dim 64 --optimizer adagrad --lr 0.05\n"
                        "  rowbank tables --server 127.0.0.1:7420\n"
                        "  rowbank get users 7 42 --json\n"
-                       "  rowbank create --help");
+                       "  rowbank help create");
   context.AddOptions(program);
   cli::AddTableCommands(program, context);
   cli::AddRowCommands(program, context);
@@ -15,5 +16,9 @@ int main(int argc, char** argv) {
   cli::AddServerCommands(program, context);
   cli::AddVerifyCommand(program, context);
   cli::AddBenchCommand(program, context);
-  return program.Run(argc, argv);
+  cli::AddCompletionCommand(program, context);
+  if (cli::AnswerShell(program.syntax(), context, {argv, argv + argc})) return 0;
+  return program.Run(argc, argv, [&](const cli::CommandSyntax& command, const absl::Status& error) {
+    return cli::SuggestName(context.server(), command, error);
+  });
 }

@@ -1,5 +1,6 @@
 #include "client/cli/output.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -25,9 +26,19 @@ size_t DisplayWidth(const std::string& text) {
   const auto before = uselocale(utf8);
   std::wstring wide(text.size(), 0);
   const size_t length = std::mbstowcs(wide.data(), text.c_str(), wide.size());
-  const int width = length <= wide.size() ? wcswidth(wide.data(), length) : -1;
+  // Without that locale, bytes will have to do.
+  size_t width = length <= wide.size() ? 0 : text.size();
+  for (size_t i = 0; length <= wide.size() && i < length; ++i) {
+    const int own = wcwidth(wide[i]);
+    width += own < 0 ? 1 : own;  // A character that is newer than the C library.
+  }
   uselocale(before);
-  return width < 0 ? text.size() : width;
+  return width;
+}
+
+size_t TerminalColumns() {
+  winsize size = {};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 }  // namespace
@@ -76,9 +87,11 @@ std::string ShortestText(float value) {
   return {text, std::to_chars(text, text + sizeof(text), value).ptr};
 }
 
+bool CanAsk() { return isatty(STDIN_FILENO) != 0; }
+
 absl::Status Confirm(const std::string& act, const std::string& question,
                      const std::string& refusal) {
-  if (isatty(STDIN_FILENO) == 0) {
+  if (!CanAsk()) {
     return UsageError(absl::StrFormat("to %s with no terminal to ask on, give --yes", act));
   }
   absl::FPrintF(stderr, "%s [y/N] ", question);
@@ -88,8 +101,32 @@ absl::Status Confirm(const std::string& act, const std::string& question,
   return answer == "y" || answer == "yes" ? absl::OkStatus() : absl::CancelledError(refusal);
 }
 
+std::string FormatProgress(std::string_view label, int64_t done, int64_t total,
+                           absl::Duration elapsed, size_t columns) {
+  constexpr size_t kMinBar = 8;
+  constexpr size_t kMaxBar = 30;
+  constexpr size_t kRoomForTime = 14;
+  if (total <= 0) return absl::StrFormat("%s: %s", label, WithCommas(done)).substr(0, columns);
+  const double share = std::clamp(static_cast<double>(done) / static_cast<double>(total), 0.0, 1.0);
+  const std::string all = WithCommas(total);
+  std::string counts = absl::StrFormat(" %3d%%  %*s of %s", static_cast<int>(100 * share),
+                                       all.size(), WithCommas(done), all);
+  const size_t used = label.size() + 3 + counts.size() + kRoomForTime;
+  if (used + kMinBar > columns) return (std::string(label) + counts).substr(0, columns);
+  if (elapsed >= absl::Seconds(2) && share > 0 && share < 1) {
+    const absl::Duration left = absl::Ceil(elapsed * ((1 - share) / share), absl::Seconds(1));
+    counts += "  " + absl::FormatDuration(left) + " left";
+  }
+  std::string bar(std::min(kMaxBar, columns - used), '-');
+  std::fill_n(bar.begin(), static_cast<size_t>(share * static_cast<double>(bar.size())), '#');
+  return absl::StrFormat("%s [%s]%s", label, bar, counts).substr(0, columns);
+}
+
 Progress::Progress(std::string label, int64_t total)
-    : label_(std::move(label)), total_(total), visible_(isatty(STDERR_FILENO) != 0) {}
+    : label_(std::move(label)),
+      total_(total),
+      visible_(isatty(STDERR_FILENO) != 0),
+      start_(absl::Now()) {}
 
 Progress::~Progress() {
   if (visible_) absl::FPrintF(stderr, "\r\x1b[K");
@@ -98,7 +135,9 @@ Progress::~Progress() {
 void Progress::Update(int64_t done) {
   if (!visible_ || absl::Now() < next_draw_) return;
   next_draw_ = absl::Now() + absl::Milliseconds(250);
-  absl::FPrintF(stderr, "\r%s: %s of %s\x1b[K", label_, WithCommas(done), WithCommas(total_));
+  // A line that reaches the last column may wrap, and could not be erased.
+  absl::FPrintF(stderr, "\r%s\x1b[K",
+                FormatProgress(label_, done, total_, absl::Now() - start_, TerminalColumns() - 1));
 }
 
 }  // namespace rowbank::cli

@@ -28,12 +28,20 @@ std::string WithCommas(int64_t number);
 // The fewest digits that read back as `value`.
 std::string ShortestText(float value);
 
+// Whether there is a terminal to ask on.
+bool CanAsk();
+
 // Asks `question` on the terminal before something is destroyed. With no terminal it is a usage
 // error that says to give --yes to `act`; after any answer but yes it is Cancelled with `refusal`.
 absl::Status Confirm(const std::string& act, const std::string& question,
                      const std::string& refusal);
 
-// A line that shows how far some work has come, and is erased at the end. It shows only on a
+// "Rows [#####---------]  38%  1,520 of 4,000  12s left", with as much of that as fits `columns`.
+// A `total` of zero or less is unknown.
+std::string FormatProgress(std::string_view label, int64_t done, int64_t total,
+                           absl::Duration elapsed, size_t columns);
+
+// A bar that shows how far some work has come, and is erased at the end. It shows only on a
 // terminal. For one thread.
 class Progress {
  public:
@@ -48,6 +56,7 @@ class Progress {
   const std::string label_;
   const int64_t total_;
   const bool visible_;
+  const absl::Time start_;
   absl::Time next_draw_ = absl::InfinitePast();
 };
 

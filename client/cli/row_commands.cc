@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
+#include "client/cli/keys.h"
 #include "client/cli/output.h"
 #include "core/status.h"
 
@@ -34,29 +35,33 @@ absl::Status GetEntries(const Context& context, const SparseVariable& variable,
   return absl::OkStatus();
 }
 
-absl::Status Get(const Context& context, const std::string& name, std::span<const int64_t> ids) {
+absl::Status Get(const Context& context, const std::string& name,
+                 std::span<const std::string> words) {
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(name));
+  RB_ASSIGN_OR_RETURN(const RowNames names, ParseRowNames(table.spec(), words));
+  const std::vector<int64_t>& ids = names.ids;
   if (const auto variable = SparseVariable::From(table); variable.ok()) {
     return GetEntries(context, *variable, ids);
   }
   const size_t dim = table.dim();
   std::vector<float> values(ids.size() * dim);
-  RB_RETURN_IF_ERROR(table.Lookup(ids, values));
+  RB_RETURN_IF_ERROR(names.keys ? table.LookupKeys(*names.keys, values)
+                                : table.Lookup(ids, values));
 
-  Lines lines(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    lines[i].push_back(std::to_string(ids[i]));
-    for (size_t j = 0; j < dim; ++j) lines[i].push_back(ShortestText(values[i * dim + j]));
-  }
   if (!context.json()) {
-    PrintColumns(lines, "r");
+    Lines lines(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      lines[i].push_back(RowLabel(names.KeyAt(i), ids[i]));
+      for (size_t j = 0; j < dim; ++j) lines[i].push_back(ShortestText(values[i * dim + j]));
+    }
+    PrintColumns(lines, names.keys ? "lr" : "r");
     return absl::OkStatus();
   }
   Json rows = Json::array();
   for (size_t i = 0; i < ids.size(); ++i) {
-    Json row = Json::array();
-    for (size_t j = 0; j < dim; ++j) row.push_back(JsonNumber(values[i * dim + j]));
-    rows.push_back({{"id", ids[i]}, {"values", std::move(row)}});
+    Json row = RowJson(names.KeyAt(i), ids[i]);
+    for (size_t j = 0; j < dim; ++j) row["values"].push_back(JsonNumber(values[i * dim + j]));
+    rows.push_back(std::move(row));
   }
   PrintJson({{"table", name}, {"rows", std::move(rows)}});
   return absl::OkStatus();
@@ -67,19 +72,20 @@ absl::Status Get(const Context& context, const std::string& name, std::span<cons
 void AddRowCommands(Command& program, Context& context) {
   struct Arguments {
     std::string name;
-    std::vector<int64_t> ids;
+    std::vector<std::string> keys;
   };
   const auto given = std::make_shared<Arguments>();
 
-  Command get = context.AddCommand(program, "get", "Print rows, each after its id",
+  Command get = context.AddCommand(program, "get", "Print rows, each after its id or key",
                                    "  rowbank get users 7 42 -1\n"
+                                   "  rowbank get words king 'New York'\n"
                                    "  rowbank get users 7 --json");
   get.Add("TABLE", "The table's name", Text(given->name)).Required();
-  const Reader add_id = [given](std::string_view text) {
-    return Integer(given->ids.emplace_back())(text);
+  const Reader add_key = [given](std::string_view text) {
+    return Text(given->keys.emplace_back())(text);
   };
-  get.Add("KEY", "The rows' ids", add_id).Required().Repeated();
-  get.SetAction([&context, given] { return Get(context, given->name, given->ids); });
+  get.Add("KEY", "The rows' ids, or their string keys", add_key).Required().Repeated();
+  get.SetAction([&context, given] { return Get(context, given->name, given->keys); });
 }
 
 }  // namespace rowbank::cli

@@ -3,10 +3,12 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/interrupt.h"
+#include "client/cli/keys.h"
 #include "client/cli/output.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -64,8 +66,25 @@ void WarnOfUnfinished(const SnapshotInfo& info) {
                 Counted(info.unfinished_writes, "write"), QuotedList(info.unfinished_tables));
 }
 
+// `verb` is "Delete", say.
+absl::Status ConfirmLoss(const Bank& bank, const std::string& verb, const std::string& name) {
+  const std::string what = "snapshot " + Quoted(name);
+  // One that is damaged can be deleted too, so this does not open it.
+  RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
+  const auto found = std::ranges::find(snapshots, name, &SnapshotInfo::name);
+  if (found == snapshots.end()) return absl::NotFoundError("there is no " + what);
+  return Confirm(absl::AsciiStrToLower(verb) + " " + what,
+                 absl::StrFormat("%s %s, of %s?", verb, what, TimeText(found->created)),
+                 what + " is kept");
+}
+
 absl::Status Create(const Context& context, const Arguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  // In a script, --replace is consent enough.
+  if (given.replace && !given.yes && CanAsk()) {
+    absl::Status confirmed = ConfirmLoss(bank, "Replace", given.name);
+    if (!confirmed.ok() && !absl::IsNotFound(confirmed)) return confirmed;
+  }
   RB_ASSIGN_OR_RETURN(const SnapshotInfo info,
                       bank.CreateSnapshot(given.name, {.replace = given.replace}));
   if (context.json()) {
@@ -102,21 +121,12 @@ absl::Status List(const Context& context, const Arguments& given) {
 
 absl::Status Delete(const Context& context, const Arguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  const std::string what = "snapshot " + Quoted(given.name);
-  if (!given.yes) {
-    // One that is damaged can be deleted too, so this does not open it.
-    RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
-    const auto found = std::ranges::find(snapshots, given.name, &SnapshotInfo::name);
-    if (found == snapshots.end()) return absl::NotFoundError("there is no " + what);
-    RB_RETURN_IF_ERROR(Confirm("delete " + what,
-                               absl::StrFormat("Delete %s, of %s?", what, TimeText(found->created)),
-                               what + " is kept"));
-  }
+  if (!given.yes) RB_RETURN_IF_ERROR(ConfirmLoss(bank, "Delete", given.name));
   RB_RETURN_IF_ERROR(bank.DeleteSnapshot(given.name));
   if (context.json()) {
     PrintJson({{"name", given.name}, {"deleted", true}});
   } else {
-    absl::PrintF("Deleted %s.\n", what);
+    absl::PrintF("Deleted snapshot %s.\n", Quoted(given.name));
   }
   return absl::OkStatus();
 }
@@ -180,8 +190,9 @@ absl::Status Restore(const Context& context, const Arguments& given, bool from_b
 
 Json DiffJson(const TableDiff& diff) {
   Json moved = Json::array();
-  for (const auto& [id, distance, key] : diff.moved_most)
-    moved.push_back({{"id", id}, {"distance", distance}});
+  for (const auto& [id, distance, key] : diff.moved_most) {
+    moved.emplace_back(RowJson(key, id))["distance"] = distance;
+  }
   return {{"table", diff.table},
           {"change", ToString(diff.change)},
           {"rows_added", diff.rows_added},
@@ -203,16 +214,20 @@ absl::Status Diff(const Context& context, const Arguments& given) {
   }
   Lines counts = {{"TABLE", "ADDED", "REMOVED", "CHANGED", "NOTE"}};
   Lines moved = {{"TABLE", "ID", "MOVED BY"}};
+  const char* alignment = "lrr";
   for (const TableDiff& diff : diffs) {
     counts.push_back({diff.table, WithCommas(diff.rows_added), WithCommas(diff.rows_removed),
                       WithCommas(diff.rows_changed),
                       diff.change == TableDiff::Change::kKept ? "" : ToString(diff.change)});
     for (const auto& [id, distance, key] : diff.moved_most) {
-      moved.push_back({diff.table, std::to_string(id), absl::StrFormat("%.6g", distance)});
+      moved.push_back({diff.table, RowLabel(key, id), absl::StrFormat("%.6g", distance)});
+      if (!key) continue;
+      moved[0][1] = "KEY";
+      alignment = "llr";
     }
   }
   PrintColumns(counts, "lrrrl");
-  if (moved.size() > 1) absl::PrintF("\n%s", FormatColumns(moved, "lrr"));
+  if (moved.size() > 1) absl::PrintF("\n%s", FormatColumns(moved, alignment));
   return absl::OkStatus();
 }
 
@@ -282,25 +297,26 @@ void AddSnapshotCommands(Command& program, Context& context) {
                        Create);
   create.Add("NAME", "The snapshot's name", Text(given->name)).Required();
   create.AddFlag("--replace", "Take the place of a snapshot of this name", given->replace);
+  create.AddFlag("-y,--yes", "Do not ask before --replace", given->yes);
 
   add(snapshot, "list", "List the snapshots, or the tables of one",
       "  rowbank snapshot list\n"
       "  rowbank snapshot list epoch-3",
       List)
-      .Add("NAME", "A snapshot whose tables to list", other);
+      .Add("SNAPSHOT", "A snapshot whose tables to list", other);
 
   Command restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
                         "  rowbank snapshot restore epoch-3\n"
                         "  rowbank snapshot restore epoch-3 --table users --as users-fork",
                         restore_from(false));
-  restore.Add("NAME", "The snapshot's name", Text(given->name)).Required();
+  restore.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
   AddRestoreOptions(restore, *given);
 
   Command diff = add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
                      "  rowbank snapshot diff epoch-3\n"
                      "  rowbank snapshot diff epoch-2 epoch-3 --table users --top 50",
                      Diff);
-  diff.Add("NAME", "The earlier snapshot", Text(given->name)).Required();
+  diff.Add("SNAPSHOT", "The earlier snapshot", Text(given->name)).Required();
   diff.Add("LATER", "The later snapshot (default: the live tables)", other);
   AddTableOption(diff, *given);
   diff.Add("--top N", "How many of the rows that moved most to show (default 10)",
@@ -308,7 +324,7 @@ void AddSnapshotCommands(Command& program, Context& context) {
 
   Command remove = add(snapshot, "delete", "Delete a snapshot, and free its space",
                        "  rowbank snapshot delete epoch-2 --yes", Delete);
-  remove.Add("NAME", "The snapshot's name", Text(given->name)).Required();
+  remove.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
   remove.AddFlag("-y,--yes", "Do not ask first", given->yes);
 
   Command backup = add(program, "backup", "Copy the tables into a directory on this machine",
@@ -316,7 +332,7 @@ void AddSnapshotCommands(Command& program, Context& context) {
                        "  rowbank backup best --snapshot epoch-3 --table users",
                        Backup);
   backup.Add("DIR", "A new or empty directory", Text(given->name)).Required();
-  backup.Add("--snapshot NAME", "The snapshot to copy (default: the tables as they are now)",
+  backup.Add("--snapshot SNAPSHOT", "The snapshot to copy (default: the tables as they are now)",
              other);
   AddTableOption(backup, *given);
 

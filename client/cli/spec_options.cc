@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/dtype.h"
+#include "core/keys.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -25,10 +26,13 @@ std::vector<std::variant<Kinds...>> AllKindsOf(const std::variant<Kinds...>& /*e
 }
 
 template <typename Choice>
-std::string KindNames() {
+void AddKindOption(Command& command, const std::string& name, Choice& target,
+                   absl::StatusOr<Choice> (*named)(std::string_view)) {
   std::vector<std::string> names;
   for (const Choice& kind : AllKindsOf(Choice())) names.emplace_back(NameOf(kind));
-  return absl::StrJoin(names, ", ");
+  const std::string help =
+      absl::StrFormat("%s (default %s)", absl::StrJoin(names, ", "), NameOf(target));
+  command.Add(name + " NAME", help, Store(target, named)).Choices(names);
 }
 
 std::string OptionName(std::string prefix, std::string_view setting) {
@@ -110,18 +114,17 @@ absl::StatusOr<uint64_t> ParseSeed(std::string_view text) {
 void SpecOptions::AddTo(Command& command) {
   command.Add("TABLE", "The table's name", Text(spec_.name)).Required();
   command.Add("--dim N", "Floats in a row", Integer(spec_.dim, 1, kMaxDim)).Required();
-  command.Add("--dtype NAME", "How values are stored: float32 (default), float16, bfloat16",
-              Store(spec_.dtype, DtypeNamed));
+  AddDtypeOption(command, "--dtype", "How values are stored", spec_.dtype);
+  command.Add("--keys integer|string", "What names the rows (default integer)",
+              Store(spec_.keys, KeyTypeNamed));
   command.Add("--rows N", "Ids lie in [0, N). By default every int64 is an id",
               Integer(spec_.rows, 1));
   command.Add("--padding-id ID", "An id that reads as zeros and never trains",
               Integer(spec_.padding_id));
-  command.Add("--optimizer NAME",
-              absl::StrFormat("%s (default %s)", OptimizerNames(), NameOf(spec_.optimizer)),
-              Store(spec_.optimizer, OptimizerNamed));
-  command.Add("--init NAME",
-              absl::StrFormat("%s (default %s)", KindNames<Initializer>(), NameOf(spec_.init)),
-              Store(spec_.init, InitializerNamed));
+  command.Add("--padding-key KEY", "The same for string keys",
+              [this](std::string_view key) { return Text(spec_.padding_key.emplace())(key); });
+  AddOptimizerOption(command, spec_.optimizer);
+  AddKindOption(command, "--init", spec_.init, InitializerNamed);
   command.Add("--seed N", "The initializer's seed. By default it comes from the name",
               Store(spec_.seed, ParseSeed));
   AddSettings<Optimizer>(command, kOptimizerPrefix,
@@ -142,6 +145,16 @@ absl::StatusOr<TableSpec> SpecOptions::Spec() const {
   return spec;
 }
 
-std::string OptimizerNames() { return KindNames<Optimizer>(); }
+void AddOptimizerOption(Command& command, Optimizer& target) {
+  AddKindOption(command, "--optimizer", target, OptimizerNamed);
+}
+
+void AddDtypeOption(Command& command, const std::string& name, const std::string& what,
+                    Dtype& target) {
+  const std::vector<std::string> names = {"float32", "float16", "bfloat16"};
+  const std::string help =
+      absl::StrFormat("%s: %s (default %s)", what, absl::StrJoin(names, ", "), NameOf(target));
+  command.Add(name + " NAME", help, Store(target, DtypeNamed)).Choices(names);
+}
 
 }  // namespace rowbank::cli

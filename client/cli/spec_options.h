@@ -32,7 +32,9 @@ class SpecOptions {
   Typed init_;
 };
 
-// "sgd, adagrad, ...".
-std::string OptimizerNames();
+// These add an option that picks one by its name. What `target` holds now is the default.
+void AddOptimizerOption(Command& command, Optimizer& target);
+void AddDtypeOption(Command& command, const std::string& name, const std::string& what,
+                    Dtype& target);
 
 }  // namespace rowbank::cli

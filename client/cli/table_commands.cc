@@ -1,11 +1,14 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
+#include "client/cli/keys.h"
 #include "client/cli/output.h"
 #include "client/cli/spec_options.h"
 #include "core/dtype.h"
+#include "core/keys.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -29,7 +32,17 @@ Json OrNull(const std::optional<T>& value) {
 
 std::string IdText(const TableInfo& info) { return absl::StrFormat("%016x", info.id); }
 
-std::string RowsText(const TableSpec& spec) { return spec.rows ? WithCommas(*spec.rows) : "open"; }
+std::string RowsText(const TableSpec& spec) {
+  if (spec.keys == KeyType::kString) return "by key";
+  return spec.rows ? WithCommas(*spec.rows) : "open";
+}
+
+std::vector<std::string> PaddingLine(const TableSpec& spec) {
+  if (spec.keys == KeyType::kString) {
+    return {"padding key", spec.padding_key ? Quoted(*spec.padding_key) : "none"};
+  }
+  return {"padding id", spec.padding_id ? std::to_string(*spec.padding_id) : "none"};
+}
 
 std::string StoredText(const TableInfo& info) {
   return info.spec.pattern ? WithCommas(info.spec.pattern->nnz) + " nnz"
@@ -38,34 +51,44 @@ std::string StoredText(const TableInfo& info) {
 
 Json TableJson(const TableInfo& info) {
   const TableSpec& spec = info.spec;
-  return {{"name", spec.name},
-          {"dim", spec.dim},
-          {"dtype", NameOf(spec.dtype)},
-          {"rows", OrNull(spec.rows)},
-          {"padding_id", OrNull(spec.padding_id)},
-          {"optimizer", SettingsJson(spec.optimizer)},
-          {"init", SettingsJson(spec.init)},
-          {"seed", OrNull(spec.seed)},
-          {"nnz", spec.pattern ? Json(spec.pattern->nnz) : Json()},
-          {"rows_stored", info.rows_stored},
-          {"step", info.step},
-          {"id", IdText(info)},
-          {"generation", info.generation}};
+  Json json = {{"name", spec.name},
+               {"dim", spec.dim},
+               {"dtype", NameOf(spec.dtype)},
+               {"keys", NameOf(spec.keys)},
+               {"rows", OrNull(spec.rows)},
+               {"padding_id", OrNull(spec.padding_id)},
+               {"padding_key", nullptr},
+               {"optimizer", SettingsJson(spec.optimizer)},
+               {"init", SettingsJson(spec.init)},
+               {"seed", OrNull(spec.seed)},
+               {"nnz", spec.pattern ? Json(spec.pattern->nnz) : Json()},
+               {"rows_stored", info.rows_stored},
+               {"step", info.step},
+               {"id", IdText(info)},
+               {"generation", info.generation}};
+  if (spec.padding_key) SetKey(json, *spec.padding_key, "padding_key");
+  return json;
 }
 
-absl::Status ConfirmDrop(const Bank& bank, const std::string& name) {
+// `verb` is "Drop", say.
+absl::Status ConfirmLoss(const Bank& bank, const std::string& verb, const std::string& name) {
   RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(name));
   RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
   const std::string what = "table " + Quoted(name);
-  return Confirm(
-      "drop " + what,
-      absl::StrFormat("Drop %s and its %s stored rows?", what, WithCommas(info.rows_stored)),
-      what + " is kept");
+  return Confirm(absl::AsciiStrToLower(verb) + " " + what,
+                 absl::StrFormat("%s %s and lose its %s stored rows?", verb, what,
+                                 WithCommas(info.rows_stored)),
+                 what + " is kept");
 }
 
-absl::Status Create(const Context& context, const SpecOptions& options, bool reset) {
+absl::Status Create(const Context& context, const SpecOptions& options, bool reset, bool yes) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, options.Spec());
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  // In a script, --reset is consent enough.
+  if (reset && !yes && CanAsk()) {
+    absl::Status confirmed = ConfirmLoss(bank, "Reset", spec.name);
+    if (!confirmed.ok() && !absl::IsNotFound(confirmed)) return confirmed;
+  }
   bool existed = false;
   RB_ASSIGN_OR_RETURN(const Table table,
                       bank.CreateTable(spec, {.reset = reset, .existed = &existed}));
@@ -101,9 +124,10 @@ absl::Status Describe(const Context& context, const std::string& name) {
   PrintColumns({{"name", spec.name},
                 {"dim", std::to_string(spec.dim)},
                 {"dtype", std::string(NameOf(spec.dtype))},
+                {"keys", std::string(NameOf(spec.keys))},
                 {"rows", RowsText(spec)},
                 {"pattern", spec.pattern ? WithCommas(spec.pattern->nnz) + " entries" : "dense"},
-                {"padding id", spec.padding_id ? std::to_string(*spec.padding_id) : "none"},
+                PaddingLine(spec),
                 {"optimizer", ToString(spec.optimizer)},
                 {"init", ToString(spec.init)},
                 {"seed", std::to_string(spec.seed.value_or(0))},
@@ -117,7 +141,7 @@ absl::Status Describe(const Context& context, const std::string& name) {
 
 absl::Status Drop(const Context& context, const std::string& name, bool yes) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  if (!yes) RB_RETURN_IF_ERROR(ConfirmDrop(bank, name));
+  if (!yes) RB_RETURN_IF_ERROR(ConfirmLoss(bank, "Drop", name));
   RB_RETURN_IF_ERROR(bank.DropTable(name));
   if (context.json()) {
     PrintJson({{"name", name}, {"dropped", true}});
@@ -156,11 +180,14 @@ void AddTableCommands(Command& program, Context& context) {
   Command create = context.AddCommand(
       program, "create", "Create a table, unless it exists with the same spec",
       "  rowbank create users --dim 64 --lr 0.05\n"
-      "  rowbank create words --dim 300 --rows 50000 --padding-id 0 --optimizer adam\n"
+      "  rowbank create words --dim 100 --keys string\n"
+      "  rowbank create tokens --dim 300 --rows 50000 --padding-id 0 --optimizer adam\n"
       "  rowbank create items --dim 32 --init uniform --init-low -0.1 --init-high 0.1");
   given->spec.AddTo(create);
   create.AddFlag("--reset", "Replace a table of this name with an empty one", given->reset);
-  create.SetAction([&context, given] { return Create(context, given->spec, given->reset); });
+  create.AddFlag("-y,--yes", "Do not ask before --reset", given->yes);
+  create.SetAction(
+      [&context, given] { return Create(context, given->spec, given->reset, given->yes); });
 
   context.AddCommand(program, "tables", "List the tables", "  rowbank tables --json")
       .SetAction([&context] { return List(context); });

@@ -39,8 +39,6 @@ class Usage(Case):
             "tables --server nowhere": "nowhere",
             "describe": "TABLE",
             "get t": "KEY",
-            "get t 1.5": "'1.5' is not a whole number",
-            "get t 9223372036854775808": "9223372036854775807",
             "create t": "--dim",
             "create t --dim 0": "between 1 and",
             "create t --dim 4 --rows -1": "--rows",
@@ -66,7 +64,7 @@ class Usage(Case):
         self.assertIn(self.address, self.rowbank("ping", "--timeout=200ms", status=1).stderr)
 
     def test_typed_text_cannot_drive_the_terminal(self):
-        for arguments in (["\x1b[2J"], ["get", "t", "\x1b[2J"], ["create", "\x1b[2J", "--dim=1"]):
+        for arguments in (["\x1b[2J"], ["get", "t", "-\x1b[2J"], ["create", "\x1b[2J", "--dim=1"]):
             self.assertNotIn("\x1b", self.rowbank(*arguments, status=2).stderr)
 
 
@@ -92,7 +90,7 @@ class Tables(WithServer):
         optimizer |= {"weight_decay": 1e-4, "decoupled_weight_decay": True, "max_norm": 2}
         expected = {"name": "t", "dim": 10, "rows": 10**9, "padding_id": 5, "seed": 2**64 - 1}
         expected |= {"optimizer": optimizer, "init": {"name": "uniform", "low": -0.25, "high": 1}}
-        expected |= {"dtype": "bfloat16", "nnz": None}
+        expected |= {"dtype": "bfloat16", "nnz": None, "keys": "integer", "padding_key": None}
         self.assertEqual(table, {**expected, "rows_stored": 0, "step": 0})
         self.assertRegex(self.rowbank("describe", "t").stdout, r"(?m)^rows +1,000,000,000$")
 
@@ -146,6 +144,11 @@ class Tables(WithServer):
         )
         text = self.rowbank("get", "t", "-1", "100").stdout
         self.assertEqual(text, " -1    0    0\n100  0.1  0.1\n")
+
+    def test_get_refuses_what_is_no_id_in_a_table_of_ids(self):
+        self.rowbank("create", "t", "--dim=2")
+        for word, cause in (("1.5", "not a whole number"), (str(2**63), str(2**63 - 1))):
+            self.assert_says(self.rowbank("get", "t", word, status=2).stderr, "integer ids", cause)
 
     def test_a_failure_exits_with_1_and_names_the_cause(self):
         self.rowbank("create", "small", "--dim=2", "--rows=3")

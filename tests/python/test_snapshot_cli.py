@@ -96,7 +96,7 @@ def test_nothing_is_destroyed_without_a_yes(bank, cli, terminal):
 def test_a_backup_shows_progress_on_a_terminal_and_damage_is_named(bank, cli, terminal, tmp_path):
     keyboard, screen = terminal
     made = cli("backup copy --json", stderr=screen)
-    assert b"Rows backed up: 0 of 2" in os.read(keyboard, 1000)
+    assert b"-]   0%  0 of 2" in os.read(keyboard, 1000)
     assert made["bytes"] == (tmp_path / "copy/table-0000.rows").stat().st_size
     assert "not empty" in cli("backup copy", status=1)
     bank.drop_table("t")

@@ -1,0 +1,36 @@
+// What may come next in a command line that is being typed.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/cli/syntax.h"
+
+namespace rowbank::cli {
+
+// A line as a shell would split it, with the quoting taken off. Nothing is expanded.
+struct TypedLine {
+  std::vector<std::string> words;  // The last is the one being typed, and may be empty.
+  char open_quote = 0;
+};
+TypedLine SplitLine(std::string_view line);
+
+struct Candidate {
+  std::string text;
+  std::string help = {};
+};
+
+struct Completion {
+  std::vector<Candidate> candidates;  // Not yet narrowed down to what has been typed.
+  // If the word is a value, what the help calls it, as "TABLE". The caller knows where to find
+  // those.
+  std::string value;
+  std::string prefix;  // What stands before the value in its word: "--table=".
+  std::string server;  // As given by --server.
+};
+
+// For the last of `words`, whose first is the program.
+Completion Complete(const CommandSyntax& program, const std::vector<std::string>& words);
+
+}  // namespace rowbank::cli

@@ -1,0 +1,48 @@
+#include "client/cli/live_names.h"
+
+#include <algorithm>
+
+#include "client/cli/suggestion.h"
+#include "core/text.h"
+#include "rowbank/bank.h"
+
+namespace rowbank::cli {
+namespace {
+
+// Somebody is waiting at a prompt.
+constexpr absl::Duration kTimeout = absl::Seconds(1);
+
+}  // namespace
+
+std::vector<std::string> LiveNames(const std::string& server, std::string_view value) {
+  std::vector<std::string> names;
+  if (value != "TABLE" && value != "SNAPSHOT" && value != "LATER") return names;
+  const absl::StatusOr<Bank> bank = Bank::Connect(server, {.timeout = kTimeout});
+  if (!bank.ok()) return names;
+  if (value == "TABLE") {
+    for (const TableInfo& table : bank->ListTables().value_or(std::vector<TableInfo>())) {
+      names.push_back(table.spec.name);
+    }
+  } else {
+    for (const SnapshotInfo& one : bank->ListSnapshots().value_or(std::vector<SnapshotInfo>())) {
+      if (!one.temporary) names.push_back(one.name);
+    }
+  }
+  return names;
+}
+
+std::string SuggestName(const std::string& server, const CommandSyntax& command,
+                        const absl::Status& error) {
+  if (!absl::IsNotFound(error)) return "";
+  const std::string message(error.message());
+  for (const OptionSyntax& option : command.options) {
+    for (const std::string& given : option.given) {
+      if (message.find(Quoted(given)) == std::string::npos) continue;
+      const std::vector<std::string> names = LiveNames(server, option.value);
+      if (!names.empty() && std::ranges::count(names, given) == 0) return DidYouMean(given, names);
+    }
+  }
+  return "";
+}
+
+}  // namespace rowbank::cli

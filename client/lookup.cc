@@ -1,5 +1,6 @@
 #include "client/lookup.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -21,16 +22,17 @@ namespace {
 
 // One table's distinct rows, on their way.
 struct Fetch {
-  const RemoteTable* table;
+  RemoteTable* table;
   std::shared_ptr<const Plan> plan;
   Buffer rows;
   std::shared_ptr<const PlannedKeys> keys;
   Dtype sent_as = Dtype::kFloat32;
+  Marks marks = {};
 };
 
 class ReadExchange : public Exchange {
  public:
-  ReadExchange(const ShardMap& map, std::span<const Fetch> fetches) : fetches_(fetches) {
+  ReadExchange(const ShardMap& map, std::span<Fetch> fetches) : fetches_(fetches) {
     std::vector<Share> shares;
     request_.set_cluster_id(map.cluster_id);
     for (const Fetch& fetch : fetches) {
@@ -64,6 +66,9 @@ class ReadExchange : public Exchange {
     wire::PayloadReader reader;
     v1::ReadPartsResponse reply;
     RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
+    for (int i = 0; i < std::min<int>(reply.marks_size(), fetches_.size()); ++i) {
+      AddMark(fetches_[i].marks, ServerOf(index), reply.marks(i));
+    }
     for (const Part& part : messages_[index].parts) {
       for (const Segment& segment : part.segments) {
         const Fetch& fetch = fetches_[segment.share];
@@ -77,7 +82,7 @@ class ReadExchange : public Exchange {
   }
 
  private:
-  std::span<const Fetch> fetches_;
+  std::span<Fetch> fetches_;
   std::vector<Message> messages_;
   v1::ReadPartsRequest request_;
 };
@@ -102,6 +107,7 @@ absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
 }
 
 void Deliver(const LookupInput& input, Fetch fetch) {
+  fetch.table->lookup_marks().Remember(*fetch.plan, fetch.marks);
   const float* const rows = fetch.rows.As<float>().data();
   if (!input.bags) return fetch.plan->Expand(rows, input.table->dim(), input.out.data());
   const Bags& bags = *input.bags;

@@ -12,6 +12,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "client/lookup_marks.h"
 #include "client/pattern_cache.h"
 #include "client/plan.h"
 #include "rowbank/spec.h"
@@ -42,6 +43,8 @@ class RemoteTable {
   // lookup before it or, with prefetching, of the one before that.
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(std::span<const int64_t> ids);
 
+  LookupMarks& lookup_marks() { return lookup_marks_; }
+
   // For a sparse variable.
   PatternCache& pattern_cache() { return pattern_cache_; }
 
@@ -57,6 +60,7 @@ class RemoteTable {
   const uint32_t generation_;
   const int shards_;
   std::atomic<int64_t> step_ = 0;
+  LookupMarks lookup_marks_;
   PatternCache pattern_cache_;
   absl::Mutex mutex_;
   std::array<std::shared_ptr<const Plan>, 2> recent_plans_ ABSL_GUARDED_BY(mutex_);

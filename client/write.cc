@@ -73,6 +73,9 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
     }
     shares.push_back({checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
                       /*always_sent=*/checked->entries == nullptr, checked->keys.get()});
+    if (kind == WriteKind::kPush) {
+      write->witnesses_.AddTable(input.table->lookup_marks().ForPush(*checked->plan));
+    }
     write->inputs_.push_back(*std::move(checked));
   }
 
@@ -116,6 +119,7 @@ void Write::Stamp(const WriteId& id) {
     input.table->FillRef(*table.mutable_table());
     if (kind_ != WriteKind::kPush) continue;
     table.set_step(input.options.step.value_or(input.table->step() + 1));
+    table.set_step_given(input.options.step.has_value());
     if (input.options.lr) table.set_lr(*input.options.lr);
   }
 }
@@ -157,6 +161,7 @@ grpc::ByteBuffer Write::Encode(size_t index) {
   std::vector<wire::Piece> rows;
   request_->clear_parts();
   for (const Part& part : out.message.parts) part.Fill(*request_->add_parts());
+  witnesses_.Mark(out.message.server, *request_);
   if (out.sparse_method != nullptr) {
     const CheckedInput& input = inputs_[out.message.parts.front().segments.front().share];
     return wire::Encode(*request_, SparsePayload(input, out.message.parts));

@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "client/channels.h"
 #include "client/cluster.h"
+#include "client/lookup_marks.h"
 #include "client/outcome.h"
 #include "client/split.h"
 #include "client/write_input.h"
@@ -96,6 +97,7 @@ class Write : private Exchange {
   std::vector<CheckedInput> inputs_;
   std::unique_ptr<v1::WritePartsRequest> request_;  // What all of its messages share.
   std::vector<Outgoing> outgoing_;
+  PushWitnesses witnesses_;
   std::vector<ShardRejections> rejections_;  // By shard; empty while there are none.
   absl::Status collision_;                   // One of those that shards have reported.
   std::optional<std::chrono::steady_clock::time_point> first_sent_;

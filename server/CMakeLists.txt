@@ -1,7 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc rpc/*.cc snapshots/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc inspection/*.cc monitoring/*.cc rpc/*.cc snapshots/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 rowbank_generate(sources stored.proto rpc/health.proto)
 rowbank_library(server ${sources})
+set_source_files_properties(rpc/server_service.cc PROPERTIES
+                            COMPILE_DEFINITIONS ROWBANK_VERSION="${PROJECT_VERSION}")
 
 find_library(GRPCPP_REFLECTION grpc++_reflection REQUIRED)
 target_link_libraries(rowbank_server

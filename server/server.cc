@@ -52,7 +52,7 @@ absl::Status Server::Open() {
   memory_.cache_per_shard = options_.test_cache_per_shard.value_or(memory_.cache_per_shard);
   Buffer::SetSpareLimit(memory_.spare_buffers);
 
-  routes_ = std::make_unique<Routes>(memory_, placement_, *directory_);
+  routes_ = std::make_unique<Routes>(Launch{options_.memory}, memory_, placement_, *directory_);
   RB_ASSIGN_OR_RETURN(rpc_, RpcServer::Start({.listen = options_.listen,
                                               .threads = HandlerThreads(options_.sync),
                                               .stream_window = memory_.stream_window,

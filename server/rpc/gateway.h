@@ -1,4 +1,4 @@
-// The services of rowbank.proto and snapshots.proto, for clients that have only generated stubs.
+// The services for clients that have only generated stubs.
 #pragma once
 
 #include <cstddef>
@@ -14,11 +14,16 @@
 #include "absl/synchronization/mutex.h"
 #include "client/cluster.h"
 #include "client/write.h"
+#include "rowbank/v1/inspection.pb.h"
 #include "rowbank/v1/rowbank.pb.h"
 #include "rowbank/v1/snapshots.pb.h"
 #include "server/memory_plan.h"
 #include "server/rpc/budget.h"
 #include "server/rpc/method.h"
+
+namespace rowbank::client {
+struct Inspector;
+}  // namespace rowbank::client
 
 namespace rowbank::server {
 
@@ -65,11 +70,16 @@ class Gateway {
   absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(v1::DiffSnapshotRequest& request,
                                                         Call& call);
 
+  absl::StatusOr<v1::InspectRowsResponse> InspectRows(v1::InspectRowsRequest& request, Call& call);
+  absl::StatusOr<v1::TableStats> GetTableStats(v1::GetTableStatsRequest& request, Call& call);
+  absl::StatusOr<v1::FindNearestResponse> FindNearest(v1::FindNearestRequest& request, Call& call);
+
  private:
   using Tables = std::vector<std::shared_ptr<client::RemoteTable>>;
   using Slices = google::protobuf::RepeatedPtrField<v1::IndexedSlices>;
 
   absl::StatusOr<client::Cluster*> Connect(const client::Patience& patience);
+  absl::StatusOr<client::Inspector> Inspect(const std::string& table, size_t max_bytes, Call& call);
 
   // The tables of these names as they are now, with their steps.
   absl::StatusOr<Tables> Open(std::span<const std::string> names, const client::Patience& patience);

@@ -5,11 +5,13 @@
 #include <string>
 #include <utility>
 
+#include "proto/inspection_protocol.h"
 #include "proto/protocol.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/sparse_protocol.h"
 #include "proto/values.h"
-#include "server/rpc/server_service.h"
+#include "rowbank/v1/server.pb.h"
+#include "server/inspection/inspection.h"
 #include "server/rpc/sparse_service.h"
 #include "server/verify.h"
 
@@ -38,8 +40,10 @@ Lane SmallLane(Budget& budget, ThreadPool* pool) {
 
 }  // namespace
 
-Routes::Routes(const MemoryPlan& memory, const Placement& placement, const DataDirectory& directory)
-    : memory_(memory),
+Routes::Routes(const Launch& launch, const MemoryPlan& memory, const Placement& placement,
+               const DataDirectory& directory)
+    : launch_(launch),
+      memory_(memory),
       placement_(placement),
       directory_(directory),
       shard_calls_(memory.shard_calls),
@@ -122,10 +126,43 @@ absl::StatusOr<v1::MeetResponse> Routes::Meet() const {
   return reply;
 }
 
+absl::StatusOr<v1::ServerStatus> Routes::Status() const {
+  RB_RETURN_IF_ERROR(Require(Stage::kServing));
+  return GetStatus(launch_, services_->shards, traffic_, services_->shard_service.meters());
+}
+
 std::vector<Method> Routes::Methods() {
   std::vector<Method> methods = TableMethods();
   std::ranges::move(SnapshotMethods(), std::back_inserter(methods));
+  std::ranges::move(InspectionMethods(), std::back_inserter(methods));
   return methods;
+}
+
+std::vector<Method> Routes::InspectionMethods() {
+  const Lane plain = SmallLane(small_plain_calls_, &plain_pool_);
+  const Lane scan = {&scans_, kSmallCallBytes, kSmallCallBytes, &scan_pool_};
+  const Lane shard = {&shard_calls_, kShardCallBytes, kSmallCallBytes};
+  const Lane walk = {&page_calls_, kPageCallBytes, kSmallCallBytes, &walk_pool_};
+  const auto read_states = [this](const v1::ReadRowStatesRequest& request,
+                                  Call&) -> absl::StatusOr<v1::InspectRowsResponse> {
+    RB_ASSIGN_OR_RETURN(Shard* const own, services_->shards.Find(request.shard()));
+    return ReadRowStates(*own, request);
+  };
+  const auto walk_shard = [this](const v1::WalkShardRequest& request,
+                                 Call& call) -> absl::StatusOr<v1::WalkShardResponse> {
+    thread_local bool in_background = false;
+    if (!std::exchange(in_background, true)) storage::Environment::EnterBackground("inspection");
+    if (call.abandoned()) return absl::UnavailableError("it is stopping");
+    RB_ASSIGN_OR_RETURN(Shard* const own, services_->shards.Find(request.shard()));
+    return WalkShard(*own, request, call.deadline());
+  };
+  return {
+      {"/rowbank.v1.Inspection/InspectRows", plain, ToGateway(&Gateway::InspectRows)},
+      {"/rowbank.v1.Inspection/GetTableStats", scan, ToGateway(&Gateway::GetTableStats)},
+      {"/rowbank.v1.Inspection/FindNearest", scan, ToGateway(&Gateway::FindNearest)},
+      {wire::kReadRowStates, shard, OfCluster<v1::ReadRowStatesRequest>(read_states)},
+      {wire::kWalkShard, walk, OfCluster<v1::WalkShardRequest>(walk_shard)},
+  };
 }
 
 std::vector<Method> Routes::SnapshotMethods() {
@@ -245,7 +282,7 @@ std::vector<Method> Routes::TableMethods() {
       {wire::kPublishDrafts, catalog, ToDecider(&Decider::Publish)},
 
       {"/rowbank.v1.Server/GetStatus", small_plain,
-       WhenServing([this](Call&) { return GetStatus(services_->shards, traffic_); })},
+       Typed<v1::GetStatusRequest>([this](auto&, Call&) { return Status(); })},
       {"/rowbank.v1.Server/Checkpoint", scan,
        WhenServing([this](Call&) { return Checkpoint(services_->shards); })},
       {wire::kReadSparseRows, shard, to_sparse(&SparseService::Read)},

@@ -16,6 +16,7 @@
 #include "server/rpc/budget.h"
 #include "server/rpc/gateway.h"
 #include "server/rpc/method.h"
+#include "server/rpc/server_service.h"
 #include "server/rpc/shard_service.h"
 #include "server/rpc/traffic.h"
 #include "server/rpc/verify_service.h"
@@ -43,10 +44,13 @@ class Routes {
   // Each may move only to the next.
   enum class Stage { kRecovering, kMeeting, kServing };
 
-  Routes(const MemoryPlan& memory, const Placement& placement, const DataDirectory& directory);
+  Routes(const Launch& launch, const MemoryPlan& memory, const Placement& placement,
+         const DataDirectory& directory);
 
   std::vector<Method> Methods();
   Traffic& traffic() { return traffic_; }
+  // Unavailable until it serves.
+  absl::StatusOr<v1::ServerStatus> Status() const;
 
   void StartMeeting() { stage_ = Stage::kMeeting; }
   // `services` must outlive the RpcServer.
@@ -70,7 +74,9 @@ class Routes {
   absl::StatusOr<v1::MeetResponse> Meet() const;
   std::vector<Method> TableMethods();
   std::vector<Method> SnapshotMethods();
+  std::vector<Method> InspectionMethods();
 
+  const Launch launch_;
   const MemoryPlan memory_;
   const Placement& placement_;
   const DataDirectory& directory_;
@@ -91,6 +97,7 @@ class Routes {
   ThreadPool snapshot_pool_{2};
   ThreadPool cut_pool_{4};
   ThreadPool page_pool_{16};
+  ThreadPool walk_pool_{(UsableCores() + 1) / 2};  // At a low priority.
 };
 
 }  // namespace rowbank::server

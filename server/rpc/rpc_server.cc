@@ -91,6 +91,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     const Method& method;
     Service& service;
     int index;
+    MethodTraffic& traffic;
   };
 
   static void Accept(const Route& route) {
@@ -158,6 +159,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
       : alive_(route.server.calls_), route_(route), lane_(route.method.lane) {}
 
   void Admit() {
+    arrived_ = std::chrono::steady_clock::now();
     Accept(route_);
     accepted_.emplace(route_.server.accepted_);
     if (lane_.pool != nullptr) pooled_.emplace(route_.server.pooled_);
@@ -197,6 +199,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   void Handle() {
     const absl::StatusOr<grpc::ByteBuffer> reply = route_.method.handler(*this);
     if (!reply.ok()) return Refuse(reply.status());
+    Count(absl::StatusCode::kOk);
     // A client that is slow to read keeps no more than its reply.
     const size_t reply_bytes = reply->Length();
     route_.server.traffic_.bytes_sent += reply_bytes;
@@ -208,7 +211,14 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     stream_.WriteAndFinish(*reply, {}, grpc::Status::OK, this);
   }
 
+  void Count(absl::StatusCode code) const {
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - arrived_;
+    route_.traffic.seconds.Add(taken.count());
+    ++route_.traffic.by_code[static_cast<size_t>(code)];
+  }
+
   void Refuse(const absl::Status& status) {
+    Count(status.code());
     context_.AddTrailingMetadata(wire::kRefusalKey, "1");
     request_.Clear();
     reserve_ = {};
@@ -227,6 +237,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   grpc::ServerContext context_;
   Stream stream_{&context_};
   grpc::ByteBuffer request_;
+  std::chrono::steady_clock::time_point arrived_;
   Stage stage_ = Stage::kAccepting;
   absl::Notification* sent_ = nullptr;
   bool sent_ok_ = false;
@@ -253,7 +264,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
       service = server->services_.emplace_back(std::make_unique<Service>()).get();
       builder.RegisterService(service);
     }
-    routes.push_back({*server, method, *service, service->Add(method)});
+    routes.push_back(
+        {*server, method, *service, service->Add(method), options.traffic.methods[method.path]});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
   }
   std::set<std::string> names;

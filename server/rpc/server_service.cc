@@ -1,31 +1,111 @@
 #include "server/rpc/server_service.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <string_view>
+#include <system_error>
+
+#include "core/status.h"
+#include "proto/frame.h"
+#include "rocksdb/cache.h"
 #include "rowbank/v1/server.pb.h"
 
 namespace rowbank::server {
+namespace {
 
-absl::StatusOr<grpc::ByteBuffer> GetStatus(const LocalShards& shards, const Traffic& traffic) {
-  v1::ServerStatus reply;
-  reply.set_requests(traffic.requests);
-  reply.set_bytes_received(traffic.bytes_received);
-  reply.set_bytes_sent(traffic.bytes_sent);
-  for (Shard* const shard : shards.all()) {
-    storage::Store& store = shard->store();
-    const storage::StoreStatus status = store.status();
-    v1::ShardStatus& out = *reply.add_shards();
-    out.set_index(shard->index());
-    out.set_checkpoints(status.checkpoints);
-    out.set_checkpointing(status.checkpointing);
-    out.set_compacting(store.database().IsCompacting());
-    out.set_log_bytes(store.log().live_bytes());
-    out.set_log_capacity(store.options().log_bytes);
-    out.set_cache_bytes(status.cache_bytes);
-    out.set_cache_capacity(store.options().cache_bytes);
-    out.set_cache_hits(status.cache_hits);
-    out.set_cache_misses(status.cache_misses);
-    out.set_database_bytes(store.database().LiveBytes());
+void ReportProcess(const Launch& launch, v1::ServerStatus& out) {
+  out.set_version(ROWBANK_VERSION);
+  out.set_start_time(absl::ToDoubleSeconds(launch.time - absl::UnixEpoch()));
+  out.set_uptime_seconds(
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - launch.steady_time).count());
+  out.set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+  uint64_t mapped_pages = 0;
+  uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  out.set_resident_bytes(resident_pages * sysconf(_SC_PAGESIZE));
+  out.set_memory_budget(launch.memory_budget);
+}
+
+void ReportTraffic(const Traffic& traffic, v1::ServerStatus& out) {
+  constexpr std::string_view kPackage = "/rowbank.v1.";
+  out.set_requests(traffic.requests);
+  out.set_bytes_received(traffic.bytes_received);
+  out.set_bytes_sent(traffic.bytes_sent);
+  for (const auto& [path, calls] : traffic.methods) {
+    v1::MethodStatus method;
+    for (size_t code = 0; code < calls.by_code.size(); ++code) {
+      if (const uint64_t count = calls.by_code[code]; count > 0) {
+        (*method.mutable_calls())[StatusCodeToString(static_cast<absl::StatusCode>(code))] = count;
+      }
+    }
+    if (method.calls().empty()) continue;
+    method.set_name(path.substr(kPackage.size()));
+    calls.seconds.CopyTo(*method.mutable_seconds());
+    *out.add_methods() = std::move(method);
   }
-  return wire::Encode(reply);
+}
+
+void ReportShard(Shard& shard, v1::ShardStatus& out) {
+  storage::Store& store = shard.store();
+  const storage::StoreStatus status = store.status();
+  const storage::CompactionCounts& compactions = store.database().compactions();
+  out.set_index(shard.index());
+  out.set_checkpoints(status.checkpoints);
+  out.set_checkpointing(status.checkpointing);
+  out.set_checkpoint_seconds(absl::ToDoubleSeconds(status.checkpoint_time));
+  out.set_compacting(store.database().IsCompacting());
+  out.set_compactions(compactions.count);
+  out.set_compaction_seconds(static_cast<double>(compactions.microseconds) / 1e6);
+  out.set_compaction_bytes_written(compactions.bytes_written);
+  out.set_log_bytes(store.log().live_bytes());
+  out.set_log_capacity(store.options().log_bytes);
+  out.set_log_bytes_written(status.logged_bytes);
+  out.set_log_failed(!store.failure().ok());
+  out.set_cache_bytes(status.cache_bytes);
+  out.set_cache_capacity(store.options().cache_bytes);
+  out.set_cache_hits(status.cache_hits);
+  out.set_cache_misses(status.cache_misses);
+  out.set_cache_evictions(status.cache_evictions);
+  out.set_database_bytes(store.database().LiveBytes());
+}
+
+void ReportTable(const LocalShards& shards, const ShardTable& table, v1::TableStatus& out) {
+  out.set_name(table.spec.name);
+  out.set_generation(table.generation);
+  out.set_dim(table.spec.dim);
+  for (const Shard* const shard : shards.all()) {
+    if (const std::shared_ptr<ShardTable> part = shard->catalog().Find(table.generation)) {
+      out.set_rows_stored(out.rows_stored() + part->rows_stored);
+      out.set_step(std::max(out.step(), part->step.load()));
+    }
+  }
+}
+
+}  // namespace
+
+v1::ServerStatus GetStatus(const Launch& launch, const LocalShards& shards, const Traffic& traffic,
+                           TableMeters& meters) {
+  v1::ServerStatus reply;
+  ReportProcess(launch, reply);
+  ReportTraffic(traffic, reply);
+  reply.set_refused_parts(meters.refused_parts());
+  for (Shard* const shard : shards.all()) ReportShard(*shard, *reply.add_shards());
+
+  Shard& any = *shards.all().front();
+  reply.set_block_cache_bytes(any.store().environment().block_cache()->GetUsage());
+  std::error_code error;
+  const std::filesystem::space_info disk = std::filesystem::space(any.store().directory(), error);
+  if (!error) reply.set_disk_free_bytes(disk.available);
+  for (const std::shared_ptr<ShardTable>& table : any.catalog().All()) {
+    v1::TableStatus& out = *reply.add_tables();
+    ReportTable(shards, *table, out);
+    meters.Report(out);
+  }
+  return reply;
 }
 
 absl::StatusOr<grpc::ByteBuffer> Checkpoint(LocalShards& shards) {

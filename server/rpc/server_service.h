@@ -1,15 +1,31 @@
-// The calls of server.proto. Any thread may make them.
+// The calls of server.proto.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "absl/time/clock.h"
+#include "grpcpp/support/byte_buffer.h"
 #include "server/local_shards.h"
-#include "server/rpc/method.h"
+#include "server/monitoring/table_meters.h"
 #include "server/rpc/traffic.h"
+
+namespace rowbank::v1 {
+class ServerStatus;
+}  // namespace rowbank::v1
 
 namespace rowbank::server {
 
-absl::StatusOr<grpc::ByteBuffer> GetStatus(const LocalShards& shards, const Traffic& traffic);
+// What is fixed when a server starts.
+struct Launch {
+  uint64_t memory_budget = 0;
+  absl::Time time = absl::Now();
+  std::chrono::steady_clock::time_point steady_time = std::chrono::steady_clock::now();
+};
 
-// Waits for the disk, so it needs a pool.
+v1::ServerStatus GetStatus(const Launch& launch, const LocalShards& shards, const Traffic& traffic,
+                           TableMeters& meters);
 absl::StatusOr<grpc::ByteBuffer> Checkpoint(LocalShards& shards);
 
 }  // namespace rowbank::server

@@ -80,6 +80,8 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer&
   RB_ASSIGN_OR_RETURN(const std::vector<Extent> extents, Measure(request));
   RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = extents.back().ids}));
 
+  v1::ReadPartsResponse reply;
+  meters_.NoteLookup(request, reply);
   const Buffer payload = reader.ReadAll();
   const Buffer rows(extents.back().floats * sizeof(float));
   const int64_t* ids = payload.As<int64_t>().data();
@@ -95,7 +97,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer&
     }
   }
   const wire::Piece piece = {rows.owner(), rows.As<std::byte>().first(out - rows.data())};
-  return wire::Encode(v1::ReadPartsResponse(), {&piece, 1});
+  return wire::Encode(reply, {&piece, 1});
 }
 
 absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& bytes) const {
@@ -128,8 +130,10 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
   };
   const auto write = [&](size_t i, const Buffer& values) {
     const int index = static_cast<int>(i);
-    *reply.mutable_parts(index) =
-        shards[i]->Write(request, request.parts(index), {ids[i].As<int64_t>(), values.As<float>()});
+    const PartData data = {ids[i].As<int64_t>(), values.As<float>()};
+    *reply.mutable_parts(index) = shards[i]->Write(request, request.parts(index), data);
+    if (reply.parts(index).code() == 0)
+      meters_.SampleGradients(request, request.parts(index), data);
   };
   if (sync_) {
     // Messages in flight together keep the cores busy, but syncs are best waited for side by side.
@@ -143,6 +147,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
     // One part at a time, so that its values are still in the CPU's cache when they are used.
     for (size_t i = 0; i < shards.size(); ++i) write(i, next_values(i));
   }
+  meters_.NoteWrite(request, reply);
   return wire::Encode(reply);
 }
 

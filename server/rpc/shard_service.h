@@ -7,6 +7,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/local_shards.h"
+#include "server/monitoring/table_meters.h"
 #include "server/prefetcher.h"
 
 namespace rowbank::server {
@@ -21,6 +22,7 @@ class ShardService {
   absl::Status CheckCluster(uint64_t cluster_id) const;
 
   bool sync() const { return sync_; }
+  TableMeters& meters() const { return meters_; }
 
   absl::StatusOr<grpc::ByteBuffer> ReadParts(const grpc::ByteBuffer& bytes) const;
   absl::StatusOr<grpc::ByteBuffer> PrefetchParts(const grpc::ByteBuffer& bytes,
@@ -33,6 +35,7 @@ class ShardService {
   LocalShards& shards_;
   const uint64_t cluster_id_;
   const bool sync_;
+  mutable TableMeters meters_{shards_.all().front()->catalog()};
 };
 
 }  // namespace rowbank::server

@@ -103,6 +103,9 @@ absl::StatusOr<grpc::ByteBuffer> SparseService::Read(const grpc::ByteBuffer& byt
   for (const Named::Part& part : named.parts) {
     RB_RETURN_IF_ERROR(part.shard->ReadEntries(request.table(), request.field(), part.rows,
                                                out.data() + part.start * sizeof(float)));
+    if (request.field() == v1::ENTRY_FIELD_VALUES) {
+      dense_.meters().NoteRowsRead(request.table().generation(), part.rows.ids.size());
+    }
   }
   const wire::Piece piece = {out.owner(), out.As<std::byte>()};
   return wire::Encode(v1::ReadPartsResponse(), {&piece, 1});
@@ -139,6 +142,9 @@ absl::StatusOr<grpc::ByteBuffer> SparseService::Write(grpc::ByteBuffer bytes) co
                            .values = values.As<const float>().subspan(part.start, part.entries),
                            .lengths = part.rows.lengths};
     *reply.mutable_parts(index) = part.shard->Write(request, request.parts(index), data);
+    if (reply.parts(index).code() == 0) {
+      dense_.meters().SampleGradients(request, request.parts(index), data);
+    }
     return absl::OkStatus();
   };
   if (dense_.sync()) {
@@ -146,6 +152,7 @@ absl::StatusOr<grpc::ByteBuffer> SparseService::Write(grpc::ByteBuffer bytes) co
   } else {
     for (size_t i = 0; i < named.parts.size(); ++i) RB_RETURN_IF_ERROR(write(i));
   }
+  dense_.meters().NoteWrite(request, reply);
   return wire::Encode(reply);
 }
 

@@ -1,0 +1,31 @@
+// Rates over a cluster, from the counts of each server's GetStatus.
+#pragma once
+
+#include <vector>
+
+#include "client/channels.h"
+#include "core/thread_pool.h"
+#include "rowbank/bank.h"
+#include "rowbank/v1/activity.pb.h"
+#include "rowbank/v1/server.pb.h"
+
+namespace rowbank::client {
+
+// One thread at a time.
+class ActivityMeter {
+ public:
+  explicit ActivityMeter(const ShardMap& map)
+      : cluster_id_(map.cluster_id), channels_(map.servers), last_(map.servers.size()) {}
+
+  // Asks all servers at once what each has done since it last answered, or since it started. One
+  // that does not answer in time gets an error of its own.
+  v1::Activity Sample(const Patience& patience);
+
+ private:
+  const uint64_t cluster_id_;
+  const Channels channels_;
+  std::vector<v1::ServerStatus> last_;
+  ThreadPool pool_{32};
+};
+
+}  // namespace rowbank::client

@@ -1,0 +1,229 @@
+#include "client/inspector.h"
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_format.h"
+#include "client/infos.h"
+#include "client/pages.h"
+#include "client/planned_keys.h"
+#include "core/ids.h"
+#include "core/keys.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/inspection_protocol.h"
+#include "rowbank/inspection.h"
+#include "rowbank/keys.h"
+
+namespace rowbank::client {
+namespace {
+
+using google::protobuf::RepeatedPtrField;
+
+constexpr size_t kIdsAtOnce = 2048;
+
+bool HasKeys(const Inspector& self) { return self.table.table->spec().keys == KeyType::kString; }
+
+absl::Status Named(const Inspector& self, const absl::Status& status) {
+  return self.table.table->Named(status);
+}
+
+// The ids of rows that are named as this table's are.
+absl::StatusOr<std::vector<int64_t>> IdsNamed(const Inspector& self, std::span<const int64_t> ids,
+                                              const RepeatedPtrField<std::string>& names) {
+  Keys keys;
+  for (const std::string& key : names) {
+    RB_RETURN_IF_ERROR(Named(self, CheckKeySize(key)));
+    keys.Add(key);
+  }
+  RB_ASSIGN_OR_RETURN(ids, IdsOf(*self.table.table, ids, &keys));
+  return std::vector<int64_t>(ids.begin(), ids.end());
+}
+
+// One row for each id.
+absl::StatusOr<v1::InspectRowsResponse> Fetch(const Inspector& self, std::span<const int64_t> ids,
+                                              bool only_keys) {
+  const ShardMap& map = self.cluster.map();
+  v1::InspectRowsResponse all;
+  // For each shard, the places of the rows that it has yet to send, the next one last.
+  std::vector<std::vector<int>> owed(map.owners.size());
+  for (int i = static_cast<int>(ids.size()) - 1; i >= 0; --i) {
+    owed[ShardOf(ids[i], static_cast<int>(owed.size()))].push_back(i);
+    all.add_rows();
+  }
+  size_t bytes = 0;
+  while (true) {
+    std::vector<v1::ReadRowStatesRequest> requests;
+    for (size_t shard = 0; shard < owed.size(); ++shard) {
+      if (owed[shard].empty() || requests.size() == PagesAtOnce(self.cluster)) continue;
+      v1::ReadRowStatesRequest& request = requests.emplace_back();
+      request.set_cluster_id(map.cluster_id);
+      self.table.table->FillRef(*request.mutable_table());
+      request.set_shard(shard);
+      request.set_only_keys(only_keys);
+      for (size_t i = owed[shard].size(); i > 0 && request.ids_size() < kIdsAtOnce; --i) {
+        request.add_ids(ids[owed[shard][i - 1]]);
+      }
+    }
+    if (requests.empty()) return all;
+    const auto take = [&](size_t i, v1::InspectRowsResponse& reply) {
+      if (reply.rows().empty() || reply.rows_size() > requests[i].ids_size()) {
+        return absl::InternalError("the reply does not fit the request");
+      }
+      bytes += reply.ByteSizeLong();
+      if (bytes > self.max_bytes) {
+        return Named(self, absl::ResourceExhaustedError(absl::StrFormat(
+                               "the answer would take more than %s: ask for fewer rows",
+                               FormatBytes(self.max_bytes))));
+      }
+      std::vector<int>& places = owed[requests[i].shard()];
+      for (v1::RowState& row : *reply.mutable_rows()) {
+        *all.mutable_rows(places.back()) = std::move(row);
+        places.pop_back();
+      }
+      return absl::OkStatus();
+    };
+    RB_RETURN_IF_ERROR(SendToShards<v1::InspectRowsResponse>(
+        self.cluster, wire::kReadRowStates, std::span(requests), take, self.patience));
+  }
+}
+
+// Takes out the rows that have been deleted since they were found.
+template <typename Row>
+absl::Status AddKeys(const Inspector& self, RepeatedPtrField<Row>& rows) {
+  if (!HasKeys(self)) return absl::OkStatus();
+  std::vector<int64_t> ids;
+  for (const Row& row : rows) ids.push_back(row.id());
+  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named, Fetch(self, ids, /*only_keys=*/true));
+  for (int i = 0; i < rows.size(); ++i) {
+    if (named.rows(i).has_key()) rows[i].set_key(named.rows(i).key());
+  }
+  rows.erase(std::stable_partition(rows.begin(), rows.end(), std::mem_fn(&Row::has_key)),
+             rows.end());
+  return absl::OkStatus();
+}
+
+// Hands `take` every page, with its shard.
+absl::Status Walk(const Inspector& self, v1::WalkShardRequest first,
+                  absl::FunctionRef<void(uint32_t, const v1::WalkShardResponse&)> take) {
+  self.table.table->FillRef(*first.mutable_table());
+  RowsDone done(self.progress, self.table.info.rows_stored);
+  const auto advance = [&](v1::WalkShardRequest& request,
+                           const v1::WalkShardResponse& page) -> absl::StatusOr<bool> {
+    take(request.shard(), page);
+    done.Add(page.rows());
+    request.set_first_id(page.next_id());
+    return page.has_next_id();
+  };
+  return WalkShards<v1::WalkShardResponse>(self.cluster, wire::kWalkShard, std::move(first),
+                                           advance, self.patience);
+}
+
+// The stored row that a search starts from.
+absl::StatusOr<v1::RowState> QueryRow(const Inspector& self,
+                                      const v1::FindNearestRequest& request) {
+  v1::InspectRowsRequest one;
+  request.has_key() ? one.add_keys(request.key()) : one.add_ids(request.id());
+  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse found, self.Rows(one));
+  if (found.rows(0).stored()) return found.rows(0);
+  const std::string name =
+      request.has_key() ? "key " + Quoted(request.key()) : "id " + std::to_string(request.id());
+  return Named(self, absl::NotFoundError("it stores no row for " + name));
+}
+
+}  // namespace
+
+absl::StatusOr<v1::InspectRowsResponse> Inspector::Rows(
+    const v1::InspectRowsRequest& request) const {
+  RB_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
+                      IdsNamed(*this, wire::SpanOf(request.ids()), request.keys()));
+  RB_ASSIGN_OR_RETURN(v1::InspectRowsResponse reply, Fetch(*this, ids, /*only_keys=*/false));
+  for (int i = 0; i < request.keys_size(); ++i) {
+    v1::RowState& row = *reply.mutable_rows(i);
+    if (row.has_key() && row.key() != request.keys(i)) {
+      return Named(*this, CollisionError(request.keys(i), "the stored key", row.key()));
+    }
+    row.set_key(request.keys(i));
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::TableStats> Inspector::Stats(const v1::GetTableStatsRequest& request) const {
+  const int top = request.has_top() ? request.top() : StatsOptions().top;
+  const int bins = request.has_bins() ? request.bins() : StatsOptions().bins;
+  RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("top", top, 0, wire::kMaxListedRows)));
+  RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("bins", bins, 1, wire::kMaxBins)));
+  v1::TableStats stats;
+  *stats.mutable_table() = ToProto(table.info);
+  for (const int owner : cluster.map().owners) {
+    stats.add_shards()->set_server(cluster.map().servers[owner]);
+  }
+
+  v1::WalkShardRequest first;
+  first.set_top(top);
+  wire::Tally tally(top);
+  RB_RETURN_IF_ERROR(Walk(*this, first, [&](uint32_t index, const v1::WalkShardResponse& page) {
+    v1::TableStats::Shard& shard = *stats.mutable_shards(static_cast<int>(index));
+    shard.set_rows(shard.rows() + page.tally().rows());
+    shard.set_bytes(shard.bytes() + page.tally().bytes());
+    tally.Merge(page.tally());
+  }));
+  v1::RowTally total = tally.Take();
+  stats.set_rows(total.rows());
+  stats.set_bytes(total.bytes());
+  *stats.mutable_norms() = wire::NormsOf(total, bins);
+  stats.mutable_largest()->Swap(total.mutable_largest());
+  stats.mutable_most_updated()->Swap(total.mutable_most_updated());
+  stats.mutable_stalest()->Swap(total.mutable_stalest());
+  for (auto* rows :
+       {stats.mutable_largest(), stats.mutable_most_updated(), stats.mutable_stalest()}) {
+    RB_RETURN_IF_ERROR(AddKeys(*this, *rows));
+  }
+  return stats;
+}
+
+absl::StatusOr<v1::FindNearestResponse> Inspector::Nearest(
+    const v1::FindNearestRequest& request) const {
+  const TableSpec& spec = table.table->spec();
+  const int top = request.has_top() ? request.top() : NearestOptions().top;
+  RB_RETURN_IF_ERROR(Named(*this, wire::CheckSearchable(spec)));
+  RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("top", top, 0, wire::kMaxNeighbors)));
+  RB_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
+                      IdsNamed(*this, wire::SpanOf(request.exclude_ids()), request.exclude_keys()));
+  RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("the number of rows to exclude",
+                                                     std::ssize(ids), 0, wire::kMaxExcluded)));
+  absl::flat_hash_set<int64_t> excluded(ids.begin(), ids.end());
+
+  v1::WalkShardRequest first;
+  *first.mutable_vector() = request.vector();
+  if (request.has_id() || request.has_key()) {
+    if (request.has_id() == request.has_key() || !request.vector().empty()) {
+      return Named(*this, absl::InvalidArgumentError("give only one of id, key and vector"));
+    }
+    RB_ASSIGN_OR_RETURN(const v1::RowState row, QueryRow(*this, request));
+    *first.mutable_vector() = row.values();
+    excluded.insert(row.id());
+  }
+  RB_RETURN_IF_ERROR(
+      Named(*this, wire::CheckSearch(spec, wire::SpanOf(first.vector()), request.metric())));
+  first.set_metric(request.metric());
+  first.set_top(top + static_cast<int>(excluded.size()));
+
+  wire::Best<double, v1::Neighbor> best(top);
+  RB_RETURN_IF_ERROR(Walk(*this, first, [&](uint32_t, const v1::WalkShardResponse& page) {
+    for (const v1::Neighbor& row : page.neighbors()) {
+      if (!excluded.contains(row.id())) best.Offer(row.score(), row.id(), [&] { return row; });
+    }
+  }));
+  v1::FindNearestResponse reply;
+  best.MoveTo(*reply.mutable_neighbors());
+  RB_RETURN_IF_ERROR(AddKeys(*this, *reply.mutable_neighbors()));
+  return reply;
+}
+
+}  // namespace rowbank::client

@@ -1,0 +1,28 @@
+// The calls of inspection.proto, made of those of inspection_shards.proto.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+#include "rowbank/snapshot.h"
+#include "rowbank/v1/inspection.pb.h"
+
+namespace rowbank::client {
+
+// Checks a request, and answers it for `table`, whichever name it gives. Thread-safe.
+struct Inspector {
+  absl::StatusOr<v1::InspectRowsResponse> Rows(const v1::InspectRowsRequest& request) const;
+  absl::StatusOr<v1::TableStats> Stats(const v1::GetTableStatsRequest& request) const;
+  absl::StatusOr<v1::FindNearestResponse> Nearest(const v1::FindNearestRequest& request) const;
+
+  const Cluster& cluster;
+  FoundTable table;  // Only Stats and `progress` need its counts.
+  Patience patience;
+  // A call fails once the rows or the keys that it has fetched take more.
+  size_t max_bytes = SIZE_MAX;
+  ProgressCallback progress = {};
+};
+
+}  // namespace rowbank::client

@@ -1,0 +1,103 @@
+// What both ends of inspection_shards.proto must agree on: its methods, its limits, and how the
+// results of pages add up.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "core/row_layout.h"
+#include "rowbank/v1/inspection_shards.pb.h"
+
+namespace rowbank::wire {
+
+inline constexpr char kReadRowStates[] = "/rowbank.v1.InspectionShards/ReadRowStates";
+inline constexpr char kWalkShard[] = "/rowbank.v1.InspectionShards/WalkShard";
+
+inline constexpr int kMaxListedRows = 1000;
+inline constexpr int kMaxBins = 1000;
+inline constexpr int kMaxNeighbors = 10'000;
+inline constexpr int kMaxExcluded = 10'000;
+
+template <typename T>
+std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
+  return {field.data(), static_cast<size_t>(field.size())};
+}
+
+// InvalidArgument, naming `what`, unless low <= value <= high.
+absl::Status CheckBetween(const char* what, int64_t value, int64_t low, int64_t high);
+// InvalidArgument unless the table can be searched for this vector.
+absl::Status CheckSearch(const TableSpec& spec, std::span<const float> vector, v1::Metric metric);
+absl::Status CheckSearchable(const TableSpec& spec);
+
+// The `count` items of highest score, and of equal ones those of lower id.
+template <typename Score, typename Item>
+class Best {
+ public:
+  explicit Best(size_t count) : count_(count) {}
+
+  // Calls `make` for the item only if it is among the best so far.
+  template <typename Make>
+  void Offer(Score score, int64_t id, const Make& make) {
+    if (heap_.size() == count_) {
+      if (count_ == 0 || !Beats({score, id}, heap_.front().first)) return;
+      std::ranges::pop_heap(heap_, Beats, &Entry::first);
+      heap_.pop_back();
+    }
+    heap_.emplace_back(Rank{score, id}, make());
+    std::ranges::push_heap(heap_, Beats, &Entry::first);
+  }
+
+  // The best first.
+  void MoveTo(google::protobuf::RepeatedPtrField<Item>& out) {
+    std::ranges::sort_heap(heap_, Beats, &Entry::first);
+    for (Entry& entry : std::exchange(heap_, {})) out.Add(std::move(entry.second));
+  }
+
+ private:
+  struct Rank {
+    Score score;
+    int64_t id;
+  };
+  using Entry = std::pair<Rank, Item>;
+
+  static bool Beats(const Rank& a, const Rank& b) {
+    return a.score != b.score ? a.score > b.score : a.id < b.id;
+  }
+
+  size_t count_;
+  std::vector<Entry> heap_;  // The worst is at the front.
+};
+
+// A stored row, without its values.
+v1::RowState Summary(int64_t id, double norm, const RowHeader& header);
+
+// Adds up rows, or the tallies of pages, in any order. For one thread.
+class Tally {
+ public:
+  explicit Tally(size_t top) : largest_(top), most_updated_(top), stalest_(top) {}
+
+  void Add(int64_t id, size_t bytes, double norm, const RowHeader& header);
+  void Merge(const v1::RowTally& page);
+  // Leaves this one unusable.
+  v1::RowTally Take();
+
+ private:
+  void Count(int64_t rows, int64_t bytes, double min_norm, double norm_sum, double max_norm);
+
+  v1::RowTally sums_;
+  absl::flat_hash_map<int32_t, int64_t> buckets_;
+  Best<double, v1::RowState> largest_;
+  Best<uint32_t, v1::RowState> most_updated_;
+  Best<int64_t, v1::RowState> stalest_;  // By the complement of the step.
+};
+
+// Joins the tally's buckets into at most `bins`.
+v1::TableStats::Norms NormsOf(const v1::RowTally& tally, int bins);
+
+}  // namespace rowbank::wire

@@ -1,0 +1,19 @@
+// The calls of inspection_shards.proto, for one shard. They trust no request, and are thread-safe.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "rowbank/v1/inspection_shards.pb.h"
+
+namespace rowbank::server {
+
+class Shard;
+
+absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
+                                                      const v1::ReadRowStatesRequest& request);
+
+// It ends the page well before `deadline`.
+absl::StatusOr<v1::WalkShardResponse> WalkShard(Shard& shard, const v1::WalkShardRequest& request,
+                                                absl::Time deadline);
+
+}  // namespace rowbank::server

@@ -1,0 +1,60 @@
+// What lookups and writes do to each table, as far as they reach this server.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+
+namespace rowbank::v1 {
+class Part;
+class ReadPartsRequest;
+class ReadPartsResponse;
+class TableStatus;
+class WritePartsRequest;
+class WritePartsResponse;
+}  // namespace rowbank::v1
+
+namespace rowbank::server {
+
+class Catalog;
+struct PartData;
+
+// The segments of the requests that it is given must name tables of theirs. Thread-safe.
+class TableMeters {
+ public:
+  // `catalog`, of any shard, tells which tables exist.
+  explicit TableMeters(const Catalog& catalog);
+  ~TableMeters();
+
+  // Call it before the rows are read. It adds each table's mark to the reply.
+  void NoteLookup(const v1::ReadPartsRequest& request, v1::ReadPartsResponse& reply);
+  void NoteRowsRead(uint32_t generation, size_t rows);
+  // For a part that has applied. Of a push, it takes the norm of about one row in 128.
+  void SampleGradients(const v1::WritePartsRequest& request, const v1::Part& part,
+                       const PartData& data);
+  void NoteWrite(const v1::WritePartsRequest& request, const v1::WritePartsResponse& reply);
+
+  // Fills in the counts of the table of that generation.
+  void Report(v1::TableStatus& table);
+  uint64_t refused_parts() const { return refused_parts_; }
+
+ private:
+  class Meter;
+
+  // Does nothing if there is no such table.
+  void With(uint32_t generation, absl::FunctionRef<void(Meter&)> use);
+
+  const Catalog& catalog_;
+  std::atomic<uint64_t> refused_parts_ = 0;
+  absl::Mutex mutex_;
+  absl::flat_hash_map<uint32_t, std::unique_ptr<Meter>> meters_ ABSL_GUARDED_BY(mutex_);
+  size_t tidy_at_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace rowbank::server

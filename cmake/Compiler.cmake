@@ -26,12 +26,12 @@ if(ROWBANK_WERROR)
   add_compile_options(-Werror)
 endif()
 if(ROWBANK_SANITIZE)
-  add_compile_options(-fsanitize=${ROWBANK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=${ROWBANK_SANITIZE})
+  include(${CMAKE_CURRENT_LIST_DIR}/Sanitizers.cmake)
 endif()
 
 find_program(ROWBANK_CCACHE ccache)
-if(ROWBANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+# It cannot cache what is compiled with a precompiled header.
+if(ROWBANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT ROWBANK_SANITIZE)
   # With paths made relative, all checkouts share one cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
                                   ${ROWBANK_CCACHE})

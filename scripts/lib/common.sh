@@ -84,5 +84,15 @@ build() {
   cmake --build "$ROOT/build" --parallel "$(job_count)" --target "${@:-all}"
 }
 
+# build_preset PRESET [TARGET...] does the same in build-PRESET/.
+build_preset() {
+  local preset=$1
+  shift
+  (cd "$ROOT" && cmake --preset "$preset" --log-level=WARNING >/dev/null) ||
+    die "CMake could not set up the preset $preset. scripts/packages.txt lists what it needs."
+  say "Building ${*:-everything} with the preset $preset"
+  cmake --build "$ROOT/build-$preset" --parallel "$(job_count)" --target "${@:-all}"
+}
+
 # shellcheck source=python.sh
 source "$ROOT/scripts/lib/python.sh"

@@ -16,6 +16,7 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "server/library_logs.h"
 #include "server/server.h"
 
 // jemalloc's settings. Few arenas keep the resident size near what is in use.
@@ -86,13 +87,14 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
       ->envname("ROWBANK_DIRECT_READS");
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
   add("--advertise", options.advertise, "HOST:PORT", "Which of --peers this one is (--listen)");
+  add("--http", options.http, "HOST:PORT", "Where to serve the status page and /metrics (nowhere)");
   // For a program that runs a server of its own.
   app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
   app.add_option("--test-cache-per-shard", options.test_cache_per_shard)->group("");
   app.footer(
       "Each flag has a variable: ROWBANK_LISTEN, ROWBANK_LOG_SIZE and so on.\n\n"
       "Examples:\n"
-      "  rowbank-server --data /var/lib/rowbank --memory 16GiB\n"
+      "  rowbank-server --data /var/lib/rowbank --memory 16GiB --http 127.0.0.1:7421\n"
       "  rowbank-server --listen 127.0.0.1:7420 --data a --peers 127.0.0.1:7420,127.0.0.1:7422\n"
       "  rowbank-server --listen 127.0.0.1:7422 --data b --peers 127.0.0.1:7420,127.0.0.1:7422");
   try {
@@ -149,6 +151,7 @@ void LimitFreedMemory(uint64_t budget) {
 
 absl::Status Serve(const Flags& flags) {
   StopSignal stop(flags.exit_with_parent);
+  AdoptLibraryLogs();
   RaiseFileLimit();
   // Some builds of Abseil check the order of all locks, at every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

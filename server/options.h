@@ -27,6 +27,7 @@ struct ServerOptions {
   bool direct_reads = false;
   std::vector<std::string> peers = {};
   std::string advertise = {};
+  std::string http = {};  // Empty for none.
 
   // For tests, which want evictions with few rows.
   std::optional<size_t> test_cache_per_shard = {};

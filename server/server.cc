@@ -9,7 +9,9 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "rocksdb/file_system.h"
+#include "rowbank/v1/server.pb.h"
 #include "server/cluster/meeting.h"
+#include "server/http/site.h"
 #include "server/rpc/routes.h"
 #include "server/rpc/rpc_server.h"
 
@@ -17,6 +19,7 @@ namespace rowbank::server {
 namespace {
 
 constexpr absl::Duration kDrainTime = absl::Seconds(4);
+constexpr size_t kMostSiteMemory = size_t{16} << 20;
 
 // Handlers wait for the disk on a miss and at a sync, so there are more threads than cores.
 int HandlerThreads(bool sync) { return std::clamp(UsableCores() + 1, sync ? 16 : 3, 64); }
@@ -44,6 +47,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
 absl::Status Server::Open() {
   RB_ASSIGN_OR_RETURN(placement_, Placement::FromOptions(options_));
   RB_RETURN_IF_ERROR(PlanMemory(options_.memory, 1).status());
+  if (!options_.http.empty()) {
+    RB_RETURN_IF_ERROR(Prefixed("--http", ParseHostPort(options_.http).status()));
+  }
   RB_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.file_system, options_.data,
                                                       placement_, options_.shards));
   const size_t shard_count = directory_->identities().size();
@@ -61,6 +67,7 @@ absl::Status Server::Open() {
                                               .traffic = routes_->traffic()},
                                              routes_->Methods()));
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
+  if (!options_.http.empty()) RB_RETURN_IF_ERROR(StartSite());
 
   const absl::Time start = absl::Now();
   const bool blank = directory_->is_blank();
@@ -70,6 +77,16 @@ absl::Status Server::Open() {
           FormatBytes(memory_.cache_per_shard * own.size()),
           options_.sync ? ", syncing every write" : "");
   routes_->StartMeeting();
+  return absl::OkStatus();
+}
+
+absl::Status Server::StartSite() {
+  const size_t memory = std::min(memory_.block_cache / 8, kMostSiteMemory);
+  memory_.block_cache -= memory;
+  RB_ASSIGN_OR_RETURN(site_,
+                      Site::Start({options_.http, memory, LocalAddress(*ParseHostPort(address_)),
+                                   [this] { return routes_->Status(); }}));
+  LogInfo("the status page and /metrics are at http://%s/", site_->address());
   return absl::OkStatus();
 }
 
@@ -110,6 +127,7 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
 }
 
 absl::Status Server::Stop() {
+  site_ = nullptr;
   rpc_->Stop(kDrainTime);
   if (services_ != nullptr && services_->decider != nullptr) {
     services_->snapshot_leader->StopTidying();

@@ -20,6 +20,7 @@ class DataDirectory;
 class LocalShards;
 class Routes;
 class RpcServer;
+class Site;
 struct Services;
 
 // For one thread to call: Start, then Join, then Stop. Destroying it without Stop skips the
@@ -42,6 +43,7 @@ class Server {
  private:
   explicit Server(ServerOptions options);
   absl::Status Open();
+  absl::Status StartSite();
 
   const ServerOptions options_;
   Placement placement_;
@@ -54,6 +56,7 @@ class Server {
   std::unique_ptr<Services> services_;
   std::unique_ptr<Routes> routes_;
   std::unique_ptr<RpcServer> rpc_;
+  std::unique_ptr<Site> site_;  // Null without --http.
 };
 
 }  // namespace rowbank::server

@@ -1,0 +1,71 @@
+// What --http serves: the metrics, the status page, and the JSON that the page asks for.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "server/http/http_server.h"
+
+namespace rowbank::client {
+class ActivityMeter;
+class Cluster;
+struct Patience;
+}  // namespace rowbank::client
+
+namespace rowbank::v1 {
+class ServerStatus;
+}  // namespace rowbank::v1
+
+namespace rowbank::server {
+
+// It learns of the cluster as any client does, and only while a page is open. Thread-safe.
+class Site {
+ public:
+  struct Options {
+    std::string listen;
+    size_t memory;
+    std::string own_address;  // Of this server's gRPC port.
+    // Unavailable while the server does not serve.
+    std::function<absl::StatusOr<v1::ServerStatus>()> status;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Site>> Start(Options options);
+  // Ends the requests under way.
+  ~Site();
+
+  const std::string& address() const { return http_->address(); }
+
+ private:
+  explicit Site(Options options);
+
+  absl::StatusOr<HttpReply> Answer(const HttpRequest& request);
+  absl::StatusOr<HttpReply> Metrics() const;
+  absl::StatusOr<HttpReply> Activity();
+  absl::StatusOr<HttpReply> Inspect(const HttpRequest& request);
+  absl::StatusOr<client::Cluster*> Connect();
+  client::Patience Patience(absl::Duration timeout) const;
+
+  const Options options_;
+  std::atomic<bool> stopping_ = false;
+  Budget inspections_{4};
+
+  absl::Mutex connect_mutex_;
+  std::unique_ptr<client::Cluster> cluster_ ABSL_GUARDED_BY(connect_mutex_);
+
+  // All open pages share one sample.
+  absl::Mutex activity_mutex_;
+  std::unique_ptr<client::ActivityMeter> meter_ ABSL_GUARDED_BY(activity_mutex_);
+  absl::Time sampled_ ABSL_GUARDED_BY(activity_mutex_) = absl::InfinitePast();
+  std::string activity_ ABSL_GUARDED_BY(activity_mutex_);
+
+  std::unique_ptr<HttpServer> http_;  // Last, so that it is the first to go.
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,114 @@
+"""Servers with --http, for the tests that look into them."""
+
+import http.client
+import json
+import os
+import re
+import subprocess
+from urllib.parse import urlencode
+
+import grpc
+from google.protobuf import descriptor_pool, json_format, message_factory
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+from prometheus_client.parser import text_string_to_metric_families
+
+from harness.processes import free_addresses
+from rowbank._programs import path_of
+
+
+class WatchedServer:
+    def __init__(self, directory, address, flags=(), environment=None):
+        self.address = address
+        self.log = directory.with_suffix(".log")
+        own = [f"--listen={address}", f"--data={directory}", "--exit-with-parent"]
+        self.command = [path_of("rowbank-server"), *own, *flags]
+        self.environment = {**os.environ, "ROWBANK_HTTP": "127.0.0.1:0", **(environment or {})}
+        self.launch()
+
+    def launch(self):
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=subprocess.PIPE, stderr=log, env=self.environment
+            )
+
+    def await_ready(self):
+        assert self.process.stdout.readline(), self.log.read_text()
+
+    @property
+    def http(self):
+        return re.search(r"http://(\S+)/", self.log.read_text())[1]
+
+    def kill(self):
+        with self.process:
+            self.process.kill()
+
+    def request(self, path, method="GET", headers=None, **parameters):
+        """The reply, with its `text`."""
+        connection = http.client.HTTPConnection(self.http, timeout=60)
+        try:
+            query = "?" + urlencode(parameters) if parameters else ""
+            connection.request(method, path + query, headers=headers or {})
+            reply = connection.getresponse()
+            reply.text = reply.read().decode()
+            return reply
+        finally:
+            connection.close()
+
+    def samples(self):
+        families = text_string_to_metric_families(self.request("/metrics").text)
+        return [sample for family in families for sample in family.samples]
+
+
+class WatchedCluster:
+    def __init__(self, directory, servers, *flags, environment=None):
+        addresses = free_addresses(servers)
+        flags = ["--shards=4", "--memory=256MiB", f"--peers={','.join(addresses)}", *flags]
+        self.address = addresses[0]
+        self.servers = [
+            WatchedServer(directory / str(i), address, flags, environment)
+            for i, address in enumerate(addresses)
+        ]
+
+    def __enter__(self):
+        for server in self.servers:
+            server.await_ready()
+        return self
+
+    def __exit__(self, *_):
+        for server in self.servers:
+            server.kill()
+
+    def metrics(self):
+        """Gives a function that adds up the samples of one name that have some labels."""
+        samples = [sample for server in self.servers for sample in server.samples()]
+
+        def total(name, **labels):
+            found = [s for s in samples if s.name == name and labels.items() <= s.labels.items()]
+            assert found, (name, labels)
+            return sum(sample.value for sample in found)
+
+        return total
+
+    def cli(self, *words, status=0):
+        command = [path_of("rowbank"), f"--server={self.address}", *map(str, words)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert done.returncode == status, done
+        return done.stdout + done.stderr
+
+    def json(self, *words):
+        return json.loads(self.cli("--json", *words))
+
+    def call(self, method, server=-1, **fields):
+        """As a plain gRPC client, with protobuf's JSON for both messages."""
+        address = self.servers[server].address
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+            service, name = method.split("/")
+            found = pool.FindServiceByName(f"rowbank.v1.{service}").methods_by_name[name]
+            request = message_factory.GetMessageClass(found.input_type)()
+            sent = json_format.ParseDict(fields, request).SerializeToString()
+            reply = channel.unary_unary(f"/rowbank.v1.{method}")(sent, 60)
+            parsed = message_factory.GetMessageClass(found.output_type).FromString(reply)
+            return json_format.MessageToDict(parsed, preserving_proto_field_name=True)

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -127,7 +128,8 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
 }
 
 absl::Status Server::Stop() {
-  site_ = nullptr;
+  // Meanwhile, since its threads take up to two seconds to notice.
+  const std::jthread closing([this] { site_ = nullptr; });
   rpc_->Stop(kDrainTime);
   if (services_ != nullptr && services_->decider != nullptr) {
     services_->snapshot_leader->StopTidying();

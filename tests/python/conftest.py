@@ -20,6 +20,15 @@ def server(tmp_path_factory):
         yield owner.address
 
 
+@pytest.fixture(scope="session")
+def watched(tmp_path_factory):
+    """Two servers with --http, for the whole run."""
+    from watched import WatchedCluster  # Only then is grpcio loaded.
+
+    with WatchedCluster(tmp_path_factory.mktemp("watched"), 2) as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def own_server(tmp_path):
     """A server for one test to freeze, kill and restart."""

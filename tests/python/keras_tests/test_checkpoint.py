@@ -77,3 +77,41 @@ def test_the_optimizer_of_a_custom_loop_is_built_on_the_variables_that_it_had(tm
         second = start(bank)
         rowbank.keras.load(tmp_path / "save", *second)
         assert step(*second) == expected
+
+
+def test_sparse_layers_resume_bit_for_bit_with_the_pattern_that_was_saved(tmp_path):
+    def start(bank, density):
+        pattern = np.random.default_rng(0).random((6, 5)) < density
+        variables = [
+            bank.create_sparse(
+                name, pattern, init=rowbank.Normal(std=1), optimizer=rowbank.Adam(0.1)
+            )
+            for name in ("rows", "linear")
+        ]
+        model = keras.Sequential(
+            [
+                keras.Input((2,), dtype="int64"),
+                rowbank.keras.EmbeddingBag(variables[0]),
+                rowbank.keras.SparseLinear(variables[1], use_bias=True, activation="tanh"),
+                keras.layers.Dense(1),
+            ]
+        )
+        model.compile(keras.optimizers.Adam(0.05), "mse")
+        return model, variables
+
+    def train(model, variables):
+        model.fit(IDS % 6, LABELS, batch_size=4, shuffle=False, verbose=0)
+        return [one.to_dense().tolist() for one in variables], model.layers[1].bias.numpy().tolist()
+
+    with (
+        rowbank.local(tmp_path / "two", memory="128MiB", shards=2) as bank,
+        rowbank.local(tmp_path / "three", memory="128MiB", shards=3) as other,
+    ):
+        first, fresh = start(bank, 0.6), start(other, 0.3)
+        train(*first)
+        rowbank.keras.save(tmp_path / "save", first[0], backup=True)
+        expected = train(*first)
+        train(*fresh)  # Its graph is then traced with another pattern.
+        for model, variables in (first, fresh):
+            rowbank.keras.load(tmp_path / "save", model)
+            assert train(model, variables) == expected

@@ -136,3 +136,54 @@ def test_a_save_that_is_cut_short_leaves_the_last_and_the_next_clears_it_away(
     assert sorted(os.listdir(path)) == [last, "save.json"]
     with pytest.raises(rowbank.NotFoundError, match="has been deleted"):
         run.load(tmp_path / "copy")
+
+
+class SparseRun:
+    """A SparseLinear, and an Embedding and some rows of one other variable, under Adam."""
+
+    def __init__(self, bank, density=0.6):
+        pattern = np.random.default_rng(0).random((6, 5)) < density
+        self.variables = [
+            bank.create_sparse(
+                name, pattern, init=rowbank.Normal(std=1), optimizer=rowbank.Adam(0.1)
+            )
+            for name in ("linear", "shared")
+        ]
+        linear, shared = self.variables
+        layers = rb.SparseLinear(linear, bias=True), rb.Embedding(shared), rb.SparseWeight(shared)
+        self.model = torch.nn.ModuleList(layers)
+        self.optimizers = [torch.optim.Adam(self.model.parameters(), 0.1), rb.Optimizer(self.model)]
+
+    def backward(self):
+        linear, embedding, weight = self.model
+        wavy(weight.matrix([0, 3]) @ linear(embedding([1, 3, 5, 1]))[:, :5].T).backward()
+
+    def train(self):
+        for _ in range(2):
+            self.backward()
+            for optimizer in self.optimizers:
+                optimizer.step()
+            self.model.zero_grad()
+        return [one.to_dense().tolist() for one in self.variables], self.model[0].bias.tolist()
+
+
+def test_sparse_layers_resume_bit_for_bit_with_the_pattern_that_was_saved(cluster, tmp_path):
+    bank, path = cluster(2), tmp_path / "save"
+    run = SparseRun(bank)
+    run.train()
+    rb.save(path, run.model, run.optimizers, backup=True)
+    expected = run.train()
+
+    for variable in run.variables:
+        variable.prune(keep=0.5)
+        variable.reopen()
+    run.backward()
+    for resumed in (run, SparseRun(cluster(3), density=0.3)):
+        rb.load(path, resumed.model, resumed.optimizers)
+        resumed.model.zero_grad()
+        assert resumed.train() == expected
+
+    dense = torch.nn.ModuleList(run.model)
+    dense[0] = rb.Embedding(bank.create_table("dense", 5, rows=6))
+    with pytest.raises(ValueError, match="'dense' is dense, but table 'linear' .* is sparse"):
+        rb.load(path, dense)

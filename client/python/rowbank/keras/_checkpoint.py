@@ -14,6 +14,7 @@ from rowbank import _saves
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from rowbank._snapshots import PathLike
 from rowbank._table import Table
+from rowbank.keras._sparse import EntriesVariable
 from rowbank.keras._variable import table_variable
 
 
@@ -104,10 +105,18 @@ def load(
     if tables:
         saved.restore_tables()
         saved.reopen_tables()
+        if any(isinstance(one, EntriesVariable) and one.has_new_pattern() for one in variables):
+            _forget_graphs(model)
     for variable, value in pairs:
         if table_variable(variable) is None:
             variable.assign(value)
     return index["extra"]
+
+
+def _forget_graphs(model: keras.Layer) -> None:
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.Model):
+            layer.train_function = layer.test_function = layer.predict_function = None
 
 
 def _paired(owner: str, variables: list[Any], values: list[Any]) -> list[tuple[Any, Any]]:

@@ -47,10 +47,14 @@ class EntriesVariable(TableVariable):
         super().__init__(variable, base_lr, name="entries")
         self._pattern = _Pattern(variable)
 
+    def has_new_pattern(self) -> bool:
+        """Whether the graphs that have been traced so far hold another."""
+        return not self._pattern.suits(self.table)
+
     def whole(self) -> tuple[Tensor, Tensor]:
         """The indices and the values of every entry."""
         variable = self.table
-        if not self._pattern.suits(variable):
+        if self.has_new_pattern():
             self._pattern = _Pattern(variable)
         pattern = self._pattern
 

@@ -120,34 +120,30 @@ class Ranks:
         return [json.loads(one[0].tobytes()) for one in self._deliver(doing, packed, sizes, theirs)]
 
     def _swap_rows(self, doing: str, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        received = np.empty_like(rows)
-        self._all_to_all(doing, received, rows)
-        return received
+        return self._all_to_all(doing, np.empty_like(rows), rows)
 
     def _deliver(
         self, doing: str, packed: Bytes, sizes: list[int], theirs: list[int]
     ) -> list[list[Bytes]]:
-        received = _buffer(sum(theirs))
-        self._all_to_all(doing, received, packed, theirs, sizes)
+        received = self._all_to_all(doing, _buffer(sum(theirs)), packed, theirs, sizes)
         return [_unpack(one) for one in np.split(received, np.cumsum(theirs[:-1]))]
 
     def _all_to_all(
         self,
         doing: str,
-        received: NDArray[Any],
+        room: NDArray[Any],
         sent: NDArray[Any],
         received_sizes: list[int] | None = None,
         sent_sizes: list[int] | None = None,
-    ) -> None:
-        """Waits for the result on the host, which a collective on a GPU does not do by itself."""
-        given = torch.from_numpy(sent).to(self._device)
-        there = result = torch.from_numpy(received)
+    ) -> NDArray[Any]:
+        """Returns `room`, filled, or an array like it."""
+        given, received = torch.from_numpy(sent).to(self._device), torch.from_numpy(room)
         if not given.is_cpu:
-            there = torch.empty_like(result, device=self._device)
+            received = torch.empty(received.shape, dtype=received.dtype, device=self._device)
         try:
-            dist.all_to_all_single(there, given, received_sizes, sent_sizes, self.group)
-            if there is not result:
-                result.copy_(there)
+            dist.all_to_all_single(received, given, received_sizes, sent_sizes, self.group)
+            # On a GPU the collective has only been queued, and this is what waits for it.
+            return received.cpu().numpy()
         except RuntimeError as error:
             raise RankError(
                 f"could not {doing}, because another rank has died or did not come in time. Start "

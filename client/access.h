@@ -4,12 +4,14 @@
 #include <memory>
 #include <utility>
 
+#include "rowbank/bank.h"
 #include "rowbank/pooled_lookup.h"
 #include "rowbank/table.h"
 
 namespace rowbank::client {
 
 struct Access {
+  static const std::shared_ptr<Session>& SessionOf(const Bank& bank) { return bank.session_; }
   static Table MakeTable(std::shared_ptr<TableState> state) { return Table(std::move(state)); }
   static const TableState& StateOf(const Table& table) { return *table.state_; }
   static std::shared_ptr<const PooledState>& StateOf(PooledLookup& saved) { return saved.state_; }

@@ -160,6 +160,15 @@ absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, 
   return absl::OkStatus();
 }
 
+absl::Status Fill(const Cluster& cluster, const RemoteTable& draft,
+                  const std::shared_ptr<const KnownPattern>& known, std::span<const float> values,
+                  const Patience& patience) {
+  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, draft, known->rows, patience));
+  Filling filling(cluster.map(), draft, known, values);
+  return Prefixed("filling table " + Quoted(draft.spec().name),
+                  cluster.channels().Run(wire::kFillDraft, filling, patience));
+}
+
 // NotFound if there is no table of that name.
 absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const TableSpec& spec,
                                     const Patience& patience) {
@@ -180,10 +189,7 @@ absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
   RB_ASSIGN_OR_RETURN(
       std::shared_ptr<RemoteTable> draft,
       drafts.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), patience));
-  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, *draft, known->rows, patience));
-  Filling filling(cluster.map(), *draft, known, values);
-  RB_RETURN_IF_ERROR(Prefixed("filling table " + Quoted(spec.name),
-                              cluster.channels().Run(wire::kFillDraft, filling, patience)));
+  RB_RETURN_IF_ERROR(Fill(cluster, *draft, known, values, patience));
   const absl::Status published = drafts.Publish(patience);
   // Another process was quicker, as one of several ranks always is.
   if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, patience);
@@ -196,6 +202,12 @@ absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
 }
 
 }  // namespace
+
+absl::Status FillSparse(const Cluster& cluster, const RemoteTable& draft, SparsePattern rows,
+                        std::span<const float> values, const Patience& patience) {
+  const auto known = std::make_shared<KnownPattern>(std::move(rows), cluster.map().owners.size());
+  return Fill(cluster, draft, known, values, patience);
+}
 
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
                                         bool reset, const Patience& patience) {

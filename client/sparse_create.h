@@ -1,6 +1,8 @@
 // The two ways in which a sparse variable comes to be. Each is all or nothing.
 #pragma once
 
+#include <span>
+
 #include "absl/status/statusor.h"
 #include "client/cluster.h"
 #include "client/remote_table.h"
@@ -11,6 +13,10 @@ namespace rowbank::client {
 // See Bank::CreateSparse.
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
                                         bool reset, const Patience& patience);
+
+// Gives some rows of a draft their entries, all of them. `values` are in CSR order.
+absl::Status FillSparse(const Cluster& cluster, const RemoteTable& draft, SparsePattern rows,
+                        std::span<const float> values, const Patience& patience);
 
 // See Bank::Prune. It is in prune.cc.
 absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, const Keep& keep,

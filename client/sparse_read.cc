@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/buffer.h"
+#include "core/ids.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -16,6 +17,7 @@ namespace {
 // Asking for part of a pattern takes two round trips, in which about this many entries could come.
 constexpr int64_t kCostOfAsking = 20'000;
 constexpr size_t kMaxPooledFloats = size_t{1} << 30;
+constexpr size_t kEntriesScannedAtOnce = size_t{1} << 20;
 
 absl::Status MalformedReply() { return absl::InternalError("the reply does not fit the request"); }
 
@@ -226,6 +228,34 @@ absl::Status ScanPattern(const Cluster& cluster, const RemoteTable& table,
         return visit(ids, page.As<const uint32_t>().subspan(2 * ids.size()));
       },
       patience);
+}
+
+absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
+                         const EntryVisitor& visit, const Patience& patience) {
+  const int shards = static_cast<int>(cluster.map().owners.size());
+  int64_t total = 0;
+  // A page is of one shard.
+  const auto fetch = [&](std::span<const int64_t> ids, std::span<const uint32_t> lengths) {
+    for (size_t i = 0; i < ids.size();) {
+      const auto rows = std::make_shared<RowSet>();
+      while (rows->shard_starts.size() <= ShardOf(ids[0], shards)) rows->EndShard();
+      for (; i < ids.size() && rows->entries() < kEntriesScannedAtOnce; ++i) {
+        rows->Add(ids[i], lengths[i], static_cast<int64_t>(rows->entries()));
+      }
+      while (rows->shard_starts.size() <= shards) rows->EndShard();
+      std::vector<int32_t> columns(rows->entries());
+      std::vector<float> values(rows->entries());
+      RB_RETURN_IF_ERROR(EntryFetch(cluster, table, rows, v1::ENTRY_FIELD_COLUMNS_UNCACHED)
+                             .Into(columns.data(), Order::kPacked, patience));
+      RB_RETURN_IF_ERROR(EntryFetch(cluster, table, rows, v1::ENTRY_FIELD_VALUES_UNCACHED)
+                             .Into(values.data(), Order::kPacked, patience));
+      total += std::ssize(values);
+      RB_RETURN_IF_ERROR(visit(*rows, columns, values));
+    }
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(ScanPattern(cluster, table, fetch, patience));
+  return total == table.spec().pattern->nnz ? absl::OkStatus() : DamagedPattern(table);
 }
 
 absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& cluster,

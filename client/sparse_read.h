@@ -52,6 +52,13 @@ using PatternVisitor =
 absl::Status ScanPattern(const Cluster& cluster, const RemoteTable& table,
                          const PatternVisitor& visit, const Patience& patience);
 
+// Hands `visit` all entries, some whole rows at a time, with their packed columns and values. It
+// keeps no pattern, and leaves the servers' caches as they are.
+using EntryVisitor =
+    std::function<absl::Status(const RowSet&, std::span<const int32_t>, std::span<const float>)>;
+absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
+                         const EntryVisitor& visit, const Patience& patience);
+
 // Bags are pooled from dense rows. ResourceExhausted if so many of those would be too large.
 absl::Status CheckPoolable(const RemoteTable& table, size_t ids);
 

@@ -9,5 +9,8 @@ if(NOT Protobuf_FOUND)
   find_dependency(Protobuf MODULE)
 endif()
 find_dependency(gRPC CONFIG)
+find_dependency(ZLIB)
+find_dependency(PkgConfig)
+pkg_check_modules(libzip REQUIRED QUIET IMPORTED_TARGET libzip)
 
 include(${CMAKE_CURRENT_LIST_DIR}/rowbank-targets.cmake)

@@ -80,10 +80,13 @@ absl::Status Shard::ReadEntries(const v1::TableRef& ref, v1::EntryField field,
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, FindSparse(ref));
   RB_RETURN_IF_ERROR(About(*table, CheckIds(*table, rows.ids)));
   absl::Status read;
-  if (field == v1::ENTRY_FIELD_VALUES) {
-    read = ReadValues(*store_, *table, rows, reinterpret_cast<float*>(out));
-  } else if (field == v1::ENTRY_FIELD_COLUMNS) {
-    read = ReadColumns(*store_, *table, rows, reinterpret_cast<int32_t*>(out));
+  SparseRows wanted = rows;
+  wanted.uncached =
+      field == v1::ENTRY_FIELD_VALUES_UNCACHED || field == v1::ENTRY_FIELD_COLUMNS_UNCACHED;
+  if (field == v1::ENTRY_FIELD_VALUES || field == v1::ENTRY_FIELD_VALUES_UNCACHED) {
+    read = ReadValues(*store_, *table, wanted, reinterpret_cast<float*>(out));
+  } else if (field == v1::ENTRY_FIELD_COLUMNS || field == v1::ENTRY_FIELD_COLUMNS_UNCACHED) {
+    read = ReadColumns(*store_, *table, wanted, reinterpret_cast<int32_t*>(out));
   } else if (field == v1::ENTRY_FIELD_LENGTHS &&
              std::ranges::all_of(rows.lengths, [](uint32_t length) { return length == 1; })) {
     read = ReadLengths(*store_, *table, rows.ids, reinterpret_cast<uint32_t*>(out));

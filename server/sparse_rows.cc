@@ -81,20 +81,19 @@ absl::Status CopyRows(storage::Store& store, const ShardTable& table, Kind kind,
 
   const size_t typical = extract_of(0).skip + (next - static_cast<char*>(out)) / keys.size();
   std::optional<Misfit> misfit;
-  RB_RETURN_IF_ERROR(
-      store.Read(keys, typical, [&](size_t k, std::optional<std::string_view> chunk) {
-        const Extract extract = extract_of(places[k].length);
-        const size_t start = keys[k].chunk * kChunkBytes;
-        if (!chunk || chunk->size() != std::min(kChunkBytes, extract.total - start)) {
-          misfit = {keys[k].id, places[k].length};
-          return;
-        }
-        const size_t from = std::max(start, extract.skip);
-        const size_t to = std::min(start + chunk->size(), extract.skip + extract.count);
-        if (from >= to) return;
-        std::memcpy(places[k].out + (from - extract.skip), chunk->data() + (from - start),
-                    to - from);
-      }));
+  const auto copy = [&](size_t k, std::optional<std::string_view> chunk) {
+    const Extract extract = extract_of(places[k].length);
+    const size_t start = keys[k].chunk * kChunkBytes;
+    if (!chunk || chunk->size() != std::min(kChunkBytes, extract.total - start)) {
+      misfit = {keys[k].id, places[k].length};
+      return;
+    }
+    const size_t from = std::max(start, extract.skip);
+    const size_t to = std::min(start + chunk->size(), extract.skip + extract.count);
+    if (from >= to) return;
+    std::memcpy(places[k].out + (from - extract.skip), chunk->data() + (from - start), to - from);
+  };
+  RB_RETURN_IF_ERROR(rows.uncached ? store.Peek(keys, copy) : store.Read(keys, typical, copy));
   return Explain(store, table, misfit);
 }
 

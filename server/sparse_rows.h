@@ -27,6 +27,7 @@ struct SparseRows {
   std::span<const uint32_t> lengths;
   std::span<const int32_t> columns = {};
   std::span<const float> values = {};
+  bool uncached = false;  // Reading them leaves the cache as it is.
 };
 
 struct PatternPage {

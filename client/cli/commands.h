@@ -15,6 +15,7 @@ void AddServerCommands(Command& program, Context& context);  // ping
 void AddVerifyCommand(Command& program, Context& context);
 void AddBenchCommand(Command& program, Context& context);
 void AddSnapshotCommands(Command& program, Context& context);  // snapshot, backup, restore
+void AddTransferCommands(Command& program, Context& context);  // import, export
 void AddCompletionCommand(Command& program, Context& context);
 
 // If the arguments are a completion script's question, answers it and returns true.

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   context.AddOptions(program);
   cli::AddTableCommands(program, context);
   cli::AddRowCommands(program, context);
+  cli::AddTransferCommands(program, context);
   cli::AddSnapshotCommands(program, context);
   cli::AddServerCommands(program, context);
   cli::AddVerifyCommand(program, context);

@@ -9,7 +9,9 @@
 #include <cstdlib>
 #include <cwchar>
 #include <iostream>
+#include <memory>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
@@ -82,6 +84,10 @@ std::string WithCommas(int64_t number) {
   return text;
 }
 
+std::string Counted(int64_t count, const char* noun) {
+  return absl::StrFormat("%s %s%s", WithCommas(count), noun, count == 1 ? "" : "s");
+}
+
 std::string ShortestText(float value) {
   char text[32];
   return {text, std::to_chars(text, text + sizeof(text), value).ptr};
@@ -138,6 +144,14 @@ void Progress::Update(int64_t done) {
   // A line that reaches the last column may wrap, and could not be erased.
   absl::FPrintF(stderr, "\r%s\x1b[K",
                 FormatProgress(label_, done, total_, absl::Now() - start_, TerminalColumns() - 1));
+}
+
+std::function<void(int64_t, int64_t)> ShowProgress(const char* label) {
+  return [label, line = std::make_shared<std::optional<Progress>>()](int64_t done, int64_t total) {
+    if (!*line) line->emplace(label, total);
+    (*line)->set_total(total);
+    (*line)->Update(done);
+  };
 }
 
 }  // namespace rowbank::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -24,6 +25,9 @@ void PrintColumns(const Lines& lines, std::string_view alignment);
 
 // "4,000,000".
 std::string WithCommas(int64_t number);
+
+// "1 row", "4,000 rows".
+std::string Counted(int64_t count, const char* noun);
 
 // The fewest digits that read back as `value`.
 std::string ShortestText(float value);
@@ -51,13 +55,17 @@ class Progress {
   ~Progress();
 
   void Update(int64_t done);
+  void set_total(int64_t total) { total_ = total; }
 
  private:
   const std::string label_;
-  const int64_t total_;
+  int64_t total_;
   const bool visible_;
   const absl::Time start_;
   absl::Time next_draw_ = absl::InfinitePast();
 };
+
+// Such a bar, which is erased when the last copy of the result goes.
+std::function<void(int64_t done, int64_t total)> ShowProgress(const char* label);
 
 }  // namespace rowbank::cli

@@ -26,10 +26,6 @@ struct Arguments {
   bool yes = false;
 };
 
-std::string Counted(int64_t count, const char* noun) {
-  return absl::StrFormat("%s %s%s", WithCommas(count), noun, count == 1 ? "" : "s");
-}
-
 std::string QuotedList(const std::vector<std::string>& names) {
   return absl::StrJoin(names, ", ",
                        [](std::string* out, const std::string& name) { *out += Quoted(name); });
@@ -37,14 +33,6 @@ std::string QuotedList(const std::vector<std::string>& names) {
 
 std::string TimeText(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
-}
-
-// The line is erased when the last copy of the result goes.
-ProgressCallback ShowProgress(const char* label) {
-  return [label, line = std::make_shared<std::optional<Progress>>()](int64_t done, int64_t total) {
-    if (!*line) line->emplace(label, total);
-    (*line)->Update(done);
-  };
 }
 
 Json SnapshotJson(const SnapshotInfo& info) {

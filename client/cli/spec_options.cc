@@ -111,14 +111,27 @@ absl::StatusOr<uint64_t> ParseSeed(std::string_view text) {
 
 }  // namespace
 
-void SpecOptions::AddTo(Command& command) {
+void SpecOptions::AddTo(Command& command, Shape shape) {
+  shape_ = shape;
   command.Add("TABLE", "The table's name", Text(spec_.name)).Required();
-  command.Add("--dim N", "Floats in a row", Integer(spec_.dim, 1, kMaxDim)).Required();
-  AddDtypeOption(command, "--dtype", "How values are stored", spec_.dtype);
-  command.Add("--keys integer|string", "What names the rows (default integer)",
-              Store(spec_.keys, KeyTypeNamed));
-  command.Add("--rows N", "Ids lie in [0, N). By default every int64 is an id",
-              Integer(spec_.rows, 1));
+  if (shape == Shape::kTyped) {
+    command.Add("--dim N", "Floats in a row", Integer(spec_.dim, 1, kMaxDim)).Required();
+    AddDtypeOption(command, "--dtype", "How values are stored", spec_.dtype);
+    command.Add("--keys integer|string", "What names the rows (default integer)",
+                Store(spec_.keys, KeyTypeNamed));
+    command.Add("--rows N", "Ids lie in [0, N). By default every int64 is an id",
+                Integer(spec_.rows, 1));
+  } else {
+    command.Add("--dim N", "Floats in a row, which the file must agree with",
+                Integer(spec_.dim, 1, INT32_MAX));
+    command.Add("--dtype float32|float16|bfloat16",
+                "How values are stored (by default as in the file)", Store(dtype_, DtypeNamed));
+    command.Add("--keys integer|string",
+                "What names the rows (by default integers, if all keys are)",
+                Store(keys_, KeyTypeNamed));
+    command.Add("--rows N", "Ids lie in [0, N). By default only rows without keys are bounded",
+                Integer(spec_.rows, 1));
+  }
   command.Add("--padding-id ID", "An id that reads as zeros and never trains",
               Integer(spec_.padding_id));
   command.Add("--padding-key KEY", "The same for string keys",
@@ -139,7 +152,12 @@ absl::StatusOr<TableSpec> SpecOptions::Spec() const {
   TableSpec spec = spec_;
   RB_RETURN_IF_ERROR(ApplySettings(optimizer_, kOptimizerPrefix, spec.optimizer));
   RB_RETURN_IF_ERROR(ApplySettings(init_, kInitPrefix, spec.init));
-  if (const absl::Status valid = Validate(spec); !valid.ok()) {
+  TableSpec checked = spec;
+  if (shape_ == Shape::kFromFile) {
+    checked.dim = 1;
+    checked.keys = keys_.value_or(spec.padding_key ? KeyType::kString : KeyType::kInteger);
+  }
+  if (const absl::Status valid = Validate(checked); !valid.ok()) {
     return UsageError(std::string(valid.message()));
   }
   return spec;

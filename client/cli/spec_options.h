@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,10 +16,19 @@ namespace rowbank::cli {
 // core/settings.h. It must outlive the command that it is added to.
 class SpecOptions {
  public:
-  void AddTo(Command& command);
+  enum class Shape {
+    kTyped,
+    kFromFile,  // Spec() then has a dim of 0 unless one is typed.
+  };
+
+  void AddTo(Command& command, Shape shape = Shape::kTyped);
 
   // The valid spec that was typed, or else a UsageError.
   absl::StatusOr<TableSpec> Spec() const;
+
+  // With kFromFile, these two are not in the spec.
+  std::optional<Dtype> dtype() const { return dtype_; }
+  std::optional<KeyType> keys() const { return keys_; }
 
   // The settings that were typed, by their names in core/settings.h.
   struct Typed {
@@ -27,7 +37,10 @@ class SpecOptions {
   };
 
  private:
+  Shape shape_ = Shape::kTyped;
   TableSpec spec_;
+  std::optional<Dtype> dtype_;
+  std::optional<KeyType> keys_;
   Typed optimizer_;
   Typed init_;
 };

@@ -29,6 +29,7 @@ namespace rowbank {
 
 namespace client {
 class Session;
+struct Access;
 }  // namespace client
 
 struct ConnectOptions {
@@ -176,6 +177,7 @@ class Bank {
                                                    const CallOptions& call = {}) const;
 
  private:
+  friend struct client::Access;
   explicit Bank(std::shared_ptr<client::Session> session) : session_(std::move(session)) {}
 
   std::shared_ptr<client::Session> session_;

@@ -1,0 +1,234 @@
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/commands.h"
+#include "client/cli/interrupt.h"
+#include "client/cli/output.h"
+#include "client/cli/spec_options.h"
+#include "client/formats/names.h"
+#include "client/formats/projector.h"
+#include "core/dtype.h"
+#include "core/keys.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rowbank/transfer.h"
+
+namespace rowbank::cli {
+namespace {
+
+constexpr char kReadingGroup[] = "For a file that leaves something open";
+
+struct ImportArguments {
+  SpecOptions spec;
+  std::string path;
+  ImportOptions options;
+};
+
+struct ExportArguments {
+  std::string table;
+  std::string path;
+  ExportOptions options;
+  bool yes = false;
+};
+
+absl::StatusOr<bool> ParseYesOrNo(std::string_view text) {
+  if (text == "yes" || text == "no") return text == "yes";
+  return UsageError(Quoted(text) + " is neither yes nor no");
+}
+
+absl::StatusOr<char> ParseDecimalMark(std::string_view text) {
+  if (text == "." || text == ",") return text[0];
+  return UsageError(Quoted(text) + " is neither a point nor a comma");
+}
+
+void AddFormatOption(Command& command, const char* by_default, std::optional<FileFormat>& target) {
+  const std::string names = formats::FormatNames();
+  command
+      .Add("--format NAME", absl::StrFormat("%s (by default %s)", names, by_default),
+           Store(target, FileFormatNamed))
+      .Choices(absl::StrSplit(names, ", "));
+}
+
+// Returns whether there is a table to replace.
+absl::StatusOr<bool> ConfirmReplace(const Bank& bank, const std::string& name) {
+  const absl::StatusOr<Table> table = bank.OpenTable(name);
+  if (absl::IsNotFound(table.status())) return false;
+  RB_RETURN_IF_ERROR(table.status());
+  RB_ASSIGN_OR_RETURN(const TableInfo info, table->Describe());
+  const std::string what = "table " + Quoted(name);
+  RB_RETURN_IF_ERROR(Confirm(
+      "replace " + what + ", which exists,",
+      absl::StrFormat("Replace %s and its %s?", what, Counted(info.rows_stored, "stored row")),
+      what + " is kept"));
+  return true;
+}
+
+std::string Summary(const TableInfo& info, FileFormat format) {
+  const TableSpec& spec = info.spec;
+  if (spec.pattern) {
+    return absl::StrFormat("Imported sparse variable %s (%s): %s x %s, %s nnz, %s.",
+                           Quoted(spec.name), NameOf(format), WithCommas(*spec.rows),
+                           WithCommas(spec.dim), WithCommas(spec.pattern->nnz),
+                           ToString(spec.optimizer));
+  }
+  std::string names = spec.keys == KeyType::kString ? "string keys" : "integer ids";
+  if (spec.rows) names = absl::StrFormat("ids in [0, %d)", *spec.rows);
+  return absl::StrFormat("Imported table %s (%s): %s of dim %d, %s, %s, %s.", Quoted(spec.name),
+                         NameOf(format), Counted(info.rows_stored, "row"), spec.dim,
+                         NameOf(spec.dtype), names, ToString(spec.optimizer));
+}
+
+absl::Status Import(const Context& context, const ImportArguments& given) {
+  RB_ASSIGN_OR_RETURN(const TableSpec spec, given.spec.Spec());
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  ImportOptions options = given.options;
+  options.dtype = given.spec.dtype();
+  options.keys = given.spec.keys();
+  if (!options.replace) {
+    RB_ASSIGN_OR_RETURN(options.replace, ConfirmReplace(bank, spec.name));
+  }
+  FileFormat format = {};
+  std::vector<std::string> notes;
+  options.format_found = &format;
+  options.note = [&](const std::string& note) { notes.push_back(note); };
+  options.progress = ShowProgress("Importing");
+  CatchInterrupts();
+  RB_ASSIGN_OR_RETURN(const Table table,
+                      ImportTable(bank, spec, given.path, options, Interruptible()));
+  options.progress = nullptr;
+
+  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
+  if (context.json()) {
+    Json json = TablesJson({info})[0];
+    json["format"] = NameOf(format);
+    json["notes"] = notes;
+    PrintJson(json);
+    return absl::OkStatus();
+  }
+  for (const std::string& note : notes) absl::FPrintF(stderr, "rowbank: note: %s\n", note);
+  absl::PrintF("%s\n", Summary(info, format));
+  return absl::OkStatus();
+}
+
+// A script writes over its own files, as with any other program.
+absl::Status ConfirmOverwrite(const ExportArguments& given) {
+  if (given.yes || !CanAsk()) return absl::OkStatus();
+  std::string values = given.path;
+  if (given.options.format == FileFormat::kProjector)
+    values += std::string("/") + formats::kProjectorConfig;
+  for (const std::string& path : {values, given.options.keys_file}) {
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(path, ignored)) continue;
+    const std::string what = "the file " + Printable(path);
+    RB_RETURN_IF_ERROR(Confirm("replace " + what, "Replace " + what + "?", what + " is kept"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Export(const Context& context, const ExportArguments& given) {
+  if (!given.options.format && !formats::FormatOfPath(given.path)) {
+    return UsageError(
+        absl::StrFormat("%s does not tell the format: end it with one of %s, or give --format",
+                        Quoted(given.path), formats::KnownEndings()));
+  }
+  const bool piped =
+      given.path == "-" || given.path == "/dev/stdout" || given.options.keys_file == "-";
+  if (piped && context.json())
+    return UsageError("the rows and --json cannot both go to the standard output");
+  RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.table));
+  RB_RETURN_IF_ERROR(ConfirmOverwrite(given));
+  ExportOptions options = given.options;
+  options.progress = ShowProgress("Exporting");
+  CatchInterrupts();
+  RB_ASSIGN_OR_RETURN(const ExportResult result,
+                      ExportTable(table, given.path, options, Interruptible()));
+  options.progress = nullptr;
+
+  const bool sparse = table.spec().pattern.has_value();
+  if (context.json()) {
+    PrintJson({{"name", given.table},
+               {"path", Printable(given.path)},
+               {"format", NameOf(result.format)},
+               {sparse ? "nnz" : "rows", result.rows},
+               {"bytes", result.bytes}});
+  } else if (!piped) {
+    absl::PrintF("Exported %s of table %s to %s (%s, %s).\n",
+                 sparse ? WithCommas(result.rows) + " nnz" : Counted(result.rows, "row"),
+                 Quoted(given.table), Printable(given.path), NameOf(result.format),
+                 FormatBytes(result.bytes));
+  }
+  return absl::OkStatus();
+}
+
+void AddImport(Command& program, Context& context) {
+  const auto given = std::make_shared<ImportArguments>();
+  ImportOptions& options = given->options;
+  Command command =
+      context.AddCommand(program, "import", "Create a table from a file, all or nothing",
+                         "  rowbank import words cc.en.300.vec.gz\n"
+                         "  rowbank import items items.npy --optimizer adam --lr 0.001\n"
+                         "  rowbank import bert model.safetensors --keys-file vocab.txt \\\n"
+                         "      --tensor bert.embeddings.word_embeddings.weight");
+  given->spec.AddTo(command, SpecOptions::Shape::kFromFile);
+  command.Add("FILE", "The file, or - for the standard input", Text(given->path)).Required();
+  command.Add("--tensor NAME", "Which array of an .npz or safetensors file", Text(options.tensor));
+  command.Add("--keys-file FILE", "The rows' keys, one a line", Text(options.keys_file));
+  command.AddFlag("-y,--yes,--replace", "Replace a table of this name without asking",
+                  options.replace);
+  AddFormatOption(command, "from the content", options.format);
+  command
+      .Add("--key-column NAME", "The column or array of keys: a name, a number from 1, or none",
+           Text(options.key_column))
+      .Group(kReadingGroup);
+  command
+      .Add("--header yes|no", "Whether the first line names the columns",
+           Store(options.header, ParseYesOrNo))
+      .Group(kReadingGroup);
+  command
+      .Add("--decimal MARK", "The decimal mark: . or ,", Store(options.decimal, ParseDecimalMark))
+      .Group(kReadingGroup);
+  command
+      .Add("--on-repeat refuse|first|last|sum",
+           "What to do about a repeated key or entry (default refuse)",
+           Store(options.on_repeat, OnRepeatNamed))
+      .Group(kReadingGroup);
+  command.SetAction([&context, given] { return Import(context, *given); });
+}
+
+void AddExport(Command& program, Context& context) {
+  const auto given = std::make_shared<ExportArguments>();
+  ExportOptions& options = given->options;
+  Command command =
+      context.AddCommand(program, "export", "Write a table's keys and values to a file",
+                         "  rowbank export words words.vec.gz\n"
+                         "  rowbank export users users.npy --keys-file users.txt\n"
+                         "  rowbank export words logs/words --format projector");
+  command.Add("TABLE", "The table's name", Text(given->table)).Required();
+  command
+      .Add("FILE", "The file, or - for the standard output. With .gz it is compressed",
+           Text(given->path))
+      .Required();
+  AddFormatOption(command, "from the file's ending", options.format);
+  command.Add("--tensor NAME", "The array's name in an .npz or safetensors file (default weight)",
+              Text(options.tensor));
+  command.Add("--keys-file FILE", "Write the keys there, one a line", Text(options.keys_file));
+  command.AddFlag("--only-stored", "Leave out a bounded table's rows that were never written",
+                  options.only_stored);
+  command.AddFlag("--raw-keys", "In CSV and TSV, do not guard keys against spreadsheets",
+                  options.raw_keys);
+  command.AddFlag("-y,--yes", "Replace the file without asking", given->yes);
+  command.SetAction([&context, given] { return Export(context, *given); });
+}
+
+}  // namespace
+
+void AddTransferCommands(Command& program, Context& context) {
+  AddImport(program, context);
+  AddExport(program, context);
+}
+
+}  // namespace rowbank::cli

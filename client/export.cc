@@ -1,0 +1,82 @@
+#include <utility>
+
+#include "client/access.h"
+#include "client/background.h"
+#include "client/export_file.h"
+#include "client/ordered_scan.h"
+#include "client/pages.h"
+#include "client/session.h"
+#include "client/sparse_read.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rowbank/transfer.h"
+
+namespace rowbank {
+namespace client {
+namespace {
+
+// Each batch is written while the next is fetched.
+absl::Status ExportRows(const TableState& state, bool every_row, ExportFile& file,
+                        Background& background, RowsDone& done, const Patience& patience) {
+  OwnedRows written;
+  const auto write = [&](OwnedRows& rows) {
+    RB_RETURN_IF_ERROR(background.Wait());
+    std::swap(rows, written);
+    done.Add(std::ssize(written.ids));
+    return background.Start([&] { return file.Write(written.view()); });
+  };
+  absl::Status status =
+      ScanInOrder(state.session->cluster(), *state.table, every_row, write, patience);
+  if (status.ok()) return background.Wait();
+  background.Abandon();
+  return status;
+}
+
+absl::Status ExportEntries(const TableState& state, ExportFile& file, RowsDone& done,
+                           const Patience& patience) {
+  formats::Sorter<formats::Entry> entries(file.scratch());
+  const auto add = [&](const RowSet& rows, std::span<const int32_t> columns,
+                       std::span<const float> values) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      for (int64_t k = rows.offsets[i]; k < rows.offsets[i + 1]; ++k) {
+        RB_RETURN_IF_ERROR(entries.Add({rows.ids[i], columns[k], values[k]}));
+      }
+    }
+    done.Add(std::ssize(values));
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(ScanEntries(state.session->cluster(), *state.table, add, patience));
+  return file.Write(entries);
+}
+
+absl::StatusOr<ExportResult> Export(const Table& table, const std::string& path,
+                                    const ExportOptions& options, const CallOptions& call) {
+  const TableState& state = Access::StateOf(table);
+  RB_ASSIGN_OR_RETURN(Patience patience, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe(call));
+  const TableSpec& spec = info.spec;
+  const bool every_row = spec.rows && !options.only_stored;
+  Background background(call.interrupted);
+  patience.interrupted = background.Interrupted();
+  RB_ASSIGN_OR_RETURN(const std::unique_ptr<ExportFile> file,
+                      ExportFile::Create(path, options, spec, every_row, patience.interrupted));
+  const int64_t rows = every_row ? *spec.rows : info.rows_stored;
+  RowsDone done(options.progress, spec.pattern ? spec.pattern->nnz : rows);
+  RB_RETURN_IF_ERROR(spec.pattern
+                         ? ExportEntries(state, *file, done, patience)
+                         : ExportRows(state, every_row, *file, background, done, patience));
+  return file->Commit();
+}
+
+}  // namespace
+}  // namespace client
+
+absl::StatusOr<ExportResult> ExportTable(const Table& table, const std::string& path,
+                                         const ExportOptions& options, const CallOptions& call) {
+  absl::StatusOr<ExportResult> result = client::Export(table, path, options, call);
+  if (result.ok()) return result;
+  return Prefixed(path == "-" ? "the export failed" : Printable(path) + " was not written",
+                  result.status());
+}
+
+}  // namespace rowbank

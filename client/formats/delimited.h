@@ -1,0 +1,23 @@
+// Writes CSV and TSV. text_reader.h reads them.
+//
+// A key that a spreadsheet would take for a formula, a number or a date is *guarded*: an apostrophe
+// goes before it. Other files have keys that begin with one, so the header says that this is done.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "client/formats/writer.h"
+
+namespace rowbank::formats {
+
+// If this is the header of a file with guarded keys, its delimiter.
+std::optional<char> GuardedDelimiter(std::string_view first_line);
+std::string_view WithoutGuard(std::string_view key);
+
+// Rows without ids or keys get no header either.
+std::unique_ptr<RowWriter> MakeDelimitedWriter(char delimiter, Sink& sink,
+                                               const WriteOptions& options);
+
+}  // namespace rowbank::formats

@@ -1,0 +1,70 @@
+// Files on this machine as sources and sinks. The path "-" stands for standard input or output.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "client/formats/bytes.h"
+#include "client/formats/descriptor.h"
+#include "client/formats/spool.h"
+
+namespace rowbank::formats {
+
+class InputFile : public Source {
+ public:
+  // A pipe is first read to its end, since a file may have to be read twice.
+  static absl::StatusOr<std::shared_ptr<InputFile>> Open(const std::string& path,
+                                                         const Scratch& scratch);
+
+  absl::StatusOr<size_t> Read(uint64_t offset, std::span<char> out) override;
+  uint64_t max_size() const override { return size_; }
+
+  // Where the last read ended.
+  uint64_t position() const { return position_; }
+
+ private:
+  std::optional<Descriptor> file_;
+  std::optional<Spool> piped_;
+  uint64_t size_ = 0;
+  uint64_t position_ = 0;
+};
+
+// A file that gets its name only once it is whole. Until then it has none or, on a file system that
+// needs one, a hidden one. A pipe or a device is written to as it is.
+class OutputFile : public Sink {
+ public:
+  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,
+                                                            const Interrupted& interrupted);
+  ~OutputFile() override;
+
+  absl::Status Write(std::string_view bytes) override;
+  absl::Status Overwrite(uint64_t offset, std::string_view bytes) override;
+  bool seeks() const override { return !directory_.empty(); }
+
+  uint64_t size() const { return size_; }
+  // Empty for a pipe.
+  const std::string& directory() const { return directory_; }
+  // Unset if that is not known.
+  std::optional<uint64_t> FreeBytes() const;
+
+  // Puts the bytes on disk. Of the two steps, it is the one that may well fail.
+  absl::Status Sync();
+  absl::Status Commit();
+
+ private:
+  absl::Status OpenHidden(std::optional<mode_t> mode, const Interrupted& interrupted);
+
+  std::string path_;
+  std::string directory_;
+  std::string hidden_path_;
+  bool hidden_exists_ = false;
+  std::optional<Descriptor> file_;
+  uint64_t size_ = 0;
+  uint64_t handed_to_disk_ = 0;
+};
+
+}  // namespace rowbank::formats

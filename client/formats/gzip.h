@@ -1,0 +1,37 @@
+// gzip, around any other format.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "client/formats/bytes.h"
+
+struct z_stream_s;
+
+namespace rowbank::formats {
+
+// No deflated stream grows by more.
+inline constexpr uint64_t kMaxInflation = 1032;
+
+// `source` inflated, with its members joined, or `source` itself if it is not gzip.
+absl::StatusOr<std::shared_ptr<Source>> WithoutGzip(std::shared_ptr<Source> source);
+
+class GzipSink : public Sink {
+ public:
+  // `sink` must outlive it.
+  explicit GzipSink(Sink& sink);
+  ~GzipSink() override;
+
+  absl::Status Write(std::string_view bytes) override;
+  absl::Status Finish();
+
+ private:
+  absl::Status Deflate(std::string_view bytes, int flush);
+
+  Sink& sink_;
+  const std::unique_ptr<z_stream_s> stream_;
+  std::string buffer_;
+};
+
+}  // namespace rowbank::formats

@@ -1,0 +1,155 @@
+#include "client/formats/reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "client/formats/gzip.h"
+#include "client/formats/lines.h"
+#include "client/formats/matrix_market.h"
+#include "client/formats/npy.h"
+#include "client/formats/npz.h"
+#include "client/formats/safetensors.h"
+#include "client/formats/text_reader.h"
+#include "client/formats/word2vec_binary.h"
+#include "client/formats/zip.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace rowbank::formats {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr size_t kStartBytes = 4096;
+
+struct Foreign {
+  std::string_view magic;
+  const char* what;
+};
+
+// What people bring by mistake.
+constexpr Foreign kForeign[] = {
+    {"\xfd\x37zXZ\0"sv, "compressed with xz: unpack it first"},
+    {"BZh91AY", "compressed with bzip2: unpack it first"},
+    {"\x28\xb5\x2f\xfd", "compressed with zstd: unpack it first"},
+    {"\x1f\x8b\x08", "compressed twice: unpack it first"},
+    {"\x89HDF\r\n", "an HDF5 file: save the array with numpy.save"},
+    {"PAR1\x15", "a Parquet file: save it as CSV"},
+    {"\xd0\xcf\x11\xe0", "an Excel workbook: save the sheet as CSV"},
+    {"\x80\x02", "a Python pickle, which is never run: save the vectors as .npy or word2vec"},
+    {"\x80\x03", "a Python pickle, which is never run: save the vectors as .npy or word2vec"},
+    {"\x80\x04", "a Python pickle, which is never run: save the vectors as .npy or word2vec"},
+    {"\x80\x05", "a Python pickle, which is never run: save the vectors as .npy or word2vec"},
+    {"\xba\x16\x4f\x2f", "a whole fastText model: import the .vec file that goes with it"},
+    {"version https://git-lfs", "a Git LFS pointer, and not the file that it points to"},
+    {"<!DOCTYPE ", "a web page, such as a failed download leaves"},
+    {"<!doctype ", "a web page, such as a failed download leaves"},
+};
+
+absl::Status RefuseForeign(std::string_view start) {
+  for (const auto& [magic, what] : kForeign) {
+    if (start.starts_with(magic)) return Fault("the file is %s", what);
+  }
+  if (start.size() > 262 && start.substr(257, 5) == "ustar" && start[99] == '\0') {
+    return Fault("the file is a tar archive: unpack it first");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Reader> AsReader(absl::StatusOr<std::unique_ptr<RowReader>> rows) {
+  RB_RETURN_IF_ERROR(rows.status());
+  return Reader{.rows = *std::move(rows)};
+}
+
+// Unset for text with a row on each line, whose reader tells the kinds apart.
+absl::StatusOr<std::optional<FileFormat>> Recognize(const std::shared_ptr<Source>& source,
+                                                    const ReadOptions& options) {
+  RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, kStartBytes));
+  if (start.empty()) return Fault("the file is empty");
+  if (IsNpy(start)) return FileFormat::kNpy;
+  if (IsSafetensors(start)) return FileFormat::kSafetensors;
+  RB_RETURN_IF_ERROR(RefuseForeign(start));
+  RB_ASSIGN_OR_RETURN(const bool binary, IsWord2vecBinary(*source, options));
+  if (binary) return FileFormat::kWord2vecBinary;
+  RB_ASSIGN_OR_RETURN(const bool matrix, IsMatrixMarket(source));
+  if (matrix) return FileFormat::kMatrixMarket;
+  // Without its banner, such a file would pass for rows of three numbers.
+  if (options.format_of_path == FileFormat::kMatrixMarket) return FileFormat::kMatrixMarket;
+  return std::nullopt;
+}
+
+absl::StatusOr<Reader> OpenUnpacked(const std::shared_ptr<Source>& source,
+                                    const ReadOptions& options) {
+  std::optional<FileFormat> format = options.format;
+  if (!format) {
+    RB_ASSIGN_OR_RETURN(format, Recognize(source, options));
+  }
+  if (format == FileFormat::kSafetensors) return AsReader(OpenSafetensors(source, options));
+  if (format == FileFormat::kNpz) return Fault("the file is not a zip archive, as an .npz file is");
+  if (format == FileFormat::kProjector) {
+    return Fault("to import a projector's directory, name its tensors.tsv, and give --keys-file");
+  }
+  if (!options.tensor.empty()) return Fault("--tensor is for a file that has several arrays");
+  if (format == FileFormat::kNpy) return AsReader(OpenNpy(source, options));
+  if (format == FileFormat::kWord2vecBinary) return AsReader(OpenWord2vecBinary(source, options));
+  if (format == FileFormat::kMatrixMarket) return OpenMatrixMarket(source, options);
+  return AsReader(OpenText(source, options));
+}
+
+absl::StatusOr<Reader> OpenZip(std::shared_ptr<Source> source, ReadOptions options) {
+  RB_ASSIGN_OR_RETURN(const auto members, ListZip(std::move(source), options.scratch));
+  const auto has = [&](std::string_view ending) {
+    return std::ranges::any_of(members,
+                               [&](const auto& one) { return one.name.ends_with(ending); });
+  };
+  if (has("data.pkl")) {
+    return Fault("the file is a PyTorch pickle, which is never run: save it as safetensors");
+  }
+  if (has("xl/workbook.xml") || has("content.xml")) {
+    return Fault("the file is a spreadsheet's workbook: save the sheet as CSV");
+  }
+  if (members.empty()) return Fault("the zip archive is empty");
+  if (has(".npy") || options.format == FileFormat::kNpz) return AsReader(OpenNpz(members, options));
+
+  const std::string name = std::exchange(options.tensor, "");
+  std::vector<std::string> names;
+  for (const ZipMember& member : members) {
+    if (name.empty() ? members.size() == 1 : member.name == name) {
+      return OpenUnpacked(member.open(), options);
+    }
+    if (names.size() < 12) names.push_back(Quoted(member.name));
+  }
+  return Fault("choose one of the zip archive's %s with --tensor: %s",
+               Counted(members.size(), "file"), absl::StrJoin(names, ", "));
+}
+
+}  // namespace
+
+absl::StatusOr<Reader> OpenReader(std::shared_ptr<Source> source, const ReadOptions& options) {
+  RB_ASSIGN_OR_RETURN(source, WithoutGzip(std::move(source)));
+  RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, 4));
+  RB_ASSIGN_OR_RETURN(Reader reader,
+                      IsZip(start) ? OpenZip(source, options) : OpenUnpacked(source, options));
+  const int dim =
+      reader.rows != nullptr ? reader.rows->contents().dim : reader.entries->contents().dim;
+  if (options.dim != 0 && options.dim != dim) {
+    return Fault("a row has %s, but --dim=%d was given", Counted(dim, "value"), options.dim);
+  }
+  return reader;
+}
+
+absl::Status CheckPromise(uint64_t rows, uint64_t dim, size_t value_bytes, const Source& source) {
+  if (dim < 1 || dim > kMaxDim) {
+    return Fault("the header gives a row %d values, and it must have from 1 to %d", dim, kMaxDim);
+  }
+  if (rows <= source.max_size() / (dim * value_bytes)) return absl::OkStatus();
+  return Fault("the header promises %s of %s, which the file is too small for: is it cut short?",
+               Counted(rows, "row"), Counted(dim, "value"));
+}
+
+std::string Counted(uint64_t count, const std::string& noun) {
+  return absl::StrFormat("%d %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace rowbank::formats

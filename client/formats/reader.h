@@ -1,0 +1,123 @@
+// Reading the rows, or the entries, of a file of any format.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/formats/bytes.h"
+#include "client/formats/spool.h"
+#include "rowbank/keys.h"
+#include "rowbank/transfer.h"
+
+namespace rowbank::formats {
+
+// What tells a file's rows apart.
+enum class RowNames {
+  kPositions,
+  kIds,
+  kStrings,
+  kText,  // Strings that stand for ids if all of them are integers.
+};
+
+// As in ImportOptions.
+struct ReadOptions {
+  std::optional<FileFormat> format = {};
+  std::optional<FileFormat> format_of_path = {};  // It counts only where the content is unclear.
+  int dim = 0;
+  std::string tensor = {};
+  std::string key_column = {};
+  std::optional<bool> header = {};
+  std::optional<char> decimal = {};
+  Scratch scratch = {};
+};
+
+// Some rows of a file. Their values may be NaN or infinite.
+struct Rows {
+  size_t size() const { return places.size(); }
+  // Whether a reader should add no more.
+  bool IsFull(size_t max_rows) const {
+    return size() >= max_rows || keys.total_bytes() >= size_t{4} << 20;
+  }
+  void clear() {
+    ids.clear();
+    keys.clear();
+    values.clear();
+    places.clear();
+  }
+
+  std::vector<int64_t> ids;  // With kIds.
+  Keys keys;                 // With kStrings and kText.
+  std::vector<float> values;
+  std::vector<int64_t> places;  // The number of each one's line or row, rising.
+};
+
+// What a file has in it.
+struct Contents {
+  FileFormat format = FileFormat::kNpy;
+  int dim = 0;
+  std::optional<int64_t> rows = {};  // Always set with kPositions.
+  Dtype dtype = Dtype::kFloat32;     // The one that suits its values.
+  RowNames names = RowNames::kPositions;
+  const char* place = "row";  // What Rows::places count.
+  // What was skipped, rounded or assumed. It grows as the file is read.
+  std::vector<std::string> notes = {};
+};
+
+class RowReader {
+ public:
+  virtual ~RowReader() = default;
+
+  const Contents& contents() const { return contents_; }
+  // Fills `rows`, which is empty, with up to `max_rows`. None means that the file has ended well.
+  virtual absl::Status Read(size_t max_rows, Rows& rows) = 0;
+
+ protected:
+  Contents contents_;
+};
+
+// One value of a sparse matrix.
+struct Entry {
+  bool operator<(const Entry& other) const {
+    if (row != other.row) return row < other.row;
+    return column != other.column ? column < other.column : line < other.line;
+  }
+
+  int64_t row = 0;
+  int32_t column = 0;
+  float value = 0;
+  int64_t line = 0;
+};
+
+class EntryReader {
+ public:
+  virtual ~EntryReader() = default;
+
+  // `rows` and `dim` are the matrix's shape.
+  const Contents& contents() const { return contents_; }
+  // Fills `entries`, which is empty, with finite ones that lie within that shape. None means that
+  // the file has ended well.
+  virtual absl::Status Read(std::vector<Entry>& entries) = 0;
+
+ protected:
+  Contents contents_;
+};
+
+// One of the two is set.
+struct Reader {
+  std::unique_ptr<RowReader> rows = {};
+  std::unique_ptr<EntryReader> entries = {};
+};
+
+// Finds the format from the content. A source may be opened any number of times.
+absl::StatusOr<Reader> OpenReader(std::shared_ptr<Source> source, const ReadOptions& options);
+
+// For a header, before anything is made of its numbers. A value takes at least `value_bytes`.
+absl::Status CheckPromise(uint64_t rows, uint64_t dim, size_t value_bytes, const Source& source);
+
+// "1 row", "2 rows".
+std::string Counted(uint64_t count, const std::string& noun);
+
+}  // namespace rowbank::formats

@@ -1,0 +1,228 @@
+#include "client/formats/text_reader.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "client/formats/delimited.h"
+#include "client/formats/records.h"
+#include "client/formats/text_layout.h"
+#include "core/status.h"
+#include "core/text.h"
+
+namespace rowbank::formats {
+namespace {
+
+// The records that are meant as rows.
+class RowRecords : public Records {
+ public:
+  RowRecords(const Lines& start, const TextLayout& layout)
+      : Records(start, layout.delimiter, layout.guarded), layout_(layout) {}
+
+  absl::StatusOr<bool> NextRow() {
+    while (true) {
+      RB_ASSIGN_OR_RETURN(const bool more, Next());
+      if (!more || (line() >= layout_.first_line && !IsRemark())) return more;
+    }
+  }
+
+ private:
+  // A key may begin with '#' too.
+  bool IsRemark() const {
+    if (text() == layout_.header || text() == "```" || text() == "\x1a") return true;
+    if (!text().starts_with('#')) return false;
+    if (!layout_.key_column) return true;
+    const auto spelled = [](Spelling spelling) {
+      return [spelling](const Cell& cell) { return SpellingOf(cell.text) == spelling; };
+    };
+    const auto rest = std::span(cells()).subspan(1);
+    return std::ranges::none_of(rest, spelled(Spelling::kDecimal)) &&
+           (WidthOf(cells()) < layout_.width ||
+            std::ranges::none_of(rest, spelled(Spelling::kInteger))) &&
+           (text().starts_with("# ") || WidthOf(cells()) == 1 || layout_.delimiter == kBlanks) &&
+           !std::ranges::any_of(rest, spelled(Spelling::kMissing));
+  }
+
+  const TextLayout& layout_;
+};
+
+// Notices a last row that adds up the others, as a spreadsheet's may.
+class Totals {
+ public:
+  explicit Totals(size_t dim) : sums_(dim) {}
+
+  void Add(std::string_view key, std::span<const float> values, int64_t line) {
+    line_ = rows_++ > 1 && IsLabel(key) && std::ranges::equal(values, sums_, IsNear) ? line : 0;
+    for (size_t i = 0; i < values.size(); ++i) sums_[i] += values[i];
+  }
+
+  absl::Status Check() const {
+    if (line_ == 0) return absl::OkStatus();
+    return Fault("line %d is the total of the rows above it, and not a row: remove it", line_);
+  }
+
+ private:
+  static bool IsLabel(std::string_view key) {
+    if (key.size() > 12) return false;
+    const std::string lower = absl::AsciiStrToLower(std::string(key));
+    return lower.empty() || lower == "sum" || lower.find("total") != std::string::npos;
+  }
+  static bool IsNear(float value, double sum) {
+    return std::abs(value - sum) <= 0.01 + 1e-4 * std::abs(sum) && value != 0;
+  }
+
+  std::vector<double> sums_;
+  int64_t rows_ = 0;
+  int64_t line_ = 0;
+};
+
+class TextReader : public RowReader {
+ public:
+  TextReader(const Lines& start, TextLayout layout, bool dim_given)
+      : layout_(std::move(layout)), dim_given_(dim_given), records_(start, layout_) {
+    contents_ = {.format = layout_.format,
+                 .dim = static_cast<int>(layout_.value_columns.size()),
+                 .place = "line",
+                 .notes = layout_.notes};
+    if (layout_.promise) contents_.rows = layout_.promise->rows;
+    if (!layout_.key_column) return;
+    contents_.names = layout_.guarded ? RowNames::kStrings : RowNames::kText;
+    if (!layout_.guarded && layout_.delimiter != kBlanks) totals_.emplace(contents_.dim);
+  }
+
+  absl::Status CountRows(const Lines& start) {
+    if (contents_.rows || layout_.key_column) return absl::OkStatus();
+    RowRecords records(start, layout_);
+    for (contents_.rows = 0;; ++*contents_.rows) {
+      RB_ASSIGN_OR_RETURN(const bool more, records.NextRow());
+      if (!more) return absl::OkStatus();
+    }
+  }
+
+  absl::Status Read(size_t max_rows, Rows& rows) override {
+    while (!rows.IsFull(max_rows)) {
+      RB_ASSIGN_OR_RETURN(const bool more, records_.NextRow());
+      if (!more) return End();
+      RB_RETURN_IF_ERROR(AddRow(rows));
+      if (++count_ > contents_.rows.value_or(INT64_MAX)) {
+        return Fault("line %d is row %d, but %s", records_.line(), count_, Expected());
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string Expected() const {
+    if (!layout_.promise) return "the file has changed since its rows were counted";
+    return absl::StrFormat("the header on line %d says that there are %d", layout_.promise->line,
+                           layout_.promise->rows);
+  }
+
+  absl::Status End() const {
+    if (count_ < contents_.rows.value_or(0)) {
+      return Fault("the file ends at line %d after %s, but %s", records_.line(),
+                   Counted(count_, "row"), Expected());
+    }
+    return totals_ ? totals_->Check() : absl::OkStatus();
+  }
+
+  absl::Status WrongWidth(size_t width) const {
+    const size_t others = layout_.width - contents_.dim;
+    return Fault("line %d has %s, but a row has %d", records_.line(),
+                 Counted(width - std::min(width, others), "value"), contents_.dim);
+  }
+
+  // "a 0.1 0.2 0.3" has a value too many, and not the key "a 0.1". But "route 66" is a key if no
+  // value looks like its number.
+  bool IsKey(size_t words) const {
+    const auto has = [](std::span<const Cell> cells, Spelling spelling) {
+      return std::ranges::any_of(cells,
+                                 [&](const Cell& one) { return SpellingOf(one.text) == spelling; });
+    };
+    const std::span<const Cell> cells = records_.cells();
+    if (dim_given_ || (cells[0].text.starts_with('"') && cells[words - 1].text.ends_with('"')))
+      return true;
+    if (has(cells.subspan(1, words - 1), Spelling::kDecimal)) return false;
+    return SpellingOf(cells[words - 1].text) != Spelling::kInteger ||
+           (has(cells.first(words), Spelling::kText) &&
+            !has(cells.subspan(words), Spelling::kInteger));
+  }
+
+  // The key is all that stands before the values.
+  absl::StatusOr<std::string_view> KeyBeforeBlanks() {
+    const std::vector<Cell>& cells = records_.cells();
+    const size_t dim = contents_.dim;
+    // A key that is itself a blank.
+    const size_t indent = cells[0].text.data() - records_.text().data();
+    if (cells.size() == dim && indent > 1 && SpellingOf(cells[0].text) == Spelling::kDecimal) {
+      return records_.text().substr(0, indent - 1);
+    }
+    if (cells.size() <= dim) return WrongWidth(cells.size());
+    const size_t words = cells.size() - dim;
+    const std::string_view last = cells[words - 1].text;
+    std::string_view key(cells[0].text.data(), last.data() + last.size());
+    if (words > 1 && !IsKey(words)) {
+      return Fault("%s. If its key is %s, give --dim=%d", WrongWidth(cells.size()).message(),
+                   Quoted(key), dim);
+    }
+    if ((words > 1 || layout_.quoted_keys) && key.size() > 1 && key.starts_with('"') &&
+        key.ends_with('"')) {
+      return key.substr(1, key.size() - 2);
+    }
+    if (words > 1 && !std::exchange(noted_blanks_, true)) {
+      contents_.notes.push_back(absl::StrFormat("line %d is the first whose key has a blank: %s",
+                                                records_.line(), Quoted(key)));
+    }
+    return key;
+  }
+
+  absl::Status AddRow(Rows& rows) {
+    const std::vector<Cell>& cells = records_.cells();
+    std::ptrdiff_t shift = 0;
+    if (layout_.delimiter == kBlanks && layout_.key_column) {
+      RB_ASSIGN_OR_RETURN(const std::string_view key, KeyBeforeBlanks());
+      rows.keys.Add(key);
+      shift = std::ssize(cells) - static_cast<ptrdiff_t>(layout_.width);
+    } else if (cells.size() < layout_.width || WidthOf(cells) > layout_.width) {
+      return WrongWidth(WidthOf(cells));
+    } else if (layout_.key_column) {
+      const Cell& cell = cells[*layout_.key_column];
+      if (cell.text.empty() && !cell.quoted) return Fault("line %d has no key", records_.line());
+      const std::string key = cell.Unescaped();
+      rows.keys.Add(layout_.guarded ? WithoutGuard(key) : key);
+    }
+    rows.values.resize(rows.values.size() + contents_.dim);
+    const std::span<float> values = std::span(rows.values).last(contents_.dim);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const size_t column = layout_.value_columns[i] + shift;
+      if (ParseValue(cells[column].text, layout_.decimal, values[i])) continue;
+      return Prefixed(absl::StrFormat("line %d, column %d", records_.line(), column + 1),
+                      ValueError(cells[column].text, layout_.decimal));
+    }
+    if (totals_) totals_->Add(rows.keys[rows.size()], values, records_.line());
+    rows.places.push_back(records_.line());
+    return absl::OkStatus();
+  }
+
+  const TextLayout layout_;
+  const bool dim_given_;
+  RowRecords records_;
+  std::optional<Totals> totals_;
+  int64_t count_ = 0;
+  bool noted_blanks_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::shared_ptr<Source>& source,
+                                                    const ReadOptions& options) {
+  RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(source));
+  RB_ASSIGN_OR_RETURN(TextSample sample, TakeSample(start, options));
+  RB_ASSIGN_OR_RETURN(TextLayout layout, FindLayout(std::move(sample), *source, options));
+  auto reader = std::make_unique<TextReader>(start, std::move(layout), options.dim > 0);
+  RB_RETURN_IF_ERROR(reader->CountRows(start));
+  return reader;
+}
+
+}  // namespace rowbank::formats

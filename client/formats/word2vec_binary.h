@@ -1,0 +1,20 @@
+// word2vec's binary format: a line with the numbers of rows and of values, and then for each row
+// its key, a space, its values and perhaps a newline. The values are float32, or in some files
+// float64, and nothing says which.
+#pragma once
+
+#include <memory>
+
+#include "client/formats/reader.h"
+#include "client/formats/writer.h"
+
+namespace rowbank::formats {
+
+absl::StatusOr<bool> IsWord2vecBinary(Source& source, const ReadOptions& options);
+
+absl::StatusOr<std::unique_ptr<RowReader>> OpenWord2vecBinary(const std::shared_ptr<Source>& source,
+                                                              const ReadOptions& options);
+
+std::unique_ptr<RowWriter> MakeWord2vecBinaryWriter(Sink& sink, const WriteOptions& options);
+
+}  // namespace rowbank::formats

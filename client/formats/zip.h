@@ -1,0 +1,39 @@
+// Zip archives, through libzip.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/formats/bytes.h"
+#include "client/formats/spool.h"
+
+namespace rowbank::formats {
+
+bool IsZip(std::string_view start);
+
+struct ZipMember {
+  std::string name;
+  // Each source keeps the archive open, and checks the member's checksum at its end.
+  std::function<std::shared_ptr<Source>()> open;
+};
+
+// The files of an archive, without its directories and what macOS adds.
+absl::StatusOr<std::vector<ZipMember>> ListZip(std::shared_ptr<Source> source,
+                                               const Scratch& scratch);
+
+struct NewZipMember {
+  std::string name;
+  std::string head;    // Its first bytes.
+  uint64_t body_size;  // Of the others,
+  // which this gives piece by piece.
+  std::function<absl::Status(std::string&)> next;
+  bool deflated = false;
+};
+
+absl::Status WriteZip(std::span<const NewZipMember> members, Sink& sink, const Scratch& scratch);
+
+}  // namespace rowbank::formats

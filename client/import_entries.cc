@@ -1,0 +1,121 @@
+// The import of a sparse variable. Its spec has a summary of its pattern, so the entries are sorted
+// first, and then gone through twice.
+#include <cmath>
+#include <utility>
+
+#include "client/formats/sorter.h"
+#include "client/import.h"
+#include "client/sparse_create.h"
+#include "core/sparse_layout.h"
+#include "core/status.h"
+
+namespace rowbank::client {
+namespace {
+
+using formats::Entry;
+using formats::Fault;
+using Entries = formats::Sorter<Entry>;
+
+constexpr size_t kEntriesAtOnce = size_t{512} << 10;
+
+absl::Status Combine(OnRepeat rule, const Entry& repeat, Entry& kept) {
+  if (rule == OnRepeat::kRefuse) {
+    return Fault(
+        "line %d repeats the entry of line %d, in row %d and column %d: --on-repeat=sum adds them "
+        "up, and --on-repeat=first or --on-repeat=last keeps one",
+        repeat.line, kept.line, kept.row + 1, kept.column + 1);
+  }
+  if (rule == OnRepeat::kLast) kept.value = repeat.value;
+  if (rule == OnRepeat::kSum) kept.value += repeat.value;
+  if (std::isfinite(kept.value)) return absl::OkStatus();
+  return Fault("line %d: its sum with line %d is too large for float32", repeat.line, kept.line);
+}
+
+// Visits each coordinate once, in CSR order.
+template <typename Visit>
+absl::Status WalkDistinct(Entries& entries, OnRepeat rule, Visit visit) {
+  std::optional<Entry> kept;
+  RB_RETURN_IF_ERROR(entries.Walk([&](const Entry& entry) {
+    if (!kept) {
+      kept = entry;
+      return absl::OkStatus();
+    }
+    if (kept->row == entry.row && kept->column == entry.column) return Combine(rule, entry, *kept);
+    return visit(std::exchange(*kept, entry));
+  }));
+  return kept ? visit(*kept) : absl::OkStatus();
+}
+
+absl::StatusOr<PatternSummary> Summarize(Entries& entries, OnRepeat rule) {
+  PatternSummary summary;
+  int64_t row = -1;
+  size_t length = 0;
+  RB_RETURN_IF_ERROR(WalkDistinct(entries, rule, [&](const Entry& entry) {
+    ++summary.nnz;
+    summary.fingerprint += EntryHash(entry.row, entry.column);
+    length = std::exchange(row, entry.row) == entry.row ? length + 1 : 1;
+    if (length <= kMaxRowEntries) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("line %d: row %d has more than %d entries, which is the limit", entry.line,
+                        row + 1, kMaxRowEntries));
+  }));
+  return summary;
+}
+
+absl::Status Send(const Import& import, Entries& entries) {
+  SparsePattern some;
+  std::vector<float> values;
+  int64_t done = 0;
+  const auto send = [&] {
+    RB_RETURN_IF_ERROR(FillSparse(import.cluster, *import.draft, std::exchange(some, {}), values,
+                                  import.patience));
+    import.Report(done += std::ssize(values), import.draft->spec().pattern->nnz);
+    values.clear();
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(WalkDistinct(entries, import.options.on_repeat, [&](const Entry& entry) {
+    if (some.rows.empty() || some.rows.back() != entry.row) {
+      if (values.size() >= kEntriesAtOnce) RB_RETURN_IF_ERROR(send());
+      some.rows.push_back(entry.row);
+      some.starts.push_back(some.starts.back());
+    }
+    ++some.starts.back();
+    some.columns.push_back(entry.column);
+    values.push_back(entry.value);
+    return absl::OkStatus();
+  }));
+  return send();
+}
+
+}  // namespace
+
+absl::Status ImportEntries(Import& import, formats::EntryReader& reader) {
+  const formats::Contents& contents = reader.contents();
+  TableSpec spec = import.spec;
+  if (spec.rows.value_or(*contents.rows) != contents.rows) {
+    return Fault("the matrix has %d rows, but --rows=%d was given", *contents.rows, *spec.rows);
+  }
+  spec.rows = contents.rows;
+  spec.dim = contents.dim;
+  spec.dtype = import.options.dtype.value_or(Dtype::kFloat32);
+  spec.keys = import.options.keys.value_or(KeyType::kInteger);
+  spec.init = Zeros{};
+  spec.pattern = PatternSummary{};
+  RB_RETURN_IF_ERROR(Validate(spec));
+
+  Entries entries(import.reading.scratch);
+  std::vector<Entry> some;
+  int64_t count = 0;
+  do {
+    some.clear();
+    RB_RETURN_IF_ERROR(reader.Read(some));
+    for (const Entry& entry : some) RB_RETURN_IF_ERROR(entries.Add(entry));
+    import.Report(count += std::ssize(some), std::nullopt);
+  } while (!some.empty());
+  RB_ASSIGN_OR_RETURN(spec.pattern, Summarize(entries, import.options.on_repeat));
+  RB_RETURN_IF_ERROR(import.MakeDraft(spec));
+  import.notes = contents.notes;
+  return Send(import, entries);
+}
+
+}  // namespace rowbank::client

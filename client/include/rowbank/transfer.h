@@ -1,0 +1,116 @@
+// Moving a table in from a file, and out to one. docs/import-export.md is the manual.
+//
+//   absl::StatusOr<rowbank::Table> words = rowbank::ImportTable(*bank, {.name = "words"},
+//   "en.vec"); absl::StatusOr<rowbank::ExportResult> written = rowbank::ExportTable(*words,
+//   "words.npz");
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "rowbank/call.h"
+#include "rowbank/snapshot.h"
+#include "rowbank/spec.h"
+#include "rowbank/table.h"
+
+namespace rowbank {
+
+class Bank;
+
+enum class FileFormat {
+  kNpy,
+  kNpz,
+  kSafetensors,
+  kWord2vec,  // As text, which is also fastText's .vec.
+  kWord2vecBinary,
+  kGlove,
+  kCsv,
+  kTsv,
+  kMatrixMarket,
+  kProjector,  // A directory for TensorBoard. For export only.
+};
+
+// "npy", "word2vec-binary" and so on.
+std::string_view NameOf(FileFormat format);
+// The one of that name, or an error that lists the names.
+absl::StatusOr<FileFormat> FileFormatNamed(std::string_view name);
+
+// What to do about a key, or an entry of a sparse matrix, that a file has more than once.
+enum class OnRepeat {
+  kRefuse,
+  kFirst,
+  kLast,
+  kSum,  // For a sparse matrix only.
+};
+
+// "refuse", "first", "last" or "sum".
+absl::StatusOr<OnRepeat> OnRepeatNamed(std::string_view name);
+
+// Whatever is left unset is found from the file.
+struct ImportOptions {
+  // Takes the place of a table of that name, which stays until the new one is whole.
+  bool replace = false;
+  std::optional<FileFormat> format = {};
+  std::optional<Dtype> dtype = {};
+  std::optional<KeyType> keys = {};
+  // Which array of an .npz or safetensors file, or which member of another zip file.
+  std::string tensor = {};
+  // The path of a list of keys, one a line, for a file whose rows have none.
+  std::string keys_file = {};
+  // A column's name or its number from 1, the name of an array, or "none".
+  std::string key_column = {};
+  // Whether the first line names the columns.
+  std::optional<bool> header = {};
+  // '.' or ','.
+  std::optional<char> decimal = {};
+  OnRepeat on_repeat = OnRepeat::kRefuse;
+  // The total is an estimate if the file does not state it.
+  ProgressCallback progress = {};
+  // If not null, receives the format that was read.
+  FileFormat* format_found = nullptr;
+  // Told, once the table exists, of what was skipped, rounded or assumed.
+  std::function<void(const std::string&)> note = {};
+};
+
+// Creates a table from a file on this machine, all or nothing. The file gives the dim and, if its
+// rows have no keys, their number; a `spec.dim` other than 0 must agree with it. The dtype and the
+// type of the keys are not taken from `spec`. The path "-" stands for standard input.
+//
+// A fault in the file is InvalidArgument, and names its line or row.
+absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const std::string& path,
+                                  const ImportOptions& options = {}, const CallOptions& call = {});
+
+struct ExportOptions {
+  // By default it goes by the path's ending. So does gzip, always.
+  std::optional<FileFormat> format = {};
+  // The name of the array of values in an .npz or safetensors file.
+  std::string tensor = "weight";
+  // The path of a second file, for the keys, one a line.
+  std::string keys_file = {};
+  // Leaves out the rows of a bounded table that were never written.
+  bool only_stored = false;
+  // Writes the keys of a CSV or TSV file as they are, even those that a spreadsheet would take for
+  // formulas or numbers.
+  bool raw_keys = false;
+  ProgressCallback progress = {};
+};
+
+struct ExportResult {
+  FileFormat format = FileFormat::kNpy;
+  int64_t rows = 0;    // Of a sparse variable: its entries.
+  uint64_t bytes = 0;  // In all files.
+};
+
+// Writes a table's keys and values to a file on this machine, in the order of the ids. The file
+// appears, or replaces another, only once it is whole. The path "-" stands for standard output.
+//
+// It sees all writes acknowledged before the call, and perhaps later ones.
+absl::StatusOr<ExportResult> ExportTable(const Table& table, const std::string& path,
+                                         const ExportOptions& options = {},
+                                         const CallOptions& call = {});
+
+}  // namespace rowbank

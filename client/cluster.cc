@@ -123,6 +123,8 @@ absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
   if (table == nullptr) {
     table = std::make_shared<RemoteTable>(spec, entry.id(), entry.generation(), map_.owners.size());
     tables_[entry.generation()] = table;
+  } else {
+    table->SetLive(spec);
   }
   if (tables_.size() > 2 * size_t{wire::kMaxTables}) {
     absl::erase_if(tables_, [](const auto& pair) { return pair.second.expired(); });

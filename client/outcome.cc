@@ -2,6 +2,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
+#include "proto/protocol.h"
 
 namespace rowbank {
 namespace {
@@ -27,7 +28,7 @@ absl::Status client::WithOutcome(const absl::Status& status, WriteOutcome outcom
   absl::Status result(status.code(),
                       absl::StrFormat("%s (outcome: %s)", status.message(), TextOf(outcome)));
   result.SetPayload(kOutcomeUrl, absl::Cord(TextOf(outcome)));
-  return result;
+  return IsFrozen(status) ? wire::MarkedFrozen(result) : result;
 }
 
 WriteOutcome OutcomeOf(const absl::Status& status) {
@@ -37,5 +38,7 @@ WriteOutcome OutcomeOf(const absl::Status& status) {
   }
   return WriteOutcome::kNotApplied;
 }
+
+bool IsFrozen(const absl::Status& status) { return wire::IsMarkedFrozen(status); }
 
 }  // namespace rowbank

@@ -170,13 +170,16 @@ absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, con
                       holding.Add({.name = old.name, .dim = 1}, Replaces::Nothing(), patience));
   Passes passes(cluster, table, *holder, patience);
   RB_RETURN_IF_ERROR(passes.Hold());
+  // It may have been altered since it was opened, but cannot be from now on.
+  RB_ASSIGN_OR_RETURN(const FoundTable held, cluster.FindTable(old.name, patience));
   RB_ASSIGN_OR_RETURN(const absl::uint128 bound, passes.FindBound(*count));
   TableSpec spec = {.name = old.name,
                     .dim = old.dim,
                     .rows = old.rows,
-                    .optimizer = old.optimizer,
+                    .optimizer = held.info.spec.optimizer,
                     .init = old.init,
-                    .seed = old.seed};
+                    .seed = old.seed,
+                    .altered = held.info.spec.altered};
   RB_ASSIGN_OR_RETURN(spec.pattern, passes.SummarizeBelow(bound));
 
   Drafts drafts(cluster);

@@ -22,6 +22,17 @@ void RemoteTable::FillRef(v1::TableRef& ref) const {
   ref.set_name(spec_.name);
 }
 
+std::shared_ptr<const TableSpec> RemoteTable::live() const {
+  const absl::MutexLock lock(&mutex_);
+  return live_;
+}
+
+void RemoteTable::SetLive(const TableSpec& spec) {
+  const absl::MutexLock lock(&mutex_);
+  live_ = std::make_shared<TableSpec>(spec);
+  expires_by_steps_ = spec.expire_after_steps > 0;
+}
+
 void RemoteTable::ObserveStep(int64_t step) {
   int64_t seen = step_;
   while (seen < step && !step_.compare_exchange_weak(seen, step)) {

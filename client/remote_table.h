@@ -27,9 +27,19 @@ namespace rowbank::client {
 class RemoteTable {
  public:
   RemoteTable(TableSpec spec, uint64_t id, uint32_t generation, int shards)
-      : spec_(std::move(spec)), id_(id), generation_(generation), shards_(shards) {}
+      : spec_(std::move(spec)), id_(id), generation_(generation), shards_(shards) {
+    SetLive(spec_);
+  }
 
+  // Whatever an Alteration can change may be out of date here.
   const TableSpec& spec() const { return spec_; }
+  // As the catalog last gave it.
+  std::shared_ptr<const TableSpec> live() const;
+  void SetLive(const TableSpec& spec);
+  // As the catalog or a shard last said. Every shard then has to hear of every push.
+  bool expires_by_steps() const { return expires_by_steps_; }
+  void ObserveExpiry(bool by_steps) { expires_by_steps_ = by_steps; }
+
   int dim() const { return spec_.dim; }
   uint64_t id() const { return id_; }
   uint32_t generation() const { return generation_; }
@@ -62,7 +72,9 @@ class RemoteTable {
   std::atomic<int64_t> step_ = 0;
   LookupMarks lookup_marks_;
   PatternCache pattern_cache_;
-  absl::Mutex mutex_;
+  std::atomic<bool> expires_by_steps_ = false;
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<const TableSpec> live_ ABSL_GUARDED_BY(mutex_);
   std::array<std::shared_ptr<const Plan>, 2> recent_plans_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -52,6 +52,7 @@ absl::StatusOr<Patience> PatienceFor(const CallOptions& call, absl::Duration tim
 struct TableState {
   std::shared_ptr<Session> session;
   std::shared_ptr<RemoteTable> table;
+  std::shared_ptr<const TableSpec> spec = table->live();  // When the handle was made.
 };
 
 }  // namespace rowbank::client

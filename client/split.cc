@@ -66,10 +66,12 @@ std::vector<Message> Split(std::span<const Share> shares, std::span<const int> o
     size_t weight = 0;
     for (uint32_t index = 0; index < shares.size(); ++index) {
       const Share& share = shares[index];
-      if (shard == 0 && share.always_sent && share.plan->distinct().empty()) {
+      const std::span<const uint32_t> starts = share.plan->shard_starts();
+      if (share.to_every_shard
+              ? starts[shard] == starts[shard + 1]
+              : shard == 0 && share.always_sent && share.plan->distinct().empty()) {
         part.segments.push_back({index, 0, 0});
       }
-      const std::span<const uint32_t> starts = share.plan->shard_starts();
       for (uint32_t begin = starts[shard]; begin < starts[shard + 1];) {
         const uint32_t count =
             Fitting(share, begin, starts[shard + 1], wire::kMaxPartWeight - weight);

@@ -25,6 +25,8 @@ struct Share {
   bool always_sent = false;
   // For a table of string keys. They add to the weight, and must outlive the result.
   const PlannedKeys* keys = nullptr;
+  // Gives the table an empty segment for every shard that has none of its ids.
+  bool to_every_shard = false;
 };
 
 // The distinct ids [begin, begin + count) of one share.

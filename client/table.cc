@@ -27,7 +27,7 @@ absl::StatusOr<WriteResult> Write(const TableState& state, WriteKind kind,
 
 }  // namespace
 
-const TableSpec& Table::spec() const { return state_->table->spec(); }
+const TableSpec& Table::spec() const { return *state_->spec; }
 uint64_t Table::id() const { return state_->table->id(); }
 uint32_t Table::generation() const { return state_->table->generation(); }
 

@@ -71,8 +71,10 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
     if (checked->entries == nullptr) {
       RB_RETURN_IF_ERROR(WithOutcome(PackRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
     }
-    shares.push_back({checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
-                      /*always_sent=*/checked->entries == nullptr, checked->keys.get()});
+    shares.push_back(
+        {checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
+         /*always_sent=*/checked->entries == nullptr, checked->keys.get(),
+         /*to_every_shard=*/kind == WriteKind::kPush && input.table->expires_by_steps()});
     if (kind == WriteKind::kPush) {
       write->witnesses_.AddTable(input.table->lookup_marks().ForPush(*checked->plan));
     }
@@ -117,6 +119,7 @@ void Write::Stamp(const WriteId& id) {
   for (const CheckedInput& input : inputs_) {
     v1::TableWrite& table = *request_->add_tables();
     input.table->FillRef(*table.mutable_table());
+    table.set_step(input.table->step());
     if (kind_ != WriteKind::kPush) continue;
     table.set_step(input.options.step.value_or(input.table->step() + 1));
     table.set_step_given(input.options.step.has_value());
@@ -124,15 +127,26 @@ void Write::Stamp(const WriteId& id) {
   }
 }
 
-absl::StatusOr<WriteResult> Write::Send(const Patience& patience) {
+absl::Status Write::SendOnce(const Patience& patience) {
+  frozen_ = absl::OkStatus();
   std::erase_if(outgoing_, [](const Outgoing& out) { return out.message.parts.empty(); });
   // With a server away, a write that has not begun is better not begun.
   std::vector<int> servers;
   for (const Outgoing& out : outgoing_) {
     if (std::ranges::count(servers, out.message.server) == 0) servers.push_back(out.message.server);
   }
-  absl::Status status = cluster_.channels().AwaitConnected(servers, patience);
-  if (status.ok()) status = cluster_.channels().Run(wire::kWriteParts, *this, patience);
+  RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(servers, patience));
+  RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, patience));
+  return frozen_;
+}
+
+absl::StatusOr<WriteResult> Write::Send(const Patience& patience) {
+  absl::Status status = SendOnce(patience);
+  // A freeze reaches the shards one by one. A write that got into any goes into all.
+  if (IsFrozen(status) && begun_) {
+    request_->mutable_stamp()->set_begun(true);
+    status = SendOnce(patience);
+  }
   if (!status.ok()) return WithOutcome(Prefixed(Describe(), status), Outcome());
 
   WriteResult result;
@@ -195,18 +209,28 @@ absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
       Acknowledge(out.message.parts[i], result);
       continue;
     }
-    error.Update({static_cast<absl::StatusCode>(result.code()), result.message()});
+    const absl::Status refusal = {static_cast<absl::StatusCode>(result.code()), result.message()};
+    // The other parts still go, since their answers tell whether the write has begun.
+    result.frozen() ? frozen_.Update(wire::MarkedFrozen(refusal)) : error.Update(refusal);
     out.in_doubt |= result.outcome_unknown();
     failed.push_back(std::move(out.message.parts[i]));
   }
+  // A frozen shard still knows a repeat, so no lost attempt has applied these.
+  if (error.ok() && !failed.empty()) out.in_doubt = false;
   out.message.parts = std::move(failed);
   return error;
 }
 
 void Write::Acknowledge(const Part& part, const v1::PartResult& result) {
+  begun_ = true;
   partly_applied_ |= !part.segments.empty();
+  auto expiring = result.expiring_by_steps().begin();
   for (int i = 0; i < std::min<int>(result.steps_size(), part.segments.size()); ++i) {
-    inputs_[part.segments[i].share].table->ObserveStep(result.steps(i));
+    RemoteTable& table = *inputs_[part.segments[i].share].table;
+    table.ObserveStep(result.steps(i));
+    const bool expires = expiring != result.expiring_by_steps().end() && *expiring == i;
+    table.ObserveExpiry(expires);
+    if (expires) ++expiring;
   }
   if (!result.has_rejections()) return;
   rejections_.resize(cluster_.map().owners.size());

@@ -84,6 +84,8 @@ class Write : private Exchange {
   absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override;
   void OnLost(size_t index) override { outgoing_[index].in_doubt = true; }
 
+  // Sends each of those parts until it is answered.
+  absl::Status SendOnce(const Patience& patience);
   void AddSparseParts();
   void Acknowledge(const Part& part, const v1::PartResult& result);
   // The key that the write has for this id, if its table has keys.
@@ -102,6 +104,8 @@ class Write : private Exchange {
   absl::Status collision_;                   // One of those that shards have reported.
   std::optional<std::chrono::steady_clock::time_point> first_sent_;
   bool partly_applied_ = false;
+  bool begun_ = false;   // Some shard has taken a part, if only one without a table.
+  absl::Status frozen_;  // Some shard has refused a part for that reason.
 };
 
 }  // namespace rowbank::client

@@ -12,6 +12,7 @@
 #include "core/dtype.h"
 #include "core/ids.h"
 #include "core/keys.h"
+#include "core/policies.h"
 #include "core/text.h"
 
 namespace rowbank {
@@ -183,6 +184,10 @@ std::string DescribeDifference(const TableSpec& existing, const TableSpec& wante
   if (a.optimizer != b.optimizer) add("optimizer", ToString(a.optimizer), ToString(b.optimizer));
   if (a.init != b.init) add("init", ToString(a.init), ToString(b.init));
   if (a.seed != b.seed) add("seed", ValueOf(a.seed), ValueOf(b.seed));
+  const std::vector<SettingText> others = PolicyTexts(b);
+  for (size_t i = 0; const auto& [name, value] : PolicyTexts(a)) {
+    if (const std::string& other = others[i++].value; value != other) add(name, value, other);
+  }
   if (a.pattern.has_value() != b.pattern.has_value()) {
     add("it", a.pattern ? "a sparse variable" : "dense", a.pattern ? "dense" : "a sparse variable");
   } else if (a.pattern != b.pattern) {
@@ -193,10 +198,11 @@ std::string DescribeDifference(const TableSpec& existing, const TableSpec& wante
 }
 
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
-  if (existing == wanted) return absl::OkStatus();
+  const TableSpec compared = WithAlterationsOf(existing, wanted);
+  if (existing == compared) return absl::OkStatus();
   return absl::AlreadyExistsError(absl::StrFormat(
       "table %s exists with another spec: %s. Use the same spec to open it, or reset it",
-      Quoted(wanted.name), DescribeDifference(existing, wanted)));
+      Quoted(wanted.name), DescribeDifference(existing, compared)));
 }
 
 }  // namespace rowbank

@@ -43,7 +43,8 @@ TableSpec WithSeed(TableSpec spec);
 
 // Each field that differs, as in "dim is 64, not 32; seed is 1, not 2". Empty if none does.
 std::string DescribeDifference(const TableSpec& existing, const TableSpec& wanted);
-// AlreadyExists, with that difference, unless the two are equal. Both must have their seeds.
+// AlreadyExists, with that difference, unless the two are equal in all that has not been altered.
+// Both must have their seeds.
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted);
 
 // InvalidArgument unless a table or a snapshot may have this name.

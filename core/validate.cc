@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "core/dtype.h"
 #include "core/keys.h"
+#include "core/policies.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -142,6 +143,7 @@ absl::Status ValidateFields(const TableSpec& spec) {
                               ValidateOptimizer(spec.optimizer)));
   RB_RETURN_IF_ERROR(
       Prefixed(absl::StrFormat("init %s", NameOf(spec.init)), ValidateInitializer(spec.init)));
+  RB_RETURN_IF_ERROR(ValidatePolicies(spec));
   RB_RETURN_IF_ERROR(Validate(spec.dtype));
   return ValidateReach(spec.init, spec.dtype);
 }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/dtype.h"
+#include "core/policies.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -63,17 +64,16 @@ absl::Status ReadChoice(const Message& message, absl::StatusOr<Choice> (*named)(
   return absl::OkStatus();
 }
 
-absl::Status RefuseUnknownFields(const v1::TableSpec& spec) {
-  std::vector<const Message*> pending = {&spec};
+absl::Status RefuseUnknownFields(const Message& top) {
+  std::vector<const Message*> pending = {&top};
   while (!pending.empty()) {
     const Message& message = *pending.back();
     pending.pop_back();
     const Reflection& reflection = *message.GetReflection();
     if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
       return absl::InvalidArgumentError(absl::StrFormat(
-          "table %s: field %d of %s is unknown to this version of Rowbank, and may need a newer "
-          "one",
-          Quoted(spec.name()), unknown.field(0).number(), message.GetDescriptor()->full_name()));
+          "field %d of %s is unknown to this version of Rowbank, and may need a newer one",
+          unknown.field(0).number(), message.GetDescriptor()->full_name()));
     }
     std::vector<const FieldDescriptor*> fields;
     reflection.ListFields(message, &fields);
@@ -104,11 +104,19 @@ v1::TableSpec ToProto(const TableSpec& spec) {
   }
   message.set_keys(static_cast<v1::KeyType>(spec.keys));
   if (spec.padding_key) message.set_padding_key(*spec.padding_key);
+  // A default is left out, so that a release without that policy still takes the spec.
+  for (const Policy& policy : kPolicies) {
+    if (spec.*policy.value == policy.by_default()) continue;
+    v1::TableSpec::GetReflection()->SetInt64(&message, FieldNamed(message, policy.name),
+                                             spec.*policy.value);
+  }
+  message.set_frozen(spec.frozen);
+  message.mutable_altered()->Add(spec.altered.begin(), spec.altered.end());
   return message;
 }
 
 absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
-  RB_RETURN_IF_ERROR(RefuseUnknownFields(message));
+  RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(message.name()), RefuseUnknownFields(message)));
   TableSpec spec = {.name = message.name(), .dim = message.dim()};
   if (message.has_rows()) spec.rows = message.rows();
   if (message.has_padding_id()) spec.padding_id = message.padding_id();
@@ -121,6 +129,13 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message) {
   }
   spec.keys = static_cast<KeyType>(message.keys());
   if (message.has_padding_key()) spec.padding_key = message.padding_key();
+  for (const Policy& policy : kPolicies) {
+    const int64_t value =
+        v1::TableSpec::GetReflection()->GetInt64(message, FieldNamed(message, policy.name));
+    if (value != 0) spec.*policy.value = value;
+  }
+  spec.frozen = message.frozen();
+  spec.altered = {message.altered().begin(), message.altered().end()};
   RB_RETURN_IF_ERROR(Validate(spec));
   return spec;
 }
@@ -129,6 +144,35 @@ absl::StatusOr<Dtype> FromProto(v1::Dtype message) {
   const auto dtype = static_cast<Dtype>(message);
   RB_RETURN_IF_ERROR(Validate(dtype));
   return dtype;
+}
+
+v1::Alteration ToProto(const Alteration& alteration) {
+  v1::Alteration message;
+  if (alteration.lr) message.set_lr(*alteration.lr);
+  if (alteration.weight_decay) message.set_weight_decay(*alteration.weight_decay);
+  for (const Policy& policy : kPolicies) {
+    if (const std::optional<int64_t> value = alteration.*policy.change) {
+      v1::Alteration::GetReflection()->SetInt64(&message, FieldNamed(message, policy.name), *value);
+    }
+  }
+  if (alteration.frozen) message.set_frozen(*alteration.frozen);
+  return message;
+}
+
+absl::StatusOr<Alteration> FromProto(const v1::Alteration& message) {
+  RB_RETURN_IF_ERROR(RefuseUnknownFields(message));
+  Alteration alteration;
+  if (message.has_lr()) alteration.lr = message.lr();
+  if (message.has_weight_decay()) alteration.weight_decay = message.weight_decay();
+  const Reflection& reflection = *v1::Alteration::GetReflection();
+  for (const Policy& policy : kPolicies) {
+    const FieldDescriptor* const field = FieldNamed(message, policy.name);
+    if (reflection.HasField(message, field)) {
+      alteration.*policy.change = reflection.GetInt64(message, field);
+    }
+  }
+  if (message.has_frozen()) alteration.frozen = message.frozen();
+  return alteration;
 }
 
 }  // namespace rowbank::wire

@@ -17,4 +17,7 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 inline v1::Dtype ToProto(Dtype dtype) { return static_cast<v1::Dtype>(dtype); }
 absl::StatusOr<Dtype> FromProto(v1::Dtype message);
 
+v1::Alteration ToProto(const Alteration& alteration);
+absl::StatusOr<Alteration> FromProto(const v1::Alteration& message);
+
 }  // namespace rowbank::wire

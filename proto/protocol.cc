@@ -1,9 +1,15 @@
 #include "proto/protocol.h"
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "core/text.h"
 
 namespace rowbank::wire {
+namespace {
+
+constexpr char kFrozenUrl[] = "rowbank/frozen";
+
+}  // namespace
 
 absl::Status CheckTableCount(size_t tables) {
   if (tables <= kMaxTables) return absl::OkStatus();
@@ -26,6 +32,20 @@ absl::Status StaleTableError(std::string_view name) {
   return absl::NotFoundError(
       "table " + Quoted(name) +
       " has been dropped or reset since it was opened, or replaced by a prune or a restore");
+}
+
+absl::Status FrozenError(std::string_view name) {
+  return MarkedFrozen(absl::FailedPreconditionError(
+      "table " + Quoted(name) + " is frozen, and takes no write until it is unfrozen"));
+}
+
+absl::Status MarkedFrozen(absl::Status status) {
+  status.SetPayload(kFrozenUrl, absl::Cord());
+  return status;
+}
+
+bool IsMarkedFrozen(const absl::Status& status) {
+  return status.GetPayload(kFrozenUrl).has_value();
 }
 
 }  // namespace rowbank::wire

@@ -17,9 +17,12 @@ inline constexpr char kPrefetchParts[] = "/rowbank.v1.Shards/PrefetchParts";
 inline constexpr char kWriteParts[] = "/rowbank.v1.Shards/WriteParts";
 inline constexpr char kScanShard[] = "/rowbank.v1.Shards/ScanShard";
 inline constexpr char kCountRows[] = "/rowbank.v1.Shards/CountRows";
+inline constexpr char kSweepShard[] = "/rowbank.v1.Shards/SweepShard";
 inline constexpr char kFindTables[] = "/rowbank.v1.Shards/FindTables";
 inline constexpr char kAddTable[] = "/rowbank.v1.Shards/AddTable";
 inline constexpr char kRemoveTable[] = "/rowbank.v1.Shards/RemoveTable";
+inline constexpr char kAlterEntry[] = "/rowbank.v1.Shards/AlterEntry";
+inline constexpr char kSettleWrites[] = "/rowbank.v1.Shards/SettleWrites";
 inline constexpr char kKeepDrafts[] = "/rowbank.v1.Shards/KeepDrafts";
 inline constexpr char kPublishDrafts[] = "/rowbank.v1.Shards/PublishDrafts";
 inline constexpr char kMeet[] = "/rowbank.v1.Peers/Meet";
@@ -36,6 +39,11 @@ absl::Status CheckStep(int64_t step);
 
 // For a handle whose table is gone.
 absl::Status StaleTableError(std::string_view name);
+
+// For a write to a frozen table. The mark is a payload, and so does not cross the wire by itself.
+absl::Status FrozenError(std::string_view name);
+absl::Status MarkedFrozen(absl::Status status);
+bool IsMarkedFrozen(const absl::Status& status);
 
 // Calls are split, and admitted, by what their rows come to in the server's memory: a few ids can
 // ask for many bytes.

@@ -51,15 +51,40 @@ absl::Status ChangeSnapshots(const v1::CatalogChange& change, stored::Catalog& c
   return absl::OkStatus();
 }
 
+// Adds the change to `batch`, and returns the table's new spec.
+absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const ShardTable* table,
+                                     storage::Store& store, storage::Batch& batch) {
+  if (table == nullptr || table->is_draft() || !change.dropped().empty()) {
+    return absl::InvalidArgumentError("no such table to alter");
+  }
+  RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(change.altered().spec()));
+  Put(batch, CatalogEntryKey(table->generation), change.altered());
+  stored::TableState state;
+  RB_RETURN_IF_ERROR(Load(store, TableStateKey(table->generation), state).status());
+  state.set_step(std::max(state.step(), change.altered_step()));
+  Put(batch, TableStateKey(table->generation), state);
+  return spec;
+}
+
 }  // namespace
 
 v1::CatalogEntry ShardTable::ToEntry() const {
   v1::CatalogEntry entry;
   entry.set_id(id);
   entry.set_generation(generation);
-  *entry.mutable_spec() = wire::ToProto(spec);
+  *entry.mutable_spec() = wire::ToProto(*live());
   entry.set_draft(is_draft());
   return entry;
+}
+
+std::shared_ptr<const TableSpec> ShardTable::live() const {
+  const absl::MutexLock lock(&mutex_);
+  return live_;
+}
+
+void ShardTable::SetLive(TableSpec altered) {
+  const absl::MutexLock lock(&mutex_);
+  live_ = std::make_shared<TableSpec>(std::move(altered));
 }
 
 absl::Status Catalog::Load() {
@@ -135,6 +160,16 @@ std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
 
 std::vector<std::shared_ptr<ShardTable>> Catalog::Drafts() const { return Select(/*drafts=*/true); }
 
+absl::Status Catalog::CheckNotPruned(const ShardTable& table, uint64_t holder,
+                                     uint64_t draft) const {
+  const uint64_t held_by = table.held_by;
+  if (held_by == 0 || held_by == holder || held_by == draft ||
+      std::ranges::none_of(Drafts(), [&](const auto& one) { return one->id == held_by; })) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError("table " + Quoted(table.spec.name) + " is being pruned");
+}
+
 std::vector<v1::SnapshotEntry> Catalog::Snapshots() const {
   const absl::ReaderMutexLock lock(&mutex_);
   return snapshots_;
@@ -200,6 +235,11 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
     entry.clear_draft();
     Put(batch, CatalogEntryKey(generation), entry);
   }
+  const std::shared_ptr<ShardTable> altered = Find(change.altered().generation());
+  TableSpec altered_spec;
+  if (change.has_altered()) {
+    RB_ASSIGN_OR_RETURN(altered_spec, AlterTable(change, altered.get(), store_, batch));
+  }
   RB_RETURN_IF_ERROR(ChangeSnapshots(change, catalog, batch));
   *catalog.mutable_last_change() = change;
   Put(batch, kCatalogKey, catalog);
@@ -209,6 +249,11 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   if (!change.added().empty()) KillPoint("create.logged");
   if (!change.dropped().empty()) KillPoint("drop.logged");
   if (!published.empty()) KillPoint("publish.logged");
+  if (altered != nullptr) {
+    KillPoint("alter.logged");
+    altered->step = std::max(altered->step.load(), change.altered_step());
+    altered->SetLive(std::move(altered_spec));
+  }
   synced_ = true;
 
   {

@@ -23,18 +23,29 @@ namespace rowbank::server {
 // One shard's part of a table.
 struct ShardTable {
   ShardTable(uint64_t id, uint32_t generation, TableSpec spec)
-      : id(id), generation(generation), spec(std::move(spec)), layout(this->spec) {}
+      : id(id),
+        generation(generation),
+        spec(std::move(spec)),
+        layout(this->spec),
+        live_(std::make_shared<TableSpec>(this->spec)) {}
 
   v1::CatalogEntry ToEntry() const;
 
+  // The spec with its latest alteration. Only the shard's writer sets it.
+  std::shared_ptr<const TableSpec> live() const;
+  void SetLive(TableSpec altered);
+
   const uint64_t id;
   const uint32_t generation;
-  const TableSpec spec;  // With its seed.
+  // With its seed. Whatever an Alteration can change is out of date here: see live().
+  const TableSpec spec;
   const RowLayout layout;
   // Only the shard's writer changes these.
   std::atomic<int64_t> rows_stored = 0;
   std::atomic<int64_t> step = 0;
   std::atomic<uint64_t> held_by = 0;  // See stored::TableState.
+  // Expired rows deleted since their space was last asked back.
+  std::atomic<int64_t> rows_swept = 0;
   // For a sparse variable: a checkpoint is known to hold its whole pattern.
   std::atomic<bool> pattern_checkpointed = false;
   // Set before the rows go. A reader that finds it unset after reading has read real rows.
@@ -44,6 +55,10 @@ struct ShardTable {
   enum class Stage { kDraft, kStranded, kPublished };
   std::atomic<Stage> stage = Stage::kPublished;
   bool is_draft() const { return stage != Stage::kPublished; }
+
+ private:
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<const TableSpec> live_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Thread-safe, but only the store's writer may call Apply.
@@ -62,6 +77,10 @@ class Catalog {
   // The published tables, in the order of their names.
   std::vector<std::shared_ptr<ShardTable>> All() const;
   std::vector<std::shared_ptr<ShardTable>> Drafts() const;
+
+  // Unavailable while a prune holds the table, other than the one of this holder and this draft.
+  absl::Status CheckNotPruned(const ShardTable& table, uint64_t holder = 0,
+                              uint64_t draft = 0) const;
 
   // Oldest first.
   std::vector<v1::SnapshotEntry> Snapshots() const;

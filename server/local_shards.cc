@@ -64,6 +64,7 @@ absl::StatusOr<std::unique_ptr<LocalShards>> LocalShards::Open(DataDirectory& di
   }
   shards->maintenance_ =
       std::make_unique<storage::Maintenance>(shards->environment_, std::move(stores));
+  shards->sweeper_ = std::make_unique<Sweeper>(shards->all_);
   shards->expirer_ = std::thread(&LocalShards::ExpireClients, shards.get());
   return shards;
 }
@@ -74,6 +75,7 @@ void LocalShards::StopBackgroundWork() {
   if (!expirer_.joinable()) return;
   stop_.Notify();
   expirer_.join();
+  sweeper_ = nullptr;
   maintenance_ = nullptr;
 }
 

@@ -13,6 +13,7 @@
 #include "server/memory_plan.h"
 #include "server/options.h"
 #include "server/shard.h"
+#include "server/sweep.h"
 #include "storage/environment.h"
 #include "storage/maintenance.h"
 
@@ -54,6 +55,7 @@ class LocalShards {
   std::vector<Shard*> all_;
   ThreadPool pool_{16};
   std::unique_ptr<storage::Maintenance> maintenance_;
+  std::unique_ptr<Sweeper> sweeper_;
   absl::Notification stop_;
   std::thread expirer_;
 };

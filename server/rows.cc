@@ -12,6 +12,7 @@
 #include "core/text.h"
 #include "server/half_rows.h"
 #include "server/optimizer.h"
+#include "server/push_counts.h"
 #include "server/row_keys.h"
 #include "server/stored.h"
 
@@ -19,21 +20,29 @@ namespace rowbank::server {
 namespace {
 
 // Gives `visit` each id's index and its stored row, or null. It compares `names`, if there are any,
-// with the stored ones in the same read, so that no write can come between.
+// with the stored ones in the same read, so that no write can come between. A row that `expiry`
+// covers is null too.
 template <typename Visit>
 absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
                        size_t bytes_wanted, Visit&& visit,
-                       std::span<const std::string_view> names = {}) {
+                       std::span<const std::string_view> names = {}, const Expiry& expiry = {}) {
   std::vector<storage::Key> keys(ids.size() + names.size());
   for (size_t i = 0; i < ids.size(); ++i) keys[i] = RowKey(table.generation, ids[i]);
   absl::Status damage;
-  const auto visit_row = [&](size_t i, std::optional<std::string_view> row) {
+  const auto visit_stored = [&](size_t i, std::optional<std::string_view> row) {
     if (row && row->size() != table.layout.stored_bytes()) {
       damage.Update(CheckRowSize(table, ids[i], *row));
     } else {
       visit(i, row ? row->data() : nullptr);
     }
   };
+  const auto visit_unexpired = [&](size_t i, std::optional<std::string_view> row) {
+    const bool whole = row && row->size() == table.layout.stored_bytes();
+    visit_stored(i, whole && expiry.Covers(row->data()) ? std::nullopt : row);
+  };
+  using storage::ValueVisitor;
+  const ValueVisitor visit_row =
+      expiry.is_active() ? ValueVisitor(visit_unexpired) : ValueVisitor(visit_stored);
   if (names.empty()) {
     RB_RETURN_IF_ERROR(store.Read(keys, bytes_wanted, visit_row));
     return damage;
@@ -48,6 +57,40 @@ absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span
                                CollisionError(name, "the stored key", *value)));
       }));
   return damage;
+}
+
+// An id of a write that starts afresh.
+struct NewRow {
+  size_t index;
+  bool expired;  // Its old row has yet to be swept.
+};
+
+// Gives `write` the rows that are stored and have not expired. Returns the other ids, in order.
+absl::StatusOr<std::vector<NewRow>> WriteLiving(
+    storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
+    const Expiry& expiry, absl::FunctionRef<void(size_t, const char*)> write) {
+  std::vector<NewRow> rest;
+  RB_RETURN_IF_ERROR(
+      VisitRows(store, table, ids, table.layout.stored_bytes(), [&](size_t i, const char* row) {
+        if (row != nullptr && !expiry.Covers(row)) return write(i, row);
+        rest.push_back({i, row != nullptr});
+      }));
+  std::ranges::sort(rest, {}, &NewRow::index);
+  return rest;
+}
+
+// Counts a push for each of `rows`, and takes out those that have had too few.
+absl::Status KeepAdmitted(storage::Store& store, uint32_t generation, const TableSpec& spec,
+                          std::span<const int64_t> ids, std::vector<NewRow>& rows,
+                          storage::Batch& batch) {
+  std::vector<int64_t> waiting(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) waiting[i] = ids[rows[i].index];
+  RB_ASSIGN_OR_RETURN(const std::vector<uint32_t> places,
+                      CountPushes(store, generation, spec, waiting, batch));
+  std::vector<NewRow> admitted(places.size());
+  for (size_t i = 0; i < places.size(); ++i) admitted[i] = rows[places[i]];
+  rows = std::move(admitted);
+  return absl::OkStatus();
 }
 
 // The writes that bypass the optimizer. Returns whether the result is finite.
@@ -74,13 +117,14 @@ absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view 
 }
 
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      void* out, Dtype dtype, std::span<const std::string_view> keys) {
+                      void* out, Dtype dtype, std::span<const std::string_view> keys,
+                      const Expiry& expiry) {
   const TableSpec& spec = table.spec;
   if (dtype != Dtype::kFloat32 || table.layout.is_half()) {
     HalfReader reader(spec, dtype, ids, static_cast<char*>(out));
     RB_RETURN_IF_ERROR(VisitRows(
         store, table, ids, table.layout.state_offset(),
-        [&](size_t i, const char* row) { reader.Read(i, row); }, keys));
+        [&](size_t i, const char* row) { reader.Read(i, row); }, keys, expiry));
     return reader.status();
   }
   const size_t value_bytes = table.layout.value_bytes();
@@ -96,15 +140,14 @@ absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<
           InitializeRow(spec.init, *spec.seed, ids[i], spec.dim, values);
         }
       },
-      keys);
+      keys, expiry);
 }
 
 absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable& table,
                                         const RowChanges& changes, storage::Batch& batch) {
   const std::span<const int64_t> ids = changes.ids;
   const bool is_push = changes.kind == v1::WRITE_KIND_PUSH;
-  ChangedRows changed = {.step =
-                             std::max(table.step.load(), is_push ? changes.settings.step() : 0)};
+  ChangedRows changed = {.step = std::max(table.step.load(), changes.settings.step())};
   if (changes.kind == v1::WRITE_KIND_DELETE) {
     RB_RETURN_IF_ERROR(VisitRows(store, table, ids, 0, [&](size_t i, const char* row) {
       if (row == nullptr) return;
@@ -114,7 +157,8 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
     return changed;
   }
 
-  const TableSpec& spec = table.spec;
+  const std::shared_ptr<const TableSpec> live = table.live();
+  const TableSpec& spec = *live;
   const RowLayout& layout = table.layout;
   std::optional<RowUpdater> updater;
   if (is_push) {
@@ -123,7 +167,7 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
         changes.settings.has_lr() ? std::optional(changes.settings.lr()) : std::nullopt);
   }
   const RowHeader header = {
-      .last_step = is_push ? changes.settings.step() : changed.step,
+      .last_step = changed.step,
       .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(changes.now)),
   };
   std::vector<float> fresh;  // A row that has never been written.
@@ -144,24 +188,37 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
     return fresh.data();
   };
 
-  RB_RETURN_IF_ERROR(
-      VisitRows(store, table, ids, layout.stored_bytes(), [&](size_t i, const char* row) {
-        const float* const before = floats_of(ids[i], row);
-        const float* const values = changes.values + i * spec.dim;
-        char* const result = batch.Put(RowKey(table.generation, ids[i]), layout.stored_bytes());
-        float* const after = half ? half->after() : RowLayout::Floats(result);
-        const bool finite = is_push ? updater->Apply(before, values, after)
-                                    : Combine(changes.kind, layout, before, values, after);
-        if (!finite || (half && !half->Encode(ids[i], row, result))) {
-          batch.UndoPut();
-          changed.rejected.push_back(ids[i]);
-          return;
-        }
-        const uint32_t updates = row != nullptr ? RowLayout::Header(row).updates : 0;
-        RowLayout::Header(result) = header;
-        RowLayout::Header(result).updates = updates + (is_push && updates < UINT32_MAX ? 1 : 0);
-        changed.added += row == nullptr ? 1 : 0;
-      }));
+  const auto write = [&](size_t i, const char* row) {
+    const float* const before = floats_of(ids[i], row);
+    const float* const values = changes.values + i * spec.dim;
+    char* const result = batch.Put(RowKey(table.generation, ids[i]), layout.stored_bytes());
+    float* const after = half ? half->after() : RowLayout::Floats(result);
+    const bool finite = is_push ? updater->Apply(before, values, after)
+                                : Combine(changes.kind, layout, before, values, after);
+    if (!finite || (half && !half->Encode(ids[i], row, result))) {
+      batch.UndoPut();
+      changed.rejected.push_back(ids[i]);
+      return;
+    }
+    const uint32_t updates = row != nullptr ? RowLayout::Header(row).updates : 0;
+    RowLayout::Header(result) = header;
+    RowLayout::Header(result).updates = updates + (is_push && updates < UINT32_MAX ? 1 : 0);
+    changed.added += row == nullptr ? 1 : 0;
+  };
+
+  const Expiry expiry(table, changes.now, changed.step);
+  const bool counted = is_push && spec.admit_after > 1 && !table.is_draft();
+  if (counted || expiry.is_active()) {
+    RB_ASSIGN_OR_RETURN(std::vector<NewRow> rest, WriteLiving(store, table, ids, expiry, write));
+    if (counted) RB_RETURN_IF_ERROR(KeepAdmitted(store, table.generation, spec, ids, rest, batch));
+    for (const auto [index, expired] : rest) {
+      const int64_t added = changed.added;
+      write(index, nullptr);
+      if (expired) changed.added = added;  // It was still counted.
+    }
+  } else {
+    RB_RETURN_IF_ERROR(VisitRows(store, table, ids, layout.stored_bytes(), write));
+  }
   std::ranges::sort(changed.rejected);  // The order of the visits depends on the cache.
   return changed;
 }

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog.h"
+#include "server/expiry.h"
 #include "storage/batch.h"
 #include "storage/store.h"
 
@@ -20,7 +21,7 @@ namespace rowbank::server {
 // id, it refuses a row that is stored under another key.
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
                       void* out, Dtype dtype = Dtype::kFloat32,
-                      std::span<const std::string_view> keys = {});
+                      std::span<const std::string_view> keys = {}, const Expiry& expiry = {});
 
 // DataLoss unless `row` has the size of the table's rows.
 absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view row);

@@ -15,6 +15,7 @@
 #include "proto/key_list.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
+#include "server/expiry.h"
 #include "server/named_rows.h"
 #include "server/row_keys.h"
 #include "server/rows.h"
@@ -96,17 +97,16 @@ absl::Status Shard::Read(const v1::TableRef& ref, std::span<const int64_t> ids, 
   RB_RETURN_IF_ERROR(Named(*table, CheckIds(*table, ids)));
   const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
   RB_RETURN_IF_ERROR(Named(*table, keys.status()));
-  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out, dtype, *keys));
+  RB_RETURN_IF_ERROR(ReadRows(*store_, *table, ids, out, dtype, *keys, Expiry(*table, now())));
   return table->dropped ? wire::StaleTableError(table->spec.name) : absl::OkStatus();
 }
 
 absl::Status Shard::CheckSegment(const ShardTable& table, v1::WriteKind kind,
                                  const v1::TableWrite& settings, const PartData& data) const {
-  if (kind == v1::WRITE_KIND_PUSH) {
-    RB_RETURN_IF_ERROR(wire::CheckStep(settings.step()));
-    if (settings.has_lr()) {
-      RB_RETURN_IF_ERROR(ValidateLearningRate(table.spec.optimizer, settings.lr()));
-    }
+  const bool is_push = kind == v1::WRITE_KIND_PUSH;
+  if (is_push || settings.step() != 0) RB_RETURN_IF_ERROR(wire::CheckStep(settings.step()));
+  if (is_push && settings.has_lr()) {
+    RB_RETURN_IF_ERROR(ValidateLearningRate(table.spec.optimizer, settings.lr()));
   }
   RB_RETURN_IF_ERROR(CheckIds(table, data.ids));
   absl::flat_hash_set<int64_t> seen;
@@ -162,6 +162,7 @@ v1::PartResult Shard::Write(const v1::WritePartsRequest& request, const v1::Part
   v1::PartResult result;
   const absl::Status status = Apply(request, part, data, result);
   result.set_code(static_cast<int>(status.code()));
+  result.set_frozen(wire::IsMarkedFrozen(status));
   if (!status.ok()) result.set_message(Printable(std::string(status.message())));
   return result;
 }
@@ -182,13 +183,17 @@ absl::Status Shard::Apply(const v1::WritePartsRequest& request, const v1::Part& 
     return status;
   }
   if (entry->has_rejections()) *result.mutable_rejections() = entry->rejections();
-  for (const v1::Segment& segment : part.segments())
-    result.add_steps(tables[segment.table()]->step);
+  for (const v1::Segment& segment : part.segments()) {
+    const ShardTable& table = *tables[segment.table()];
+    if (table.live()->expire_after_steps > 0) result.add_expiring_by_steps(result.steps_size());
+    result.add_steps(table.step);
+  }
   return absl::OkStatus();
 }
 
 absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part& part,
                            const PartData& data, const Tables& tables, ClientLedger::Entry& entry) {
+  RB_RETURN_IF_ERROR(CheckNotFrozen(request.stamp(), tables));
   RB_RETURN_IF_ERROR(CheckNotHeld(tables));
   const absl::Time now = options_.clock();
   RB_RETURN_IF_ERROR(gate_.Admit(request.stamp(), now));
@@ -202,7 +207,7 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
                       : segment.count() * storage::Batch::EntryBytes(table.layout.stored_bytes()));
   }
   storage::Batch batch(expected_bytes);
-  std::vector<std::pair<ShardTable*, stored::TableState>> states;
+  std::vector<NewCounts> counts;
   PartData rest = data;
   for (const v1::Segment& segment : part.segments()) {
     ShardTable& table = *tables[segment.table()];
@@ -221,18 +226,25 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
     if (!changed.rejected.empty()) {
       AddRejections(segment.table(), changed.rejected, entry.rejections());
     }
-    stored::TableState& state = states.emplace_back(&table, stored::TableState()).second;
-    state.set_rows_stored(table.rows_stored + changed.added);
-    state.set_step(changed.step);
-    Put(batch, TableStateKey(table.generation), state);
+    counts.push_back({&table, table.rows_stored + changed.added, changed.step});
   }
   ledger_.Record(entry, batch);
-
-  RB_RETURN_IF_ERROR(store_->Write(batch, {.sync = options_.sync}));
+  RB_RETURN_IF_ERROR(CommitRows(batch, counts));
   ledger_.Committed(entry);
-  for (const auto& [table, state] : states) {
-    table->rows_stored = state.rows_stored();
-    table->step = state.step();
+  return absl::OkStatus();
+}
+
+absl::Status Shard::CommitRows(storage::Batch& batch, std::span<const NewCounts> counts) {
+  for (const auto& [table, rows_stored, step] : counts) {
+    stored::TableState state;
+    state.set_rows_stored(rows_stored);
+    state.set_step(step);
+    Put(batch, TableStateKey(table->generation), state);
+  }
+  RB_RETURN_IF_ERROR(store_->Write(batch, {.sync = options_.sync}));
+  for (const auto& [table, rows_stored, step] : counts) {
+    table->rows_stored = rows_stored;
+    table->step = step;
   }
   return absl::OkStatus();
 }
@@ -246,12 +258,15 @@ absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int6
   const size_t value_bytes = table->layout.value_bytes();
   const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + value_bytes);
   const RowCodec codec(table->spec);
+  const Expiry expiry(*table, now());
   absl::Status damage;
   RB_RETURN_IF_ERROR(store_->ScanCheckpoint(
       RowKey(table->generation, after_id ? *after_id + 1 : INT64_MIN),
       [&](const storage::Key& key, std::string_view row) {
         damage = CheckRowSize(*table, key.id, row);
         if (!damage.ok()) return false;
+        // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
+        if (expiry.Covers(row.data())) return true;
         page.ids.push_back(key.id);
         page.values.resize(page.values.size() + table->spec.dim);
         // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.

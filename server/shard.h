@@ -93,15 +93,26 @@ class Shard {
   // Checks stored values, whose keys ascend, and writes them into a draft, whose step it sets.
   absl::Status Load(const v1::TableRef& draft, std::span<const wire::Value> values, int64_t step);
 
+  // Deletes the rows among these, which are distinct, that are still past their age, and returns
+  // how many.
+  absl::StatusOr<int64_t> Expire(ShardTable& table, std::span<const int64_t> ids);
+
   // Forgets the clients that are past the ledger's limits.
   absl::Status ExpireClients();
   bool IsCrowded() const { return ledger_.IsCrowded(); }
 
   int index() const { return options_.index; }
+  absl::Time now() const { return options_.clock(); }
   storage::Store& store() { return *store_; }
 
  private:
   using Tables = std::vector<std::shared_ptr<ShardTable>>;
+  // What a batch makes of a table's counts.
+  struct NewCounts {
+    ShardTable* table;
+    int64_t rows_stored;
+    int64_t step;
+  };
 
   Shard(std::unique_ptr<storage::Store> store, ShardOptions options);
 
@@ -115,6 +126,11 @@ class Shard {
   absl::Status Commit(const v1::WritePartsRequest& request, const v1::Part& part,
                       const PartData& data, const Tables& tables, ClientLedger::Entry& entry)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
+  // Every change to the rows of a published table ends here.
+  absl::Status CommitRows(storage::Batch& batch, std::span<const NewCounts> counts)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
+  // Lets in the rest of a write that began before the freeze.
+  static absl::Status CheckNotFrozen(const v1::WriteStamp& stamp, const Tables& tables);
 
   absl::StatusOr<std::shared_ptr<ShardTable>> FindSparse(const v1::TableRef& ref) const;
   absl::Status CheckSparsePart(const v1::WritePartsRequest& request, const v1::Part& part,

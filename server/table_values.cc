@@ -63,7 +63,8 @@ storage::Kind RowKindOf(const ShardTable& table) {
 }
 
 bool HoldsRows(storage::Kind kind) {
-  return kind != storage::Kind::kTableState && kind != storage::Kind::kCatalogEntry;
+  return kind != storage::Kind::kTableState && kind != storage::Kind::kCatalogEntry &&
+         kind != Kind::kPushCounts;
 }
 
 absl::StatusOr<ValueCounts> CheckValue(const ShardTable& table, const storage::Key& key,

@@ -467,6 +467,10 @@ bool Database::IsCompacting() const {
   return waits || Property(*db_, "rocksdb.num-running-compactions") > 0 || WantsReclaim();
 }
 
+void Database::NoteDeleted(uint32_t table, double share) {
+  garbage_bytes_ += static_cast<uint64_t>(share * static_cast<double>(BytesOf(table)));
+}
+
 bool Database::WantsReclaim() const {
   return garbage_bytes_ > 0 && garbage_bytes_ >= LiveBytes() / 8;
 }

@@ -91,6 +91,9 @@ class Database {
   bool IsCompacting() const;
   const CompactionCounts& compactions() const { return compactions_; }
 
+  // Says that so great a share of a table's values has been deleted, up to the last Ingest. Their
+  // space then counts as a dropped table's does.
+  void NoteDeleted(uint32_t table, double share);
   // Whether dropped tables take enough space to be worth rewriting the rest.
   bool WantsReclaim() const;
   absl::Status Reclaim();

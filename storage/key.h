@@ -23,6 +23,7 @@ enum class Kind : uint8_t {
   kSparseRow = 7,
   kSnapshot = 8,
   kKey = 9,
+  kPushCounts = 10,
   kChangeState = 12,
   kChangeBlock = 13,
 };

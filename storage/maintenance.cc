@@ -115,8 +115,8 @@ void Maintenance::RunReclaims() {
       const absl::Status reclaimed = store->database().Reclaim();
       if (stop_.HasBeenNotified()) return;
       if (reclaimed.ok()) continue;
-      LogWarning("cannot free the space of dropped tables in %s: %s", store->directory(),
-                 reclaimed.message());
+      LogWarning("cannot free the space of dropped tables and expired rows in %s: %s",
+                 store->directory(), reclaimed.message());
       pause = absl::Seconds(5);
     }
   }

@@ -210,6 +210,7 @@ void RowCache::Write(const Batch::Entry& entry, uint32_t hash, Slot* slot) {
     slot->heat = heat;
   }
   SetValue(*slot, entry.op == Batch::Op::kPut, entry.value());
+  dirty_.has_deletes |= entry.op == Batch::Op::kDelete;
   if (!IsDirty(*slot)) MarkDirty(slot);
 }
 
@@ -263,11 +264,22 @@ const RowCache::Frozen& RowCache::Freeze() {
 }
 
 void RowCache::Soil(const Frozen& values) {
+  dirty_.has_deletes |= values.has_deletes;
   for (Slot* const slot : values.slots) {
     if (slot != nullptr && !slot->retired) MarkDirty(slot);
   }
   dirty_.dropped_tables.insert(dirty_.dropped_tables.end(), values.dropped_tables.begin(),
                                values.dropped_tables.end());
+}
+
+// Or a stream of deletes would fill the cache with them.
+void RowCache::ForgetDeletes(const Frozen& written) {
+  // Until one of the two holds, the store may be filling the cache from an older scan.
+  if (!written.has_deletes || !(complete_ || has_evicted())) return;
+  if (!complete_) ++upheavals_;
+  for (Slot* const slot : written.slots) {
+    if (slot != nullptr && !slot->retired && slot->state == Slot::State::kAbsent) Remove(slot);
+  }
 }
 
 void RowCache::Thaw(bool written) {
@@ -278,6 +290,7 @@ void RowCache::Thaw(bool written) {
   }
   first_frozen_ticket_ = sealed_ ? sealed_->first_ticket : first_dirty_ticket_;
   if (written) written_ticket_ = first_frozen_ticket_;
+  if (written) ForgetDeletes(frozen_);
   for (Slot* const slot : std::exchange(retired_, {})) {
     IsFrozen(*slot) ? retired_.push_back(slot) : heap_.Free(slot);
   }

@@ -48,6 +48,7 @@ class RowCache {
   struct Frozen {
     std::vector<Slot*> slots;  // In no order. Some are null.
     std::vector<uint32_t> dropped_tables;
+    bool has_deletes = false;
     bool stay_cached = false;  // A guess: nothing has been evicted since the last Freeze.
   };
 
@@ -129,6 +130,8 @@ class RowCache {
   void MarkDirty(Slot* slot);
   // Makes frozen values dirty again.
   void Soil(const Frozen& values);
+  // Frees the slots of deletes that have been written.
+  void ForgetDeletes(const Frozen& written);
   void Remove(Slot* slot);
   void DropTable(uint32_t table);
 

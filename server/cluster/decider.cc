@@ -60,11 +60,12 @@ absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& req
         "table %s: a sparse variable is created from its entries, not from a spec alone",
         Quoted(spec.name)));
   }
+  spec.altered.clear();
   const Catalog& catalog = first_.catalog();
   const std::shared_ptr<ShardTable> existing = catalog.FindByName(spec.name);
   v1::AddTableResponse reply;
   if (existing != nullptr && (!request.reset() || existing->id == request.id())) {
-    RB_RETURN_IF_ERROR(CheckSameSpec(existing->spec, spec));
+    RB_RETURN_IF_ERROR(CheckSameSpec(*existing->live(), spec));
     *reply.mutable_table() = existing->ToEntry();
     return reply;
   }

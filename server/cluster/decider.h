@@ -1,4 +1,4 @@
-// Creating, finding and dropping tables, for the whole cluster.
+// Creating, finding, altering and dropping tables, for the whole cluster.
 #pragma once
 
 #include <cstdint>
@@ -37,6 +37,8 @@ class Decider {
                                            const client::Patience& patience);
   absl::StatusOr<v1::RemoveTableResponse> Remove(const v1::RemoveTableRequest& request,
                                                  const client::Patience& patience);
+  absl::StatusOr<v1::AddTableResponse> Alter(const v1::AlterEntryRequest& request,
+                                             const client::Patience& patience);
   absl::StatusOr<v1::KeepDraftsResponse> Keep(const v1::KeepDraftsRequest& request,
                                               const client::Patience& patience);
   absl::StatusOr<v1::PublishDraftsResponse> Publish(const v1::PublishDraftsRequest& request,

@@ -16,6 +16,7 @@
 #include "proto/inspection_protocol.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
+#include "server/expiry.h"
 #include "server/inspection/dot.h"
 #include "server/inspection/inspection.h"
 #include "server/optimizer.h"
@@ -66,13 +67,14 @@ absl::StatusOr<std::optional<std::string>> PeekOne(const storage::Store& store,
   return found;
 }
 
-absl::StatusOr<v1::RowState> DenseRow(storage::Store& store, const ShardTable& table, int64_t id) {
+absl::StatusOr<v1::RowState> DenseRow(Shard& shard, const ShardTable& table, int64_t id) {
   const TableSpec& spec = table.spec;
-  RB_ASSIGN_OR_RETURN(const auto row, PeekOne(store, RowKey(table.generation, id)));
+  RB_ASSIGN_OR_RETURN(auto row, PeekOne(shard.store(), RowKey(table.generation, id)));
+  if (row) RB_RETURN_IF_ERROR(CheckRowSize(table, id, *row));
+  if (row && Expiry(table, shard.now()).Covers(row->data())) row.reset();
   const RowCodec codec(spec);
   std::vector<float> floats(table.layout.floats());
   if (row) {
-    RB_RETURN_IF_ERROR(CheckRowSize(table, id, *row));
     codec.Decode(row->data(), floats.data());
   } else {
     if (id != spec.padding_id) codec.InitialValues(id, floats.data());
@@ -82,7 +84,8 @@ absl::StatusOr<v1::RowState> DenseRow(storage::Store& store, const ShardTable& t
 }
 
 // This goes through the cache, since only that keeps commits from between a row's chunks.
-absl::StatusOr<v1::RowState> SparseRow(storage::Store& store, const ShardTable& table, int64_t id) {
+absl::StatusOr<v1::RowState> SparseRow(Shard& shard, const ShardTable& table, int64_t id) {
+  storage::Store& store = shard.store();
   const Optimizer& optimizer = table.spec.optimizer;
   uint32_t length = 0;
   RB_RETURN_IF_ERROR(ReadLengths(store, table, {&id, 1}, &length));
@@ -118,7 +121,7 @@ absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
     v1::RowState& row = *reply.add_rows();
     row.set_id(id);
     if (!request.only_keys()) {
-      RB_ASSIGN_OR_RETURN(row, read(shard.store(), *table, id));
+      RB_ASSIGN_OR_RETURN(row, read(shard, *table, id));
     }
     if (HasKeys(*table)) {
       RB_ASSIGN_OR_RETURN(const auto key, PeekOne(shard.store(), NameKey(table->generation, id)));

@@ -15,6 +15,7 @@
 #include "core/text.h"
 #include "proto/inspection_protocol.h"
 #include "proto/protocol.h"
+#include "server/expiry.h"
 #include "server/inspection/dot.h"
 #include "server/inspection/inspection.h"
 #include "server/shard.h"
@@ -33,9 +34,10 @@ constexpr absl::Duration kPageTime = absl::Milliseconds(500);
 // Makes the reply of the values that a walk visits.
 class Page {
  public:
-  Page(const storage::Store& store, const ShardTable& table, const v1::WalkShardRequest& request)
-      : store_(store),
+  Page(Shard& shard, const ShardTable& table, const v1::WalkShardRequest& request)
+      : store_(shard.store()),
         table_(table),
+        expiry_(table, shard.now()),
         codec_(table.spec),
         query_(wire::SpanOf(request.vector())),
         query_norm_(Norm(query_)),
@@ -72,6 +74,7 @@ class Page {
     const char* const bytes = &row.head.front();
     RowHeader header;
     std::memcpy(&header, bytes, sizeof(header));
+    if (expiry_.Covers(header)) return absl::OkStatus();
     codec_.DecodeValues(bytes, values_.data());
     const double measure = query_.empty() ? Norm(values_) : Score();
     if (!std::isfinite(measure)) return Damage(row.id);
@@ -124,6 +127,7 @@ class Page {
 
   const storage::Store& store_;
   const ShardTable& table_;
+  const Expiry expiry_;
   const RowCodec codec_;
   const std::span<const float> query_;
   const double query_norm_;
@@ -160,10 +164,10 @@ absl::StatusOr<v1::WalkShardResponse> WalkShard(Shard& shard, const v1::WalkShar
       .bytes_wanted = sparse ? sizeof(uint32_t) : table->layout.state_offset(),
       .time_limit = std::min(kCachedWalkTime, longest)};
   if (!request.has_first_id()) {
-    Page whole(shard.store(), *table, request);
+    Page whole(shard, *table, request);
     if (WalkCached(shard.store(), options, std::ref(whole))) return whole.Finish(std::nullopt);
   }
-  Page page(shard.store(), *table, request);
+  Page page(shard, *table, request);
   options.time_limit = std::min(kPageTime, longest);
   const int64_t first_id = request.has_first_id() ? request.first_id() : INT64_MIN;
   RB_ASSIGN_OR_RETURN(const std::optional<int64_t> next_id,

@@ -41,6 +41,8 @@ class Gateway {
                                                           Call& call);
   absl::StatusOr<v1::ListTablesResponse> ListTables(v1::ListTablesRequest& request, Call& call);
   absl::StatusOr<v1::DropTableResponse> DropTable(v1::DropTableRequest& request, Call& call);
+  absl::StatusOr<v1::AlterTableResponse> AlterTable(v1::AlterTableRequest& request, Call& call);
+  absl::StatusOr<v1::SweepTableResponse> SweepTable(v1::SweepTableRequest& request, Call& call);
   absl::StatusOr<v1::LookupResponse> Lookup(v1::LookupRequest& request, Call& call);
   absl::StatusOr<v1::PrefetchResponse> Prefetch(v1::PrefetchRequest& request, Call& call);
   absl::Status ScanRows(const v1::ScanRowsRequest& request, Call& call);

@@ -134,6 +134,7 @@ absl::StatusOr<v1::ServerStatus> Routes::Status() const {
 std::vector<Method> Routes::Methods() {
   std::vector<Method> methods = TableMethods();
   std::ranges::move(SnapshotMethods(), std::back_inserter(methods));
+  std::ranges::move(PolicyMethods(), std::back_inserter(methods));
   std::ranges::move(InspectionMethods(), std::back_inserter(methods));
   return methods;
 }
@@ -162,6 +163,22 @@ std::vector<Method> Routes::InspectionMethods() {
       {"/rowbank.v1.Inspection/FindNearest", scan, ToGateway(&Gateway::FindNearest)},
       {wire::kReadRowStates, shard, OfCluster<v1::ReadRowStatesRequest>(read_states)},
       {wire::kWalkShard, walk, OfCluster<v1::WalkShardRequest>(walk_shard)},
+  };
+}
+
+std::vector<Method> Routes::PolicyMethods() {
+  const Lane plain = SmallLane(small_plain_calls_, &scan_pool_);
+  const Lane page = {&page_calls_, kPageCallBytes, kPageCallBytes, &page_pool_};
+  return {
+      {Plain("AlterTable"), plain, ToGateway(&Gateway::AlterTable)},
+      {Plain("SweepTable"), plain, ToGateway(&Gateway::SweepTable)},
+      {wire::kAlterEntry, SmallLane(catalog_calls_, &catalog_pool_), ToDecider(&Decider::Alter)},
+      {wire::kSettleWrites, SmallLane(catalog_calls_, &snapshot_pool_),
+       ToSnapshots(&SnapshotLeader::SettleWrites)},
+      {wire::kSweepShard, page,
+       OfCluster<v1::SweepShardRequest>([this](const auto& request, Call&) {
+         return services_->shard_service.SweepShard(request);
+       })},
   };
 }
 

@@ -74,6 +74,7 @@ class Routes {
   absl::StatusOr<v1::MeetResponse> Meet() const;
   std::vector<Method> TableMethods();
   std::vector<Method> SnapshotMethods();
+  std::vector<Method> PolicyMethods();
   std::vector<Method> InspectionMethods();
 
   const Launch launch_;

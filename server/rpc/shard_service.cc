@@ -12,6 +12,7 @@
 #include "proto/frame.h"
 #include "proto/key_list.h"
 #include "proto/protocol.h"
+#include "server/sweep.h"
 
 namespace rowbank::server {
 namespace {
@@ -165,6 +166,20 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ScanShard(const grpc::ByteBuffer&
   v1::ScanShardResponse reply;
   if (page->keys.sizes_size() > 0) reply.mutable_keys()->Swap(&page->keys);
   return wire::Encode(reply, pieces);
+}
+
+absl::StatusOr<v1::SweepShardResponse> ShardService::SweepShard(
+    const v1::SweepShardRequest& request) const {
+  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const auto table, shard->catalog().Find(request.table()));
+  RB_ASSIGN_OR_RETURN(
+      const SweptPage page,
+      SweepPage(*shard, *table,
+                request.has_first_id() ? std::optional(request.first_id()) : std::nullopt));
+  v1::SweepShardResponse reply;
+  reply.set_rows_removed(page.removed);
+  if (page.next_id) reply.set_next_id(*page.next_id);
+  return reply;
 }
 
 absl::StatusOr<v1::CountRowsResponse> ShardService::CountRows(

@@ -29,6 +29,7 @@ class ShardService {
                                                  Prefetcher& prefetcher) const;
   absl::StatusOr<grpc::ByteBuffer> WriteParts(grpc::ByteBuffer& bytes) const;
   absl::StatusOr<grpc::ByteBuffer> ScanShard(const grpc::ByteBuffer& bytes) const;
+  absl::StatusOr<v1::SweepShardResponse> SweepShard(const v1::SweepShardRequest& request) const;
   absl::StatusOr<v1::CountRowsResponse> CountRows(const v1::CountRowsRequest& request) const;
 
  private:

@@ -132,6 +132,23 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapsho
   return reply;
 }
 
+absl::StatusOr<v1::SettleWritesResponse> SnapshotLeader::SettleWrites(
+    const v1::SettleWritesRequest& /*request*/, const Patience& patience) {
+  const absl::MutexLock lock(&turn_);
+  const uint64_t id = RandomId();
+  unfinished_.clear();
+  absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, patience);
+  if (status.ok()) {
+    auto stopped = AwaitWrites(id, v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, patience);
+    status = stopped.status();
+    if (stopped.ok()) stuck_ = *std::move(stopped);
+  }
+  Survey(id, v1::SurveyRequest::GATE_END, patience).IgnoreError();
+  // On a full disk no write makes progress.
+  if (status.ok() || absl::IsResourceExhausted(status)) return v1::SettleWritesResponse();
+  return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+}
+
 absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const Patience& patience) {
   v1::CutRequest request;
   request.mutable_snapshot()->set_id(info.id());

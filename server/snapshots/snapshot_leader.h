@@ -51,6 +51,10 @@ class SnapshotLeader {
   absl::StatusOr<v1::RemoveSnapshotResponse> Remove(const v1::RemoveSnapshotRequest& request,
                                                     const client::Patience& patience);
 
+  // Stage 1 alone, for a table that has just been frozen.
+  absl::StatusOr<v1::SettleWritesResponse> SettleWrites(const v1::SettleWritesRequest& request,
+                                                        const client::Patience& patience);
+
   // Ends the background work, which writes to the shards. Call it before they close.
   void StopTidying();
 

@@ -67,6 +67,10 @@ enum class WriteOutcome {
 // write again: see Bank::Flush.
 WriteOutcome OutcomeOf(const absl::Status& status);
 
+// Whether a write failed because one of its tables is frozen. That is a FailedPrecondition, and
+// none of the write has applied.
+bool IsFrozen(const absl::Status& status);
+
 // Some stored rows of a table. The spans last until the callback that gets them returns.
 struct RowBatch {
   std::span<const int64_t> ids;

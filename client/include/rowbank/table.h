@@ -30,6 +30,7 @@ struct PushOptions {
 // fail with NotFound. Rows are row-major floats, and a batch may be of any size.
 class Table {
  public:
+  // As it was when this handle was opened. Describe has any later alteration.
   const TableSpec& spec() const;
   int dim() const { return spec().dim; }
   uint64_t id() const;
@@ -37,6 +38,12 @@ class Table {
 
   // Asks every server for the current counts.
   absl::StatusOr<TableInfo> Describe(const CallOptions& call = {}) const;
+
+  // Flushes, and then changes the table for every client, durably. Handles stay good. A freeze
+  // returns once the writes that had begun are whole. See docs/policies.md.
+  absl::StatusOr<TableInfo> Alter(const Alteration& alteration, const CallOptions& call = {}) const;
+  // Deletes the expired rows now, as the servers would soon do by themselves. Returns how many.
+  absl::StatusOr<int64_t> Sweep(const CallOptions& call = {}) const;
 
   // Writes one row for each id to `out`. Changes nothing on the servers.
   absl::Status Lookup(std::span<const int64_t> ids, std::span<float> out,

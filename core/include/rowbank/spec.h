@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -173,7 +174,40 @@ struct TableSpec {
   // In such a table, this key reads as zeros and ignores writes. Rowbank sets padding_id to its id.
   std::optional<std::string> padding_key = {};
 
+  // The policies, which can change on a live table. See docs/policies.md.
+
+  // A push stores a new row only once its id has been pushed so many times, from 1 to 1,000.
+  int64_t admit_after = 1;
+  // About so many ids that await that are counted at a time. Those pushed least lately give way.
+  int64_t admit_window = 4'194'304;
+  // Unless zero, a row is deleted once it has not been written for more than this.
+  int64_t expire_after_steps = 0;
+  int64_t expire_after_seconds = 0;
+  // Unless zero, the table remembers for so long which rows have changed.
+  int64_t keep_changes_seconds = 0;
+  // It refuses every write, and no row expires.
+  bool frozen = false;
+  // Rowbank sets it: the names of the settings that an Alteration has changed. Creating the table
+  // again does not compare those, and leaves them as they are.
+  std::vector<std::string> altered = {};
+
   bool operator==(const TableSpec&) const = default;
+};
+
+// A change to a live table. What is unset stays as it is.
+struct Alteration {
+  // Of its optimizer.
+  std::optional<double> lr = {};
+  std::optional<double> weight_decay = {};
+  // As in TableSpec.
+  std::optional<int64_t> admit_after = {};
+  std::optional<int64_t> admit_window = {};
+  std::optional<int64_t> expire_after_steps = {};
+  std::optional<int64_t> expire_after_seconds = {};
+  std::optional<int64_t> keep_changes_seconds = {};
+  std::optional<bool> frozen = {};
+
+  bool operator==(const Alteration&) const = default;
 };
 
 // InvalidArgument, naming the table and the field, unless a table can be made from `spec`.

@@ -1,0 +1,17 @@
+// Altering a table, and sweeping its expired rows.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+
+namespace rowbank::client {
+
+// These are Table::Alter and Table::Sweep, without the flush.
+absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
+                                const Alteration& alteration, const Patience& patience);
+absl::StatusOr<int64_t> Sweep(const Cluster& cluster, const RemoteTable& table,
+                              const Patience& patience);
+
+}  // namespace rowbank::client

@@ -1,0 +1,56 @@
+// Which rows are past their age.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "absl/time/time.h"
+#include "core/policies.h"
+#include "core/row_layout.h"
+#include "server/catalog.h"
+
+namespace rowbank::server {
+
+// Whatever reads or writes a row takes one that this covers for absent. So no result depends on
+// when the sweep comes to delete it.
+//
+// A push is judged at its own step, as the sweep may be once any part of that push has applied.
+class Expiry {
+ public:
+  // Covers no row.
+  Expiry() = default;
+  // At the shard's step, or at `step` if that is higher.
+  Expiry(const ShardTable& table, absl::Time now, int64_t step = 0) {
+    const std::shared_ptr<const TableSpec> spec = table.live();
+    if (!Expires(*spec) || table.is_draft()) return;
+    if (spec->expire_after_steps > 0) {
+      first_step_ = std::max(step, table.step.load()) - spec->expire_after_steps;
+    }
+    if (spec->expire_after_seconds > 0) {
+      first_time_ = absl::ToUnixSeconds(now) - spec->expire_after_seconds;
+    }
+  }
+
+  // Whether it can cover any row.
+  bool is_active() const { return first_step_ > 0 || first_time_ > 0; }
+
+  bool Covers(const RowHeader& header) const {
+    return header.last_step < first_step_ || header.write_time < first_time_;
+  }
+  // `row` is the stored bytes of a dense row, and need not be aligned.
+  bool Covers(const char* row) const { return is_active() && Covers(HeaderOf(row)); }
+
+  static RowHeader HeaderOf(const char* row) {
+    RowHeader header;
+    std::memcpy(&header, row, sizeof(header));
+    return header;
+  }
+
+ private:
+  // A row lives if it was written at or after both.
+  int64_t first_step_ = INT64_MIN;
+  int64_t first_time_ = INT64_MIN;
+};
+
+}  // namespace rowbank::server

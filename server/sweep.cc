@@ -1,0 +1,163 @@
+#include "server/sweep.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "core/log.h"
+#include "core/policies.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "server/expiry.h"
+#include "storage/walk.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr absl::Duration kPageTime = absl::Seconds(1);
+// What one log record deletes, and so how long a write may have to wait.
+constexpr size_t kMostRowsAtOnce = 1024;
+constexpr size_t kMostBytesAtOnce = size_t{128} << 10;
+// A deleted row takes about this much of the cache until the next checkpoint.
+constexpr size_t kDeletedRowBytes = 64;
+
+constexpr absl::Duration kShortestRest = absl::Milliseconds(500);
+constexpr absl::Duration kRestAfterError = absl::Seconds(10);
+constexpr int kRestOverWork = 9;
+constexpr int kSweepsInTerm = 8;
+constexpr absl::Duration kLongestBetweenSweeps = absl::Hours(1);
+
+absl::Status Remove(Shard& shard, ShardTable& table, std::vector<int64_t>& ids, SweptPage& page) {
+  RB_ASSIGN_OR_RETURN(const int64_t removed, shard.Expire(table, ids));
+  ids.clear();
+  page.removed += removed;
+  // The deletes get an eighth of the cache at most.
+  const auto most =
+      static_cast<int64_t>(shard.store().options().cache_bytes / 8 / kDeletedRowBytes) + 1;
+  const int64_t before = table.rows_swept.fetch_add(removed);
+  return before / most == (before + removed) / most ? absl::OkStatus() : shard.store().Checkpoint();
+}
+
+// Compaction would come to deleted rows only if writes went on. So once they are a quarter of the
+// table, this asks for it.
+absl::Status ReclaimSpace(storage::Store& store, ShardTable& table) {
+  const int64_t swept = table.rows_swept;
+  const int64_t all = swept + table.rows_stored;
+  if (swept == 0 || swept < all / 4) return absl::OkStatus();
+  RB_RETURN_IF_ERROR(store.Checkpoint());
+  store.database().NoteDeleted(table.generation, static_cast<double>(table.rows_swept.exchange(0)) /
+                                                     static_cast<double>(all));
+  return absl::OkStatus();
+}
+
+void KeepOldest(const RowHeader& header, RowHeader& oldest) {
+  oldest.last_step = std::min(oldest.last_step, header.last_step);
+  oldest.write_time = std::min(oldest.write_time, header.write_time);
+}
+
+}  // namespace
+
+absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
+                                    std::optional<int64_t> first_id) {
+  const absl::Time now = shard.now();
+  SweptPage page = {.oldest = {.last_step = table.step,
+                               .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now))}};
+  const Expiry expiry(table, now);
+  if (!expiry.is_active()) return SweptPage();
+
+  const size_t row_bytes = table.layout.stored_bytes();
+  const size_t at_once = std::min(kMostBytesAtOnce / row_bytes + 1, kMostRowsAtOnce);
+  std::vector<int64_t> ids;
+  absl::Status status;
+  const auto visit = [&](const storage::WalkedValue& row) {
+    if (row.size != row_bytes || !status.ok()) return;  // Whoever reads a damaged row reports it.
+    ++page.seen;
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
+    const RowHeader header = Expiry::HeaderOf(row.head.data());
+    if (!expiry.Covers(header)) return KeepOldest(header, page.oldest);
+    ids.push_back(row.id);
+    if (ids.size() == at_once) status = Remove(shard, table, ids, page);
+  };
+  const storage::WalkOptions options = {
+      .table = table.generation, .bytes_wanted = sizeof(RowHeader), .time_limit = kPageTime};
+  if (first_id || !storage::WalkCached(shard.store(), options, visit)) {
+    RB_ASSIGN_OR_RETURN(page.next_id, storage::WalkPage(shard.store(), options,
+                                                        first_id.value_or(INT64_MIN), visit));
+  }
+  RB_RETURN_IF_ERROR(status);
+  RB_RETURN_IF_ERROR(Remove(shard, table, ids, page));
+  if (!page.next_id) RB_RETURN_IF_ERROR(ReclaimSpace(shard.store(), table));
+  return page;
+}
+
+Sweeper::Sweeper(std::vector<Shard*> shards)
+    : shards_(std::move(shards)), thread_([this] {
+        absl::Duration rest = kShortestRest;
+        while (!stop_.WaitForNotificationWithTimeout(rest)) rest = std::max(Round(), kShortestRest);
+      }) {}
+
+Sweeper::~Sweeper() {
+  stop_.Notify();
+  thread_.join();
+}
+
+// A sweep reads every row, so while the table is trained it waits until there is more to find.
+bool Sweeper::IsDue(const ShardTable& table, absl::Time now, Progress& progress) {
+  const std::shared_ptr<const TableSpec> spec = table.live();
+  if (progress.spec != spec) progress = {.spec = spec};
+  const int64_t step = table.step;
+  const bool at_rest = std::exchange(progress.seen_step, step) == step;
+  if (!Expiry(table, now).Covers(progress.oldest)) return false;
+  const bool by_steps =
+      spec->expire_after_steps > 0 && step > progress.swept_step &&
+      (at_rest || step - progress.swept_step >= spec->expire_after_steps / kSweepsInTerm);
+  const absl::Duration between =
+      std::min(absl::Seconds(spec->expire_after_seconds) / kSweepsInTerm, kLongestBetweenSweeps);
+  return by_steps || (spec->expire_after_seconds > 0 && now - progress.swept_time >= between);
+}
+
+absl::Duration Sweeper::Round() {
+  absl::Duration rest;
+  auto known = std::exchange(progress_, {});
+  for (const std::shared_ptr<ShardTable>& listed : shards_.front()->catalog().All()) {
+    if (!Expires(*listed->live())) continue;
+    for (Shard* const shard : shards_) {
+      const std::shared_ptr<ShardTable> table = shard->catalog().Find(listed->generation);
+      const std::pair key(shard->index(), listed->generation);
+      Progress& progress = progress_[key] = std::move(known[key]);
+      if (table == nullptr || !IsDue(*table, shard->now(), progress)) continue;
+      const absl::StatusOr<absl::Duration> swept = Sweep(*shard, *table, progress);
+      if (stop_.HasBeenNotified()) return rest;
+      if (swept.ok()) {
+        rest += *swept;
+      } else if (!table->dropped) {
+        LogWarning("cannot delete the expired rows of table %s: %s", Quoted(table->spec.name),
+                   swept.status().message());
+        rest = std::max(rest, kRestAfterError);
+      }
+    }
+  }
+  return rest;
+}
+
+absl::StatusOr<absl::Duration> Sweeper::Sweep(Shard& shard, ShardTable& table, Progress& progress) {
+  const absl::Time start = absl::Now();
+  Progress done = progress;
+  done.oldest = {.last_step = INT64_MAX, .write_time = UINT32_MAX};
+  done.swept_step = table.step;
+  done.swept_time = shard.now();
+  int64_t seen = 0;
+  int64_t removed = 0;
+  std::optional<int64_t> next_id;
+  do {
+    RB_ASSIGN_OR_RETURN(const SweptPage page, SweepPage(shard, table, next_id));
+    KeepOldest(page.oldest, done.oldest);
+    seen += page.seen;
+    removed += page.removed;
+    next_id = page.next_id;
+  } while (next_id && !stop_.HasBeenNotified());
+  progress = done;
+  // Looking takes a tenth of a core at most, but rows that pile up are not left to.
+  return removed > seen / 4 ? absl::ZeroDuration() : kRestOverWork * (absl::Now() - start);
+}
+
+}  // namespace rowbank::server

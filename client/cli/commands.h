@@ -9,9 +9,11 @@
 
 namespace rowbank::cli {
 
-void AddTableCommands(Command& program, Context& context);   // create, tables, describe, drop
-void AddRowCommands(Command& program, Context& context);     // get
-void AddServerCommands(Command& program, Context& context);  // ping
+void AddTableCommands(Command& program, Context& context);    // create, tables, describe, drop
+void AddRowCommands(Command& program, Context& context);      // get
+void AddServerCommands(Command& program, Context& context);   // ping
+void AddInspectCommands(Command& program, Context& context);  // stats, nearest
+void AddTopCommand(Command& program, Context& context);
 void AddVerifyCommand(Command& program, Context& context);
 void AddBenchCommand(Command& program, Context& context);
 void AddSnapshotCommands(Command& program, Context& context);  // snapshot, backup, restore
@@ -21,6 +23,10 @@ void AddCompletionCommand(Command& program, Context& context);
 // If the arguments are a completion script's question, answers it and returns true.
 bool AnswerShell(const CommandSyntax& program, const Context& context,
                  std::span<char* const> arguments);
+
+// For `get --state`.
+absl::Status PrintRowStates(const Context& context, const Table& table,
+                            std::span<const std::string> words);
 
 // As the command `tables` shows them.
 Json TablesJson(const std::vector<TableInfo>& tables);

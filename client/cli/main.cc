@@ -12,8 +12,10 @@ int main(int argc, char** argv) {
   context.AddOptions(program);
   cli::AddTableCommands(program, context);
   cli::AddRowCommands(program, context);
+  cli::AddInspectCommands(program, context);
   cli::AddTransferCommands(program, context);
   cli::AddSnapshotCommands(program, context);
+  cli::AddTopCommand(program, context);
   cli::AddServerCommands(program, context);
   cli::AddVerifyCommand(program, context);
   cli::AddBenchCommand(program, context);

@@ -93,6 +93,8 @@ std::string ShortestText(float value) {
   return {text, std::to_chars(text, text + sizeof(text), value).ptr};
 }
 
+double JsonNumber(float value) { return std::strtod(ShortestText(value).c_str(), nullptr); }
+
 bool CanAsk() { return isatty(STDIN_FILENO) != 0; }
 
 absl::Status Confirm(const std::string& act, const std::string& question,

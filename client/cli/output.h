@@ -31,6 +31,8 @@ std::string Counted(int64_t count, const char* noun);
 
 // The fewest digits that read back as `value`.
 std::string ShortestText(float value);
+// The same digits, so that JSON does not have the float 0.1 as 0.10000000149011612.
+double JsonNumber(float value);
 
 // Whether there is a terminal to ask on.
 bool CanAsk();

@@ -10,9 +10,6 @@
 namespace rowbank::cli {
 namespace {
 
-// By way of the text, so that the float 0.1 is not printed as 0.10000000149011612.
-double JsonNumber(float value) { return std::strtod(ShortestText(value).c_str(), nullptr); }
-
 // Only the entries of the pattern, as COLUMN:VALUE.
 absl::Status GetEntries(const Context& context, const SparseVariable& variable,
                         std::span<const int64_t> ids) {
@@ -36,8 +33,9 @@ absl::Status GetEntries(const Context& context, const SparseVariable& variable,
 }
 
 absl::Status Get(const Context& context, const std::string& name,
-                 std::span<const std::string> words) {
+                 std::span<const std::string> words, bool state) {
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(name));
+  if (state) return PrintRowStates(context, table, words);
   RB_ASSIGN_OR_RETURN(const RowNames names, ParseRowNames(table.spec(), words));
   const std::vector<int64_t>& ids = names.ids;
   if (const auto variable = SparseVariable::From(table); variable.ok()) {
@@ -73,19 +71,22 @@ void AddRowCommands(Command& program, Context& context) {
   struct Arguments {
     std::string name;
     std::vector<std::string> keys;
+    bool state = false;
   };
   const auto given = std::make_shared<Arguments>();
 
   Command get = context.AddCommand(program, "get", "Print rows, each after its id or key",
                                    "  rowbank get users 7 42 -1\n"
                                    "  rowbank get words king 'New York'\n"
-                                   "  rowbank get users 7 --json");
+                                   "  rowbank get users 7 --state --json");
   get.Add("TABLE", "The table's name", Text(given->name)).Required();
   const Reader add_key = [given](std::string_view text) {
     return Text(given->keys.emplace_back())(text);
   };
   get.Add("KEY", "The rows' ids, or their string keys", add_key).Required().Repeated();
-  get.SetAction([&context, given] { return Get(context, given->name, given->keys); });
+  get.AddFlag("--state", "Also show the optimizer's state, the updates and the last step",
+              given->state);
+  get.SetAction([&context, given] { return Get(context, given->name, given->keys, given->state); });
 }
 
 }  // namespace rowbank::cli

@@ -10,6 +10,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -17,10 +18,12 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "client/python/background_call.h"
 #include "client/python/interpreter.h"
+#include "client/python/keys.h"
 #include "client/python/product.h"
 #include "client/python/snapshots.h"
 #include "client/python/sparse.h"
@@ -42,17 +45,28 @@ using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 using Ids = Array<const int64_t>;
 using Floats = Array<const float>;
 using Out = Array<float>;
+using Names = std::variant<const Keys*, Ids>;  // The caller keeps the keys alive.
 
 using Shape = std::optional<std::array<int64_t, 2>>;
 using BagsArgument = std::optional<std::tuple<Ids, std::optional<Floats>, std::string>>;
-using LookupArgument = std::tuple<Table, Ids, BagsArgument, Out, std::optional<PooledLookup*>>;
-using PushArgument = std::tuple<Table, Ids, BagsArgument, Floats, Shape, std::optional<double>,
+using LookupArgument = std::tuple<Table, Names, BagsArgument, Out, std::optional<PooledLookup*>>;
+using PushArgument = std::tuple<Table, Names, BagsArgument, Floats, Shape, std::optional<double>,
                                 std::optional<int64_t>, std::optional<UpdateArgument>>;
 using PendingPush = BackgroundCall<absl::StatusOr<WriteResult>>;
 
 template <typename T>
 std::span<T> SpanOf(const Array<T>& array) {
   return {array.data(), array.size()};
+}
+
+std::span<const int64_t> IdsOf(const Names& names) {
+  const Ids* const ids = std::get_if<Ids>(&names);
+  return ids != nullptr ? SpanOf(*ids) : std::span<const int64_t>();
+}
+
+const Keys* KeysOf(const Names& names) {
+  const Keys* const* const keys = std::get_if<const Keys*>(&names);
+  return keys != nullptr ? *keys : nullptr;
 }
 
 template <typename T>
@@ -91,7 +105,8 @@ std::vector<TableLookup> ToLookups(const std::vector<LookupArgument>& arguments)
   std::vector<TableLookup> lookups;
   lookups.reserve(arguments.size());
   for (const auto& [table, ids, bags, out, saved] : arguments) {
-    lookups.push_back({table, SpanOf(ids), SpanOf(out), ToBags(bags), saved.value_or(nullptr)});
+    lookups.push_back(
+        {table, IdsOf(ids), SpanOf(out), ToBags(bags), saved.value_or(nullptr), KeysOf(ids)});
   }
   return lookups;
 }
@@ -100,8 +115,11 @@ std::vector<TablePush> ToPushes(const std::vector<PushArgument>& arguments) {
   std::vector<TablePush> pushes;
   pushes.reserve(arguments.size());
   for (const auto& [table, ids, bags, values, shape, lr, step, sparse] : arguments) {
-    pushes.push_back(
-        {table, {SpanOf(ids), SpanOf(values), shape}, ToBags(bags), {lr, step}, ToUpdate(sparse)});
+    pushes.push_back({table,
+                      {IdsOf(ids), SpanOf(values), shape, KeysOf(ids)},
+                      ToBags(bags),
+                      {lr, step},
+                      ToUpdate(sparse)});
   }
   return pushes;
 }
@@ -152,9 +170,10 @@ std::unique_ptr<PendingPush> PushAsync(const Bank& bank,
 }
 
 template <auto kWrite>
-nb::object WriteRows(const Table& table, const Ids& ids, const Floats& values, const Shape& shape) {
+nb::object WriteRows(const Table& table, const Names& ids, const Floats& values,
+                     const Shape& shape) {
   return Rejected(Call(Kind::kWrite, [&](const CallOptions& call) {
-    return (table.*kWrite)({SpanOf(ids), SpanOf(values), shape}, call);
+    return (table.*kWrite)({IdsOf(ids), SpanOf(values), shape, KeysOf(ids)}, call);
   }));
 }
 
@@ -197,7 +216,11 @@ void Scan(const Table& table, const nb::callable& visit, const nb::callable& aba
       });
     };
     const auto hand_over = [&](const RowBatch& batch) {
-      return ends([&] { return !nb::cast<bool>(visit(CopyOf(batch.ids), CopyOf(batch.values))); })
+      return ends([&] {
+        const nb::object names =
+            batch.keys != nullptr ? nb::object(KeyTexts(*batch.keys)) : nb::cast(CopyOf(batch.ids));
+        return !nb::cast<bool>(visit(names, CopyOf(batch.values)));
+      })
                  ? absl::CancelledError("the scan was abandoned")
                  : absl::OkStatus();
     };
@@ -219,9 +242,12 @@ void BindTable(nb::module_& module) {
       .def("scatter_add", WriteRows<&Table::ScatterAdd>, "ids"_a, "values"_a, "shape"_a.none())
       .def("scatter_sub", WriteRows<&Table::ScatterSub>, "ids"_a, "values"_a, "shape"_a.none())
       .def("delete",
-           [](const Table& table, const Ids& ids) {
-             Call(Kind::kWrite,
-                  [&](const CallOptions& call) { return table.Delete(SpanOf(ids), call); });
+           [](const Table& table, const Names& ids) {
+             const Keys* const keys = KeysOf(ids);
+             Call(Kind::kWrite, [&](const CallOptions& call) {
+               return keys != nullptr ? table.DeleteKeys(*keys, call)
+                                      : table.Delete(IdsOf(ids), call);
+             });
            })
       .def("scan", Scan);
 
@@ -321,6 +347,7 @@ void Bind(nb::module_& module) {
   module.def("empty", NewArray<float>);
   module.def("pushes_taken", [] { return pushes_taken; });
   module.def("add_rows", AddRows);
+  BindKeys(module);
   BindProduct(module);
   BindTable(module);
   BindPending(module);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "client/python/interpreter.h"
+#include "client/python/keys.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
 
@@ -39,7 +40,7 @@ nb::dict ToDict(const SnapshotInfo& info) {
 nb::dict ToDict(const TableDiff& diff) {
   nb::list moved;
   for (const auto& [id, distance, key] : diff.moved_most)
-    moved.append(nb::make_tuple(id, distance));
+    moved.append(nb::make_tuple(KeyOrId(key, id), distance));
   nb::dict fields;
   fields["table"] = diff.table;
   fields["change"] = ToString(diff.change);

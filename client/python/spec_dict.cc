@@ -9,7 +9,9 @@
 #include <variant>
 
 #include "client/python/interpreter.h"
+#include "client/python/keys.h"
 #include "core/dtype.h"
+#include "core/keys.h"
 #include "core/settings.h"
 
 namespace rowbank::python {
@@ -39,6 +41,12 @@ nb::object ToPair(T settings) {
   return nb::make_tuple(NameOf(settings), values);
 }
 
+// From a list of one key, or None.
+std::optional<std::string> OnlyKey(const nb::object& keys) {
+  if (keys.is_none()) return std::nullopt;
+  return std::string(nb::cast<const Keys&>(keys)[0]);
+}
+
 nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
   nb::dict fields;
   fields["name"] = spec.name;
@@ -49,6 +57,8 @@ nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
   fields["init"] = ToPair(spec.init);
   fields["seed"] = spec.seed;
   fields["dtype"] = NameOf(spec.dtype);
+  fields["keys"] = NameOf(spec.keys);
+  fields["padding_key"] = spec.padding_key ? KeyText(*spec.padding_key) : nb::none();
   fields["nnz"] = spec.pattern ? std::optional(spec.pattern->nnz) : std::nullopt;
   fields["id"] = id;
   fields["generation"] = generation;
@@ -65,7 +75,9 @@ TableSpec SpecFromDict(const nb::dict& fields) {
           .optimizer = FromPair(fields["optimizer"], OptimizerNamed),
           .init = FromPair(fields["init"], InitializerNamed),
           .seed = nb::cast<std::optional<uint64_t>>(fields["seed"]),
-          .dtype = Check(DtypeNamed(nb::cast<std::string>(fields["dtype"])))};
+          .dtype = Check(DtypeNamed(nb::cast<std::string>(fields["dtype"]))),
+          .keys = Check(KeyTypeNamed(nb::cast<std::string>(fields["keys"]))),
+          .padding_key = OnlyKey(fields["padding_key"])};
 }
 
 nb::dict ToDict(const Table& table) { return ToDict(table.spec(), table.id(), table.generation()); }
@@ -79,7 +91,8 @@ nb::dict ToDict(const TableInfo& info) {
 
 nb::object Rejected(const WriteResult& result) {
   nb::list some;
-  for (const RejectedRow& row : result.rejected) some.append(nb::make_tuple(row.table, row.id));
+  for (const RejectedRow& row : result.rejected)
+    some.append(nb::make_tuple(row.table, KeyOrId(row.key, row.id)));
   return nb::make_tuple(result.rejected_count, some);
 }
 

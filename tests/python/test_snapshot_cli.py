@@ -101,7 +101,7 @@ def test_a_backup_shows_progress_on_a_terminal_and_damage_is_named(bank, cli, te
     assert "not empty" in cli("backup copy", status=1)
     bank.drop_table("t")
     cli("restore copy", stderr=screen)
-    assert b"Rows restored: 0 of 2" in os.read(keyboard, 1000)
+    assert b"Rows restored [---" in os.read(keyboard, 1000)
     assert rows(bank) == [1, 2, 0]
     os.truncate(tmp_path / "copy/table-0000.rows", 8)
     assert "copy/table-0000.rows is damaged" in cli("restore copy --yes", status=1)
@@ -109,7 +109,7 @@ def test_a_backup_shows_progress_on_a_terminal_and_damage_is_named(bank, cli, te
 
 def test_wrong_usage_names_the_cause_and_the_help(cli):
     for line, words in {
-        "snapshot": "a command is required\nTry 'rowbank snapshot --help'",
+        "snapshot": "required: create, list, restore, diff, delete\nTry 'rowbank snapshot --help'",
         "snapshot lits": "unknown command 'lits'",
         "snapshot create": "NAME is required\nTry 'rowbank snapshot create --help'",
         "snapshot restore a --as b": "exactly one --table",

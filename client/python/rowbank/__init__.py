@@ -28,6 +28,7 @@ from rowbank._errors import (
     WriteOutcome,
 )
 from rowbank._extension import native as _extension_module
+from rowbank._keys import key_id
 from rowbank._local import local
 from rowbank._pending import Pending
 from rowbank._product import SavedProduct, spmm
@@ -97,6 +98,7 @@ __all__ = [
     "Zeros",
     "connect",
     "describe_backup",
+    "key_id",
     "local",
     "spmm",
 ]

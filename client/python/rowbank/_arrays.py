@@ -22,7 +22,7 @@ INT64_MAX = 2**63 - 1
 
 def as_ids(ids: ArrayLike, what: str = "ids") -> Ids:
     """Contiguous int64 of the same shape. Unsigned 64-bit values keep their bits."""
-    array = _as_array(ids, what)
+    array = as_array(ids, what)
     kind = array.dtype.kind
     if kind not in "iu":
         if array.size == 0:
@@ -47,7 +47,7 @@ def as_id(value: Any, what: str) -> int:
 
 def as_floats(values: ArrayLike, what: str) -> Floats:
     """Contiguous float32 of the same shape."""
-    array = _as_array(values, what)
+    array = as_array(values, what)
     if array.dtype != np.float32:
         if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
             raise InvalidTypeError(f"{what} must be real numbers, not {array.dtype.name}")
@@ -118,7 +118,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
-def _as_array(value: ArrayLike, what: str) -> NDArray[Any]:
+def as_array(value: ArrayLike, what: str) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():

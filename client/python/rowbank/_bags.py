@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_rows, empty
+from rowbank._arrays import ArrayLike, Floats, as_floats, as_ids, as_rows, empty
 from rowbank._errors import Checking, InvalidArgumentError
+from rowbank._keys import Names, as_ids_or_keys, keys_in
 from rowbank._slices import IndexedSlices
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ Mode: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 
 
 class Bags:
-    """Ids in groups, each of which is pooled into one row.
+    """Ids or string keys in groups, each of which is pooled into one row.
 
     With `offsets`, `ids` is flat and each offset tells where a bag starts; the last bag runs to the
     end. Without them, the last axis of `ids` holds the bags. `weights` has the shape of `ids`.
@@ -44,7 +45,7 @@ class Bags:
         if mode not in get_args(Mode):
             raise InvalidArgumentError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
         self._mode = mode
-        self._ids = as_ids(ids)
+        self._ids = as_ids_or_keys(ids, "ids")
         if offsets is None:
             if self._ids.ndim < 2:
                 raise InvalidArgumentError(
@@ -87,7 +88,7 @@ class SavedLookup:
     """What the lookup returns."""
 
     def __init__(
-        self, table: Table, values: Floats, ids: Ids, pooled: _native.PooledLookup | None
+        self, table: Table, values: Floats, ids: Names, pooled: _native.PooledLookup | None
     ) -> None:
         self.table = table
         self.values = values
@@ -109,7 +110,7 @@ class SavedLookup:
         ids = self._pooled.ids()
         out = empty(len(ids), table.dim)
         self._pooled.row_gradients(rows, out)
-        return IndexedSlices(out, ids, shape)
+        return IndexedSlices(out, ids, shape)._among(keys_in(self._ids))
 
     def weight_gradients(self, gradient: ArrayLike) -> Floats:
         """From the gradient of `values`, the gradient of the bags' weights, in the ids' shape."""

@@ -124,6 +124,8 @@ class Bank(SnapshotCalls):
         init: Initializer = Normal(),
         seed: int | None = None,
         dtype: Any = "float32",
+        keys: str = "integer",
+        padding_key: str | bytes | None = None,
         reset: bool = False,
     ) -> Table:
         """Creates a table, or opens it if it exists with the same spec.
@@ -140,10 +142,14 @@ class Bank(SnapshotCalls):
             seed: For `init`. By default it is derived from the name.
             dtype: How values are stored: float32, float16 or bfloat16. In 16 bits, updates are
                 rounded stochastically. The optimizer's state is always float32.
+            keys: "integer", or "string" for rows that are named by str or bytes, without `rows`.
+            padding_key: The `padding_id` of a table of string keys.
             reset: Replaces a table of this name, whatever its spec, with an empty one. If all
                 ranks of a torch.distributed job ask for that, it is done once.
         """
-        spec = encode_spec(name, dim, rows, padding_id, optimizer, init, seed, dtype)
+        spec = encode_spec(
+            name, dim, rows, padding_id, optimizer, init, seed, dtype, keys, padding_key
+        )
         connection = self._connection()
         handle, existed = _job.create(
             connection, name, bool(reset), lambda anew: connection.create_table(spec, anew)

@@ -30,7 +30,7 @@ class Error(Exception):
 
 
 class InvalidArgumentError(Error, ValueError):
-    """A wrong shape, a value that is not finite, bad offsets or a bad spec."""
+    """A wrong shape, a value that is not finite, bad offsets, a bad spec, or keys that collide."""
 
 
 class InvalidTypeError(InvalidArgumentError, TypeError):
@@ -118,11 +118,14 @@ class Checking:
             error.outcome = WriteOutcome.NOT_APPLIED
 
 
-def warn_of_rejected(rejected: tuple[int, list[tuple[str, int]]]) -> None:
+def warn_of_rejected(rejected: tuple[int, list[tuple[str, int | str]]]) -> None:
     count, examples = rejected
     if count == 0:
         return
-    some = ", ".join(f"id {row} of table {table!r}" for table, row in examples[:3])
+    some = ", ".join(
+        f"{'key' if isinstance(row, str) else 'id'} {row!r} of table {table!r}"
+        for table, row in examples[:3]
+    )
     rows = "1 row was left as it was" if count == 1 else f"{count} rows were left as they were"
     warn(
         f"{rows}, because the result would not have been finite: {some}"

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 _Ids: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float32]
+_Names: TypeAlias = _Ids | Keys
 # The fields of a table's spec. An optimizer or an initializer is (name, {setting: value}).
 _Spec: TypeAlias = dict[str, Any]
 # Offsets, weights and mode.
 _Bags: TypeAlias = tuple[_Ids, _Floats | None, str]
 # Table, ids, bags, the array to fill, and where to save what the backward pass needs.
-_Lookup: TypeAlias = tuple[Table, _Ids, _Bags | None, _Floats, PooledLookup | None]
+_Lookup: TypeAlias = tuple[Table, _Names, _Bags | None, _Floats, PooledLookup | None]
 # Rows, columns, values and dense shape: COO, or without columns the values of a pattern's rows.
 _Update: TypeAlias = tuple[_Ids | None, _Ids | None, _Floats, tuple[int, int] | None]
 # The rows that have entries, where each starts, and the columns. They are read-only.
@@ -21,7 +22,7 @@ _Pattern: TypeAlias = tuple[_Ids, _Ids, NDArray[np.int32]]
 # Table, ids, bags, gradient, dense shape, rate, step, and entries in place of ids and gradient.
 _Push: TypeAlias = tuple[
     Table,
-    _Ids,
+    _Names,
     _Bags | None,
     _Floats,
     tuple[int, int] | None,
@@ -29,8 +30,8 @@ _Push: TypeAlias = tuple[
     int | None,
     _Update | None,
 ]
-# How many rows were rejected as not finite, and the table and id of some.
-_Rejected: TypeAlias = tuple[int, list[tuple[str, int]]]
+# How many rows were rejected as not finite, and the table and the id or key of some.
+_Rejected: TypeAlias = tuple[int, list[tuple[str, int | str]]]
 
 VERSION: str
 
@@ -62,18 +63,40 @@ def sparse_assign(table: Table, entries: _Update) -> _Rejected: ...
 def sparse_scatter_add(table: Table, entries: _Update) -> _Rejected: ...
 def sparse_scatter_sub(table: Table, entries: _Update) -> _Rejected: ...
 
+class Keys:
+    def __init__(self) -> None: ...
+    def extend(self, keys: list[Any]) -> int:
+        """Returns how many it has added: all, or those before the first that is no key."""
+
+    def extend_from(self, books: Sequence[KeyBook], ids: _Ids) -> int:
+        """The same, with the key of each id from whichever book has it."""
+
+    def equals(self, other: object) -> bool: ...
+    def copy_ids(self, out: _Ids) -> None: ...
+    def texts(self) -> list[str]: ...
+
+class KeyBook:
+    """Finds keys by their ids. It raises when two collide."""
+
+    def __init__(self) -> None: ...
+    def __len__(self) -> int: ...
+    def add(self, keys: Keys) -> None: ...
+    def texts(self) -> list[str]: ...
+
 class Table:
     def info(self) -> _Spec: ...
     def describe(self) -> _Spec: ...
-    def assign(self, ids: _Ids, values: _Floats, shape: tuple[int, int] | None) -> _Rejected: ...
+    def assign(self, ids: _Names, values: _Floats, shape: tuple[int, int] | None) -> _Rejected: ...
     def scatter_add(
-        self, ids: _Ids, values: _Floats, shape: tuple[int, int] | None
+        self, ids: _Names, values: _Floats, shape: tuple[int, int] | None
     ) -> _Rejected: ...
     def scatter_sub(
-        self, ids: _Ids, values: _Floats, shape: tuple[int, int] | None
+        self, ids: _Names, values: _Floats, shape: tuple[int, int] | None
     ) -> _Rejected: ...
-    def delete(self, ids: _Ids) -> None: ...
-    def scan(self, visit: Callable[[_Ids, _Floats], bool], abandoned: Callable[[], bool]) -> None:
+    def delete(self, ids: _Names) -> None: ...
+    def scan(
+        self, visit: Callable[[_Ids | list[str], _Floats], bool], abandoned: Callable[[], bool]
+    ) -> None:
         """Ends early once `visit` returns false or, even while it waits, `abandoned` true."""
 
 class PooledLookup:

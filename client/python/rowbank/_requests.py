@@ -9,6 +9,7 @@ from rowbank._arrays import as_float, as_ids, as_int, as_rows, empty
 from rowbank._bags import Bags, SavedLookup
 from rowbank._errors import Checking, InvalidTypeError
 from rowbank._extension import native
+from rowbank._keys import Names, as_names, ids_of
 from rowbank._table import Table
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def encode_lookups(
             pooled = native.PooledLookup() if save else None
         else:
             with Checking(table.name):
-                ids = as_ids(request)
+                ids = as_names(table, request)
             if copy or save:
                 ids = ids.copy()
             bags, shape, pooled = None, ids.shape, None
@@ -44,8 +45,8 @@ def encode_prefetches(
     prefetches = []
     for table, request in _pairs(requests, "ids"):
         with Checking(table.name):
-            ids = request._ids if isinstance(request, Bags) else as_ids(request)
-        prefetches.append((handle_of(table), ids))
+            ids = request._ids if isinstance(request, Bags) else as_names(table, request)
+        prefetches.append((handle_of(table), ids_of(ids)))
     return prefetches
 
 
@@ -55,6 +56,7 @@ def encode_pushes(
     pushes: list[_native._Push] = []
     for table, gradient in _pairs(gradients, "gradient"):
         entries = table._entries(gradient)
+        ids: Names
         if entries is not None:
             ids, bags, values, shape = as_ids([]), None, empty(0), None
         elif isinstance(gradient, tuple) and len(gradient) == 2 and isinstance(gradient[0], Bags):

@@ -10,6 +10,7 @@ import numpy as np
 from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_rows, is_instance
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from rowbank._extension import native
+from rowbank._keys import Keys, Names, Texts, as_ids_or_keys, as_texts, ids_of, keys_in, named
 
 
 class IndexedSlices:
@@ -18,9 +19,11 @@ class IndexedSlices:
     `indices` may have any shape, and `values` that shape and then the rows' width. Both are kept
     flattened, and share memory with the arguments where they can. `dense_shape` is the whole
     matrix's (rows, dim), if it has one.
+
+    Given string keys in their place, `indices` holds the keys' ids, and `keys` the keys.
     """
 
-    __slots__ = ("dense_shape", "indices", "values")
+    __slots__ = ("_keys", "dense_shape", "indices", "values")
 
     values: Floats
     indices: Ids
@@ -29,7 +32,8 @@ class IndexedSlices:
     def __init__(
         self, values: ArrayLike, indices: ArrayLike, dense_shape: ArrayLike | None = None
     ) -> None:
-        ids = as_ids(indices, "indices")
+        names = as_ids_or_keys(indices, "indices")
+        ids, self._keys = ids_of(names), keys_in(names)
         rows = as_floats(values, "values")
         self.dense_shape = None if dense_shape is None else _as_shape(dense_shape)
         if self.dense_shape is not None:
@@ -44,6 +48,12 @@ class IndexedSlices:
         self.values = as_rows(rows, ids.shape, dim, "values")
         self.indices = ids.reshape(-1)
 
+    @property
+    def keys(self) -> Texts | None:
+        """The string key of each index, if it was made from keys."""
+        names = self._names()
+        return as_texts(names.texts()) if isinstance(names, Keys) else None
+
     def __len__(self) -> int:
         return len(self.indices)
 
@@ -56,7 +66,8 @@ class IndexedSlices:
     def coalesce(self) -> IndexedSlices:
         """The same matrix with each index once, in rising order. Duplicates' rows are summed."""
         indices, inverse = np.unique(self.indices, return_inverse=True)
-        return IndexedSlices(self._sum_into(inverse, len(indices)), indices, self.dense_shape)
+        sums = self._sum_into(inverse, len(indices))
+        return IndexedSlices(sums, indices, self.dense_shape)._among(self._keys)
 
     def to_dense(self) -> Floats:
         """The whole matrix, with zeros in the rows that are not named. Needs `dense_shape`."""
@@ -109,6 +120,14 @@ class IndexedSlices:
             for array in (self.indices, self.values)
         )
         return torch.sparse_coo_tensor(indices[None], values, shape, check_invariants=False)
+
+    def _among(self, keys: list[Keys]) -> IndexedSlices:
+        """Says where the keys of the indices are found, in any order."""
+        self._keys = keys
+        return self
+
+    def _names(self) -> Names:
+        return named(self.indices, self._keys)
 
     def _checked_shape(self, caller: str) -> tuple[int, int]:
         if self.dense_shape is None:

@@ -53,8 +53,8 @@ class TableDiff:
     rows_removed: int
     rows_changed: int
     """Stored on both sides, with other values."""
-    moved_most: list[tuple[int, float]]
-    """Ids and Euclidean distances between what lookups give, the farthest first."""
+    moved_most: list[tuple[int | str, float]]
+    """Ids or keys, and Euclidean distances between what lookups give, the farthest first."""
 
 
 @dataclass(frozen=True, kw_only=True)

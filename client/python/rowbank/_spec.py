@@ -8,6 +8,7 @@ import numpy as np
 
 from rowbank._arrays import as_float, as_id, as_int, as_text
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
+from rowbank._keys import Keys, as_keys
 
 _MAX_DIM = 65_536
 _DTYPES = ("float32", "float16", "bfloat16")
@@ -196,6 +197,8 @@ class TableInfo:
     """The highest step of any push."""
     nnz: int | None = None
     """The entries of a sparse variable's pattern. None for a dense table."""
+    keys: str = "integer"
+    padding_key: str | None = None
 
 
 _OPTIMIZERS = (SGD, Adagrad, RowwiseAdagrad, Adam, RowwiseAdam, Ftrl)
@@ -212,9 +215,13 @@ def encode_spec(
     init: Initializer,
     seed: int | None,
     dtype: Any,
+    keys: str = "integer",
+    padding_key: str | bytes | None = None,
 ) -> dict[str, Any]:
     """A spec as the extension takes it. The C++ client checks the settings' ranges."""
     with Checking(as_text(name, "a table's name")):
+        if isinstance(padding_id, str | bytes):
+            raise InvalidTypeError("padding_id must be an integer; a string goes in padding_key")
         return {
             "name": name,
             "dim": as_int(dim, "dim", 1, _MAX_DIM),
@@ -224,6 +231,8 @@ def encode_spec(
             "init": _encode(init, _INITIALIZERS, "init"),
             "seed": None if seed is None else as_int(seed, "seed", 0, 2**64 - 1),
             "dtype": as_dtype(dtype, "dtype"),
+            "keys": as_text(keys, "keys"),
+            "padding_key": None if padding_key is None else _as_key(padding_key, "padding_key"),
         }
 
 
@@ -240,6 +249,8 @@ def decode_info(fields: dict[str, Any]) -> TableInfo:
         rows_stored=fields.get("rows_stored", 0),
         step=fields.get("step", 0),
         nnz=fields.get("nnz"),
+        keys=fields.get("keys", "integer"),
+        padding_key=fields.get("padding_key"),
     )
 
 
@@ -251,6 +262,12 @@ def as_dtype(dtype: Any, what: str) -> str:
     if name not in _DTYPES:
         raise InvalidArgumentError(f"{what} must be float32, float16 or bfloat16, not {dtype!r}")
     return name
+
+
+def _as_key(key: Any, what: str) -> Keys:
+    if not isinstance(key, str | bytes):
+        raise InvalidTypeError(f"{what} must be str or bytes, not {key!r}")
+    return as_keys(key, what)
 
 
 def _encode(value: _S, kinds: tuple[type[_S], ...], what: str) -> tuple[str, dict[str, Any]]:

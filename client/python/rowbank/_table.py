@@ -7,7 +7,7 @@ import numbers
 import queue
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from rowbank._arrays import ArrayLike, Floats, Ids, as_float, as_ids, as_int, as
 from rowbank._bags import Bags, Mode
 from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
 from rowbank._extension import native
+from rowbank._keys import Names, Texts, as_names, as_texts
 from rowbank._slices import as_slices
 from rowbank._spec import Initializer, Optimizer, TableInfo, decode_info
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from rowbank._bank import Bank
     from rowbank._pending import Pending
     from rowbank._sparse import SparseVariable
+
+_Batch: TypeAlias = tuple[Ids | Texts, Floats]
 
 _REFERENCE_VERSION = 1
 # to_dense() reads about this many floats a call, so that it needs little beyond its result.
@@ -33,7 +36,9 @@ class Table:
     """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
 
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64
-    counts by its bits. Once the table is dropped, reset or restored, calls raise NotFoundError.
+    counts by its bits. A table of string keys takes str or bytes wherever others take ids.
+
+    Once the table is dropped, reset or restored, calls raise NotFoundError.
 
     A copy or a pickle of a handle refers to the same live rows. Handles to one table are equal.
     """
@@ -64,6 +69,16 @@ class Table:
     def padding_id(self) -> int | None:
         """The id that reads as zeros and ignores writes."""
         return self._info.padding_id
+
+    @property
+    def keys(self) -> str:
+        """What names the rows: "integer" or "string"."""
+        return self._info.keys
+
+    @property
+    def padding_key(self) -> str | None:
+        """The string key that reads as zeros and ignores writes. `padding_id` is its id."""
+        return self._info.padding_key
 
     @property
     def optimizer(self) -> Optimizer:
@@ -204,8 +219,8 @@ class Table:
     def delete(self, ids: ArrayLike) -> None:
         """Forgets rows and their optimizer state, so that they read as their initial values."""
         with Checking(self.name, write=True):
-            ids = as_ids(ids)
-        self.bank._handle_for_write(self).delete(ids)
+            names = as_names(self, ids)
+        self.bank._handle_for_write(self).delete(names)
 
     def to_dense(self) -> Floats:
         """The whole of a table that was created with `rows=`, as a (rows, dim) array."""
@@ -245,31 +260,34 @@ class Table:
         bank._handles.pop(self._key, None)  # With its pattern, if it has one.
         return cast("SparseVariable", bank._adopt(pruned))
 
-    def scan(self) -> Iterator[tuple[Ids, Floats]]:
+    def scan(self) -> Iterator[_Batch]:
         """Yields every stored row once, as batches of (ids, rows), in no stated order.
+
+        A table of string keys gives those in place of the ids, as an array of str.
 
         It sees all writes acknowledged before the first batch is asked for, and perhaps later ones.
         """
         handle = self._handle()
-        batches: queue.Queue[tuple[Ids, Floats] | Exception | None] = queue.Queue(2)
+        batches: queue.Queue[_Batch | Exception | None] = queue.Queue(2)
         abandoned = threading.Event()
 
-        def offer(item: tuple[Ids, Floats] | Exception | None) -> bool:
+        def offer(item: _Batch | Exception | None) -> bool:
             if not abandoned.is_set():
                 batches.put(item)
             return not abandoned.is_set()
 
+        def visit(names: Ids | list[str], values: Floats) -> bool:
+            ids = as_texts(names) if isinstance(names, list) else names
+            return offer((ids, values.reshape(-1, self.dim)))
+
         def read() -> None:
             try:
-                handle.scan(
-                    lambda ids, values: offer((ids, values.reshape(-1, self.dim))),
-                    abandoned.is_set,
-                )
+                handle.scan(visit, abandoned.is_set)
                 offer(None)
             except Exception as error:
                 offer(error)
 
-        def take() -> tuple[Ids, Floats] | Exception | None:
+        def take() -> _Batch | Exception | None:
             while True:
                 # A signal that lands on another thread does not end a wait without a timeout.
                 with contextlib.suppress(queue.Empty):
@@ -294,6 +312,7 @@ class Table:
 
     def __repr__(self) -> str:
         bound = "" if self.rows is None else f" rows={self.rows}"
+        bound += ' keys="string"' if self.keys == "string" else ""
         return f"<rowbank.Table {self.name!r} dim={self.dim}{bound} at {self._origin['address']}>"
 
     def __copy__(self) -> Table:
@@ -331,7 +350,7 @@ class Table:
         if (self._info.nnz is None) != (other.nnz is None):
             own_kind, its = ("dense", "sparse") if self._info.nnz is None else ("sparse", "dense")
             raise InvalidArgumentError(f"table {self.name!r} is {own_kind}, but {what} is {its}")
-        for field in ("dim", "rows", "padding_id"):
+        for field in ("dim", "keys", "rows", "padding_id"):
             own, theirs = getattr(self._info, field), getattr(other, field)
             if own != theirs:
                 raise InvalidArgumentError(
@@ -345,14 +364,14 @@ class Table:
         """A write that names single entries, which only a sparse variable takes."""
         return None
 
-    def _rows(self, given: Any, what: str) -> tuple[Ids, Floats, tuple[int, int] | None]:
+    def _rows(self, given: Any, what: str) -> tuple[Names, Floats, tuple[int, int] | None]:
         """The ids, rows and dense shape of a write, from a pair or any kind of IndexedSlices."""
         with Checking(self.name, write=True):
             if isinstance(given, tuple) and len(given) == 2:
-                ids = as_ids(given[0])
+                ids = as_names(self, given[0])
                 return ids, as_rows(given[1], ids.shape, self.dim, what), None
             slices = as_slices(given)
-            ids = as_ids(slices.indices)
+            ids = slices._names() if slices._keys else as_ids(slices.indices)
             return ids, as_rows(slices.values, ids.shape, self.dim, what), slices.dense_shape
 
 

@@ -34,6 +34,24 @@ def as_int64(table: Table, ids: Tensor) -> Tensor:
     return tf.bitcast(ids, tf.int64) if ids.dtype == tf.uint64 else tf.cast(ids, tf.int64)
 
 
+def as_names(table: Table, given: Tensor) -> Tensor:
+    """A dense tensor of what names the table's rows: int64 ids, or string keys."""
+    if table.keys != "string":
+        return as_int64(table, given)
+    given = tf.convert_to_tensor(given)
+    return given if given.dtype == tf.string else _refused(table, given.dtype, tf.as_string(given))
+
+
+def zero_of(table: Table) -> int | bytes:
+    """What TensorFlow pads with, and so what `mask_zero` hides."""
+    return b"" if table.keys == "string" else 0
+
+
+def padding_of(table: Table) -> int | bytes | None:
+    key = table.padding_key
+    return table.padding_id if key is None else key.encode(errors="surrogateescape")
+
+
 def check_ids(table: Table, ids: Tensor) -> None:
     """Checks a tensor of any kind. Of a KerasTensor, also that it is not a float Input, cast."""
     _check_dtype(table, ids.dtype)
@@ -51,17 +69,28 @@ def _maker(tensor: Tensor) -> Any:
 
 def _check_dtype(table: Table, dtype: object) -> None:
     kind = tf.as_dtype(dtype)
-    if not kind.is_integer and not _rebuilding.get():
-        raise InvalidTypeError(_not_integers(table, kind))
+    fits = kind == tf.string if table.keys == "string" else kind.is_integer
+    if not fits and not _rebuilding.get():
+        raise InvalidTypeError(_wrong_dtype(table, kind))
 
 
 def _refused(table: Table, kind: tf.DType, tensor: Tensor) -> Tensor:
     """Raises or, in a graph that only builds a model, gives a `tensor` that fails if it is run."""
     _check_dtype(table, kind)
-    return checked(tensor, False, _not_integers(table, kind))
+    return checked(tensor, False, _wrong_dtype(table, kind))
 
 
-def _not_integers(table: Table, kind: tf.DType) -> str:
+def _wrong_dtype(table: Table, kind: tf.DType) -> str:
+    if table.keys == "string":
+        return (
+            f"table {table.name!r}: keys must be strings, not {kind.name}. Give the model a "
+            'tf.string tensor and a keras.Input(shape, dtype="string")'
+        )
+    if kind == tf.string:
+        return (
+            f"table {table.name!r}: ids must be integers, not string. String keys need a table "
+            'created with keys="string"'
+        )
     why = ", which cannot tell large ids apart" if kind.is_floating else ""
     return f"table {table.name!r}: ids must be integers, not {kind.name}{why}. {_FIX}"
 
@@ -76,15 +105,17 @@ def _convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -
     """A model casts its data to the dtypes of its Inputs. With a table, that must lose nothing."""
     converted = list(original(model, data))
     for index, (given, tensor) in enumerate(zip(data, converted, strict=False)):
-        if given is None or isinstance(tensor, keras.KerasTensor) or not tensor.dtype.is_integer:
+        if given is None or isinstance(tensor, keras.KerasTensor):
+            continue
+        if not tensor.dtype.is_integer and tensor.dtype != tf.string:
             continue
         if isinstance(given, tf.SparseTensor) and _feeds_a_table(model.inputs[index]):
             # An Input that is not sparse would fill the gaps with id 0, which a bag would count.
             tensor = converted[index] = keras.ops.convert_to_tensor(given, tensor.dtype)
-        if getattr(given, "dtype", None) == tensor.dtype:
+        if tensor.dtype == tf.string or getattr(given, "dtype", None) == tensor.dtype:
             continue
         table = _some_table(model)
-        if table is None:
+        if table is None or table.keys == "string":
             break
         values = _values(given)
         if values.dtype.is_floating:
@@ -109,8 +140,10 @@ def _feeds_a_table(model_input: keras.KerasTensor) -> bool:
 
 
 def _some_table(operation: keras.Operation) -> Table | None:
+    """One with integer ids, if there is any."""
     weights = getattr(operation, "weights", ())
-    return next((one.table for one in weights if isinstance(one, TableVariable)), None)
+    tables = [one.table for one in weights if isinstance(one, TableVariable)]
+    return min(tables, key=lambda table: table.keys == "string", default=None)
 
 
 def _values(data: Any) -> Tensor:

@@ -20,7 +20,7 @@ from rowbank._errors import (
 )
 from rowbank._table import Table
 from rowbank.keras._bridge import Tensor
-from rowbank.keras._ids import as_int64, check_ids
+from rowbank.keras._ids import as_names, check_ids, padding_of, zero_of
 from rowbank.keras._pooling import Pooling
 from rowbank.keras._saving import check_mark, save_mark
 from rowbank.keras._variable import TableVariable
@@ -159,11 +159,11 @@ class _IdsLayer(TableLayer):
     # wants variable_dtype to agree with one that is not a float. The result follows dtype_policy.
     @property
     def compute_dtype(self) -> str:
-        return "int64"
+        return "string" if self._table.keys == "string" else "int64"
 
     @property
     def variable_dtype(self) -> str:
-        return "int64"
+        return self.compute_dtype
 
     @property
     def dtype(self) -> str:
@@ -186,7 +186,7 @@ class _IdsLayer(TableLayer):
         It suits `tf.data.Dataset.map`, which works ahead of the model. See `Table.prefetch`.
         """
         flat = ids.flat_values if isinstance(ids, tf.RaggedTensor) else ids
-        flat = as_int64(self._table, flat.values if isinstance(flat, tf.SparseTensor) else flat)
+        flat = as_names(self._table, flat.values if isinstance(flat, tf.SparseTensor) else flat)
         if tf.executing_eagerly():
             self._table.prefetch(flat.numpy())
         else:
@@ -216,6 +216,8 @@ class Embedding(_IdsLayer):
     give ragged rows. Sparse ids give dense rows, and an absent entry counts as the table's padding
     id, or else as id 0.
 
+    Over a table of string keys it takes tf.string, and the empty string stands for id 0.
+
     Args:
         table: Where the rows are. Saved and cloned models refer to the same live rows.
         mask_zero: Whether to give later layers a mask that hides id 0.
@@ -234,16 +236,18 @@ class Embedding(_IdsLayer):
         if isinstance(inputs, tf.RaggedTensor):
             return inputs.with_flat_values(self.call(inputs.flat_values))
         if isinstance(inputs, tf.SparseTensor):
-            ids = _to_dense(inputs, as_int64(self._table, inputs.values), self._table.padding_id)
+            ids = _to_dense(inputs, as_names(self._table, inputs.values), padding_of(self._table))
         else:
-            ids = as_int64(self._table, inputs)
+            ids = as_names(self._table, inputs)
         return self._as_output(self._variable.lookup(ids))
 
     def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
         if not self.mask_zero:
             return None
         if isinstance(inputs, tf.SparseTensor):
-            inputs = _to_dense(inputs, as_int64(self._table, inputs.values), 0)
+            inputs = _to_dense(inputs, as_names(self._table, inputs.values), None)
+        if self._table.keys == "string":
+            return _NotEmpty()(inputs)
         return keras.ops.not_equal(inputs, 0)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
@@ -284,7 +288,7 @@ class EmbeddingBag(_IdsLayer):
 
     def call(self, inputs: Tensor, weights: Tensor = None) -> Tensor:
         self._check(inputs, weights)
-        left_out = {self._table.padding_id, 0 if self.mask_zero else None}
+        left_out = {padding_of(self._table), zero_of(self._table) if self.mask_zero else None}
         pool = Pooling(self._variable, self.mode, frozenset(i for i in left_out if i is not None))
         return self._as_output(pool(inputs, weights))
 
@@ -311,8 +315,19 @@ class EmbeddingBag(_IdsLayer):
                 raise InvalidArgumentError('mode "max" takes no weights')
 
 
-def _to_dense(sparse: tf.SparseTensor, ids: Tensor, absent: int | None) -> Tensor:
-    dense = tf.sparse.to_dense(sparse.with_values(ids), absent or 0, validate_indices=False)
+@keras.saving.register_keras_serializable(package="rowbank")
+class _NotEmpty(keras.Operation):  # type: ignore[misc]
+    """The mask of string keys. Keras's own comparisons take only numbers."""
+
+    def call(self, keys: Tensor) -> Tensor:
+        return tf.math.not_equal(keys, b"")
+
+    def compute_output_spec(self, keys: Tensor) -> keras.KerasTensor:
+        return _spec(keys.shape, "bool", _is_ragged(keys))
+
+
+def _to_dense(sparse: tf.SparseTensor, ids: Tensor, absent: int | bytes | None) -> Tensor:
+    dense = tf.sparse.to_dense(sparse.with_values(ids), absent, validate_indices=False)
     return tf.ensure_shape(dense, sparse.shape)
 
 

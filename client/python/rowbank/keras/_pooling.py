@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rowbank._errors import InvalidArgumentError
 from rowbank.keras._bridge import Tensor, checked
-from rowbank.keras._ids import as_int64
+from rowbank.keras._ids import as_names
 from rowbank.keras._variable import TableVariable
 
 
@@ -16,7 +16,7 @@ class Pooling:
 
     variable: TableVariable
     mode: str
-    left_out: frozenset[int]
+    left_out: frozenset[int | bytes]
 
     def __call__(self, ids: Tensor, weights: Tensor | None) -> Tensor:
         if weights is not None and _layout(weights) != _layout(ids):
@@ -34,7 +34,7 @@ class Pooling:
         shape = tf.shape(ids, tf.int64)
         if weights is not None:
             weights = tf.reshape(self._matched(weights, tf.shape(weights, tf.int64), shape), [-1])
-        flat = tf.reshape(as_int64(self.variable.table, ids), [-1])
+        flat = tf.reshape(as_names(self.variable.table, ids), [-1])
         count = tf.reduce_prod(shape[:-1])
         bags = tf.range(tf.size(flat, tf.int64)) // tf.maximum(shape[-1], 1)
         return self._shaped(self._pool(flat, weights, bags, count), shape, ids.shape)
@@ -44,7 +44,7 @@ class Pooling:
             weights = self._matched(weights.values, weights.row_splits, ids.row_splits)
         if ids.shape.rank > 2:
             return ids.with_values(self(ids.values, weights))
-        flat = as_int64(self.variable.table, ids.values)
+        flat = as_names(self.variable.table, ids.values)
         pooled = self._pool(flat, weights, ids.value_rowids(), ids.nrows())
         return tf.ensure_shape(pooled, (ids.shape[0], self.variable.table.dim))
 
@@ -54,7 +54,7 @@ class Pooling:
         outer = ids.dense_shape[:-1]
         strides = tf.math.cumprod(outer, exclusive=True, reverse=True)
         bags = tf.reduce_sum(ids.indices[:, :-1] * strides, axis=1)
-        flat = as_int64(self.variable.table, ids.values)
+        flat = as_names(self.variable.table, ids.values)
         pooled = self._pool(flat, weights, bags, tf.reduce_prod(outer))
         return self._shaped(pooled, ids.dense_shape, ids.shape)
 
@@ -72,7 +72,7 @@ class Pooling:
             return tf.math.unsorted_segment_sum(values, bags, count)
 
         if weights is None:
-            weights = tf.ones_like(ids, tf.float32)
+            weights = tf.ones_like(places, tf.float32)
         else:
             rows *= weights[:, None]
         if self.mode == "sum":

@@ -9,13 +9,15 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from rowbank._arrays import Floats, Ids
 from rowbank._bank import Bank
-from rowbank._errors import FailedPreconditionError, InvalidArgumentError
+from rowbank._errors import Checking, FailedPreconditionError, InvalidArgumentError
 from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.keras._accumulator import Accumulator
 from rowbank.keras._bridge import Tensor, run
 from rowbank.keras._entries import for_push, width_of
+from rowbank.keras._keys import RecentKeys
 from rowbank.keras._rates import first_rates, present_rate, table_rate
 from rowbank.keras._variable import TableVariable
 
@@ -115,16 +117,23 @@ class TableTrainer:
                 # FTRL divides by its rate, and a schedule may end at zero.
                 stopped = rates[table] == 0 and isinstance(table.optimizer, Ftrl)
                 if not stopped and not (skip_empty and len(ids) == 0):
-                    by_bank.setdefault(table.bank, {})[table] = for_push(table, ids, values)
+                    by_bank.setdefault(table.bank, {})[table] = self._for_push(table, ids, values)
             for bank, pushes in by_bank.items():
                 bank.push(pushes, lr={table: rates[table] for table in pushes})
                 for table in pushes:
                     for variable in self._variables[table]:
                         variable.trained = True
+                        variable.recent_keys.pushed()
             return []
 
         rate = present_rate(optimizer)
         run(send, [rate, self._first_rate.value, *_flatten(gradients)], [], "rowbank_push")
+
+    def _for_push(self, table: Table, ids: Ids, values: Floats) -> Any:
+        if table.keys != "string":
+            return for_push(table, ids, values)
+        with Checking(table.name, write=True):
+            return RecentKeys.find((one.recent_keys for one in self._variables[table]), ids), values
 
 
 def _flatten(gradients: Gradients) -> list[Any]:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from rowbank._errors import InvalidArgumentError
 from rowbank._table import Table
 from rowbank.keras._bridge import Tensor, run
+from rowbank.keras._keys import RecentKeys
 
 
 class TableVariable(keras.Variable):  # type: ignore[misc]
@@ -26,14 +27,18 @@ class TableVariable(keras.Variable):  # type: ignore[misc]
         self.table = table
         self.base_lr = base_lr
         self.trained = False
+        self.recent_keys = RecentKeys()
 
     def lookup(self, ids: Tensor) -> Tensor:
-        """The float32 rows of a dense int64 tensor, with a gradient to this variable."""
+        """The float32 rows of a dense int64 or string tensor, with a gradient to this variable."""
         table = self.table
 
         def forward(anchor: Tensor, ids: Tensor) -> tuple[Tensor, Any]:
             def backward(gradient: Tensor) -> tuple[tf.IndexedSlices, None]:
-                return _as_slices(table, ids, gradient), None
+                if ids.dtype != tf.string:
+                    return _as_slices(table, ids, gradient), None
+                hashed = self.recent_keys.ids_of(tf.reshape(ids, [-1]))
+                return _as_slices(table, hashed, gradient), None
 
             spec = tf.TensorSpec(ids.shape.concatenate([table.dim]), tf.float32)
             (rows,) = run(lambda ids: [table.lookup(ids)], [ids], [spec], "rowbank_lookup")

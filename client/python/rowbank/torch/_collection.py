@@ -102,14 +102,7 @@ class EmbeddingCollection(nn.Module):
 
     def _request(self, name: str, given: Any) -> Request:
         layer = self[name]
-        # A DataLoader turns a tuple of tensors into a list.
-        several = isinstance(given, tuple) or (
-            isinstance(given, list)
-            and len(given) > 0
-            and isinstance(given[0], Tensor)
-            and given[0].ndim > 0
-        )
-        if not several:
+        if not _are_several(given):
             return layer._request(given)
         most = 3 if isinstance(layer, EmbeddingBag) else 1
         if not 1 <= len(given) <= most:
@@ -154,6 +147,16 @@ class EmbeddingCollection(nn.Module):
             else:
                 requests[name] = Request(layer.weight._gradient, Input(ids[own]), device)
         return requests
+
+
+def _are_several(given: Any) -> bool:
+    """Whether a feature is a layer's arguments, and not its ids or keys alone."""
+    if not isinstance(given, tuple | list) or len(given) == 0:
+        return isinstance(given, tuple)
+    # A DataLoader turns a tuple into a list, and a column of strings into a tuple.
+    if isinstance(given, tuple):
+        return not isinstance(given[0], str | bytes)
+    return any(isinstance(one, Tensor) and one.ndim > 0 for one in given[:2])
 
 
 def _as_layer(member: _Member, mode: BagMode | None) -> Embedding | EmbeddingBag:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from rowbank._errors import InvalidArgumentError
+from rowbank._keys import Keys
 from rowbank._table import Table
 from rowbank.torch._marker import Fate, Marker, fate_of
 from rowbank.torch._parts import Part, Sparse, joined, shape_of
@@ -30,6 +33,8 @@ class Gradient:
         sent   --clear, model.zero_grad(), another optimizer's zero_grad()--> absent
 
     With set_to_none=False it becomes empty instead, and an empty gradient counts as a step.
+
+    Parts go by id. For a table of string keys, `keys` has the key of every id among them.
     """
 
     def __init__(self, table: Table, marker: Marker) -> None:
@@ -37,13 +42,16 @@ class Gradient:
         self.marker = marker
         self.stepper: Stepper | None = None  # That of the latest optimizer to take the layer.
         self.steps = 0
+        self.keys: list[Keys] = []
+        # A `.grad` that was taken, and then cleared, may yet be assigned back.
+        self._cleared_keys: collections.deque[Keys] = collections.deque(maxlen=64)
         self._lock = threading.RLock()
         self._parts: list[Part] | None = None
         self._unsent = False
         self._seen_by_scaler = False
         self._warned: set[str] = set()
 
-    def add(self, part: Part) -> None:
+    def add(self, part: Part, keys: Sequence[Keys] = ()) -> None:
         with self._lock:
             self.catch_up()
             # No step is coming for these, so another optimizer's zero_grad() may discard them.
@@ -51,6 +59,7 @@ class Gradient:
             if self._unsent and abandoned and fate_of(self.marker.original) in _CLEARED:
                 self._reset(set_to_none=True)
             self._parts = self._gathered(self._parts, part) if self._parts else [part]
+            self.keys.extend(keys)
             self._mark_unsent()
         if self.stepper is None:
             self._warn_once(
@@ -79,6 +88,8 @@ class Gradient:
                 self._reset(set_to_none=True)
             else:
                 self._parts = [self._part_of(tensor)]
+                self.keys.extend(self._cleared_keys)
+                self._cleared_keys.clear()
                 self._mark_unsent()
 
     def _gathered(self, parts: list[Part], part: Part) -> list[Part]:
@@ -157,6 +168,7 @@ class Gradient:
     def pushed(self) -> None:
         with self._lock:
             self.steps += 1
+            self._cleared_keys.clear()
             self._unsent = self._seen_by_scaler = False
             self.marker.withdraw_double()
 
@@ -177,6 +189,8 @@ class Gradient:
 
     def _reset(self, *, set_to_none: bool) -> None:
         self._parts = None if set_to_none else []
+        self._cleared_keys.extend(self.keys)
+        self.keys = []
         self._unsent = self._seen_by_scaler = False
         self.marker.clear(set_to_none=set_to_none)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rowbank._arrays import ArrayLike, Ids, as_floats, as_ids
 from rowbank._bags import SavedLookup
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
+from rowbank._keys import Names, as_names
 from rowbank._table import Table
 from rowbank.torch._lookup import Input, Request, look_up, prefetch, to_tensor
 from rowbank.torch._tensors import eager
@@ -80,8 +81,16 @@ class Layer(nn.Module):
         return to_tensor(request, SavedLookup(table, table.to_dense(), ids, None))
 
     def extra_repr(self) -> str:
-        settings = {"dim": self.table.dim, "rows": self.table.rows, "padding_id": self.padding_idx}
-        return ", ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+        settings: dict[str, Any] = {
+            "dim": self.table.dim,
+            "rows": self.table.rows,
+            "padding_id": self.padding_idx,
+        }
+        if self.table.keys == "string":
+            settings.update(padding_id=None, keys="string", padding_key=self.table.padding_key)
+        return ", ".join(
+            f"{name}={value!r}" for name, value in settings.items() if value is not None
+        )
 
     def _device_of(self, ids: ArrayLike) -> torch.device:
         return ids.device if isinstance(ids, Tensor) else self.weight.device
@@ -115,7 +124,9 @@ class Layer(nn.Module):
 class Embedding(Layer):
     """`nn.Embedding(sparse=True)` over a table. `rowbank.torch.Optimizer` trains it.
 
-    The table sets the width, the padding id, the initial values and the optimizer.
+    The table sets the width, the padding id, the initial values and the optimizer. Over a table
+    of string keys the input is a list or a NumPy array of them, and the result is on the layer's
+    device.
     """
 
     @eager
@@ -140,7 +151,8 @@ class Embedding(Layer):
         with Checking(self.table.name):
             if _is_nested(input):
                 raise InvalidArgumentError("an Embedding takes no nested tensor; pass its values()")
-            return Request(self.weight._gradient, Input(as_ids(input)), self._device_of(input))
+            given = Input(as_names(self.table, input))
+            return Request(self.weight._gradient, given, self._device_of(input))
 
 
 class EmbeddingBag(Layer):
@@ -202,7 +214,7 @@ class EmbeddingBag(Layer):
         with Checking(self.table.name):
             if _is_nested(input):
                 return self._nested_request(input, offsets, weights)
-            ids = as_ids(input)
+            ids = as_names(self.table, input)
             starts = None if offsets is None else as_ids(offsets, "offsets")
             if self.include_last_offset and starts is not None and ids.ndim == starts.ndim == 1:
                 starts = _without_last(starts, len(ids))
@@ -219,7 +231,7 @@ class EmbeddingBag(Layer):
         return self._bags_request(ids, starts, factors, bags.device)
 
     def _bags_request(
-        self, ids: Ids, starts: Ids | None, weights: ArrayLike | None, device: torch.device
+        self, ids: Names, starts: Ids | None, weights: ArrayLike | None, device: torch.device
     ) -> Request:
         if weights is not None and self.mode != "sum":
             raise InvalidArgumentError(f"per_sample_weights need mode 'sum', not {self.mode!r}")

@@ -15,6 +15,7 @@ from torch.autograd.function import once_differentiable
 from rowbank._arrays import Floats, Ids, as_int
 from rowbank._bags import Bags, Mode, SavedLookup
 from rowbank._bank import Bank
+from rowbank._keys import Keys, Names, ids_of, keys_in
 from rowbank._pending import Pending
 from rowbank._table import Table
 from rowbank.torch._gradient import Gradient
@@ -26,9 +27,9 @@ _MAX_PREFETCHES = 8
 
 @dataclass(slots=True, eq=False)
 class Input:
-    """Ids or, with a mode, bags of them."""
+    """Ids or keys or, with a mode, bags of them."""
 
-    ids: Ids
+    ids: Names
     mode: Mode | None = None
     offsets: Ids | None = None
     weights: Floats | None = None
@@ -43,9 +44,12 @@ class Input:
         return Input(self.ids.copy(), self.mode, offsets, weights)
 
     def equals(self, other: Input) -> bool:
-        pairs = (self.ids, other.ids), (self.offsets, other.offsets), (self.weights, other.weights)
-        return self.mode == other.mode and all(
-            a is b if a is None or b is None else np.array_equal(a, b) for a, b in pairs
+        ids = ids_of(self.ids), ids_of(other.ids)
+        pairs = ids, (self.offsets, other.offsets), (self.weights, other.weights)
+        return (
+            self.mode == other.mode
+            and all(a is b if a is None or b is None else np.array_equal(a, b) for a, b in pairs)
+            and (not isinstance(self.ids, Keys) or self.ids.equals(other.ids))
         )
 
 
@@ -162,7 +166,7 @@ class _Lookup(torch.autograd.Function):
             of_weights = of_weights.to(ctx.weights_device)
         accumulates, of_markers = reaches_table(ctx, gradient)
         if accumulates:
-            gradient.add(_part(given, saved, values))
+            gradient.add(_part(given, saved, values), keys_in(given.ids))
         return of_markers, of_markers, of_weights, None, None
 
 
@@ -181,7 +185,7 @@ def reaches_table(ctx: Any, gradient: Gradient) -> tuple[bool, Tensor | None]:
 
 def _part(given: Input, saved: SavedLookup | None, values: Tensor) -> Part:
     if saved is None:
-        return Rows(given.ids.reshape(-1), values)
+        return Rows(ids_of(given.ids).reshape(-1), values)
     pooled = Pooled(given.bags(), saved, values)
     # A push of bags cannot tell which ids held the maxima.
     return pooled.rows() if given.mode == "max" else pooled
@@ -214,5 +218,5 @@ def _by_bank(requests: Sequence[Request], members: Iterable[int]) -> dict[Bank, 
     return groups
 
 
-def _queries(requests: Sequence[Request], members: list[int]) -> list[tuple[Table, Ids | Bags]]:
+def _queries(requests: Sequence[Request], members: list[int]) -> list[tuple[Table, Names | Bags]]:
     return [(requests[i].gradient.table, requests[i].query) for i in members]

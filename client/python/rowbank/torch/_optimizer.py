@@ -13,6 +13,7 @@ from rowbank._arrays import as_float
 from rowbank._bank import Bank
 from rowbank._errors import Checking, InvalidArgumentError
 from rowbank._extension import native
+from rowbank._keys import with_keys
 from rowbank._sparse import SparseVariable
 from rowbank._table import Table
 from rowbank.torch._entries import joined_entries
@@ -174,7 +175,7 @@ class Optimizer(torch.optim.Optimizer):
     def _push(self, bank: Bank, updates: dict[Table, Update], done: list[Update]) -> None:
         """Adds to `done` the updates that must not be sent again, even if it raises."""
         pushes = {
-            table: _for_push(table, update.parts)
+            table: with_keys(_for_push(table, update.parts), update.keys())
             for table, update in updates.items()
             if update.parts is not None and update.moves(table)
         }

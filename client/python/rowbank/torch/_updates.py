@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from rowbank._keys import Keys
 from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.torch._gradient import Gradient
@@ -15,6 +16,10 @@ class Update:
     lr: float
     gradients: list[Gradient] = field(default_factory=list)
     parts: list[Part] | None = None
+
+    def keys(self) -> list[Keys]:
+        """In a table of string keys, those of the parts' ids."""
+        return [keys for gradient in self.gradients for keys in gradient.keys]
 
     def moves(self, table: Table) -> bool:
         # FTRL divides by its rate, and a schedule may begin or end at zero.

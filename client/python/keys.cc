@@ -1,0 +1,137 @@
+#include "client/python/keys.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "client/python/interpreter.h"
+#include "core/keys.h"
+
+namespace rowbank::python {
+namespace {
+
+namespace nb = nanobind;
+
+template <typename T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+
+// Returns false if it is neither bytes nor a str that stands for some.
+bool AddObject(PyObject* key, Keys& keys) {
+  nb::object escaped;
+  if (PyUnicode_Check(key)) {
+    // Asking any other str for its UTF-8 would leave a copy of that in it.
+    if (PyUnicode_IS_COMPACT_ASCII(key)) {
+      keys.Add({static_cast<const char*>(PyUnicode_DATA(key)),
+                static_cast<size_t>(PyUnicode_GET_LENGTH(key))});
+      return true;
+    }
+    escaped = nb::steal(PyUnicode_AsEncodedString(key, "utf-8", "surrogateescape"));
+    if (!escaped.is_valid()) {
+      PyErr_Clear();
+      return false;
+    }
+    key = escaped.ptr();
+  }
+  if (!PyBytes_Check(key)) return false;
+  keys.Add({PyBytes_AS_STRING(key), static_cast<size_t>(PyBytes_GET_SIZE(key))});
+  return true;
+}
+
+// Returns how many it has added: all, or those before the first that is no key.
+size_t Extend(Keys& keys, const nb::list& objects) {
+  size_t added = 0;
+  while (added < objects.size() && AddObject(PyList_GET_ITEM(objects.ptr(), added), keys)) ++added;
+  return added;
+}
+
+// Finds keys by their ids. The GIL guards it.
+class KeyBook {
+ public:
+  void Add(const Keys& keys) {
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const auto [entry, added] = keys_.try_emplace(keys.ids()[i], keys[i]);
+      if (!added && entry->second != keys[i]) Check(CollisionError(keys[i], "key", entry->second));
+    }
+  }
+  const std::string* Find(int64_t id) const {
+    const auto found = keys_.find(id);
+    return found != keys_.end() ? &found->second : nullptr;
+  }
+  size_t size() const { return keys_.size(); }
+  nb::list Texts() const {
+    nb::list texts;
+    for (const auto& [id, key] : keys_) texts.append(KeyText(key));
+    return texts;
+  }
+
+ private:
+  absl::flat_hash_map<int64_t, std::string> keys_;
+};
+
+// As Extend, with the key of each id from whichever book has it.
+size_t ExtendFrom(Keys& keys, const std::vector<const KeyBook*>& books,
+                  const Array<const int64_t>& ids) {
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const std::string* key = nullptr;
+    for (const KeyBook* const book : books) {
+      const std::string* const found = book->Find(ids.data()[i]);
+      if (found == nullptr) continue;
+      if (key != nullptr && *key != *found) Check(CollisionError(*found, "key", *key));
+      key = found;
+    }
+    if (key == nullptr) return i;
+    keys.Add(*key);
+  }
+  return ids.size();
+}
+
+bool AreEqual(const Keys& a, const Keys& b) {
+  bool equal = a.size() == b.size();
+  for (size_t i = 0; equal && i < a.size(); ++i) equal = a[i] == b[i];
+  return equal;
+}
+
+void CopyIds(const Keys& keys, const Array<int64_t>& out) {
+  if (out.size() != keys.size()) throw nb::value_error("the ids do not fit");
+  std::ranges::copy(keys.ids(), out.data());
+}
+
+}  // namespace
+
+nb::object KeyText(std::string_view key) {
+  PyObject* const text =
+      PyUnicode_DecodeUTF8(key.data(), static_cast<Py_ssize_t>(key.size()), "surrogateescape");
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal(text);
+}
+
+nb::list KeyTexts(const Keys& keys) {
+  nb::list texts;
+  for (size_t i = 0; i < keys.size(); ++i) texts.append(KeyText(keys[i]));
+  return texts;
+}
+
+nb::object KeyOrId(const std::optional<std::string>& key, int64_t id) {
+  return key ? KeyText(*key) : nb::int_(id);
+}
+
+void BindKeys(nb::module_& module) {
+  nb::class_<Keys>(module, "Keys")
+      .def(nb::init<>())
+      .def("extend", Extend)
+      .def("extend_from", ExtendFrom)
+      .def("equals", AreEqual)
+      .def("copy_ids", CopyIds)
+      .def("texts", KeyTexts);
+
+  nb::class_<KeyBook>(module, "KeyBook")
+      .def(nb::init<>())
+      .def("add", &KeyBook::Add)
+      .def("__len__", &KeyBook::size)
+      .def("texts", &KeyBook::Texts);
+}
+
+}  // namespace rowbank::python

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/kill_point.h"
+#include "core/policies.h"
 #include "core/row_math.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
@@ -49,15 +50,12 @@ absl::Status CheckDraft(const ShardTable& table) {
   return About(table, absl::FailedPreconditionError("it is not a draft"));
 }
 
-// Whether a prune still holds the table, other than the one of this holder and this draft.
-absl::Status CheckFree(const Catalog& catalog, const ShardTable& table, uint64_t holder = 0,
-                       uint64_t draft = 0) {
-  const uint64_t held_by = table.held_by;
-  if (held_by == 0 || held_by == holder || held_by == draft ||
-      std::ranges::none_of(catalog.Drafts(), [&](const auto& one) { return one->id == held_by; })) {
-    return absl::OkStatus();
-  }
-  return absl::UnavailableError("table " + Quoted(table.spec.name) + " is being pruned");
+// A prune changes rows, and needs them to stand still meanwhile.
+absl::Status CheckPoliciesAllowPrune(const TableSpec& spec) {
+  if (spec.frozen) return wire::FrozenError(spec.name);
+  if (!Expires(spec)) return absl::OkStatus();
+  return absl::FailedPreconditionError("table " + Quoted(spec.name) +
+                                       " lets rows expire: turn that off before pruning it");
 }
 
 stored::TableState StateOf(const ShardTable& table) {
@@ -164,7 +162,7 @@ absl::Status Shard::CommitToDraft(ShardTable& draft, std::span<const int64_t> id
 absl::Status Shard::CheckNotHeld(const Tables& tables) {
   for (const std::shared_ptr<ShardTable>& table : tables) {
     if (table->held_by == 0) continue;
-    RB_RETURN_IF_ERROR(CheckFree(catalog_, *table));
+    RB_RETURN_IF_ERROR(catalog_.CheckNotPruned(*table));
     table->held_by = 0;
   }
   return absl::OkStatus();
@@ -181,7 +179,8 @@ absl::Status Shard::Hold(ShardTable& table, const v1::PruneShardRequest& request
                             "the prune was given up, because a server restarted or this client "
                             "fell silent, and nothing has changed: try again"));
   }
-  RB_RETURN_IF_ERROR(CheckFree(catalog_, table, (*holder)->id, request.draft().id()));
+  RB_RETURN_IF_ERROR(CheckPoliciesAllowPrune(*table.live()));
+  RB_RETURN_IF_ERROR(catalog_.CheckNotPruned(table, (*holder)->id, request.draft().id()));
   stored::TableState state = StateOf(table);
   state.set_held_by(request.pass() == v1::PruneShardRequest::PASS_COPY ? request.draft().id()
                                                                        : (*holder)->id);
@@ -204,7 +203,7 @@ absl::StatusOr<v1::PruneShardResponse> Shard::Prune(const v1::PruneShardRequest&
   }
   if (!Request::Pass_IsValid(request.pass()) || request.first_id() < 0 || request.shift() >= 128 ||
       (draft != nullptr &&
-       (draft->spec.optimizer != table->spec.optimizer || draft->spec.dim != table->spec.dim ||
+       (draft->spec.optimizer != table->live()->optimizer || draft->spec.dim != table->spec.dim ||
         draft->spec.rows != table->spec.rows))) {
     return About(*table, absl::InvalidArgumentError("malformed message: not a pass of its prune"));
   }

@@ -121,7 +121,7 @@ class RowRule {
     if (kind_ != v1::WRITE_KIND_PUSH) return;
     const v1::TableWrite& settings = changes.settings;
     header_.last_step = settings.step();
-    updater_.emplace(table.spec.optimizer, 1, settings.step(),
+    updater_.emplace(table.live()->optimizer, 1, settings.step(),
                      settings.has_lr() ? std::optional(settings.lr()) : std::nullopt);
   }
 

@@ -7,6 +7,6 @@ target_link_libraries(rowbank_cli
 target_compile_definitions(rowbank_cli PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")
 
 file(GLOB commands CONFIGURE_DEPENDS *_command.cc *_commands.cc)
-add_executable(rowbank ${commands} live_names.cc main.cc spec_options.cc)
+add_executable(rowbank ${commands} live_names.cc main.cc policy_options.cc spec_options.cc)
 # With the server's code it verifies a data directory whose server does not start.
 target_link_libraries(rowbank PRIVATE rowbank_cli rowbank_server absl::random_random)

@@ -15,6 +15,7 @@ void AddServerCommands(Command& program, Context& context);   // ping
 void AddInspectCommands(Command& program, Context& context);  // stats, nearest
 void AddTopCommand(Command& program, Context& context);
 void AddVerifyCommand(Command& program, Context& context);
+void AddPolicyCommands(Command& program, Context& context);  // alter, sweep
 void AddBenchCommand(Command& program, Context& context);
 void AddSnapshotCommands(Command& program, Context& context);  // snapshot, backup, restore
 void AddTransferCommands(Command& program, Context& context);  // import, export

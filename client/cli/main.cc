@@ -11,6 +11,7 @@ int main(int argc, char** argv) {
                        "  rowbank help create");
   context.AddOptions(program);
   cli::AddTableCommands(program, context);
+  cli::AddPolicyCommands(program, context);
   cli::AddRowCommands(program, context);
   cli::AddInspectCommands(program, context);
   cli::AddTransferCommands(program, context);

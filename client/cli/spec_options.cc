@@ -7,8 +7,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "client/cli/policy_options.h"
 #include "core/dtype.h"
 #include "core/keys.h"
+#include "core/policies.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -140,6 +142,8 @@ void SpecOptions::AddTo(Command& command, Shape shape) {
   AddKindOption(command, "--init", spec_.init, InitializerNamed);
   command.Add("--seed N", "The initializer's seed. By default it comes from the name",
               Store(spec_.seed, ParseSeed));
+  command.AddFlag("--frozen", "Refuse all writes, until `alter --unfreeze`", spec_.frozen);
+  AddPolicyOptions(command, policies_);
   AddSettings<Optimizer>(command, kOptimizerPrefix,
                          "Settings, with the optimizers that take them and their defaults",
                          optimizer_);
@@ -152,6 +156,9 @@ absl::StatusOr<TableSpec> SpecOptions::Spec() const {
   TableSpec spec = spec_;
   RB_RETURN_IF_ERROR(ApplySettings(optimizer_, kOptimizerPrefix, spec.optimizer));
   RB_RETURN_IF_ERROR(ApplySettings(init_, kInitPrefix, spec.init));
+  for (const Policy& policy : kPolicies) {
+    spec.*policy.value = (policies_.*policy.change).value_or(spec.*policy.value);
+  }
   TableSpec checked = spec;
   if (shape_ == Shape::kFromFile) {
     checked.dim = 1;

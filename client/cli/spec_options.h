@@ -43,6 +43,7 @@ class SpecOptions {
   std::optional<KeyType> keys_;
   Typed optimizer_;
   Typed init_;
+  Alteration policies_;
 };
 
 // These add an option that picks one by its name. What `target` holds now is the default.

@@ -6,9 +6,11 @@
 #include "client/cli/commands.h"
 #include "client/cli/keys.h"
 #include "client/cli/output.h"
+#include "client/cli/policy_options.h"
 #include "client/cli/spec_options.h"
 #include "core/dtype.h"
 #include "core/keys.h"
+#include "core/policies.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -67,6 +69,7 @@ Json TableJson(const TableInfo& info) {
                {"id", IdText(info)},
                {"generation", info.generation}};
   if (spec.padding_key) SetKey(json, *spec.padding_key, "padding_key");
+  AddPolicyJson(spec, json);
   return json;
 }
 
@@ -97,6 +100,9 @@ absl::Status Create(const Context& context, const SpecOptions& options, bool res
     Json json = TableJson(info);
     json["created"] = !existed;
     PrintJson(json);
+  } else if (const std::string since = DescribeAlteration(spec, table.spec()); !since.empty()) {
+    absl::PrintF("Table %s exists, and stays as it has been altered: %s.\n", Quoted(spec.name),
+                 since);
   } else if (existed) {
     absl::PrintF("Table %s exists with this spec, and is left as it is.\n", Quoted(spec.name));
   } else {
@@ -121,21 +127,22 @@ absl::Status Describe(const Context& context, const std::string& name) {
     return absl::OkStatus();
   }
   const TableSpec& spec = info.spec;
-  PrintColumns({{"name", spec.name},
-                {"dim", std::to_string(spec.dim)},
-                {"dtype", std::string(NameOf(spec.dtype))},
-                {"keys", std::string(NameOf(spec.keys))},
-                {"rows", RowsText(spec)},
-                {"pattern", spec.pattern ? WithCommas(spec.pattern->nnz) + " entries" : "dense"},
-                PaddingLine(spec),
-                {"optimizer", ToString(spec.optimizer)},
-                {"init", ToString(spec.init)},
-                {"seed", std::to_string(spec.seed.value_or(0))},
-                {"rows stored", WithCommas(info.rows_stored)},
-                {"step", WithCommas(info.step)},
-                {"id", IdText(info)},
-                {"generation", std::to_string(info.generation)}},
-               "l");
+  Lines lines = {{"name", spec.name},
+                 {"dim", std::to_string(spec.dim)},
+                 {"dtype", std::string(NameOf(spec.dtype))},
+                 {"keys", std::string(NameOf(spec.keys))},
+                 {"rows", RowsText(spec)},
+                 {"pattern", spec.pattern ? WithCommas(spec.pattern->nnz) + " entries" : "dense"},
+                 PaddingLine(spec),
+                 {"optimizer", ToString(spec.optimizer)},
+                 {"init", ToString(spec.init)},
+                 {"seed", std::to_string(spec.seed.value_or(0))},
+                 {"rows stored", WithCommas(info.rows_stored)},
+                 {"step", WithCommas(info.step)},
+                 {"id", IdText(info)},
+                 {"generation", std::to_string(info.generation)}};
+  for (const auto& line : PolicyLines(spec)) lines.push_back(line);
+  PrintColumns(lines, "l");
   return absl::OkStatus();
 }
 

@@ -64,7 +64,7 @@ bool WithoutGil::Interrupted() {
 void Check(const absl::Status& status, Kind kind) {
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   if (status.ok()) return;
-  const std::string code = absl::StatusCodeToString(status.code());
+  const std::string code = IsFrozen(status) ? "FROZEN" : absl::StatusCodeToString(status.code());
   const nb::bytes message(status.message().data(), status.message().size());
   const nb::object outcome =
       kind == Kind::kWrite ? nb::object(nb::str(client::TextOf(OutcomeOf(status)))) : nb::none();

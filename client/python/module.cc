@@ -24,6 +24,7 @@
 #include "client/python/background_call.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
+#include "client/python/policies.h"
 #include "client/python/product.h"
 #include "client/python/snapshots.h"
 #include "client/python/sparse.h"
@@ -354,6 +355,7 @@ void Bind(nb::module_& module) {
   BindBank(module);
   BindSnapshots(module);
   BindSparse(module);
+  BindPolicies(module);
   BindSteps(module);
 }
 

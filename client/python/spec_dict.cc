@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <string>
 #include <type_traits>
@@ -12,6 +13,7 @@
 #include "client/python/keys.h"
 #include "core/dtype.h"
 #include "core/keys.h"
+#include "core/policies.h"
 #include "core/settings.h"
 
 namespace rowbank::python {
@@ -60,6 +62,9 @@ nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
   fields["keys"] = NameOf(spec.keys);
   fields["padding_key"] = spec.padding_key ? KeyText(*spec.padding_key) : nb::none();
   fields["nnz"] = spec.pattern ? std::optional(spec.pattern->nnz) : std::nullopt;
+  for (const Policy& policy : kPolicies) fields[policy.name] = spec.*policy.value;
+  fields["frozen"] = spec.frozen;
+  fields["altered"] = spec.altered;
   fields["id"] = id;
   fields["generation"] = generation;
   return fields;
@@ -68,16 +73,21 @@ nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
 }  // namespace
 
 TableSpec SpecFromDict(const nb::dict& fields) {
-  return {.name = nb::cast<std::string>(fields["name"]),
-          .dim = nb::cast<int>(fields["dim"]),
-          .rows = nb::cast<std::optional<int64_t>>(fields["rows"]),
-          .padding_id = nb::cast<std::optional<int64_t>>(fields["padding_id"]),
-          .optimizer = FromPair(fields["optimizer"], OptimizerNamed),
-          .init = FromPair(fields["init"], InitializerNamed),
-          .seed = nb::cast<std::optional<uint64_t>>(fields["seed"]),
-          .dtype = Check(DtypeNamed(nb::cast<std::string>(fields["dtype"]))),
-          .keys = Check(KeyTypeNamed(nb::cast<std::string>(fields["keys"]))),
-          .padding_key = OnlyKey(fields["padding_key"])};
+  TableSpec spec = {.name = nb::cast<std::string>(fields["name"]),
+                    .dim = nb::cast<int>(fields["dim"]),
+                    .rows = nb::cast<std::optional<int64_t>>(fields["rows"]),
+                    .padding_id = nb::cast<std::optional<int64_t>>(fields["padding_id"]),
+                    .optimizer = FromPair(fields["optimizer"], OptimizerNamed),
+                    .init = FromPair(fields["init"], InitializerNamed),
+                    .seed = nb::cast<std::optional<uint64_t>>(fields["seed"]),
+                    .dtype = Check(DtypeNamed(nb::cast<std::string>(fields["dtype"]))),
+                    .keys = Check(KeyTypeNamed(nb::cast<std::string>(fields["keys"]))),
+                    .padding_key = OnlyKey(fields["padding_key"])};
+  for (const Policy& policy : kPolicies) {
+    if (fields.contains(policy.name)) spec.*policy.value = nb::cast<int64_t>(fields[policy.name]);
+  }
+  spec.frozen = fields.contains("frozen") && nb::cast<bool>(fields["frozen"]);
+  return spec;
 }
 
 nb::dict ToDict(const Table& table) { return ToDict(table.spec(), table.id(), table.generation()); }

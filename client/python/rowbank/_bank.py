@@ -23,6 +23,7 @@ from rowbank._errors import (
 )
 from rowbank._extension import native
 from rowbank._pending import Pending, PushesUnderWay
+from rowbank._policies import ADMIT_WINDOW, encode_settings
 from rowbank._requests import encode_lookups, encode_prefetches, encode_pushes
 from rowbank._snapshots import SnapshotCalls
 from rowbank._sparse import SparseVariable, class_of
@@ -126,11 +127,18 @@ class Bank(SnapshotCalls):
         dtype: Any = "float32",
         keys: str = "integer",
         padding_key: str | bytes | None = None,
+        admit_after: int = 1,
+        admit_window: int = ADMIT_WINDOW,
+        expire_after_steps: int = 0,
+        expire_after_seconds: int = 0,
+        keep_changes_seconds: int = 0,
+        frozen: bool = False,
         reset: bool = False,
     ) -> Table:
         """Creates a table, or opens it if it exists with the same spec.
 
-        With another spec it raises AlreadyExistsError, which shows the difference.
+        With another spec it raises AlreadyExistsError, which shows the difference. A setting that
+        `Table.alter` has changed is not compared, and stays as it is.
 
         Args:
             name: Up to 255 bytes of text.
@@ -144,12 +152,27 @@ class Bank(SnapshotCalls):
                 rounded stochastically. The optimizer's state is always float32.
             keys: "integer", or "string" for rows that are named by str or bytes, without `rows`.
             padding_key: The `padding_id` of a table of string keys.
+            admit_after: A push stores a new row only once its id has been pushed so many times.
+            admit_window: About so many ids that await that are counted at a time.
+            expire_after_steps: Unless 0, a row is deleted after more steps without a write.
+            expire_after_seconds: Likewise in seconds.
+            keep_changes_seconds: Unless 0, the table remembers so long which rows have changed.
+            frozen: Refuses every write, until `alter(frozen=False)`.
             reset: Replaces a table of this name, whatever its spec, with an empty one. If all
                 ranks of a torch.distributed job ask for that, it is done once.
         """
         spec = encode_spec(
             name, dim, rows, padding_id, optimizer, init, seed, dtype, keys, padding_key
         )
+        with Checking(name):
+            spec |= encode_settings(
+                admit_after=admit_after,
+                admit_window=admit_window,
+                expire_after_steps=expire_after_steps,
+                expire_after_seconds=expire_after_seconds,
+                keep_changes_seconds=keep_changes_seconds,
+                frozen=frozen,
+            )
         connection = self._connection()
         handle, existed = _job.create(
             connection, name, bool(reset), lambda anew: connection.create_table(spec, anew)
@@ -436,12 +459,19 @@ def _log_resuming(info: TableInfo) -> None:
     # variable has rows from the start.
     trained = info.rows_stored if info.nnz is None else info.step
     _log.log(
-        logging.WARNING if trained else logging.INFO,
-        "Resuming table %r at step %d, with %d rows stored; reset=True starts afresh",
+        logging.WARNING if trained or info.altered else logging.INFO,
+        "Resuming table %r at step %d, with %d rows stored%s; reset=True starts afresh",
         info.name,
         info.step,
         info.rows_stored,
+        _alterations(info),
     )
+
+
+def _alterations(info: TableInfo) -> str:
+    settings = vars(info) | vars(info.optimizer)
+    kept = ", ".join(f"{name}={settings[name]}" for name in info.altered)
+    return kept and f" and as it has been altered: {kept}"
 
 
 def _values_of(found: list[SavedLookup], as_dict: bool) -> Any:

@@ -61,6 +61,10 @@ class FailedPreconditionError(Error):
     """A closed Bank, a forked process, a server that cannot start, or another cluster's server."""
 
 
+class FrozenError(FailedPreconditionError):
+    """A write names a frozen table. None of it has applied, to that table or to any other."""
+
+
 class DataLossError(Error):
     """A server found damaged data."""
 
@@ -85,6 +89,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "DEADLINE_EXCEEDED": DeadlineExceededError,
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "FAILED_PRECONDITION": FailedPreconditionError,
+    "FROZEN": FrozenError,
     "DATA_LOSS": DataLossError,
 }
 

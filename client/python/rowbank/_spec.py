@@ -9,6 +9,7 @@ import numpy as np
 from rowbank._arrays import as_float, as_id, as_int, as_text
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
 from rowbank._keys import Keys, as_keys
+from rowbank._policies import ADMIT_WINDOW, decode_policies
 
 _MAX_DIM = 65_536
 _DTYPES = ("float32", "float16", "bfloat16")
@@ -197,6 +198,14 @@ class TableInfo:
     """The highest step of any push."""
     nnz: int | None = None
     """The entries of a sparse variable's pattern. None for a dense table."""
+    admit_after: int = 1
+    admit_window: int = ADMIT_WINDOW
+    expire_after_steps: int = 0
+    expire_after_seconds: int = 0
+    keep_changes_seconds: int = 0
+    frozen: bool = False
+    altered: tuple[str, ...] = ()
+    """The settings that `Table.alter` has changed, which `create_table` no longer compares."""
     keys: str = "integer"
     padding_key: str | None = None
 
@@ -249,6 +258,7 @@ def decode_info(fields: dict[str, Any]) -> TableInfo:
         rows_stored=fields.get("rows_stored", 0),
         step=fields.get("step", 0),
         nnz=fields.get("nnz"),
+        **decode_policies(fields),
         keys=fields.get("keys", "integer"),
         padding_key=fields.get("padding_key"),
     )

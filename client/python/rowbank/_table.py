@@ -16,6 +16,7 @@ from rowbank._bags import Bags, Mode
 from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
 from rowbank._extension import native
 from rowbank._keys import Names, Texts, as_names, as_texts
+from rowbank._policies import FIELDS, encode_settings
 from rowbank._slices import as_slices
 from rowbank._spec import Initializer, Optimizer, TableInfo, decode_info
 
@@ -82,7 +83,13 @@ class Table:
 
     @property
     def optimizer(self) -> Optimizer:
+        """As this handle last saw it: see `describe`."""
         return self._info.optimizer
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the table refuses writes, as this handle last saw it: see `describe`."""
+        return self._info.frozen
 
     @property
     def init(self) -> Initializer:
@@ -110,8 +117,50 @@ class Table:
         return self._bank
 
     def describe(self) -> TableInfo:
-        """The spec, with the rows stored and the step as the servers count them now."""
-        return decode_info(self._handle().describe())
+        """The spec, with the rows stored and the step as the servers count them now.
+
+        It also brings this handle's `optimizer` and `frozen` up to date with others' alterations.
+        """
+        return self._observe(self._handle().describe())
+
+    def alter(
+        self,
+        *,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        admit_after: int | None = None,
+        admit_window: int | None = None,
+        expire_after_steps: int | None = None,
+        expire_after_seconds: int | None = None,
+        keep_changes_seconds: int | None = None,
+        frozen: bool | None = None,
+    ) -> TableInfo:
+        """Changes the table for every client, durably. Its rows stay, and so do all handles to it.
+
+        The settings are those of the optimizer and of `Bank.create_table`. None leaves one as it
+        is, and 0 turns expiry off. This Bank's earlier writes apply first. A freeze returns once
+        the writes that others had begun are whole.
+        """
+        with Checking(self.name):
+            settings = encode_settings(
+                lr=lr,
+                weight_decay=weight_decay,
+                admit_after=admit_after,
+                admit_window=admit_window,
+                expire_after_steps=expire_after_steps,
+                expire_after_seconds=expire_after_seconds,
+                keep_changes_seconds=keep_changes_seconds,
+                frozen=frozen,
+            )
+        self.bank.flush()
+        return self._observe(native.alter(self._handle(), settings))
+
+    def sweep(self) -> int:
+        """Deletes the expired rows now, as the servers soon would, and returns how many.
+
+        Lookups and scans never show such rows, but `len` counts them until they are swept.
+        """
+        return native.sweep(self._handle())
 
     def reopen(self) -> None:
         """Points this handle, and so the layers that hold it, at the table that has its name now.
@@ -356,6 +405,12 @@ class Table:
                 raise InvalidArgumentError(
                     f"table {self.name!r} has {field}={own}, but {what} has {field}={theirs}"
                 )
+
+    def _observe(self, fields: dict[str, Any]) -> TableInfo:
+        """Takes over what can have been altered from a description, which it returns."""
+        self._fields = self._fields | {name: fields[name] for name in ("optimizer", *FIELDS)}
+        self._info = decode_info(self._fields)
+        return decode_info(fields)
 
     def _handle(self) -> _native.Table:
         return self.bank._handle(self)

@@ -88,6 +88,7 @@ absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const
                            {.format = options.format,
                             .format_of_path = formats::FormatOfPath(path),
                             .dim = spec.dim,
+                            .string_keys = options.keys == KeyType::kString,
                             .tensor = options.tensor,
                             .key_column = options.key_column,
                             .header = options.header,

@@ -102,9 +102,7 @@ class Body {
   absl::StatusOr<float> Value(std::string_view text, std::optional<char> decimal) {
     if (!decimal_) decimal_ = decimal;
     if (const size_t mark = text.find_first_of(".,"); !decimal_ && mark != std::string_view::npos) {
-      // "1,234" might have a separator between thousands.
-      const bool unclear = text[mark] == ',' && text.size() == mark + 4;
-      decimal_ = unclear ? '.' : text[mark];
+      decimal_ = MayGroupThousands(text, ',') ? '.' : text[mark];
     }
     float value = 0;
     if (ParseValue(text, decimal_.value_or('.'), value)) return value;

@@ -74,6 +74,19 @@ std::optional<int64_t> ParsePlainId(std::string_view text) {
   return padded || text.starts_with('+') ? std::nullopt : ParseId(text);
 }
 
+std::optional<int64_t> ParseWhole(std::string_view text) {
+  double value = 0;
+  if (!ParseAll(text, value) || value != std::trunc(value) || std::abs(value) >= 0x1p53)
+    return std::nullopt;
+  return static_cast<int64_t>(value);
+}
+
+bool MayGroupThousands(std::string_view text, char mark) {
+  if (text.starts_with('-')) text.remove_prefix(1);
+  const size_t at = text.find(mark);
+  return at >= 1 && at <= 3 && text.size() == at + 4 && text[0] != '0';
+}
+
 bool ParseValue(std::string_view text, char decimal, float& value) {
   if (decimal != '.' || !ParseAll(text, value)) value = ParseAnyhow(text, decimal).value_or(NAN);
   return std::isfinite(value);

@@ -23,6 +23,11 @@ std::optional<uint64_t> ParseCount(std::string_view text);
 std::optional<int64_t> ParseId(std::string_view text);
 // Only the way in which it would be written again, so not "007" or "+7".
 std::optional<int64_t> ParsePlainId(std::string_view text);
+// An integer as floating point has it, such as "7.0" or "7e+00", while that is exact.
+std::optional<int64_t> ParseWhole(std::string_view text);
+
+// Whether `mark` might stand between thousands in it, as in "1,234".
+bool MayGroupThousands(std::string_view text, char mark);
 
 // The nearest float32, if that is finite. `decimal` is '.' or ','. It also takes a plus, a
 // typographic minus, and Fortran's exponents.

@@ -44,9 +44,13 @@ class Columns {
       }
     }
     if (!skipped.empty()) layout_.notes.push_back("left out, as not values: " + skipped);
-    if (!layout_.value_columns.empty()) return absl::OkStatus();
-    return Fault("line %d has no values after its key, or does not end with a number",
-                 layout_.first_line);
+    if (layout_.value_columns.empty()) {
+      return Fault("line %d has no values after its key, or does not end with a number",
+                   layout_.first_line);
+    }
+    NotePointedIds();
+    OrderByNames();
+    return absl::OkStatus();
   }
 
  private:
@@ -62,10 +66,52 @@ class Columns {
   }
   bool HasKeyName(size_t i) const { return !names_.empty() && IsKeyName(names_[i]); }
 
-  // Words may be numbers, so a few decimals do not speak against them.
+  // Keys may look like numbers, but in the first column only one with a point speaks against them.
   bool HasWords(size_t i) const {
-    const size_t words = Count(i, Spelling::kText) + (i == 0 ? Count(i, Spelling::kMissing) : 0);
-    return words > (i == 0 ? Count(i, Spelling::kDecimal) : Numbers(i));
+    if (i > 0) return Count(i, Spelling::kText) > Numbers(i);
+    const size_t pointed = std::ranges::count_if(rows_, [](const SampleRecord& row) {
+      return row.cells[0].IsNumber() && row.cells[0].text.find_first_of(".,") != std::string::npos;
+    });
+    const size_t words = Count(0, Spelling::kText) + Count(0, Spelling::kMissing);
+    return words > 0 && words + Numbers(0) > 2 * pointed &&
+           (Count(0, Spelling::kText) > 0 || words > Count(0, Spelling::kDecimal));
+  }
+
+  // Whether it has ids that went through floating point, as "7.0".
+  bool HasPointedIds(size_t i) const {
+    const auto is_whole = [&](const SampleRecord& row) {
+      return ParseWhole(row.cells[i].text).has_value();
+    };
+    return Count(i, Spelling::kDecimal) > 0 && std::ranges::all_of(rows_, is_whole);
+  }
+
+  void NotePointedIds() {
+    const Column keys = layout_.key_column;
+    if (!keys && width() > 1 && rows_.size() > 2 && options_.key_column.empty() &&
+        HasPointedIds(0) && !HasPointedIds(1) && Count(1, Spelling::kDecimal) > 0) {
+      layout_.notes.push_back(Describe(0) +
+                              " has whole numbers with a point, and was taken for values "
+                              "(--key-column=1 takes it for ids)");
+    }
+    const bool of_words =
+        layout_.guarded || layout_.promise || options_.format == FileFormat::kGlove;
+    layout_.pointed_ids = keys && !of_words && !options_.string_keys && HasPointedIds(*keys);
+  }
+
+  // Sorted as text, "v10" comes before "v2".
+  void OrderByNames() {
+    std::vector<size_t>& columns = layout_.value_columns;
+    if (names_.empty()) return;
+    const std::string_view stem = StemOf(names_[columns[0]]);
+    const auto number = [&](size_t i) {
+      const std::string_view name = names_[i];
+      return StemOf(name) == stem ? ParseCount(name.substr(stem.size())) : std::nullopt;
+    };
+    const auto numbered = [&](size_t i) { return number(i).has_value(); };
+    if (!std::ranges::all_of(columns, numbered) || std::ranges::is_sorted(columns, {}, number))
+      return;
+    std::ranges::stable_sort(columns, {}, number);
+    layout_.notes.push_back("the columns were put in the order of the numbers in their names");
   }
 
   std::string Describe(size_t i) const {
@@ -110,7 +156,8 @@ class Columns {
       if (HasWords(i)) words.push_back(i);
     }
     if (words.size() == 1) {
-      // Beside a column of ids, an unnamed one of text is more likely a remark.
+      // Beside a column of ids, one of text whose name says nothing of keys is more likely a
+      // remark.
       const bool remark =
           words[0] > 0 && HasKeyName(0) && !names_[0].empty() && !HasKeyName(words[0]);
       return remark ? 0 : words[0];

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "client/formats/records.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -19,6 +20,12 @@ constexpr size_t kMaxDetailLines = 20;
 bool IsLabels(const SampleRecord& record) {
   return record.Numbers() == 0 &&
          record.Count(Spelling::kMissing, 1) < std::max<size_t>(record.width() / 2, 1);
+}
+
+// Such as "1.234,5" or "(0.5)".
+bool IsNearlyNumber(const SampleRecord::Cell& cell) {
+  return std::ranges::any_of(cell.text, IsDigit) &&
+         std::ranges::none_of(cell.text, [](char c) { return absl::ascii_isalpha(c); });
 }
 
 // What pandas calls columns that have no names: 0, 1, 2 and so on.
@@ -81,7 +88,9 @@ class LayoutFinder {
     const bool may_be_row = record.width() == 2 && (next == nullptr || next->width() == 2);
     if (may_be_row && options_.format != FileFormat::kWord2vec) {
       if (!by_blanks()) return std::nullopt;
-      if (next != nullptr && next->cells[0].IsNumber() && *dim != 1) return std::nullopt;
+      const Spelling below = next != nullptr ? next->cells[0].spelling : Spelling::kText;
+      if (below == Spelling::kInteger && *dim != 1) return std::nullopt;
+      if (below == Spelling::kDecimal && *dim > 2) return std::nullopt;
     }
     return Promise{record.line, *rows, *dim};
   }
@@ -89,18 +98,23 @@ class LayoutFinder {
   // A damaged first row must not pass for a title, so a line with a number in it rarely does.
   bool IsTitle(size_t i) const {
     const SampleRecord& record = records_[i];
-    if (IsLabels(record)) return true;
     const SampleRecord* const next = After(i);
+    if (IsLabels(record)) {
+      return next == nullptr || IsLabels(*next) || next->width() != record.width() ||
+             record.width() == 1 ||
+             !std::ranges::all_of(std::span(record.cells).subspan(1), IsNearlyNumber);
+    }
     if (next == nullptr || record.cells[0].spelling != Spelling::kText) return false;
-    if (record.text.starts_with('#') &&
-        (next->cells[0].spelling == Spelling::kDecimal || record.Count(Spelling::kText, 1) > 0)) {
-      return true;
+    if (record.text.starts_with('#')) {
+      const bool prose = record.Count(Spelling::kText, 1) > 0;
+      const bool keyless = next->cells[0].spelling == Spelling::kDecimal;
+      if (prose ? keyless || record.Numbers() < next->Numbers(1)
+                : keyless && record.width() != next->width())
+        return true;
     }
     if (!by_blanks() || record.Count(Spelling::kText, 1) == 0) return false;
     if (PromiseAt(i + 1)) return true;
-    const size_t numbers = record.Numbers();
-    return record.Count(Spelling::kDecimal) == 0 &&
-           (numbers < records_.back().Numbers(1) || records_.back().Count(Spelling::kDecimal) > 0);
+    return record.Count(Spelling::kDecimal) == 0 && record.Numbers() < records_.back().Numbers(1);
   }
 
   // Lines such as "Rows,3" may stand above a header that is wider than they are.
@@ -110,7 +124,7 @@ class LayoutFinder {
       const SampleRecord& record = records_[i];
       if (!IsLabels(record)) {
         widest = std::max(widest, record.width());
-      } else if (record.width() > widest && !IsLabels(records_[i + 1]) &&
+      } else if (widest > 0 && record.width() > widest && !IsLabels(records_[i + 1]) &&
                  records_[i + 1].width() == record.width()) {
         first_row_ = i + 1;
         return;
@@ -130,10 +144,14 @@ class LayoutFinder {
           return row.Count(Spelling::kInteger, corner.IsNumber() ? 0 : 1) == 0;
         });
     if (corner.IsNumber()) return over_decimals && CountsColumns(first, 0, 0);
-    if (!CountsColumns(first, 1, 0) && !CountsColumns(first, 1, 1)) return false;
-    if (IsKeyName(corner.text) && (!by_blanks() || over_decimals)) return true;
-    if (by_blanks() || !over_decimals || first.width() < 3) return false;
-    if (CountsColumns(first, 1, 0)) return true;
+    const bool named = IsKeyName(corner.text);
+    const bool over_ids = rows().size() > 1 && rows()[1].cells[0].spelling == Spelling::kInteger;
+    if (named && over_decimals && first.Count(Spelling::kInteger) + 1 == first.width()) return true;
+    const bool from_zero = CountsColumns(first, 1, 0);
+    if (by_blanks() || (!from_zero && !CountsColumns(first, 1, 1))) return false;
+    if (named && (from_zero || over_ids || corner.text.empty())) return true;
+    if (!named && (!over_decimals || first.width() < 3)) return false;
+    if (from_zero) return true;
     return Fault("line %d may be a header or the row of %s: give --header=yes or --header=no",
                  first.line, Quoted(corner.text));
   }
@@ -294,12 +312,6 @@ class LayoutFinder {
   }
 
   absl::Status FindDecimal(std::span<const SampleRecord> whole) {
-    // As in "1,234", where it might stand between thousands.
-    const auto may_group = [](std::string_view text) {
-      if (text.starts_with('-')) text.remove_prefix(1);
-      const size_t comma = text.find(',');
-      return comma >= 1 && comma <= 3 && text.size() == comma + 4 && text[0] != '0';
-    };
     size_t points = 0;
     size_t commas = 0;
     std::string unclear;
@@ -309,7 +321,7 @@ class LayoutFinder {
         if (spelling != Spelling::kDecimal) continue;
         if (text.find('.') != std::string::npos) ++points;
         if (text.find(',') == std::string::npos) continue;
-        if (layout_.delimiter == ';' || !may_group(text)) {
+        if (layout_.delimiter == ';' || !MayGroupThousands(text, ',')) {
           ++commas;
         } else if (unclear.empty()) {
           unclear = absl::StrFormat("line %d: the comma in %s", row.line, Quoted(text));

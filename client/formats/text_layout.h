@@ -26,6 +26,7 @@ struct TextLayout {
   char decimal = '.';
   bool guarded = false;      // As in TextSample.
   bool quoted_keys = false;  // Between blanks: all keys have quotes around them.
+  bool pointed_ids = false;  // Its keys are ids, written as "7.0".
   std::optional<Promise> promise = {};
   std::string header = {};  // Its line, which joined files repeat.
   int64_t first_line = 0;   // Rows start here.

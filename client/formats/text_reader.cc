@@ -14,6 +14,11 @@
 namespace rowbank::formats {
 namespace {
 
+bool Has(std::span<const Cell> cells, Spelling spelling) {
+  return std::ranges::any_of(cells,
+                             [&](const Cell& one) { return SpellingOf(one.text) == spelling; });
+}
+
 // The records that are meant as rows.
 class RowRecords : public Records {
  public:
@@ -33,15 +38,11 @@ class RowRecords : public Records {
     if (text() == layout_.header || text() == "```" || text() == "\x1a") return true;
     if (!text().starts_with('#')) return false;
     if (!layout_.key_column) return true;
-    const auto spelled = [](Spelling spelling) {
-      return [spelling](const Cell& cell) { return SpellingOf(cell.text) == spelling; };
-    };
-    const auto rest = std::span(cells()).subspan(1);
-    return std::ranges::none_of(rest, spelled(Spelling::kDecimal)) &&
-           (WidthOf(cells()) < layout_.width ||
-            std::ranges::none_of(rest, spelled(Spelling::kInteger))) &&
-           (text().starts_with("# ") || WidthOf(cells()) == 1 || layout_.delimiter == kBlanks) &&
-           !std::ranges::any_of(rest, spelled(Spelling::kMissing));
+    const std::span<const Cell> rest = std::span(cells()).subspan(1);
+    if (Has(rest, Spelling::kDecimal) || Has(rest, Spelling::kMissing)) return false;
+    const bool prose = Has(rest, Spelling::kText);
+    if (!Has(rest, Spelling::kInteger) && layout_.delimiter == kBlanks) return true;
+    return WidthOf(cells()) < layout_.width && (prose || WidthOf(cells()) == 1);
   }
 
   const TextLayout& layout_;
@@ -136,17 +137,13 @@ class TextReader : public RowReader {
   // "a 0.1 0.2 0.3" has a value too many, and not the key "a 0.1". But "route 66" is a key if no
   // value looks like its number.
   bool IsKey(size_t words) const {
-    const auto has = [](std::span<const Cell> cells, Spelling spelling) {
-      return std::ranges::any_of(cells,
-                                 [&](const Cell& one) { return SpellingOf(one.text) == spelling; });
-    };
     const std::span<const Cell> cells = records_.cells();
     if (dim_given_ || (cells[0].text.starts_with('"') && cells[words - 1].text.ends_with('"')))
       return true;
-    if (has(cells.subspan(1, words - 1), Spelling::kDecimal)) return false;
+    if (Has(cells.subspan(1, words - 1), Spelling::kDecimal)) return false;
     return SpellingOf(cells[words - 1].text) != Spelling::kInteger ||
-           (has(cells.first(words), Spelling::kText) &&
-            !has(cells.subspan(words), Spelling::kInteger));
+           (Has(cells.first(words), Spelling::kText) &&
+            !Has(cells.subspan(words), Spelling::kInteger));
   }
 
   // The key is all that stands before the values.
@@ -177,28 +174,49 @@ class TextReader : public RowReader {
     return key;
   }
 
+  void AddKey(std::string_view key, Rows& rows) const {
+    if (const auto id = layout_.pointed_ids ? ParseWhole(key) : std::nullopt) {
+      rows.keys.Add(std::to_string(*id));
+    } else {
+      rows.keys.Add(layout_.guarded ? WithoutGuard(key) : key);
+    }
+  }
+
+  // For a value that ParseValue has refused. A spreadsheet with decimal commas leaves the points in
+  // what it took for text, so between semicolons there may be both.
+  absl::Status ParseOtherwise(size_t column, float& value) const {
+    const std::string_view text = records_.cells()[column].text;
+    const char other = layout_.decimal == '.' ? ',' : '.';
+    if (layout_.delimiter == ';' && !MayGroupThousands(text, other) &&
+        ParseValue(text, other, value)) {
+      return absl::OkStatus();
+    }
+    const absl::Status error = ValueError(text, layout_.decimal);
+    const bool may_be_key = column == 0 && layout_.width > 1 && SpellingOf(text) == Spelling::kText;
+    return Fault("line %d, column %d: %s%s", records_.line(), column + 1, error.message(),
+                 may_be_key ? ". If that column has the keys, give --key-column=1" : "");
+  }
+
   absl::Status AddRow(Rows& rows) {
     const std::vector<Cell>& cells = records_.cells();
     std::ptrdiff_t shift = 0;
     if (layout_.delimiter == kBlanks && layout_.key_column) {
       RB_ASSIGN_OR_RETURN(const std::string_view key, KeyBeforeBlanks());
-      rows.keys.Add(key);
+      AddKey(key, rows);
       shift = std::ssize(cells) - static_cast<ptrdiff_t>(layout_.width);
     } else if (cells.size() < layout_.width || WidthOf(cells) > layout_.width) {
       return WrongWidth(WidthOf(cells));
     } else if (layout_.key_column) {
       const Cell& cell = cells[*layout_.key_column];
       if (cell.text.empty() && !cell.quoted) return Fault("line %d has no key", records_.line());
-      const std::string key = cell.Unescaped();
-      rows.keys.Add(layout_.guarded ? WithoutGuard(key) : key);
+      AddKey(cell.Unescaped(), rows);
     }
     rows.values.resize(rows.values.size() + contents_.dim);
     const std::span<float> values = std::span(rows.values).last(contents_.dim);
     for (size_t i = 0; i < values.size(); ++i) {
       const size_t column = layout_.value_columns[i] + shift;
       if (ParseValue(cells[column].text, layout_.decimal, values[i])) continue;
-      return Prefixed(absl::StrFormat("line %d, column %d", records_.line(), column + 1),
-                      ValueError(cells[column].text, layout_.decimal));
+      RB_RETURN_IF_ERROR(ParseOtherwise(column, values[i]));
     }
     if (totals_) totals_->Add(rows.keys[rows.size()], values, records_.line());
     rows.places.push_back(records_.line());

@@ -92,7 +92,8 @@ absl::StatusOr<TextSample> TakeSample(const Lines& start, const ReadOptions& opt
   RB_ASSIGN_OR_RETURN(const std::vector<std::string> lines, FirstLines(start));
   if (lines.empty()) return Fault("the file is empty");
   TextSample sample;
-  const std::optional<char> own = GuardedDelimiter(lines[0]);
+  const std::optional<char> own =
+      options.format == FileFormat::kGlove ? std::nullopt : GuardedDelimiter(lines[0]);
   sample.guarded = own.has_value();
   sample.delimiter = own ? *own : ChooseDelimiter(lines, options);
 

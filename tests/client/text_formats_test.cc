@@ -1,0 +1,265 @@
+// Text files as people save them.
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "client/formats/key_list.h"
+#include "tests/support/files_in_memory.h"
+#include "tests/support/status.h"
+
+namespace rowbank::formats {
+namespace {
+
+using namespace std::string_literals;
+using test::ReadWhole;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Such as "cat=0.5 -1|dog=2 3", or else the error.
+std::string Read(std::string_view text, const ReadOptions& options = {}) {
+  const absl::StatusOr<test::WholeFile> file = ReadWhole(text, options);
+  if (!file.ok()) return "refused: " + std::string(file.status().message());
+  std::vector<std::string> rows;
+  const size_t dim = file->contents.dim;
+  for (size_t i = 0; i < file->places.size(); ++i) {
+    rows.push_back((file->keys.empty() ? "" : file->keys[i] + "=") +
+                   absl::StrJoin(std::span(file->values).subspan(i * dim, dim), " "));
+  }
+  for (const Entry& entry : file->entries) {
+    rows.push_back(absl::StrFormat("%d,%d=%g", entry.row, entry.column, entry.value));
+  }
+  return absl::StrJoin(rows, "|");
+}
+
+void ExpectAll(std::initializer_list<std::string> texts, const std::string& rows) {
+  for (const std::string& text : texts) {
+    EXPECT_EQ(Read(text), rows) << text;
+    EXPECT_EQ(Read(test::Gzipped(text)), rows) << text;
+  }
+}
+
+// Pairs of a file and some words of its refusal.
+void ExpectRefused(std::initializer_list<std::pair<std::string, std::string>> cases) {
+  for (const auto& [text, words] : cases) {
+    EXPECT_THAT(Read(text), testing::AllOf(testing::StartsWith("refused: "), HasSubstr(words)))
+        << text;
+  }
+}
+
+std::string Utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
+    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
+constexpr char kPets[] = "cat=0.5 -1|dog=2.25 3";
+
+TEST(TextFormats, ReadsWordVectorsHoweverTheyAreSaved) {
+  ExpectAll({"2 2\ncat 0.5 -1\ndog 2.25 3\n", "cat 0.5 -1\ndog 2.25 3",
+             "\xef\xbb\xbf"
+             "2 2\r\ncat 0.5 -1 \r\n\r\ndog 2.25 3 \r\n\r\n",
+             "2 2\rcat 0.5 -1\rdog 2.25 3\r", "\n  2  2 \n cat\t0.5  -1\ndog +2.25 3e0\n",
+             "2 2\ncat\t0.5\t-1\ndog\t2.25\t3\n", "cat\t0.5 -1\ndog\t2.25 3\n",
+             "Pets, version 1.5\n\n2 2\ncat 0.5 -1\ndog 2.25 3\n",
+             "Vectors of 2024\ncat 0.5 -1\n# a remark\ndog 2.25 3\n",
+             "word x y\ncat 0,5 -1\ndog 2,25 3\n",
+             "\"cat\" 0.5 \xe2\x88\x92"
+             "1\n\"dog\" 2.25 3D+0\n",
+             Utf16(u"\ufeff2 2\r\ncat 0.5 -1\r\ndog 2.25 3\r\n", false)},
+            kPets);
+}
+
+TEST(TextFormats, ReadsTablesHoweverTheyAreSaved) {
+  ExpectAll({"cat,0.5,-1\ndog,2.25,3\n",
+             "word,x,y\r\ncat,0.5,-1\r\ndog,2.25,3",
+             "cat, 0.5, -1\n dog , 2.25, 3\n",
+             "\"cat\",\"0.5\",\"-1\"\n\"dog\",\"2.25\",\"3\"\n",
+             "sep=;\nword;x;y\ncat;0,5;-1\ndog;2,25;3\n;;\n",
+             "cat;0.5;-1\ndog;2,25;3,0\n",
+             "cat,\"0,5\",-1\ndog,\"2,25\",3\n",
+             "cat\t0,5\t-1\t\ndog\t2,25\t3\t\n",
+             "cat|0.5|-1\ndog|2.25|3\n",
+             "Pets,,\n,,\nword,x,y\ncat,0.5,-1\ndog,2.25,3\n",
+             "Rows,2\nMade by,me\n\nword,x,y\n,cm,cm\ncat,0.5,-1\ndog,2.25,3\n",
+             "x,y,word\n0.5,-1,cat\n2.25,3,dog\n",
+             "word,v1,v0\ncat,-1,0.5\ndog,3,2.25\n",
+             ",0,1\ncat,0.5,-1\ndog,2.25,3\n",
+             "word,2019,2020\ncat,0.5,-1.0\ndog,2.25,3.0\n",
+             ",word,x,y\n0,cat,0.5,-1\n1,dog,2.25,3\n",
+             "\"V1\",\"V2\"\ncat,0.5,-1\ndog,2.25,3\n",
+             "word,x,y,remark\ncat,0.5,-1,soft\ndog,2.25,3,loud\n",
+             "word,x,y\ncat,0.5,-1\nword,x,y\ndog,2.25,3\n",
+             "```csv\ncat,0.5,-1\ndog,2.25,3\n```\n",
+             Utf16(u"\ufeffcat\t0.5\t-1\ndog\t2.25\t3", true),
+             Utf16(u"cat,0.5,-1\ndog,2.25,3", false)},
+            kPets);
+}
+
+TEST(TextFormats, TellsIdsFromValues) {
+  ExpectAll({"7,0.5,-1\n9,2.25,3\n", "7 0.5 -1\n9 2.25 3\n", "x,user_id,y\n0.5,7,-1\n2.25,9,3\n",
+             "id,x,y\n7.0,0.5,-1\n9.0,2.25,3\n", "2 2\n7 0.5 -1\n9 2.25 3\n"},
+            "7=0.5 -1|9=2.25 3");
+  ExpectAll({"0.5,-1\n2.25,3\n", "# x y\n5e-1 -1e0\n2.25e0 3e0\n", "0,1\n0.5,-1.0\n2.25,3.0\n",
+             "x;y\n0,5;-1\n2,25;3\n", "2 2\n0.5 -1\n2.25 3\n"},
+            "0.5 -1|2.25 3");
+  ExpectAll({"v0,v1\n1,2\n3,4\n"}, "1 2|3 4");
+  ExpectAll({"0.5\n2\n", "weight\n0.5\n2\n"}, "0.5|2");
+  ExpectAll({"5 3\n6 0.5\n"}, "5=3|6=0.5");
+  EXPECT_EQ(Read("1,2\n3,4\n", {.key_column = "1"}), "1=2|3=4");
+  EXPECT_EQ(Read("1,2\n3,4\n", {.key_column = "none"}), "1 2|3 4");
+  EXPECT_EQ(Read("1,2\n3,4\n", {.decimal = ','}), "1.2|3.4");
+  EXPECT_EQ(Read("id,x\n7.0,0.5\n", {.string_keys = true}), "7.0=0.5");
+}
+
+TEST(TextFormats, KeepsKeysAsTheyAre) {
+  ExpectAll({"new york 0.5\n. . . 1.5\nroute 66 2.5\nb 3.5\nc 4.5\n"},
+            "new york=0.5|. . .=1.5|route 66=2.5|b=3.5|c=4.5");
+  ExpectAll({", 0.5 1\n\" 1.5 1\n# 2.5 1\n\"a\" 3.5 1\nnan 4 1\n'90 5 1\n"},
+            ",=0.5 1|\"=1.5 1|#=2.5 1|\"a\"=3.5 1|nan=4 1|'90=5 1");
+  ExpectAll(
+      {"007 0.5\n1e5 1.5\n3.14 2.5\ncaf\xe9 3.5\n", "007,0.5\n1e5,1.5\n3.14,2.5\ncaf\xe9,3.5\n"},
+      "007=0.5|1e5=1.5|3.14=2.5|caf\xe9=3.5");
+  ExpectAll({"\" a,\"\"b\"\"\r\nc\",0.5\n'90,1.5\n\"\",2.5\n"}, " a,\"b\"\r\nc=0.5|'90=1.5|=2.5");
+  ExpectAll({"a\t0.5\n\"\t1.5\nb\t2.5\n\"x\t3.5\n"}, "a=0.5|\"=1.5|b=2.5|\"x=3.5");
+  ExpectAll({"item 5\t0.5\nitem 6\t1.5\n", "item 5,0.5\nitem 6,1.5\n"}, "item 5=0.5|item 6=1.5");
+  ExpectAll({"# 0.5\n1.5 2.5\na 3.5\n"}, "#=0.5|1.5=2.5|a=3.5");
+  ExpectAll({"2 1\na 0.5\n  1.5\n"}, "a=0.5| =1.5");
+  ExpectAll({Utf16(u"\ufeff\u00e9\U0001f600,0.5\n", false)}, "\u00e9\U0001f600=0.5");
+}
+
+TEST(TextFormats, NamesTheLineOfAFault) {
+  ExpectRefused({
+      {"3 2\na 1.5 2\nb 3 4\n",
+       "ends at line 3 after 2 rows, but the header on line 1 says that there are 3"},
+      {"1 2\na 1.5 2\n\nb 3 4\n", "line 4 is row 2"},
+      {"2 3\na 1.5 2\nb 3 4\n", "line 2 has 2 values, but the header on line 1 says 3"},
+      {"2 2\na 1.5 2\nb 3\n", "line 3 has 1 value, but a row has 2"},
+      {"2 2\na 1.5\nb 3 4\n", "line 2 has 1 value"},
+      {"a 1 2\nb 3 4\nc 5 6 7\n", "line 3 has 3 values"},
+      {"a 0.5 2\nb 0.1 0.2 0.3\nc 5 6\n", "line 2 has 3 values"},
+      {"a 0.5\nb 1 2\nc 3 4\n", "line 1 has 1 value"},
+      {"1 2\na 1.0 abc\n", "line 2, column 3: 'abc' is not a number"},
+      {"a 0.5 x\nb 1 2\nc 3 4\n", "line 1, column 3: 'x'"},
+      {"a,0.5,x\nb,1,2\n", "line 1, column 3: 'x'"},
+      {"a,0.5\nb,1,2\n", "line 2 has 2 values"},
+      {"word,x,y\na,0.5\nb,1,2\n", "line 2 has 2 cells, but the header on line 1 has 3"},
+      {"word,x,y\na,0,5,1,25\n", "line 2 has 5 cells"},
+      {"a,nan,NaN\nb,1,2\n", "line 1, column 2: 'nan' is not finite"},
+      {"a,1,2\nb,,2\n", "line 2, column 2: the value is missing"},
+      {"a,1,2\n,1,2\n", "line 2 has no key"},
+      {"a,1,2\n#b,1\n", "line 2 has 1 value"},
+      {"a,1e39\n", "too large for float32"},
+      {"a,1\nb,0x10\nc,1\n", "line 2"},
+      {"a,1\n\"b\nc\n", "line 2 has a quote that is never closed"},
+      {"0.5,1\n1.5,2\nabc,3\n", "line 3, column 1"},
+      {"a,\x1b[2J,1\nb,1,1\n", "'\\x1b[2J'"},
+      {"a;1.234,5\nb;2,5\nc;3,5\n", "line 1"},
+  });
+}
+
+TEST(TextFormats, RefusesWhatCouldMeanTwoThings) {
+  ExpectRefused({
+      {"1,2\n3,4\n", "--key-column=1 or --key-column=none"},
+      {"a\t1,234\nb\t5,678\n", "may mark decimals or thousands"},
+      {"a;0,5;1,5\nb;1.234;2,5\n", "line 2, column 2"},
+      {"cat,1,2\ndog,0.5,1.5\n", "--header=yes or --header=no"},
+      {"a,b,0.5\nc,d,1.5\n", "--key-column"},
+      {"a,0.5 1.5 2.5\nb,1.5 2.5 3.5\n", "one separator after its key and another"},
+      {"a,1.5\nb,2\nTotal,3.5\n", "line 3 is the total"},
+      {"a\nb\nc\n", "no row of numbers"},
+      {" \n\n", "empty"},
+  });
+  EXPECT_EQ(Read("cat,1,2\ndog,0.5,1.5\n", {.header = false}), "cat=1 2|dog=0.5 1.5");
+  EXPECT_EQ(Read("cat,1,2\ndog,0.5,1.5\n", {.header = true}), "dog=0.5 1.5");
+  EXPECT_EQ(Read("a,b,0.5\nc,d,1.5\n", {.key_column = "2"}), "b=0.5|d=1.5");
+  EXPECT_EQ(Read("a\t1,234\n", {.decimal = ','}), "a=1.234");
+  EXPECT_EQ(Read("a 1\nroute 66 2\n", {.dim = 1}), "a=1|route 66=2");
+  EXPECT_EQ(Read("a,1.5\nb,2\ntotal,7\n"), "a=1.5|b=2|total=7");
+}
+
+TEST(TextFormats, RefusesAnAbsurdHeaderBeforeItsRows) {
+  for (const char* text : {"99999999999999 300\na 1\n", "2 999999999999\na 1\n", "2 0\na\n",
+                           "%%MatrixMarket matrix coordinate real general\n5 5 99999999999999\n",
+                           "%%MatrixMarket matrix coordinate real general\n5 99999999999 1\n",
+                           "%%MatrixMarket matrix array real general\n99999999999 9\n1\n"}) {
+    EXPECT_ERROR(OpenReader(MemorySource(text), {}), kInvalidArgument, "line ");
+    EXPECT_ERROR(OpenReader(MemorySource(test::Gzipped(text)), {}), kInvalidArgument, "line ");
+  }
+  EXPECT_THAT(Read(std::string(9 << 20, '1')), HasSubstr("line 1 is longer than 8 MiB"));
+}
+
+TEST(TextFormats, SaysWhatItSkips) {
+  ASSERT_OK_AND_ASSIGN(const auto file, ReadWhole("Pets\n,word,x\n0,cat,0.5\n1,dog,1.5\n"));
+  EXPECT_THAT(file.contents.notes, ElementsAre(HasSubstr("'Pets'"), HasSubstr("column 1")));
+  EXPECT_THAT(file.places, ElementsAre(3, 4));
+}
+
+TEST(TextFormats, CountsLinesAcrossTheEdgesOfItsBuffer) {
+  for (size_t padding = 0; padding < 8; ++padding) {
+    std::string text = std::string(padding, 'x');
+    for (int i = 0; i < 1000; ++i) text += "ab 1\r\n";
+    EXPECT_THAT(Read(text + "c d\r\n"), HasSubstr("line 1001,"));
+  }
+}
+
+TEST(TextFormats, TakesAValueBelowFloat32ForZero) {
+  EXPECT_EQ(Read("a 1e-60 -1e-400\n"), "a=0 -0");
+}
+
+TEST(KeyList, TakesEachLineAsItStands) {
+  const auto join = [](std::string_view keys) -> absl::StatusOr<test::WholeFile> {
+    RB_ASSIGN_OR_RETURN(Reader reader, OpenReader(MemorySource("0.5\n1.5\n2.5\n"), {}));
+    RB_ASSIGN_OR_RETURN(auto list, OpenKeyList(MemorySource(keys)));
+    RB_ASSIGN_OR_RETURN(auto rows, WithKeys(std::move(reader.rows), std::move(list)));
+    return ReadWhole(*rows, 2);
+  };
+  ASSERT_OK_AND_ASSIGN(const auto file, join("\xef\xbb\xbf\"\r\n# a \n\n \n\n"));
+  EXPECT_THAT(file.keys, ElementsAre("\"", "# a ", " "));
+  EXPECT_THAT(file.values, ElementsAre(0.5, 1.5, 2.5));
+  EXPECT_ERROR(join("a\nb\n"), kInvalidArgument, "3 rows", "2 keys");
+}
+
+TEST(MatrixMarket, FillsInTheOtherHalf) {
+  const std::string banner = "%%MatrixMarket matrix ";
+  ExpectAll({banner + "coordinate real symmetric\n%\n2 2 2\n1 1 0.5\n2 1 -3\n",
+             "\xef\xbb\xbf"
+             "A title\r\n%%matrixmarket MATRIX Coordinate Real Symmetric\r\n\r\n"
+             "2\t2\t2\r\n 1 1 0,5\r\n% more\r\n2 1 -3"},
+            "0,0=0.5|1,0=-3|0,1=-3");
+  ExpectAll({banner + "coordinate integer skew-symmetric\n2 2 1\n2 1 3\n"}, "1,0=3|0,1=-3");
+  ExpectAll({banner + "coordinate pattern general\n2 3 1\n2 3\n"}, "1,2=1");
+  ExpectAll({banner + "array real general\n2 2\n1\n2\n3\n4\n"}, "1 3|2 4");
+  ExpectAll({banner + "array real symmetric\n2 2\n1\n2\n3\n"}, "1 2|2 3");
+  ExpectAll({banner + "array real skew-symmetric\n3 3\n1\n2\n3\n"}, "0 -1 -2|1 0 -3|2 3 0");
+}
+
+TEST(MatrixMarket, NamesTheLineOfAFault) {
+  const std::string general = "%%MatrixMarket matrix coordinate real general\n";
+  ExpectRefused({{general + "2 2 1\n0 1 5\n", "line 3: '0' is not a row from 1 to 2"},
+                 {general + "2 2 1\n1 3 5\n", "line 3: '3' is not a column"},
+                 {general + "2 2 1\n1 1\n", "line 3 has 2 fields"},
+                 {general + "2 2 2\n1 1 5\n", "after 1 of the 2 entries that line 2 promises"},
+                 {general + "2 2 1\n1 1 5\n1 2 5\n", "line 4 is beyond"},
+                 {general + "2 2\n", "line 2 should have"},
+                 {general + "2 2 1\n1 1 inf\n", "line 3: 'inf' is not finite"},
+                 {"%%MatrixMarket matrix coordinate complex general\n", "'complex'"},
+                 {"%%MatrixMarket matrix array real general\n2 2\n1 2\n3 4\n", "line 3"}});
+  EXPECT_THAT(Read("2 2 1\n1 1 0.5\n", {.format_of_path = FileFormat::kMatrixMarket}),
+              HasSubstr("begins with %%MatrixMarket"));
+}
+
+TEST(TextFormats, NamesAFileOfAnotherKind) {
+  ExpectRefused({{"\xfd"
+                  "7zXZ\0\0"s,
+                  "xz"},
+                 {"\x80\x04\x95", "pickle"},
+                 {"version https://git-lfs.github.com/spec/v1\nsize 5\n", "Git LFS"},
+                 {"<!DOCTYPE html>\n", "web page"},
+                 {"", "empty"}});
+}
+
+}  // namespace
+}  // namespace rowbank::formats

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import itertools
-import re
 import shutil
 import statistics
 import subprocess
@@ -18,7 +17,7 @@ import numpy as np
 import rowbank
 from harness.batches import Batches
 from harness.cluster import Cluster
-from harness.processes import BIN
+from harness.processes import BIN, peak_mib
 from harness.shape import ACCUMULATOR, LR, Shape
 
 MIB = 1 << 20
@@ -32,11 +31,6 @@ def serving(directory: Path, servers: int, shards: int, memory: int) -> Iterator
         yield cluster
     finally:
         cluster.kill()
-
-
-def peak_mib(pid: int) -> int:
-    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) >> 10 if found else 0
 
 
 def filled_table(bank: rowbank.Bank, shape: Shape) -> rowbank.Table:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import socket
 import subprocess
@@ -23,6 +24,12 @@ def free_addresses(count: int) -> list[str]:
     with ExitStack() as stack:
         taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in taken]
+
+
+def peak_mib(pid: int) -> int:
+    """The most memory that a process has had so far, or 0 once it has ended."""
+    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) >> 10 if found else 0
 
 
 class Process:

@@ -1,0 +1,97 @@
+"""How fast the CLI imports and exports a table, and in how much memory."""
+
+import argparse
+import filecmp
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from harness.cluster import Cluster
+from harness.processes import BIN, peak_mib
+
+MIB = 1 << 20
+
+
+def write_array(path: Path, rows: int, dim: int) -> None:
+    random = np.random.default_rng(0)
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, dim)}
+        np.lib.format.write_array_header_1_0(file, header)
+        step = max(MIB // dim, 1)
+        for first in range(0, rows, step):
+            file.write(random.standard_normal((min(step, rows - first), dim), np.float32).tobytes())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def server_seconds(cluster: Cluster) -> float:
+    return sum(process.cpu_seconds() for process in cluster.processes)
+
+
+def measure(cluster: Cluster, command: str, table: str, path: Path, *flags: str) -> None:
+    line = [
+        str(BIN / "rowbank"),
+        command,
+        table,
+        str(path),
+        *flags,
+        f"--server={cluster.addresses[0]}",
+    ]
+    start, servers = time.monotonic(), server_seconds(cluster)
+    with subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+        # The peak that wait4 reports would start from this process's.
+        peak = 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            peak = max(peak, peak_mib(process.pid))
+            time.sleep(0.02)
+    _, status, usage = ended
+    seconds = time.monotonic() - start
+    if status != 0:
+        raise SystemExit(f"rowbank {command} failed")
+    size = path.stat().st_size
+    print(
+        f"| {command} {path.suffix} | {size / MIB:,.0f} MiB | {seconds:.1f} s "
+        f"| {size / seconds / 1e6:.0f} MB/s | {peak} MiB "
+        f"| {usage.ru_utime + usage.ru_stime:.1f} s | {server_seconds(cluster) - servers:.1f} s |",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mib", type=int, default=1024, help="the size of the .npy file")
+    parser.add_argument("--dim", type=int, default=256)
+    parser.add_argument("--optimizer", default="adagrad", help="its state is written too")
+    parser.add_argument("--also", nargs="*", default=[], metavar="ENDING", help="such as vec csv")
+    parser.add_argument("--directory", type=Path, help="where the files and the server's data go")
+    given = parser.parse_args()
+
+    with tempfile.TemporaryDirectory(dir=given.directory) as name:
+        folder = Path(name)
+        write_array(folder / "in.npy", given.mib * MIB // (4 * given.dim), given.dim)
+        cluster = Cluster(folder, 1)
+        flags = [f"--optimizer={given.optimizer}", "--yes"]
+        try:
+            cluster.start([])
+            print("| | File | Time | Speed | CLI's memory | CLI's CPU | Server's CPU |")
+            print("|---|---|---|---|---|---|---|")
+            measure(cluster, "import", "t", folder / "in.npy", *flags)
+            measure(cluster, "export", "t", folder / "out.npy")
+            if not filecmp.cmp(folder / "in.npy", folder / "out.npy", shallow=False):
+                raise SystemExit("the exported file differs from the imported one")
+            for path in folder.glob("*.npy"):
+                path.unlink()
+            for ending in given.also:
+                measure(cluster, "export", "t", path := folder / f"other.{ending}")
+                measure(cluster, "import", "t", path, *flags)
+                path.unlink()
+        finally:
+            cluster.kill()
+
+
+if __name__ == "__main__":
+    main()

@@ -27,14 +27,13 @@ bool IsWellFormed(const v1::ShardMap& map) {
          std::ranges::all_of(map.owners(), [&](uint32_t s) { return s < map.servers_size(); });
 }
 
-// Errors of the catalog name their table; those of the transport do not.
+}  // namespace
+
 absl::Status About(std::string_view name, const absl::Status& status) {
   const std::string quoted = Quoted(name);
   const bool named = std::string(status.message()).find(quoted) != std::string::npos;
   return named ? status : Prefixed("table " + quoted, status);
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view address,
                                                           const Patience& patience,

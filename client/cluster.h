@@ -30,6 +30,10 @@ struct FoundTable {
   bool existed = true;  // False if this call created it.
 };
 
+// `status` with the table's name in front, unless it has that: errors of the catalog and the shards
+// name their table, and those of the transport do not.
+absl::Status About(std::string_view name, const absl::Status& status);
+
 // Thread-safe.
 class Cluster {
  public:

@@ -66,6 +66,7 @@ absl::StatusOr<std::unique_ptr<LocalShards>> LocalShards::Open(DataDirectory& di
       std::make_unique<storage::Maintenance>(shards->environment_, std::move(stores));
   shards->sweeper_ = std::make_unique<Sweeper>(shards->all_);
   shards->expirer_ = std::thread(&LocalShards::ExpireClients, shards.get());
+  shards->trimmer_ = std::thread(&LocalShards::TrimChanges, shards.get());
   return shards;
 }
 
@@ -75,6 +76,7 @@ void LocalShards::StopBackgroundWork() {
   if (!expirer_.joinable()) return;
   stop_.Notify();
   expirer_.join();
+  trimmer_.join();
   sweeper_ = nullptr;
   maintenance_ = nullptr;
 }
@@ -127,6 +129,19 @@ void LocalShards::ExpireClients() {
       if (const absl::Status expired = shard->ExpireClients(); !expired.ok()) {
         LogWarning("cannot expire idle clients: %s", expired.message());
       }
+    }
+  }
+}
+
+void LocalShards::TrimChanges() {
+  absl::Time next_warning = absl::InfinitePast();
+  while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    for (Shard* const shard : all_) {
+      if (stop_.HasBeenNotified()) return;
+      const absl::Status trimmed = shard->TrimChanges();
+      if (trimmed.ok() || absl::Now() < next_warning) continue;
+      LogWarning("cannot trim old changes: %s", trimmed.message());
+      next_warning = absl::Now() + absl::Minutes(1);
     }
   }
 }

@@ -49,6 +49,7 @@ class LocalShards {
 
   void StopBackgroundWork();
   void ExpireClients();
+  void TrimChanges();
 
   storage::Environment environment_;
   std::vector<std::unique_ptr<Shard>> by_index_;  // Null for those of other servers.
@@ -58,6 +59,7 @@ class LocalShards {
   std::unique_ptr<Sweeper> sweeper_;
   absl::Notification stop_;
   std::thread expirer_;
+  std::thread trimmer_;
 };
 
 }  // namespace rowbank::server

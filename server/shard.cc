@@ -64,7 +64,8 @@ Shard::Shard(std::unique_ptr<storage::Store> store, ShardOptions options)
     : options_(std::move(options)),
       store_(std::move(store)),
       catalog_(*store_),
-      ledger_(*store_, options_.ledger) {}
+      ledger_(*store_, options_.ledger),
+      changes_(*store_) {}
 
 absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::unique_ptr<storage::Store> store,
                                                    ShardOptions options) {
@@ -73,6 +74,10 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::unique_ptr<storage::Stor
   if (shard->options_.sync) RB_RETURN_IF_ERROR(shard->store_->log().Sync());
   RB_RETURN_IF_ERROR(shard->catalog_.Load());
   RB_RETURN_IF_ERROR(shard->ledger_.Load());
+  {
+    const absl::MutexLock lock(&shard->writer_);
+    RB_RETURN_IF_ERROR(shard->changes_.Load(shard->catalog_));
+  }
   return shard;
 }
 
@@ -201,6 +206,7 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
   size_t expected_bytes = 256 + 4 * tables.size();
   for (const v1::Segment& segment : part.segments()) {
     const ShardTable& table = *tables[segment.table()];
+    expected_bytes += ChangeLog::BatchBytes(segment.count());
     expected_bytes +=
         48 + wire::WeightOf(segment.keys()) +
         (data.lengths ? BatchBytes(table, data.ids.size(), data.values.size())
@@ -235,13 +241,15 @@ absl::Status Shard::Commit(const v1::WritePartsRequest& request, const v1::Part&
 }
 
 absl::Status Shard::CommitRows(storage::Batch& batch, std::span<const NewCounts> counts) {
+  std::vector<const ShardTable*> followed;
   for (const auto& [table, rows_stored, step] : counts) {
     stored::TableState state;
     state.set_rows_stored(rows_stored);
     state.set_step(step);
     Put(batch, TableStateKey(table->generation), state);
+    if (KeepsChanges(*table)) followed.push_back(table);
   }
-  RB_RETURN_IF_ERROR(store_->Write(batch, {.sync = options_.sync}));
+  RB_RETURN_IF_ERROR(changes_.Write(batch, followed, now(), {.sync = options_.sync}));
   for (const auto& [table, rows_stored, step] : counts) {
     table->rows_stored = rows_stored;
     table->step = step;
@@ -285,6 +293,7 @@ absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int6
 absl::Status Shard::ChangeCatalog(const v1::CatalogChange& change) {
   {
     const absl::MutexLock lock(&writer_);
+    RB_RETURN_IF_ERROR(changes_.Prepare(catalog_, change));
     RB_RETURN_IF_ERROR(catalog_.Apply(change));
   }
   // A repeat too, since the first may not have been synced yet.

@@ -1,6 +1,7 @@
 // The rules of one shard.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,10 +16,16 @@
 #include "absl/time/clock.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog.h"
+#include "server/change_log.h"
 #include "server/client_ledger.h"
 #include "server/sparse_rows.h"
 #include "server/write_gate.h"
 #include "storage/store.h"
+
+namespace rowbank::v1 {
+class ChangePage;
+class ChangePageRequest;
+}  // namespace rowbank::v1
 
 namespace rowbank::wire {
 struct Value;
@@ -97,6 +104,12 @@ class Shard {
   // how many.
   absl::StatusOr<int64_t> Expire(ShardTable& table, std::span<const int64_t> ids);
 
+  // The call of change_shards.proto, in shard_changes.cc. It may wait for the disk, but holds up no
+  // write meanwhile.
+  absl::StatusOr<v1::ChangePage> ReadChangePage(const v1::ChangePageRequest& request);
+  // Deletes the lists of changes that are past their time. One thread at a time.
+  absl::Status TrimChanges();
+
   // Forgets the clients that are past the ledger's limits.
   absl::Status ExpireClients();
   bool IsCrowded() const { return ledger_.IsCrowded(); }
@@ -148,6 +161,8 @@ class Shard {
   Catalog catalog_;
   ClientLedger ledger_;
   WriteGate gate_ ABSL_GUARDED_BY(writer_);
+  ChangeLog changes_ ABSL_GUARDED_BY(writer_);
+  std::atomic<bool> scanned_for_changes_ = false;
 };
 
 }  // namespace rowbank::server

@@ -64,7 +64,7 @@ storage::Kind RowKindOf(const ShardTable& table) {
 
 bool HoldsRows(storage::Kind kind) {
   return kind != storage::Kind::kTableState && kind != storage::Kind::kCatalogEntry &&
-         kind != Kind::kPushCounts;
+         kind != Kind::kPushCounts && kind != Kind::kChangeState && kind != Kind::kChangeBlock;
 }
 
 absl::StatusOr<ValueCounts> CheckValue(const ShardTable& table, const storage::Key& key,

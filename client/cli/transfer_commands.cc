@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
+#include "client/cli/export_changes.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/output.h"
 #include "client/cli/spec_options.h"
@@ -32,6 +33,7 @@ struct ExportArguments {
   std::string table;
   std::string path;
   ExportOptions options;
+  ChangeOptions changes;
   bool yes = false;
 };
 
@@ -141,6 +143,7 @@ absl::Status Export(const Context& context, const ExportArguments& given) {
     return UsageError("the rows and --json cannot both go to the standard output");
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.table));
   RB_RETURN_IF_ERROR(ConfirmOverwrite(given));
+  if (given.changes.given()) return given.changes.Export(context, table, given.path, given.options);
   ExportOptions options = given.options;
   options.progress = ShowProgress("Exporting");
   CatchInterrupts();
@@ -206,6 +209,7 @@ void AddExport(Command& program, Context& context) {
       context.AddCommand(program, "export", "Write a table's keys and values to a file",
                          "  rowbank export words words.vec.gz\n"
                          "  rowbank export users users.npy --keys-file users.txt\n"
+                         "  rowbank export users new.npz --cursor-file users.cursor\n"
                          "  rowbank export words logs/words --format projector");
   command.Add("TABLE", "The table's name", Text(given->table)).Required();
   command
@@ -221,6 +225,7 @@ void AddExport(Command& program, Context& context) {
   command.AddFlag("--raw-keys", "In CSV and TSV, do not guard keys against spreadsheets",
                   options.raw_keys);
   command.AddFlag("-y,--yes", "Replace the file without asking", given->yes);
+  given->changes.AddTo(command);
   command.SetAction([&context, given] { return Export(context, *given); });
 }
 

@@ -25,6 +25,10 @@ namespace rowbank::client {
 struct Inspector;
 }  // namespace rowbank::client
 
+namespace rowbank::v1 {
+class ReadChangesRequest;
+}  // namespace rowbank::v1
+
 namespace rowbank::server {
 
 // Does for such a client what the C++ client does, by being one: it connects to its own server
@@ -46,6 +50,7 @@ class Gateway {
   absl::StatusOr<v1::LookupResponse> Lookup(v1::LookupRequest& request, Call& call);
   absl::StatusOr<v1::PrefetchResponse> Prefetch(v1::PrefetchRequest& request, Call& call);
   absl::Status ScanRows(const v1::ScanRowsRequest& request, Call& call);
+  absl::Status ReadChanges(const v1::ReadChangesRequest& request, Call& call);
 
   absl::StatusOr<v1::CreateTableResponse> CreateSparse(v1::CreateSparseRequest& request,
                                                        Call& call);

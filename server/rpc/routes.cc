@@ -5,11 +5,14 @@
 #include <string>
 #include <utility>
 
+#include "proto/change_protocol.h"
 #include "proto/inspection_protocol.h"
 #include "proto/protocol.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/sparse_protocol.h"
 #include "proto/values.h"
+#include "rowbank/v1/change_shards.pb.h"
+#include "rowbank/v1/changes.pb.h"
 #include "rowbank/v1/server.pb.h"
 #include "server/inspection/inspection.h"
 #include "server/rpc/sparse_service.h"
@@ -136,7 +139,28 @@ std::vector<Method> Routes::Methods() {
   std::ranges::move(SnapshotMethods(), std::back_inserter(methods));
   std::ranges::move(PolicyMethods(), std::back_inserter(methods));
   std::ranges::move(InspectionMethods(), std::back_inserter(methods));
+  std::ranges::move(ChangeMethods(), std::back_inserter(methods));
   return methods;
+}
+
+std::vector<Method> Routes::ChangeMethods() {
+  const Lane scan = {&scans_, kSmallCallBytes, kSmallCallBytes, &scan_pool_};
+  const Lane page = {&page_calls_, kPageCallBytes, kSmallCallBytes, &page_pool_};
+  const auto read_changes = [this](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
+    v1::ReadChangesRequest request;
+    RB_RETURN_IF_ERROR(wire::Decode(call.TakeRequest(), request));
+    RB_RETURN_IF_ERROR(services_->gateway.ReadChanges(request, call));
+    return grpc::ByteBuffer();
+  };
+  const auto read_page = [this](const v1::ChangePageRequest& request,
+                                Call&) -> absl::StatusOr<v1::ChangePage> {
+    RB_ASSIGN_OR_RETURN(Shard* const own, services_->shards.Find(request.shard()));
+    return own->ReadChangePage(request);
+  };
+  return {
+      {"/rowbank.v1.Changes/ReadChanges", scan, WhenServing(read_changes)},
+      {wire::kReadChangePage, page, OfCluster<v1::ChangePageRequest>(read_page)},
+  };
 }
 
 std::vector<Method> Routes::InspectionMethods() {

@@ -75,6 +75,7 @@ class Routes {
   std::vector<Method> TableMethods();
   std::vector<Method> SnapshotMethods();
   std::vector<Method> PolicyMethods();
+  std::vector<Method> ChangeMethods();
   std::vector<Method> InspectionMethods();
 
   const Launch launch_;

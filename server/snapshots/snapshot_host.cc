@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <set>
 #include <thread>
 #include <utility>
@@ -159,8 +160,13 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
   std::string& page = *response.mutable_payload();
   page.reserve(wire::kPageBytes + wire::kPageBytes / 16);
   int64_t rows = 0;
+  std::optional<storage::Key> from = first;
   const auto add = [&](const storage::Key& key, std::string_view value) {
-    if (!HoldsRows(key.kind)) return true;
+    if (!HoldsRows(key.kind)) {
+      // A kind may have more values than a call has the time to pass one by one.
+      from = {key.table, static_cast<storage::Kind>(static_cast<int>(key.kind) + 1), INT64_MIN};
+      return false;
+    }
     const wire::ValueKey at = {static_cast<uint8_t>(key.kind), key.id, key.chunk};
     if (page.size() >= wire::kPageBytes) {
       v1::ValueKey& next = *response.mutable_next();
@@ -173,7 +179,10 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
     rows += at.begins_row() ? 1 : 0;
     return true;
   };
-  const absl::Status scanned = source.snapshot->database().ScanTable(first, add);
+  absl::Status scanned;
+  while (from && scanned.ok()) {
+    scanned = source.snapshot->database().ScanTable(*std::exchange(from, std::nullopt), add);
+  }
   RB_RETURN_IF_ERROR(CheckKept(*shard, request.source().snapshot()));
   RB_RETURN_IF_ERROR(Prefixed("snapshot " + Quoted(request.source().snapshot().name()), scanned));
   response.set_rows(rows);

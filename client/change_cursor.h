@@ -1,0 +1,21 @@
+// A cursor as text. docs/formats.md gives its bytes.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "client/remote_table.h"
+#include "rowbank/bank.h"
+#include "rowbank/v1/change_shards.pb.h"
+
+namespace rowbank::client {
+
+std::string EncodeCursor(const v1::ChangeCursor& cursor);
+
+// Empty text gives a cursor with no shards yet. Any other must have been given out for this very
+// table.
+absl::StatusOr<v1::ChangeCursor> DecodeCursor(std::string_view text, const ShardMap& map,
+                                              const RemoteTable& table);
+
+}  // namespace rowbank::client

@@ -1,0 +1,59 @@
+// Following all shards of a table, a few at a time.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cluster.h"
+#include "client/shard_follower.h"
+#include "rowbank/changes.h"
+#include "rowbank/v1/change_shards.pb.h"
+
+namespace rowbank::client {
+
+// What bounds a stream's memory.
+struct StreamLimits {
+  size_t shards_at_once;  // A batch has a page of each.
+  size_t ids_remembered;  // In all of them, so as to send each row once in a pass.
+};
+
+// What is behind a ChangeReader. The cluster must outlive it.
+class ChangeStream {
+ public:
+  static absl::StatusOr<std::unique_ptr<ChangeStream>> Open(const Cluster& cluster,
+                                                            std::shared_ptr<RemoteTable> table,
+                                                            std::string_view since,
+                                                            StreamLimits limits);
+
+  absl::StatusOr<ChangeBatch> Next(const Patience& patience);
+
+ private:
+  struct Active {
+    int shard;
+    ShardFollower follower;
+  };
+
+  ChangeStream(const Cluster& cluster, std::shared_ptr<RemoteTable> table, StreamLimits limits)
+      : cluster_(cluster), table_(std::move(table)), limits_(limits) {}
+
+  v1::ChangePageRequest RequestTo(int shard) const;
+  // Gives the cursor a position in every shard, from which to follow once that has been scanned.
+  absl::Status Begin(const Patience& patience);
+  // Takes one page of each active shard.
+  absl::Status Advance(const Patience& patience);
+
+  const Cluster& cluster_;
+  const std::shared_ptr<RemoteTable> table_;
+  const StreamLimits limits_;
+  v1::ChangeCursor cursor_;
+  bool began_ = false;  // In this pass, which then has only the scans.
+  int next_shard_ = 0;  // Of this pass.
+  std::vector<Active> active_;
+  ChangeBatch batch_;  // What cursor_ has passed, and no caller has been given.
+};
+
+}  // namespace rowbank::client

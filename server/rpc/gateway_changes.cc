@@ -1,0 +1,49 @@
+// The gateway's service of changes.proto.
+#include <memory>
+#include <span>
+
+#include "client/change_stream.h"
+#include "rowbank/v1/changes.pb.h"
+#include "server/rpc/gateway.h"
+#include "server/rpc/plain_tensors.h"
+
+namespace rowbank::server {
+namespace {
+
+// So that a stream takes about as much memory as a scan, and a reply suits any gRPC client.
+constexpr client::StreamLimits kLimits = {.shards_at_once = 1, .ids_remembered = 57'000};
+
+void GiveKeys(const Keys& keys, google::protobuf::RepeatedPtrField<std::string>& listed) {
+  for (size_t i = 0; i < keys.size(); ++i) listed.Add(std::string(keys[i]));
+}
+
+}  // namespace
+
+absl::Status Gateway::ReadChanges(const v1::ReadChangesRequest& request, Call& call) {
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const client::FoundTable found,
+                      cluster->FindTable(request.table(), PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const std::unique_ptr<client::ChangeStream> stream,
+                      client::ChangeStream::Open(*cluster, found.table, request.since(), kLimits));
+  const bool as_bytes = request.as_bytes();
+  for (bool caught_up = false; !caught_up;) {
+    v1::ReadChangesResponse reply;
+    {
+      RB_ASSIGN_OR_RETURN(const ChangeBatch batch, stream->Next(PatienceOf(call)));
+      caught_up = batch.caught_up;
+      reply.set_dim(found.table->dim());
+      GiveTensor<int64_t>(batch.ids, as_bytes, *reply.mutable_ids(), *reply.mutable_ids_bytes());
+      GiveTensor<float>(batch.values, as_bytes, *reply.mutable_values(),
+                        *reply.mutable_values_bytes());
+      GiveTensor<int64_t>(batch.deleted, as_bytes, *reply.mutable_deleted(),
+                          *reply.mutable_deleted_bytes());
+      GiveKeys(batch.keys, *reply.mutable_keys());
+      GiveKeys(batch.deleted_keys, *reply.mutable_deleted_keys());
+      reply.set_cursor(batch.cursor);
+    }
+    RB_RETURN_IF_ERROR(call.Send(wire::Encode(reply)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowbank::server

@@ -30,6 +30,7 @@
 #include "client/python/sparse.h"
 #include "client/python/spec_dict.h"
 #include "client/python/steps.h"
+#include "client/python/transfer.h"
 #include "core/buffer.h"
 #include "core/dtype.h"
 #include "rowbank/bank.h"
@@ -357,6 +358,7 @@ void Bind(nb::module_& module) {
   BindSparse(module);
   BindPolicies(module);
   BindSteps(module);
+  BindTransfer(module);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
+#include "client/python/progress.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
 
@@ -60,32 +61,6 @@ nb::list ToList(const std::vector<T>& items) {
 
 nb::object ToTuple(const BackupInfo& info) {
   return nb::make_tuple(ToDict(info.snapshot), ToList(info.tables), info.bytes);
-}
-
-// A path is bytes, which need not be text.
-std::string PathOf(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
-// As Call, for a `function(ProgressCallback, CallOptions)`. If `report` raises, the call ends.
-template <typename Function>
-auto CallWithProgress(const nb::callable& report, const Function& function) {
-  auto result = [&] {
-    WithoutGil unlocked;
-    bool raised = false;
-    const auto progress = [&](int64_t done, int64_t total) {
-      raised = unlocked.WithGil([&] {
-        if (PyErr_Occurred() != nullptr) return true;
-        try {
-          report(done, total);
-        } catch (nb::python_error& error) {
-          error.restore();
-          return true;
-        }
-        return false;
-      });
-    };
-    return function(progress, {.interrupted = [&] { return raised || unlocked.Interrupted(); }});
-  }();
-  return Check(std::move(result));
 }
 
 std::vector<Table> Restore(const Bank& bank, const nb::bytes& source, bool is_backup,

@@ -53,6 +53,7 @@ from rowbank._spec import (
     Zeros,
 )
 from rowbank._table import Table
+from rowbank._transfer import ExportResult
 
 __version__: str = _extension_module.VERSION
 
@@ -68,6 +69,7 @@ __all__ = [
     "DataLossError",
     "DeadlineExceededError",
     "Error",
+    "ExportResult",
     "FailedPreconditionError",
     "FrozenError",
     "Ftrl",

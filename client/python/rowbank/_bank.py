@@ -39,6 +39,7 @@ from rowbank._spec import (
     encode_spec,
 )
 from rowbank._table import Table
+from rowbank._transfer import ImportCalls
 
 if TYPE_CHECKING:
     from rowbank import _native
@@ -85,7 +86,7 @@ def as_timeout(timeout: float) -> float:
     return seconds
 
 
-class Bank(SnapshotCalls):
+class Bank(ImportCalls, SnapshotCalls):
     """A connection, from `rowbank.connect` or `rowbank.local`. Safe across threads.
 
     Calls retry through a server's restart, and a write applies exactly once. The writes of one

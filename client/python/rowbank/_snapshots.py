@@ -136,7 +136,7 @@ class SnapshotCalls(abc.ABC):
         top = as_int(top, "top", 0, 1000)
         self.flush()
         diffs = native.diff_snapshot(
-            self._connection(), *sides, _as_names(tables), top, progress or _ignore
+            self._connection(), *sides, _as_names(tables), top, progress or no_progress
         )
         return {fields["table"]: _diff_of(**fields) for fields in diffs}
 
@@ -153,7 +153,11 @@ class SnapshotCalls(abc.ABC):
         self.flush()
         info = _backup_of(
             *native.backup(
-                self._connection(), as_path(directory), name, _as_names(tables), progress or _ignore
+                self._connection(),
+                as_path(directory),
+                name,
+                _as_names(tables),
+                progress or no_progress,
             )
         )
         if snapshot is None:
@@ -178,7 +182,9 @@ class SnapshotCalls(abc.ABC):
         progress: Progress | None,
     ) -> dict[str, Table]:
         self.flush()
-        handles = native.restore(self._connection(), source, is_backup, pairs, progress or _ignore)
+        handles = native.restore(
+            self._connection(), source, is_backup, pairs, progress or no_progress
+        )
         return {table.name: table for table in map(self._adopt, handles)}
 
 
@@ -189,14 +195,14 @@ def describe_backup(directory: PathLike) -> BackupInfo:
 
 def as_path(path: PathLike) -> bytes:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise InvalidTypeError(f"expected the path of a directory, not {type(path).__name__}")
+        raise InvalidTypeError(f"expected a path, not {type(path).__name__}")
     encoded = os.fsencode(path)
     if not encoded or b"\0" in encoded:
         raise InvalidArgumentError(f"{path!r} is not a path")
     return encoded
 
 
-def _ignore(done: int, total: int) -> None:
+def no_progress(done: int, total: int) -> None:
     pass
 
 

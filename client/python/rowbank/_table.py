@@ -19,6 +19,7 @@ from rowbank._keys import Names, Texts, as_names, as_texts
 from rowbank._policies import FIELDS, encode_settings
 from rowbank._slices import as_slices
 from rowbank._spec import Initializer, Optimizer, TableInfo, decode_info
+from rowbank._transfer import ExportCalls
 
 if TYPE_CHECKING:
     from rowbank import _native
@@ -33,7 +34,7 @@ _REFERENCE_VERSION = 1
 _DENSE_BATCH_FLOATS = 1 << 24
 
 
-class Table:
+class Table(ExportCalls):
     """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
 
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64

@@ -1,0 +1,197 @@
+// Freezing, admission and expiry on one shard, with a clock that the test moves.
+#include "core/policies.h"
+
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+#include "proto/convert.h"
+#include "rocksdb/file_system.h"
+#include "server/shard.h"
+#include "server/sweep.h"
+#include "tests/support/tables.h"
+#include "tests/support/temp_dir.h"
+
+namespace rowbank::server {
+namespace {
+
+using test::Floats;
+using test::Ids;
+
+// One of the two parts of a push of ones.
+struct Push {
+  Ids ids;
+  int64_t step = 1;  // And its sequence.
+  uint32_t part = 0;
+  bool begun = false;
+};
+
+Ids Range(int64_t first, size_t count) {
+  Ids ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
+
+class PoliciesTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(storage::Store::Create(environment_, store_options_));
+    Reopen();
+    v1::CatalogChange change;
+    change.set_version(1);
+    *change.add_added() = ShardTable(77, 1, test::CountingSpec("t")).ToEntry();
+    ASSERT_OK(shard_->ChangeCatalog(change));
+    ref_.set_id(77);
+    ref_.set_generation(1);
+    ref_.set_dim(1);
+  }
+
+  // As after a crash.
+  void Reopen() {
+    shard_ = nullptr;
+    ASSERT_OK_AND_ASSIGN(auto store, storage::Store::Open(environment_, store_options_));
+    ASSERT_OK_AND_ASSIGN(shard_, Shard::Open(std::move(store), {.clock = [this] { return now_; }}));
+  }
+
+  ShardTable& table() { return *shard_->catalog().Find(1); }
+  storage::Store& store() { return shard_->store(); }
+
+  void Alter(const Alteration& alteration) {
+    v1::CatalogChange change;
+    change.set_version(shard_->catalog().last_change().version() + 1);
+    ASSERT_OK_AND_ASSIGN(const TableSpec spec, Altered(*table().live(), alteration));
+    *change.mutable_altered() = ShardTable(77, 1, spec).ToEntry();
+    ASSERT_OK(shard_->ChangeCatalog(change));
+  }
+
+  absl::Status Send(const Push& push) {
+    v1::WritePartsRequest request;
+    request.set_kind(v1::WRITE_KIND_PUSH);
+    v1::WriteStamp& stamp = *request.mutable_stamp();
+    stamp.set_client(1);
+    stamp.set_sequence(push.step);
+    stamp.add_part_counts(2);
+    stamp.set_begun(push.begun);
+    *request.add_tables()->mutable_table() = ref_;
+    request.mutable_tables(0)->set_step(push.step);
+    request.add_parts()->set_number(push.part);
+    request.mutable_parts(0)->add_segments()->set_count(push.ids.size());
+    const Floats ones(push.ids.size(), 1);
+    const v1::PartResult result = shard_->Write(request, request.parts(0), {push.ids, ones});
+    return {static_cast<absl::StatusCode>(result.code()), result.message()};
+  }
+
+  Floats Read(const Ids& ids) {
+    Floats values(ids.size(), NAN);
+    EXPECT_OK(shard_->Read(ref_, ids, values.data()));
+    return values;
+  }
+
+  void Sweep() {
+    std::optional<int64_t> next_id;
+    do {
+      ASSERT_OK_AND_ASSIGN(const SweptPage page, SweepPage(*shard_, table(), next_id));
+      next_id = page.next_id;
+    } while (next_id);
+  }
+
+  test::TempDir directory_;
+  storage::Environment environment_{directory_.path(), 1 << 20, rocksdb::FileSystem::Default()};
+  const storage::StoreOptions store_options_ = {directory_ / "shard", 5, 2 << 20, 16 << 20};
+  absl::Time now_ = absl::FromUnixSeconds(1'700'000'000);
+  std::unique_ptr<Shard> shard_;
+  v1::TableRef ref_;
+};
+
+TEST_F(PoliciesTest, AFrozenTableKnowsARepeatAndTakesOnlyTheRestOfAWriteThatHasBegun) {
+  ASSERT_OK(Send({.ids = {1}}));
+  Alter({.frozen = true});
+  Reopen();
+  EXPECT_OK(Send({.ids = {1}}));
+  EXPECT_ERROR(Send({.ids = {2}, .part = 1}), kFailedPrecondition, "'t' is frozen");
+  EXPECT_OK(Send({.ids = {2}, .part = 1, .begun = true}));
+  EXPECT_ERROR(Send({.ids = {1}, .step = 2}), kFailedPrecondition, "'t' is frozen");
+  EXPECT_EQ(Read({1, 2}), (Floats{-1, -1}));
+}
+
+TEST_F(PoliciesTest, ARepeatIsNotCountedAgainAfterACrash) {
+  Alter({.admit_after = 2});
+  ASSERT_OK(Send({.ids = {1}}));
+  Reopen();
+  ASSERT_OK(Send({.ids = {1}}));
+  EXPECT_EQ(table().rows_stored, 0);
+  ASSERT_OK(Send({.ids = {1}, .step = 2}));
+  EXPECT_EQ(Read({1}), Floats{-1});
+}
+
+// The values follow docs/formats.md, for SplitMix64's published first output.
+TEST_F(PoliciesTest, CountsAreStoredAsDocumented) {
+  Alter({.admit_after = 3, .admit_window = 4096});
+  ASSERT_OK(Send({.ids = {0}}));  // It hashes to 0xe220a8397b1dcdaf.
+  ASSERT_OK(Send({.ids = {0}, .step = 2}));
+  const storage::Key key = {1, storage::Kind{10}, 0xe2};
+  std::string bucket;
+  ASSERT_OK(store().Read({&key, 1}, 0, [&](size_t, auto value) { bucket = value.value_or(""); }));
+  EXPECT_EQ(bucket, std::string("\x02\xcc\x1d\x7b") + std::string(60, '\0'));
+}
+
+TEST_F(PoliciesTest, CountsStayWithinTheirWindow) {
+  Alter({.admit_after = 2, .admit_window = 1600});
+  for (int64_t step = 1; step <= 10; ++step) ASSERT_OK(Send({Range(5000 * step, 5000), step}));
+  EXPECT_EQ(store().UnwrittenKeys(1, storage::Kind::kPushCounts).size(), 100);
+}
+
+TEST_F(PoliciesTest, ARowLastsForItsTimeAndASweepSparesOneThatWasWrittenAfterItLooked) {
+  Alter({.expire_after_seconds = 60});
+  ASSERT_OK(Send({.ids = {1, 2, 3}}));
+  now_ += absl::Seconds(60);
+  ASSERT_OK(Send({.ids = {3}, .step = 2}));
+  EXPECT_EQ(Read({1, 2, 3}), (Floats{-1, -1, -2}));
+  now_ += absl::Seconds(1);
+  EXPECT_EQ(Read({1, 2, 3}), (Floats{0, 0, -2}));
+  ASSERT_OK(Send({.ids = {2}, .step = 3}));
+  EXPECT_EQ(shard_->Expire(table(), Ids{1, 2, 3, 4}).value_or(-1), 1);
+  Reopen();
+  EXPECT_EQ(table().rows_stored, 2);
+  EXPECT_EQ(Read({1, 2, 3}), (Floats{0, -1, -2}));
+}
+
+TEST_F(PoliciesTest, ASweepBetweenThePartsOfAPushChangesNoResult) {
+  Alter({.expire_after_steps = 2});
+  ASSERT_OK(Send({.ids = {1, 2, 3, 4}}));
+  ASSERT_OK(Send({.ids = {1}, .step = 3}));
+  Sweep();
+  ASSERT_OK(Send({.ids = {2}, .step = 3, .part = 1}));
+  ASSERT_OK(Send({.ids = {3}, .step = 4}));
+  Sweep();
+  ASSERT_OK(Send({.ids = {4}, .step = 4, .part = 1}));
+  EXPECT_EQ(Read({1, 2, 3, 4}), (Floats{-2, -2, -1, -1}));
+  EXPECT_EQ(table().rows_stored, 4);
+}
+
+TEST_F(PoliciesTest, SweepingManyTimesTheCacheLeavesTheRowsInUseThere) {
+  Alter({.expire_after_steps = 20});
+  for (int64_t step = 1; step <= 10; ++step) ASSERT_OK(Send({Range(10'000 * step, 10'000), step}));
+  const Ids hot = Range(0, 2000);
+  ASSERT_OK(Send({hot, 31}));
+  Read(hot);
+  Sweep();
+  EXPECT_EQ(table().rows_stored, hot.size());
+  const uint64_t misses = store().status().cache_misses;
+  EXPECT_EQ(Read(hot), Floats(hot.size(), -1));
+  EXPECT_EQ(store().status().cache_misses, misses);
+}
+
+TEST_F(PoliciesTest, SweptRowsGiveTheirMemoryBack) {
+  ASSERT_TRUE(store().Preload(absl::Notification()));
+  Alter({.expire_after_steps = 1});
+  for (int64_t step = 1; step <= 20; step += 2) {
+    ASSERT_OK(Send({Range(5000 * step, 5000), step}));
+    Sweep();
+  }
+  EXPECT_EQ(table().rows_stored, 5000);
+  EXPECT_EQ(store().status().cache_evictions, 0);
+}
+
+}  // namespace
+}  // namespace rowbank::server

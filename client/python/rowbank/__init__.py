@@ -29,6 +29,7 @@ from rowbank._errors import (
     WriteOutcome,
 )
 from rowbank._extension import native as _extension_module
+from rowbank._inspection import Neighbor, NormStats, RowState, RowSummary, ShardStats, TableStats
 from rowbank._keys import key_id
 from rowbank._local import local
 from rowbank._pending import Pending
@@ -77,6 +78,8 @@ __all__ = [
     "Initializer",
     "InvalidArgumentError",
     "InvalidTypeError",
+    "Neighbor",
+    "NormStats",
     "Normal",
     "NotFiniteWarning",
     "NotFoundError",
@@ -86,15 +89,19 @@ __all__ = [
     "Pending",
     "RankError",
     "ResourceExhaustedError",
+    "RowState",
+    "RowSummary",
     "RowwiseAdagrad",
     "RowwiseAdam",
     "SavedLookup",
     "SavedProduct",
+    "ShardStats",
     "SnapshotInfo",
     "SparseVariable",
     "Table",
     "TableDiff",
     "TableInfo",
+    "TableStats",
     "TruncatedNormal",
     "UnfinishedWriteWarning",
     "Uniform",

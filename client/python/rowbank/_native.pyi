@@ -157,3 +157,15 @@ def import_table(
 
 # The format, the rows and the bytes.
 def export_table(table: Table, options: _Fields, progress: _Progress) -> tuple[str, int, int]: ...
+
+_Rows: TypeAlias = list[int] | Keys
+
+def inspect_rows(
+    table: Table, rows: _Rows
+) -> list[tuple[_Fields, bool, bytearray, bytearray, dict[str, bytearray]]]:
+    """For each: its summary, whether it is stored, its values, its columns and its state."""
+
+def table_stats(table: Table, top: int, bins: int) -> _Fields: ...
+def nearest(
+    table: Table, row: _Rows, vector: list[float], top: int, cosine: bool, exclude: _Rows
+) -> list[tuple[int | str, float]]: ...

@@ -15,6 +15,7 @@ from rowbank._arrays import ArrayLike, Floats, Ids, as_float, as_ids, as_int, as
 from rowbank._bags import Bags, Mode
 from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
 from rowbank._extension import native
+from rowbank._inspection import InspectionCalls
 from rowbank._keys import Names, Texts, as_names, as_texts
 from rowbank._policies import FIELDS, encode_settings
 from rowbank._slices import as_slices
@@ -34,7 +35,7 @@ _REFERENCE_VERSION = 1
 _DENSE_BATCH_FLOATS = 1 << 24
 
 
-class Table(ExportCalls):
+class Table(InspectionCalls, ExportCalls):
     """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
 
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64

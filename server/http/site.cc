@@ -130,6 +130,7 @@ absl::StatusOr<HttpReply> Site::Inspect(const HttpRequest& request) {
   RB_ASSIGN_OR_RETURN(const v1::InspectRowsRequest row, RowOf(request, inspector.table.info.spec));
   if (request.path == "/api/row") return JsonReply(inspector.Rows(row));
   v1::FindNearestRequest nearest;
+  nearest.set_top(5);
   row.keys().empty() ? nearest.set_id(row.ids(0)) : nearest.set_key(row.keys(0));
   return JsonReply(inspector.Nearest(nearest));
 }

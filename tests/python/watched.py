@@ -62,9 +62,9 @@ class WatchedServer:
 
 
 class WatchedCluster:
-    def __init__(self, directory, servers, *flags, environment=None):
+    def __init__(self, directory, servers, *flags, shards=4, environment=None):
         addresses = free_addresses(servers)
-        flags = ["--shards=4", "--memory=256MiB", f"--peers={','.join(addresses)}", *flags]
+        flags = [f"--shards={shards}", "--memory=256MiB", f"--peers={','.join(addresses)}", *flags]
         self.address = addresses[0]
         self.servers = [
             WatchedServer(directory / str(i), address, flags, environment)

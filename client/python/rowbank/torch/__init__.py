@@ -9,9 +9,10 @@
     sparse_opt.step()                  # one push for all tables
     sparse_opt.zero_grad()
 
-docs/pytorch.md is the manual.
+docs/pytorch.md is the manual, and docs/distributed.md that for torchrun.
 """
 
+from rowbank.torch import _ddp
 from rowbank.torch._clip import clip_grad_norm_
 from rowbank.torch._collection import EmbeddingCollection
 from rowbank.torch._layers import Embedding, EmbeddingBag
@@ -38,6 +39,8 @@ __all__ = [
     "save",
     "spmm",
 ]
+
+_ddp.install()
 
 # Tracebacks and pickles show the public names, which outlast the private modules.
 for _name in __all__:

@@ -11,9 +11,11 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -94,7 +96,7 @@ class Stepper:
         """Takes one step with the other ranks, after finishing one that failed."""
         committed: list[Update] = []
         try:
-            with _ctrl_c_held():
+            with _signals_held():
                 self._step(ranks, collect, scaling, committed)
         except BaseException:
             for update in committed:
@@ -183,7 +185,7 @@ def mean_norms(ranks: Ranks, parts: _Parts, norm_type: float) -> list[list[float
         shares = _merged(tables, letters, ranks.rank).values()
         return [_shares.norm_of(share, norm_type) for share in shares]
 
-    with _ctrl_c_held():
+    with _signals_held():
         letters = ranks.exchange("clip", prepare)
         of_ranks = ranks.gather("measure the gradients", measure)
     return [[one for one in norms if one is not None] for norms in zip(*of_ranks, strict=True)]
@@ -227,24 +229,30 @@ def _terms(details: Mapping[Table, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """Puts off one Ctrl-C until the block ends, so that no rank leaves a step half taken."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    held: list[tuple[Any, ...]] = []
+def _signals_held() -> Iterator[None]:
+    """Puts off the handler of one Ctrl-C or SIGTERM until the block ends.
 
-    def hold(*call: Any) -> None:
-        held.append(call)
-        if len(held) > 1:
-            held.clear()
-            handler(*call)
+    It may save or raise, and should do neither while a step is half taken.
+    """
+    handlers: dict[int, Callable[..., Any]] = {}
+    held: list[int] = []
 
-    signal.signal(signal.SIGINT, hold)
+    def hold(number: int, frame: FrameType | None) -> None:
+        if number in held:
+            held.remove(number)
+            handlers[number](number, frame)
+        else:
+            held.append(number)
+
     try:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if callable(handler := signal.getsignal(number)):
+                    handlers[number] = handler
+                    signal.signal(number, hold)
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+        for one, handler in handlers.items():
+            signal.signal(one, handler)
+        for one in held:
+            handlers[one](one, sys._getframe())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -36,6 +36,7 @@ class TableWeight(nn.Module):
     `table.assign`. In `model.parameters()` it appears as one number that nothing reads.
     """
 
+    _decoys: Sequence[nn.Parameter] = ()  # See _ddp.py.
     _Gradient = Gradient
     _NOT_A_TENSOR = (
         "the weight of a Rowbank layer is not a tensor, because its rows are on the servers. Read "
@@ -93,7 +94,9 @@ class TableWeight(nn.Module):
     ) -> Iterator[tuple[str, nn.Parameter]]:
         # DistributedDataParallel asks each module for its own parameters, and would then wait for
         # a gradient for the marker. A model's parameters() does not come this way.
-        return super().named_parameters(prefix, recurse, remove_duplicate) if recurse else iter(())
+        if recurse:
+            return super().named_parameters(prefix, recurse, remove_duplicate)
+        return (("decoy", decoy) for decoy in self._decoys)
 
     @classmethod
     def __torch_function__(cls, *call: Any, **options: Any) -> NoReturn:

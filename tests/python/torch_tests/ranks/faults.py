@@ -100,23 +100,27 @@ def one_ranks_failed_push_raises_on_all_and_the_next_step_finishes_it(job):
 
 
 @scenario
-def ctrl_c_waits_for_the_end_of_the_step(job):
+def ctrl_c_and_sigterm_wait_for_the_end_of_the_step(job):
     layer, optimizer = job.unit_layer()
+    seen = []
 
     def interrupted(push):
         if job.rank % 2:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT if job.rank == 1 else signal.SIGTERM)
         push()
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    usual = signal.signal(signal.SIGTERM, lambda *_: seen.extend(column(layer.table, IDS)))
     layer(IDS).sum().backward()
     with job.pushes(interrupted):
-        if job.rank % 2:
+        if job.rank == 1:
             with pytest.raises(KeyboardInterrupt):
                 optimizer.step()
             assert layer.weight.grad is None
         else:
             optimizer.step()
+    signal.signal(signal.SIGTERM, usual)
+    assert seen == [-1] * len(IDS) * (job.rank == 3)
     assert_stepped(layer.table, 1)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 

@@ -136,6 +136,26 @@ def ddp_takes_tables_that_one_rank_or_no_rank_uses(job):
 
 
 @scenario
+def ddp_wraps_a_model_that_trains_only_tables(job):
+    model = ThreeTables(job)
+    table, steps = model.tables["all"].table, 0
+    # With its bias the model is wrapped last, when no trace of the earlier wrappers may remain.
+    for has_bias, options in [(0, {}), (0, {"find_unused_parameters": True}), (1, {})]:
+        model.bias.requires_grad_(bool(has_bias))
+        ddp = DistributedDataParallel(model, **options)
+        optimizer = rb.Optimizer(ddp)
+        for _ in range(3):
+            if has_bias or job.rank != 1:
+                (ddp({"all": [7]}) * (job.rank != 1)).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            steps += 1
+        assert column(table, [7]) == [-0.75 * steps]
+    assert model.bias.grad.item() == 3 * 0.75
+    assert len(list(model.parameters())) == 4
+
+
+@scenario
 def gradients_accumulate_under_no_sync(job):
     twins = Twins(job, ddp={"gradient_as_bucket_view": True})
     for _ in range(3):
@@ -244,9 +264,8 @@ def an_overflow_in_one_ranks_table_skips_the_step_and_lowers_the_scale_on_all(jo
         scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)
         scales = []
         for step, overflowing in enumerate([None, 1, None, None, 0]):
-            loss = (
-                layer([1]).sum() * (torch.inf if job.rank == overflowing else 1) + other([1]).sum()
-            )
+            factor = torch.inf if job.rank == overflowing else 1
+            loss = (layer([1]) * factor + other([1])).sum()
             if job.rank < 3 or step == 0:  # The last rank then has no gradient at all.
                 scaler.scale(loss).backward()
             if unscale_first:

@@ -1,5 +1,9 @@
 """Rates, groups, and steps that fail."""
 
+import itertools
+import os
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -186,3 +190,33 @@ def test_a_step_that_ctrl_c_stops_while_it_waits_applies_once(own_server, ahead)
         own_server.thaw()
         optimizer.step()
         assert values(layer) == [-1 - 10 * ahead]
+
+
+def test_a_step_applies_once_at_whichever_line_ctrl_c_stops_it(make_layer):
+    layer = make_layer()
+    optimizer = rb.Optimizer(layer)
+    package = os.path.dirname(rowbank.__file__)
+
+    def trace(frame, event, argument):
+        nonlocal lines_left
+        if not frame.f_code.co_filename.startswith(package):
+            return None
+        if event == "line" and (lines_left := lines_left - 1) == 0:
+            raise KeyboardInterrupt(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+        return trace
+
+    for line in itertools.count(1):
+        optimizer.zero_grad()
+        layer([1]).sum().backward()
+        lines_left, previous = line, sys.gettrace()
+        sys.settrace(trace)
+        try:
+            optimizer.step()
+            break
+        except KeyboardInterrupt as interrupt:
+            where = str(interrupt)
+        finally:
+            sys.settrace(previous)
+        optimizer.step()
+        assert values(layer) == [-line], where
+    assert line > 50

@@ -99,6 +99,8 @@ def _clip_and_push(original: Method, self: Any, grads: Sequence[Tensor]) -> Any:
     step.pushed = True
     accumulates = self.gradient_accumulation_steps
     gradients = step.trainer.accumulated(self) if accumulates else step.gradients
+    if gradients and self.global_clipnorm:
+        gradients = step.trainer.without_frozen(gradients)
     clipped = original(self, [*grads, *(values for _, values in gradients.values())])
     if gradients:
         pairs = zip(gradients.items(), clipped[len(grads) :], strict=True)

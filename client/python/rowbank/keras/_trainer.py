@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from rowbank._arrays import Floats, Ids
 from rowbank._bank import Bank
 from rowbank._errors import Checking, FailedPreconditionError, InvalidArgumentError
+from rowbank._freezes import Watch, push_unless_frozen
 from rowbank._spec import Ftrl
 from rowbank._table import Table
 from rowbank.keras._accumulator import Accumulator
@@ -38,6 +40,7 @@ class TableTrainer:
         for variable in variables:
             self._variables.setdefault(variable.table, []).append(variable)
         self._accumulator = Accumulator()
+        self._watch = Watch()
         self._checked = False
         self._first_rates = first_rates(optimizer, given_rate)
         # A variable, so that it is saved: a loaded optimizer is made with the rate it had reached.
@@ -102,6 +105,15 @@ class TableTrainer:
         }
         return _unflatten(tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
 
+    def without_frozen(self, gradients: Gradients) -> Gradients:
+        """With zeros for the tables that are frozen when the graph runs, for a joint norm."""
+        tables, spec = list(gradients), tf.TensorSpec([len(gradients)], tf.bool)
+        (frozen,) = run(lambda: [np.array([*map(self._is_frozen, tables)])], [], [spec], "rowbank_frozen")
+        return {
+            table: (ids, tf.where(frozen[index], 0.0, values))
+            for index, (table, (ids, values)) in enumerate(gradients.items())
+        }
+
     def push(self, optimizer: keras.Optimizer, gradients: Gradients) -> None:
         """One push for all the tables of each Bank."""
         tables = list(gradients)
@@ -109,25 +121,33 @@ class TableTrainer:
         skip_empty = bool(optimizer.gradient_accumulation_steps)
 
         def send(rate: Any, first: Any, *arrays: Any) -> list[Any]:
-            rates = {
-                t: table_rate(self._variables[t][0], float(rate), float(first)) for t in tables
-            }
+            rates: dict[Table, float | None] = {}
             by_bank: dict[Bank, dict[Table, Any]] = {}
             for table, (ids, values) in _unflatten(tables, arrays).items():
+                own = table_rate(self._variables[table][0], float(rate), float(first))
+                # Without a rate the push follows the table's, should that be altered.
+                rates[table] = None if own == self._variables[table][0].table.optimizer.lr else own
                 # FTRL divides by its rate, and a schedule may end at zero.
-                stopped = rates[table] == 0 and isinstance(table.optimizer, Ftrl)
-                if not stopped and not (skip_empty and len(ids) == 0):
+                stopped = own == 0 and isinstance(table.optimizer, Ftrl)
+                if not (stopped or self._is_frozen(table) or (skip_empty and len(ids) == 0)):
                     by_bank.setdefault(table.bank, {})[table] = self._for_push(table, ids, values)
             for bank, pushes in by_bank.items():
-                bank.push(pushes, lr={table: rates[table] for table in pushes})
+                push_unless_frozen(bank, pushes, lr={table: rates[table] for table in pushes})
                 for table in pushes:
                     for variable in self._variables[table]:
                         variable.trained = True
                         variable.recent_keys.pushed()
+            for table in filter(self._is_frozen, tables):
+                for variable in self._variables[table]:
+                    variable.recent_keys.pushed()
+                self._watch.refresh(variable.table for variable in self._variables[table])
             return []
 
         rate = present_rate(optimizer)
         run(send, [rate, self._first_rate.value, *_flatten(gradients)], [], "rowbank_push")
+
+    def _is_frozen(self, table: Table) -> bool:
+        return any(variable.table.frozen for variable in self._variables[table])
 
     def _for_push(self, table: Table, ids: Ids, values: Floats) -> Any:
         if table.keys != "string":

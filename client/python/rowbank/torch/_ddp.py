@@ -12,7 +12,7 @@ from rowbank.torch._weight import split
 
 
 def install() -> None:
-    register_module_module_registration_hook(_place_decoy)  # type: ignore[no-untyped-call]
+    register_module_module_registration_hook(_place_decoy)
 
 
 def _place_decoy(parent: nn.Module, name: str, model: nn.Module | None) -> None:

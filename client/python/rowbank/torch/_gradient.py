@@ -51,6 +51,11 @@ class Gradient:
         self._seen_by_scaler = False
         self._warned: set[str] = set()
 
+    @property
+    def trainable(self) -> bool:
+        """Whether neither the layer nor its table is frozen."""
+        return self.marker.trainable and not self.table.frozen
+
     def add(self, part: Part, keys: Sequence[Keys] = ()) -> None:
         with self._lock:
             self.catch_up()

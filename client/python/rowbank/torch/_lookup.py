@@ -69,7 +69,7 @@ class Request:
 
     def needs_backward(self) -> bool:
         return torch.is_grad_enabled() and (
-            self.gradient.marker.trainable
+            self.gradient.trainable
             or (self.weights is not None and self.weights.requires_grad)
         )
 
@@ -180,7 +180,7 @@ def reaches_table(ctx: Any, gradient: Gradient) -> tuple[bool, Tensor | None]:
     except RuntimeError:
         # torch.autograd.grad() asks for a marker's gradient, and accumulates nothing.
         return False, torch.zeros_like(gradient.marker.original)
-    return accumulates and gradient.marker.trainable, None
+    return accumulates and gradient.trainable, None
 
 
 def _part(given: Input, saved: SavedLookup | None, values: Tensor) -> Part:

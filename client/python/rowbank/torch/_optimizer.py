@@ -13,6 +13,7 @@ from rowbank._arrays import as_float
 from rowbank._bank import Bank
 from rowbank._errors import Checking, InvalidArgumentError
 from rowbank._extension import native
+from rowbank._freezes import push_unless_frozen
 from rowbank._keys import with_keys
 from rowbank._sparse import SparseVariable
 from rowbank._table import Table
@@ -28,13 +29,16 @@ from rowbank.torch._weight import split
 
 # Settings of PyTorch's optimizers that a table fixes when it is created.
 _FIXED = ("betas", "eps", "lr_decay", "maximize", "momentum", "nesterov", "weight_decay")
+# In a group whose "lr" was taken from its tables: that rate. State dicts keep it.
+_TABLE_LR = "table_lr"
 
 
 class Optimizer(torch.optim.Optimizer):
     """Sends the gradients of a model's tables to the servers, where each table's optimizer runs.
 
     It leaves dense parameters to another optimizer. Tables with equal rates share a parameter
-    group, whose "lr" goes with each push, so schedulers work.
+    group, whose "lr" goes with each push, so schedulers work. While nobody has chosen that rate, the
+    push leaves it to the table, and so follows `Table.alter`. A frozen table is left out.
 
     Args:
         model: A module, or several modules or parameters, or groups as dicts of "params" and "lr".
@@ -86,7 +90,8 @@ class Optimizer(torch.optim.Optimizer):
             _checked_rate(rate)
             by_rate.setdefault(rate, []).append(weight._leaf)
         for rate, leaves in by_rate.items():
-            super().add_param_group({**param_group, "params": leaves, "lr": rate})
+            own = {_TABLE_LR: rate} if param_group.get("lr", self._lr) is None else {}
+            super().add_param_group({**param_group, "params": leaves, "lr": rate, **own})
         for weight in weights:
             weight._gradient.stepper = self._stepper
 
@@ -103,17 +108,21 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         self._stepper.check_group()
         ranks = self._stepper.ranks()
-        if ranks is None:
-            self._step_alone()
-            return loss
-        scaling = Scaling.of(self)
+        scaling = None if ranks is None else Scaling.of(self)
+        done: list[Update] = []
         try:
-            self._stepper.step(ranks, self._updates, scaling)
+            if ranks is None:
+                self._step_alone(done)
+            else:
+                self._stepper.step(ranks, self._updates, scaling, done)
+            return loss
         except BaseException:
+            # These have been applied, or are kept elsewhere until they are.
+            for update in done:
+                update.discard()
             if scaling is not None:
                 scaling.abandon()
             raise
-        return loss
 
     @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -147,7 +156,7 @@ class Optimizer(torch.optim.Optimizer):
         for gradient, group in self._gradients():
             if gradient.table not in updates:
                 with Checking(gradient.table.name, write=True):
-                    updates[gradient.table] = Update(_checked_rate(group["lr"]))
+                    updates[gradient.table] = Update(_chosen_rate(group))
             update = updates[gradient.table]
             update.gradients.append(gradient)
             if (parts := gradient.parts()) is not None:
@@ -155,22 +164,18 @@ class Optimizer(torch.optim.Optimizer):
                 update.parts = [*(update.parts or ()), *parts]
         return updates
 
-    def _step_alone(self) -> None:
+    def _step_alone(self, done: list[Update]) -> None:
         by_bank: dict[Bank, dict[Table, Update]] = {}
         for table, update in self._updates().items():
             by_bank.setdefault(table.bank, {})[table] = update
-        done: list[Update] = []
-        try:
-            for bank in list(self._unfinished):
-                bank.flush()
-                self._unfinished.remove(bank)
-            for bank, updates in by_bank.items():
-                self._push(bank, updates, done)
-        except BaseException:
-            # These have been applied, or stay with their Bank until they are.
-            for update in done:
-                update.discard()
-            raise
+        for bank in list(self._unfinished):
+            bank.flush()
+            self._unfinished.remove(bank)
+        for bank, updates in by_bank.items():
+            self._push(bank, updates, done)
+        for update in done:
+            if update.frozen:
+                update.stay_frozen(self._stepper.watch)
 
     def _push(self, bank: Bank, updates: dict[Table, Update], done: list[Update]) -> None:
         """Adds to `done` the updates that must not be sent again, even if it raises."""
@@ -188,14 +193,19 @@ class Optimizer(torch.optim.Optimizer):
         # A KeyboardInterrupt may come before, during or after the write, and does not say which.
         taken = native.pushes_taken()
         try:
-            if pushes:
-                bank.push(pushes, lr={table: updates[table].lr for table in pushes})
+            push_unless_frozen(bank, pushes, lr={table: updates[table].lr for table in pushes})
             finish()
         except BaseException:
             if native.pushes_taken() != taken:
                 self._unfinished.add(bank)
                 finish()
             raise
+
+
+def _chosen_rate(group: dict[str, Any]) -> float | None:
+    """None if no argument, assignment or scheduler has set the group's rate."""
+    rate = _checked_rate(group["lr"])
+    return None if rate == group.get(_TABLE_LR) and "initial_lr" not in group else rate
 
 
 def _checked_rate(rate: Any) -> float:

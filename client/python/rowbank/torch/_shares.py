@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from rowbank._arrays import Floats, Ids, empty
 from rowbank._entries import PatternValues
 from rowbank._errors import Checking, InvalidArgumentError, OutOfRangeError
 from rowbank._extension import native
+from rowbank._keys import Keys, as_keys, named, pack_keys, unpack_keys
 from rowbank._sparse import SparseVariable
 from rowbank._table import Table
 from rowbank.torch._entries import joined_entries
@@ -33,7 +34,8 @@ _UNSPREAD = np.uint64(pow(int(_SPREAD), -1, 2**64))
 # The least magnitude that each type rounds to infinity.
 _TOO_LARGE = {"float32": np.inf, "float16": 65520.0, "bfloat16": float.fromhex("0x1.ffp127")}
 
-ARRAYS_PER_SHARE = 2
+ARRAYS_PER_SHARE = 3  # Places, values and keys.
+_NO_KEYS = np.empty(0, np.uint8)
 
 
 class Share(NamedTuple):
@@ -43,16 +45,17 @@ class Share(NamedTuple):
     values: Floats  # Each of its numbers once.
 
 
-def cut(table: Table, parts: Sequence[Part], ranks: int) -> list[Letter]:
-    """For each rank, the places and values of its rows, summed and divided by `ranks`."""
+def cut(table: Table, parts: Sequence[Part], keys: Sequence[Keys], ranks: int) -> list[Letter]:
+    """For each rank, its rows, summed and divided by `ranks`. Any `keys` go with their ids."""
     if isinstance(table, SparseVariable):
-        return _cut_entries(table, parts, ranks)
+        return [(*share, _NO_KEYS) for share in _cut_entries(table, parts, ranks)]
     rows = joined(parts, table.dim).without(table.padding_id)
     places, sums = _summed(rows.ids.view(np.uint64) * _SPREAD, read(rows.values))
     sums /= ranks
     firsts = np.array([(rank << 64) // ranks for rank in range(ranks)], np.uint64)
     bounds = [*places.searchsorted(firsts).tolist(), len(places)]
-    return [(places[a:b], sums[a:b]) for a, b in itertools.pairwise(bounds)]
+    texts = cast(Keys, named(_ids_at(places), keys)).texts() if keys else []
+    return [(places[a:b], sums[a:b], _packed(texts[a:b])) for a, b in itertools.pairwise(bounds)]
 
 
 def merge(table: Table, letters: Sequence[Sequence[Bytes]], rank: int) -> Share:
@@ -63,7 +66,8 @@ def merge(table: Table, letters: Sequence[Sequence[Bytes]], rank: int) -> Share:
         np.concatenate([letter[0] for letter in letters]).view(np.uint64),
         *(letter[1].view(np.float32).reshape(-1, table.dim) for letter in letters),
     )
-    return Share(((places * _UNSPREAD).view(np.int64), sums), sums)
+    keys = [unpack_keys(letter[2].tobytes()) for letter in letters if len(letter[2])]
+    return Share((named(_ids_at(places), keys), sums), sums)
 
 
 def check(table: Table, share: Share) -> None:
@@ -82,6 +86,21 @@ def check(table: Table, share: Share) -> None:
             ids = share.gradient[0]
             if len(outside := ids[(ids < 0) | (ids >= table.rows)]):
                 raise OutOfRangeError(f"id {outside[0]} is out of range [0, {table.rows})")
+
+
+def norm_of(share: Share, norm_type: float) -> float | None:
+    """None for an empty share, which must not count as a zero."""
+    if not share.values.size:
+        return None
+    return float(torch.linalg.vector_norm(torch.from_numpy(share.values), norm_type))
+
+
+def _ids_at(places: NDArray[np.uint64]) -> Ids:
+    return (places * _UNSPREAD).view(np.int64)
+
+
+def _packed(texts: list[str]) -> Bytes:
+    return np.frombuffer(pack_keys([as_keys(texts)]), np.uint8) if texts else _NO_KEYS
 
 
 def _summed(places: NDArray[np.uint64], *runs: Floats) -> tuple[NDArray[np.uint64], Floats]:
@@ -130,10 +149,3 @@ def _merge_entries(
             sums[positions - start if len(positions) == len(values) else slice(None)] += values
     rows = variable.row_indices[start:end]
     return Share(PatternValues(sums, rows[np.diff(rows, prepend=-1) != 0]), sums)
-
-
-def norm_of(share: Share, norm_type: float) -> float | None:
-    """None for an empty share, which must not count as a zero."""
-    if not share.values.size:
-        return None
-    return float(torch.linalg.vector_norm(torch.from_numpy(share.values), norm_type))

@@ -58,7 +58,8 @@ class SparseWeight(TableWeight):
                 indices = torch.from_numpy(np.stack([owners, variable.indices[positions]]))
                 indices, shape = indices.to(device), (len(ids), variable.shape[1])
             marker = self._gradient.marker
-            markers = (marker.original, marker.double) if marker.trainable else (None, None)
+            trainable = self._gradient.trainable
+            markers = (marker.original, marker.double) if trainable else (None, None)
             values = _Values.apply(*markers, self, positions, variable.values(ids))
         return SparseMatrix._of(indices, values, shape)
 

@@ -10,6 +10,7 @@ Up to the check a failure changes nothing. After it each rank owes its share unt
 from __future__ import annotations
 
 import contextlib
+import itertools
 import signal
 import sys
 import threading
@@ -22,12 +23,15 @@ import numpy as np
 
 from rowbank._bank import Bank
 from rowbank._errors import (
+    Checking,
     FailedPreconditionError,
     InvalidArgumentError,
     InvalidTypeError,
     NotFoundError,
 )
 from rowbank._extension import native
+from rowbank._freezes import Watch, push_unless_frozen
+from rowbank._keys import Keys
 from rowbank._table import Table
 from rowbank.torch import _shares
 from rowbank.torch._parts import Part
@@ -42,7 +46,8 @@ from rowbank.torch._scaler import Scaling
 from rowbank.torch._shares import Share
 from rowbank.torch._updates import Update
 
-_Parts = Mapping[Table, Sequence[Part] | None]
+# Each table's gradient, if it has one, and the keys of its ids.
+_Gradients = Mapping[Table, tuple[Sequence[Part] | None, Sequence[Keys]]]
 
 
 @dataclass
@@ -61,6 +66,7 @@ class Stepper:
             raise InvalidTypeError(f"synchronous must be True, False or None, not {synchronous!r}")
         self.synchronous = synchronous
         self.group = group
+        self.watch = Watch()
         self.forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,62 +98,60 @@ class Stepper:
         ranks: Ranks,
         collect: Callable[[], dict[Table, Update]],
         scaling: Scaling | None,
+        done: list[Update],
     ) -> None:
-        """Takes one step with the other ranks, after finishing one that failed."""
-        committed: list[Update] = []
-        try:
-            with _signals_held():
-                self._step(ranks, collect, scaling, committed)
-        except BaseException:
-            for update in committed:
-                update.discard()
-            raise
+        """Takes one step with the other ranks, after finishing one that failed.
 
-    def _step(
-        self,
-        ranks: Ranks,
-        collect: Callable[[], dict[Table, Update]],
-        scaling: Scaling | None,
-        committed: list[Update],
-    ) -> None:
+        Adds to `done` the updates that must not be sent again, even if it raises.
+        """
         updates: dict[Table, Update] = {}
 
         def prepare() -> Mail:
             self._pay()
             overflowed = scaling is not None and scaling.unscale()
             updates.update(sorted(collect().items(), key=lambda item: _order(item[0])))
-            parts = {t: None if overflowed else one.parts for t, one in updates.items()}
-            steps = [native.known_step(table._handle()) for table in updates]
-            terms = _terms({table: f" at lr {one.lr}" for table, one in updates.items()})
+            gradients = {
+                table: (None if overflowed else update.parts, update.keys())
+                for table, update in updates.items()
+            }
+            news = [(native.known_step(t._handle()), one.frozen) for t, one in updates.items()]
+            terms = _terms({table: _rate_of(update) for table, update in updates.items()})
             terms["scaling"] = "uses no GradScaler" if scaling is None else "uses a GradScaler"
-            return Mail(_letters(parts, ranks.size, [overflowed, *steps]), terms)
+            numbers = [overflowed, *itertools.chain(*news)]
+            return Mail(_letters(gradients, ranks.size, numbers), terms)
 
         def check() -> dict[Table, Share]:
             shares = _merged([*updates], letters, ranks.rank)
-            shares = {t: share for t, share in shares.items() if updates[t].moves(t)}
+            shares = {t: one for t, one in shares.items() if not frozen[t] and updates[t].moves(t)}
             for table, share in shares.items():
                 _shares.check(table, share)
             return shares
 
-        letters = ranks.exchange("step", prepare)
-        self.half_done = False
-        overflowed, *steps = np.max([one[0].view(np.int64) for one in letters], axis=0).tolist()
-        if scaling is not None:
-            scaling.report(bool(overflowed))
-        if overflowed:
-            return
-        shares = ranks.together("merge the gradients", check)
+        with _signals_held():
+            letters = ranks.exchange("step", prepare)
+            self.half_done = False
+            overflowed, *news = np.max([one[0].view(np.int64) for one in letters], axis=0).tolist()
+            # A rank that takes a table to be frozen has no gradient, so the mean would be wrong.
+            steps, frozen = (dict(zip(updates, news[i::2], strict=True)) for i in range(2))
+            if scaling is not None:
+                scaling.report(bool(overflowed))
+            if overflowed:
+                return
+            shares = ranks.together("merge the gradients", check)
 
-        self.half_done = True
-        committed.extend(updates.values())
-        for (table, update), step in zip(updates.items(), steps, strict=True):
-            update.pushed()
-            if table in shares:
-                # An empty share is pushed too, by which this rank's handle learns the step.
-                owed = _Owed(table._key, shares[table].gradient, update.lr, step + 1)
-                self._owed.setdefault(table.bank, {})[table] = owed
-        ranks.together("push its rows", self._pay)
-        self.half_done = False
+            self.half_done = True
+            done.extend(updates.values())
+            for table, update in updates.items():
+                update.pushed()
+                if table in shares:
+                    # An empty share is pushed too, by which this rank's handle learns the step.
+                    owed = _Owed(table._key, shares[table].gradient, update.lr, steps[table] + 1)
+                    self._owed.setdefault(table.bank, {})[table] = owed
+            ranks.together("push its rows", self._pay)
+            self.half_done = False
+        for table, update in updates.items():
+            if frozen[table] or update.frozen:
+                update.stay_frozen(self.watch)
 
     def _pay(self) -> None:
         for bank in list(self._unfinished):
@@ -157,7 +161,8 @@ class Stepper:
             owed = {table: one for table, one in self._owed[bank].items() if table._key == one.key}
             taken = native.pushes_taken()
             try:
-                bank.push(
+                push_unless_frozen(
+                    bank,
                     {table: one.gradient for table, one in owed.items()},
                     lr={table: one.lr for table, one in owed.items()},
                     step={table: one.step for table, one in owed.items()},
@@ -172,13 +177,13 @@ class Stepper:
             del self._owed[bank]
 
 
-def mean_norms(ranks: Ranks, parts: _Parts, norm_type: float) -> list[list[float]]:
+def mean_norms(ranks: Ranks, parts: Mapping[Table, Sequence[Part]], norm_type: float) -> list[list[float]]:
     """For each table that has a gradient, the norms of the ranks' shares of its mean."""
     tables = sorted(parts, key=_order)
 
     def prepare() -> Mail:
         terms = _terms(dict.fromkeys(tables, ""))
-        own = {table: parts[table] or None for table in tables}
+        own = {table: (parts[table] or None, ()) for table in tables}
         return Mail(_letters(own, ranks.size, []), terms)
 
     def measure() -> list[float | None]:
@@ -191,13 +196,15 @@ def mean_norms(ranks: Ranks, parts: _Parts, norm_type: float) -> list[list[float
     return [[one for one in norms if one is not None] for norms in zip(*of_ranks, strict=True)]
 
 
-def _letters(parts: _Parts, ranks: int, numbers: list[int]) -> list[list[Any]]:
+def _letters(gradients: _Gradients, ranks: int, numbers: Sequence[int]) -> list[list[Any]]:
     """Each has `numbers`, which tables have a gradient, and the shares of those that do."""
-    head = [np.array(numbers, np.int64), np.array([p is not None for p in parts.values()], bool)]
-    letters = [[*head] for _ in range(ranks)]
-    for table, own in parts.items():
-        if own is not None:
-            for letter, share in zip(letters, _shares.cut(table, own, ranks), strict=True):
+    present = np.array([parts is not None for parts, _ in gradients.values()], bool)
+    letters: list[list[Any]] = [[np.array(numbers, np.int64), present] for _ in range(ranks)]
+    for table, (parts, keys) in gradients.items():
+        if parts is not None:
+            with Checking(table.name, write=True):
+                shares = _shares.cut(table, parts, keys, ranks)
+            for letter, share in zip(letters, shares, strict=True):
                 letter.extend(share)
     return letters
 
@@ -216,6 +223,10 @@ def _merged(tables: list[Table], letters: list[list[Bytes]], rank: int) -> dict[
 
 def _order(table: Table) -> tuple[str, tuple[int, int]]:
     return table.name, table._key
+
+
+def _rate_of(update: Update) -> str:
+    return " at the table's own lr" if update.lr is None else f" at lr {update.lr}"
 
 
 def _terms(details: Mapping[Table, str]) -> dict[str, str]:

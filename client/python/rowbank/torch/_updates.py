@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from rowbank._freezes import Watch
 from rowbank._keys import Keys
 from rowbank._spec import Ftrl
 from rowbank._table import Table
@@ -13,7 +14,7 @@ from rowbank.torch._parts import Part
 class Update:
     """The rate of a table, and what all the layers that use it have gathered."""
 
-    lr: float
+    lr: float | None  # None leaves it to the table, whose own rate may be altered.
     gradients: list[Gradient] = field(default_factory=list)
     parts: list[Part] | None = None
 
@@ -21,9 +22,18 @@ class Update:
         """In a table of string keys, those of the parts' ids."""
         return [keys for gradient in self.gradients for keys in gradient.keys]
 
+    @property
+    def frozen(self) -> bool:
+        return any(gradient.table.frozen for gradient in self.gradients)
+
     def moves(self, table: Table) -> bool:
         # FTRL divides by its rate, and a schedule may begin or end at zero.
-        return not (isinstance(table.optimizer, Ftrl) and self.lr == 0)
+        return not (self.frozen or (isinstance(table.optimizer, Ftrl) and self.lr == 0))
+
+    def stay_frozen(self, watch: Watch) -> None:
+        """Ends a step that left the table out. A thaw counts from the next batch."""
+        self.discard()
+        watch.refresh(gradient.table for gradient in self.gradients)
 
     def pushed(self) -> None:
         for gradient in self.gradients:

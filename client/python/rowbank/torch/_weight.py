@@ -65,7 +65,8 @@ class TableWeight(nn.Module):
 
     @property
     def requires_grad(self) -> bool:
-        return self._gradient.marker.trainable
+        """False also while the table is frozen."""
+        return self._gradient.trainable
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:

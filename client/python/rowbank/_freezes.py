@@ -1,0 +1,44 @@
+"""How a framework's optimizer follows tables that are frozen and thawed while it trains."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from rowbank._bank import Bank
+from rowbank._errors import Error, FrozenError
+from rowbank._table import Table
+
+_ASK_EVERY_SECONDS = 1.0
+
+_log = logging.getLogger("rowbank")
+
+
+def push_unless_frozen(bank: Bank, gradients: dict[Table, Any], **options: Any) -> None:
+    """As `bank.push`, but it leaves out the tables that turn out to have been frozen."""
+    while gradients:
+        try:
+            return bank.push(gradients, **options)
+        except FrozenError:
+            frozen = [table for table in gradients if table.describe().frozen]
+            if not frozen:
+                raise
+        for table in frozen:
+            _log.warning("Table %r has been frozen, and does not learn until it thaws", table.name)
+        gradients = {table: one for table, one in gradients.items() if table not in frozen}
+
+
+class Watch:
+    """Brings handles up to date, each at most once a second. Its owner keeps them alive."""
+
+    def __init__(self) -> None:
+        self._asked: dict[int, float] = {}
+
+    def refresh(self, handles: Iterable[Table]) -> None:
+        for handle in handles:
+            if time.monotonic() - self._asked.get(id(handle), -math.inf) >= _ASK_EVERY_SECONDS:
+                with contextlib.suppress(Error):  # The next lookup reports it.
+                    handle.describe()
+                self._asked[id(handle)] = time.monotonic()

@@ -108,7 +108,9 @@ class TableTrainer:
     def without_frozen(self, gradients: Gradients) -> Gradients:
         """With zeros for the tables that are frozen when the graph runs, for a joint norm."""
         tables, spec = list(gradients), tf.TensorSpec([len(gradients)], tf.bool)
-        (frozen,) = run(lambda: [np.array([*map(self._is_frozen, tables)])], [], [spec], "rowbank_frozen")
+        (frozen,) = run(
+            lambda: [np.array([*map(self._is_frozen, tables)])], [], [spec], "rowbank_frozen"
+        )
         return {
             table: (ids, tf.where(frozen[index], 0.0, values))
             for index, (table, (ids, values)) in enumerate(gradients.items())

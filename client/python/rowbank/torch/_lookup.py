@@ -69,8 +69,7 @@ class Request:
 
     def needs_backward(self) -> bool:
         return torch.is_grad_enabled() and (
-            self.gradient.trainable
-            or (self.weights is not None and self.weights.requires_grad)
+            self.gradient.trainable or (self.weights is not None and self.weights.requires_grad)
         )
 
 

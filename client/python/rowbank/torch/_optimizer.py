@@ -37,8 +37,8 @@ class Optimizer(torch.optim.Optimizer):
     """Sends the gradients of a model's tables to the servers, where each table's optimizer runs.
 
     It leaves dense parameters to another optimizer. Tables with equal rates share a parameter
-    group, whose "lr" goes with each push, so schedulers work. While nobody has chosen that rate, the
-    push leaves it to the table, and so follows `Table.alter`. A frozen table is left out.
+    group, whose "lr" goes with each push, so schedulers work. While nobody has chosen that rate,
+    the push leaves it to the table, and so follows `Table.alter`. A frozen table is left out.
 
     Args:
         model: A module, or several modules or parameters, or groups as dicts of "params" and "lr".

@@ -177,7 +177,9 @@ class Stepper:
             del self._owed[bank]
 
 
-def mean_norms(ranks: Ranks, parts: Mapping[Table, Sequence[Part]], norm_type: float) -> list[list[float]]:
+def mean_norms(
+    ranks: Ranks, parts: Mapping[Table, Sequence[Part]], norm_type: float
+) -> list[list[float]]:
     """For each table that has a gradient, the norms of the ranks' shares of its mean."""
     tables = sorted(parts, key=_order)
 

@@ -12,7 +12,11 @@ from torch_tests.ranks.job import scenario
 
 
 def stored(table):
-    return {key: row.tolist() for keys, rows in table.scan() for key, row in zip(keys, rows, strict=True)}
+    return {
+        key: row.tolist()
+        for keys, rows in table.scan()
+        for key, row in zip(keys, rows, strict=True)
+    }
 
 
 @scenario

@@ -77,10 +77,8 @@ services:
       server1: {condition: service_healthy}
       server2: {condition: service_healthy}
       server3: {condition: service_healthy}
-    volumes: ["trainer:/data"]
 
 volumes:
   data1:
   data2:
   data3:
-  trainer:

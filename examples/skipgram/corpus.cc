@@ -5,10 +5,7 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "core/status.h"
 #include "core/text.h"
 #include "examples/skipgram/text_file.h"
 
@@ -72,25 +69,6 @@ absl::Status SaveVocabulary(const std::vector<std::string>& words, const std::st
   for (size_t id = 0; id < words.size(); ++id) file << id << '\t' << words[id] << '\n';
   file.close();
   return file ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write " + Quoted(path));
-}
-
-absl::StatusOr<std::vector<std::string>> LoadVocabulary(const std::string& path) {
-  RB_ASSIGN_OR_RETURN(const TextFile file, ReadTextFile(path));
-  std::vector<std::string> words;
-  int number = 0;
-  for (const absl::string_view line : absl::StrSplit(file.text, '\n')) {
-    ++number;
-    const std::vector<std::string> fields =
-        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
-    if (fields.empty()) continue;
-    size_t id = 0;
-    if (fields.size() != 2 || !absl::SimpleAtoi(fields[0], &id) || id != words.size()) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "%s, line %d: expected the id %d, a tab and a word", Quoted(path), number, words.size()));
-    }
-    words.push_back(fields[1]);
-  }
-  return words;
 }
 
 }  // namespace rowbank::skipgram

@@ -1,4 +1,4 @@
-// Text as ids.
+// Text as numbers, which only the trainer uses: the tables know the words themselves.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 
 namespace rowbank::skipgram {
 
@@ -23,8 +23,7 @@ struct Corpus {
 // Leaves out the words that occur less than `min_count` times.
 Corpus MakeCorpus(std::string_view text, int64_t min_count);
 
-// The vocabulary's file has a line for each word: its id, a tab, and the word.
+// Writes a line for each word: its rank, a tab, and the word.
 absl::Status SaveVocabulary(const std::vector<std::string>& words, const std::string& path);
-absl::StatusOr<std::vector<std::string>> LoadVocabulary(const std::string& path);
 
 }  // namespace rowbank::skipgram

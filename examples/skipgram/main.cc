@@ -1,6 +1,4 @@
 // rowbank-skipgram: trains word vectors on a Rowbank cluster. scripts/demo builds and starts it.
-#include <algorithm>
-
 #include "absl/strings/str_format.h"
 #include "client/cli/context.h"
 #include "client/cli/output.h"
@@ -18,7 +16,7 @@ constexpr size_t kMinVocabulary = 10;
 
 struct Options {
   std::string text;
-  std::string vocabulary = "vocabulary.tsv";
+  std::string vocabulary;
   int64_t min_count = 5;
   TrainOptions train;
   std::vector<std::string> queries;
@@ -45,29 +43,17 @@ absl::StatusOr<Corpus> ReadCorpus(const Options& options) {
 absl::Status TrainCommand(const cli::Context& context, const Options& options) {
   RB_ASSIGN_OR_RETURN(const Corpus corpus, ReadCorpus(options));
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  RB_RETURN_IF_ERROR(SaveVocabulary(corpus.words, options.vocabulary));
+  if (!options.vocabulary.empty())
+    RB_RETURN_IF_ERROR(SaveVocabulary(corpus.words, options.vocabulary));
   RB_RETURN_IF_ERROR(Train(bank, corpus, options.train));
   RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(kWordTable));
   absl::PrintF("\nNearest neighbours:\n");
-  return PrintNeighbours(table, corpus.words, SampleIds(corpus.words));
+  return PrintNeighbours(table, SampleWords(corpus.words));
 }
 
 absl::Status NearestCommand(const cli::Context& context, const Options& options) {
-  RB_ASSIGN_OR_RETURN(const std::vector<std::string> words, LoadVocabulary(options.vocabulary));
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(kWordTable));
-  if (table.spec().rows != std::ssize(words)) {
-    return absl::FailedPreconditionError(
-        absl::StrFormat("%s has %d words, so table %s was not trained with it",
-                        Quoted(options.vocabulary), words.size(), Quoted(kWordTable)));
-  }
-  std::vector<int64_t> ids;
-  for (const std::string& word : options.queries) {
-    ids.push_back(std::ranges::find(words, word) - words.begin());
-    if (ids.back() == std::ssize(words)) {
-      return absl::NotFoundError(Quoted(word) + " is not in the vocabulary");
-    }
-  }
-  return PrintNeighbours(table, words, ids);
+  return PrintNeighbours(table, options.queries);
 }
 
 int Main(int argc, char** argv) {
@@ -91,6 +77,8 @@ int Main(int argc, char** argv) {
             cli::Store(options.train.time_limit, cli::ParseDuration));
   train.Add("--min-count N", "Skip words with fewer uses (default 5)",
             cli::Integer(options.min_count, 1));
+  train.Add("--vocabulary FILE", "Also list the words there, the most frequent first",
+            cli::Text(options.vocabulary));
   train.SetAction([&] { return TrainCommand(context, options); });
 
   cli::Command nearest =
@@ -104,11 +92,8 @@ int Main(int argc, char** argv) {
   nearest.Add("WORD", "Words of the vocabulary", add_words).Required().Repeated();
   nearest.SetAction([&] { return NearestCommand(context, options); });
 
-  for (cli::Command command : {train, nearest}) {
-    command.Add("--vocabulary FILE", "The file of ids and words (default vocabulary.tsv)",
-                cli::Text(options.vocabulary));
-    context.AddConnectionOptions(command);
-  }
+  context.AddConnectionOptions(train);
+  context.AddConnectionOptions(nearest);
   return program.Run(argc, argv);
 }
 

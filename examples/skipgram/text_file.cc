@@ -88,6 +88,45 @@ void AppendCharacter(char32_t character, std::string& text) {
   for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (character >> 6 * i & 0x3f));
 }
 
+// Removes what follows the ESC of a terminal's escape sequence, as ECMA-48 lays them out.
+void SkipSequence(std::string_view& text) {
+  const auto take = [&text](char low, char high) {
+    const bool found = !text.empty() && text[0] >= low && text[0] <= high;
+    if (found) text.remove_prefix(1);
+    return found;
+  };
+  // A title or a link ends at a BEL, or at an ESC and a backslash, which is a sequence itself.
+  if (take(']', ']')) {
+    text.remove_prefix(std::min(text.find_first_of("\a\x1b\n"), text.size()));
+    take('\a', '\a');
+    return;
+  }
+  const bool has_parameters = take('[', '[');
+  while (take(' ', has_parameters ? '?' : '/')) {
+  }
+  take('0', '~');
+}
+
+// Saved output has colour codes, and a manual page a character, a backspace and another for bold.
+// Both may stand inside a word.
+std::string WithoutStyles(std::string text) {
+  size_t kept = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    const char c = rest[0];
+    rest.remove_prefix(1);
+    if (c == '\x1b') {
+      SkipSequence(rest);
+    } else if (c == '\b') {
+      while (kept > 0 && (text[--kept] & 0xc0) == 0x80) {
+      }
+    } else {
+      text[kept++] = c;
+    }
+  }
+  text.resize(kept);
+  return text;
+}
+
 }  // namespace
 
 absl::StatusOr<TextFile> ReadTextFile(const std::string& path, size_t max_bytes) {
@@ -100,7 +139,7 @@ absl::StatusOr<TextFile> ReadTextFile(const std::string& path, size_t max_bytes)
     return absl::InvalidArgumentError(Quoted(path) + " is not plain text; save it as UTF-8 text");
   }
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
-  return TextFile{std::move(text), cut_short};
+  return TextFile{WithoutStyles(std::move(text)), cut_short};
 }
 
 void ForEachWord(std::string_view text, const std::function<void(const std::string&)>& visit) {

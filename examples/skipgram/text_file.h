@@ -18,7 +18,7 @@ struct TextFile {
 };
 
 // Reads the first `max_bytes` of a file, which may be gzipped. It may be in UTF-8, in Windows-1252,
-// or in UTF-16 with a byte-order mark.
+// or in UTF-16 with a byte-order mark. What styles text on a terminal is left out.
 absl::StatusOr<TextFile> ReadTextFile(const std::string& path, size_t max_bytes = kMaxTextBytes);
 
 // Calls `visit` with each word of some UTF-8, in lower case. A word is a run of letters and digits

@@ -15,15 +15,22 @@ namespace {
 constexpr double kRate = 0.2;
 constexpr int kReports = 20;
 
-// The two tables of the model. The optimizer runs on the servers, and keeps its state there.
+Keys KeysOf(const Corpus& corpus, const std::vector<int64_t>& ranks) {
+  Keys keys;
+  for (const int64_t rank : ranks) keys.Add(corpus.words[rank]);
+  return keys;
+}
+
+// The two tables of the model. Their keys are the words. The optimizer runs on the servers, and
+// keeps its state there.
 class Model {
  public:
-  static absl::StatusOr<Model> Create(const Bank& bank, int64_t vocabulary, int dim) {
+  static absl::StatusOr<Model> Create(const Bank& bank, int dim) {
     TableSpec spec = {.name = kWordTable,
                       .dim = dim,
-                      .rows = vocabulary,
                       .optimizer = RowwiseAdagrad{.lr = kRate, .initial_accumulator_value = 0.1},
-                      .init = Normal{.std = 0.01}};
+                      .init = Normal{.std = 0.01},
+                      .keys = KeyType::kString};
     RB_ASSIGN_OR_RETURN(const Table words, bank.CreateTable(spec, {.reset = true}));
     spec.name = kContextTable;
     RB_ASSIGN_OR_RETURN(const Table contexts, bank.CreateTable(spec, {.reset = true}));
@@ -31,21 +38,25 @@ class Model {
   }
 
   // One round trip reads both tables, and one more updates both.
-  absl::StatusOr<Loss> Step(const Batch& batch, double rate) {
+  absl::StatusOr<Loss> Step(const Corpus& corpus, const Batch& batch, double rate) {
+    const Keys words = KeysOf(corpus, batch.words);
+    const Keys contexts = KeysOf(corpus, batch.contexts);
     const int dim = word_table_.dim();
     words_.values.resize(batch.words.size() * dim);
     contexts_.values.resize(batch.contexts.size() * dim);
-    const TableLookup lookups[] = {{word_table_, batch.words, words_.values},
-                                   {context_table_, batch.contexts, contexts_.values}};
+    const TableLookup lookups[] = {
+        {.table = word_table_, .out = words_.values, .keys = &words},
+        {.table = context_table_, .out = contexts_.values, .keys = &contexts}};
     RB_RETURN_IF_ERROR(bank_.Lookup(lookups));
 
     const Loss loss = Backpropagate(batch, dim, words_, contexts_);
 
-    const TablePush pushes[] = {
-        {.table = word_table_, .gradient = {batch.words, words_.gradients}, .options = {rate}},
-        {.table = context_table_,
-         .gradient = {batch.contexts, contexts_.gradients},
-         .options = {rate}}};
+    const TablePush pushes[] = {{.table = word_table_,
+                                 .gradient = {.values = words_.gradients, .keys = &words},
+                                 .options = {rate}},
+                                {.table = context_table_,
+                                 .gradient = {.values = contexts_.gradients, .keys = &contexts},
+                                 .options = {rate}}};
     RB_RETURN_IF_ERROR(bank_.Push(pushes).status());
     return loss;
   }
@@ -66,7 +77,7 @@ class Model {
 }  // namespace
 
 absl::Status Train(const Bank& bank, const Corpus& corpus, const TrainOptions& options) {
-  RB_ASSIGN_OR_RETURN(Model model, Model::Create(bank, std::ssize(corpus.words), options.dim));
+  RB_ASSIGN_OR_RETURN(Model model, Model::Create(bank, options.dim));
   const int64_t length = corpus.length();
   const int epochs = options.epochs.value_or(std::clamp<int64_t>(30'000'000 / length, 1, 30));
   absl::PrintF("Training for %d epochs, or %s if that is sooner.\n\n", epochs,
@@ -81,7 +92,7 @@ absl::Status Train(const Bank& bank, const Corpus& corpus, const TrainOptions& o
   double done = 0;
   for (int64_t step = 1; done < 1; ++step) {
     source.Next(batch);
-    RB_ASSIGN_OR_RETURN(const Loss loss, model.Step(batch, kRate * (1 - 0.9 * done)));
+    RB_ASSIGN_OR_RETURN(const Loss loss, model.Step(corpus, batch, kRate * (1 - 0.9 * done)));
     recent.sum += loss.sum;
     recent.pairs += loss.pairs;
 

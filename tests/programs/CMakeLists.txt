@@ -18,6 +18,7 @@ target_link_libraries(program_tests PRIVATE rowbank_cli GTest::gmock_main)
 gtest_discover_tests(program_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 
 rowbank_program_test(Cli cli_test.py)
+rowbank_program_test(CliManners cli_manners_test.py)
 rowbank_program_test(Scripts scripts_test.py)
 
 if(ROWBANK_BUILD_EXAMPLES)

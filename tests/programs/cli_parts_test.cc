@@ -4,6 +4,7 @@
 #include <set>
 
 #include "client/cli/output.h"
+#include "client/cli/suggestion.h"
 #include "client/cli/workload.h"
 #include "tests/support/status.h"
 
@@ -109,6 +110,25 @@ TEST(CliOutput, CellsAreEscapedBeforeTheyAreLinedUp) {
   EXPECT_EQ(FormatColumns({{"\x1b", "1", "x"}, {"ab", "22", ""}}, "lrl"),
             "\\x1b   1  x\n"
             "ab    22\n");
+}
+
+TEST(Progress, ShowsAsMuchAsFitsTheTerminal) {
+  const auto line = [](size_t columns) {
+    return FormatProgress("Rows", 1000, 4000, absl::Seconds(30), columns);
+  };
+  EXPECT_EQ(line(50), "Rows [##------]  25%  1,000 of 4,000  1m30s left");
+  EXPECT_EQ(line(49), "Rows  25%  1,000 of 4,000");
+  for (size_t columns = 0; columns < 100; ++columns) EXPECT_LE(line(columns).size(), columns);
+  EXPECT_EQ(FormatProgress("Rows", 1000, 0, absl::Seconds(30), 80), "Rows: 1,000");
+}
+
+TEST(Suggestion, NamesOnlyTheNearest) {
+  const std::string names[] = {"users", "items-1", "items-2", "t"};
+  EXPECT_EQ(DidYouMean("suers", names), "; did you mean 'users'?");
+  EXPECT_EQ(DidYouMean("items", names), "; did you mean 'items-1' or 'items-2'?");
+  EXPECT_EQ(DidYouMean("Items_2", names), "; did you mean 'items-2'?");
+  EXPECT_EQ(DidYouMean("u", names), "");
+  EXPECT_EQ(DidYouMean("", names), "");
 }
 
 }  // namespace

@@ -20,12 +20,7 @@ class Usage(Case):
         closed.bind(("127.0.0.1", 0))
         os.environ["ROWBANK_SERVER"] = self.address = f"127.0.0.1:{closed.getsockname()[1]}"
 
-    def test_every_command_has_help_with_examples(self):
-        overview = self.rowbank("--help").stdout
-        for command in ("create", "tables", "describe", "get", "drop", "ping", "bench"):
-            self.assertRegex(overview, rf"(?m)^  {command} +\w")
-            text = self.rowbank(command, "--help").stdout
-            self.assert_says(text, f"Examples:\n  rowbank {command}", "--json", "--server")
+    def test_it_tells_its_version(self):
         self.assertRegex(self.rowbank("--version").stdout, r"^rowbank \d+\.\d+\.\d+\n$")
 
     def test_wrong_usage_exits_with_2_and_names_the_cause(self):

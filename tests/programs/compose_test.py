@@ -73,14 +73,15 @@ class Compose(Case):
         self.assertIn("Nearest neighbours", trained.stdout)
         self.assertEqual(len(self.json("ping")["servers"]), 3)
         self.assertGreater(self.json("describe", "skipgram.words")["rows_stored"], 1000)
-        rows = self.json("get", "skipgram.words", *map(str, range(50)))
+        rows = self.json("get", "skipgram.words", "the", "of", "king")
+        self.assertIn("COSINE", self.rowbank("nearest", "skipgram.words", "the").stdout)
 
         for process in processes:
             process.terminate()
         self.assertEqual([process.wait(60) for process in processes], [0, 0, 0])
         self.check_health(self.servers[0], status=1)
         self.start_servers()
-        self.assertEqual(self.json("get", "skipgram.words", *map(str, range(50))), rows)
+        self.assertEqual(self.json("get", "skipgram.words", "the", "of", "king"), rows)
 
 
 def skip(reason):

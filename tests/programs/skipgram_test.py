@@ -45,15 +45,19 @@ class Skipgram(Case):
             self.assertEqual(
                 [set(line.replace(":", "").split()) for line in lines], [set(topic)] * 8
             )
+        found = self.json("nearest", "skipgram.words", "café", "--top=7")["neighbors"]
+        self.assertEqual({"café", *(one["key"] for one in found)}, set(TOPICS[2]))
         tables = self.json("tables")
         self.assertEqual([table["rows_stored"] for table in tables], [32, 32])
         self.assertEqual(tables[0]["step"], tables[1]["step"])
 
     def test_a_text_trains_to_the_same_rows_however_it_was_saved(self):
         def trained(content):
-            self.train(content, "--epochs=1")
+            self.train(content, "--epochs=1", "--vocabulary=vocabulary.tsv")
             vocabulary = (self.tmp / "vocabulary.tsv").read_text()
-            return vocabulary, self.json("get", "skipgram.words", *map(str, range(32)))
+            return vocabulary, self.json(
+                "get", "skipgram.words", *(word for topic in TOPICS for word in topic)
+            )
 
         text = paragraphs(100)
         expected = trained(text.encode())
@@ -65,6 +69,9 @@ class Skipgram(Case):
             "UTF-16": text.encode("utf-16"),
             "UTF-16, big-endian": ("\ufeff" + text).encode("utf-16-be"),
             "gzip": gzip.compress(text.encode()),
+            "colours": text.replace(" c", " \x1b[01;31m\x1b[Kc\x1b[m\x1b(B").encode(),
+            "links": text.replace("dog", "\x1b]8;;see/cat\x1b\\dog\x1b]8;;\a").encode(),
+            "overstrike": re.sub("[eé]", r"_\b\g<0>\b\g<0>", text).encode(),
             "capitals": text.upper().encode(),
             "blanks": text.replace(" ", "\u00a0").replace("\n", " \t\n").rstrip().encode(),
         }.items():
@@ -91,12 +98,9 @@ class Skipgram(Case):
         self.assertIn("directory", self.skipgram("train", ".", status=1).stderr)
         self.assertEqual(self.json("tables"), before)
 
-    def test_nearest_refuses_an_unknown_word_or_another_vocabulary(self):
+    def test_nearest_refuses_an_unknown_word(self):
         self.train(paragraphs(100).encode(), "--epochs=1")
         self.assertIn("'zebra'", self.skipgram("nearest", "zebra", status=1).stderr)
-        for content, cause in (("0\tcat\n", "not trained with it"), ("0\tcat\n2\tdog\n", "line 2")):
-            (self.tmp / "vocabulary.tsv").write_text(content)
-            self.assertIn(cause, self.skipgram("nearest", "cat", status=1).stderr)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@
 #include "client/access.h"
 #include "client/planned_keys.h"
 #include "client/pooling.h"
+#include "client/read_exchange.h"
 #include "client/sparse_read.h"
-#include "client/split.h"
 #include "client/wire_rows.h"
 #include "client/workers.h"
 #include "core/status.h"
@@ -30,36 +30,16 @@ struct Fetch {
   Marks marks = {};
 };
 
-class ReadExchange : public Exchange {
+class LookupExchange : public ReadExchange {
  public:
-  ReadExchange(const ShardMap& map, std::span<Fetch> fetches) : fetches_(fetches) {
-    std::vector<Share> shares;
-    request_.set_cluster_id(map.cluster_id);
+  LookupExchange(const ShardMap& map, std::span<Fetch> fetches)
+      : ReadExchange(map), fetches_(fetches) {
     for (const Fetch& fetch : fetches) {
-      shares.push_back({fetch.plan.get(), wire::ReadWeight(RowLayout(fetch.table->spec())),
-                        /*always_sent=*/true, fetch.keys.get()});
-      v1::TableRef& table = *request_.add_tables();
-      fetch.table->FillRef(table);
-      table.set_read_as(wire::ToProto(fetch.sent_as));
+      const size_t weight = wire::ReadWeight(RowLayout(fetch.table->spec()));
+      Add(*fetch.table, fetch.plan, weight, fetch.keys.get())
+          .set_read_as(wire::ToProto(fetch.sent_as));
     }
-    messages_ = Split(shares, map.owners);
-  }
-
-  size_t size() const override { return messages_.size(); }
-  int ServerOf(size_t index) const override { return messages_[index].server; }
-
-  grpc::ByteBuffer Encode(size_t index) override {
-    std::vector<wire::Piece> ids;
-    request_.clear_parts();
-    for (const Part& part : messages_[index].parts) {
-      part.Fill(*request_.add_parts());
-      for (const Segment& segment : part.segments) {
-        const std::shared_ptr<const Plan>& plan = fetches_[segment.share].plan;
-        ids.push_back(
-            {plan, std::as_bytes(plan->distinct().subspan(segment.begin, segment.count))});
-      }
-    }
-    return wire::Encode(request_, ids);
+    Pack();
   }
 
   absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override {
@@ -69,7 +49,7 @@ class ReadExchange : public Exchange {
     for (int i = 0; i < std::min<int>(reply.marks_size(), fetches_.size()); ++i) {
       AddMark(fetches_[i].marks, ServerOf(index), reply.marks(i));
     }
-    for (const Part& part : messages_[index].parts) {
+    for (const Part& part : message(index).parts) {
       for (const Segment& segment : part.segments) {
         const Fetch& fetch = fetches_[segment.share];
         const size_t dim = fetch.table->dim();
@@ -83,12 +63,11 @@ class ReadExchange : public Exchange {
 
  private:
   std::span<Fetch> fetches_;
-  std::vector<Message> messages_;
-  v1::ReadPartsRequest request_;
 };
 
-absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
-  RemoteTable& table = *input.table;
+// Returns the ids, which may be those of its keys.
+absl::StatusOr<std::span<const int64_t>> CheckInput(const LookupInput& input) {
+  const RemoteTable& table = *input.table;
   RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, IdsOf(table, input.ids, input.keys));
   if (input.bags) {
     RB_RETURN_IF_ERROR(table.Named(ValidateBags(*input.bags, ids.size())));
@@ -100,6 +79,12 @@ absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
       return table.Named(absl::InvalidArgumentError("only a lookup with bags can be saved"));
     }
   }
+  return ids;
+}
+
+absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
+  RemoteTable& table = *input.table;
+  RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckInput(input));
   RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, table.PlanFor(ids));
   RB_ASSIGN_OR_RETURN(auto keys, PlannedKeys::Make(table, *plan, input.keys));
   Buffer rows(plan->distinct().size() * table.dim() * sizeof(float));
@@ -124,9 +109,12 @@ void Deliver(const LookupInput& input, Fetch fetch) {
 
 absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
                           const Patience& patience) {
-  if (input.bags) RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
+  if (!input.bags) {
+    RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckInput(input));
+    return ReadAsDense(cluster, *input.table, ids, input.out, patience);
+  }
+  RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
   RB_ASSIGN_OR_RETURN(Fetch fetch, Prepare(input));
-  if (!input.bags) return ReadAsDense(cluster, *input.table, input.ids, input.out, patience);
   RB_RETURN_IF_ERROR(
       ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), patience));
   Deliver(input, std::move(fetch));
@@ -159,7 +147,7 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
     tables.push_back(fetch->table);
     fetches.push_back(*std::move(fetch));
   }
-  ReadExchange exchange(cluster.map(), fetches);
+  LookupExchange exchange(cluster.map(), fetches);
   if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, patience);
       !read.ok()) {
     return Prefixed("lookup in " + NameTables(tables), read);

@@ -20,22 +20,6 @@ std::span<T> Carve(char*& next, size_t count) {
   return array;
 }
 
-absl::Status CheckIds(const TableSpec& spec, std::span<const int64_t> ids) {
-  if (ids.size() > Plan::kMaxIds) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("table %s: the call has %d ids, but the limit is %d", Quoted(spec.name),
-                        ids.size(), Plan::kMaxIds));
-  }
-  if (!spec.rows) return absl::OkStatus();
-  const auto rows = static_cast<uint64_t>(*spec.rows);
-  const auto outside =
-      std::ranges::find_if(ids, [rows](int64_t id) { return static_cast<uint64_t>(id) >= rows; });
-  if (outside == ids.end()) return absl::OkStatus();
-  return absl::OutOfRangeError(
-      absl::StrFormat("table %s: id %d, at position %d, is out of range [0, %d)", Quoted(spec.name),
-                      *outside, outside - ids.begin(), rows));
-}
-
 // Lists the distinct ids in `seen`, in order of first appearance, and returns their count. Writes
 // each id's index among them to `numbers`. `table` is scratch for open addressing: its size is a
 // power of two above the number of distinct ids.
@@ -73,6 +57,22 @@ size_t NumberIds(std::span<const int64_t> ids, std::span<uint32_t> table, int64_
 }
 
 }  // namespace
+
+absl::Status Plan::CheckIds(const TableSpec& spec, std::span<const int64_t> ids) {
+  if (ids.size() > kMaxIds) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("table %s: the call has %d ids, but the limit is %d", Quoted(spec.name),
+                        ids.size(), kMaxIds));
+  }
+  if (!spec.rows) return absl::OkStatus();
+  const auto rows = static_cast<uint64_t>(*spec.rows);
+  const auto outside =
+      std::ranges::find_if(ids, [rows](int64_t id) { return static_cast<uint64_t>(id) >= rows; });
+  if (outside == ids.end()) return absl::OkStatus();
+  return absl::OutOfRangeError(
+      absl::StrFormat("table %s: id %d, at position %d, is out of range [0, %d)", Quoted(spec.name),
+                      *outside, outside - ids.begin(), rows));
+}
 
 absl::StatusOr<std::shared_ptr<const Plan>> Plan::Make(const TableSpec& spec, int shards,
                                                        std::span<const int64_t> ids) {

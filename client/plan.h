@@ -23,6 +23,9 @@ class Plan {
 
   // Fails with OutOfRange, naming the table and the id, if an id lies outside a bounded table, and
   // with InvalidArgument if there are more than kMaxIds.
+  static absl::Status CheckIds(const TableSpec& spec, std::span<const int64_t> ids);
+
+  // Fails as CheckIds does.
   static absl::StatusOr<std::shared_ptr<const Plan>> Make(const TableSpec& spec, int shards,
                                                           std::span<const int64_t> ids);
 

@@ -1,0 +1,43 @@
+// What lookups and prefetches share: the distinct ids of some tables, as v1::ReadPartsRequests.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "client/channels.h"
+#include "client/plan.h"
+#include "client/remote_table.h"
+#include "client/split.h"
+#include "rowbank/bank.h"
+#include "rowbank/v1/shards.pb.h"
+
+namespace rowbank::client {
+
+// Add each table, then call Pack. What the replies mean is left to a subclass.
+class ReadExchange : public Exchange {
+ public:
+  // The map must outlive it.
+  explicit ReadExchange(const ShardMap& map) : map_(map) { request_.set_cluster_id(map.cluster_id); }
+
+  // Returns how the requests name the table. `keys`, if there are any, must outlive the exchange.
+  v1::TableRef& Add(const RemoteTable& table, std::shared_ptr<const Plan> plan, size_t row_weight,
+                    const PlannedKeys* keys = nullptr);
+  void Pack() { messages_ = Split(shares_, map_.owners); }
+
+  size_t size() const override { return messages_.size(); }
+  int ServerOf(size_t index) const override { return messages_[index].server; }
+  grpc::ByteBuffer Encode(size_t index) override;
+
+ protected:
+  const Message& message(size_t index) const { return messages_[index]; }
+
+ private:
+  const ShardMap& map_;
+  std::vector<std::shared_ptr<const Plan>> plans_;
+  std::vector<Share> shares_;
+  std::vector<Message> messages_;
+  v1::ReadPartsRequest request_;
+};
+
+}  // namespace rowbank::client

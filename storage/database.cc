@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <filesystem>
 #include <utility>
 #include <vector>
@@ -13,16 +12,15 @@
 #include "absl/time/clock.h"
 #include "core/kill_point.h"
 #include "core/status.h"
-#include "rocksdb/cache.h"
 #include "rocksdb/db.h"
 #include "rocksdb/file_system.h"
-#include "rocksdb/filter_policy.h"
 #include "rocksdb/listener.h"
 #include "rocksdb/sst_file_writer.h"
-#include "rocksdb/table.h"
 #include "rocksdb/utilities/checkpoint.h"
 #include "storage/deferred_deletes.h"
+#include "storage/disk_key.h"
 #include "storage/files.h"
+#include "storage/rocksdb_options.h"
 #include "storage/sort_slots.h"
 
 namespace rowbank::storage {
@@ -46,107 +44,6 @@ struct CheckpointRecord {
   uint64_t garbage_bytes;
 };
 static_assert(sizeof(CheckpointRecord) == 56);
-
-// A key's fields, big-endian and with the id's sign flipped, so that bytes sort as keys do.
-class DiskKey {
- public:
-  static constexpr size_t kBytes = 17;
-  static constexpr size_t kTableBytes = 4;
-  static constexpr size_t kTableAndKindBytes = 5;
-
-  DiskKey() = default;
-  explicit DiskKey(const Key& key) {
-    const uint32_t table = __builtin_bswap32(key.table);
-    const uint64_t id = __builtin_bswap64(static_cast<uint64_t>(key.id) ^ kSign);
-    const uint32_t chunk = __builtin_bswap32(key.chunk);
-    std::memcpy(bytes_.data(), &table, 4);
-    bytes_[4] = static_cast<char>(key.kind);
-    std::memcpy(&bytes_[5], &id, 8);
-    std::memcpy(&bytes_[13], &chunk, 4);
-  }
-
-  static DiskKey FirstOf(uint32_t table) { return DiskKey({table, Kind{0}, INT64_MIN, 0}); }
-
-  static Key Decode(const char* bytes) {
-    uint32_t table = 0;
-    uint64_t id = 0;
-    uint32_t chunk = 0;
-    std::memcpy(&table, bytes, 4);
-    std::memcpy(&id, bytes + 5, 8);
-    std::memcpy(&chunk, bytes + 13, 4);
-    return {__builtin_bswap32(table), static_cast<Kind>(bytes[4]),
-            static_cast<int64_t>(__builtin_bswap64(id) ^ kSign), __builtin_bswap32(chunk)};
-  }
-
-  rocksdb::Slice slice() const { return {bytes_.data(), bytes_.size()}; }
-
- private:
-  static constexpr uint64_t kSign = uint64_t{1} << 63;
-  std::array<char, kBytes> bytes_;
-};
-
-// `keys` is how many the file will have, if that is known. Blocks are quicker to write if they are
-// large, which suits a file whose rows `stay_cached`, and quicker to take one row from if small.
-rocksdb::Options MakeOptions(const Environment& environment, size_t keys = SIZE_MAX,
-                             bool stay_cached = false) {
-  // Their filter takes 40 KiB.
-  constexpr size_t kMostKeysInOnePiece = 32'768;
-  rocksdb::BlockBasedTableOptions table;
-  table.block_cache = environment.block_cache();
-  table.block_size = stay_cached ? 16 << 10 : 4 << 10;
-  table.checksum = rocksdb::kXXH3;
-  table.format_version = 5;
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  // Within the block cache, so that they count against the memory budget, and therefore in pieces.
-  // A miss asks nearly every file's filter, and one that is a single piece answers much sooner.
-  table.cache_index_and_filter_blocks = true;
-  table.index_block_restart_interval = 8;
-  if (keys > kMostKeysInOnePiece) {
-    table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
-    table.partition_filters = true;
-    table.metadata_block_size = 16 << 10;
-  }
-
-  rocksdb::Options options;
-  options.env = environment.env();
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options.use_direct_reads = environment.direct_reads();
-  options.compression = rocksdb::kNoCompression;
-  options.compaction_style = rocksdb::kCompactionStyleUniversal;
-  options.num_levels = 1;
-  options.compaction_options_universal.min_merge_width = 4;
-  options.compaction_readahead_size =
-      std::clamp<size_t>(table.block_cache->GetCapacity() / 128, 128 << 10, 2 << 20);
-  options.writable_file_max_buffer_size = 256 << 10;
-  options.bytes_per_sync = 4 << 20;
-  options.ttl = 0;
-  options.periodic_compaction_seconds = 0;
-  options.write_buffer_size = 64 << 10;
-  options.manifest_preallocation_size = 64 << 10;
-  options.max_manifest_file_size = 1 << 20;
-  options.max_file_opening_threads = 1;
-  options.info_log_level = rocksdb::InfoLogLevel::WARN_LEVEL;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = 1 << 20;
-  options.stats_dump_period_sec = 0;
-  options.stats_persist_period_sec = 0;
-  return options;
-}
-
-class CompactionCounter : public rocksdb::EventListener {
- public:
-  explicit CompactionCounter(CompactionCounts& counts) : counts_(counts) {}
-
-  void OnCompactionCompleted(rocksdb::DB* /*db*/, const rocksdb::CompactionJobInfo& job) override {
-    if (!job.status.ok()) return;
-    ++counts_.count;
-    counts_.bytes_written += job.stats.total_output_bytes;
-    counts_.microseconds += job.stats.elapsed_micros;
-  }
-
- private:
-  CompactionCounts& counts_;
-};
 
 uint64_t Property(rocksdb::DB& db, const char* name) {
   uint64_t value = 0;

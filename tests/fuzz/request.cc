@@ -225,6 +225,8 @@ constexpr std::array kPlainRequests = {
     "tables {table: 'sparse' ids: 1 indices: [1, 3] columns: [0, 1] values: [1, 2]}",
     "spec {name: 'new' dim: 2 rows: 4 optimizer {ftrl {l1: 1}} init {uniform {low: -1}}} "
     "entries {rows: [0, 1] columns: [1, 1] values: [1, 2]} reset: true",
+    "table: 'words' key: 'a' keys: 'a' vector: [1, 2] "
+    "tables {table: 'words' keys: ['a', 'z'] values: [1, 2, 3, 4]}",
     "snapshot: 's' tables {name: 'dense' new_name: 'fork'}",
 };
 

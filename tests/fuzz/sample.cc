@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "rowbank/inspection.h"
+#include "rowbank/keys.h"
 #include "server/verify.h"
 #include "tests/fuzz/target.h"
 
@@ -35,6 +37,16 @@ void Sample::Furnish() const {
         TableSpec{.name = "half", .dim = 2, .dtype = Dtype::kFloat16}}) {
     Require(Require(bank_.CreateTable(spec, {.reset = true})).Push({ids, values}));
   }
+  const Keys keys = {"a", "b", "a"};
+  const TableSpec words = {.name = "words",
+                           .dim = 2,
+                           .keys = KeyType::kString,
+                           .admit_after = 2,
+                           .expire_after_steps = 100,
+                           .keep_changes_seconds = 60};
+  const Table table = Require(bank_.CreateTable(words, {.reset = true}));
+  Require(table.Push({.values = values, .keys = &keys}));
+  Require(table.Assign({.values = values, .keys = &keys}));
   Require(bank_.CreateSparse({.name = "sparse", .dim = 2, .rows = 9}, {Ids{1, 1, 3}, Ids{0, 1, 1}},
                              {.reset = true}));
 }
@@ -44,6 +56,16 @@ void Sample::Exercise() const {
   Floats rows = {0, 1, 0, 1};
   for (const TableInfo& info : Require(bank_.ListTables())) {
     const Table table = Require(bank_.OpenTable(info.spec.name));
+    if (info.spec.keys == KeyType::kString) {
+      const Keys keys = {"a", "c"};
+      Require(table.LookupKeys(keys, rows));
+      Require(table.Push({.values = rows, .keys = &keys}));
+      Require(table.DeleteKeys({"b"}));
+      Require(FindNearest(table, "a"));
+      Require(GetTableStats(table));
+      Require(table.Alter({.lr = 0.5}));
+      continue;
+    }
     Require(table.Lookup(ids, rows));
     Require(table.Push({ids, rows}, {.lr = 0.5}));
     Require(table.Assign({ids, rows}));

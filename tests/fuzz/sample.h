@@ -15,7 +15,7 @@ class Sample {
  public:
   Sample();
 
-  // Makes anew a table of every kind, with a few rows: "dense", "half" and "sparse".
+  // Makes anew a table of every kind, with a few rows: "dense", "half", "words" and "sparse".
   void Furnish() const;
   // Uses every call of the client on those, and leaves them and the snapshot "s" in place.
   void Exercise() const;

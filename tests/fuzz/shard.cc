@@ -6,6 +6,8 @@
 #include <filesystem>
 
 #include "core/sparse_layout.h"
+#include "proto/key_list.h"
+#include "rowbank/keys.h"
 #include "rowbank/v1/sparse_shards.pb.h"
 #include "server/manifest.h"
 #include "tests/fuzz/sample.h"
@@ -21,7 +23,7 @@ using storage::Store;
 constexpr std::array<int64_t, 3> kIds = {1, 2, 3};
 
 void Write(Shard& shard, const v1::TableRef& table, v1::WriteKind kind, uint64_t client,
-           const server::PartData& data) {
+           const server::PartData& data, const v1::Segment& segment = {}) {
   v1::WritePartsRequest request;
   request.set_kind(kind);
   request.mutable_stamp()->set_client(client);
@@ -30,7 +32,8 @@ void Write(Shard& shard, const v1::TableRef& table, v1::WriteKind kind, uint64_t
   request.mutable_stamp()->add_part_counts(1);
   *request.add_tables()->mutable_table() = table;
   request.mutable_tables(0)->set_step(2);
-  request.add_parts()->add_segments()->set_count(data.ids.size());
+  *request.add_parts()->add_segments() = segment;
+  request.mutable_parts(0)->mutable_segments(0)->set_count(data.ids.size());
   shard.Write(request, request.parts(0), data);
 }
 
@@ -41,6 +44,16 @@ void UseDense(Shard& shard, const v1::TableRef& table, uint64_t client) {
   Write(shard, table, v1::WRITE_KIND_ADD, client, {kIds, rows});
   Write(shard, table, v1::WRITE_KIND_DELETE, client, {std::span(kIds).first(1), {}});
   shard.Scan(table, std::nullopt).IgnoreError();
+}
+
+void UseKeys(Shard& shard, const v1::TableRef& table, uint64_t client) {
+  const std::array ids = {KeyId("a")};
+  v1::Segment segment;
+  wire::AddKey("a", *segment.mutable_keys());
+  std::vector<float> row(table.dim());
+  shard.Read(table, ids, row.data(), Dtype::kFloat32, segment).IgnoreError();
+  Write(shard, table, v1::WRITE_KIND_PUSH, client, {ids, row}, segment);
+  Write(shard, table, v1::WRITE_KIND_DELETE, client, {ids, {}}, segment);
 }
 
 void UseSparse(Shard& shard, const v1::TableRef& table, uint64_t client) {
@@ -63,8 +76,11 @@ void Run(std::string_view input) {
   static const test::TempDir directory;
   static auto* const environment = new storage::Environment(directory.path(), 1 << 20);
   const storage::StoreOptions options = {directory / "shard", 5, 4 << 20, 4 << 20};
+  static const absl::Status blank = Store::Create(*environment, {directory / "blank", 5});
+  Require(blank);
   std::filesystem::remove_all(options.directory);
-  Require(Store::Create(*environment, options));
+  std::filesystem::copy(directory / "blank", options.directory,
+                        std::filesystem::copy_options::recursive);
   std::unique_ptr<Store> store = Require(Store::Open(*environment, options));
 
   storage::Batch batch;
@@ -85,6 +101,7 @@ void Run(std::string_view input) {
     ref.set_id(table->id);
     ref.set_generation(table->generation);
     ref.set_dim(table->spec.dim);
+    if (table->spec.keys == KeyType::kString) UseKeys(**shard, ref, client);
     (table->spec.pattern ? UseSparse : UseDense)(**shard, ref, client);
   }
   (*shard)->ExpireClients().IgnoreError();

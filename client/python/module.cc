@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "client/python/background_call.h"
+#include "client/python/changes.h"
 #include "client/python/inspection.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
@@ -355,6 +356,7 @@ void Bind(nb::module_& module) {
   BindTable(module);
   BindPending(module);
   BindBank(module);
+  BindChanges(module);
   BindInspection(module);
   BindSnapshots(module);
   BindSparse(module);

@@ -10,6 +10,7 @@
 
 from rowbank._bags import Bags, SavedLookup
 from rowbank._bank import Bank, connect
+from rowbank._changes import ChangeBatch
 from rowbank._entries import PatternValues
 from rowbank._errors import (
     AlreadyExistsError,
@@ -25,6 +26,7 @@ from rowbank._errors import (
     OutOfRangeError,
     RankError,
     ResourceExhaustedError,
+    StaleCursorError,
     UnfinishedWriteWarning,
     WriteOutcome,
 )
@@ -66,6 +68,7 @@ __all__ = [
     "BackupInfo",
     "Bags",
     "Bank",
+    "ChangeBatch",
     "Constant",
     "DataLossError",
     "DeadlineExceededError",
@@ -98,6 +101,7 @@ __all__ = [
     "ShardStats",
     "SnapshotInfo",
     "SparseVariable",
+    "StaleCursorError",
     "Table",
     "TableDiff",
     "TableInfo",

@@ -65,6 +65,10 @@ class FrozenError(FailedPreconditionError):
     """A write names a frozen table. None of it has applied, to that table or to any other."""
 
 
+class StaleCursorError(Error):
+    """The changes since a cursor are no longer known. Begin again, with an empty copy."""
+
+
 class DataLossError(Error):
     """A server found damaged data."""
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from rowbank._arrays import ArrayLike, Floats, Ids, as_float, as_ids, as_int, as_rows
 from rowbank._bags import Bags, Mode
+from rowbank._changes import ChangeBatch, read_changes
 from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
 from rowbank._extension import native
 from rowbank._inspection import InspectionCalls
@@ -310,6 +311,14 @@ class Table(InspectionCalls, ExportCalls):
             pruned = native.prune_to_share(bank._connection(), self._handle(), amount)
         bank._handles.pop(self._key, None)  # With its pattern, if it has one.
         return cast("SparseVariable", bank._adopt(pruned))
+
+    def changes(self, since: str | None = None) -> Iterator[ChangeBatch]:
+        """Yields the rows that were written or deleted since a cursor, until it has caught up.
+
+        The table needs `keep_changes_seconds`. Without a cursor, every stored row comes. A cursor
+        that is too old, or from before a restore, raises StaleCursorError.
+        """
+        return read_changes(self, since)
 
     def scan(self) -> Iterator[_Batch]:
         """Yields every stored row once, as batches of (ids, rows), in no stated order.

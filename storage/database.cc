@@ -45,6 +45,21 @@ struct CheckpointRecord {
 };
 static_assert(sizeof(CheckpointRecord) == 56);
 
+class CompactionCounter : public rocksdb::EventListener {
+ public:
+  explicit CompactionCounter(CompactionCounts& counts) : counts_(counts) {}
+
+  void OnCompactionCompleted(rocksdb::DB* /*db*/, const rocksdb::CompactionJobInfo& job) override {
+    if (!job.status.ok()) return;
+    ++counts_.count;
+    counts_.bytes_written += job.stats.total_output_bytes;
+    counts_.microseconds += job.stats.elapsed_micros;
+  }
+
+ private:
+  CompactionCounts& counts_;
+};
+
 uint64_t Property(rocksdb::DB& db, const char* name) {
   uint64_t value = 0;
   return db.GetIntProperty(name, &value) ? value : 0;

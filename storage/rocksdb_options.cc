@@ -53,19 +53,4 @@ rocksdb::Options MakeOptions(const Environment& environment, size_t keys, bool s
   return options;
 }
 
-class CompactionCounter : public rocksdb::EventListener {
- public:
-  explicit CompactionCounter(CompactionCounts& counts) : counts_(counts) {}
-
-  void OnCompactionCompleted(rocksdb::DB* /*db*/, const rocksdb::CompactionJobInfo& job) override {
-    if (!job.status.ok()) return;
-    ++counts_.count;
-    counts_.bytes_written += job.stats.total_output_bytes;
-    counts_.microseconds += job.stats.elapsed_micros;
-  }
-
- private:
-  CompactionCounts& counts_;
-};
-
 }  // namespace rowbank::storage

@@ -1,8 +1,7 @@
 // Moving a table in from a file, and out to one. docs/import-export.md is the manual.
 //
-//   absl::StatusOr<rowbank::Table> words = rowbank::ImportTable(*bank, {.name = "words"},
-//   "en.vec"); absl::StatusOr<rowbank::ExportResult> written = rowbank::ExportTable(*words,
-//   "words.npz");
+//   absl::StatusOr<Table> words = ImportTable(*bank, {.name = "words"}, "en.vec");
+//   absl::StatusOr<ExportResult> written = ExportTable(*words, "words.npz");
 #pragma once
 
 #include <cstdint>

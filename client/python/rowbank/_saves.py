@@ -30,7 +30,9 @@ from rowbank._errors import (
     InvalidArgumentError,
     NotFoundError,
 )
+from rowbank._policies import FIELDS
 from rowbank._snapshots import PathLike, as_path, describe_backup
+from rowbank._spec import TableInfo
 from rowbank._table import Table
 
 _FORMAT = 1
@@ -147,7 +149,9 @@ class Save:
 
     def reopen_tables(self) -> None:
         for table in {id(table): table for table in self._tables.values()}.values():
+            before = table._info
             table.reopen()
+            _log_replaced_settings(before, table._info)
 
     def _find(
         self, cluster: str, group: dict[str, Table]
@@ -204,6 +208,16 @@ class Save:
             raise DataLossError(f"{path} is damaged: {error!r}") from None
         if saved_by != framework:
             raise InvalidArgumentError(f"{self._directory} was saved by rowbank.{saved_by}")
+
+
+def _log_replaced_settings(before: TableInfo, saved: TableInfo) -> None:
+    replaced = [
+        f"{name}={getattr(saved, name)} in place of {getattr(before, name)}"
+        for name in ("optimizer", "init", "dtype", *FIELDS)
+        if name != "altered" and getattr(saved, name) != getattr(before, name)
+    ]
+    if replaced:
+        _log.warning("Table %r now has the save's settings: %s", saved.name, "; ".join(replaced))
 
 
 @contextlib.contextmanager

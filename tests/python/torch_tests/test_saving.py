@@ -75,6 +75,19 @@ def test_training_resumes_bit_for_bit_in_the_same_model_a_fork_and_another_clust
         assert resumed.table.describe().step == 6
 
 
+def test_a_load_names_the_settings_that_it_replaces(cluster, tmp_path, caplog):
+    run = Run(cluster(2))
+    run.save(tmp_path / "save")
+    run.load(tmp_path / "save")
+    assert "settings" not in caplog.text
+
+    run.table.alter(lr=0.5, keep_changes_seconds=60)
+    run.load(tmp_path / "save")
+    assert run.table.optimizer.lr == 0.1
+    assert "in place of Adam(lr=0.5" in caplog.text
+    assert "keep_changes_seconds=0 in place of 60" in caplog.text
+
+
 def test_missing_or_unfit_tables_are_an_error_that_changes_nothing(cluster, tmp_path):
     bank, path = cluster(2), tmp_path / "save"
     run = Run(bank)

@@ -194,7 +194,7 @@ absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
   // Another process was quicker, as one of several ranks always is.
   if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, patience);
   RB_RETURN_IF_ERROR(published);
-  TableInfo info = {.spec = spec,
+  TableInfo info = {.spec = draft->spec(),
                     .id = draft->id(),
                     .generation = draft->generation(),
                     .rows_stored = static_cast<int64_t>(known->rows.size())};
@@ -213,8 +213,7 @@ absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const 
                                         bool reset, const Patience& patience) {
   spec.pattern = PatternSummary{};
   RB_RETURN_IF_ERROR(Validate(spec));
-  spec = WithSeed(std::move(spec));
-  absl::StatusOr<Matrix> matrix = MatrixOf(spec, entries);
+  absl::StatusOr<Matrix> matrix = MatrixOf(WithSeed(spec), entries);
   RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name), matrix.status()));
   spec.pattern = Summarize(matrix->pattern);
   const auto known =

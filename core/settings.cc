@@ -198,7 +198,10 @@ std::string DescribeDifference(const TableSpec& existing, const TableSpec& wante
 }
 
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
-  const TableSpec compared = WithAlterationsOf(existing, wanted);
+  TableSpec compared = WithAlterationsOf(existing, wanted);
+  // A fork has the seed of the table that it came from, and not that of its own name.
+  if (!compared.seed) compared.seed = existing.seed;
+  compared = WithSeed(std::move(compared));
   if (existing == compared) return absl::OkStatus();
   return absl::AlreadyExistsError(absl::StrFormat(
       "table %s exists with another spec: %s. Use the same spec to open it, or reset it",

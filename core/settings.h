@@ -44,7 +44,7 @@ TableSpec WithSeed(TableSpec spec);
 // Each field that differs, as in "dim is 64, not 32; seed is 1, not 2". Empty if none does.
 std::string DescribeDifference(const TableSpec& existing, const TableSpec& wanted);
 // AlreadyExists, with that difference, unless the two are equal in all that has not been altered.
-// Both must have their seeds.
+// `existing` must have its seed. If `wanted` has none, any will do.
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted);
 
 // InvalidArgument unless a table or a snapshot may have this name.

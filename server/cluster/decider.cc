@@ -50,8 +50,8 @@ absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest
 
 absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& request,
                                                   const client::Patience& patience) {
-  RB_ASSIGN_OR_RETURN(TableSpec spec, wire::FromProto(request.spec()));
-  spec = WithSeed(std::move(spec));
+  RB_ASSIGN_OR_RETURN(const TableSpec wanted, wire::FromProto(request.spec()));
+  TableSpec spec = WithSeed(wanted);
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Finish(patience));
   if (request.draft_lease_ms() > 0) return AddDraft(request, spec, patience);
@@ -65,7 +65,7 @@ absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& req
   const std::shared_ptr<ShardTable> existing = catalog.FindByName(spec.name);
   v1::AddTableResponse reply;
   if (existing != nullptr && (!request.reset() || existing->id == request.id())) {
-    RB_RETURN_IF_ERROR(CheckSameSpec(*existing->live(), spec));
+    RB_RETURN_IF_ERROR(CheckSameSpec(*existing->live(), wanted));
     *reply.mutable_table() = existing->ToEntry();
     return reply;
   }

@@ -45,6 +45,19 @@ def test_a_restore_returns_new_handles_and_an_old_one_works_again_only_once_reop
     assert bank.snapshots() == {}
 
 
+def test_a_job_that_creates_its_tables_starts_again_on_forks(bank):
+    def create(name, **options):
+        dense = bank.create_table(name, 2, **options)
+        return dense, bank.create_sparse(f"{name} sparse", np.eye(2), **options)
+
+    seeds = [table.seed for table in create("a")]
+    bank.snapshot("s")
+    bank.restore("s", {"a": "b", "a sparse": "b sparse"})
+    assert [table.seed for table in create("b")] == seeds
+    with pytest.raises(rowbank.AlreadyExistsError, match=f"seed is {seeds[0]}, not 1"):
+        create("b", seed=1)
+
+
 def test_a_fork_trains_apart_and_a_diff_measures_from_the_initial_values(bank):
     table = bank.create_table("users", 3, optimizer=rowbank.SGD(lr=1), init=rowbank.Normal(std=1))
     table.push([1, 2], np.ones((2, 3)))

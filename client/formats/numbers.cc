@@ -42,9 +42,16 @@ std::optional<float> ParseAnyhow(std::string_view given, char decimal) {
   return std::copysign(std::abs(value) > 1 ? INFINITY : 0.0F, value);
 }
 
+// Such as "#DIV/0!", "#NAME?" or "#WERT!".
+bool IsSpreadsheetError(std::string_view text) {
+  return text.size() > 2 && text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')) &&
+         std::ranges::none_of(text, [](char c) { return IsBlank(c) || absl::ascii_islower(c); });
+}
+
 bool StandsForMissing(std::string_view text) {
+  if (IsSpreadsheetError(text)) return true;
   const std::string lower = absl::AsciiStrToLower(std::string(text));
-  for (const char* word : {"na", "n/a", "#n/a", "<na>", "null", "none", "#div/0!", "#value!"}) {
+  for (const char* word : {"na", "n/a", "#n/a", "#nv", "<na>", "null", "none"}) {
     if (lower == word) return true;
   }
   return false;

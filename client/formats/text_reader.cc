@@ -37,7 +37,8 @@ class RowRecords : public Records {
   bool IsRemark() const {
     if (text() == layout_.header || text() == "```" || text() == "\x1a") return true;
     if (!text().starts_with('#')) return false;
-    if (!layout_.key_column) return true;
+    // To skip a row that begins with "#N/A" would change the ids of all below it.
+    if (!layout_.key_column) return SpellingOf(cells()[0].text) != Spelling::kMissing;
     const std::span<const Cell> rest = std::span(cells()).subspan(1);
     if (Has(rest, Spelling::kDecimal) || Has(rest, Spelling::kMissing)) return false;
     const bool prose = Has(rest, Spelling::kText);

@@ -160,6 +160,15 @@ TEST(TextFormats, NamesTheLineOfAFault) {
   });
 }
 
+TEST(TextFormats, DoesNotTakeASpreadsheetsErrorForARemark) {
+  for (const std::string error : {"#N/A", "#DIV/0!", "#NUM!", "#NAME?", "#WERT!"}) {
+    ExpectRefused({{"0.5,1.5\n" + error + ",2.5\n3.5,4.5\n", "line 2, column 1"},
+                   {error + ",2.5\n0.5,1.5\n3.5,4.5\n", "line 1, column 1"},
+                   {"0.5\n" + error + "\n3.5\n", "line 2, column 1"}});
+  }
+  ExpectAll({"0.5,1.5\n# TO DO!\n#2.5,2.5\n3.5,4.5\n"}, "0.5 1.5|3.5 4.5");
+}
+
 TEST(TextFormats, RefusesWhatCouldMeanTwoThings) {
   ExpectRefused({
       {"1,2\n3,4\n", "--key-column=1 or --key-column=none"},

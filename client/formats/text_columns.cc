@@ -188,7 +188,9 @@ class Columns {
   // All columns are numbers, and no name tells.
   absl::StatusOr<Column> LeadingIds() const {
     if (width() == 1 || Count(0, Spelling::kDecimal) > 0 || Numbers(0) == 0) return std::nullopt;
-    if (!names_.empty() && StemOf(names_[0]) == StemOf(names_[1])) return std::nullopt;
+    // Names such as "v0" and "v1" are those of values. Bare numbers say nothing.
+    const std::string_view stem = names_.empty() ? "" : StemOf(names_[0]);
+    if (!stem.empty() && stem == StemOf(names_[1])) return std::nullopt;
     for (size_t i = 1; i < width(); ++i) {
       if (Count(i, Spelling::kDecimal) == 0) continue;
       layout_.notes.push_back(Describe(0) +

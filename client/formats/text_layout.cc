@@ -16,6 +16,8 @@ namespace {
 
 // How far down a header may stand below lines that have numbers in them.
 constexpr size_t kMaxDetailLines = 20;
+// The most cells with which a line such as "0,1,2" may be a row above decimals.
+constexpr size_t kMaxCountingRow = 6;
 
 bool IsLabels(const SampleRecord& record) {
   return record.Numbers() == 0 &&
@@ -143,17 +145,48 @@ class LayoutFinder {
         rows().size() > 1 && std::ranges::all_of(rows().subspan(1), [&](const SampleRecord& row) {
           return row.Count(Spelling::kInteger, corner.IsNumber() ? 0 : 1) == 0;
         });
-    if (corner.IsNumber()) return over_decimals && CountsColumns(first, 0, 0);
+    if (corner.IsNumber()) {
+      const bool from_zero = CountsColumns(first, 0, 0);
+      if (from_zero && over_decimals) return true;
+      if (first.width() < 3 || (!from_zero && !CountsColumns(first, 0, 1))) return false;
+      return MostlyDecimalsFollow() ? IsNumberingHeader() : false;
+    }
     const bool named = IsKeyName(corner.text);
     const bool over_ids = rows().size() > 1 && rows()[1].cells[0].spelling == Spelling::kInteger;
-    if (named && over_decimals && first.Count(Spelling::kInteger) + 1 == first.width()) return true;
+    const bool of_integers = named && first.Count(Spelling::kInteger) + 1 == first.width();
+    if (of_integers && over_decimals) return true;
     const bool from_zero = CountsColumns(first, 1, 0);
-    if (by_blanks() || (!from_zero && !CountsColumns(first, 1, 1))) return false;
+    if (by_blanks() || (!from_zero && !CountsColumns(first, 1, 1))) {
+      if (of_integers && MostlyDecimalsFollow()) return UnclearHeader();
+      return false;
+    }
     if (named && (from_zero || over_ids || corner.text.empty())) return true;
-    if (!named && (!over_decimals || first.width() < 3)) return false;
-    if (from_zero) return true;
-    return Fault("line %d may be a header or the row of %s: give --header=yes or --header=no",
-                 first.line, Quoted(corner.text));
+    if (!named && (!MostlyDecimalsFollow() || first.width() < 3)) return false;
+    if (from_zero && over_decimals) return true;
+    return IsNumberingHeader();
+  }
+
+  // Spreadsheets write a whole value, such as each in a row of zeros, as an integer.
+  bool MostlyDecimalsFollow() const {
+    size_t decimals = 0;
+    size_t integers = 0;
+    for (const SampleRecord& row : rows().subspan(1)) {
+      decimals += row.Count(Spelling::kDecimal, 1);
+      integers += row.Count(Spelling::kInteger, 1);
+    }
+    return decimals > integers;
+  }
+
+  // For a first line that counts its columns, as a short row might by chance.
+  absl::StatusOr<bool> IsNumberingHeader() const {
+    if (rows().front().width() > kMaxCountingRow && MostlyDecimalsFollow()) return true;
+    return UnclearHeader();
+  }
+
+  absl::Status UnclearHeader() const {
+    const SampleRecord& first = rows().front();
+    return Fault("line %d may be a header or a row: give --header=yes or --header=no. It is %s",
+                 first.line, Quoted(first.text));
   }
 
   absl::Status FindFirstRow() {

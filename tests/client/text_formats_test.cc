@@ -114,6 +114,19 @@ TEST(TextFormats, TellsIdsFromValues) {
   EXPECT_EQ(Read("id,x\n7.0,0.5\n", {.string_keys = true}), "7.0=0.5");
 }
 
+TEST(TextFormats, DoesNotTakeAHeaderOfNumbersForARow) {
+  const std::string six = ".5,.5,.5,.5,.5,0\n";
+  ExpectAll({"0,1,2,3,4,5,6\n.5," + six, "1,2,3,4,5,6,7\n.5," + six}, "0.5 0.5 0.5 0.5 0.5 0.5 0");
+  ExpectAll({"0,1,2,3,4,5,6\n7," + six, "sku,0,1,2,3,4,5\n7," + six}, "7=0.5 0.5 0.5 0.5 0.5 0");
+  for (const char* text :
+       {"0,1,2\n7,0.5,1.5\n", "1,2,3\n0.5,1.5,2.5\n", "0,1,2\n0,0,0\n0.5,1.5,2.5\n3.5,4.5,5.5\n",
+        "sku,0,1\na,0,0.5\nb,0.5,1.5\n", "word,2019,2020\na,0,0.5\nb,0.5,1.5\n"}) {
+    ExpectRefused({{text, "--header=yes or --header=no"}});
+  }
+  EXPECT_EQ(Read("0,1,2\n7,0.5,1.5\n", {.header = true}), "7=0.5 1.5");
+  EXPECT_EQ(Read("0,1,2\n7,0.5,1.5\n", {.header = false}), "0=1 2|7=0.5 1.5");
+}
+
 TEST(TextFormats, KeepsKeysAsTheyAre) {
   ExpectAll({"new york 0.5\n. . . 1.5\nroute 66 2.5\nb 3.5\nc 4.5\n"},
             "new york=0.5|. . .=1.5|route 66=2.5|b=3.5|c=4.5");

@@ -66,6 +66,9 @@ char ChooseDelimiter(const std::vector<std::string>& lines, const ReadOptions& o
   const std::optional<FileFormat> said = format ? format : options.format_of_path;
   const bool favoured = best == '\t' || said == FileFormat::kCsv || said == FileFormat::kTsv;
   if (favoured && 2 * best_fit.whole_lines > blanks.whole_lines) return best;
+  // Keys such as "123|456" have separators of their own.
+  const bool of_words = said == FileFormat::kWord2vec || said == FileFormat::kGlove;
+  if (of_words && best_fit.whole_lines == 0 && blanks.whole_lines == lines.size()) return kBlanks;
   // In a single column, a comma may be either. That is then found to be unclear.
   if (blanks.cut_lines == 0) return best;
   return blanks.number_bytes > best_fit.number_bytes ? kBlanks : best;

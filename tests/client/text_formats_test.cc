@@ -143,6 +143,15 @@ TEST(TextFormats, KeepsKeysAsTheyAre) {
   ExpectAll({Utf16(u"\ufeff\u00e9\U0001f600,0.5\n", false)}, "\u00e9\U0001f600=0.5");
 }
 
+TEST(TextFormats, KeepsTheSeparatorsInAWordVectorsKey) {
+  const std::string rows = "1234|5678|90 0.5\n4321|8765|10 1.5\n";
+  for (const std::string& text : {rows, "2 1\n" + rows}) {
+    for (const FileFormat ending : {FileFormat::kWord2vec, FileFormat::kGlove}) {
+      EXPECT_EQ(Read(text, {.format_of_path = ending}), "1234|5678|90=0.5|4321|8765|10=1.5");
+    }
+  }
+}
+
 TEST(TextFormats, NamesTheLineOfAFault) {
   ExpectRefused({
       {"3 2\na 1.5 2\nb 3 4\n",

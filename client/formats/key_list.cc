@@ -32,12 +32,20 @@ class KeyList : public KeyReader {
     if (!more) return Fault("the list of keys changed while it was read");
     rows.keys.Add(lines_.text());
     rows.places.push_back(lines_.number());
+    // Many vocabularies have a count or a score beside each key.
+    if (note_.empty() && lines_.text().find_first_of(" \t") != std::string_view::npos) {
+      note_ = absl::StrFormat(
+          "line %d of the list of keys is the first with a blank, which is part of its key: %s",
+          lines_.number(), Quoted(lines_.text()));
+    }
     return absl::OkStatus();
   }
+  std::string note() const override { return note_; }
 
  private:
   Lines lines_;
   const int64_t size_;
+  std::string note_;
 };
 
 class KeyedReader : public RowReader {
@@ -62,6 +70,7 @@ class KeyedReader : public RowReader {
       rows.values.insert(rows.values.end(), some_.values.begin(), some_.values.end());
     } while (count < rows.size() && some_.size() > 0);
     contents_.notes = values_->contents().notes;
+    if (std::string note = keys_->note(); !note.empty()) contents_.notes.push_back(std::move(note));
     return count == rows.size() ? absl::OkStatus() : Fault("the file changed while it was read");
   }
 

@@ -23,6 +23,8 @@ class KeyReader {
   virtual const char* place() const { return "row"; }
   // Adds the next key or id, of size() in all, and its place.
   virtual absl::Status Next(Rows& rows) = 0;
+  // About the keys so far, if there is anything to say.
+  virtual std::string note() const { return ""; }
 };
 
 // A line is a key as it stands, blanks and all. Empty lines are skipped.

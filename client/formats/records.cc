@@ -84,6 +84,7 @@ size_t WidthOf(const std::vector<Cell>& cells) {
 }
 
 absl::StatusOr<bool> Records::Next() {
+  empty_row_ = 0;
   do {
     joined_.clear();
     RB_ASSIGN_OR_RETURN(const bool more, lines_.Next());
@@ -91,6 +92,8 @@ absl::StatusOr<bool> Records::Next() {
     line_ = lines_.number();
     const bool open = Split(lines_.text(), delimiter_, cells_);
     if (open && (strict_ || !EndsWithNumber(cells_))) RB_RETURN_IF_ERROR(JoinLines());
+    const bool has_cells = cells_.size() > 1 || (cells_.size() == 1 && cells_[0].quoted);
+    if (empty_row_ == 0 && has_cells && WidthOf(cells_) == 0) empty_row_ = line_;
   } while (WidthOf(cells_) == 0);
   if (cells_.size() < kMaxCells) return true;
   return Fault("line %d has more than %d values, which is the limit", line_, kMaxDim);

@@ -46,6 +46,8 @@ class Records {
   const std::vector<Cell>& cells() const { return cells_; }
   // Where it starts.
   int64_t line() const { return line_; }
+  // The first line of only empty cells that Next passed over to get there, or 0.
+  int64_t empty_row() const { return empty_row_; }
 
  private:
   absl::Status JoinLines();
@@ -56,6 +58,7 @@ class Records {
   std::string joined_;
   std::vector<Cell> cells_;
   int64_t line_ = 0;
+  int64_t empty_row_ = 0;
 };
 
 }  // namespace rowbank::formats

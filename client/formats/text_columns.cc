@@ -49,6 +49,7 @@ class Columns {
                    layout_.first_line);
     }
     NotePointedIds();
+    NoteCounts();
     OrderByNames();
     return absl::OkStatus();
   }
@@ -96,6 +97,17 @@ class Columns {
     const bool of_words =
         layout_.guarded || layout_.promise || options_.format == FileFormat::kGlove;
     layout_.pointed_ids = keys && !of_words && !options_.string_keys && HasPointedIds(*keys);
+  }
+
+  // Such as each word's frequency, beside its vector.
+  void NoteCounts() {
+    std::vector<size_t> whole;
+    for (const size_t i : layout_.value_columns) {
+      if (Count(i, Spelling::kDecimal) == 0) whole.push_back(i);
+    }
+    if (rows_.size() < 3 || whole.empty() || 2 * whole.size() >= layout_.value_columns.size())
+      return;
+    layout_.notes.push_back(Describe(whole[0]) + " has only integers, and was taken for values");
   }
 
   // Sorted as text, "v10" comes before "v2".

@@ -106,6 +106,7 @@ class TextReader : public RowReader {
     while (!rows.IsFull(max_rows)) {
       RB_ASSIGN_OR_RETURN(const bool more, records_.NextRow());
       if (!more) return End();
+      NoteEmptyRow();
       RB_RETURN_IF_ERROR(AddRow(rows));
       if (++count_ > contents_.rows.value_or(INT64_MAX)) {
         return Fault("line %d is row %d, but %s", records_.line(), count_, Expected());
@@ -127,6 +128,30 @@ class TextReader : public RowReader {
                    Counted(count_, "row"), Expected());
     }
     return totals_ ? totals_->Check() : absl::OkStatus();
+  }
+
+  // That is how pandas writes a row of NaN.
+  void NoteEmptyRow() {
+    if (layout_.key_column || records_.empty_row() == 0 || std::exchange(noted_empty_row_, true))
+      return;
+    contents_.notes.push_back(
+        absl::StrFormat("line %d is the first with only empty cells. It was not counted as a row, "
+                        "so line %d is row %d, from 0",
+                        records_.empty_row(), records_.line(), count_));
+  }
+
+  // Some programs leave out the quotes even if the blanks belong to the key, as in " the".
+  void NoteTrimmed(const Cell& key) {
+    if (key.quoted || noted_blanks_) return;
+    const std::string_view line = records_.text();
+    const size_t first = key.text.data() - line.data();
+    const bool trimmed = line.substr(0, first).ends_with(' ') ||
+                         line.substr(first + key.text.size()).starts_with(' ');
+    if (!trimmed || ParsePlainId(key.text)) return;
+    noted_blanks_ = true;
+    contents_.notes.push_back(absl::StrFormat(
+        "line %d is the first whose key, %s, lost the blanks around it: quotes would keep them",
+        records_.line(), Quoted(key.text)));
   }
 
   absl::Status WrongWidth(size_t width) const {
@@ -210,6 +235,7 @@ class TextReader : public RowReader {
     } else if (layout_.key_column) {
       const Cell& cell = cells[*layout_.key_column];
       if (cell.text.empty() && !cell.quoted) return Fault("line %d has no key", records_.line());
+      NoteTrimmed(cell);
       AddKey(cell.Unescaped(), rows);
     }
     rows.values.resize(rows.values.size() + contents_.dim);
@@ -230,6 +256,7 @@ class TextReader : public RowReader {
   std::optional<Totals> totals_;
   int64_t count_ = 0;
   bool noted_blanks_ = false;
+  bool noted_empty_row_ = false;
 };
 
 }  // namespace

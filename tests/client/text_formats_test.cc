@@ -228,6 +228,16 @@ TEST(TextFormats, SaysWhatItSkips) {
   EXPECT_THAT(file.places, ElementsAre(3, 4));
 }
 
+TEST(TextFormats, SaysWhatItMayHaveReadOtherwiseThanItWasMeant) {
+  const auto notes = [](std::string_view text) { return ReadWhole(text).value().contents.notes; };
+  EXPECT_THAT(notes("0.5,1.5\n,\n,\n2.5,3.5\n"), ElementsAre(HasSubstr("line 4 is row 1")));
+  EXPECT_THAT(notes("0.5,1.5\n\n2.5,3.5\n,\n"), ElementsAre());
+  EXPECT_THAT(notes("a,0.5\n the,1.5\n of,2.5\n"), ElementsAre(HasSubstr("line 2 is the first")));
+  EXPECT_THAT(notes("a, 0.5\n\" the\", 1.5\n"), ElementsAre());
+  EXPECT_THAT(notes("word,count,x,y\na,9,0.5,1\nb,8,1.5,2\nc,7,2,0.5\n"),
+              ElementsAre(HasSubstr("'count' has only integers")));
+}
+
 TEST(TextFormats, CountsLinesAcrossTheEdgesOfItsBuffer) {
   for (size_t padding = 0; padding < 8; ++padding) {
     std::string text = std::string(padding, 'x');
@@ -250,6 +260,7 @@ TEST(KeyList, TakesEachLineAsItStands) {
   ASSERT_OK_AND_ASSIGN(const auto file, join("\xef\xbb\xbf\"\r\n# a \n\n \n\n"));
   EXPECT_THAT(file.keys, ElementsAre("\"", "# a ", " "));
   EXPECT_THAT(file.values, ElementsAre(0.5, 1.5, 2.5));
+  EXPECT_THAT(file.contents.notes, ElementsAre(HasSubstr("line 2 of the list of keys")));
   EXPECT_ERROR(join("a\nb\n"), kInvalidArgument, "3 rows", "2 keys");
 }
 

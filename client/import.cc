@@ -89,6 +89,7 @@ absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const
                             .format_of_path = formats::FormatOfPath(path),
                             .dim = spec.dim,
                             .string_keys = options.keys == KeyType::kString,
+                            .listed_keys = !options.keys_file.empty(),
                             .tensor = options.tensor,
                             .key_column = options.key_column,
                             .header = options.header,

@@ -175,7 +175,8 @@ absl::StatusOr<const Array*> ChooseValues(std::span<const Array> arrays, const s
 
 // Null if the rows have no keys.
 absl::StatusOr<const Array*> ChooseKeys(std::span<const Array> arrays, const Array& values,
-                                        const std::string& name) {
+                                        const ReadOptions& options) {
+  const std::string& name = options.key_column;
   if (name == "none") return nullptr;
   if (!name.empty()) {
     if (const Array* const named = Find(arrays, name)) return named;
@@ -184,6 +185,18 @@ absl::StatusOr<const Array*> ChooseKeys(std::span<const Array> arrays, const Arr
   for (const char* usual : {kKeysArray, kIdsArray, "words", "vocab", "tokens", "names"}) {
     const Array* const array = Find(arrays, usual);
     if (array != nullptr && array != &values) return array;
+  }
+  if (options.listed_keys) return nullptr;
+  // One such as "user_ids" must not be lost unseen. Floats, such as a bias, are no keys.
+  for (const Array& array : arrays) {
+    const Kind kind = array.element.kind;
+    if (&array == &values || kind == Kind::kFloat || kind == Kind::kBfloat ||
+        array.shape.size() != 1 || array.shape[0] != values.shape[0]) {
+      continue;
+    }
+    return Fault(
+        "%s may have the keys of the rows: give --key-column with its name, or --key-column=none",
+        array.Describe());
   }
   return nullptr;
 }
@@ -226,7 +239,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenOneOf(std::span<const Array> arra
                                                      const ReadOptions& options) {
   RB_ASSIGN_OR_RETURN(const Array* const values, ChooseValues(arrays, options.tensor));
   RB_ASSIGN_OR_RETURN(std::unique_ptr<RowReader> rows, OpenArray(*values, format, options.scratch));
-  RB_ASSIGN_OR_RETURN(const Array* const keys, ChooseKeys(arrays, *values, options.key_column));
+  RB_ASSIGN_OR_RETURN(const Array* const keys, ChooseKeys(arrays, *values, options));
   if (keys == nullptr) return rows;
   const Array* const offsets = keys->name == kKeysArray ? Find(arrays, kKeyOffsetsArray) : nullptr;
   RB_ASSIGN_OR_RETURN(std::unique_ptr<KeyReader> key_reader, OpenKeyArray(*keys, offsets));

@@ -91,6 +91,13 @@ absl::StatusOr<Reader> OpenUnpacked(const std::shared_ptr<Source>& source,
     return Fault("to import a projector's directory, name its tensors.tsv, and give --keys-file");
   }
   if (!options.tensor.empty()) return Fault("--tensor is for a file that has several arrays");
+  const bool columnless = format == FileFormat::kNpy || format == FileFormat::kMatrixMarket;
+  if (columnless && !options.key_column.empty() && options.key_column != "none") {
+    return Fault(
+        "all columns of the format %s are values: --keys-file gives the rows keys, and "
+        "--key-column does not apply",
+        NameOf(*format));
+  }
   if (format == FileFormat::kNpy) return AsReader(OpenNpy(source, options));
   if (format == FileFormat::kWord2vecBinary) return AsReader(OpenWord2vecBinary(source, options));
   if (format == FileFormat::kMatrixMarket) return OpenMatrixMarket(source, options);

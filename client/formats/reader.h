@@ -28,6 +28,7 @@ struct ReadOptions {
   std::optional<FileFormat> format_of_path = {};  // It counts only where the content is unclear.
   int dim = 0;
   bool string_keys = false;  // The table is to have them.
+  bool listed_keys = false;  // A second file has the keys.
   std::string tensor = {};
   std::string key_column = {};
   std::optional<bool> header = {};

@@ -165,6 +165,21 @@ def test_arrays_are_picked_by_name_and_bring_their_keys(load, tmp_path, monkeypa
         assert_same_bits(dense, tensor.astype("f4").reshape(len(tensor), -1))
 
 
+def test_keys_beside_or_within_an_array_are_not_lost_unseen(load, tmp_path):
+    values = any_floats(3)
+    np.savez(path := tmp_path / "t.npz", user_ids=[9, 5, 7], vectors=values, bias=values[:, 0])
+    with pytest.raises(ValueError, match=r"'user_ids' \(3\) may have the keys"):
+        load(path)
+    assert_holds(load(path, key_column="user_ids"), [9, 5, 7], values)
+    assert_holds(load(path, key_column="none"), [0, 1, 2], values)
+    (tmp_path / "keys").write_text("a\nb\nc\n")
+    assert_holds(load(path, keys_file=tmp_path / "keys"), ["a", "b", "c"], values)
+
+    np.save(tmp_path / "t.npy", [[9, 0.5], [5, 1.5]])
+    with pytest.raises(ValueError, match="does not apply"):
+        load(tmp_path / "t.npy", key_column=1)
+
+
 def test_pytorch_and_we_agree_on_bfloat16(load, tmp_path):
     import safetensors.torch
     import torch

@@ -58,6 +58,57 @@ void AddCollisions(uint32_t table, const v1::Collisions& more, v1::Collisions& c
   collisions.set_count(count);
 }
 
+// Fills an empty page from the last checkpoint. Returns the places of the rows that look expired.
+absl::StatusOr<std::vector<size_t>> FillPage(storage::Store& store, const ShardTable& table,
+                                             int64_t first_id, const Expiry& expiry,
+                                             ScanPage& page) {
+  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + table.layout.value_bytes());
+  const RowCodec codec(table.spec);
+  std::vector<size_t> aged;
+  absl::Status damage;
+  RB_RETURN_IF_ERROR(store.ScanCheckpoint(
+      RowKey(table.generation, first_id), [&](const storage::Key& key, std::string_view row) {
+        damage = CheckRowSize(table, key.id, row);
+        if (!damage.ok()) return false;
+        if (expiry.Covers(&row.front())) aged.push_back(page.ids.size());
+        page.ids.push_back(key.id);
+        page.values.resize(page.values.size() + table.spec.dim);
+        codec.DecodeValues(&row.front(), &page.values[page.values.size() - table.spec.dim]);
+        return page.ids.size() < max_rows;
+      }));
+  RB_RETURN_IF_ERROR(damage);
+  return aged;
+}
+
+// Such a row may have been written since that checkpoint, so its latest value decides.
+absl::Status RenewOrRemove(const storage::Store& store, const ShardTable& table,
+                           std::span<const size_t> aged, const Expiry& expiry, ScanPage& page) {
+  if (aged.empty()) return absl::OkStatus();
+  std::vector<storage::Key> keys(aged.size());
+  for (size_t i = 0; i < aged.size(); ++i) keys[i] = RowKey(table.generation, page.ids[aged[i]]);
+  const RowCodec codec(table.spec);
+  const size_t dim = table.spec.dim;
+  std::vector<bool> gone(page.ids.size());
+  absl::Status damage;
+  RB_RETURN_IF_ERROR(store.Peek(keys, [&](size_t i, std::optional<std::string_view> row) {
+    if (row) damage.Update(CheckRowSize(table, keys[i].id, *row));
+    gone[aged[i]] = !row || !damage.ok() || expiry.Covers(&row->front());
+    if (row && !gone[aged[i]]) codec.DecodeValues(&row->front(), &page.values[aged[i] * dim]);
+  }));
+  size_t kept = 0;
+  for (size_t i = 0; i < gone.size(); ++i) {
+    if (gone[i]) continue;
+    if (kept != i) {
+      page.ids[kept] = page.ids[i];
+      std::copy_n(&page.values[i * dim], dim, &page.values[kept * dim]);
+    }
+    ++kept;
+  }
+  page.ids.resize(kept);
+  page.values.resize(kept * dim);
+  return damage;
+}
+
 }  // namespace
 
 Shard::Shard(std::unique_ptr<storage::Store> store, ShardOptions options)
@@ -261,30 +312,19 @@ absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int6
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
   RB_RETURN_IF_ERROR(wire::CheckDense(table->spec));
   ScanPage page;
-  if (after_id == INT64_MAX) return page;
   if (!after_id) store_->PrepareScans();
-  const size_t value_bytes = table->layout.value_bytes();
-  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + value_bytes);
-  const RowCodec codec(table->spec);
-  const Expiry expiry(*table, now());
-  absl::Status damage;
-  RB_RETURN_IF_ERROR(store_->ScanCheckpoint(
-      RowKey(table->generation, after_id ? *after_id + 1 : INT64_MIN),
-      [&](const storage::Key& key, std::string_view row) {
-        damage = CheckRowSize(*table, key.id, row);
-        if (!damage.ok()) return false;
-        // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
-        if (expiry.Covers(row.data())) return true;
-        page.ids.push_back(key.id);
-        page.values.resize(page.values.size() + table->spec.dim);
-        // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
-        codec.DecodeValues(row.data(), &page.values[page.values.size() - table->spec.dim]);
-        return page.ids.size() < max_rows;
-      }));
-  RB_RETURN_IF_ERROR(damage);
-  if (HasKeys(*table) && !page.ids.empty()) {
-    RB_ASSIGN_OR_RETURN(const int64_t last, NameRows(*store_, *table, kScanPageBytes, page));
-    if (page.ids.empty()) return Scan(ref, last);  // An empty page would end the scan.
+  // An empty page would end the scan.
+  while (page.ids.empty() && after_id != INT64_MAX) {
+    const Expiry expiry(*table, now());
+    RB_ASSIGN_OR_RETURN(
+        const std::vector<size_t> aged,
+        FillPage(*store_, *table, after_id ? *after_id + 1 : INT64_MIN, expiry, page));
+    if (page.ids.empty()) break;
+    after_id = page.ids.back();
+    RB_RETURN_IF_ERROR(RenewOrRemove(*store_, *table, aged, expiry, page));
+    if (HasKeys(*table) && !page.ids.empty()) {
+      RB_ASSIGN_OR_RETURN(after_id, NameRows(*store_, *table, kScanPageBytes, page));
+    }
   }
   if (table->dropped) return wire::StaleTableError(table->spec.name);
   return page;

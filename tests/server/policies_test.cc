@@ -156,6 +156,18 @@ TEST_F(PoliciesTest, ARowLastsForItsTimeAndASweepSparesOneThatWasWrittenAfterItL
   EXPECT_EQ(Read({1, 2, 3}), (Floats{0, -1, -2}));
 }
 
+TEST_F(PoliciesTest, AScanThatOutlastsTheTermHasTheRowsThatWereWrittenMeanwhile) {
+  Alter({.expire_after_seconds = 60});
+  ASSERT_OK(Send({Range(0, 10)}));
+  ASSERT_OK(shard_->Scan(ref_, std::nullopt));
+  now_ += absl::Seconds(40);
+  ASSERT_OK(Send({.ids = {2, 7}, .step = 2}));
+  now_ += absl::Seconds(40);
+  ASSERT_OK_AND_ASSIGN(const ScanPage page, shard_->Scan(ref_, 0));
+  EXPECT_EQ(page.ids, (Ids{2, 7}));
+  EXPECT_EQ(page.values, (Floats{-2, -2}));
+}
+
 TEST_F(PoliciesTest, ASweepBetweenThePartsOfAPushChangesNoResult) {
   Alter({.expire_after_steps = 2});
   ASSERT_OK(Send({.ids = {1, 2, 3, 4}}));

@@ -22,7 +22,8 @@ grpc::ByteBuffer ReadExchange::Encode(size_t index) {
   for (const Part& part : messages_[index].parts) {
     part.Fill(*request_.add_parts());
     for (const auto [share, begin, count] : part.segments) {
-      ids.push_back({plans_[share], std::as_bytes(plans_[share]->distinct().subspan(begin, count))});
+      ids.push_back(
+          {plans_[share], std::as_bytes(plans_[share]->distinct().subspan(begin, count))});
     }
   }
   return wire::Encode(request_, ids);

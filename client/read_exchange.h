@@ -18,7 +18,9 @@ namespace rowbank::client {
 class ReadExchange : public Exchange {
  public:
   // The map must outlive it.
-  explicit ReadExchange(const ShardMap& map) : map_(map) { request_.set_cluster_id(map.cluster_id); }
+  explicit ReadExchange(const ShardMap& map) : map_(map) {
+    request_.set_cluster_id(map.cluster_id);
+  }
 
   // Returns how the requests name the table. `keys`, if there are any, must outlive the exchange.
   v1::TableRef& Add(const RemoteTable& table, std::shared_ptr<const Plan> plan, size_t row_weight,

@@ -110,7 +110,9 @@ TEST(Formats, NoticeThatABinaryFileIsCutShortOrAltered) {
       std::string altered = whole;
       altered[at] ^= 1;
       const absl::StatusOr<test::WholeFile> file = ReadWhole(altered);
-      if (file.ok()) EXPECT_EQ(file->values, values) << NameOf(format) << at;
+      if (file.ok()) {
+        EXPECT_EQ(file->values, values) << NameOf(format) << at;
+      }
     }
   }
 }
@@ -225,7 +227,9 @@ TEST(OutputFile, ReplacesWhatALinkPointsToOnlyOnceItIsCommitted) {
   for (const bool commits : {false, true}) {
     ASSERT_OK_AND_ASSIGN(auto file, OutputFile::Create(link, {}));
     ASSERT_OK(file->Write("newer"));
-    if (commits) ASSERT_OK(file->Commit());
+    if (commits) {
+      ASSERT_OK(file->Commit());
+    }
     file.reset();
     EXPECT_EQ(fs::file_size(real), commits ? 5 : 3);
     EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 2);

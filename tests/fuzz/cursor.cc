@@ -6,7 +6,8 @@ namespace rowbank::fuzz {
 namespace {
 
 absl::StatusOr<v1::ChangeCursor> Decode(std::string_view text) {
-  const client::RemoteTable table({.name = "t", .dim = 1}, /*id=*/7, /*generation=*/1, /*shards=*/2);
+  const client::RemoteTable table({.name = "t", .dim = 1}, /*id=*/7, /*generation=*/1,
+                                  /*shards=*/2);
   return client::DecodeCursor(text, {9, {"127.0.0.1:1"}, {0, 0}}, table);
 }
 

@@ -140,14 +140,17 @@ def make_fixture(folder):
         bank.backup(folder / "backup", snapshot="after two steps")
         take_step(bank, 3)
     server.kill()
+    pack(folder, FIXTURE)
 
+
+def pack(folder, fixture):
     def kept(member):
         member.uname = member.gname = ""
         return None if Path(member.name).name.startswith(("reserve", "LOG")) else member
 
-    with tarfile.open(FIXTURE, "x:gz") as archive:
-        for name in ("data", "backup"):
-            archive.add(folder / name, name, filter=kept)
+    with tarfile.open(fixture, "x:gz") as archive:
+        for path in sorted(folder.iterdir()):
+            archive.add(path, path.name, filter=kept)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,9 @@ def words(watched):
 @pytest.fixture(scope="module")
 def cramped(tmp_path_factory):
     """A server whose cache holds a fraction of a table."""
-    with WatchedCluster(tmp_path_factory.mktemp("cramped"), 1, "--test-cache-per-shard=700000") as c:
+    with WatchedCluster(
+        tmp_path_factory.mktemp("cramped"), 1, "--test-cache-per-shard=700000"
+    ) as c:
         yield c
 
 
@@ -185,7 +187,10 @@ def test_a_sparse_variable_has_stats_and_state_but_no_search(bank, watched, new_
 
 
 def test_results_have_the_keys_of_a_string_table(words):
-    assert words.nearest("east", top=2) == [("caf\udce9", 0.8), ("\x1b[2Jne", pytest.approx(0.5**0.5))]
+    assert words.nearest("east", top=2) == [
+        ("caf\udce9", 0.8),
+        ("\x1b[2Jne", pytest.approx(0.5**0.5)),
+    ]
     assert words.nearest(b"caf\xe9", metric="dot", top=1, exclude="\x1b[2Jne") == [("east", 8)]
     stats = words.stats(top=1)
     assert (stats.largest[0].key, stats.most_updated[0].key) == ("caf\udce9", "north")
@@ -314,7 +319,9 @@ def test_a_table_larger_than_the_cache_is_read_without_touching_it(cramped):
 
     tasks = Path(f"/proc/{cramped.servers[0].process.pid}/task")
     stats_of = [(task / "stat").read_text() for task in tasks.iterdir()]
-    niceness = {re.search(r"\((.*)\)", s)[1]: int(s.rpartition(") ")[2].split()[16]) for s in stats_of}
+    niceness = {
+        re.search(r"\((.*)\)", s)[1]: int(s.rpartition(") ")[2].split()[16]) for s in stats_of
+    }
     assert niceness["inspection"] > niceness["rowbank-server"]
 
 

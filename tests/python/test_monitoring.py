@@ -65,7 +65,9 @@ def training(table):
 
 def staleness(watched, table):
     """The count and the mean, on the first server."""
-    own = {s.name: s.value for s in watched.servers[0].samples() if s.labels == {"table": table.name}}
+    own = {
+        s.name: s.value for s in watched.servers[0].samples() if s.labels == {"table": table.name}
+    }
     count, total = (own[f"rowbank_table_gradient_staleness_steps_{x}"] for x in ("count", "sum"))
     return count, total
 
@@ -88,7 +90,7 @@ def test_promtool_accepts_the_metrics_whatever_the_tables_names(watched, bank, p
     assert total("rowbank_requests_total", method="Shards/FindTables", code="NOT_FOUND") > 0
     for name in ODD_NAMES:
         bank.drop_table(name)
-    assert "HELP\"" not in watched.servers[1].request("/metrics").text
+    assert 'HELP"' not in watched.servers[1].request("/metrics").text
 
 
 def test_the_page_lists_exactly_the_metrics_and_its_rules_are_valid(
@@ -97,9 +99,15 @@ def test_the_page_lists_exactly_the_metrics_and_its_rules_are_valid(
     make_table()
     page = (ROOT / "docs/monitoring.md").read_text()
     served = re.findall(r"^# TYPE (\S+)", watched.servers[0].request("/metrics").text, re.MULTILINE)
-    assert set(re.findall(r"\b(?:rowbank|process)_[a-z_]+", re.sub(r"_(bucket|sum|count)\b", "", page))) == set(served)
+    assert set(
+        re.findall(r"\b(?:rowbank|process)_[a-z_]+", re.sub(r"_(bucket|sum|count)\b", "", page))
+    ) == set(served)
     queries = re.search(r"```promql\n(.*?)```", page, re.DOTALL)[1].splitlines()
-    rules = [{"record": "r", "expr": query, "labels": {"n": str(i)}} for i, query in enumerate(queries) if query and query[0] != "#"]
+    rules = [
+        {"record": "r", "expr": query, "labels": {"n": str(i)}}
+        for i, query in enumerate(queries)
+        if query and query[0] != "#"
+    ]
     (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "g", "rules": rules}]}))
     subprocess.run([promtool, "check", "rules", tmp_path / "rules.yml"], check=True)
 
@@ -128,7 +136,9 @@ def test_the_counts_follow_the_calls(watched, bank, make_table, new_name):
     assert of(table) == [4000, 12_000, 12_010, 2 * 3, 2 * 3]
     assert of(w) == [300, 7, 900, 2 * 3, 2 * 3]
     writes = total("rowbank_requests_total", method="Shards/WriteParts")
-    assert writes == total("rowbank_request_duration_seconds_count", method="Shards/WriteParts") >= 8
+    assert (
+        writes == total("rowbank_request_duration_seconds_count", method="Shards/WriteParts") >= 8
+    )
     assert 0 < total("rowbank_request_duration_seconds_sum", method="Shards/WriteParts") < 600
     assert gain("rowbank_log_written_bytes_total") > 12_000 * 20
     assert gain("rowbank_cache_hits_total") >= 24_000
@@ -208,7 +218,9 @@ def test_top_shows_the_rates_of_the_whole_cluster(watched, make_table):
     first, sample = map(json.loads, lines)
     assert 0.5 < sample["time"] - first["time"] < 30
     total = sample["total"]
-    assert [server["address"] for server in sample["servers"]] == [s.address for s in watched.servers]
+    assert [server["address"] for server in sample["servers"]] == [
+        s.address for s in watched.servers
+    ]
     assert (total["shards"], total["memory_budget"], total["cache_hit_ratio"]) == (4, 512 << 20, 1)
     assert 0 < total["lookup_latency"]["p50_ms"] <= total["lookup_latency"]["p99_ms"]
     before, own = (next(t for t in s["tables"] if t["name"] == table.name) for s in (first, sample))

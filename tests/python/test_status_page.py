@@ -54,7 +54,9 @@ class Page:
 
     def click(self, selector, text):
         self.wait_for(selector, text)
-        self.browser.find_elements(By.CSS_SELECTOR, selector)[self.texts(selector).index(text)].click()
+        self.browser.find_elements(By.CSS_SELECTOR, selector)[
+            self.texts(selector).index(text)
+        ].click()
 
     def search(self, key):
         box = self.browser.find_element(By.ID, "key")
@@ -103,7 +105,10 @@ def test_names_and_keys_stay_text_and_nothing_comes_from_outside(page):
     assert page.texts("#table-name") == [TABLE]
     assert "5 rows · 160 B · dim 2 · float32 · adagrad" in page.texts("#table-spec")[0]
     assert sorted(page.texts("#stats section:nth-child(3) a")) == sorted(KEYS.values())
-    tips = [bar.get_attribute("title") for bar in page.browser.find_elements(By.CSS_SELECTOR, ".wide .bars > div")]
+    tips = [
+        bar.get_attribute("title")
+        for bar in page.browser.find_elements(By.CSS_SELECTOR, ".wide .bars > div")
+    ]
     assert sum(int(tip.split()[-2]) for tip in tips) == 5
 
     for shown, row in zip(KEYS.values(), ROWS, strict=True):
@@ -122,7 +127,9 @@ def test_names_and_keys_stay_text_and_nothing_comes_from_outside(page):
     assert page.texts("main img, main script, main i, main u, #made") == []
     assert page.errors() == []
     events = [json.loads(e["message"])["message"] for e in page.browser.get_log("performance")]
-    urls = [e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"]
+    urls = [
+        e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"
+    ]
     assert len(urls) > 10
     assert [url for url in urls if not url.startswith(page.origin)] == []
     # Nor could a slip in the page's own script make markup of a key.

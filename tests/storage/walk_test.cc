@@ -76,7 +76,9 @@ class Walk : public testing::Test {
     Batch batch;
     batch.Put({1, Kind::kRow, row->first}, row->second);
     EXPECT_OK(store_->Write(batch));
-    if (random_() % 500 == 0) EXPECT_OK(store_->Checkpoint());
+    if (random_() % 500 == 0) {
+      EXPECT_OK(store_->Checkpoint());
+    }
   }
 
   const WalkOptions options_ = {.table = 1, .bytes_wanted = 1000};

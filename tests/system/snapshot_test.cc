@@ -193,15 +193,17 @@ TEST_P(Snapshots, TellWhichRowsWereAddedRemovedAndMovedMost) {
       FieldsAre("gone", Change::kDropped, 0, 2, 0, IsEmpty()),
       FieldsAre("new", Change::kCreated, 1, 0, 0, IsEmpty()),
       FieldsAre("t", Change::kKept, 5001, 3000, 4001,
-                ElementsAre(FieldsAre(23'999, 35), FieldsAre(17, 30), FieldsAre(INT64_MAX, 20),
-                            FieldsAre(100, 10), FieldsAre(101, 10))),
+                ElementsAre(FieldsAre(23'999, 35, std::nullopt), FieldsAre(17, 30, std::nullopt),
+                            FieldsAre(INT64_MAX, 20, std::nullopt),
+                            FieldsAre(100, 10, std::nullopt), FieldsAre(101, 10, std::nullopt))),
       FieldsAre("wider", Change::kReshaped, 1, 2, 0, IsEmpty()));
   EXPECT_THAT(*bank_.DiffSnapshot("before", {.top = 5}), expected);
   ASSERT_OK(bank_.CreateSnapshot("after"));
   ASSERT_OK(Add(table, {1}, 100));
   EXPECT_THAT(*bank_.DiffSnapshot("before", {.to = "after", .top = 5}), expected);
   EXPECT_THAT(*bank_.DiffSnapshot("after", {.tables = {"t"}}),
-              ElementsAre(FieldsAre("t", Change::kKept, 0, 0, 1, ElementsAre(FieldsAre(1, 1000)))));
+              ElementsAre(FieldsAre("t", Change::kKept, 0, 0, 1,
+                                    ElementsAre(FieldsAre(1, 1000, std::nullopt)))));
   EXPECT_ERROR(bank_.DiffSnapshot("after", {.tables = {"x"}}), kNotFound, "'x'");
   EXPECT_ERROR(bank_.DiffSnapshot("after", {.top = -1}), kInvalidArgument, "top");
 }

@@ -80,6 +80,9 @@ absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
   const storage::WalkOptions options = {
       .table = table.generation, .bytes_wanted = sizeof(RowHeader), .time_limit = kPageTime};
   if (first_id || !storage::WalkCached(shard.store(), options, visit)) {
+    // The rows that are still there come again, and an id that came twice would count twice.
+    ids.clear();
+    page.seen = page.removed;
     RB_ASSIGN_OR_RETURN(page.next_id, storage::WalkPage(shard.store(), options,
                                                         first_id.value_or(INT64_MIN), visit));
   }

@@ -194,6 +194,18 @@ TEST_F(PoliciesTest, SweepingManyTimesTheCacheLeavesTheRowsInUseThere) {
   EXPECT_EQ(store().status().cache_misses, misses);
 }
 
+// The checkpoint after some 5,000 deletes shrinks the cache's index, which ends the quick walk.
+TEST_F(PoliciesTest, ASweepThatHasToBeginAgainCountsEachRowOnce) {
+  ASSERT_TRUE(store().Preload(absl::Notification()));
+  Alter({.expire_after_steps = 1});
+  for (int64_t step = 1; step <= 12; step += 4) {
+    ASSERT_OK(Send({Range(6000 * step, 6000), step}));
+    ASSERT_OK(Send({.ids = {0}, .step = step + 2}));
+    Sweep();
+    EXPECT_EQ(table().rows_stored, 1);
+  }
+}
+
 TEST_F(PoliciesTest, SweptRowsGiveTheirMemoryBack) {
   ASSERT_TRUE(store().Preload(absl::Notification()));
   Alter({.expire_after_steps = 1});

@@ -12,18 +12,22 @@ from rowbank._errors import Error, FrozenError
 from rowbank._table import Table
 
 _ASK_EVERY_SECONDS = 1.0
+# How many freezes may refuse one push and be over by the time that it asks about them.
+_MOST_THAWS = 3
 
 _log = logging.getLogger("rowbank")
 
 
 def push_unless_frozen(bank: Bank, gradients: dict[Table, Any], **options: Any) -> None:
     """As `bank.push`, but it leaves out the tables that turn out to have been frozen."""
+    thaws = 0
     while gradients:
         try:
             return bank.push(gradients, **options)
         except FrozenError:
             frozen = [table for table in gradients if table.describe().frozen]
-            if not frozen:
+            thaws += not frozen
+            if thaws > _MOST_THAWS:
                 raise
         for table in frozen:
             _log.warning("Table %r has been frozen, and does not learn until it thaws", table.name)

@@ -65,6 +65,25 @@ def test_training_goes_on_without_a_table_that_is_frozen_and_takes_it_up_after_a
     assert step(optimizer, cold, twin, warm) == [-4, -4, -5]
 
 
+def test_a_step_goes_through_if_the_freeze_that_refused_it_is_over_already(
+    make_table, alter, monkeypatch
+):
+    layer = rb.Embedding(make_table())
+    optimizer = rb.Optimizer(layer)
+    push = rowbank.Bank.push
+
+    def push_and_thaw(*arguments, **options):
+        try:
+            push(*arguments, **options)
+        finally:
+            alter(layer, frozen=False)
+
+    monkeypatch.setattr(rowbank.Bank, "push", push_and_thaw)
+    alter(layer, frozen=True)
+    assert step(optimizer, layer) == [-1]
+    assert layer.table.describe().step == 1
+
+
 def test_an_altered_rate_counts_unless_the_trainer_has_chosen_one(make_table, alter):
     def resumed(layer):
         optimizer = rb.Optimizer(layer, lr=7)

@@ -17,7 +17,8 @@ constexpr int64_t kDay = int64_t{24} * 3600;
 // As ParseDuration, in whole seconds, and also with days and with 0.
 absl::StatusOr<int64_t> ParseSeconds(std::string_view text) {
   if (text == "0") return 0;
-  const bool in_days = text.ends_with('d');
+  const bool in_days =
+      text.ends_with('d') && text.find_first_not_of("0123456789.") == text.size() - 1;
   const absl::StatusOr<absl::Duration> parsed = ParseDuration(
       in_days ? std::string(text.substr(0, text.size() - 1)) + "h" : std::string(text));
   const absl::Duration time = parsed.value_or(absl::ZeroDuration()) * (in_days ? 24 : 1);

@@ -290,4 +290,5 @@ def test_the_cli_creates_describes_alters_and_sweeps(server, bank, new_name):
 
     for wrong in ("", "--freeze --unfreeze", "--lr -1", "--expire-after 1.5", "--expire-after d"):
         cli(f"alter {name} {wrong}", status=2)
+    assert "is not a time" in cli(f"alter {name} --keep-changes 12h1d", status=2)
     assert "there is no table" in cli("alter missing --freeze", status=1)

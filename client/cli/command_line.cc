@@ -48,10 +48,29 @@ std::string Unshielded(const std::string& word) {
   return word.substr(word.starts_with('\0') ? 1 : 0);
 }
 
+// The index of the "--" that ends the command's options, or else `argc`.
+int EndOfOptions(const CommandSyntax& program, int argc, char** argv) {
+  const CommandSyntax* command = &program;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    if (word == "--" && command->commands.empty()) return i;
+    const auto takes_value = [&](const OptionSyntax& option) {
+      return !option.value.empty() && std::ranges::count(option.names, word) > 0;
+    };
+    if (std::ranges::any_of(command->options, takes_value)) ++i;
+    const auto chosen = std::ranges::find(command->commands, word, &CommandSyntax::name);
+    if (chosen != command->commands.end()) command = &*chosen;
+  }
+  return argc;
+}
+
 // The arguments as CLI11 takes them: the last one first.
 std::vector<std::string> WordsOf(const CommandSyntax& program, int argc, char** argv) {
+  // To CLI11, a "--" that follows the first of several keys would end the command itself.
+  const int end = EndOfOptions(program, argc, argv);
   std::vector<std::string> words;
-  for (int i = argc - 1; i > 0; --i) words.push_back(Shielded(argv[i]));
+  for (int i = argc - 1; i > end; --i) words.push_back('\0' + std::string(argv[i]));
+  for (int i = end - 1; i > 0; --i) words.push_back(Shielded(argv[i]));
   if (!program.commands.empty() && !words.empty() && words.back() == "help") {
     words.pop_back();
     words.insert(words.begin(), "--help");

@@ -122,6 +122,9 @@ class Manners(Case):
         )
         self.assertIn("put --", self.rowbank("get", "w", "-ing", status=2).stderr)
         self.assertEqual(self.rowbank("get", "w", "--", "-ing").stdout, "-ing  1\n")
+        self.assertEqual(
+            self.rowbank("get", "w", "a", "--", "-b", "--").stdout, "a   1\n-b  1\n--  1\n"
+        )
 
     def test_completion_follows_the_line(self):
         self.rowbank("snapshot", "create", "epoch-3")

@@ -127,6 +127,14 @@ absl::Status Explain(const CLI::App& app, const CommandSyntax& program,
                     }));
 }
 
+// A message may end in a list, with each item on an indented line.
+std::string PrintableMessage(const absl::Status& status) {
+  constexpr char kItem[] = "\n  ";
+  std::vector<std::string> lines = absl::StrSplit(status.message(), kItem);
+  for (std::string& line : lines) line = Printable(line);
+  return absl::StrJoin(lines, kItem);
+}
+
 absl::Status ParseAndAct(CLI::App& app, const CommandSyntax& program,
                          std::vector<std::string> words) {
   try {
@@ -291,7 +299,7 @@ int Program::Run(int argc, char** argv, const Adviser& adviser) {
   const absl::Status status = ParseAndAct(*app_, *syntax_, WordsOf(*syntax_, argc, argv));
   if (status.ok()) return 0;
   const std::vector<const CommandSyntax*> chosen = Chosen(*app_, *syntax_);
-  absl::FPrintF(stderr, "%s: %s%s\n", syntax_->name, Printable(std::string(status.message())),
+  absl::FPrintF(stderr, "%s: %s%s\n", syntax_->name, PrintableMessage(status),
                 adviser ? adviser(*chosen.back(), status) : "");
   if (!status.GetPayload(kUsagePayload)) return 1;
   std::string path;

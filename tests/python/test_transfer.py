@@ -253,6 +253,12 @@ def test_the_commands_say_what_they_did(cli, bank, new_name, file):
     assert len(bank.table(name)) == 2
 
 
+def test_the_command_lists_the_arrays_to_choose_from_one_a_line(cli, new_name, tmp_path):
+    np.savez(tmp_path / "t.npz", **{"a": np.eye(3), "b\n  c": np.eye(2)})
+    said = cli(f"import {new_name()} t.npz", status=1)
+    assert said.splitlines()[1:] == ["  'a' (3 x 3)", r"  'b\x0a  c' (2 x 2)"]
+
+
 def test_the_commands_work_in_a_pipe(cli, new_name):
     name = new_name()
     cli(f"import {name} -", input="id;x\n9;0,5\n-3;1\n")

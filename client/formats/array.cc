@@ -182,16 +182,24 @@ absl::StatusOr<const Array*> ChooseKeys(std::span<const Array> arrays, const Arr
     if (const Array* const named = Find(arrays, name)) return named;
     return Fault("the file has no array %s for the keys. It has:%s", Quoted(name), Listed(arrays));
   }
+  const auto fits = [&](const Array& array) {
+    return array.shape.size() == 1 && array.shape[0] == values.shape[0];
+  };
+  const Array* chosen = nullptr;
   for (const char* usual : {kKeysArray, kIdsArray, "words", "vocab", "tokens", "names"}) {
     const Array* const array = Find(arrays, usual);
-    if (array != nullptr && array != &values) return array;
+    if (array == nullptr || array == &values) continue;
+    if (chosen != nullptr && fits(*array)) {
+      return Fault("both %s and %s may have the keys of the rows: give --key-column with a name",
+                   chosen->Describe(), array->Describe());
+    }
+    if (chosen == nullptr) chosen = array;
   }
-  if (options.listed_keys) return nullptr;
+  if (chosen != nullptr || options.listed_keys) return chosen;
   // One such as "user_ids" must not be lost unseen. Floats, such as a bias, are no keys.
   for (const Array& array : arrays) {
     const Kind kind = array.element.kind;
-    if (&array == &values || kind == Kind::kFloat || kind == Kind::kBfloat ||
-        array.shape.size() != 1 || array.shape[0] != values.shape[0]) {
+    if (&array == &values || kind == Kind::kFloat || kind == Kind::kBfloat || !fits(array)) {
       continue;
     }
     return Fault(

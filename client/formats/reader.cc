@@ -7,6 +7,7 @@
 #include "client/formats/gzip.h"
 #include "client/formats/lines.h"
 #include "client/formats/matrix_market.h"
+#include "client/formats/names.h"
 #include "client/formats/npy.h"
 #include "client/formats/npz.h"
 #include "client/formats/safetensors.h"
@@ -104,7 +105,17 @@ absl::StatusOr<Reader> OpenUnpacked(const std::shared_ptr<Source>& source,
   return AsReader(OpenText(source, options));
 }
 
-absl::StatusOr<Reader> OpenZip(std::shared_ptr<Source> source, ReadOptions options) {
+absl::StatusOr<Reader> OpenMember(const ZipMember& member, ReadOptions options) {
+  if (options.tensor == member.name) options.tensor.clear();
+  options.format_of_path = FormatOfPath(member.name);
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Source> source, WithoutGzip(member.open()));
+  RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, 4));
+  if (!IsZip(start)) return OpenUnpacked(source, options);
+  RB_ASSIGN_OR_RETURN(const auto arrays, ListZip(source, options.scratch));
+  return AsReader(OpenNpz(arrays, options));
+}
+
+absl::StatusOr<Reader> OpenZip(std::shared_ptr<Source> source, const ReadOptions& options) {
   RB_ASSIGN_OR_RETURN(const auto members, ListZip(std::move(source), options.scratch));
   const auto has = [&](std::string_view ending) {
     return std::ranges::any_of(members,
@@ -117,14 +128,13 @@ absl::StatusOr<Reader> OpenZip(std::shared_ptr<Source> source, ReadOptions optio
     return Fault("the file is a spreadsheet's workbook: save the sheet as CSV");
   }
   if (members.empty()) return Fault("the zip archive is empty");
-  if (has(".npy") || options.format == FileFormat::kNpz) return AsReader(OpenNpz(members, options));
+  const auto named = std::ranges::find(members, options.tensor, &ZipMember::name);
+  if (named != members.end() && !named->name.ends_with(".npy")) return OpenMember(*named, options);
+  if (has(".npy")) return AsReader(OpenNpz(members, options));
+  if (members.size() == 1) return OpenMember(members[0], options);
 
-  const std::string name = std::exchange(options.tensor, "");
   std::vector<std::string> names;
   for (const ZipMember& member : members) {
-    if (name.empty() ? members.size() == 1 : member.name == name) {
-      return OpenUnpacked(member.open(), options);
-    }
     if (names.size() < 12) names.push_back(Quoted(member.name));
   }
   return Fault("choose one of the zip archive's %s with --tensor: %s",

@@ -224,7 +224,8 @@ absl::StatusOr<std::vector<ZipMember>> ListZip(std::shared_ptr<Source> source,
       return archive->Explain(zip_get_error(archive->zip()));
     }
     const std::string_view name = stat.name;
-    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
+    if (name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store"))
+      continue;
     const uint64_t size = std::min<uint64_t>(stat.size, archive->size() * kMaxInflation);
     members.push_back({stat.name, [=] { return std::make_shared<Member>(archive, index, size); }});
   }

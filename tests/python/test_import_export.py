@@ -247,6 +247,23 @@ def test_a_zipped_text_file_is_read(load, tmp_path):
         load(tmp_path / "glove.zip")
     assert_holds(load(tmp_path / "glove.zip", tensor="2d.txt"), ["a"], [[0.5, 1.5]])
 
+    np.save(tmp_path / "other.npy", np.eye(2))
+    with zipfile.ZipFile(tmp_path / "glove.zip", "a") as archive:
+        archive.write(tmp_path / "other.npy", "other.npy")
+        archive.writestr("packed.txt.gz", gzip.compress(b"b 2.5\n"))
+    assert_holds(load(tmp_path / "glove.zip", tensor="packed.txt.gz"), ["b"], [[2.5]])
+
+
+def test_a_zipped_file_of_several_arrays_is_read(load, tmp_path):
+    arrays = {"a": any_floats(3), "b": any_floats(3, seed=1)}
+    np.savez(tmp_path / "t.npz", **arrays)
+    safetensors.numpy.save_file(arrays, tmp_path / "t.safetensors")
+    for name in ("t.npz", "t.safetensors"):
+        with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.write(tmp_path / name, f"model/{name}")
+            archive.writestr("model/.DS_Store", "")
+        assert_same_bits(load(tmp_path / "t.zip", tensor="b").to_dense(), arrays["b"])
+
 
 def test_no_key_in_a_csv_file_is_a_formula_or_a_number(filled, tmp_path):
     table, _ = filled(ANY_KEYS[:-1])

@@ -41,7 +41,8 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
   struct stat status = {};
   if (fstat(fd, &status) != 0) return FileError("examine", path);
   input->size_ = status.st_size;
-  if (S_ISREG(status.st_mode)) return input;
+  // A script may have read some of the standard input, which is then taken from there on.
+  if (S_ISREG(status.st_mode) && lseek(fd, 0, SEEK_CUR) <= 0) return input;
   // Such as /dev/zero, which would fill the disk.
   if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
     return Fault("the input is a terminal or a device, and not a file or a pipe");

@@ -265,6 +265,13 @@ def test_the_commands_work_in_a_pipe(cli, new_name):
     assert cli(f"export {name} - --format word2vec") == "2 1\n-3 1.0\n9 0.5\n"
 
 
+def test_the_standard_input_is_read_from_where_it_stands(cli, bank, new_name, file):
+    with file("a 0.5\nb 1.5\n").open("rb", buffering=0) as rest:
+        rest.readline()
+        cli(f"import {(name := new_name())} -", stdin=rest)
+    assert [key for keys, _ in bank.table(name).scan() for key in keys] == ["b"]
+
+
 def test_on_a_terminal_the_commands_ask_first_and_print_no_rows(cli, bank, new_name, file):
     name = new_name()
     unit_table(bank, name).assign([1], [[5]])

@@ -177,12 +177,15 @@ class BinaryReader : public RowReader {
   size_t spilled_ = 0;  // SpilledWord of the last row.
 };
 
-// How many of the first rows look wrong.
+// How wrong the first keys look. Those of an older encoding are not UTF-8 either.
 size_t Doubts(BinaryReader reader) {
   Rows rows;
   if (!reader.Read(kTrialRows, rows).ok()) return SIZE_MAX;
   size_t doubts = 0;
-  for (size_t i = 0; i < rows.size(); ++i) doubts += IsUtf8(rows.keys[i]) ? 0 : 1;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const std::string_view key = rows.keys[i];
+    doubts += (IsUtf8(key) ? 0 : 1) + std::ranges::count_if(key, IsControl);
+  }
   return doubts;
 }
 
@@ -229,7 +232,8 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenWord2vecBinary(const std::shared_
   const auto reader = [&](size_t value_bytes) {
     return BinaryReader(source, *header, value_bytes, /*suspicious=*/!options.format);
   };
-  const bool wide = Doubts(reader(sizeof(double))) < Doubts(reader(sizeof(float)));
+  const bool wide = CheckPromise(header->rows, header->dim, sizeof(double), *source).ok() &&
+                    Doubts(reader(sizeof(double))) < Doubts(reader(sizeof(float)));
   return std::make_unique<BinaryReader>(reader(wide ? sizeof(double) : sizeof(float)));
 }
 

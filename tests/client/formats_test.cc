@@ -161,6 +161,22 @@ TEST(Word2vecBinary, FindsTheWidthOfItsValues) {
   }
 }
 
+TEST(Word2vecBinary, DoesNotTakeKeysOfAnOlderEncodingForASignOfFloat64) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  for (int round = 0; round < 200; ++round) {
+    std::string bytes = "40 10\n";
+    std::vector<float> values(400);
+    for (float& value : values) value = normal(random);
+    for (size_t row = 0; row < 40; ++row) {
+      bytes.append(2 + random() % 7, '\xe0') += ' ';
+      bytes += AsText(std::span(values).subspan(10 * row, 10));
+    }
+    ASSERT_OK_AND_ASSIGN(const auto file, ReadWhole(bytes, {.format = kWord2vecBinary}));
+    ASSERT_EQ(file.values, values) << round;
+  }
+}
+
 TEST(Word2vecBinary, RefusesAKeyWithASpace) {
   const std::string row = Bytes({0.1, -0.2, 0.3});
   for (const std::string ending : {"", "\n"}) {

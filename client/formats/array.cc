@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "client/formats/text_layout.h"
 #include "core/dtype.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -196,12 +197,11 @@ absl::StatusOr<const Array*> ChooseKeys(std::span<const Array> arrays, const Arr
     if (chosen == nullptr) chosen = array;
   }
   if (chosen != nullptr || options.listed_keys) return chosen;
-  // One such as "user_ids" must not be lost unseen. Floats, such as a bias, are no keys.
+  // One such as "user_ids" must not be lost unseen. Floats, such as a bias, need such a name.
   for (const Array& array : arrays) {
     const Kind kind = array.element.kind;
-    if (&array == &values || kind == Kind::kFloat || kind == Kind::kBfloat || !fits(array)) {
-      continue;
-    }
+    const bool floats = kind == Kind::kFloat || kind == Kind::kBfloat;
+    if (&array == &values || !fits(array) || (floats && !IsKeyName(array.name))) continue;
     return Fault(
         "%s may have the keys of the rows: give --key-column with its name, or --key-column=none",
         array.Describe());

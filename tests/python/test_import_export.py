@@ -175,6 +175,10 @@ def test_keys_beside_or_within_an_array_are_not_lost_unseen(load, tmp_path):
     (tmp_path / "keys").write_text("a\nb\nc\n")
     assert_holds(load(path, keys_file=tmp_path / "keys"), ["a", "b", "c"], values)
 
+    np.savez(path, user_ids=[9.0, 5.0, 7.0], vectors=values)
+    with pytest.raises(ValueError, match=r"'user_ids' \(3\) may have the keys"):
+        load(path)
+
     np.savez(path, ids=[0, 1, 2], words=WORDS[:3], vectors=values)
     with pytest.raises(ValueError, match=r"both 'ids' \(3\) and 'words' \(3\)"):
         load(path)

@@ -4,6 +4,7 @@
 
 #include "client/formats/gzip.h"
 #include "client/formats/lines.h"
+#include "client/formats/numbers.h"
 #include "client/formats/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -20,11 +21,16 @@ absl::StatusOr<bool> NextKey(Lines& lines) {
 
 class KeyList : public KeyReader {
  public:
-  KeyList(Lines lines, int64_t size) : lines_(std::move(lines)), size_(size) {}
+  KeyList(Lines lines, int64_t size, int64_t blank_line)
+      : lines_(std::move(lines)), size_(size), blank_line_(blank_line) {}
 
   RowNames names() const override { return RowNames::kText; }
   int64_t size() const override { return size_; }
-  std::string Describe() const override { return "the list of keys"; }
+  std::string Describe() const override {
+    if (blank_line_ == 0) return "the list of keys";
+    return absl::StrFormat("the list of keys, in which the blanks on line %d count as one,",
+                           blank_line_);
+  }
   const char* place() const override { return "line"; }
 
   absl::Status Next(Rows& rows) override {
@@ -45,6 +51,7 @@ class KeyList : public KeyReader {
  private:
   Lines lines_;
   const int64_t size_;
+  const int64_t blank_line_;  // The first with nothing but blanks, or 0.
   std::string note_;
 };
 
@@ -87,9 +94,10 @@ absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> s
   RB_ASSIGN_OR_RETURN(source, WithoutGzip(std::move(source)));
   RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(std::move(source)));
   Lines lines = start;
-  for (int64_t size = 0;; ++size) {
+  for (int64_t size = 0, blank_line = 0;; ++size) {
     RB_ASSIGN_OR_RETURN(const bool more, NextKey(lines));
-    if (!more) return std::make_unique<KeyList>(start, size);
+    if (!more) return std::make_unique<KeyList>(start, size, blank_line);
+    if (blank_line == 0 && Trimmed(lines.text()).empty()) blank_line = lines.number();
   }
 }
 

@@ -67,6 +67,7 @@ def test_the_table_fits_the_file_and_takes_the_options_of_create(bank, new_name,
         (file("a 7e4\n", "e"), {"dtype": "float16"}, "line 1 .* too large for float16"),
         (file("x" * 20_000 + " 0.5\n", "f"), {}, "line 1: key .* has 20000 bytes"),
         (ids, {"keys_file": ids}, "keys of their own"),
+        (file("0.5\n", "g"), {"keys_file": file("a\n \n", "h")}, "blanks on line 2 .* 2 keys"),
         (ids, {"format": "json"}, "'json' is not a format"),
         (ids.with_name("nothing"), {}, "No such file"),
     ]:

@@ -38,7 +38,7 @@ absl::StatusOr<FileFormat> ChooseFormat(const std::string& path, const ExportOpt
   }
   std::error_code ignored;
   const auto resolved = [&](const std::string& one) {
-    return fs::weakly_canonical(fs::absolute(one, ignored), ignored);
+    return fs::weakly_canonical(fs::absolute(one == "-" ? "/dev/stdout" : one, ignored), ignored);
   };
   if (!options.keys_file.empty() && resolved(options.keys_file) == resolved(path)) {
     return Fault("the keys and the values need a file each");

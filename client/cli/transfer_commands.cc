@@ -137,8 +137,10 @@ absl::Status Export(const Context& context, const ExportArguments& given) {
         absl::StrFormat("%s does not tell the format: end it with one of %s, or give --format",
                         Quoted(given.path), formats::KnownEndings()));
   }
-  const bool piped =
-      given.path == "-" || given.path == "/dev/stdout" || given.options.keys_file == "-";
+  const auto is_output = [](const std::string& path) {
+    return path == "-" || path == "/dev/stdout";
+  };
+  const bool piped = is_output(given.path) || is_output(given.options.keys_file);
   if (piped && context.json())
     return UsageError("the rows and --json cannot both go to the standard output");
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.table));

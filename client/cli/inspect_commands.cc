@@ -150,10 +150,12 @@ void PrintNorms(const TableStats::Norms& norms) {
                      std::string(static_cast<size_t>(std::ceil(kLongestBar * share)), '#')});
   };
   if (norms.zeros > 0) add("0", "", norms.zeros);
-  for (size_t i = 0; i < norms.counts.size(); ++i) {
-    add(absl::StrFormat("%#.4g", norms.edges[i]), absl::StrFormat("%#.4g", norms.edges[i + 1]),
-        norms.counts[i]);
-  }
+  const auto edge = [&](size_t i) {
+    std::string text = absl::StrFormat("%#.4g", norms.edges[i]);
+    if (text.ends_with('.')) text.pop_back();
+    return text;
+  };
+  for (size_t i = 0; i < norms.counts.size(); ++i) add(edge(i), edge(i + 1), norms.counts[i]);
   PrintColumns(lines, "rrrl");
 }
 

@@ -262,6 +262,12 @@ def test_the_command_line_shows_them_all(watched, words):
     assert "no row for key 'eats'" in watched.cli("nearest", "words", "eats", status=1)
 
 
+def test_an_edge_of_four_digits_has_no_point(watched, bank):
+    unit_table(bank, "thousands").assign([1], [[1024]])
+    assert re.search(r"\n1024 +1035 +1 ", watched.cli("stats", "thousands"))
+    bank.drop_table("thousands")
+
+
 def test_a_plain_client_gets_the_same_from_any_server(watched, words):
     def b64(key):
         return base64.b64encode(key).decode()

@@ -28,6 +28,15 @@ constexpr size_t kBytesBesideValues = 128;  // For each row, in the file's keys 
 
 size_t BatchRows(int dim) { return kBatchBytes / (sizeof(float) * dim + kBytesBesideValues); }
 
+// The cause alone. What a failed write says that it has applied goes away with the draft.
+absl::Status WithoutOutcome(const absl::Status& status) {
+  std::string message(status.message());
+  for (const char* tail : {" (outcome: ", ". The write left out "}) {
+    message = message.substr(0, message.rfind(tail));
+  }
+  return {status.code(), message};
+}
+
 // Assigns to a draft while the next rows are read. It is a client of its own to the shards, so that
 // a write that fails does not stay with the connection.
 class Sender {
@@ -47,8 +56,9 @@ class Sender {
     write->Stamp({client_, sequence_, sequence_});
     const Patience patience = {import_.patience.timeout, background_.Interrupted()};
     return background_.Start([write, patience]() -> absl::Status {
-      RB_ASSIGN_OR_RETURN(const WriteResult result, write->Send(patience));
-      return result.rejected_count == 0 ? absl::OkStatus() : Fault("a row does not fit the table");
+      const absl::StatusOr<WriteResult> result = write->Send(patience);
+      if (!result.ok()) return WithoutOutcome(result.status());
+      return result->rejected_count == 0 ? absl::OkStatus() : Fault("a row does not fit the table");
     });
   }
 

@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse
 
 import rowbank
+from collisions import FIRST, SECOND
 from harness.cluster import Cluster
 from rowbank._programs import path_of
 from support import peak_growth, python_command, unit_table
@@ -95,6 +96,14 @@ def test_a_repeat_far_down_is_named_or_settled_and_a_late_word_makes_strings(ban
     few = file("1 0.5\n2 1.5\n1 2.5\n")
     assert column(bank.import_table(new_name(), few, on_repeat="last"), [1, 2]) == [2.5, 1.5]
     assert column(bank.import_table(new_name(), few, on_repeat="first"), [1, 2]) == [0.5, 1.5]
+
+
+def test_keys_that_collide_far_apart_are_named_and_nothing_is_imported(bank, new_name, tmp_path):
+    keys = [FIRST, *(b"%d" % i for i in range(200)), SECOND]
+    np.savez(tmp_path / "t.npz", keys=keys, weight=np.ones((len(keys), 16_384), "u1"))
+    with pytest.raises(ValueError, match=r"second.*first.*Rename one of them$"):
+        bank.import_table(name := new_name(), tmp_path / "t.npz", on_repeat="last")
+    assert name not in bank.tables()
 
 
 def test_a_repeated_entry_is_named_or_settled(bank, new_name, file):

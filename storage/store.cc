@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "rocksdb/file_system.h"
 #include "storage/files.h"
+#include "storage/linked.h"
 #include "storage/sort_slots.h"
 
 namespace rowbank::storage {
@@ -278,7 +279,7 @@ absl::Status Store::FinishCut(const std::string& path) {
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Store::OpenCut(const std::string& path) const {
-  return Database::OpenReadOnly(environment_, path, options_.identity);
+  return OpenLinked(environment_, path, options_.identity);
 }
 
 absl::Status Store::Close() {

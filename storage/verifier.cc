@@ -11,6 +11,7 @@
 #include "rocksdb/sst_file_reader.h"
 #include "rocksdb/table.h"
 #include "storage/files.h"
+#include "storage/linked.h"
 #include "storage/read_only_fs.h"
 
 namespace rowbank::storage {
@@ -78,9 +79,7 @@ std::optional<std::string> Verifier::CheckStore(const std::string& directory,
 
 void Verifier::CheckCut(const std::string& path) {
   const std::optional<std::vector<TableFile>> files = ListFiles(path);
-  if (files && CheckFiles(*files)) {
-    Note(Database::OpenReadOnly(environment_, path, identity_).status());
-  }
+  if (files && CheckFiles(*files)) Note(OpenLinked(environment_, path, identity_).status());
 }
 
 std::optional<std::vector<Verifier::TableFile>> Verifier::ListFiles(const std::string& database) {

@@ -165,6 +165,18 @@ TEST_F(Verify, NamesDamageInASnapshotAndInABackup) {
   EXPECT_THAT(Problems({cluster_.data(0)}), damage);
 }
 
+// RocksDB by itself would open the checkpoint before the snapshot's, whose rows are two pushes old.
+TEST_F(Verify, NamesASnapshotWhoseManifestHasLostItsEnd) {
+  ASSERT_OK(bank_.CreateSnapshot("s"));
+  const std::string snapshot = fs::directory_iterator(Shard(0) + "/snapshots")->path();
+  const std::string manifest = Largest(snapshot, "MANIFEST");
+  fs::resize_file(manifest, fs::file_size(manifest) - 1);
+  EXPECT_THAT(Problems({}), UnorderedElementsAre(HasSubstr(snapshot + " is damaged")));
+  EXPECT_ERROR(bank_.RestoreSnapshot("s"), kDataLoss, "snapshot 's'", snapshot);
+  const TempDir backup;
+  EXPECT_ERROR(bank_.Backup(backup.path(), {.snapshot = "s"}), kDataLoss, snapshot);
+}
+
 TEST_F(Verify, MissesNoFlippedBitInATableFileOrInRocksDbsManifest) {
   ASSERT_EQ(cluster_.Terminate(0), 0);
   fs::remove_all(Shard(2));

@@ -427,5 +427,18 @@ TEST_F(Cuts, RestoreNothingIfAServerDiesOrTheCallerGivesUp) {
   EXPECT_THAT(Read(bank_.RestoreSnapshot("s")->back(), ids_), Each(0));
 }
 
+TEST_F(Cuts, SayThatARestoreMayHaveHappenedIfAServerDiesInItsLastStep) {
+  ASSERT_OK(bank_.CreateSnapshot("s"));
+  ASSERT_OK(Add(table_, ids_));
+  cluster_.Kill(1);
+  cluster_.Launch(1, {"ROWBANK_TEST_KILL_AT=publish.logged:1"});
+  EXPECT_THAT(Read(table_, ids_), Each(1));
+  const absl::Status restored = cluster_.Connect(0, absl::Seconds(5)).RestoreSnapshot("s").status();
+  EXPECT_EQ(OutcomeOf(restored), WriteOutcome::kUnknown) << restored;
+  ASSERT_EQ(cluster_.process(1).Wait(), 128 + SIGKILL);
+  cluster_.Start(1);
+  EXPECT_THAT(Read(*bank_.OpenTable("t"), ids_), Each(0));
+}
+
 }  // namespace
 }  // namespace rowbank::test

@@ -76,7 +76,7 @@ absl::StatusOr<Findings> VerifyDirectory(const std::string& path) {
     return absl::NotFoundError(Quoted(path) + " is empty: neither a data directory nor a backup");
   }
   Findings findings;
-  for (const absl::Status& problem : VerifyBackup(path)) {
+  for (const absl::Status& problem : VerifyBackup(path, ShowProgress("Rows verified"))) {
     findings.problems.emplace_back(problem.message());
   }
   for (const auto& file : std::filesystem::directory_iterator(path, error)) {

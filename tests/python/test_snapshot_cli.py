@@ -103,6 +103,8 @@ def test_a_backup_shows_progress_on_a_terminal_and_damage_is_named(bank, cli, te
     cli("restore copy", stderr=screen)
     assert b"Rows restored [---" in os.read(keyboard, 1000)
     assert rows(bank) == [1, 2, 0]
+    cli("verify copy", stderr=screen)
+    assert b"Rows verified [---" in os.read(keyboard, 1000)
     os.truncate(tmp_path / "copy/table-0000.rows", 8)
     assert "copy/table-0000.rows is damaged" in cli("restore copy --yes", status=1)
 

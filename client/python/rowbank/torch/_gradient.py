@@ -31,6 +31,7 @@ class Gradient:
         absent --add--> unsent --pushed--> sent --add--> unsent
         unsent --clear, model.zero_grad()--> absent
         sent   --clear, model.zero_grad(), another optimizer's zero_grad()--> absent
+        either --the handle is reopened on another table--> absent
 
     With set_to_none=False it becomes empty instead, and an empty gradient counts as a step.
 
@@ -47,6 +48,7 @@ class Gradient:
         self._cleared_keys: collections.deque[Keys] = collections.deque(maxlen=64)
         self._lock = threading.RLock()
         self._parts: list[Part] | None = None
+        self._table_key = table._key  # Of the table from whose rows the parts were computed.
         self._unsent = False
         self._seen_by_scaler = False
         self._warned: set[str] = set()
@@ -89,6 +91,7 @@ class Gradient:
 
     def replace(self, tensor: Tensor | None) -> None:
         with self._lock:
+            self._drop_if_reopened()
             if tensor is None:
                 self._reset(set_to_none=True)
             else:
@@ -138,6 +141,7 @@ class Gradient:
     def catch_up(self) -> None:
         """Does to the gradient what has been done to the marker's."""
         with self._lock:
+            self._drop_if_reopened()
             if self._parts is None:
                 return
             fate = fate_of(self.marker.double if self._unsent else self.marker.original)
@@ -188,7 +192,12 @@ class Gradient:
         # A GradScaler rightly skips the first few steps.
         return self.stepper is not None and self.steps == 0 and not self._seen_by_scaler
 
+    def _drop_if_reopened(self) -> None:
+        if self._parts and self._table_key != self.table._key:
+            self._reset(set_to_none=True)
+
     def _mark_unsent(self) -> None:
+        self._table_key = self.table._key
         self._unsent = True
         self.marker.arm(with_double=True)
 

@@ -79,6 +79,7 @@ class _Prefetch:
     last_step: int  # The last of the layer's steps after which it may be used.
     pending: Pending[list[SavedLookup]]
     position: int
+    table_key: tuple[int, int]  # It changes if the handle is reopened.
 
 
 # Oldest first.
@@ -110,7 +111,8 @@ def prefetch(requests: Sequence[Request], max_staleness: int, cache_only: bool) 
             gradient = requests[i].gradient
             waiting = _prefetched.setdefault(gradient, [])
             last_step = gradient.steps + max_staleness
-            waiting.append(_Prefetch(requests[i].input.copy(), last_step, pending, position))
+            given = requests[i].input.copy()
+            waiting.append(_Prefetch(given, last_step, pending, position, gradient.table._key))
             del waiting[:-_MAX_PREFETCHES]
 
 
@@ -137,7 +139,7 @@ class _Lookup(torch.autograd.Function):
         found: SavedLookup,
     ) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.gradient = request.gradient
+        ctx.gradient, ctx.table_key = request.gradient, request.gradient.table._key
         ctx.weights_device = None if weights is None else weights.device
         ctx.lookup = request.input.copy(), None if request.input.mode is None else found
         return _placed(request, found.values)
@@ -179,7 +181,7 @@ def reaches_table(ctx: Any, gradient: Gradient) -> tuple[bool, Tensor | None]:
     except RuntimeError:
         # torch.autograd.grad() asks for a marker's gradient, and accumulates nothing.
         return False, torch.zeros_like(gradient.marker.original)
-    return accumulates and gradient.trainable, None
+    return accumulates and gradient.trainable and ctx.table_key == gradient.table._key, None
 
 
 def _part(given: Input, saved: SavedLookup | None, values: Tensor) -> Part:
@@ -202,7 +204,8 @@ def _take_prefetched(request: Request) -> SavedLookup | None:
     waiting = _prefetched.get(request.gradient)
     if not waiting:
         return None
-    waiting[:] = [one for one in waiting if request.gradient.steps <= one.last_step]
+    steps, key = request.gradient.steps, request.gradient.table._key
+    waiting[:] = [one for one in waiting if steps <= one.last_step and one.table_key == key]
     for one in waiting:
         if one.input.equals(request.input):
             waiting.remove(one)

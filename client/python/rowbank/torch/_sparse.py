@@ -134,7 +134,7 @@ class _Values(torch.autograd.Function):
         found: Floats,
     ) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.gradient, ctx.positions = weight._gradient, positions
+        ctx.gradient, ctx.positions, ctx.table_key = weight._gradient, positions, weight.table._key
         return torch.from_numpy(found).to(weight.device, weight.dtype)
 
     @staticmethod

@@ -145,11 +145,11 @@ def found_in(books: Sequence[_native.KeyBook], ids: Ids) -> Keys:
     return keys._shaped(ids.shape)
 
 
-def with_keys(push: tuple[Any, Any], keys: Sequence[Keys]) -> tuple[Any, Any]:
+def with_keys(push: Any, keys: Sequence[Keys]) -> Any:
     """A gradient of `Bank.push`, by key if it is by id and there are `keys`."""
-    ids, values = push
-    if not keys or not isinstance(ids, np.ndarray):
+    if not keys or not isinstance(push[0], np.ndarray):
         return push
+    ids, values = push
     if len(keys) == 1 and np.array_equal(keys[0].ids.reshape(-1), ids):
         return keys[0], values
     return named(ids, keys), values

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "client/outcome.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -65,8 +66,14 @@ absl::Status Drafts::Publish(const Patience& patience) {
     if (replaces.table_id) draft.set_table_id(*replaces.table_id);
   }
   v1::PublishDraftsResponse reply;
-  RB_RETURN_IF_ERROR(
-      cluster_.channels().Call(cluster_.decider(), wire::kPublishDrafts, request, reply, patience));
+  const absl::Status published =
+      cluster_.channels().Call(cluster_.decider(), wire::kPublishDrafts, request, reply, patience);
+  if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
+    return WithOutcome(
+        Prefixed("the last step has been done for all tables or for none", published),
+        WriteOutcome::kUnknown);
+  }
+  RB_RETURN_IF_ERROR(published);
   const absl::MutexLock lock(&mutex_);
   drafts_.clear();
   return absl::OkStatus();

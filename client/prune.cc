@@ -10,7 +10,6 @@
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
 #include "client/draft.h"
-#include "client/outcome.h"
 #include "client/sparse_create.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -189,11 +188,7 @@ absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, con
   // Before it is published, so that no error can follow a prune that has happened.
   FoundTable found = {draft, {spec, draft->id(), draft->generation()}, /*existed=*/false};
   RB_RETURN_IF_ERROR(table.Named(cluster.Count({&found, 1}, patience)));
-  const absl::Status published = drafts.Publish(patience);
-  if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
-    return WithOutcome(table.Named(published), WriteOutcome::kUnknown);
-  }
-  RB_RETURN_IF_ERROR(published);
+  RB_RETURN_IF_ERROR(table.Named(drafts.Publish(patience)));
   return found;
 }
 

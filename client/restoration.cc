@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/outcome.h"
 #include "client/pages.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -87,12 +86,7 @@ absl::StatusOr<std::vector<FoundTable>> Restoration::Publish(const Patience& pat
   if (patience.interrupted && patience.interrupted()) {
     return absl::CancelledError("nothing was restored: interrupted");
   }
-  const absl::Status published = drafts_.Publish(patience);
-  if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
-    return WithOutcome(Prefixed("either all of the tables have been restored, or none", published),
-                       WriteOutcome::kUnknown);
-  }
-  RB_RETURN_IF_ERROR(published);
+  RB_RETURN_IF_ERROR(drafts_.Publish(patience));
   return tables;
 }
 

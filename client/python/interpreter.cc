@@ -66,8 +66,9 @@ void Check(const absl::Status& status, Kind kind) {
   if (status.ok()) return;
   const std::string code = IsFrozen(status) ? "FROZEN" : absl::StatusCodeToString(status.code());
   const nb::bytes message(status.message().data(), status.message().size());
+  const bool has_outcome = kind == Kind::kWrite || OutcomeOf(status) != WriteOutcome::kNotApplied;
   const nb::object outcome =
-      kind == Kind::kWrite ? nb::object(nb::str(client::TextOf(OutcomeOf(status)))) : nb::none();
+      has_outcome ? nb::object(nb::str(client::TextOf(OutcomeOf(status)))) : nb::none();
   const nb::object error =
       nb::module_::import_("rowbank._errors").attr("from_status")(code.c_str(), message, outcome);
   PyErr_SetObject(error.type().ptr(), error.ptr());

@@ -204,7 +204,7 @@ class Manners(Case):
 
     def test_zsh_completes(self):
         (self.tmp / "_rowbank").write_text(self.rowbank("completion", "zsh").stdout)
-        self.type_into(["zsh", "-f"], "bindkey -e; fpath+=~; autoload compinit; compinit -uD")
+        self.type_into(["zsh", "-f"], "bindkey -e; fpath+=~; autoload compinit; compinit -u -D")
 
     def test_fish_completes(self):
         self.type_into(["fish"], "rowbank completion fish | source")

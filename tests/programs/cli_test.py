@@ -86,6 +86,9 @@ class Tables(WithServer):
         expected = {"name": "t", "dim": 10, "rows": 10**9, "padding_id": 5, "seed": 2**64 - 1}
         expected |= {"optimizer": optimizer, "init": {"name": "uniform", "low": -0.25, "high": 1}}
         expected |= {"dtype": "bfloat16", "nnz": None, "keys": "integer", "padding_key": None}
+        expected |= {"admit_after": 1, "admit_window": 2**22, "keep_changes_seconds": 0}
+        expected |= {"expire_after_steps": 0, "expire_after_seconds": 0}
+        expected |= {"frozen": False, "altered": []}
         self.assertEqual(table, {**expected, "rows_stored": 0, "step": 0})
         self.assertRegex(self.rowbank("describe", "t").stdout, r"(?m)^rows +1,000,000,000$")
 

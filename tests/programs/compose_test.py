@@ -31,6 +31,8 @@ class Compose(Case):
 
     def container(self, service):
         """A service's environment and working folder, with a folder in place of its volume."""
+        if "volumes" not in service:
+            return {"env": {"PATH": PATH, **service["environment"]}, "cwd": self.tmp}
         (volume,) = service["volumes"]
         name, mount = volume.split(":")[:2]
         self.assertEqual(mount, "/data")

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from support import ROOT, run_python
 
 
@@ -11,8 +13,9 @@ def test_the_examples_of_the_python_page_run_as_printed(tmp_path):
     assert run_python("".join([first, reopen, *others, check]), cwd=tmp_path).stdout == "3\n2 2\n"
 
 
-def test_the_examples_of_the_snapshots_page_print_what_they_say(tmp_path):
-    page = (ROOT / "docs/snapshots.md").read_text()
+@pytest.mark.parametrize("name", ["snapshots", "import-export"])
+def test_the_examples_of_a_page_print_what_they_say(tmp_path, name):
+    page = (ROOT / f"docs/{name}.md").read_text()
     code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    said = re.findall(r"^print.*  # (.*)", code, re.MULTILINE)
+    said = re.findall(r"^ *print.*  # (.*)", code, re.MULTILINE)
     assert run_python(code, cwd=tmp_path).stdout.splitlines() == said

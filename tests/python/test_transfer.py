@@ -16,7 +16,7 @@ import rowbank
 from collisions import FIRST, SECOND
 from harness.cluster import Cluster
 from rowbank._programs import path_of
-from support import peak_growth, python_command, unit_table
+from support import Server, peak_growth, python_command, unit_table
 
 # More than two batches of rows, at a width that is quick to read as text.
 MANY = 130_000
@@ -184,6 +184,26 @@ def test_an_import_through_a_servers_restart_leaves_no_table(own_server, tmp_pat
         with pytest.raises(rowbank.Error):
             bank.import_table("t", tmp_path / "a.npy", progress=restart)
         assert not bank.tables()
+
+
+def test_an_import_whose_last_step_gets_no_answer_says_that_it_may_have_happened(
+    tmp_path, monkeypatch
+):
+    np.save(tmp_path / "rows.npy", np.ones((3, 2), "f4"))
+    monkeypatch.setenv("ROWBANK_TEST_KILL_AT", "publish.logged:1")
+    server = Server(tmp_path / "data")
+    monkeypatch.delenv("ROWBANK_TEST_KILL_AT")
+    try:
+        with rowbank.connect(server.address, timeout=3) as own:
+            with pytest.raises(rowbank.Error, match="for all tables or for none") as raised:
+                own.import_table("t", tmp_path / "rows.npy")
+        assert raised.value.outcome == rowbank.WriteOutcome.UNKNOWN
+        server.kill()
+        server.start()
+        with rowbank.connect(server.address) as own:
+            assert own.table("t").to_dense().tolist() == [[1, 1]] * 3
+    finally:
+        server.kill()
 
 
 def test_what_a_format_cannot_hold_is_refused_and_leaves_no_file(bank, make_table, tmp_path):

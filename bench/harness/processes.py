@@ -4,12 +4,14 @@ import json
 import os
 import re
 import select
+import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,25 @@ def peak_mib(pid: int) -> int:
     """The most memory that a process has had so far, or 0 once it has ended."""
     found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) >> 10 if found else 0
+
+
+@contextmanager
+def _interrupts_noted() -> Iterator[list[int]]:
+    """Lists the signals that would have raised KeyboardInterrupt, in place of raising it."""
+    noted: list[int] = []
+    numbers = [
+        number
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) is signal.default_int_handler
+        and threading.current_thread() is threading.main_thread()
+    ]
+    for number in numbers:
+        signal.signal(number, lambda which, _: noted.append(which))
+    try:
+        yield noted
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
 
 
 class Process:
@@ -54,16 +75,21 @@ class Process:
         inherited["PYTHONPATH"] = str(ROOT / "bench")
         # Without bytecode, importing a framework takes several times as long.
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)
-        self._process = subprocess.Popen(
-            ["setpriv", "--pdeathsig=KILL", *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            bufsize=0,
-            env={**inherited, **(environment or {})},
-            pass_fds=descriptors,
-            start_new_session=True,
-        )
+        # Interrupted in there, nobody would know of the child, which writes on during the cleanup.
+        with _interrupts_noted() as interrupts:
+            self._process = subprocess.Popen(
+                ["setpriv", "--pdeathsig=KILL", *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                bufsize=0,
+                env={**inherited, **(environment or {})},
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        if interrupts:
+            self.kill()
+            raise KeyboardInterrupt
         self.pid = self._process.pid
 
     def kill(self) -> None:

@@ -201,7 +201,7 @@ def test_restores_make_cursors_stale_and_neither_they_nor_backups_carry_changes(
         for one in (plain, table):
             one.push(np.arange(5000), np.ones((5000, 1)))
         bank.snapshot("s")
-        sizes = [bank.backup(tmp_path / name, "s", [name]).bytes for name in ("plain", "t")]
+        sizes = [bank.backup(tmp_path / n, snapshot="s", tables=[n]).bytes for n in ("plain", "t")]
         assert sizes[0] == sizes[1]
         for replace in (
             lambda: bank.restore("s"),
@@ -243,7 +243,9 @@ def test_plain_grpc_follows_through_any_server(cluster):
         table = unit_table(bank, "words", 2, **KEPT, keys="string")
         table.assign(["a", "b"], [[1, 2], [3, 4]])
         replies = call()
-        rows = {key: list(one.values) for one in replies for key in one.keys}
+        keys = [key for one in replies for key in one.keys]
+        values = np.reshape([value for one in replies for value in one.values], (-1, 2))
+        rows = dict(zip(keys, values.tolist(), strict=True))
         assert rows == {b"a": [1, 2], b"b": [3, 4]}
 
         table.delete(["a"])

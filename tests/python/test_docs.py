@@ -13,9 +13,9 @@ def test_the_examples_of_the_python_page_run_as_printed(tmp_path):
     assert run_python("".join([first, reopen, *others, check]), cwd=tmp_path).stdout == "3\n2 2\n"
 
 
-@pytest.mark.parametrize("name", ["snapshots", "import-export"])
+@pytest.mark.parametrize("name", ["snapshots", "import-export", "inspection"])
 def test_the_examples_of_a_page_print_what_they_say(tmp_path, name):
     page = (ROOT / f"docs/{name}.md").read_text()
     code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     said = re.findall(r"^ *print.*  # (.*)", code, re.MULTILINE)
-    assert run_python(code, cwd=tmp_path).stdout.splitlines() == said
+    assert run_python(code, cwd=tmp_path).stdout.splitlines() == said != []

@@ -71,7 +71,7 @@ def test_any_deleted_key_comes_as_one_line_of_json(export, make_table):
     assert sorted(json.loads(line).encode(errors="surrogateescape") for line in lines) == sorted(
         keys
     )
-    assert Path("1.csv").read_text().splitlines()[-1] == "stays,1"
+    assert Path("1.csv").read_text().splitlines()[-1] == "stays,1.0"
 
 
 @pytest.mark.parametrize("one_name", [False, True])

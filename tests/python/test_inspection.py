@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 
 import rowbank
-from support import ROOT, run_python, unit_table
+from support import unit_table
 from watched import WatchedCluster
 
 RANDOM = np.random.default_rng(7)
@@ -358,10 +358,3 @@ def test_each_row_counts_once_while_the_table_trains(request, where, new_name):
             stop.set()
             trainer.join()
         assert stats.step >= 30
-
-
-def test_the_examples_of_the_page_print_what_they_say(tmp_path):
-    page = (ROOT / "docs/inspection.md").read_text()
-    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    said = re.findall(r"^print.*  # (.*)", code, re.MULTILINE)
-    assert run_python(code, cwd=tmp_path).stdout.splitlines() == said != []

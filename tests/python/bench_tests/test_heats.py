@@ -160,6 +160,24 @@ sys.stdin.read()"""
         process.kill()
 
 
+def test_an_interrupt_while_a_process_starts_ends_it(monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def start_and_interrupt(*arguments, **options):
+        started.append(start(*arguments, **options))
+        signal.raise_signal(signal.SIGTERM)
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Process("cat", ["cat"])
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert started[0].returncode == -signal.SIGKILL
+
+
 def test_an_interrupted_run_leaves_no_data_and_keeps_its_results(tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     data.mkdir()

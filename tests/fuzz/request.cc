@@ -161,13 +161,14 @@ class Session {
 };
 
 void Run(std::string_view input) {
-  static Session* session = new Session();  // Left running at exit.
+  // Stopped at exit, before the statics of RocksDB that its threads use.
+  static auto session = std::make_unique<Session>();
   const pb::MethodDescriptor& method = *Methods()[Take<uint8_t>(input) % Methods().size()];
   session->Send(method, std::string(input));
   if (!session->is_spent()) return;
   session->Check();
-  delete session;
-  session = new Session();
+  session.reset();
+  session = std::make_unique<Session>();
 }
 
 // Notes each request that any channel of this process sends, as an input.

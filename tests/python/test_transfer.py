@@ -194,9 +194,11 @@ def test_an_import_whose_last_step_gets_no_answer_says_that_it_may_have_happened
     server = Server(tmp_path / "data")
     monkeypatch.delenv("ROWBANK_TEST_KILL_AT")
     try:
-        with rowbank.connect(server.address, timeout=3) as own:
-            with pytest.raises(rowbank.Error, match="for all tables or for none") as raised:
-                own.import_table("t", tmp_path / "rows.npy")
+        with (
+            rowbank.connect(server.address, timeout=3) as own,
+            pytest.raises(rowbank.Error, match="for all tables or for none") as raised,
+        ):
+            own.import_table("t", tmp_path / "rows.npy")
         assert raised.value.outcome == rowbank.WriteOutcome.UNKNOWN
         server.kill()
         server.start()

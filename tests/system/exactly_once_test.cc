@@ -321,8 +321,9 @@ TEST_F(Outage, OfADeadServerIsNamedByEveryCallAndChangesNothing) {
   cluster_.Kill(1);
   const std::string& dead = cluster_.address(1);
   Floats out(8);
-  EXPECT_ERROR(Push(kBrief), kDeadlineExceeded, "'t'", dead, "refused", "not applied");
   EXPECT_ERROR(table_.Lookup(ids_, out, kBrief), kDeadlineExceeded, "'t'", dead, "refused");
+  // Only now is the connection known to be broken. What is sent over it before may have arrived.
+  EXPECT_ERROR(Push(kBrief), kDeadlineExceeded, "'t'", dead, "refused", "not applied");
   EXPECT_ERROR(bank_.OpenTable("t", kBrief), kDeadlineExceeded, "'t'", dead);
   EXPECT_ERROR(bank_.DropTable("t", {.timeout = absl::Seconds(1)}), kDeadlineExceeded, "'t'", dead);
   EXPECT_ERROR(Bank::Connect(dead, {}, kBrief), kDeadlineExceeded, dead, "refused");

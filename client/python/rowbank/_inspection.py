@@ -165,7 +165,7 @@ class InspectionCalls(abc.ABC):
                 raise InvalidArgumentError(f'metric must be "cosine" or "dot", not {metric!r}')
             if vector is not None:
                 floats = as_rows(vector, (), table.dim, "vector")[0].tolist()
-            elif np.ndim(key) > 0:
+            elif np.ndim(cast(Any, key)) > 0:
                 raise InvalidTypeError("nearest() takes one key. Give a vector as vector=")
             else:
                 row = _listed(as_names(table, key))
@@ -177,7 +177,7 @@ class InspectionCalls(abc.ABC):
 
 
 def _listed(names: Names) -> list[int] | Keys:
-    return names if isinstance(names, Keys) else cast("list[int]", names.reshape(-1).tolist())
+    return names if isinstance(names, Keys) else names.reshape(-1).tolist()
 
 
 def _summary(fields: dict[str, Any], stored: bool) -> dict[str, Any]:

@@ -57,7 +57,7 @@ absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const Shar
   if (table == nullptr || table->is_draft() || !change.dropped().empty()) {
     return absl::InvalidArgumentError("no such table to alter");
   }
-  RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(change.altered().spec()));
+  RB_ASSIGN_OR_RETURN(TableSpec spec, wire::FromProto(change.altered().spec()));
   Put(batch, CatalogEntryKey(table->generation), change.altered());
   stored::TableState state;
   RB_RETURN_IF_ERROR(Load(store, TableStateKey(table->generation), state).status());

@@ -38,7 +38,7 @@ absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span
   };
   const auto visit_unexpired = [&](size_t i, std::optional<std::string_view> row) {
     const bool whole = row && row->size() == table.layout.stored_bytes();
-    visit_stored(i, whole && expiry.Covers(row->data()) ? std::nullopt : row);
+    visit_stored(i, whole && expiry.Covers(&row->front()) ? std::nullopt : row);
   };
   using storage::ValueVisitor;
   const ValueVisitor visit_row =

@@ -30,7 +30,7 @@ absl::StatusOr<int64_t> Shard::Expire(ShardTable& table, std::span<const int64_t
   if (table.dropped) return wire::StaleTableError(table.spec.name);
   const Expiry expiry(table, now());
   RB_RETURN_IF_ERROR(store_->Peek(keys, [&](size_t i, std::optional<std::string_view> row) {
-    if (!row || row->size() != table.layout.stored_bytes() || !expiry.Covers(row->data())) return;
+    if (!row || row->size() != table.layout.stored_bytes() || !expiry.Covers(&row->front())) return;
     batch.Delete(keys[i]);
     EraseKey(table, ids[i], batch);
     ++removed;

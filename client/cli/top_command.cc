@@ -60,7 +60,7 @@ std::string HitsText(const Load& load) {
 }
 
 std::string Totals(const Load& load) {
-  const auto calls = [](const char* title, double count, double rows, std::string latency) {
+  const auto calls = [](const char* title, double count, double rows, const std::string& latency) {
     return std::vector<std::string>{
         title, absl::StrFormat("%s rows/s in %s calls/s; %s", Short(rows), Short(count), latency)};
   };

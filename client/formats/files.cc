@@ -36,7 +36,7 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
   const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                              : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return FileError("open", path);
-  const auto input = std::make_shared<InputFile>();
+  auto input = std::make_shared<InputFile>();
   const Descriptor& file = input->file_.emplace(fd, path, scratch.interrupted);
   struct stat status = {};
   if (fstat(fd, &status) != 0) return FileError("examine", path);

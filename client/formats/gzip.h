@@ -7,7 +7,7 @@
 
 #include "client/formats/bytes.h"
 
-struct z_stream_s;
+struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
 namespace rowbank::formats {
 

@@ -17,9 +17,8 @@ constexpr size_t kMaxValueText = 20;
 
 template <typename T>
 bool ParseAll(std::string_view text, T& value) {
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  return error == std::errc() && stop == end;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && stop == text.end();
 }
 
 // As ParseValue, but the result may be NaN or infinite.

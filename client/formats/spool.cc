@@ -24,7 +24,7 @@ std::string DefaultDirectory() {
 absl::StatusOr<std::shared_ptr<Source>> Spool::Seekable(std::shared_ptr<Source> source,
                                                         const Scratch& scratch) {
   if (source->seeks()) return source;
-  const auto spool = std::make_shared<Spool>(scratch);
+  auto spool = std::make_shared<Spool>(scratch);
   while (true) {
     RB_ASSIGN_OR_RETURN(const std::string chunk, source->Peek(spool->size(), kChunkSize));
     if (chunk.empty()) return spool;

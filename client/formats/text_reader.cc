@@ -184,7 +184,7 @@ class TextReader : public RowReader {
     if (cells.size() <= dim) return WrongWidth(cells.size());
     const size_t words = cells.size() - dim;
     const std::string_view last = cells[words - 1].text;
-    std::string_view key(cells[0].text.data(), last.data() + last.size());
+    std::string_view key(cells[0].text.begin(), last.end());
     if (words > 1 && !IsKey(words)) {
       return Fault("%s. If its key is %s, give --dim=%d", WrongWidth(cells.size()).message(),
                    Quoted(key), dim);

@@ -117,7 +117,8 @@ std::string WithoutStyles(std::string text) {
     if (c == '\x1b') {
       SkipSequence(rest);
     } else if (c == '\b') {
-      while (kept > 0 && (text[--kept] & 0xc0) == 0x80) {
+      while (kept > 0) {
+        if ((text[--kept] & 0xc0) != 0x80) break;
       }
     } else {
       text[kept++] = c;

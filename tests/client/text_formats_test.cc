@@ -20,6 +20,7 @@ std::string Read(std::string_view text, const ReadOptions& options = {}) {
   const absl::StatusOr<test::WholeFile> file = ReadWhole(text, options);
   if (!file.ok()) return "refused: " + std::string(file.status().message());
   std::vector<std::string> rows;
+  rows.reserve(file->places.size());
   const size_t dim = file->contents.dim;
   for (size_t i = 0; i < file->places.size(); ++i) {
     rows.push_back((file->keys.empty() ? "" : file->keys[i] + "=") +
@@ -59,11 +60,9 @@ constexpr char kPets[] = "cat=0.5 -1|dog=2.25 3";
 
 TEST(TextFormats, ReadsWordVectorsHoweverTheyAreSaved) {
   ExpectAll({"2 2\ncat 0.5 -1\ndog 2.25 3\n", "cat 0.5 -1\ndog 2.25 3",
-             "\xef\xbb\xbf"
-             "2 2\r\ncat 0.5 -1 \r\n\r\ndog 2.25 3 \r\n\r\n",
-             "2 2\rcat 0.5 -1\rdog 2.25 3\r", "\n  2  2 \n cat\t0.5  -1\ndog +2.25 3e0\n",
-             "2 2\ncat\t0.5\t-1\ndog\t2.25\t3\n", "cat\t0.5 -1\ndog\t2.25 3\n",
-             "Pets, version 1.5\n\n2 2\ncat 0.5 -1\ndog 2.25 3\n",
+             "\ufeff2 2\r\ncat 0.5 -1 \r\n\r\ndog 2.25 3 \r\n\r\n", "2 2\rcat 0.5 -1\rdog 2.25 3\r",
+             "\n  2  2 \n cat\t0.5  -1\ndog +2.25 3e0\n", "2 2\ncat\t0.5\t-1\ndog\t2.25\t3\n",
+             "cat\t0.5 -1\ndog\t2.25 3\n", "Pets, version 1.5\n\n2 2\ncat 0.5 -1\ndog 2.25 3\n",
              "Vectors of 2024\ncat 0.5 -1\n# a remark\ndog 2.25 3\n",
              "word x y\ncat 0,5 -1\ndog 2,25 3\n",
              "\"cat\" 0.5 \xe2\x88\x92"

@@ -64,8 +64,10 @@ class Session {
     const absl::Status status =
         hasty_.Stream<grpc::ByteBuffer>(PathOf(method), grpc::ByteBuffer(&slice, 1)).status();
     // These would say that the server is at fault, and not the request.
-    Require(!absl::IsInternal(status) && !absl::IsUnknown(status) && !absl::IsDataLoss(status),
+    Require(!absl::IsInternal(status) && !absl::IsUnknown(status) &&
+                (published_ || !absl::IsDataLoss(status)),
             PathOf(method) + ": " + status.ToString());
+    published_ |= PathOf(method) == wire::kPublishDrafts && status.ok();
     const auto is_sample = [&](const v1::CatalogEntry& now) {
       const auto then = tables_.find(now.spec().name());
       return then != tables_.end() && then->second.SerializeAsString() == now.SerializeAsString();
@@ -158,6 +160,8 @@ class Session {
   int sample_count_ = 0;
   uint64_t snapshot_id_ = 0;
   int spent_ = 0;
+  // A sparse draft that is published before it is full lacks rows, which is rightly called damage.
+  bool published_ = false;
 };
 
 void Run(std::string_view input) {

@@ -3,6 +3,11 @@
 add_compile_options(-fsanitize=${ROWBANK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
 add_link_options(-fsanitize=${ROWBANK_SANITIZE})
 
+# With this macro, protobuf's maps have members that the library, built without it, does not expect.
+if(ROWBANK_SANITIZE MATCHES thread)
+  add_compile_options(-U__SANITIZE_THREAD__)
+endif()
+
 # Most of such a build's time would go into parsing the libraries' headers, so all targets share one
 # precompiled header. That needs the same flags everywhere. Other builds still see a missing include.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
@@ -33,7 +38,8 @@ function(rowbank_sanitize)
         target_precompile_headers(${target} REUSE_FROM precompiled)
       endif()
       if(type STREQUAL "EXECUTABLE" AND ROWBANK_SANITIZE MATCHES thread)
-        target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/tsan/abseil.cc)
+        target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/tsan/abseil.cc
+                                         ${PROJECT_SOURCE_DIR}/tests/tsan/grpc.cc)
         set_target_properties(${target} PROPERTIES ENABLE_EXPORTS ON)
       endif()
     endforeach()

@@ -23,7 +23,7 @@ def measure(cluster: Cluster, table: rowbank.Table, shape: Shape, steps: int, ev
     batches, line = Batches(shape), np.empty((1, 1, shape.line), np.int64)
     gradient = np.ones((shape.line, shape.dim), np.float32)
     cluster.settle()
-    logged = -sum(shard.logged_bytes for shard in cluster.shards())
+    logged = -sum(shard.log_bytes_written for shard in cluster.shards())
     cpu = -server.cpu_seconds()
     following = following_cpu = 0.0
     pushed = sent = 0
@@ -41,7 +41,7 @@ def measure(cluster: Cluster, table: rowbank.Table, shape: Shape, steps: int, ev
             following_cpu += server.cpu_seconds()
     cluster.settle()
     cpu += server.cpu_seconds() - following_cpu
-    logged += sum(shard.logged_bytes for shard in cluster.shards())
+    logged += sum(shard.log_bytes_written for shard in cluster.shards())
     said = f"a push takes {1000 * cpu / steps:.1f} ms of CPU and logs {logged / steps:,.0f} bytes"
     if not every:
         return said

@@ -68,6 +68,7 @@ def main() -> None:
     parser.add_argument("--optimizer", default="adagrad", help="its state is written too")
     parser.add_argument("--also", nargs="*", default=[], metavar="ENDING", help="such as vec csv")
     parser.add_argument("--directory", type=Path, help="where the files and the server's data go")
+    parser.add_argument("--server-flag", action="append", default=[], metavar="FLAG")
     given = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=given.directory) as name:
@@ -76,7 +77,7 @@ def main() -> None:
         cluster = Cluster(folder, 1)
         flags = [f"--optimizer={given.optimizer}", "--yes"]
         try:
-            cluster.start([])
+            cluster.start(given.server_flag)
             print("| | File | Time | Speed | CLI's memory | CLI's CPU | Server's CPU |")
             print("|---|---|---|---|---|---|---|")
             measure(cluster, "import", "t", folder / "in.npy", *flags)

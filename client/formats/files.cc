@@ -117,6 +117,8 @@ absl::Status OutputFile::Write(std::string_view bytes) {
   // So that the disk works meanwhile, and Sync has little left to wait for.
   if (seeks() && size_ - handed_to_disk_ >= kWriteBackBytes) {
     sync_file_range(file_->fd(), handed_to_disk_, size_ - handed_to_disk_, SYNC_FILE_RANGE_WRITE);
+    // The pages that it has written serve again, and leave a server's files in the page cache.
+    posix_fadvise(file_->fd(), 0, static_cast<off_t>(size_), POSIX_FADV_DONTNEED);
     handed_to_disk_ = size_;
   }
   return absl::OkStatus();

@@ -20,6 +20,7 @@ constexpr std::array<char, 8> kMagic = {'R', 'O', 'W', 'B', 'R', 'E', 'D', 'O'};
 constexpr uint64_t kSyncMarkOffset = 512;  // A sector of its own: it is written over in place.
 constexpr uint64_t kFirstRecordOffset = 4096;
 constexpr uint32_t kBatchRecord = 1;
+constexpr uint64_t kPageBytes = 4096;
 
 // Each of these begins with the checksum of the bytes that follow it.
 struct FileHeader {
@@ -208,6 +209,14 @@ absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent) {
       0,          static_cast<uint32_t>(bytes), kBatchRecord, previous.position + 1, previous.epoch,
       generation_};
   header->checksum = ChecksumOf(header, bytes, previous.checksum);
+  // A write that ends within a page which the system no longer caches waits for that page to be
+  // read, as nearly every small record would. Reading each new page first has the system read
+  // ahead.
+  const uint64_t last = *offset + bytes - 1;
+  if (bytes <= kPageBytes && last / kPageBytes != (*offset - 1) / kPageBytes) {
+    char unused = 0;
+    Read(last, 1, &unused).IgnoreError();
+  }
   const absl::Status written =
       ToStatus(file_->Write(*offset, {batch.record(), bytes}, {}, nullptr));
   if (written.ok()) return Advance(*offset, batch.record());

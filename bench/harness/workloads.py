@@ -44,7 +44,7 @@ class Catalog:
         waiting = functools.partial(direct, model_seconds=0.001 if self.quick else _MODEL_SECONDS)
 
         def half(name: str, label: str, **options: Any) -> Rowbank:
-            return ours(180, "rowwise", name=name, label=label, **options)
+            return ours(300, "rowwise", name=name, label=label, **options)
 
         return {
             "reference": Workload(

@@ -1,6 +1,10 @@
 // One test for each kind of damage, and for the ring.
 #include "storage/redo_log.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -8,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
+#include "absl/time/clock.h"
 #include "storage/files.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/process.h"
@@ -226,6 +231,34 @@ TEST_F(RedoLogTest, NeverWritesOverALiveRecordAndStaysWithinItsLimit) {
     ASSERT_EQ(log_->live_bytes(), live_bytes);
   }
   EXPECT_LE(std::filesystem::file_size(path_), limit_);
+}
+
+TEST_F(RedoLogTest, SmallRecordsHaveTheSystemReadAheadOfThem) {
+  constexpr size_t kPage = 4096;
+  Release(Append(0, 64 * kPage));
+  const int fd = open(path_.c_str(), O_RDONLY);
+  void* const twelfth = mmap(nullptr, kPage, PROT_READ, MAP_SHARED, fd, 12 * kPage);
+  const auto cached_within = [&](int milliseconds) {
+    unsigned char cached = 0;
+    while (mincore(twelfth, kPage, &cached) == 0 && (cached & 1) == 0 && milliseconds-- > 0) {
+      absl::SleepFor(absl::Milliseconds(1));
+    }
+    return (cached & 1) != 0;
+  };
+  const auto evict = [&] {
+    return fsync(fd) == 0 && posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0 && !cached_within(0);
+  };
+  bool reads_ahead = evict();
+  char byte = 0;
+  for (size_t page = 1; page < 11; ++page) reads_ahead &= pread(fd, &byte, 1, page * kPage) == 1;
+  reads_ahead = reads_ahead && cached_within(2000) && evict();
+  if (reads_ahead) {
+    while (Append(1).offset < 10 * kPage + 1000) continue;
+    EXPECT_TRUE(cached_within(10'000));
+  }
+  munmap(twelfth, kPage);
+  close(fd);
+  if (!reads_ahead) GTEST_SKIP() << "this file system does not read ahead";
 }
 
 }  // namespace

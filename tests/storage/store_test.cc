@@ -225,8 +225,9 @@ TEST(Store, KeepsACutThatIsMadeBeforeOrInTheMiddleOfACheckpoint) {
     write();
     if (run % 3 == 0) cut();
     // The checkpoint holds its lock here, so a cut that waited for it would hang.
-    rig.fs().OnSync([&](const std::string&) {
-      if (!expected) cut();
+    rig.fs().OnSync([&, own = std::this_thread::get_id()](const std::string&) {
+      // A compaction syncs too, on a thread of its own.
+      if (std::this_thread::get_id() == own && !expected) cut();
     });
     ASSERT_EQ(rig.store().Checkpoint().ok(), !fails);
     rig.fs().OnSync({});
@@ -259,8 +260,8 @@ TEST(Store, CheckpointsOneCutWhileWritesGoOn) {
   Rig rig;
   ASSERT_OK(rig.Put(0, 2, "before"));
   bool wrote = false;
-  rig.fs().OnSync([&](const std::string&) {
-    if (!std::exchange(wrote, true)) {
+  rig.fs().OnSync([&, own = std::this_thread::get_id()](const std::string&) {
+    if (std::this_thread::get_id() == own && !std::exchange(wrote, true)) {
       EXPECT_OK(rig.Put(1, 2, "during"));
     }
   });

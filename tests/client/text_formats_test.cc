@@ -64,9 +64,7 @@ TEST(TextFormats, ReadsWordVectorsHoweverTheyAreSaved) {
              "\n  2  2 \n cat\t0.5  -1\ndog +2.25 3e0\n", "2 2\ncat\t0.5\t-1\ndog\t2.25\t3\n",
              "cat\t0.5 -1\ndog\t2.25 3\n", "Pets, version 1.5\n\n2 2\ncat 0.5 -1\ndog 2.25 3\n",
              "Vectors of 2024\ncat 0.5 -1\n# a remark\ndog 2.25 3\n",
-             "word x y\ncat 0,5 -1\ndog 2,25 3\n",
-             "\"cat\" 0.5 \xe2\x88\x92"
-             "1\n\"dog\" 2.25 3D+0\n",
+             "word x y\ncat 0,5 -1\ndog 2,25 3\n", "\"cat\" 0.5 \u22121\n\"dog\" 2.25 3D+0\n",
              Utf16(u"\ufeff2 2\r\ncat 0.5 -1\r\ndog 2.25 3\r\n", false)},
             kPets);
 }

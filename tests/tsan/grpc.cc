@@ -1,5 +1,5 @@
-// Lets ThreadSanitizer see that what a thread does before it starts a batch of gRPC operations comes
-// before what another does once it has the batch's tag. It works as abseil.cc does.
+// Lets ThreadSanitizer see that what a thread does before it starts a batch of gRPC operations
+// comes before what another does once it has the batch's tag. It works as abseil.cc does.
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <sanitizer/tsan_interface.h>

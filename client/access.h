@@ -10,7 +10,10 @@
 
 namespace rowbank::client {
 
+class Dialer;
+
 struct Access {
+  static const Dialer& DialerOf(const Bank& bank);
   static const std::shared_ptr<Session>& SessionOf(const Bank& bank) { return bank.session_; }
   static Table MakeTable(std::shared_ptr<TableState> state) { return Table(std::move(state)); }
   static const TableState& StateOf(const Table& table) { return *table.state_; }

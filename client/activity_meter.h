@@ -14,8 +14,8 @@ namespace rowbank::client {
 // One thread at a time.
 class ActivityMeter {
  public:
-  explicit ActivityMeter(const ShardMap& map)
-      : cluster_id_(map.cluster_id), channels_(map.servers), last_(map.servers.size()) {}
+  ActivityMeter(const ShardMap& map, const Dialer& dialer)
+      : cluster_id_(map.cluster_id), channels_(map.servers, dialer), last_(map.servers.size()) {}
 
   // Asks all servers at once what each has done since it last answered, or since it started. One
   // that does not answer in time gets an error of its own.

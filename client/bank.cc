@@ -66,9 +66,16 @@ std::future<Result> FutureOf(Start start) {
 absl::StatusOr<Bank> Bank::Connect(std::string_view address, const ConnectOptions& options,
                                    const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const Patience patience, client::PatienceFor(call, options.timeout));
+  RB_ASSIGN_OR_RETURN(const Credentials credentials,
+                      options.credentials ? *options.credentials : Credentials::FromEnvironment());
+  RB_ASSIGN_OR_RETURN(const client::Dialer dialer, client::Dialer::From(credentials));
   RB_ASSIGN_OR_RETURN(auto cluster,
-                      client::Cluster::Connect(address, patience, options.wire_dtype));
+                      client::Cluster::Connect(address, dialer, patience, options.wire_dtype));
   return Bank(Session::Make(std::move(cluster), options.timeout));
+}
+
+const client::Dialer& Access::DialerOf(const Bank& bank) {
+  return bank.session_->cluster().channels().dialer();
 }
 
 const ShardMap& Bank::shard_map() const { return session_->cluster().map(); }

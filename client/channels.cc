@@ -10,10 +10,12 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "client/link.h"
 #include "core/status.h"
 #include "grpc/grpc.h"
-#include "grpcpp/create_channel.h"
+#include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/support/channel_arguments.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
@@ -36,12 +38,8 @@ void KeepFreedReplies() {
   std::free(block);
 }
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
-  // The reference is never given back: gRPC is slow to shut down and to start again.
-  if (grpc_process.exchange(getpid()) == 0) {
-    grpc_init();
-    KeepFreedReplies();
-  }
+std::shared_ptr<Link> MakeLink(const std::string& address, const Dialer& dialer) {
+  StartGrpc();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(64 << 20);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -56,8 +54,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return std::make_shared<Link>(address, dialer, arguments);
 }
 
 // Whether an error of the transport says that the other end will never take this call.
@@ -67,6 +64,14 @@ bool IsHopeless(grpc::StatusCode code) {
 }
 
 }  // namespace
+
+void StartGrpc() {
+  // The reference is never given back: gRPC is slow to shut down and to start again.
+  if (grpc_process.exchange(getpid()) == 0) {
+    grpc_init();
+    KeepFreedReplies();
+  }
+}
 
 absl::Status CheckNotForked() {
   const pid_t owner = grpc_process;
@@ -145,8 +150,10 @@ class Channels::Runner {
     Attempt& attempt = *attempts_.emplace_back(std::make_unique<Attempt>());
     attempt.request = request;
     attempt.context.set_deadline(absl::ToChronoTime(deadline_));
+    const Link& link = *channels_.links_[server];
+    link.Sign(attempt.context);
     attempt.call =
-        grpc::GenericStub(channels_.channels_[server])
+        grpc::GenericStub(link.channel())
             .PrepareUnaryCall(&attempt.context, exchange_.MethodOf(request, method_.c_str()),
                               exchange_.Encode(request), &queue_);
     attempt.call->StartCall();
@@ -157,7 +164,7 @@ class Channels::Runner {
     const int server = exchange_.ServerOf(attempt->request);
     Lane& lane = lanes_[server];
     --lane.in_flight;
-    const absl::Status status = Interpret(*attempt);
+    const absl::Status status = Interpret(*attempt, *channels_.links_[server]);
     if (status.ok()) {
       --unanswered_;
       lane.pause = absl::ZeroDuration();
@@ -177,9 +184,12 @@ class Channels::Runner {
     std::erase_if(attempts_, [&](const auto& other) { return other.get() == attempt; });
   }
 
-  absl::Status Interpret(const Attempt& attempt) {
+  absl::Status Interpret(const Attempt& attempt, Link& link) {
     const grpc::Status& status = attempt.status;
-    if (status.ok()) return exchange_.Decode(attempt.request, attempt.reply);
+    if (status.ok()) {
+      link.NoteAnswer();
+      return exchange_.Decode(attempt.request, attempt.reply);
+    }
     if (attempt.context.GetServerTrailingMetadata().count(wire::kRefusalKey) > 0) {
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
     }
@@ -189,7 +199,7 @@ class Channels::Runner {
     }
     exchange_.OnLost(attempt.request);
     const bool timed_out = status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED;
-    return absl::UnavailableError(timed_out ? "" : status.error_message());
+    return timed_out ? absl::UnavailableError("") : link.Explain(status.error_message(), deadline_);
   }
 
   void CheckPatience() {
@@ -250,15 +260,16 @@ class Channels::Runner {
   absl::Status error_;
 };
 
-Channels::Channels(std::vector<std::string> addresses) : addresses_(std::move(addresses)) {
-  for (const std::string& address : addresses_) channels_.push_back(MakeChannel(address));
+Channels::Channels(std::vector<std::string> addresses, Dialer dialer)
+    : addresses_(std::move(addresses)), dialer_(std::move(dialer)) {
+  for (const std::string& address : addresses_) links_.push_back(MakeLink(address, dialer_));
 }
 
 Channels::Channels(std::vector<std::string> addresses, const Channels& entry, int index)
-    : addresses_(std::move(addresses)) {
+    : addresses_(std::move(addresses)), dialer_(entry.dialer_) {
   addresses_[index] = entry.address(0);
   for (int i = 0; i < size(); ++i) {
-    channels_.push_back(i == index ? entry.channels_[0] : MakeChannel(addresses_[i]));
+    links_.push_back(i == index ? entry.links_[0] : MakeLink(addresses_[i], dialer_));
   }
 }
 
@@ -277,7 +288,7 @@ absl::Status Channels::Call(int server, const char* method,
 
 bool Channels::AreConnected(std::span<const int> servers) const {
   return std::ranges::all_of(servers, [&](int server) {
-    return channels_[server]->GetState(false) == GRPC_CHANNEL_READY;
+    return links_[server]->channel()->GetState(false) == GRPC_CHANNEL_READY;
   });
 }
 

@@ -10,17 +10,16 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "client/dialer.h"
 #include "grpcpp/support/byte_buffer.h"
 
 namespace google::protobuf {
 class MessageLite;
 }  // namespace google::protobuf
 
-namespace grpc {
-class Channel;
-}  // namespace grpc
-
 namespace rowbank::client {
+
+class Link;
 
 // When a call gives up.
 struct Patience {
@@ -48,7 +47,9 @@ class Exchange {
   virtual void OnLost(size_t /*request*/) {}
 };
 
-// FailedPrecondition in a process forked from one that had made a channel.
+// Comes before any other use of gRPC, and may be repeated.
+void StartGrpc();
+// FailedPrecondition in a process forked from one that had started gRPC.
 absl::Status CheckNotForked();
 
 // One connection to each server of a cluster. A call runs on its caller's thread alone, which
@@ -56,12 +57,13 @@ absl::Status CheckNotForked();
 class Channels {
  public:
   // Connects only when a server is first called.
-  explicit Channels(std::vector<std::string> addresses);
-  // As above, with the connection of `entry`, which has one server, for server `index`.
+  Channels(std::vector<std::string> addresses, Dialer dialer);
+  // As above, with the dialer of `entry`, and its one connection for server `index`.
   Channels(std::vector<std::string> addresses, const Channels& entry, int index);
 
   int size() const { return static_cast<int>(addresses_.size()); }
   const std::string& address(int server) const { return addresses_[server]; }
+  const Dialer& dialer() const { return dialer_; }
 
   // Sends every request until it is answered. Errors name the server. Nothing is in flight when
   // this returns.
@@ -79,7 +81,8 @@ class Channels {
   class Runner;
 
   std::vector<std::string> addresses_;
-  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  Dialer dialer_;
+  std::vector<std::shared_ptr<Link>> links_;
 };
 
 // The same request to each of `servers`, whose replies go to `decode` with their index.

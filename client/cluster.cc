@@ -36,12 +36,13 @@ absl::Status About(std::string_view name, const absl::Status& status) {
 }
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view address,
+                                                          const Dialer& dialer,
                                                           const Patience& patience,
                                                           Dtype wire_dtype) {
   RB_RETURN_IF_ERROR(CheckNotForked());
   RB_RETURN_IF_ERROR(Validate(wire_dtype));
   RB_RETURN_IF_ERROR(ParseHostPort(address).status());
-  const Channels entry({std::string(address)});
+  const Channels entry({std::string(address)}, dialer);
   v1::ShardMap reply;
   RB_RETURN_IF_ERROR(entry.Call(0, wire::kGetShardMap, v1::GetShardMapRequest(), reply, patience));
   if (!IsWellFormed(reply)) return Prefixed("server " + entry.address(0), MalformedReply());

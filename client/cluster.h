@@ -38,6 +38,7 @@ absl::Status About(std::string_view name, const absl::Status& status);
 class Cluster {
  public:
   static absl::StatusOr<std::unique_ptr<Cluster>> Connect(std::string_view address,
+                                                          const Dialer& dialer,
                                                           const Patience& patience,
                                                           Dtype wire_dtype = Dtype::kFloat32);
 

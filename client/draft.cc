@@ -45,6 +45,8 @@ absl::StatusOr<std::shared_ptr<RemoteTable>> Drafts::Add(const TableSpec& spec, 
   request.set_cluster_id(cluster_.map().cluster_id);
   request.set_id(RandomId());
   *request.mutable_spec() = wire::ToProto(spec);
+  // So that a client which may not replace a table hears so before it fills the draft.
+  request.set_reset(replaces.anything || replaces.table_id.has_value());
   request.set_draft_lease_ms(absl::ToInt64Milliseconds(lease_));
   v1::AddTableResponse reply;
   RB_RETURN_IF_ERROR(Prefixed(

@@ -18,7 +18,8 @@ constexpr size_t kMaxWaitingWrites = 8;
 bool CanBeFinished(const absl::Status& error) {
   return OutcomeOf(error) != WriteOutcome::kNotApplied &&
          (absl::IsDeadlineExceeded(error) || absl::IsCancelled(error) ||
-          absl::IsResourceExhausted(error) || absl::IsInternal(error));
+          absl::IsResourceExhausted(error) || absl::IsInternal(error) ||
+          absl::IsUnauthenticated(error) || absl::IsPermissionDenied(error));
 }
 
 absl::Status NoteKept(const absl::Status& error) {

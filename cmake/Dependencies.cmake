@@ -15,6 +15,7 @@ find_package(gRPC CONFIG REQUIRED)
 pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 # Debian's CMake package for libzip does not load without its programs.
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)

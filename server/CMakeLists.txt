@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc http/*.cc inspection/*.cc monitoring/*.cc
-                                    rpc/*.cc snapshots/*.cc)
+                                    rpc/*.cc security/*.cc snapshots/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 rowbank_generate(sources stored.proto rpc/health.proto)
 
@@ -24,11 +24,10 @@ set_source_files_properties(rpc/server_service.cc PROPERTIES
                             COMPILE_DEFINITIONS ROWBANK_VERSION="${PROJECT_VERSION}")
 
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
-find_library(CIVETWEB civetweb REQUIRED)
 find_library(GRPCPP_REFLECTION grpc++_reflection REQUIRED)
 target_link_libraries(rowbank_server
   PUBLIC rowbank_storage rowbank_client rowbank_proto absl::flat_hash_map
-  PRIVATE hwy::hwy PkgConfig::prometheus ${CIVETWEB} ${GRPCPP_REFLECTION})
+  PRIVATE hwy::hwy PkgConfig::prometheus OpenSSL::SSL ${GRPCPP_REFLECTION})
 
 add_executable(rowbank-server main.cc)
 target_compile_definitions(rowbank-server PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")

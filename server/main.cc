@@ -17,6 +17,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "server/library_logs.h"
+#include "server/security/flags.h"
 #include "server/server.h"
 
 // jemalloc's settings. Few arenas keep the resident size near what is in use.
@@ -88,6 +89,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
   add("--advertise", options.advertise, "HOST:PORT", "Which of --peers this one is (--listen)");
   add("--http", options.http, "HOST:PORT", "Where to serve the status page and /metrics (nowhere)");
+  AddSecurityFlags(app, options.security);
   // For a program that runs a server of its own.
   app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
   app.add_option("--test-cache-per-shard", options.test_cache_per_shard)->group("");

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "server/security/options.h"
+
 namespace rocksdb {
 class FileSystem;
 }  // namespace rocksdb
@@ -28,6 +30,7 @@ struct ServerOptions {
   std::vector<std::string> peers = {};
   std::string advertise = {};
   std::string http = {};  // Empty for none.
+  SecurityOptions security = {};
 
   // For tests, which want evictions with few rows.
   std::optional<size_t> test_cache_per_shard = {};

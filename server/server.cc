@@ -15,6 +15,7 @@
 #include "server/http/site.h"
 #include "server/rpc/routes.h"
 #include "server/rpc/rpc_server.h"
+#include "server/security/guard.h"
 
 namespace rowbank::server {
 namespace {
@@ -51,6 +52,9 @@ absl::Status Server::Open() {
   if (!options_.http.empty()) {
     RB_RETURN_IF_ERROR(Prefixed("--http", ParseHostPort(options_.http).status()));
   }
+  RB_ASSIGN_OR_RETURN(guard_, Guard::Open(options_.security, /*clustered=*/placement_.size() > 1));
+  RB_RETURN_IF_ERROR(guard_->CheckExposure("--listen", options_.listen));
+  if (!options_.http.empty()) RB_RETURN_IF_ERROR(guard_->CheckExposure("--http", options_.http));
   RB_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.file_system, options_.data,
                                                       placement_, options_.shards));
   const size_t shard_count = directory_->identities().size();
@@ -65,9 +69,11 @@ absl::Status Server::Open() {
                                               .stream_window = memory_.stream_window,
                                               .max_buffered_bytes = options_.memory / 2,
                                               .stalled_bytes = memory_.stalled_calls,
-                                              .traffic = routes_->traffic()},
+                                              .traffic = routes_->traffic(),
+                                              .guard = *guard_},
                                              routes_->Methods()));
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
+  dialer_ = guard_->DialerFor(LocalAddress(*ParseHostPort(address_)));
   if (!options_.http.empty()) RB_RETURN_IF_ERROR(StartSite());
 
   const absl::Time start = absl::Now();
@@ -84,15 +90,15 @@ absl::Status Server::Open() {
 absl::Status Server::StartSite() {
   const size_t memory = std::min(memory_.block_cache / 8, kMostSiteMemory);
   memory_.block_cache -= memory;
-  RB_ASSIGN_OR_RETURN(site_,
-                      Site::Start({options_.http, memory, LocalAddress(*ParseHostPort(address_)),
-                                   [this] { return routes_->Status(); }}));
-  LogInfo("the status page and /metrics are at http://%s/", site_->address());
+  RB_ASSIGN_OR_RETURN(
+      site_, Site::Start({options_.http, memory, LocalAddress(*ParseHostPort(address_)), dialer_,
+                          *guard_, [this] { return routes_->Status(); }}));
+  LogInfo("the status page and /metrics are at %s", site_->url());
   return absl::OkStatus();
 }
 
 absl::Status Server::Join(const std::function<bool()>& interrupted) {
-  peers_ = std::make_unique<client::Channels>(placement_.servers);
+  peers_ = std::make_unique<client::Channels>(placement_.servers, dialer_);
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> identities,
                       MeetPeers(placement_, *peers_, directory_->identities(), interrupted));
   if (identities != directory_->identities()) {
@@ -120,7 +126,7 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
   services_.reset(
       new Services{std::move(map), *shards_, ShardService(*shards_, cluster_id, options_.sync),
                    VerifyService(directory_->path(), *shards_), std::move(decider),
-                   Gateway(LocalAddress(*ParseHostPort(address_)), memory_),
+                   Gateway(LocalAddress(*ParseHostPort(address_)), dialer_, memory_),
                    Prefetcher(memory_.prefetch_queue), std::move(host), std::move(leader)});
   routes_->StartServing(*services_);
   rpc_->ReportServing(true);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/dialer.h"
 #include "server/cluster/placement.h"
 #include "server/memory_plan.h"
 #include "server/options.h"
@@ -17,6 +18,7 @@ class Channels;
 namespace rowbank::server {
 
 class DataDirectory;
+class Guard;
 class LocalShards;
 class Routes;
 class RpcServer;
@@ -49,7 +51,9 @@ class Server {
   Placement placement_;
   MemoryPlan memory_ = {};
   std::string address_;
+  client::Dialer dialer_;  // For every call that this server makes.
   // Each of these uses those above it.
+  std::unique_ptr<Guard> guard_;
   std::unique_ptr<DataDirectory> directory_;
   std::unique_ptr<LocalShards> shards_;
   std::unique_ptr<client::Channels> peers_;

@@ -20,5 +20,10 @@ gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 file(GLOB system_sources CONFIGURE_DEPENDS system/*.cc)
 add_executable(system_tests ${system_sources})
 target_link_libraries(system_tests PRIVATE rowbank_test_support GTest::gmock_main)
+file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/proto
+     ${PROJECT_SOURCE_DIR}/proto/rowbank/v1/*.proto)
+list(JOIN protos "\",\"" protos)
+set_source_files_properties(system/roles_test.cc PROPERTIES
+                            COMPILE_DEFINITIONS ROWBANK_PROTO_FILES="${protos}")
 add_dependencies(system_tests rowbank rowbank-server)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

@@ -16,6 +16,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "client/access.h"
 #include "client/activity_meter.h"
 #include "client/cli/commands.h"
 #include "client/cli/interrupt.h"
@@ -149,7 +150,7 @@ bool SleepUntil(absl::Time time) {
 absl::Status Top(const Context& context, const Arguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   CatchInterrupts();
-  client::ActivityMeter meter(bank.shard_map());
+  client::ActivityMeter meter(bank.shard_map(), client::Access::DialerOf(bank));
   const client::Patience patience = {context.timeout().value_or(absl::Seconds(2)),
                                      Interruptible().interrupted};
   const bool live = !context.json() && !given.count && isatty(STDOUT_FILENO) != 0;

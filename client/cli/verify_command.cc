@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "client/access.h"
 #include "client/channels.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
@@ -26,7 +27,7 @@ using storage::Findings;
 absl::StatusOr<Findings> VerifyCluster(const Context& context) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   const ShardMap& map = bank.shard_map();
-  const client::Channels channels(map.servers);
+  const client::Channels channels(map.servers, client::Access::DialerOf(bank));
   v1::VerifyRequest request;
   request.set_cluster_id(map.cluster_id);
   request.set_id(RandomId());
@@ -43,6 +44,7 @@ absl::StatusOr<Findings> VerifyCluster(const Context& context) {
       if (reply.done()) continue;
       const absl::Status asked = channels.Call(server, server::kVerifyMethod, request, reply,
                                                {context.timeout().value_or(absl::Seconds(10))});
+      if (absl::IsPermissionDenied(asked)) return asked;
       if (!asked.ok()) {
         reply.set_done(true);
         findings.problems.push_back(absl::StrFormat(

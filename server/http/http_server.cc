@@ -1,26 +1,42 @@
 #include "server/http/http_server.h"
 
 #include <arpa/inet.h>
-#include <civetweb.h>
-#include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
+#include <optional>
 #include <ostream>
 #include <streambuf>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "client/stream.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "server/rpc/listen.h"
+#include "server/security/guard.h"
 
 namespace rowbank::server {
 namespace {
 
+using client::Stream;
+
+constexpr int kThreads = 64;
+// For a whole request, and for each piece of a reply.
+constexpr absl::Duration kLongestWait = absl::Seconds(5);
 constexpr absl::Duration kLongestReply = absl::Seconds(30);
+constexpr absl::Duration kLongestGoodbye = absl::Seconds(1);
+constexpr size_t kLongestHead = 65'536;  // The longest key, with every byte escaped.
 // The socket takes this much at once, however slow its client is.
 constexpr size_t kSmallReply = size_t{64} << 10;
 
@@ -40,26 +56,6 @@ std::string Unbracketed(const std::string& host) {
   return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
-// The host's first address, in the form that civetweb takes. IPv4 goes first.
-std::string NumericHost(const std::string& host) {
-  for (const int family : {AF_INET, AF_INET6}) {
-    const addrinfo hints = {.ai_family = family, .ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (getaddrinfo(Unbracketed(host).c_str(), nullptr, &hints, &found) != 0) continue;
-    std::array<char, NI_MAXHOST> text = {};
-    getnameinfo(found->ai_addr, found->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                NI_NUMERICHOST);
-    freeaddrinfo(found);
-    return family == AF_INET ? text.data() : absl::StrFormat("[%s]", text.data());
-  }
-  return host;
-}
-
-bool IsLoopback(const std::string& host) {
-  const std::string numeric = NumericHost(host);
-  return numeric.starts_with("127.") || numeric == "[::1]";
-}
-
 // Whether nobody else's DNS can make this name point here.
 bool IsFixedName(const std::string& host) {
   in6_addr address = {};
@@ -68,35 +64,37 @@ bool IsFixedName(const std::string& host) {
                    &address) == 1;
 }
 
-// The one place where a status becomes HTTP's.
-int HttpCodeOf(const absl::Status& status) {
+// The one place where a status becomes HTTP's. With it come the headers that it needs.
+const char* StatusLineOf(const absl::Status& status) {
   switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return "200 OK";
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kOutOfRange:
     case absl::StatusCode::kResourceExhausted:
-      return 400;
+      return "400 Bad Request";
+    case absl::StatusCode::kUnauthenticated:
+      return "401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"Rowbank\"";
     case absl::StatusCode::kPermissionDenied:
-      return 403;
+      return "403 Forbidden";
     case absl::StatusCode::kNotFound:
-      return 404;
+      return "404 Not Found";
     case absl::StatusCode::kUnimplemented:
-      return 405;
+      return "405 Method Not Allowed";
     case absl::StatusCode::kCancelled:
     case absl::StatusCode::kUnavailable:
-      return 503;
+      return "503 Service Unavailable";
     case absl::StatusCode::kDeadlineExceeded:
-      return 504;
+      return "504 Gateway Timeout";
     default:
-      return 500;
+      return "500 Internal Server Error";
   }
 }
 
 // Sends a body a piece at a time, and gives up on a client that takes too long.
 class BodyBuffer : public std::streambuf {
  public:
-  BodyBuffer(mg_connection* connection, bool chunked) : connection_(connection), chunked_(chunked) {
-    Reset();
-  }
+  BodyBuffer(Stream& stream, bool chunked) : stream_(stream), chunked_(chunked) { Reset(); }
 
   // Without this, a client can tell that the body was cut short.
   void Finish() {
@@ -113,139 +111,188 @@ class BodyBuffer : public std::streambuf {
   void Reset() { setp(bytes_.data(), bytes_.data() + bytes_.size()); }
 
   bool Send() {
-    const auto size = static_cast<int>(pptr() - pbase());
-    good_ = good_ && absl::Now() < deadline_ &&
-            (chunked_ ? mg_send_chunk(connection_, pbase(), size) > 0
-                      : mg_write(connection_, pbase(), size) == size);
+    std::string piece(pbase(), pptr());
+    if (chunked_) piece = absl::StrFormat("%x\r\n%s\r\n", piece.size(), piece);
+    const absl::Time now = absl::Now();
+    good_ = good_ && now < deadline_ && stream_.Write(piece, now + kLongestWait);
     Reset();
     return good_;
   }
 
-  mg_connection* const connection_;
+  Stream& stream_;
   const bool chunked_;
   const absl::Time deadline_ = absl::Now() + kLongestReply;
   bool good_ = true;
   std::string bytes_ = std::string(size_t{16} << 10, '\0');
 };
 
-void Send(mg_connection* connection, int code, const HttpReply& reply) {
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const bool chunked = std::string_view(request.http_version) != "1.0";
-  const std::string head =
-      absl::StrFormat("HTTP/1.1 %d %s\r\nContent-Type: %s\r\n%s%s\r\n", code,
-                      mg_get_response_code_text(connection, code), reply.type, kHeaders,
-                      chunked ? "Transfer-Encoding: chunked\r\n" : "");
-  mg_write(connection, head.data(), head.size());
-  if (std::string_view(request.request_method) == "HEAD") return;
-  BodyBuffer buffer(connection, chunked);
+void Send(Stream& stream, const HttpRequest& request, const absl::Status& status,
+          const HttpReply& reply) {
+  const std::string head = absl::StrFormat(
+      "HTTP/1.1 %s\r\nContent-Type: %s\r\n%s%s\r\n", StatusLineOf(status), reply.type, kHeaders,
+      request.takes_chunks ? "Transfer-Encoding: chunked\r\n" : "");
+  if (!stream.Write(head, absl::Now() + kLongestWait) || request.method == "HEAD") return;
+  BodyBuffer buffer(stream, request.takes_chunks);
   std::ostream out(&buffer);
   reply.write(out);
   buffer.Finish();
 }
 
-}  // namespace
-
-std::optional<std::string> HttpRequest::Parameter(const char* name) const {
-  std::string value(query.size() + 1, '\0');
-  const int size =
-      mg_get_var(std::string(query).c_str(), query.size(), name, value.data(), value.size());
-  if (size < 0) return std::nullopt;
-  value.resize(size);
-  return value;
+void Refuse(Stream& stream, const HttpRequest& request, const absl::Status& status) {
+  Send(stream, request, status,
+       HttpReply::Of("text/plain; charset=utf-8", Printable(std::string(status.message())) + "\n"));
 }
+
+// Cancelled if the client leaves, or takes too long.
+absl::StatusOr<HttpRequest> ReadRequest(Stream& stream, absl::Time deadline) {
+  std::string head;
+  std::array<char, 4096> block = {};
+  while (head.size() < kLongestHead) {
+    const size_t size = stream.Read(block, deadline);
+    if (size == 0) return absl::CancelledError();
+    const size_t from = std::max<size_t>(head.size(), 2) - 2;
+    head.append(block.data(), size);
+    const size_t end = std::min(head.find("\n\r\n", from), head.find("\n\n", from));
+    if (end != std::string::npos) return HttpRequest::Parse(std::string_view(head).substr(0, end));
+  }
+  return absl::InvalidArgumentError("the request is too long");
+}
+
+}  // namespace
 
 HttpReply HttpReply::Of(const char* type, std::string body) {
   const size_t weight = body.size();
   return {type, weight, [body = std::move(body)](std::ostream& out) { out << body; }};
 }
 
-HttpServer::HttpServer(std::string host, size_t memory, Handler handler)
-    : host_(std::move(host)),
-      on_loopback_(IsLoopback(host_)),
-      handler_(std::move(handler)),
-      memory_(memory) {}
+HttpServer::HttpServer(std::string host, size_t memory, const Guard& guard, Handler handler)
+    : host_(std::move(host)), guard_(guard), handler_(std::move(handler)), memory_(memory) {}
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& listen,
-                                                              size_t memory, Handler handler) {
-  RB_RETURN_IF_ERROR(CheckCanListen(listen));
+                                                              size_t memory, const Guard& guard,
+                                                              Handler handler) {
   RB_ASSIGN_OR_RETURN(const HostPort where, ParseHostPort(listen));
   std::unique_ptr<HttpServer> server(
-      new HttpServer(absl::AsciiStrToLower(where.host), memory, std::move(handler)));
-  mg_callbacks callbacks = {};
-  callbacks.begin_request = [](mg_connection* connection) {
-    static_cast<HttpServer*>(mg_get_request_info(connection)->user_data)->Serve(connection);
-    return 1;
-  };
-  // Its messages about one client are no event of the server's.
-  callbacks.log_message = [](const mg_connection*, const char*) { return 1; };
-  const std::string port = absl::StrFormat("%s:%d", NumericHost(where.host), where.port);
-  // clang-format off
-  const char* options[] = {
-      "listening_ports", port.c_str(),
-      "num_threads", "64",
-      "request_timeout_ms", "5000",
-      "max_request_size", "65536",  // The longest key, with every byte escaped.
-      "enable_keep_alive", "no",
-      "access_control_allow_origin", "",
-      nullptr};
-  // clang-format on
-  server->context_ = mg_start(&callbacks, server.get(), options);
-  mg_server_port bound = {};
-  if (server->context_ == nullptr || mg_get_server_ports(server->context_, 1, &bound) != 1) {
-    return absl::FailedPreconditionError("cannot listen on " + listen);
+      new HttpServer(absl::AsciiStrToLower(where.host), memory, guard, std::move(handler)));
+  RB_ASSIGN_OR_RETURN(const bool beyond_loopback, IsBeyondLoopback(listen));
+  server->on_loopback_ = !beyond_loopback;
+  RB_ASSIGN_OR_RETURN(const Listener listener, Listen(listen));
+  server->listener_ = listener.socket;
+  server->stopping_ = eventfd(0, EFD_CLOEXEC);
+  if (server->stopping_ < 0) return absl::ErrnoToStatus(errno, "cannot listen on " + listen);
+  server->url_ = absl::StrFormat("%s://%s:%d/", guard.tls() != nullptr ? "https" : "http",
+                                 where.host, listener.port);
+  for (int i = 0; i < kThreads; ++i) {
+    server->threads_.emplace_back([self = server.get()] {
+      for (int socket = 0; (socket = self->Accept()) >= 0;) {
+        Stream stream(socket, self->stopping_);
+        self->Converse(stream);
+      }
+    });
   }
-  server->address_ = absl::StrFormat("%s:%d", where.host, bound.port);
   return server;
 }
 
 HttpServer::~HttpServer() {
-  if (context_ != nullptr) mg_stop(context_);
+  if (stopping_ >= 0) eventfd_write(stopping_, 1);
+  for (std::thread& thread : threads_) thread.join();
+  if (stopping_ >= 0) close(stopping_);
+  if (listener_ >= 0) close(listener_);
 }
 
-absl::Status HttpServer::Admit(const mg_connection* connection) const {
-  const auto header = [&](const char* name) -> std::string {
-    const char* const value = mg_get_header(connection, name);
-    return value != nullptr ? absl::AsciiStrToLower(value) : "";
-  };
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const std::string_view method = request.request_method;
-  if (method != "GET" && method != "HEAD") {
+int HttpServer::Accept() {
+  const absl::MutexLock lock(&accept_mutex_);
+  while (true) {
+    std::array<pollfd, 2> watched = {{{listener_, POLLIN, 0}, {stopping_, POLLIN, 0}}};
+    poll(watched.data(), watched.size(), -1);
+    if (watched[1].revents != 0) return -1;
+    const int socket = accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (socket >= 0) {
+      const int on = 1;
+      setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+      return socket;
+    }
+    absl::SleepFor(absl::Milliseconds(10));  // It may be out of descriptors.
+  }
+}
+
+std::shared_ptr<SSL_CTX> HttpServer::TlsContext() {
+  std::shared_ptr<const client::TlsPem> pem = guard_.tls()->Current();
+  const absl::MutexLock lock(&tls_mutex_);
+  if (pem == pem_) return tls_context_;
+  absl::StatusOr<client::SslContext> context = client::MakeSslContext(*pem);
+  if (!context.ok()) return tls_context_;
+  pem_ = std::move(pem);
+  tls_context_ = *std::move(context);
+  // A resumed session would not have its certificate checked again.
+  SSL_CTX_set_session_cache_mode(tls_context_.get(), SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_options(tls_context_.get(), SSL_OP_NO_TICKET);
+  SSL_CTX_set_num_tickets(tls_context_.get(), 0);
+  if (guard_.requires_client_cert()) {
+    SSL_CTX_set_verify(tls_context_.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
+                       nullptr);
+  }
+  return tls_context_;
+}
+
+void HttpServer::Converse(Stream& stream) {
+  const absl::Time deadline = absl::Now() + kLongestWait;
+  absl::StatusOr<HttpRequest> request = absl::CancelledError();
+  if (guard_.tls() == nullptr) {
+    request = ReadRequest(stream, deadline);
+  } else if (const int first = stream.Peek(deadline); first == SSL3_RT_HANDSHAKE) {
+    const std::shared_ptr<SSL_CTX> context = TlsContext();
+    if (context == nullptr) return;
+    SSL_set_accept_state(stream.StartTls(context.get()));
+    if (stream.Handshake(deadline)) request = ReadRequest(stream, deadline);
+  } else if (first >= 0) {
+    request = absl::InvalidArgumentError("this server takes only TLS: use https://");
+  }
+  if (request.ok()) {
+    Serve(stream, *request);
+  } else if (!absl::IsCancelled(request.status())) {
+    Refuse(stream, HttpRequest(), request.status());
+  }
+  stream.Finish(absl::Now() + kLongestGoodbye);
+}
+
+absl::Status HttpServer::Admit(const HttpRequest& request) const {
+  if (request.method != "GET" && request.method != "HEAD") {
     return absl::UnimplementedError("this server only reads: use GET");
   }
   // Any site can point a name of its own at 127.0.0.1, and its pages may then read what is there.
-  std::string host = header("Host");
+  // Under TLS it would need a certificate for that name.
+  std::string host = absl::AsciiStrToLower(request.Header("host"));
   if (const absl::StatusOr<HostPort> parsed = ParseHostPort(host); parsed.ok()) host = parsed->host;
-  if (on_loopback_ && !host.empty() && host != host_ && !IsFixedName(host)) {
+  if (on_loopback_ && guard_.tls() == nullptr && !host.empty() && host != host_ &&
+      !IsFixedName(host)) {
     return absl::PermissionDeniedError(absl::StrFormat(
         "this server listens on loopback, and does not answer to the name %s: use localhost or "
         "its address",
         Quoted(host)));
   }
   // Another site may link to the page, but not set the servers to work.
-  const std::string site = header("Sec-Fetch-Site");
-  if ((site == "cross-site" || site == "same-site") &&
-      std::string_view(request.local_uri).starts_with("/api/")) {
+  const std::string site = absl::AsciiStrToLower(request.Header("sec-fetch-site"));
+  if ((site == "cross-site" || site == "same-site") && request.path.starts_with("/api/")) {
     return absl::PermissionDeniedError("only the status page itself may ask for this");
   }
-  return absl::OkStatus();
+  return guard_.CheckReader(request.Header("authorization"));
 }
 
-void HttpServer::Serve(mg_connection* connection) {
-  const mg_request_info& info = *mg_get_request_info(connection);
-  absl::Status status = Admit(connection);
-  if (status.ok()) {
-    const absl::StatusOr<HttpReply> reply =
-        handler_({info.local_uri, info.query_string != nullptr ? info.query_string : ""});
-    status = reply.status();
-    if (reply.ok()) {
-      if (const auto lease = memory_.TryAcquire(reply->weight > kSmallReply ? reply->weight : 0)) {
-        return Send(connection, 200, *reply);
-      }
-      status = absl::UnavailableError("other large replies are being sent: try again");
-    }
+void HttpServer::Serve(Stream& stream, const HttpRequest& request) {
+  if (const absl::Status admitted = Admit(request); !admitted.ok()) {
+    return Refuse(stream, request, admitted);
   }
-  Send(connection, HttpCodeOf(status),
-       HttpReply::Of("text/plain; charset=utf-8", Printable(std::string(status.message())) + "\n"));
+  const absl::StatusOr<HttpReply> reply = handler_(request);
+  if (absl::IsUnauthenticated(reply.status())) {
+    // It is another server that refuses this one, and a 401 would make the browser log out.
+    return Refuse(stream, request, absl::UnavailableError(reply.status().message()));
+  }
+  if (!reply.ok()) return Refuse(stream, request, reply.status());
+  if (const auto lease = memory_.TryAcquire(reply->weight > kSmallReply ? reply->weight : 0)) {
+    return Send(stream, request, absl::OkStatus(), *reply);
+  }
+  Refuse(stream, request, absl::UnavailableError("other large replies are being sent: try again"));
 }
 
 }  // namespace rowbank::server

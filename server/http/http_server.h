@@ -1,30 +1,30 @@
-// A small, read-only HTTP server. civetweb is behind it, and nowhere else.
+// A small, read-only HTTP server, with TLS if the gRPC port has it.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <iosfwd>
 #include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
+#include <thread>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/http/http_request.h"
 #include "server/rpc/budget.h"
 
-struct mg_connection;
-struct mg_context;
+struct ssl_ctx_st;
+
+namespace rowbank::client {
+class Stream;
+struct TlsPem;
+}  // namespace rowbank::client
 
 namespace rowbank::server {
 
-// A GET or a HEAD that has been let in.
-struct HttpRequest {
-  std::string_view path;
-  std::string_view query;
-
-  // Decoded, so it may be any bytes.
-  std::optional<std::string> Parameter(const char* name) const;
-};
+class Guard;
 
 struct HttpReply {
   const char* type;
@@ -38,30 +38,44 @@ struct HttpReply {
 // seconds, so a slow client holds up no other, and no gRPC call.
 class HttpServer {
  public:
-  // Runs on many threads at once. An error becomes a status code, with its message as the body.
+  // For a GET or a HEAD that has been let in. Runs on many threads at once. An error becomes a
+  // status code, with its message as the body.
   using Handler = std::function<absl::StatusOr<HttpReply>(const HttpRequest&)>;
 
-  // The replies that are being sent weigh at most `memory`, or else there is only one.
+  // The replies that are being sent weigh at most `memory`, or else there is only one. The guard
+  // must outlive the server.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& listen, size_t memory,
-                                                           Handler handler);
+                                                           const Guard& guard, Handler handler);
   // Waits for the handlers under way.
   ~HttpServer();
 
   // With the port that it was given, if it asked for any.
-  const std::string& address() const { return address_; }
+  const std::string& url() const { return url_; }
 
  private:
-  HttpServer(std::string host, size_t memory, Handler handler);
+  HttpServer(std::string host, size_t memory, const Guard& guard, Handler handler);
 
-  absl::Status Admit(const mg_connection* connection) const;
-  void Serve(mg_connection* connection);
+  // The next connection, or -1 once the server stops.
+  int Accept();
+  // For the TLS files as they are now. May be null.
+  std::shared_ptr<ssl_ctx_st> TlsContext();
+  void Converse(client::Stream& stream);
+  absl::Status Admit(const HttpRequest& request) const;
+  void Serve(client::Stream& stream, const HttpRequest& request);
 
   const std::string host_;
-  const bool on_loopback_;
+  const Guard& guard_;
   const Handler handler_;
   Budget memory_;
-  std::string address_;
-  mg_context* context_ = nullptr;
+  bool on_loopback_ = false;
+  std::string url_;
+  int listener_ = -1;
+  int stopping_ = -1;  // Can be read once the server stops.
+  absl::Mutex accept_mutex_;
+  absl::Mutex tls_mutex_;
+  std::shared_ptr<const client::TlsPem> pem_ ABSL_GUARDED_BY(tls_mutex_);
+  std::shared_ptr<ssl_ctx_st> tls_context_ ABSL_GUARDED_BY(tls_mutex_);
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace rowbank::server

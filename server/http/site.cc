@@ -58,12 +58,14 @@ Site::~Site() { stopping_ = true; }
 absl::StatusOr<std::unique_ptr<Site>> Site::Start(Options options) {
   std::unique_ptr<Site> site(new Site(std::move(options)));
   RB_ASSIGN_OR_RETURN(site->http_, HttpServer::Start(site->options_.listen, site->options_.memory,
+                                                     site->options_.guard,
                                                      std::bind_front(&Site::Answer, site.get())));
   return site;
 }
 
 absl::StatusOr<HttpReply> Site::Answer(const HttpRequest& request) {
-  const std::string_view path = request.path == "/" ? "/index.html" : request.path;
+  const std::string_view path =
+      request.path == "/" ? "/index.html" : std::string_view(request.path);
   for (const PageFile& file : PageFiles()) {
     if (path == file.path) {
       return HttpReply{file.type, 0, [&file](std::ostream& out) { out << file.content; }};
@@ -90,8 +92,8 @@ absl::StatusOr<client::Cluster*> Site::Connect() {
   const absl::MutexLock lock(&connect_mutex_);
   if (cluster_ == nullptr) {
     RB_RETURN_IF_ERROR(options_.status().status());
-    RB_ASSIGN_OR_RETURN(cluster_,
-                        client::Cluster::Connect(options_.own_address, Patience(absl::Seconds(5))));
+    RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(options_.own_address, options_.dialer,
+                                                           Patience(absl::Seconds(5))));
   }
   return cluster_.get();
 }
@@ -100,7 +102,8 @@ absl::StatusOr<HttpReply> Site::Activity() {
   RB_ASSIGN_OR_RETURN(const client::Cluster* const cluster, Connect());
   const client::Patience patience = Patience(absl::Seconds(2));
   const absl::MutexLock lock(&activity_mutex_);
-  if (meter_ == nullptr) meter_ = std::make_unique<client::ActivityMeter>(cluster->map());
+  if (meter_ == nullptr)
+    meter_ = std::make_unique<client::ActivityMeter>(cluster->map(), options_.dialer);
   if (absl::Now() - sampled_ > kOldestSample) {
     meter_->Sample(patience);
     absl::SleepFor(kSampleInterval / 3);

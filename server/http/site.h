@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "client/dialer.h"
 #include "server/http/http_server.h"
 
 namespace rowbank::client {
@@ -32,6 +33,8 @@ class Site {
     std::string listen;
     size_t memory;
     std::string own_address;  // Of this server's gRPC port.
+    client::Dialer dialer;
+    const Guard& guard;
     // Unavailable while the server does not serve.
     std::function<absl::StatusOr<v1::ServerStatus>()> status;
   };
@@ -40,7 +43,7 @@ class Site {
   // Ends the requests under way.
   ~Site();
 
-  const std::string& address() const { return http_->address(); }
+  const std::string& url() const { return http_->url(); }
 
  private:
   explicit Site(Options options);

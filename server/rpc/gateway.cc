@@ -22,7 +22,7 @@ using client::ToProto;
 absl::StatusOr<client::Cluster*> Gateway::Connect(const client::Patience& patience) {
   const absl::MutexLock lock(&connect_mutex_);
   if (cluster_ == nullptr) {
-    RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, patience));
+    RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, dialer_, patience));
     cluster_->KeepNoPatterns();
   }
   return cluster_.get();

@@ -32,11 +32,13 @@ class ReadChangesRequest;
 namespace rowbank::server {
 
 // Does for such a client what the C++ client does, by being one: it connects to its own server
-// like any other. Thread-safe. Its methods wait for other calls, so they run on a pool.
+// like any other, but with the server role, since its caller's role has been checked. Thread-safe.
+// Its methods wait for other calls, so they run on a pool.
 class Gateway {
  public:
-  Gateway(std::string own_address, const MemoryPlan& memory)
+  Gateway(std::string own_address, client::Dialer dialer, const MemoryPlan& memory)
       : own_address_(std::move(own_address)),
+        dialer_(std::move(dialer)),
         max_call_bytes_(memory.max_plain_call),
         work_(memory.plain_work) {}
 
@@ -114,6 +116,7 @@ class Gateway {
   void ReturnId(const client::WriteId& id);
 
   const std::string own_address_;
+  const client::Dialer dialer_;
   const size_t max_call_bytes_;
   Budget work_;
 

@@ -18,6 +18,7 @@
 #include "proto/protocol.h"
 #include "server/rpc/health.h"
 #include "server/rpc/listen.h"
+#include "server/security/guard.h"
 
 namespace rowbank::server {
 namespace {
@@ -67,6 +68,12 @@ void AwaitZero(const std::atomic<int>& count, absl::Time deadline) {
 
 }  // namespace
 
+// Who may call a method.
+struct RpcServer::Access {
+  Rule rule;
+  std::string purpose;
+};
+
 // What generated code would be, with every method a stream of raw messages.
 class RpcServer::Service : public grpc::Service {
  public:
@@ -92,6 +99,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     Service& service;
     int index;
     MethodTraffic& traffic;
+    const Access& access;
   };
 
   static void Accept(const Route& route) {
@@ -129,6 +137,8 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   void Hold(Budget::Lease lease) override { held_ = std::move(lease); }
 
   absl::Status Send(const grpc::ByteBuffer& reply) override {
+    // A stream may outlast its token.
+    RB_RETURN_IF_ERROR(CheckRole());
     absl::Notification sent;
     sent_ = &sent;
     route_.server.traffic_.bytes_sent += reply.Length();
@@ -162,6 +172,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     arrived_ = std::chrono::steady_clock::now();
     Accept(route_);
     accepted_.emplace(route_.server.accepted_);
+    if (const absl::Status allowed = CheckRole(); !allowed.ok()) return Refuse(allowed);
     if (lane_.pool != nullptr) pooled_.emplace(route_.server.pooled_);
     if (route_.server.state_ >= (pooled_ ? State::kDrainingPools : State::kDraining)) {
       return Refuse(absl::UnavailableError("it is stopping"));
@@ -169,6 +180,21 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     watched_.emplace(route_.server.stall_watch_, static_cast<Subject&>(*this), *lane_.budget,
                      reserve_, held_);
     Queue();
+  }
+
+  absl::Status CheckRole() const {
+    return route_.server.guard_.Check(context_, route_.access.rule.role, route_.access.purpose);
+  }
+
+  absl::Status CheckRequest() const {
+    const Guard& guard = route_.server.guard_;
+    const auto needs_admin = route_.access.rule.needs_admin;
+    // That spares an admin's request a second parse.
+    if (needs_admin == nullptr || guard.Check(context_, Role::kAdmin, "").ok()) {
+      return absl::OkStatus();
+    }
+    const char* const purpose = needs_admin(request_);
+    return purpose == nullptr ? absl::OkStatus() : guard.Check(context_, Role::kAdmin, purpose);
   }
 
   void Queue() override {
@@ -197,6 +223,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   }
 
   void Handle() {
+    if (const absl::Status allowed = CheckRequest(); !allowed.ok()) return Refuse(allowed);
     const absl::StatusOr<grpc::ByteBuffer> reply = route_.method.handler(*this);
     if (!reply.ok()) return Refuse(reply.status());
     Count(absl::StatusCode::kOk);
@@ -245,7 +272,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
 };
 
 RpcServer::RpcServer(const RpcOptions& options)
-    : traffic_(options.traffic), stall_watch_(options.stalled_bytes) {}
+    : traffic_(options.traffic), guard_(options.guard), stall_watch_(options.stalled_bytes) {}
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             std::vector<Method> methods) {
@@ -264,8 +291,11 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
       service = server->services_.emplace_back(std::make_unique<Service>()).get();
       builder.RegisterService(service);
     }
-    routes.push_back(
-        {*server, method, *service, service->Add(method), options.traffic.methods[method.path]});
+    const Access& access = *server->access_.emplace_back(std::make_unique<Access>(
+        Access{RuleOf(method.path).value_or(Rule()),
+               "to call " + method.path.substr(method.path.rfind('/') + 1)}));
+    routes.push_back({*server, method, *service, service->Add(method),
+                      options.traffic.methods[method.path], access});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
   }
   std::set<std::string> names;
@@ -273,7 +303,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   server->health_ = std::make_unique<HealthService>(std::move(names));
   builder.RegisterService(server->health_.get());
   Configure(builder, options, max_request_bytes);
-  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &server->port_);
+  builder.AddListeningPort(options.listen, options.guard.ListenerCredentials(), &server->port_);
   server->queue_ = builder.AddCompletionQueue();
   server->server_ = builder.BuildAndStart();
   if (server->server_ == nullptr) {

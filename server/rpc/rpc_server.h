@@ -22,6 +22,7 @@ class ServerCompletionQueue;
 
 namespace rowbank::server {
 
+class Guard;
 class HealthService;
 
 struct RpcOptions {
@@ -33,11 +34,13 @@ struct RpcOptions {
   // For calls that have stalled: see StallWatch.
   size_t stalled_bytes = 0;
   Traffic& traffic;
+  const Guard& guard;
 };
 
 // gRPC reads the whole request of a unary method before it tells anyone, however many there are.
 // So every method is registered as a stream, which is the same on the wire: then a request stays
-// with its client, but for one window, until its lane has room. Thread-safe.
+// with its client, but for one window, until its caller's role has been checked and its lane has
+// room. Thread-safe.
 class RpcServer {
  public:
   // Health reports NOT_SERVING at first. What the methods refer to must outlive Stop.
@@ -53,6 +56,7 @@ class RpcServer {
   void Stop(absl::Duration grace);
 
  private:
+  struct Access;
   class Service;
   class ServerCall;
 
@@ -65,7 +69,9 @@ class RpcServer {
   void WatchStalls();
 
   Traffic& traffic_;
+  const Guard& guard_;
   std::vector<Method> methods_;
+  std::vector<std::unique_ptr<Access>> access_;
   std::vector<std::unique_ptr<Service>> services_;
   std::unique_ptr<HealthService> health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;

@@ -330,7 +330,7 @@ TEST_F(Cuts, ThatAreDamagedAreNamedRestoreNothingAndCanBeDeleted) {
 
 TEST_F(Cuts, ForABackupGoOnceNobodyRenewsThem) {
   const client::Patience patience = {absl::Seconds(60)};
-  const auto cluster = *client::Cluster::Connect(cluster_.address(), patience);
+  const auto cluster = *client::Cluster::Connect(cluster_.address(), client::Dialer(), patience);
   ASSERT_OK(bank_.CreateSnapshot("kept"));
   ASSERT_OK(client::CreateSnapshot(*cluster, "abandoned", false, absl::Seconds(1), patience));
   EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == kShards; }));

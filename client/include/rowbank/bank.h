@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/call.h"
+#include "rowbank/credentials.h"
 #include "rowbank/pooled_lookup.h"
 #include "rowbank/slices.h"
 #include "rowbank/snapshot.h"
@@ -39,6 +40,8 @@ struct ConnectOptions {
   // a value that does not fit is refused. The rows of a 16-bit table always travel as they are
   // stored, and every other call is exact.
   Dtype wire_dtype = Dtype::kFloat32;
+  // For TLS and tokens. If unset, Credentials::FromEnvironment().
+  std::optional<Credentials> credentials = {};
 };
 
 struct CreateOptions {

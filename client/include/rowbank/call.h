@@ -15,8 +15,7 @@
 
 // Errors are absl::Status values whose message names the server, the table and the cause:
 //   InvalidArgument     a wrong shape, a value that is not finite, bad offsets, a bad spec, or
-//   string
-//                       keys that collide
+//                       string keys that collide
 //   OutOfRange          an id outside a bounded table
 //   NotFound            no such table, or a handle to a table that has been dropped or reset
 //   AlreadyExists       a table of that name has another spec
@@ -26,6 +25,8 @@
 //   FailedPrecondition  another cluster answers at the address, or the process has forked
 //   Aborted             a shard has forgotten this client, so it cannot tell a retry
 //   DataLoss            a server found damaged data
+//   Unauthenticated     a missing or unknown token, or the two ends disagree about TLS
+//   PermissionDenied    the token's role is too low
 namespace rowbank {
 
 struct CallOptions {

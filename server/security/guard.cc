@@ -1,0 +1,205 @@
+#include "server/security/guard.h"
+
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
+#include "client/link.h"
+#include "client/openssl.h"
+#include "client/secrets.h"
+#include "client/tls.h"
+#include "core/log.h"
+#include "core/random.h"
+#include "core/status.h"
+#include "grpc/grpc_security_constants.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server_context.h"
+#include "server/rpc/listen.h"
+#include "server/security/tokens.h"
+
+namespace rowbank::server {
+namespace {
+
+using TokenFile = client::Reloaded<Tokens>;
+
+constexpr size_t kMostCertificates = 1024;
+
+absl::Status CheckFlags(const SecurityOptions& options) {
+  if (options.tls_cert.empty() != options.tls_key.empty()) {
+    return absl::InvalidArgumentError("--tls-cert and --tls-key go together: give both");
+  }
+  if (options.tls_cert.empty() && (!options.tls_ca.empty() || !options.tls_server_name.empty() ||
+                                   options.tls_require_client_cert)) {
+    return absl::InvalidArgumentError(
+        "--tls-ca, --tls-server-name and --tls-require-client-cert, and their variables, need "
+        "--tls-cert and --tls-key");
+  }
+  if (options.tls_require_client_cert && options.tls_ca.empty()) {
+    return absl::InvalidArgumentError("--tls-require-client-cert needs --tls-ca");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<TokenFile>> OpenTokens(const std::string& path, bool clustered,
+                                                      const std::string& own_token) {
+  const auto parse = [clustered, own_token](const std::string& text) -> absl::StatusOr<Tokens> {
+    RB_ASSIGN_OR_RETURN(Tokens tokens, Tokens::Parse(text));
+    if (clustered && tokens.server_token().empty()) {
+      return absl::InvalidArgumentError(
+          "the servers of a cluster call one another, so the file needs a line `server TOKEN`");
+    }
+    tokens.Add(Role::kServer, own_token);
+    return tokens;
+  };
+  return TokenFile::Open("--tokens", path, parse, [](const absl::Status& status) {
+    status.ok() ? LogInfo("reloaded the tokens")
+                : LogWarning("keeping the earlier tokens: --tokens: %s", status.message());
+  });
+}
+
+absl::StatusOr<Role> RoleOfToken(TokenFile& tokens, std::string_view authorization) {
+  const std::optional<std::string> token = TokenIn(authorization);
+  if (!token) {
+    return absl::UnauthenticatedError(
+        "a token is required: set ROWBANK_TOKEN or ROWBANK_TOKEN_FILE, or send the header "
+        "`authorization: Bearer TOKEN`");
+  }
+  if (const std::optional<Role> role = tokens.Get()->RoleOf(*token)) return *role;
+  return absl::UnauthenticatedError("the token is not one that this server knows");
+}
+
+// Remembers which certificates are those of servers, since one is slow to parse.
+class ServerCertificates {
+ public:
+  bool Has(const grpc::ServerContext& call) {
+    const std::shared_ptr<const grpc::AuthContext> peer = call.auth_context();
+    if (peer == nullptr) return false;
+    const auto shown = peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+    if (shown.empty()) return false;
+    const std::string_view pem(shown[0].data(), shown[0].size());
+    const absl::MutexLock lock(&mutex_);
+    if (const auto found = known_.find(pem); found != known_.end()) return found->second;
+    if (known_.size() == kMostCertificates) known_.clear();
+    return known_[std::string(pem)] = client::MayBeServer(pem);
+  }
+
+ private:
+  absl::Mutex mutex_;
+  std::map<std::string, bool, std::less<>> known_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+struct Guard::State {
+  SecurityOptions options;
+  const client::TlsFiles* tls = nullptr;
+  std::shared_ptr<grpc::ChannelCredentials> to_others;
+  std::shared_ptr<grpc::ChannelCredentials> to_self;
+  std::shared_ptr<TokenFile> tokens;  // Null without --tokens.
+  // For calls to itself, which thus need no line in the file, and outlast any change of it.
+  std::string own_token = absl::StrFormat("%016x%016x%016x", RandomId(), RandomId(), RandomId());
+  ServerCertificates server_certificates;
+};
+
+Guard::Guard(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Guard::~Guard() = default;
+
+absl::StatusOr<std::unique_ptr<Guard>> Guard::Open(const SecurityOptions& options, bool clustered) {
+  RB_RETURN_IF_ERROR(CheckFlags(options));
+  auto state = std::make_unique<State>();
+  state->options = options;
+  if (!options.tokens.empty()) {
+    RB_ASSIGN_OR_RETURN(state->tokens, OpenTokens(options.tokens, clustered, state->own_token));
+  }
+  if (!options.tls_cert.empty()) {
+    RB_ASSIGN_OR_RETURN(state->tls, client::TlsFiles::Watch(
+                                        {options.tls_ca, options.tls_cert, options.tls_key}, true));
+    const std::string fault =
+        options.tls_require_client_cert ? client::FaultAsClient(*state->tls->Current()) : "";
+    if (!fault.empty()) {
+      return absl::InvalidArgumentError(
+          "a server is a client of itself and of the others, so with --tls-require-client-cert its "
+          "--tls-cert must be signed by --tls-ca and allow client authentication: " +
+          fault);
+    }
+    state->to_others = state->tls->ForChannels();
+    state->to_self = state->tls->ForChannelsToSelf();
+  }
+  return std::unique_ptr<Guard>(new Guard(std::move(state)));
+}
+
+absl::Status Guard::CheckExposure(const char* flag, const std::string& address) const {
+  const bool checks_callers = state_->tokens != nullptr || requires_client_cert();
+  RB_ASSIGN_OR_RETURN(const bool exposed, IsBeyondLoopback(address));
+  if (!exposed || (tls() != nullptr && checks_callers)) return absl::OkStatus();
+  const char* const risk = checks_callers ? "tokens and rows would cross the network in the clear"
+                                          : "anyone who can reach it could use the tables";
+  if (state_->options.insecure) {
+    LogWarning("--insecure: %s %s is beyond loopback, and %s", flag, address,
+               checks_callers ? "has no TLS" : "is open to anyone who can reach it");
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s %s is beyond loopback, and %s. Give --tls-cert and --tls-key, with --tokens or "
+      "--tls-require-client-cert; or, on a network that you trust, --insecure",
+      flag, address, risk));
+}
+
+const client::TlsFiles* Guard::tls() const { return state_->tls; }
+
+bool Guard::requires_client_cert() const { return state_->options.tls_require_client_cert; }
+
+std::shared_ptr<grpc::ServerCredentials> Guard::ListenerCredentials() const {
+  return tls() != nullptr ? tls()->ForServer(requires_client_cert())
+                          : grpc::InsecureServerCredentials();
+}
+
+client::Dialer Guard::DialerFor(const std::string& own_address) const {
+  client::DialSettings own = {.tls = tls(), .credentials = state_->to_self};
+  client::DialSettings others = {.tls = tls(),
+                                 .credentials = state_->to_others,
+                                 .server_name = state_->options.tls_server_name,
+                                 .own_address = own_address};
+  if (state_->tokens != nullptr) {
+    own.token = [token = state_->own_token] { return token; };
+    others.token = [tokens = state_->tokens] { return tokens->Get()->server_token(); };
+  }
+  others.own = std::make_shared<client::DialSettings>(std::move(own));
+  return client::Dialer(std::make_shared<client::DialSettings>(std::move(others)));
+}
+
+absl::Status Guard::Check(const grpc::ServerContext& call, Role needed,
+                          std::string_view purpose) const {
+  if (state_->tokens == nullptr) {
+    if (needed < Role::kServer || !requires_client_cert() ||
+        state_->server_certificates.Has(call)) {
+      return absl::OkStatus();
+    }
+    return absl::PermissionDeniedError(
+        absl::StrFormat("it takes a server's certificate %s", std::string(purpose)));
+  }
+  std::string_view header;
+  if (const auto found = call.client_metadata().find("authorization");
+      found != call.client_metadata().end()) {
+    header = {found->second.data(), found->second.size()};
+  }
+  RB_ASSIGN_OR_RETURN(const Role role, RoleOfToken(*state_->tokens, header));
+  if (role >= needed) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrFormat("it takes the %s role %s, and this token has the %s role", NameOf(needed),
+                      std::string(purpose), NameOf(role)));
+}
+
+absl::Status Guard::CheckReader(std::string_view authorization) const {
+  if (state_->tokens == nullptr) return absl::OkStatus();
+  if (!TokenIn(authorization)) {
+    return absl::UnauthenticatedError(
+        "a token is required: give it as the password, with any user name, or send the header "
+        "`Authorization: Bearer TOKEN`");
+  }
+  return RoleOfToken(*state_->tokens, authorization).status();
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,40 @@
+// The file that --tokens names.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/security/roles.h"
+
+namespace rowbank::server {
+
+class Tokens {
+ public:
+  // Errors give a line's number, and none of its text.
+  static absl::StatusOr<Tokens> Parse(const std::string& text);
+
+  void Add(Role role, std::string_view token);
+
+  // The time that it takes tells nothing about the tokens that are known.
+  std::optional<Role> RoleOf(std::string_view token) const;
+  // The first that has the server role, which is the one to show to other servers. May be empty.
+  const std::string& server_token() const { return server_token_; }
+
+ private:
+  struct Entry {
+    std::array<unsigned char, 32> digest;
+    Role role;
+  };
+
+  std::vector<Entry> entries_;
+  std::string server_token_;
+};
+
+// The token in an Authorization header: "Bearer TOKEN", or "Basic" with the token as the password.
+std::optional<std::string> TokenIn(std::string_view authorization);
+
+}  // namespace rowbank::server

@@ -176,10 +176,11 @@ bool TlsFiles::IsOwn(std::string_view certificate) const {
 // With `own_roots`, the certificate stands in for a missing CA.
 template <typename Use>
 auto TlsFiles::WithProvider(bool own_roots, Use use) const {
-  const absl::MutexLock lock(&mutex_);
+  mutex_.Lock();
   const std::string identity = identity_copy_ >= 0 ? PathOf(identity_copy_) : "";
   const std::string fallback = own_roots ? identity : "";
   const std::string roots = ca_copy_ >= 0 ? PathOf(ca_copy_) : fallback;
+  mutex_.Unlock();  // gRPC calls IsOwn under locks of its own.
   std::shared_ptr<tls::CertificateProviderInterface> provider;
   if (!identity.empty() || !roots.empty()) {
     provider = std::make_shared<tls::FileWatcherCertificateProvider>(identity, identity, roots,

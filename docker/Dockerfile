@@ -31,6 +31,7 @@ CMD ["rowbank-skipgram", "train", "/usr/share/dictd/gcide.dict.dz"]
 
 FROM runtime AS server
 USER 10001:10001
+# That is beyond loopback, so it starts only with credentials or ROWBANK_INSECURE=1.
 ENV ROWBANK_LISTEN=0.0.0.0:7420 ROWBANK_DATA=/data
 VOLUME /data
 EXPOSE 7420

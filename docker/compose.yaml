@@ -19,6 +19,7 @@ x-server: &server
 
 x-settings: &settings
   ROWBANK_DATA: /data
+  ROWBANK_INSECURE: "1" # The ports are published only on the host's loopback.
   ROWBANK_MEMORY: ${MEMORY:-1GiB}
   ROWBANK_PEERS: 127.0.0.1:7420,127.0.0.1:7422,127.0.0.1:7424
 

@@ -1,6 +1,7 @@
 #include "server/library_logs.h"
 
 #include <string>
+#include <string_view>
 
 #include "core/log.h"
 #include "google/protobuf/stubs/common.h"
@@ -17,6 +18,8 @@ void AdoptLibraryLogs() {
 #if GOOGLE_PROTOBUF_VERSION < 4022000
   // What is an error to them, such as a malformed request, the server gets over.
   gpr_set_log_function([](gpr_log_func_args* event) {
+    // It is for the client to judge the certificate's names, and the server itself needs none.
+    if (std::string_view(event->message).starts_with("No match found for server name")) return;
     LogLine(event->severity == GPR_LOG_SEVERITY_ERROR ? "warning" : "info",
             std::string("gRPC: ") + event->message);
   });

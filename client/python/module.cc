@@ -273,15 +273,37 @@ void BindPending(nb::module_& module) {
       .def("result", [](const PendingPush& push) { return Rejected(push.Get(Kind::kWrite)); });
 }
 
+// The environment's, but for what is given.
+Credentials CredentialsWith(std::optional<bool> tls, const nb::dict& given) {
+  Credentials credentials = Check(Credentials::FromEnvironment());
+  credentials.tls = tls.value_or(credentials.tls);
+  const auto take = [&](const char* name, std::string& field) {
+    if (!given.contains(name)) return;
+    const auto bytes = nb::cast<nb::bytes>(given[name]);
+    field.assign(bytes.c_str(), bytes.size());
+  };
+  take("tls_ca", credentials.tls_ca);
+  take("tls_cert", credentials.tls_cert);
+  take("tls_key", credentials.tls_key);
+  take("tls_server_name", credentials.tls_server_name);
+  take("token", credentials.token);
+  take("token_file", credentials.token_file);
+  return credentials;
+}
+
 void BindBank(nb::module_& module) {
   nb::class_<Bank>(module, "Bank")
-      .def("__init__",
-           [](Bank* bank, std::string_view address, double timeout, std::string_view wire_dtype) {
-             const ConnectOptions options = {absl::Seconds(timeout), Check(DtypeNamed(wire_dtype))};
-             new (bank) Bank(Call(Kind::kRead, [&](const CallOptions& call) {
-               return Bank::Connect(address, options, call);
-             }));
-           })
+      .def(
+          "__init__",
+          [](Bank* bank, std::string_view address, double timeout, std::string_view wire_dtype,
+             std::optional<bool> tls, const nb::dict& credentials) {
+            const ConnectOptions options = {absl::Seconds(timeout), Check(DtypeNamed(wire_dtype)),
+                                            CredentialsWith(tls, credentials)};
+            new (bank) Bank(Call(Kind::kRead, [&](const CallOptions& call) {
+              return Bank::Connect(address, options, call);
+            }));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("cluster_id", [](const Bank& bank) { return bank.shard_map().cluster_id; })
       .def("create_table",
            [](const Bank& bank, const nb::dict& fields, bool reset) {

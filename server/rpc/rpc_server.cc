@@ -70,8 +70,13 @@ void AwaitZero(const std::atomic<int>& count, absl::Time deadline) {
 
 // Who may call a method.
 struct RpcServer::Access {
-  Rule rule;
-  std::string purpose;
+  explicit Access(const std::string& path)
+      : rule(RuleOf(path).value_or(Rule())),
+        purpose("to call " + path.substr(path.rfind('/') + 1) +
+                (rule.needs_admin != nullptr ? " (and the admin role to destroy anything)" : "")) {}
+
+  const Rule rule;
+  const std::string purpose;
 };
 
 // What generated code would be, with every method a stream of raw messages.
@@ -291,9 +296,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
       service = server->services_.emplace_back(std::make_unique<Service>()).get();
       builder.RegisterService(service);
     }
-    const Access& access = *server->access_.emplace_back(std::make_unique<Access>(
-        Access{RuleOf(method.path).value_or(Rule()),
-               "to call " + method.path.substr(method.path.rfind('/') + 1)}));
+    const Access& access = *server->access_.emplace_back(std::make_unique<Access>(method.path));
     routes.push_back({*server, method, *service, service->Add(method),
                       options.traffic.methods[method.path], access});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);

@@ -12,7 +12,7 @@ from selenium.webdriver.common.keys import Keys
 
 import rowbank
 from support import wait_until
-from watched import WatchedCluster
+from watched import SecureCluster, WatchedCluster
 
 TABLE = "<img src=x onerror=alert(1)>&key=#%20"
 MARKUP = ["<script>alert(1)</script>", '"><b id=made>x</b>', "&lt;i&gt; + %41&table=x"]
@@ -35,9 +35,9 @@ def cluster(tmp_path_factory):
 
 
 class Page:
-    def __init__(self, browser, server):
+    def __init__(self, browser, server, scheme="http://"):
         self.browser = browser
-        self.origin = f"http://{server.http}/"
+        self.origin = f"{scheme}{server.http}/"
         self.errors()
         browser.get("about:blank")
         browser.get(self.origin)
@@ -73,6 +73,7 @@ def browser():
         pytest.skip("there is no chromedriver; scripts/test installs Debian's")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium") or ""
+    options.accept_insecure_certs = True  # It does not know the tests' authority.
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     for flag in [
         "--headless",
@@ -174,3 +175,13 @@ def test_the_page_follows_the_cluster(page, cluster):
     finally:
         cluster.servers[0].launch()
     page.wait_for("#health", "2 servers up")
+
+
+def test_a_browser_logs_in_with_a_token_as_its_password(browser, tmp_path):
+    with SecureCluster(tmp_path, 1) as own:
+        ca, token = own.files / "ca.pem", own.token("train")
+        with rowbank.connect(own.address, tls_ca=ca, token=token) as bank:
+            bank.create_table("guarded", 1)
+        page = Page(browser, own.servers[0], f"https://anyone:{own.token('read')}@")
+        page.wait_for("a.name", "guarded")
+        browser.get("about:blank")

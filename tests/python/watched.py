@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness.processes import free_addresses
 from rowbank._programs import path_of
+from support import ROOT, run
 
 
 class WatchedServer:
@@ -38,7 +39,7 @@ class WatchedServer:
 
     @property
     def http(self):
-        return re.search(r"http://(\S+)/", self.log.read_text())[1]
+        return re.search(r"https?://(\S+)/", self.log.read_text())[1]
 
     def kill(self):
         with self.process:
@@ -112,3 +113,18 @@ class WatchedCluster:
             reply = channel.unary_unary(f"/rowbank.v1.{method}")(sent, 60)
             parsed = message_factory.GetMessageClass(found.output_type).FromString(reply)
             return json_format.MessageToDict(parsed, preserving_proto_field_name=True)
+
+
+class SecureCluster(WatchedCluster):
+    """With TLS and tokens. `files` is what scripts/credentials has made."""
+
+    def __init__(self, directory, servers, *flags):
+        self.files = directory / "credentials"
+        run([ROOT / "scripts/credentials", self.files])
+        names = {"TLS_CERT": "server.pem", "TLS_KEY": "server.key", "TLS_CA": "ca.pem"}
+        environment = {f"ROWBANK_{key}": str(self.files / name) for key, name in names.items()}
+        tokens = f"--tokens={self.files / 'tokens'}"
+        super().__init__(directory, servers, tokens, *flags, environment=environment)
+
+    def token(self, role):
+        return (self.files / f"{role}.token").read_text().strip()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, overload
 from rowbank import _fork, _job
 from rowbank._arrays import ArrayLike, Floats, as_float, as_int, as_text, empty
 from rowbank._bags import Bags, SavedLookup
+from rowbank._credentials import Credentials
 from rowbank._entries import as_matrix
 from rowbank._errors import (
     Checking,
@@ -25,7 +26,7 @@ from rowbank._extension import native
 from rowbank._pending import Pending, PushesUnderWay
 from rowbank._policies import ADMIT_WINDOW, encode_settings
 from rowbank._requests import encode_lookups, encode_prefetches, encode_pushes
-from rowbank._snapshots import SnapshotCalls
+from rowbank._snapshots import PathLike, SnapshotCalls
 from rowbank._sparse import SparseVariable, class_of
 from rowbank._spec import (
     Adagrad,
@@ -51,14 +52,24 @@ _Gradients: TypeAlias = Mapping[Table, Any] | Iterable[tuple[Table, Any]]
 _log = logging.getLogger("rowbank")
 # The open Banks of this process, oldest first.
 _open: weakref.WeakValueDictionary[int, Bank] = weakref.WeakValueDictionary()
-# The connections of unpickled handles, by address, cluster and wire dtype.
-_shared: dict[tuple[str, int, str], Bank] = {}
+# The connections of unpickled handles, by address, cluster, wire dtype and credentials.
+_shared: dict[tuple[str, int, str, Credentials], Bank] = {}
 # Keeps alive the Banks whose asynchronous pushes nobody has waited for.
 _pushing: set[Bank] = set()
 
 
 def connect(
-    address: str = "127.0.0.1:7420", timeout: float = 60, *, wire_dtype: Any = "float32"
+    address: str = "127.0.0.1:7420",
+    timeout: float = 60,
+    *,
+    wire_dtype: Any = "float32",
+    tls: bool | None = None,
+    tls_ca: PathLike | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
+    tls_server_name: str | None = None,
+    token: str | None = None,
+    token_file: PathLike | None = None,
 ) -> Bank:
     """Connects to a cluster through the HOST:PORT of any one of its servers.
 
@@ -67,12 +78,28 @@ def connect(
 
     With a `wire_dtype` of float16 or bfloat16, the rows of lookups and the gradients of pushes are
     rounded to it on their way, and a call with a value that does not fit is refused.
+
+    The other arguments are for a secure cluster. One that is None comes from its variable, such as
+    ROWBANK_TLS_CA or ROWBANK_TOKEN, and "" stands for none. Files are read again when they change.
+
+    Args:
+        tls: True turns TLS on, as each tls_ argument does too. False ignores their variables.
+        tls_ca: A PEM file of the authorities that sign the servers' certificates. By default, the
+            system's.
+        tls_cert: A PEM file of this client's certificate chain, for servers that ask for one.
+        tls_key: A PEM file of its key.
+        tls_server_name: The name in every server's certificate. By default, each one's host.
+        token: Gives this client its role. It is in no pickle, except those that multiprocessing
+            sends to its workers.
+        token_file: A file that holds the token.
     """
+    files = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key, "token_file": token_file}
     bank = Bank(
         {
             "address": as_text(address, "address"),
             "timeout": as_timeout(timeout),
             "wire_dtype": as_dtype(wire_dtype, "wire_dtype"),
+            "credentials": Credentials.of(tls, tls_server_name, token, **files),
         }
     )
     bank._connection()
@@ -374,10 +401,11 @@ class Bank(ImportCalls, SnapshotCalls):
     @classmethod
     def _shared_for(cls, origin: dict[str, Any]) -> Bank:
         """This process's one Bank for the handles unpickled from `origin`. It connects on use."""
-        key = (origin["address"], origin["cluster"], origin["wire_dtype"])
+        origin = {"credentials": Credentials(), **origin}
+        key = (origin["address"], origin["cluster"], origin["wire_dtype"], origin["credentials"])
         bank = _shared.get(key)
         if bank is None or bank.closed:
-            bank = _shared[key] = cls(dict(origin))
+            bank = _shared[key] = cls(origin)
         return bank
 
     def _connection(self) -> _native.Bank:
@@ -387,7 +415,10 @@ class Bank(ImportCalls, SnapshotCalls):
         if self._native is not None:
             return self._native
         _fork.note_connection()
-        connection = native.Bank(self.address, self._origin["timeout"], self.wire_dtype)
+        given = self._origin["credentials"]
+        connection = native.Bank(
+            self.address, self._origin["timeout"], self.wire_dtype, given.tls, given.overrides()
+        )
         if self._native is None:  # Or another thread was quicker.
             self._native = connection
             self._origin = {**self._origin, "cluster": connection.cluster_id()}

@@ -73,6 +73,14 @@ class DataLossError(Error):
     """A server found damaged data."""
 
 
+class UnauthenticatedError(Error, PermissionError):
+    """A missing or unknown token, or a client and a server that disagree about TLS."""
+
+
+class PermissionDeniedError(Error, PermissionError):
+    """The token's role is too low for the call."""
+
+
 class RankError(Error, RuntimeError):
     """Another rank of a torch.distributed job has failed or died, or the ranks disagree."""
 
@@ -95,6 +103,8 @@ _BY_CODE: dict[str, type[Error]] = {
     "FAILED_PRECONDITION": FailedPreconditionError,
     "FROZEN": FrozenError,
     "DATA_LOSS": DataLossError,
+    "UNAUTHENTICATED": UnauthenticatedError,
+    "PERMISSION_DENIED": PermissionDeniedError,
 }
 
 

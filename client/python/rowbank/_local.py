@@ -54,6 +54,7 @@ def local(
 
     The server stops when the Bank is closed or this process ends, however it ends. Calls for the
     same directory in one process share a server. Its log goes to the logger "rowbank.server".
+    It has neither TLS nor tokens, whatever the ROWBANK_ variables say.
 
     Args:
         path: The data directory, which is created if need be.
@@ -87,7 +88,7 @@ def local(
             )
         server.users += 1
     try:
-        bank = connect(server.address, timeout, wire_dtype=wire_dtype)
+        bank = connect(server.address, timeout, wire_dtype=wire_dtype, tls=False, token="")
     except BaseException:
         server.release()
         raise

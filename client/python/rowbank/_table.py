@@ -14,6 +14,7 @@ import numpy as np
 from rowbank._arrays import ArrayLike, Floats, Ids, as_float, as_ids, as_int, as_rows
 from rowbank._bags import Bags, Mode
 from rowbank._changes import ChangeBatch, read_changes
+from rowbank._credentials import ANONYMOUS, Credentials
 from rowbank._errors import Checking, InvalidArgumentError, warn_of_rejected
 from rowbank._extension import native
 from rowbank._inspection import InspectionCalls
@@ -382,15 +383,26 @@ class Table(InspectionCalls, ExportCalls):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table._from_reference, (self._reference(),)
+        return Table._from_reference, (self._reference(), self._latest_origin()["credentials"])
+
+    def _latest_origin(self) -> dict[str, Any]:
+        return self._origin if self._bank is None else self._bank._origin
 
     def _reference(self) -> dict[str, Any]:
-        """What finds this table again from another process. It survives JSON."""
-        origin = self._origin if self._bank is None else self._bank._origin
-        return {"version": _REFERENCE_VERSION, "bank": dict(origin), "table": dict(self._fields)}
+        """What finds this table again from another process. It survives JSON.
+
+        It names no file of credentials: a model from a stranger could otherwise have any file sent
+        to any address as a token.
+        """
+        origin = dict(self._latest_origin())
+        if origin.pop("credentials") == ANONYMOUS:
+            origin["anonymous"] = True
+        return {"version": _REFERENCE_VERSION, "bank": origin, "table": dict(self._fields)}
 
     @classmethod
-    def _from_reference(cls, reference: dict[str, Any]) -> Table:
+    def _from_reference(
+        cls, reference: dict[str, Any], credentials: Credentials | None = None
+    ) -> Table:
         """A handle that connects, and checks that the table is still the same, at its first call.
 
         Failing any sooner would hang a multiprocessing.Pool, which loses a task that it cannot
@@ -403,7 +415,10 @@ class Table(InspectionCalls, ExportCalls):
             )
         from rowbank._sparse import class_of
 
-        return class_of(reference["table"])(dict(reference["table"]), dict(reference["bank"]), None)
+        origin = dict(reference["bank"])
+        by_default = ANONYMOUS if origin.pop("anonymous", False) else Credentials()
+        origin["credentials"] = credentials or by_default
+        return class_of(reference["table"])(dict(reference["table"]), origin, None)
 
     def _check_fits(self, other: TableInfo, what: str) -> None:
         """Refuses a table that a layer built on this one could not use in its place."""

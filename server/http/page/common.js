@@ -17,7 +17,8 @@ export function make(tag, ...children) {
 export const headings = (names) => make("tr", ...names.map((name) => make("th", name)));
 
 export async function ask(path, signal) {
-  const reply = await fetch(`api/${path}`, { signal });
+  // A relative address would inherit a login that is in the page's, and fetch refuses those.
+  const reply = await fetch(new URL(`api/${path}`, location.origin + location.pathname), { signal });
   if (!reply.ok) throw new Error((await reply.text()).trim());
   return reply.json();
 }

@@ -1,0 +1,96 @@
+#include <string>
+
+#include "server/http/http_request.h"
+#include "server/security/guard.h"
+#include "server/security/tokens.h"
+#include "tests/support/authority.h"
+#include "tests/support/status.h"
+
+namespace rowbank::server {
+namespace {
+
+TEST(Tokens, GiveTheirRolesAndOnlyWhenWhole) {
+  ASSERT_OK_AND_ASSIGN(const Tokens tokens, Tokens::Parse("# The team.\n"
+                                                          "\n"
+                                                          "  read\t0123456789abcdef  # Ada\r\n"
+                                                          "server first-of-the-servers\n"
+                                                          "server second-of-the-servers"));
+  EXPECT_EQ(tokens.RoleOf("0123456789abcdef"), Role::kRead);
+  EXPECT_EQ(tokens.RoleOf("second-of-the-servers"), Role::kServer);
+  EXPECT_EQ(tokens.server_token(), "first-of-the-servers");
+  for (const char* other : {"", "0123456789abcde", "0123456789abcdef0", "0123456789ABCDEF"}) {
+    EXPECT_EQ(tokens.RoleOf(other), std::nullopt) << other;
+  }
+}
+
+TEST(Tokens, ABadLineIsNamedAndNotShown) {
+  for (const char* line : {"hush-hush-hush-hush", "hush-hush-hush-hush read", "read hush",
+                           "read hush-hush-hush-hush more", "read hush-hush-hush-hush\x7f",
+                           "read #hush-hush-hush-hush", "admin hush-0123456789abcdef"}) {
+    const absl::Status status =
+        Tokens::Parse(std::string("read hush-0123456789abcdef\n") + line).status();
+    EXPECT_ERROR(status, kInvalidArgument, "line 2") << line;
+    EXPECT_THAT(status.ToString(), testing::Not(testing::HasSubstr("hush")));
+  }
+  EXPECT_ERROR(Tokens::Parse("# Nobody.\n"), kInvalidArgument, "no tokens");
+}
+
+TEST(Tokens, ComeAsBearerOrAsAPassword) {
+  EXPECT_EQ(TokenIn("bearer  abc"), "abc");
+  EXPECT_EQ(TokenIn("Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="), "open sesame");
+  EXPECT_EQ(TokenIn("Basic OmE6Yg=="), "a:b");
+  for (const char* none : {"", "abc", "Bearer", "Digest abc", "Basic YWJj", "Basic !"}) {
+    EXPECT_EQ(TokenIn(none), std::nullopt) << none;
+  }
+}
+
+TEST(Rules, AMethodWithoutOneIsForServers) {
+  for (const char* method : {"/rowbank.v1.Rowbank/LookupMore", "/rowbank.v1.PeersToo/Meet",
+                             "/other.v1.Rowbank/Lookup"}) {
+    EXPECT_FALSE(RuleOf(method)) << method;
+  }
+  EXPECT_EQ(Rule().role, Role::kServer);
+}
+
+TEST(Guard, BeyondLoopbackNeedsTlsAndCheckedCallersOrTheFlag) {
+  test::Authority authority;
+  const auto [cert, key] = authority.Issue();
+  const test::TempDir files;
+  const std::string tokens = test::Replace(files / "tokens", test::TokenLines());
+  const auto check = [](const SecurityOptions& options, const char* address = "0.0.0.0:1") {
+    return Guard::Open(options, false).value()->CheckExposure("--listen", address);
+  };
+  for (const char* near : {"127.0.0.1:1", "127.8.9.1:1", "[::1]:1", "localhost:1"}) {
+    EXPECT_OK(check({}, near)) << near;
+  }
+  for (const char* far : {"0.0.0.0:1", "[::]:1", "192.0.2.1:1", "[::ffff:192.0.2.1]:1"}) {
+    EXPECT_ERROR(check({}, far), kInvalidArgument, far, "anyone", "--insecure");
+  }
+  EXPECT_ERROR(check({.tls_cert = cert, .tls_key = key}), kInvalidArgument, "anyone");
+  EXPECT_ERROR(check({.tokens = tokens}), kInvalidArgument, "in the clear");
+  EXPECT_OK(check({.insecure = true}));
+  EXPECT_OK(check({.tls_cert = cert, .tls_key = key, .tokens = tokens}));
+  EXPECT_OK(check({.tls_cert = cert,
+                   .tls_key = key,
+                   .tls_ca = authority.ca(),
+                   .tls_require_client_cert = true}));
+}
+
+TEST(HttpRequest, IsDecoded) {
+  ASSERT_OK_AND_ASSIGN(
+      const HttpRequest request,
+      HttpRequest::Parse("GET /a%2Fb+?xkey=1&key=%00%fF+%2b%4&empty=&bare HTTP/1.1\r\n"
+                         "AUTHORIZATION:  Bearer x:y \r"));
+  EXPECT_EQ(request.path, "/a/b+");
+  EXPECT_EQ(request.Parameter("key"), std::string("\0\xff +%4", 6));
+  EXPECT_EQ(request.Parameter("empty"), "");
+  EXPECT_EQ(request.Parameter("bare"), std::nullopt);
+  EXPECT_EQ(request.Header("authorization"), "Bearer x:y");
+  for (const char* bad : {"", "GET /", "GET / HTTP/2.0", "GET x HTTP/1.1", "GET / x HTTP/1.1",
+                          "GET / HTTP/1.1\r\nHost", "GET / HTTP/1.1\r\nA: b\r\n folded: c"}) {
+    EXPECT_ERROR(HttpRequest::Parse(bad), kInvalidArgument, "HTTP") << bad;
+  }
+}
+
+}  // namespace
+}  // namespace rowbank::server

@@ -78,7 +78,7 @@ const client::Dialer& Access::DialerOf(const Bank& bank) {
   return bank.session_->cluster().channels().dialer();
 }
 
-const ShardMap& Bank::shard_map() const { return session_->cluster().map(); }
+ShardMap Bank::shard_map() const { return *session_->cluster().latest_map(); }
 
 absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptions& options,
                                         const CallOptions& call) const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -17,9 +18,17 @@ namespace google::protobuf {
 class MessageLite;
 }  // namespace google::protobuf
 
+namespace rowbank {
+struct ShardMap;
+}  // namespace rowbank
+
+namespace rowbank::v1 {
+class ShardMap;
+}  // namespace rowbank::v1
+
 namespace rowbank::client {
 
-class Link;
+class Router;
 
 // When a call gives up.
 struct Patience {
@@ -36,7 +45,10 @@ class Exchange {
   virtual ~Exchange() = default;
 
   virtual size_t size() const = 0;
-  virtual int ServerOf(size_t request) const = 0;
+  virtual int DestinationOf(size_t request) const = 0;
+  // Shards may have moved since the request was packed. If it is for several, this leaves it with
+  // one, and adds a request for each of the others.
+  virtual void Unpack(size_t /*request*/) {}
   // For a request that goes to another method than the one that the exchange is run with.
   virtual const char* MethodOf(size_t /*request*/, const char* usual) const { return usual; }
   // Called for each attempt.
@@ -53,54 +65,65 @@ void StartGrpc();
 absl::Status CheckNotForked();
 
 // One connection to each server of a cluster. A call runs on its caller's thread alone, which
-// spares a small one two switches of thread. Thread-safe.
+// spares a small one two switches of thread. A server is connected to only when it is first called.
+// Copies share the connections. Thread-safe.
 class Channels {
  public:
-  // Connects only when a server is first called.
+  // The destinations are the servers, by their places in the list.
   Channels(std::vector<std::string> addresses, Dialer dialer);
-  // As above, with the dialer of `entry`, and its one connection for server `index`.
-  Channels(std::vector<std::string> addresses, const Channels& entry, int index);
+  // The destinations are the shards, wherever they move.
+  Channels(const v1::ShardMap& map, Dialer dialer);
+  // The same, for a map that the one server of `entry` has given.
+  Channels(const v1::ShardMap& map, const Channels& entry);
 
-  int size() const { return static_cast<int>(addresses_.size()); }
-  const std::string& address(int server) const { return addresses_[server]; }
-  const Dialer& dialer() const { return dialer_; }
+  int size() const;  // Of the destinations.
+  std::string address(int destination) const;
+  const Dialer& dialer() const;
+
+  // The latest map that it knows, and that one's version.
+  std::shared_ptr<const ShardMap> map() const;
+  uint64_t version() const;
+  // Takes the map if it is a later one.
+  void Adopt(const v1::ShardMap& map) const;
 
   // Sends every request until it is answered. Errors name the server. Nothing is in flight when
   // this returns.
   absl::Status Run(const char* method, Exchange& exchange, const Patience& patience) const;
 
-  // One request to one server.
-  absl::Status Call(int server, const char* method, const google::protobuf::MessageLite& request,
+  // One request to one destination.
+  absl::Status Call(int destination, const char* method,
+                    const google::protobuf::MessageLite& request,
                     google::protobuf::MessageLite& reply, const Patience& patience) const;
 
-  bool AreConnected(std::span<const int> servers) const;
-  // Waits until there is a connection to each of the servers.
-  absl::Status AwaitConnected(std::span<const int> servers, const Patience& patience) const;
+  bool AreConnected(std::span<const int> destinations) const;
+  // Waits until there is a connection for each of them.
+  absl::Status AwaitConnected(std::span<const int> destinations, const Patience& patience) const;
 
  private:
-  class Runner;
-
-  std::vector<std::string> addresses_;
-  Dialer dialer_;
-  std::vector<std::shared_ptr<Link>> links_;
+  std::shared_ptr<Router> router_;
 };
 
-// The same request to each of `servers`, whose replies go to `decode` with their index.
+// The same request to each of `destinations`, whose replies go to `decode` with their index.
 class Broadcast : public Exchange {
  public:
   using Decoder = std::function<absl::Status(size_t, const grpc::ByteBuffer&)>;
 
-  Broadcast(std::vector<int> servers, const google::protobuf::MessageLite& request, Decoder decode);
+  Broadcast(std::vector<int> destinations, const google::protobuf::MessageLite& request,
+            Decoder decode);
+  Broadcast(std::vector<int> destinations, grpc::ByteBuffer request, Decoder decode)
+      : destinations_(std::move(destinations)),
+        request_(std::move(request)),
+        decode_(std::move(decode)) {}
 
-  size_t size() const override { return servers_.size(); }
-  int ServerOf(size_t request) const override { return servers_[request]; }
+  size_t size() const override { return destinations_.size(); }
+  int DestinationOf(size_t request) const override { return destinations_[request]; }
   grpc::ByteBuffer Encode(size_t /*request*/) override { return request_; }
   absl::Status Decode(size_t request, const grpc::ByteBuffer& reply) override {
     return decode_(request, reply);
   }
 
  private:
-  std::vector<int> servers_;
+  std::vector<int> destinations_;
   grpc::ByteBuffer request_;
   Decoder decode_;
 };

@@ -1,9 +1,10 @@
 #include "client/cluster.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
+#include "client/router.h"
+#include "client/shard_broadcast.h"
 #include "core/buffer.h"
 #include "core/ids.h"
 #include "core/random.h"
@@ -20,12 +21,6 @@ namespace rowbank::client {
 namespace {
 
 absl::Status MalformedReply() { return absl::InternalError("the reply does not fit the request"); }
-
-bool IsWellFormed(const v1::ShardMap& map) {
-  return map.self() < map.servers_size() && map.owners_size() >= 1 &&
-         map.owners_size() <= kMaxShards &&
-         std::ranges::all_of(map.owners(), [&](uint32_t s) { return s < map.servers_size(); });
-}
 
 }  // namespace
 
@@ -46,12 +41,7 @@ absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view addre
   v1::ShardMap reply;
   RB_RETURN_IF_ERROR(entry.Call(0, wire::kGetShardMap, v1::GetShardMapRequest(), reply, patience));
   if (!IsWellFormed(reply)) return Prefixed("server " + entry.address(0), MalformedReply());
-  ShardMap map = {reply.cluster_id(),
-                  {reply.servers().begin(), reply.servers().end()},
-                  {reply.owners().begin(), reply.owners().end()}};
-  map.servers[reply.self()] = address;
-  Channels channels(map.servers, entry, static_cast<int>(reply.self()));
-  return std::unique_ptr<Cluster>(new Cluster(std::move(map), std::move(channels), wire_dtype));
+  return std::unique_ptr<Cluster>(new Cluster(Channels(reply, entry), wire_dtype));
 }
 
 absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool reset,
@@ -64,7 +54,7 @@ absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool rese
   request.set_reset(reset);
   v1::AddTableResponse reply;
   RB_RETURN_IF_ERROR(
-      About(spec.name, channels_.Call(decider(), wire::kAddTable, request, reply, patience)));
+      About(spec.name, channels_.Call(kDecider, wire::kAddTable, request, reply, patience)));
   RB_ASSIGN_OR_RETURN(FoundTable found, Adopt(reply.table()));
   found.existed = reply.table().id() != request.id();
   if (found.existed) RB_RETURN_IF_ERROR(About(spec.name, Count({&found, 1}, patience)));
@@ -81,7 +71,7 @@ absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std:
     request.add_names(name);
   }
   v1::FindTablesResponse reply;
-  RB_RETURN_IF_ERROR(channels_.Call(decider(), wire::kFindTables, request, reply, patience));
+  RB_RETURN_IF_ERROR(channels_.Call(kDecider, wire::kFindTables, request, reply, patience));
   if (!names.empty() && reply.tables_size() != names.size()) return MalformedReply();
   std::vector<FoundTable> found;
   for (const v1::CatalogEntry& entry : reply.tables()) {
@@ -113,7 +103,7 @@ absl::Status Cluster::DropTable(std::string_view name, const Patience& patience)
   request.set_cluster_id(map_.cluster_id);
   found->front().table->FillRef(*request.mutable_table());
   v1::RemoveTableResponse reply;
-  return About(name, channels_.Call(decider(), wire::kRemoveTable, request, reply, patience));
+  return About(name, channels_.Call(kDecider, wire::kRemoveTable, request, reply, patience));
 }
 
 absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
@@ -137,9 +127,7 @@ absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patien
   v1::CountRowsRequest request;
   request.set_cluster_id(map_.cluster_id);
   for (const FoundTable& found : tables) request.add_generations(found.info.generation);
-  std::vector<int> servers(channels_.size());
-  std::iota(servers.begin(), servers.end(), 0);
-  Broadcast exchange(std::move(servers), request, [&](size_t, const grpc::ByteBuffer& bytes) {
+  const auto add = [&](size_t, const grpc::ByteBuffer& bytes) {
     v1::CountRowsResponse reply;
     RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
     if (reply.tables_size() != tables.size()) return MalformedReply();
@@ -149,7 +137,8 @@ absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patien
       tables[i].table->ObserveStep(tables[i].info.step);
     }
     return absl::OkStatus();
-  });
+  };
+  ShardBroadcast exchange(channels_, AllShards(channels_), request, add);
   return channels_.Run(wire::kCountRows, exchange, patience);
 }
 
@@ -174,7 +163,7 @@ absl::Status Cluster::ScanPages(const char* method, const RemoteTable& table, si
   table.FillRef(*request.mutable_table());
   while (request.shard() < map_.owners.size()) {
     Buffer page;
-    Broadcast exchange({map_.owners[request.shard()]}, request,
+    Broadcast exchange({static_cast<int>(request.shard())}, request,
                        [&](size_t, const grpc::ByteBuffer& bytes) {
                          wire::PayloadReader reader;
                          v1::ScanShardResponse reply;

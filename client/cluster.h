@@ -42,7 +42,10 @@ class Cluster {
                                                           const Patience& patience,
                                                           Dtype wire_dtype = Dtype::kFloat32);
 
+  // As it was at the start. Its id and its number of shards never change.
   const ShardMap& map() const { return map_; }
+  std::shared_ptr<const ShardMap> latest_map() const { return channels_.map(); }
+  // Their destinations are the shards.
   const Channels& channels() const { return channels_; }
   Dtype wire_dtype() const { return wire_dtype_; }
 
@@ -70,16 +73,16 @@ class Cluster {
   bool keeps_patterns() const { return keeps_patterns_; }
   void KeepNoPatterns() { keeps_patterns_ = false; }
 
-  // The server of shard 0, which decides about tables.
-  int decider() const { return map_.owners[0]; }
+  // The shard that decides about tables.
+  static constexpr int kDecider = 0;
   // The connection's one RemoteTable for the entry, with counts of zero.
   absl::StatusOr<FoundTable> Adopt(const v1::CatalogEntry& entry);
   // Adds every server's counts to the tables' infos.
   absl::Status Count(std::span<FoundTable> tables, const Patience& patience) const;
 
  private:
-  Cluster(ShardMap map, Channels channels, Dtype wire_dtype)
-      : map_(std::move(map)), channels_(std::move(channels)), wire_dtype_(wire_dtype) {}
+  Cluster(Channels channels, Dtype wire_dtype)
+      : map_(*channels.map()), channels_(std::move(channels)), wire_dtype_(wire_dtype) {}
 
   absl::StatusOr<std::vector<FoundTable>> AskCatalog(std::span<const std::string> names,
                                                      const Patience& patience);

@@ -33,7 +33,7 @@ Drafts::~Drafts() {
     request.set_only_draft(true);
     v1::RemoveTableResponse reply;
     const absl::Status dropped =
-        cluster_.channels().Call(cluster_.decider(), wire::kRemoveTable, request, reply, patience);
+        cluster_.channels().Call(Cluster::kDecider, wire::kRemoveTable, request, reply, patience);
     if (!dropped.ok() || patience.interrupted()) break;
   }
 }
@@ -51,7 +51,7 @@ absl::StatusOr<std::shared_ptr<RemoteTable>> Drafts::Add(const TableSpec& spec, 
   v1::AddTableResponse reply;
   RB_RETURN_IF_ERROR(Prefixed(
       "table " + Quoted(spec.name),
-      cluster_.channels().Call(cluster_.decider(), wire::kAddTable, request, reply, patience)));
+      cluster_.channels().Call(Cluster::kDecider, wire::kAddTable, request, reply, patience)));
   RB_ASSIGN_OR_RETURN(FoundTable found, cluster_.Adopt(reply.table()));
   const absl::MutexLock lock(&mutex_);
   drafts_.push_back({found.table, replaces});
@@ -69,7 +69,7 @@ absl::Status Drafts::Publish(const Patience& patience) {
   }
   v1::PublishDraftsResponse reply;
   const absl::Status published =
-      cluster_.channels().Call(cluster_.decider(), wire::kPublishDrafts, request, reply, patience);
+      cluster_.channels().Call(Cluster::kDecider, wire::kPublishDrafts, request, reply, patience);
   if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
     return WithOutcome(
         Prefixed("the last step has been done for all tables or for none", published),
@@ -95,7 +95,7 @@ void Drafts::KeepLeases() {
     v1::KeepDraftsResponse reply;
     // A lease that is lost shows in the next write, or in Publish.
     cluster_.channels()
-        .Call(cluster_.decider(), wire::kKeepDrafts, request, reply, patience)
+        .Call(Cluster::kDecider, wire::kKeepDrafts, request, reply, patience)
         .IgnoreError();
   }
 }

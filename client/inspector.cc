@@ -160,8 +160,8 @@ absl::StatusOr<v1::TableStats> Inspector::Stats(const v1::GetTableStatsRequest& 
   RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("bins", bins, 1, wire::kMaxBins)));
   v1::TableStats stats;
   *stats.mutable_table() = ToProto(table.info);
-  for (const int owner : cluster.map().owners) {
-    stats.add_shards()->set_server(cluster.map().servers[owner]);
+  for (int shard = 0; shard < cluster.channels().size(); ++shard) {
+    stats.add_shards()->set_server(cluster.channels().address(shard));
   }
 
   v1::WalkShardRequest first;

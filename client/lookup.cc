@@ -32,8 +32,8 @@ struct Fetch {
 
 class LookupExchange : public ReadExchange {
  public:
-  LookupExchange(const ShardMap& map, std::span<Fetch> fetches)
-      : ReadExchange(map), fetches_(fetches) {
+  LookupExchange(std::shared_ptr<const ShardMap> map, std::span<Fetch> fetches)
+      : ReadExchange(std::move(map)), fetches_(fetches) {
     for (const Fetch& fetch : fetches) {
       const size_t weight = wire::ReadWeight(RowLayout(fetch.table->spec()));
       Add(*fetch.table, fetch.plan, weight, fetch.keys.get())
@@ -47,7 +47,7 @@ class LookupExchange : public ReadExchange {
     v1::ReadPartsResponse reply;
     RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
     for (int i = 0; i < std::min<int>(reply.marks_size(), fetches_.size()); ++i) {
-      AddMark(fetches_[i].marks, ServerOf(index), reply.marks(i));
+      AddMark(fetches_[i].marks, message(index).server, reply.marks(i));
     }
     for (const Part& part : message(index).parts) {
       for (const Segment& segment : part.segments) {
@@ -147,7 +147,7 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
     tables.push_back(fetch->table);
     fetches.push_back(*std::move(fetch));
   }
-  LookupExchange exchange(cluster.map(), fetches);
+  LookupExchange exchange(cluster.latest_map(), fetches);
   if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, patience);
       !read.ok()) {
     return Prefixed("lookup in " + NameTables(tables), read);

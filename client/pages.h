@@ -16,7 +16,7 @@
 namespace rowbank::client {
 
 inline size_t PagesAtOnce(const Cluster& cluster) {
-  return std::clamp<size_t>(4 * cluster.map().servers.size(), 8, 32);
+  return std::clamp<size_t>(4 * cluster.latest_map()->servers.size(), 8, 32);
 }
 
 // Sends each request to the server of its shard(), and hands each reply to `take` with its index.
@@ -26,10 +26,9 @@ absl::Status SendToShards(const Cluster& cluster, const char* method, std::span<
                           const Patience& patience) {
   using Take = decltype(take);
   struct Each : Exchange {
-    Each(const Cluster& cluster, std::span<Request> requests, Take take)
-        : cluster(cluster), requests(requests), take(take) {}
+    Each(std::span<Request> requests, Take take) : requests(requests), take(take) {}
     size_t size() const override { return requests.size(); }
-    int ServerOf(size_t i) const override { return cluster.map().owners[requests[i].shard()]; }
+    int DestinationOf(size_t i) const override { return static_cast<int>(requests[i].shard()); }
     grpc::ByteBuffer Encode(size_t i) override { return wire::Encode(requests[i]); }
     absl::Status Decode(size_t i, const grpc::ByteBuffer& bytes) override {
       Reply reply;
@@ -38,11 +37,10 @@ absl::Status SendToShards(const Cluster& cluster, const char* method, std::span<
       return absl::OkStatus();
     }
 
-    const Cluster& cluster;
     const std::span<Request> requests;
     const Take take;
     absl::Status taken;  // Kept apart, as its error is no server's.
-  } each(cluster, requests, take);
+  } each(requests, take);
   if (patience.interrupted && patience.interrupted()) return absl::CancelledError("interrupted");
   RB_RETURN_IF_ERROR(cluster.channels().Run(method, each, patience));
   return each.taken;

@@ -18,7 +18,7 @@ absl::Status SettleWrites(const Cluster& cluster, const Patience& patience) {
   v1::SettleWritesRequest request;
   request.set_cluster_id(cluster.map().cluster_id);
   v1::SettleWritesResponse reply;
-  return cluster.channels().Call(cluster.decider(), wire::kSettleWrites, request, reply, patience);
+  return cluster.channels().Call(Cluster::kDecider, wire::kSettleWrites, request, reply, patience);
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
   request.set_step(table.step());
   v1::AddTableResponse reply;
   RB_RETURN_IF_ERROR(table.Named(
-      cluster.channels().Call(cluster.decider(), wire::kAlterEntry, request, reply, patience)));
+      cluster.channels().Call(Cluster::kDecider, wire::kAlterEntry, request, reply, patience)));
   RB_ASSIGN_OR_RETURN(found, cluster.Adopt(reply.table()));
   absl::Status status =
       alteration.frozen == true ? SettleWrites(cluster, patience) : absl::OkStatus();

@@ -28,7 +28,7 @@ class PrefetchExchange : public ReadExchange {
 
 absl::Status Prefetch(const Cluster& cluster, std::span<const PrefetchInput> inputs,
                       const Patience& patience) {
-  PrefetchExchange exchange(cluster.map());
+  PrefetchExchange exchange(cluster.latest_map());
   for (const PrefetchInput& input : inputs) {
     // The table keeps the plan, which spares the lookup that work too.
     RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, input.table->PlanFor(input.ids));

@@ -129,7 +129,7 @@ class Passes : private Exchange {
   }
 
   size_t size() const override { return cursors_.size(); }
-  int ServerOf(size_t index) const override { return cluster_.map().owners[cursors_[index].shard]; }
+  int DestinationOf(size_t index) const override { return static_cast<int>(cursors_[index].shard); }
 
   grpc::ByteBuffer Encode(size_t index) override {
     request_.set_shard(cursors_[index].shard);

@@ -17,25 +17,25 @@ namespace rowbank::client {
 // Add each table, then call Pack. What the replies mean is left to a subclass.
 class ReadExchange : public Exchange {
  public:
-  // The map must outlive it.
-  explicit ReadExchange(const ShardMap& map) : map_(map) {
-    request_.set_cluster_id(map.cluster_id);
+  explicit ReadExchange(std::shared_ptr<const ShardMap> map) : map_(std::move(map)) {
+    request_.set_cluster_id(map_->cluster_id);
   }
 
   // Returns how the requests name the table. `keys`, if there are any, must outlive the exchange.
   v1::TableRef& Add(const RemoteTable& table, std::shared_ptr<const Plan> plan, size_t row_weight,
                     const PlannedKeys* keys = nullptr);
-  void Pack() { messages_ = Split(shares_, map_.owners); }
+  void Pack() { messages_ = Split(shares_, map_->owners); }
 
   size_t size() const override { return messages_.size(); }
-  int ServerOf(size_t index) const override { return messages_[index].server; }
+  int DestinationOf(size_t index) const override { return messages_[index].destination(); }
+  void Unpack(size_t index) override { UnpackMessage(messages_, index); }
   grpc::ByteBuffer Encode(size_t index) override;
 
  protected:
   const Message& message(size_t index) const { return messages_[index]; }
 
  private:
-  const ShardMap& map_;
+  const std::shared_ptr<const ShardMap> map_;
   std::vector<std::shared_ptr<const Plan>> plans_;
   std::vector<Share> shares_;
   std::vector<Message> messages_;

@@ -1,10 +1,10 @@
 #include "client/snapshots.h"
 
-#include <numeric>
 #include <utility>
 
 #include "client/pages.h"
 #include "client/restoration.h"
+#include "client/shard_broadcast.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -19,7 +19,7 @@ absl::StatusOr<Reply> AskLeader(const Cluster& cluster, const char* method, Requ
                                 const Patience& patience) {
   request.set_cluster_id(cluster.map().cluster_id);
   Reply reply;
-  RB_RETURN_IF_ERROR(cluster.channels().Call(cluster.decider(), method, request, reply, patience));
+  RB_RETURN_IF_ERROR(cluster.channels().Call(Cluster::kDecider, method, request, reply, patience));
   return reply;
 }
 
@@ -84,14 +84,13 @@ absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view n
   v1::CountSnapshotRequest request;
   request.set_cluster_id(cluster.map().cluster_id);
   *request.mutable_snapshot() = RefOf(snapshot.info);
-  std::vector<int> servers(cluster.channels().size());
-  std::iota(servers.begin(), servers.end(), 0);
   v1::CountSnapshotResponse total;
-  Broadcast exchange(std::move(servers), request, [&](size_t, const grpc::ByteBuffer& bytes) {
+  const auto add = [&](size_t, const grpc::ByteBuffer& bytes) {
     v1::CountSnapshotResponse reply;
     RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
     return wire::AddCounts(reply, total);
-  });
+  };
+  ShardBroadcast exchange(cluster.channels(), AllShards(cluster.channels()), request, add);
   RB_RETURN_IF_ERROR(cluster.channels().Run(wire::kCountSnapshot, exchange, patience));
   for (const auto& table : total.tables()) {
     TableInfo& info = snapshot.tables.emplace_back();

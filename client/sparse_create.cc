@@ -108,7 +108,8 @@ class Filling : public Exchange {
   }
 
   size_t size() const override { return messages_.size(); }
-  int ServerOf(size_t index) const override { return messages_[index].message.server; }
+  int DestinationOf(size_t index) const override { return messages_[index].message.destination(); }
+  void Unpack(size_t index) override { UnpackMessage(messages_, index, &SparseMessage::message); }
 
   grpc::ByteBuffer Encode(size_t index) override {
     const RowSet& rows = known_->rows;
@@ -153,9 +154,13 @@ absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, 
   draft.FillRef(*request.mutable_table());
   if (rows.size() > 0) request.set_longest_row(std::ranges::max(rows.lengths));
   if (request.longest_row() <= wire::kMaxShortRow) return absl::OkStatus();
-  for (int server = 0; server < cluster.channels().size(); ++server) {
+  const std::shared_ptr<const ShardMap> map = cluster.latest_map();
+  std::vector<bool> asked(map->servers.size());
+  for (int shard = 0; shard < std::ssize(map->owners); ++shard) {
+    if (asked[map->owners[shard]]) continue;
+    asked[map->owners[shard]] = true;
     v1::FillDraftResponse reply;
-    RB_RETURN_IF_ERROR(cluster.channels().Call(server, wire::kFillDraft, request, reply, patience));
+    RB_RETURN_IF_ERROR(cluster.channels().Call(shard, wire::kFillDraft, request, reply, patience));
   }
   return absl::OkStatus();
 }
@@ -164,7 +169,7 @@ absl::Status Fill(const Cluster& cluster, const RemoteTable& draft,
                   const std::shared_ptr<const KnownPattern>& known, std::span<const float> values,
                   const Patience& patience) {
   RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, draft, known->rows, patience));
-  Filling filling(cluster.map(), draft, known, values);
+  Filling filling(*cluster.latest_map(), draft, known, values);
   return Prefixed("filling table " + Quoted(draft.spec().name),
                   cluster.channels().Run(wire::kFillDraft, filling, patience));
 }

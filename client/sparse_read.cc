@@ -33,7 +33,7 @@ class EntryFetch : public Exchange {
   EntryFetch(const Cluster& cluster, const RemoteTable& table, std::shared_ptr<const RowSet> rows,
              v1::EntryField field)
       : cluster_(cluster), table_(table), rows_(std::move(rows)) {
-    const ShardMap& map = cluster.map();
+    const ShardMap map = *cluster.latest_map();
     std::vector<uint32_t> part_counts(map.owners.size());
     messages_ = SplitSparse(*rows_, 0, wire::kSparseReadWeight, map.owners, part_counts);
     request_.set_cluster_id(map.cluster_id);
@@ -51,7 +51,8 @@ class EntryFetch : public Exchange {
   static constexpr size_t kEntryBytes = 4;
 
   size_t size() const override { return messages_.size(); }
-  int ServerOf(size_t index) const override { return messages_[index].message.server; }
+  int DestinationOf(size_t index) const override { return messages_[index].message.destination(); }
+  void Unpack(size_t index) override { UnpackMessage(messages_, index, &SparseMessage::message); }
   const char* MethodOf(size_t index, const char* usual) const override {
     return messages_[index].is_long ? wire::kReadLongRow : usual;
   }

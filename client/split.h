@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <span>
 #include <utility>
 #include <vector>
@@ -47,9 +49,25 @@ struct Part {
 };
 
 struct Message {
-  int server = 0;
+  int server = 0;  // In the map that it was packed by.
   std::vector<Part> parts;
+
+  int destination() const { return parts.front().shard; }
 };
+
+// Exchange::Unpack for a list of messages, or of things that `message_of` finds one in.
+template <typename Item, typename Projection = std::identity>
+void UnpackMessage(std::vector<Item>& items, size_t index, Projection message_of = {}) {
+  std::map<int, std::vector<Part>> by_shard;
+  for (Part& part : std::exchange(std::invoke(message_of, items[index]).parts, {})) {
+    by_shard[part.shard].push_back(std::move(part));
+  }
+  const Item empty = items[index];
+  for (auto& [shard, parts] : by_shard) {
+    Item& item = shard == by_shard.begin()->first ? items[index] : items.emplace_back(empty);
+    std::invoke(message_of, item).parts = std::move(parts);
+  }
+}
 
 // Adds parts to the last message of their server while it has room.
 class Packer {

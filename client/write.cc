@@ -82,20 +82,19 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
   }
 
   // A shard judges a relayed id by its record of that client, so every shard has to keep one.
-  const ShardMap& map = cluster.map();
+  const std::shared_ptr<const ShardMap> map = cluster.latest_map();
   auto& part_counts = *write->request_->mutable_stamp()->mutable_part_counts();
-  part_counts.Resize(static_cast<int>(map.owners.size()), 0);
-  for (Message& message : Split(shares, map.owners, origin == Origin::kRelayed)) {
+  part_counts.Resize(static_cast<int>(map->owners.size()), 0);
+  for (Message& message : Split(shares, map->owners, origin == Origin::kRelayed)) {
     for (const Part& part : message.parts) ++part_counts[part.shard];
     write->outgoing_.push_back({std::move(message)});
   }
-  write->AddSparseParts();
+  write->AddSparseParts(map->owners);
   return write;
 }
 
-void Write::AddSparseParts() {
+void Write::AddSparseParts(std::span<const int> owners) {
   auto& part_counts = *request_->mutable_stamp()->mutable_part_counts();
-  const std::vector<int>& owners = cluster_.map().owners;
   for (uint32_t share = 0; share < inputs_.size(); ++share) {
     if (inputs_[share].entries == nullptr) continue;
     for (auto& [message, is_long] :
@@ -131,11 +130,10 @@ absl::Status Write::SendOnce(const Patience& patience) {
   frozen_ = absl::OkStatus();
   std::erase_if(outgoing_, [](const Outgoing& out) { return out.message.parts.empty(); });
   // With a server away, a write that has not begun is better not begun.
-  std::vector<int> servers;
-  for (const Outgoing& out : outgoing_) {
-    if (std::ranges::count(servers, out.message.server) == 0) servers.push_back(out.message.server);
-  }
-  RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(servers, patience));
+  std::vector<int> shards;
+  shards.reserve(outgoing_.size());
+  for (const Outgoing& out : outgoing_) shards.push_back(out.message.destination());
+  RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(shards, patience));
   RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, patience));
   return frozen_;
 }

@@ -76,7 +76,8 @@ class Write : private Exchange {
   Write(const Cluster& cluster, WriteKind kind, Origin origin);
 
   size_t size() const override { return outgoing_.size(); }
-  int ServerOf(size_t index) const override { return outgoing_[index].message.server; }
+  int DestinationOf(size_t index) const override { return outgoing_[index].message.destination(); }
+  void Unpack(size_t index) override { UnpackMessage(outgoing_, index, &Outgoing::message); }
   const char* MethodOf(size_t index, const char* usual) const override {
     return outgoing_[index].sparse_method != nullptr ? outgoing_[index].sparse_method : usual;
   }
@@ -86,7 +87,7 @@ class Write : private Exchange {
 
   // Sends each of those parts until it is answered.
   absl::Status SendOnce(const Patience& patience);
-  void AddSparseParts();
+  void AddSparseParts(std::span<const int> owners);
   void Acknowledge(const Part& part, const v1::PartResult& result);
   // The key that the write has for this id, if its table has keys.
   std::optional<std::string> KeyOf(uint32_t input, int64_t id) const;

@@ -1,7 +1,8 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc http/*.cc inspection/*.cc monitoring/*.cc
-                                    rpc/*.cc security/*.cc snapshots/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc cluster/*.cc etcd/*.cc http/*.cc inspection/*.cc
+                                    monitoring/*.cc replication/*.cc rpc/*.cc security/*.cc
+                                    snapshots/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-rowbank_generate(sources stored.proto rpc/health.proto)
+rowbank_generate(sources stored.proto cluster/state.proto etcd/etcd.proto rpc/health.proto)
 
 # The status page goes into the program.
 set(type_html text/html)

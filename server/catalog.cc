@@ -87,7 +87,7 @@ void ShardTable::SetLive(TableSpec altered) {
   live_ = std::make_shared<TableSpec>(std::move(altered));
 }
 
-absl::Status Catalog::Load() {
+absl::Status Catalog::Load(uint32_t stranded_through) {
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(server::Load(store_, kCatalogKey, catalog).status());
   const absl::MutexLock lock(&mutex_);
@@ -99,7 +99,8 @@ absl::Status Catalog::Load() {
     if (!found) return absl::DataLossError("a table is missing from " + store_.directory());
     stored::TableState state;
     RB_RETURN_IF_ERROR(server::Load(store_, TableStateKey(generation), state).status());
-    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, MakeTable(entry, Stage::kStranded));
+    const Stage if_draft = generation <= stranded_through ? Stage::kStranded : Stage::kDraft;
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, MakeTable(entry, if_draft));
     table->rows_stored = state.rows_stored();
     table->step = state.step();
     table->held_by = state.held_by();
@@ -196,7 +197,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   const uint64_t version = catalog.last_change().version();
   if (change.version() == version) {
     // The last run may have ended between this change and its sync.
-    if (!synced_ && version > 0) RB_RETURN_IF_ERROR(store_.log().Sync());
+    if (!synced_ && version > 0) RB_RETURN_IF_ERROR(journal_.Sync());
     synced_ = true;
     return absl::OkStatus();
   }
@@ -245,7 +246,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   Put(batch, kCatalogKey, catalog);
   // Shard::ChangeCatalog syncs a change of snapshots, once it has let writers back in.
   RB_ASSIGN_OR_RETURN(const storage::LogCursor cursor,
-                      store_.Append(batch, {.sync = !ChangesSnapshots(change), .urgent = true}));
+                      journal_.Append(batch, {.sync = !ChangesSnapshots(change), .urgent = true}));
   if (!change.added().empty()) KillPoint("create.logged");
   if (!change.dropped().empty()) KillPoint("drop.logged");
   if (!published.empty()) KillPoint("publish.logged");
@@ -271,7 +272,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
     last_change_ = change;
   }
   for (const std::shared_ptr<ShardTable>& table : added) store_.NoteEmpty(table->generation);
-  store_.Commit(batch, cursor);
+  journal_.Commit(batch, cursor);
   return absl::OkStatus();
 }
 
@@ -283,7 +284,7 @@ absl::Status Catalog::Seal(std::span<const uint32_t> drafts) const {
   }
   if (drafts.empty()) return absl::OkStatus();
   KillPoint("publish.sealing");
-  return store_.log().Sync();
+  return journal_.Sync();
 }
 
 }  // namespace rowbank::server

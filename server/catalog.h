@@ -16,7 +16,7 @@
 #include "core/row_layout.h"
 #include "rowbank/spec.h"
 #include "rowbank/v1/shards.pb.h"
-#include "storage/store.h"
+#include "server/journal.h"
 
 namespace rowbank::server {
 
@@ -50,8 +50,8 @@ struct ShardTable {
   std::atomic<bool> pattern_checkpointed = false;
   // Set before the rows go. A reader that finds it unset after reading has read real rows.
   std::atomic<bool> dropped = false;
-  // See v1::CatalogEntry. A draft that is older than this process is stranded: it can only be
-  // dropped, or be published by a change that was decided before the restart.
+  // See v1::CatalogEntry. A draft that may have lost rows in a restart is stranded: it can only
+  // be dropped, or be published by a change that was decided before the restart.
   enum class Stage { kDraft, kStranded, kPublished };
   std::atomic<Stage> stage = Stage::kPublished;
   bool is_draft() const { return stage != Stage::kPublished; }
@@ -64,9 +64,10 @@ struct ShardTable {
 // Thread-safe, but only the store's writer may call Apply.
 class Catalog {
  public:
-  explicit Catalog(storage::Store& store) : store_(store) {}
+  explicit Catalog(Journal& journal) : journal_(journal), store_(journal.store()) {}
 
-  absl::Status Load();
+  // Drafts up to that generation may have lost rows, and are stranded.
+  absl::Status Load(uint32_t stranded_through);
 
   // NotFound if the table is gone, FailedPrecondition if it is a stranded draft, and
   // InvalidArgument if the dimension is not its own.
@@ -99,6 +100,7 @@ class Catalog {
  private:
   std::vector<std::shared_ptr<ShardTable>> Select(bool drafts) const;
 
+  Journal& journal_;
   storage::Store& store_;
   bool synced_ = false;  // The last change is known to be on disk. For the store's writer.
   mutable absl::Mutex mutex_;

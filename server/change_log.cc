@@ -62,9 +62,15 @@ struct ChangeLog::Addition {
 
 ChangeLog::List::List() : salt(RandomId()) {}
 
-ChangeLog::ChangeLog(storage::Store& store) : store_(store) {}
+ChangeLog::ChangeLog(Journal& journal) : journal_(journal), store_(journal.store()) {}
 
-ChangeLog::~ChangeLog() = default;
+ChangeLog::~ChangeLog() { DropFilter(); }
+
+void ChangeLog::DropFilter() {
+  if (filter_ == nullptr) return;
+  filter_ = nullptr;
+  store_.Lend(-lent_bytes_);
+}
 
 absl::Status ChangeLog::Load(const Catalog& catalog) {
   std::vector<storage::Key> keys;
@@ -85,7 +91,7 @@ absl::Status ChangeLog::Load(const Catalog& catalog) {
 
 absl::Status ChangeLog::Write(storage::Batch& batch, std::span<const ShardTable* const> tables,
                               absl::Time now, const storage::WriteOptions& options) {
-  if (tables.empty()) return store_.Write(batch, options);
+  if (tables.empty()) return journal_.Write(batch, options);
   std::vector<Addition> additions;
   for (const ShardTable* const table : tables) additions.push_back({table});
 
@@ -106,7 +112,7 @@ absl::Status ChangeLog::Write(storage::Batch& batch, std::span<const ShardTable*
 
   absl::Status status;
   for (Addition& addition : additions) status.Update(Add(addition, now, batch));
-  if (status.ok()) status = store_.Write(batch, options);
+  if (status.ok()) status = journal_.Write(batch, options);
   for (const Addition& addition : additions) {
     List& list = lists_[addition.table->generation];
     ++list.writes;
@@ -123,9 +129,9 @@ absl::Status ChangeLog::Add(Addition& addition, absl::Time now, storage::Batch& 
   const uint32_t generation = addition.table->generation;
   const List& list = lists_[generation];
   if (filter_ == nullptr) {
-    const size_t bytes = store_.options().cache_bytes / kCacheOverFilter;
-    store_.Lend(static_cast<ptrdiff_t>(bytes));
-    filter_ = std::make_unique<ChangeFilter>(bytes);
+    lent_bytes_ = static_cast<ptrdiff_t>(store_.cache_capacity() / kCacheOverFilter);
+    store_.Lend(lent_bytes_);
+    filter_ = std::make_unique<ChangeFilter>(lent_bytes_);
   }
   // Deletes are always listed, since nothing else tells their keys.
   filter_->KeepNew(generation, list.salt, addition.changed);
@@ -173,7 +179,7 @@ absl::Status ChangeLog::Prepare(const Catalog& catalog, const v1::CatalogChange&
   range.kept_from = ++range.next;
   storage::Batch batch;
   PutRange(batch, table->generation, range);
-  RB_RETURN_IF_ERROR(store_.Write(batch, {.urgent = true}));
+  RB_RETURN_IF_ERROR(journal_.Write(batch, {.urgent = true}));
   list.range = range;
   ++list.writes;
   return absl::OkStatus();
@@ -211,10 +217,7 @@ std::vector<std::shared_ptr<ShardTable>> ChangeLog::Tidy(const Catalog& catalog)
     if (pair.second.range.first < pair.second.range.next) tables.push_back(table);
     return false;
   });
-  if (!any_kept && filter_ != nullptr) {
-    filter_ = nullptr;
-    store_.Lend(-static_cast<ptrdiff_t>(store_.options().cache_bytes / kCacheOverFilter));
-  }
+  if (!any_kept) DropFilter();
   return tables;
 }
 
@@ -227,7 +230,7 @@ absl::StatusOr<bool> ChangeLog::Trim(uint32_t generation, uint64_t end) {
   }
   if (batch.count() == 0) return false;
   PutRange(batch, generation, range);
-  RB_RETURN_IF_ERROR(store_.Write(batch));
+  RB_RETURN_IF_ERROR(journal_.Write(batch));
   list.range = range;
   return range.first < end;
 }

@@ -11,7 +11,6 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/catalog.h"
-#include "storage/store.h"
 
 namespace rowbank::server {
 
@@ -41,14 +40,14 @@ struct ChangeRange {
 // lasts is in the store. Only the store's writer may call it.
 class ChangeLog {
  public:
-  explicit ChangeLog(storage::Store& store);
+  explicit ChangeLog(Journal& journal);
   ~ChangeLog();
 
   absl::Status Load(const Catalog& catalog);
 
   // About the most that Write adds to a batch for so many rows of one table.
   static constexpr size_t BatchBytes(size_t rows) { return 128 + 9 * rows; }
-  // Store::Write for a batch that may change rows of `tables`, which keep their changes. It first
+  // Journal::Write for a batch that may change rows of `tables`, which keep their changes. It first
   // adds the ids of those rows to the batch.
   absl::Status Write(storage::Batch& batch, std::span<const ShardTable* const> tables,
                      absl::Time now, const storage::WriteOptions& options);
@@ -61,7 +60,7 @@ class ChangeLog {
   void Seal(uint32_t generation);
   ChangeRange RangeOf(uint32_t generation) const;
 
-  // Counts the table's writes since this process started, and 1 for all those before.
+  // Counts the table's writes since the shard was opened, and 1 for all those before.
   uint64_t WritesOf(uint32_t generation) const;
   // Whether so many of them are known to be on disk.
   bool IsDurable(uint32_t generation, uint64_t writes) const;
@@ -84,10 +83,13 @@ class ChangeLog {
   struct Addition;
 
   absl::Status Add(Addition& addition, absl::Time now, storage::Batch& batch);
+  void DropFilter();
 
+  Journal& journal_;
   storage::Store& store_;
   absl::flat_hash_map<uint32_t, List> lists_;
   std::unique_ptr<ChangeFilter> filter_;  // Null while no table keeps changes.
+  ptrdiff_t lent_bytes_ = 0;              // By the cache, to the filter.
 };
 
 }  // namespace rowbank::server

@@ -194,7 +194,7 @@ absl::Status ClientLedger::Expire(std::span<const uint64_t> clients, int64_t idl
   if (batch.count() == 0) return absl::OkStatus();
   const int64_t count = count_ - static_cast<int64_t>(batch.count());
   PutTotals(batch, count, forgotten_until);
-  RB_RETURN_IF_ERROR(store_.Write(batch));
+  RB_RETURN_IF_ERROR(journal_.Write(batch));
   count_ = count;
   forgotten_until_ = forgotten_until;
   return absl::OkStatus();

@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/shards.pb.h"
+#include "server/journal.h"
 #include "storage/batch.h"
-#include "storage/store.h"
 #include "stored.pb.h"
 
 namespace rowbank::server {
@@ -55,8 +55,8 @@ class ClientLedger {
 
   using Visitor = absl::FunctionRef<void(uint64_t client, const stored::Client&)>;
 
-  ClientLedger(storage::Store& store, const LedgerLimits& limits)
-      : store_(store), limits_(limits) {}
+  ClientLedger(Journal& journal, const LedgerLimits& limits)
+      : journal_(journal), store_(journal.store()), limits_(limits) {}
 
   absl::Status Load();
 
@@ -79,6 +79,7 @@ class ClientLedger {
   absl::Status Expire(std::span<const uint64_t> clients, int64_t idle_since);
 
  private:
+  Journal& journal_;
   storage::Store& store_;
   const LedgerLimits limits_;
   std::atomic<int64_t> count_ = 0;

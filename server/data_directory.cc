@@ -85,6 +85,16 @@ absl::Status DataDirectory::ReadManifest(const Placement& placement, std::option
     return absl::OkStatus();
   }
 
+  if (manifest_.has_membership() && !placement.on_etcd) {
+    return absl::FailedPreconditionError(path_ +
+                                         " belongs to a cluster on etcd: start it with --etcd");
+  }
+  if (other_place && placement.on_etcd) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "%s belongs to %s, and only a lone server can become a member of a cluster on etcd: take a "
+        "backup, and restore it into the new cluster",
+        path_, DescribePlace(manifest_.server_index(), manifest_.server_count())));
+  }
   if (other_shards) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s belongs to a cluster of %d shards, not --shards %d: the number is fixed when a cluster "
@@ -134,6 +144,19 @@ absl::Status DataDirectory::RecordIdentities(const std::vector<uint64_t>& identi
   manifest_.mutable_identities()->Assign(identities.begin(), identities.end());
   return WriteManifest();
 }
+
+std::optional<stored::Membership> DataDirectory::membership() const {
+  const absl::MutexLock lock(&mutex_);
+  return manifest_.has_membership() ? std::optional(manifest_.membership()) : std::nullopt;
+}
+
+absl::Status DataDirectory::RecordMembership(const stored::Membership& membership) {
+  const absl::MutexLock lock(&mutex_);
+  *manifest_.mutable_membership() = membership;
+  return WriteManifest();
+}
+
+bool DataDirectory::has_shards() const { return !ShardDirectoriesIn(path_).empty(); }
 
 bool DataDirectory::is_blank() const {
   const absl::MutexLock lock(&mutex_);

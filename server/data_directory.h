@@ -37,6 +37,11 @@ class DataDirectory {
   std::vector<uint64_t> identities() const;
   absl::Status RecordIdentities(const std::vector<uint64_t>& identities);
 
+  // Unset unless the directory belongs to a cluster on etcd. There the shards come and go.
+  std::optional<stored::Membership> membership() const;
+  absl::Status RecordMembership(const stored::Membership& membership);
+  bool has_shards() const;
+
   // Whether the shards have yet to be made, between a call of each of the next two.
   bool is_blank() const;
   // Clears away whatever an earlier attempt left.

@@ -13,6 +13,10 @@
 namespace rowbank::server {
 namespace {
 
+constexpr uint64_t kShortestLog = 256 << 10;
+// A cache reserves addresses for all that it may grow to.
+constexpr uint64_t kMostCacheGrowth = 16;
+
 // A longer log makes write-back cheaper, as a hot row is written once for more pushes, and makes
 // a restart slower. But Linux sends all of the log to the disk about twice a minute, and every lap
 // of it once a tenth of the memory is unwritten, and checkpoints wait behind that.
@@ -24,51 +28,21 @@ uint64_t LogSize(const ServerOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LocalShards>> LocalShards::Open(DataDirectory& directory,
-                                                               std::vector<int> own,
-                                                               const ServerOptions& options,
-                                                               const MemoryPlan& memory) {
-  std::unique_ptr<LocalShards> shards(new LocalShards(directory.path(), options, memory));
-  const std::vector<uint64_t> identities = directory.identities();
-  const auto store_options = [&](int index) {
-    return storage::StoreOptions{
-        .directory = directory.ShardPath(index),
-        .identity = identities[index],
-        .cache_bytes = memory.cache_per_shard,
-        .log_bytes = std::max<uint64_t>(LogSize(options) / own.size(), 256 << 10)};
-  };
-  if (directory.is_blank()) {
-    RB_RETURN_IF_ERROR(directory.BeginShards());
-    RB_RETURN_IF_ERROR(shards->InParallel(own.size(), [&](size_t i) {
-      return storage::Store::Create(shards->environment_, store_options(own[i]));
-    }));
-    KillPoint("first_start.made");
-    RB_RETURN_IF_ERROR(directory.FinishShards());
-  }
-
-  shards->by_index_.resize(identities.size());
-  RB_RETURN_IF_ERROR(shards->InParallel(own.size(), [&](size_t i) -> absl::Status {
-    RB_ASSIGN_OR_RETURN(auto store,
-                        storage::Store::Open(shards->environment_, store_options(own[i])));
-    RB_ASSIGN_OR_RETURN(shards->by_index_[own[i]],
-                        Shard::Open(std::move(store), {.index = own[i],
-                                                       .count = static_cast<int>(identities.size()),
-                                                       .sync = options.sync}));
-    return absl::OkStatus();
-  }));
-
-  std::vector<storage::Store*> stores;
-  for (const int index : own) {
-    shards->all_.push_back(shards->by_index_[index].get());
-    stores.push_back(&shards->all_.back()->store());
-  }
-  shards->maintenance_ =
-      std::make_unique<storage::Maintenance>(shards->environment_, std::move(stores));
-  shards->sweeper_ = std::make_unique<Sweeper>(shards->all_);
-  shards->expirer_ = std::thread(&LocalShards::ExpireClients, shards.get());
-  shards->trimmer_ = std::thread(&LocalShards::TrimChanges, shards.get());
-  return shards;
-}
+LocalShards::LocalShards(DataDirectory& directory, const ServerOptions& options,
+                         const MemoryPlan& memory, int planned)
+    : directory_(directory),
+      identities_(directory.identities()),
+      is_fixed_(options.etcd.endpoints.empty()),
+      sync_(options.sync),
+      cache_bytes_(memory.cache_per_shard * planned),
+      log_bytes_(LogSize(options)),
+      environment_(directory.path(), memory.block_cache, options.file_system, options.direct_reads),
+      slots_(identities_.size()),
+      expected_(planned),
+      maintenance_(std::make_unique<storage::Maintenance>(environment_)),
+      sweeper_(std::make_unique<Sweeper>([this] { return AllServed(); })),
+      expirer_(&LocalShards::ExpireClients, this),
+      trimmer_(&LocalShards::TrimChanges, this) {}
 
 LocalShards::~LocalShards() { StopBackgroundWork(); }
 
@@ -81,12 +55,140 @@ void LocalShards::StopBackgroundWork() {
   maintenance_ = nullptr;
 }
 
-absl::StatusOr<Shard*> LocalShards::Find(uint32_t index) const {
-  if (index < by_index_.size() && by_index_[index] != nullptr) return by_index_[index].get();
+absl::Status LocalShards::OpenFixed(std::span<const int> own) {
+  if (directory_.is_blank()) {
+    RB_RETURN_IF_ERROR(directory_.BeginShards());
+    RB_RETURN_IF_ERROR(InParallel(own.size(), [&](size_t i) { return CreateStore(own[i]); }));
+    KillPoint("first_start.made");
+    RB_RETURN_IF_ERROR(directory_.FinishShards());
+  }
+  return InParallel(own.size(), [&](size_t i) -> absl::Status {
+    RB_ASSIGN_OR_RETURN(auto store, OpenStore(own[i]));
+    return Serve(own[i], std::make_shared<Journal>(std::move(store)), UINT32_MAX);
+  });
+}
+
+int LocalShards::Shares() const {
+  const auto open = std::ranges::count_if(slots_, [](const Slot& slot) { return !!slot.store; });
+  return std::max({expected_, static_cast<int>(open), 1});
+}
+
+storage::StoreOptions LocalShards::OptionsOf(int index) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const uint64_t share = cache_bytes_ / Shares();
+  return {.directory = directory_.ShardPath(index),
+          .identity = identities_[index],
+          .cache_bytes = share,
+          .log_bytes = std::max(log_bytes_ / Shares(), kShortestLog),
+          .most_cache_bytes = is_fixed_ ? 0 : std::min(cache_bytes_, kMostCacheGrowth * share)};
+}
+
+absl::Status LocalShards::CreateStore(int index) {
+  return storage::Store::Create(environment_, OptionsOf(index));
+}
+
+absl::StatusOr<std::shared_ptr<storage::Store>> LocalShards::OpenStore(int index) {
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<storage::Store> store,
+                      storage::Store::Open(environment_, OptionsOf(index)));
+  maintenance_->Add(*store);
+  {
+    const absl::MutexLock lock(&mutex_);
+    slots_[index].store = store;
+  }
+  if (!is_fixed_) Divide();
+  return store;
+}
+
+void LocalShards::CloseStore(int index) {
+  mutex_.Lock();
+  std::shared_ptr<storage::Store> store = std::move(slots_[index].store);
+  mutex_.Unlock();
+  if (store == nullptr) return;
+  maintenance_->Remove(*store);
+  while (store.use_count() > 1) absl::SleepFor(absl::Milliseconds(5));
+  store = nullptr;
+  Divide();
+}
+
+void LocalShards::ExpectCopies(int count) {
+  mutex_.Lock();
+  const bool changed = std::exchange(expected_, count) != count;
+  mutex_.Unlock();
+  if (changed) Divide();
+}
+
+void LocalShards::Divide() {
+  const absl::MutexLock lock(&divide_mutex_);
+  const storage::StoreOptions share = OptionsOf(0);
+  for (int index = 0; index < count(); ++index) {
+    if (const auto store = StoreOf(index)) store->Resize(share.cache_bytes, share.log_bytes);
+  }
+}
+
+absl::Status LocalShards::Serve(int index, std::shared_ptr<Journal> journal,
+                                uint32_t stranded_through) {
+  const ShardOptions options = {
+      .index = index, .count = count(), .sync = sync_, .stranded_through = stranded_through};
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<Shard> shard, Shard::Open(std::move(journal), options));
+  const absl::MutexLock lock(&mutex_);
+  slots_[index].shard.swap(shard);
+  return absl::OkStatus();
+}
+
+void LocalShards::Withdraw(int index, const Journal& journal) {
+  std::shared_ptr<Shard> gone;  // It is destroyed outside the lock.
+  const absl::MutexLock lock(&mutex_);
+  std::shared_ptr<Shard>& shard = slots_[index].shard;
+  if (shard == nullptr || &shard->journal() != &journal) return;
+  gone.swap(shard);
+  ++withdrawals_;
+}
+
+std::shared_ptr<Shard> LocalShards::Served(int index) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return slots_[index].shard;
+}
+
+std::shared_ptr<storage::Store> LocalShards::StoreOf(int index) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return slots_[index].store;
+}
+
+ShardList LocalShards::AllServed() const {
+  ShardList served;
+  const absl::ReaderMutexLock lock(&mutex_);
+  for (const Slot& slot : slots_) {
+    if (slot.shard != nullptr) served.push_back(slot.shard);
+  }
+  return served;
+}
+
+absl::StatusOr<std::shared_ptr<Shard>> LocalShards::Find(uint32_t index) const {
+  const bool exists = index < identities_.size();
+  if (std::shared_ptr<Shard> shard = exists ? Served(static_cast<int>(index)) : nullptr) {
+    RB_RETURN_IF_ERROR(shard->journal().CheckCurrent());
+    return shard;
+  }
+  if (exists && !is_fixed_) {
+    return absl::UnavailableError(absl::StrFormat("it is not the primary of shard %d", index));
+  }
   return absl::InvalidArgumentError(
       absl::StrFormat("shard %d is not on this server: check that every server has the same "
                       "--peers, in the same order",
                       index));
+}
+
+absl::StatusOr<ShardList> LocalShards::Select(
+    const google::protobuf::RepeatedField<uint32_t>& indexes) const {
+  if (indexes.empty() && is_fixed_) return AllServed();
+  if (indexes.empty() || indexes.size() > count()) {
+    return absl::InvalidArgumentError("malformed message: it must name its shards, once each");
+  }
+  ShardList selected;
+  for (const uint32_t index : indexes) {
+    RB_ASSIGN_OR_RETURN(selected.emplace_back(), Find(index));
+  }
+  return selected;
 }
 
 absl::Status LocalShards::InParallel(size_t count, absl::FunctionRef<absl::Status(size_t)> work) {
@@ -97,18 +199,19 @@ absl::Status LocalShards::InParallel(size_t count, absl::FunctionRef<absl::Statu
 }
 
 absl::Status LocalShards::ChangeCatalog(const v1::ChangeCatalogRequest& request) {
-  return InParallel(all_.size(), [&](size_t i) {
-    RB_RETURN_IF_ERROR(all_[i]->ChangeCatalog(request.change()));
-    return all_[i]->catalog().Seal(
+  RB_ASSIGN_OR_RETURN(const ShardList shards, Select(request.shards()));
+  return InParallel(shards.size(), [&](size_t i) {
+    RB_RETURN_IF_ERROR(shards[i]->ChangeCatalog(request.change()));
+    return shards[i]->catalog().Seal(
         {request.sealed().data(), static_cast<size_t>(request.sealed_size())});
   });
 }
 
 absl::Status LocalShards::Checkpoint() {
   // Each takes buffers out of --memory, so only enough run at once to keep the cores busy.
-  std::vector<absl::Status> results(all_.size());
-  ThreadPool(UsableCores() + 1).ParallelFor(all_.size(), [&](size_t i) {
-    results[i] = all_[i]->store().Checkpoint();
+  std::vector<absl::Status> results(count());
+  ThreadPool(UsableCores() + 1).ParallelFor(count(), [&](size_t i) {
+    if (const auto store = StoreOf(static_cast<int>(i))) results[i] = store->Checkpoint();
   });
   for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
   return absl::OkStatus();
@@ -116,7 +219,10 @@ absl::Status LocalShards::Checkpoint() {
 
 absl::Status LocalShards::Close() {
   StopBackgroundWork();
-  return InParallel(all_.size(), [&](size_t i) { return all_[i]->store().Close(); });
+  return InParallel(count(), [&](size_t i) {
+    const std::shared_ptr<storage::Store> store = StoreOf(static_cast<int>(i));
+    return store != nullptr ? store->Close() : absl::OkStatus();
+  });
 }
 
 void LocalShards::ExpireClients() {
@@ -124,11 +230,11 @@ void LocalShards::ExpireClients() {
   while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(10))) {
     const bool sweep = absl::Now() >= next_sweep;
     if (sweep) next_sweep = absl::Now() + absl::Hours(6);
-    for (Shard* const shard : all_) {
+    for (const std::shared_ptr<Shard>& shard : AllServed()) {
       if (stop_.HasBeenNotified() || !(sweep || shard->IsCrowded())) continue;
-      if (const absl::Status expired = shard->ExpireClients(); !expired.ok()) {
-        LogWarning("cannot expire idle clients: %s", expired.message());
-      }
+      const absl::Status expired = shard->ExpireClients();
+      if (expired.ok() || absl::IsUnavailable(expired)) continue;
+      LogWarning("cannot expire idle clients: %s", expired.message());
     }
   }
 }
@@ -136,10 +242,10 @@ void LocalShards::ExpireClients() {
 void LocalShards::TrimChanges() {
   absl::Time next_warning = absl::InfinitePast();
   while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
-    for (Shard* const shard : all_) {
+    for (const std::shared_ptr<Shard>& shard : AllServed()) {
       if (stop_.HasBeenNotified()) return;
       const absl::Status trimmed = shard->TrimChanges();
-      if (trimmed.ok() || absl::Now() < next_warning) continue;
+      if (trimmed.ok() || absl::IsUnavailable(trimmed) || absl::Now() < next_warning) continue;
       LogWarning("cannot trim old changes: %s", trimmed.message());
       next_warning = absl::Now() + absl::Minutes(1);
     }

@@ -47,6 +47,12 @@ void TakeSize(const char* flag, const std::optional<std::string>& text, Bytes& b
   bytes = *parsed;
 }
 
+void TakeDuration(const char* flag, const std::optional<std::string>& text, absl::Duration& time) {
+  if (text && !absl::ParseDuration(*text, &time) && !absl::ParseDuration(*text + "s", &time)) {
+    throw CLI::ValidationError(flag, Quoted(*text) + " is no time, such as 5s or 10m");
+  }
+}
+
 // CLI11's errors name a flag even where the value came from its variable.
 std::string WithVariables(const CLI::App* app, const CLI::Error& error) {
   const std::string cause = error.what();
@@ -64,7 +70,10 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   ServerOptions& options = flags.server;
   std::optional<std::string> memory;
   std::optional<std::string> log_size;
+  std::optional<std::string> failover_after;
+  std::optional<std::string> rebuild_after;
   std::string peers;
+  std::string etcd;
   CLI::App app(
       "A parameter server for embedding tables. With no flags it is a complete, durable "
       "service.",
@@ -87,8 +96,25 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_flag("--direct-reads", options.direct_reads, "Read stored rows around the page cache")
       ->envname("ROWBANK_DIRECT_READS");
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
-  add("--advertise", options.advertise, "HOST:PORT", "Which of --peers this one is (--listen)");
+  add("--advertise", options.advertise, "HOST:PORT", "Where others reach this server (--listen)");
   add("--http", options.http, "HOST:PORT", "Where to serve the status page and /metrics (nowhere)");
+  for (CLI::Option* const option : {
+           add("--etcd", etcd, "HOST:PORT,...", "Be a member of the cluster that this etcd keeps"),
+           add("--replicas", options.etcd.replicas, "N",
+               "Copies of each shard of a new cluster (2)"),
+           add("--failover-after", failover_after, "TIME", "How long a server may be silent (2s)"),
+           add("--rebuild-after", rebuild_after, "TIME",
+               "When a lost server's copies are made anew (1m)"),
+           add("--etcd-prefix", options.etcd.prefix, "KEY", "Of this cluster's keys (/rowbank/)"),
+           add("--etcd-ca", options.etcd.ca, "FILE", "Who signs etcd's certificate. Turns TLS on"),
+           add("--etcd-cert", options.etcd.cert, "FILE", "The certificate to show to etcd"),
+           add("--etcd-key", options.etcd.key, "FILE", "Its private key"),
+           app.add_flag("--restore-etcd", options.etcd.restore,
+                        "Give an etcd that lost data the state in --data")
+               ->envname("ROWBANK_RESTORE_ETCD"),
+       }) {
+    option->group("Replication");
+  }
   AddSecurityFlags(app, options.security);
   // For a program that runs a server of its own.
   app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
@@ -98,15 +124,19 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
       "Examples:\n"
       "  rowbank-server --data /var/lib/rowbank --memory 16GiB --http 127.0.0.1:7421\n"
       "  rowbank-server --listen 127.0.0.1:7420 --data a --peers 127.0.0.1:7420,127.0.0.1:7422\n"
-      "  rowbank-server --listen 127.0.0.1:7422 --data b --peers 127.0.0.1:7420,127.0.0.1:7422");
+      "  rowbank-server --listen 127.0.0.1:7422 --data b --peers 127.0.0.1:7420,127.0.0.1:7422\n"
+      "  rowbank-server --listen 127.0.0.1:7424 --data c --etcd 127.0.0.1:2379 --replicas 2");
   try {
     app.parse(argc, argv);
     TakeSize("--memory", memory, options.memory);
     TakeSize("--log-size", log_size, options.log_size);
+    TakeDuration("--failover-after", failover_after, options.etcd.failover_after);
+    TakeDuration("--rebuild-after", rebuild_after, options.etcd.rebuild_after);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
   options.peers = absl::StrSplit(peers, absl::ByAnyChar(", "), absl::SkipEmpty());
+  options.etcd.endpoints = absl::StrSplit(etcd, absl::ByAnyChar(", "), absl::SkipEmpty());
   return std::nullopt;
 }
 
@@ -165,13 +195,13 @@ absl::Status Serve(const Flags& flags) {
     std::printf("listening on %s\n", server->address().c_str());
     // A parent that had ended before this process looked shows by its closed pipe.
     const bool orphaned = std::fflush(stdout) != 0 && flags.exit_with_parent;
-    while (!orphaned && !stop.Wait(absl::Milliseconds(100))) {
+    while (!orphaned && server->failure().ok() && !stop.Wait(absl::Milliseconds(100))) {
     }
   }
   LogInfo("stopping");
   RB_RETURN_IF_ERROR(server->Stop());
   LogInfo("stopped, with everything checkpointed");
-  return absl::OkStatus();
+  return server->failure();
 }
 
 }  // namespace

@@ -38,6 +38,24 @@ std::string ShardPathIn(const std::string& directory, int shard) {
   return absl::StrFormat("%s/shard-%04d", directory, shard);
 }
 
+std::string OutgoingPathIn(const std::string& directory, int shard) {
+  return absl::StrFormat("%s/outgoing-%04d", directory, shard);
+}
+
+std::string IncomingPathIn(const std::string& directory, int shard) {
+  return absl::StrFormat("%s/incoming-%04d", directory, shard);
+}
+
+bool IsDatabaseFile(std::string_view name) {
+  const auto is_numbered = [name](std::string_view prefix, std::string_view suffix) {
+    const size_t digits = name.size() - std::min(name.size(), prefix.size() + suffix.size());
+    return digits >= 1 && digits <= 20 && name.starts_with(prefix) && name.ends_with(suffix) &&
+           name.substr(prefix.size(), digits).find_first_not_of("0123456789") == name.npos;
+  };
+  return name == "CURRENT" || is_numbered("MANIFEST-", "") || is_numbered("OPTIONS-", "") ||
+         is_numbered("", ".sst");
+}
+
 std::string PrintManifest(stored::Manifest manifest) {
   manifest.set_checksum(ChecksumOf(manifest));
   json::JsonPrintOptions options;

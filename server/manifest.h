@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "stored.pb.h"
@@ -14,6 +15,11 @@ inline constexpr uint32_t kManifestFormat = 1;
 std::string ManifestPathIn(const std::string& directory);
 std::string LockPathIn(const std::string& directory);
 std::string ShardPathIn(const std::string& directory, int shard);
+// For files on their way to another server's copy, and from one. Neither outlasts the process.
+std::string OutgoingPathIn(const std::string& directory, int shard);
+std::string IncomingPathIn(const std::string& directory, int shard);
+// Whether it is the name of one of the files that make up a database.
+bool IsDatabaseFile(std::string_view name);
 
 // Fills in the checksum.
 std::string PrintManifest(stored::Manifest manifest);

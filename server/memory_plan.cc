@@ -16,10 +16,11 @@ constexpr uint64_t kFixedBytesPerShard = kMiB / 2;
 // Room for the largest part of a write.
 constexpr uint64_t kMinCachePerShard = 2 * kMiB;
 
-MemoryPlan Divide(uint64_t memory, int shards) {
+MemoryPlan Divide(uint64_t memory, int shards, bool on_etcd) {
   MemoryPlan plan = {};
   plan.block_cache = memory / 12;
   plan.shard_calls = std::clamp(memory / 32, 9 * kMiB, 384 * kMiB);
+  plan.replica_calls = on_etcd ? plan.shard_calls : 0;
   plan.max_row_entries = std::clamp<uint64_t>(memory / 1024, 1 << 18, kMaxRowEntries);
   plan.max_plain_call = std::clamp(memory / 64, 4 * kMiB, 64 * kMiB);
   plan.plain_requests = 3 * plan.max_plain_call;
@@ -29,20 +30,23 @@ MemoryPlan Divide(uint64_t memory, int shards) {
   plan.connections = std::min((memory - kMinMemory) / 12, 32 * kMiB);
   plan.spare_buffers = std::min(memory / 64, 64 * kMiB);
   plan.prefetch_queue = std::clamp(memory / 512, kMiB, 32 * kMiB);
+  // Records count once as they arrive, and once as each copy keeps its last.
   const uint64_t rest = kFixedBytes + shards * kFixedBytesPerShard + plan.block_cache +
                         plan.shard_calls + plan.plain_requests + plan.plain_work +
                         plan.stalled_calls + plan.connections + plan.spare_buffers +
-                        plan.prefetch_queue;
+                        plan.prefetch_queue + 2 * plan.replica_calls;
   plan.cache_per_shard = (memory - std::min(memory, rest)) / shards;
   return plan;
 }
 
 }  // namespace
 
-absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here) {
+absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here, bool on_etcd) {
   uint64_t least = kMinMemory;
-  while (Divide(least, shards_here).cache_per_shard < kMinCachePerShard) least += 32 * kMiB;
-  if (memory >= least) return Divide(memory, shards_here);
+  while (Divide(least, shards_here, on_etcd).cache_per_shard < kMinCachePerShard) {
+    least += 32 * kMiB;
+  }
+  if (memory >= least) return Divide(memory, shards_here, on_etcd);
   return absl::InvalidArgumentError(absl::StrFormat(
       "--memory is %s, but a server with %d shard%s needs at least %s", FormatBytes(memory),
       shards_here, shards_here == 1 ? "" : "s", FormatBytes(least)));

@@ -18,6 +18,8 @@ struct MemoryPlan {
   size_t block_cache;
   // Calls of the Shards service, from before they are read until they are answered.
   size_t shard_calls;
+  // The same for calls that bring other servers' records and files. 0 without etcd.
+  size_t replica_calls;
   // The most entries that a row of a sparse variable may have, so that its write fits them.
   size_t max_row_entries;
   // The largest call of the Rowbank service, which a server has to split by itself.
@@ -38,6 +40,6 @@ struct MemoryPlan {
 };
 
 // InvalidArgument, naming the least that would do, if `memory` is too little for so many shards.
-absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here);
+absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here, bool on_etcd = false);
 
 }  // namespace rowbank::server

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "server/security/options.h"
 
 namespace rocksdb {
@@ -15,6 +16,18 @@ class FileSystem;
 namespace rowbank::server {
 
 inline constexpr int kDefaultShards = 16;
+
+struct EtcdOptions {
+  std::vector<std::string> endpoints = {};  // None for a cluster without etcd.
+  std::string prefix = "/rowbank/";
+  std::string ca = {};
+  std::string cert = {};
+  std::string key = {};
+  std::optional<int> replicas = {};  // For a new cluster.
+  absl::Duration failover_after = absl::Seconds(2);
+  absl::Duration rebuild_after = absl::Minutes(1);
+  bool restore = false;
+};
 
 // The flags of rowbank-server. docs/server.md describes them.
 struct ServerOptions {
@@ -28,6 +41,7 @@ struct ServerOptions {
   bool sync = false;
   bool direct_reads = false;
   std::vector<std::string> peers = {};
+  EtcdOptions etcd = {};
   std::string advertise = {};
   std::string http = {};  // Empty for none.
   SecurityOptions security = {};

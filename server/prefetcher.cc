@@ -39,15 +39,16 @@ void Prefetch(storage::Store& store, const ShardTable& table, std::span<int64_t>
 
 }  // namespace
 
-absl::Status Prefetcher::Add(Shard& shard, const v1::TableRef& ref, std::vector<int64_t> ids) {
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, shard.catalog().Find(ref));
-  if (const absl::Status checked = shard.CheckIds(*table, ids); !checked.ok()) {
+absl::Status Prefetcher::Add(const std::shared_ptr<Shard>& shard, const v1::TableRef& ref,
+                             std::vector<int64_t> ids) {
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, shard->catalog().Find(ref));
+  if (const absl::Status checked = shard->CheckIds(*table, ids); !checked.ok()) {
     return Prefixed("table " + Quoted(table->spec.name), checked);
   }
   if (ids.empty()) return absl::OkStatus();
   const size_t bytes = ids.size() * sizeof(int64_t);
-  queue_.Add(bytes, [&shard, table, ids = std::move(ids)](const std::atomic<bool>& stop) mutable {
-    Prefetch(shard.store(), *table, ids, stop);
+  queue_.Add(bytes, [shard, table, ids = std::move(ids)](const std::atomic<bool>& stop) mutable {
+    Prefetch(shard->store(), *table, ids, stop);
   });
   return absl::OkStatus();
 }

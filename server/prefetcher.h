@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -12,15 +13,15 @@
 
 namespace rowbank::server {
 
-// It has threads of its own, so no call waits for its reads. Thread-safe. The shards must outlive
-// it.
+// It has threads of its own, so no call waits for its reads. Thread-safe.
 class Prefetcher {
  public:
   // Of the ids that wait their turn it keeps the newest `max_bytes`.
   explicit Prefetcher(size_t max_bytes) : queue_(kThreads, max_bytes) {}
 
   // Refuses the table and the ids that a lookup would, and otherwise returns at once.
-  absl::Status Add(Shard& shard, const v1::TableRef& ref, std::vector<int64_t> ids);
+  absl::Status Add(const std::shared_ptr<Shard>& shard, const v1::TableRef& ref,
+                   std::vector<int64_t> ids);
 
  private:
   // They mostly wait for the disk, which serves several reads as quickly as one.

@@ -13,6 +13,7 @@
 #include "rowbank/v1/server.pb.h"
 #include "server/cluster/meeting.h"
 #include "server/http/site.h"
+#include "server/replication/member.h"
 #include "server/rpc/routes.h"
 #include "server/rpc/rpc_server.h"
 #include "server/security/guard.h"
@@ -37,7 +38,10 @@ std::string LocalAddress(const HostPort& listen) {
 
 Server::Server(ServerOptions options) : options_(std::move(options)) {}
 
-Server::~Server() = default;
+// Writes that wait for other copies end first, and the member calls the services until it stops.
+Server::~Server() {
+  if (member_ != nullptr) member_->Halt();
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
   if (options.file_system == nullptr) options.file_system = rocksdb::FileSystem::Default();
@@ -48,19 +52,22 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
 
 absl::Status Server::Open() {
   RB_ASSIGN_OR_RETURN(placement_, Placement::FromOptions(options_));
-  RB_RETURN_IF_ERROR(PlanMemory(options_.memory, 1).status());
+  RB_RETURN_IF_ERROR(CheckEtcdOptions(options_.etcd));
+  if (placement_.on_etcd) {
+    RB_ASSIGN_OR_RETURN(etcd_, Etcd::Open(options_.etcd));
+  }
+  // All but the cache is the same for any number of shards.
+  RB_ASSIGN_OR_RETURN(memory_, PlanMemory(options_.memory, 1, placement_.on_etcd));
   if (!options_.http.empty()) {
     RB_RETURN_IF_ERROR(Prefixed("--http", ParseHostPort(options_.http).status()));
   }
-  RB_ASSIGN_OR_RETURN(guard_, Guard::Open(options_.security, /*clustered=*/placement_.size() > 1));
+  RB_ASSIGN_OR_RETURN(guard_, Guard::Open(options_.security, /*clustered=*/placement_.size() > 1 ||
+                                                                 placement_.on_etcd));
   RB_RETURN_IF_ERROR(guard_->CheckExposure("--listen", options_.listen));
   if (!options_.http.empty()) RB_RETURN_IF_ERROR(guard_->CheckExposure("--http", options_.http));
   RB_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.file_system, options_.data,
                                                       placement_, options_.shards));
-  const size_t shard_count = directory_->identities().size();
-  const std::vector<int> own = placement_.OwnShards(static_cast<int>(shard_count));
-  RB_ASSIGN_OR_RETURN(memory_, PlanMemory(options_.memory, static_cast<int>(own.size())));
-  memory_.cache_per_shard = options_.test_cache_per_shard.value_or(memory_.cache_per_shard);
+  if (!placement_.on_etcd) RB_RETURN_IF_ERROR(PlanCache());
   Buffer::SetSpareLimit(memory_.spare_buffers);
 
   routes_ = std::make_unique<Routes>(Launch{options_.memory}, memory_, placement_, *directory_);
@@ -75,12 +82,30 @@ absl::Status Server::Open() {
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
   dialer_ = guard_->DialerFor(LocalAddress(*ParseHostPort(address_)));
   if (!options_.http.empty()) RB_RETURN_IF_ERROR(StartSite());
+  return placement_.on_etcd ? absl::OkStatus() : OpenFixedShards();
+}
 
+std::vector<int> Server::PossibleShards() const {
+  return placement_.OwnShards(static_cast<int>(directory_->identities().size()));
+}
+
+absl::Status Server::PlanCache() {
+  RB_ASSIGN_OR_RETURN(
+      const MemoryPlan plan,
+      PlanMemory(options_.memory, static_cast<int>(PossibleShards().size()), placement_.on_etcd));
+  memory_.cache_per_shard = options_.test_cache_per_shard.value_or(plan.cache_per_shard);
+  return absl::OkStatus();
+}
+
+absl::Status Server::OpenFixedShards() {
   const absl::Time start = absl::Now();
   const bool blank = directory_->is_blank();
-  RB_ASSIGN_OR_RETURN(shards_, LocalShards::Open(*directory_, own, options_, memory_));
+  const std::vector<int> own = PossibleShards();
+  shards_ = std::make_unique<LocalShards>(*directory_, options_, memory_, own.size());
+  RB_RETURN_IF_ERROR(shards_->OpenFixed(own));
   LogInfo("%s %d of %d shards in %s in %.2f s, with %s of row cache%s", blank ? "made" : "opened",
-          own.size(), shard_count, directory_->path(), absl::ToDoubleSeconds(absl::Now() - start),
+          own.size(), shards_->count(), directory_->path(),
+          absl::ToDoubleSeconds(absl::Now() - start),
           FormatBytes(memory_.cache_per_shard * own.size()),
           options_.sync ? ", syncing every write" : "");
   routes_->StartMeeting();
@@ -98,50 +123,75 @@ absl::Status Server::StartSite() {
 }
 
 absl::Status Server::Join(const std::function<bool()>& interrupted) {
-  peers_ = std::make_unique<client::Channels>(placement_.servers, dialer_);
+  return placement_.on_etcd ? JoinEtcd(interrupted) : JoinPeers(interrupted);
+}
+
+absl::Status Server::JoinPeers(const std::function<bool()>& interrupted) {
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> identities,
-                      MeetPeers(placement_, *peers_, directory_->identities(), interrupted));
+                      MeetPeers(placement_, client::Channels(placement_.servers, dialer_),
+                                directory_->identities(), interrupted));
   if (identities != directory_->identities()) {
     RB_RETURN_IF_ERROR(directory_->RecordIdentities(identities));
   }
-
   v1::ShardMap map;
-  const uint64_t cluster_id = ClusterIdOf(identities);
-  map.set_cluster_id(cluster_id);
+  map.set_cluster_id(ClusterIdOf(identities));
   map.set_self(placement_.self);
   map.mutable_servers()->Assign(placement_.servers.begin(), placement_.servers.end());
   if (options_.peers.empty() && options_.advertise.empty()) map.set_servers(0, address_);
   for (int shard = 0; shard < static_cast<int>(identities.size()); ++shard) {
     map.add_owners(placement_.OwnerOf(shard));
   }
-  std::unique_ptr<Decider> decider;
+  peers_ = std::make_unique<client::Channels>(map, dialer_);
+  Serve(*peers_, [map] { return map; });
+  return absl::OkStatus();
+}
+
+absl::Status Server::JoinEtcd(const std::function<bool()>& interrupted) {
+  const std::string address = options_.advertise.empty() ? address_ : options_.advertise;
+  RB_ASSIGN_OR_RETURN(Enrolment enrolment,
+                      Enrol(options_, std::move(etcd_), *directory_, address, interrupted));
+  RB_RETURN_IF_ERROR(PlanCache());
+  const size_t count = PossibleShards().size();
+  shards_ = std::make_unique<LocalShards>(*directory_, options_, memory_, count);
+  member_ = std::make_unique<Member>(std::move(enrolment), options_, address, *directory_, *shards_,
+                                     dialer_);
+  RB_RETURN_IF_ERROR(member_->Join(interrupted));
+  LogInfo("joined cluster %016x of %d shards as %s, with %s of row cache%s", member_->cluster_id(),
+          count, address, FormatBytes(memory_.cache_per_shard * count),
+          options_.sync ? ", syncing every write" : "");
+  Serve(member_->peers(), [this] { return member_->map(); });
+  member_->Start([this] { services_->chair.Refresh(); });
+  return absl::OkStatus();
+}
+
+void Server::Serve(const client::Channels& peers, std::function<v1::ShardMap()> map) {
+  const uint64_t cluster_id = peers.map()->cluster_id;
   auto host = std::make_unique<SnapshotHost>(*shards_);
-  std::unique_ptr<SnapshotLeader> leader;
-  if (const absl::StatusOr<Shard*> first = shards_->Find(0); first.ok()) {
-    decider = std::make_unique<Decider>(*shards_, **first, placement_, *peers_, cluster_id);
-    leader = std::make_unique<SnapshotLeader>(SnapshotLeader::Cluster{
-        cluster_id, placement_, *peers_, (*first)->catalog(), *decider, *host});
-  }
+  SnapshotHost& snapshots = *host;
   // NOLINTNEXTLINE(modernize-make-unique): its members can be neither copied nor moved.
-  services_.reset(
-      new Services{std::move(map), *shards_, ShardService(*shards_, cluster_id, options_.sync),
-                   VerifyService(directory_->path(), *shards_), std::move(decider),
-                   Gateway(LocalAddress(*ParseHostPort(address_)), dialer_, memory_),
-                   Prefetcher(memory_.prefetch_queue), std::move(host), std::move(leader)});
+  services_.reset(new Services{std::move(map), dialer_, member_.get(), *shards_,
+                               ShardService(*shards_, cluster_id, options_.sync),
+                               VerifyService(directory_->path(), *shards_),
+                               Gateway(LocalAddress(*ParseHostPort(address_)), dialer_, memory_),
+                               Prefetcher(memory_.prefetch_queue), std::move(host),
+                               Chair(*shards_, peers, snapshots, cluster_id)});
   routes_->StartServing(*services_);
   rpc_->ReportServing(true);
-  return absl::OkStatus();
+}
+
+absl::Status Server::failure() const {
+  return member_ != nullptr ? member_->failure() : absl::OkStatus();
 }
 
 absl::Status Server::Stop() {
   // Meanwhile, since its threads take up to two seconds to notice.
   const std::jthread closing([this] { site_ = nullptr; });
+  if (member_ != nullptr) member_->Stop();
   rpc_->Stop(kDrainTime);
-  if (services_ != nullptr && services_->decider != nullptr) {
-    services_->snapshot_leader->StopTidying();
-    services_->decider->StopSweeping();
-  }
-  return shards_->Close();
+  if (services_ != nullptr) services_->chair.Stop();
+  if (shards_ == nullptr) return absl::OkStatus();
+  RB_RETURN_IF_ERROR(shards_->Close());
+  return member_ != nullptr ? member_->RecordCleanStop() : absl::OkStatus();
 }
 
 }  // namespace rowbank::server

@@ -111,19 +111,20 @@ absl::Status RenewOrRemove(const storage::Store& store, const ShardTable& table,
 
 }  // namespace
 
-Shard::Shard(std::unique_ptr<storage::Store> store, ShardOptions options)
+Shard::Shard(std::shared_ptr<Journal> journal, ShardOptions options)
     : options_(std::move(options)),
-      store_(std::move(store)),
-      catalog_(*store_),
-      ledger_(*store_, options_.ledger),
-      changes_(*store_) {}
+      journal_(std::move(journal)),
+      store_(&journal_->store()),
+      catalog_(*journal_),
+      ledger_(*journal_, options_.ledger),
+      changes_(*journal_) {}
 
-absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::unique_ptr<storage::Store> store,
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::shared_ptr<Journal> journal,
                                                    ShardOptions options) {
-  std::unique_ptr<Shard> shard(new Shard(std::move(store), std::move(options)));
+  std::unique_ptr<Shard> shard(new Shard(std::move(journal), std::move(options)));
   // The last run may have ended between a write and its sync, and its repeat will be acknowledged.
   if (shard->options_.sync) RB_RETURN_IF_ERROR(shard->store_->log().Sync());
-  RB_RETURN_IF_ERROR(shard->catalog_.Load());
+  RB_RETURN_IF_ERROR(shard->catalog_.Load(shard->options_.stranded_through));
   RB_RETURN_IF_ERROR(shard->ledger_.Load());
   {
     const absl::MutexLock lock(&shard->writer_);
@@ -308,11 +309,16 @@ absl::Status Shard::CommitRows(storage::Batch& batch, std::span<const NewCounts>
   return absl::OkStatus();
 }
 
+void Shard::PrepareScan(bool first_page) {
+  if (first_page || !scanned_) store_->PrepareScans();
+  scanned_ = true;
+}
+
 absl::StatusOr<ScanPage> Shard::Scan(const v1::TableRef& ref, std::optional<int64_t> after_id) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(ref));
   RB_RETURN_IF_ERROR(wire::CheckDense(table->spec));
   ScanPage page;
-  if (!after_id) store_->PrepareScans();
+  PrepareScan(/*first_page=*/!after_id);
   // An empty page would end the scan.
   while (page.ids.empty() && after_id != INT64_MAX) {
     const Expiry expiry(*table, now());
@@ -337,7 +343,7 @@ absl::Status Shard::ChangeCatalog(const v1::CatalogChange& change) {
     RB_RETURN_IF_ERROR(catalog_.Apply(change));
   }
   // A repeat too, since the first may not have been synced yet.
-  return ChangesSnapshots(change) ? store_->log().Sync() : absl::OkStatus();
+  return ChangesSnapshots(change) ? journal_->Sync() : absl::OkStatus();
 }
 
 absl::Status Shard::ExpireClients() {

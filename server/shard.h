@@ -38,6 +38,8 @@ struct ShardOptions {
   int count = 1;  // Of the cluster's shards.
   // Every write is on disk before it is acknowledged.
   bool sync = false;
+  // Drafts up to this generation may have lost rows. With one copy, any restart can do that.
+  uint32_t stranded_through = UINT32_MAX;
   LedgerLimits ledger = {};
   std::function<absl::Time()> clock = absl::Now;
 };
@@ -61,8 +63,13 @@ struct ScanPage {
 // on beside them. Thread-safe.
 class Shard {
  public:
-  static absl::StatusOr<std::unique_ptr<Shard>> Open(std::unique_ptr<storage::Store> store,
+  static absl::StatusOr<std::unique_ptr<Shard>> Open(std::shared_ptr<Journal> journal,
                                                      ShardOptions options);
+  // For a shard that has one copy.
+  static absl::StatusOr<std::unique_ptr<Shard>> Open(std::shared_ptr<storage::Store> store,
+                                                     ShardOptions options) {
+    return Open(std::make_shared<Journal>(std::move(store)), std::move(options));
+  }
 
   // Writes one row of `dtype` for each id to `out`, and pads them to a multiple of 4 bytes. If
   // the ids came in a segment with keys, it refuses a row that is stored under another.
@@ -77,6 +84,10 @@ class Shard {
 
   // The next stored rows, by id. The first page checkpoints the store, if it can.
   absl::StatusOr<ScanPage> Scan(const v1::TableRef& table, std::optional<int64_t> after_id);
+
+  // Call it for each page of a scan that reads the last checkpoint. One that began in an earlier
+  // process, or on another server, may have begun after that.
+  void PrepareScan(bool first_page);
 
   // Refuses an id that lies outside the table, or in another shard.
   absl::Status CheckIds(const ShardTable& table, std::span<const int64_t> ids) const;
@@ -96,7 +107,7 @@ class Shard {
   // Sets the gate, and visits the records of the clients that the survey is about.
   absl::Status Survey(const v1::SurveyRequest& request, ClientLedger::Visitor visit);
   // Cuts the store, if the gate has stayed closed for this snapshot, and opens it.
-  absl::Status Cut(uint64_t snapshot, std::string path);
+  absl::Status Cut(uint64_t snapshot);
   // Checks stored values, whose keys ascend, and writes them into a draft, whose step it sets.
   absl::Status Load(const v1::TableRef& draft, std::span<const wire::Value> values, int64_t step);
 
@@ -117,6 +128,7 @@ class Shard {
   int index() const { return options_.index; }
   absl::Time now() const { return options_.clock(); }
   storage::Store& store() { return *store_; }
+  Journal& journal() { return *journal_; }
 
  private:
   using Tables = std::vector<std::shared_ptr<ShardTable>>;
@@ -127,7 +139,7 @@ class Shard {
     int64_t step;
   };
 
-  Shard(std::unique_ptr<storage::Store> store, ShardOptions options);
+  Shard(std::shared_ptr<Journal> journal, ShardOptions options);
 
   absl::Status CheckSegment(const ShardTable& table, v1::WriteKind kind,
                             const v1::TableWrite& settings, const PartData& data) const;
@@ -156,13 +168,14 @@ class Shard {
                              storage::Batch& batch);
 
   const ShardOptions options_;
-  const std::unique_ptr<storage::Store> store_;
+  const std::shared_ptr<Journal> journal_;
+  storage::Store* const store_;
   absl::Mutex writer_;  // Its holder is the store's one writer.
   Catalog catalog_;
   ClientLedger ledger_;
   WriteGate gate_ ABSL_GUARDED_BY(writer_);
   ChangeLog changes_ ABSL_GUARDED_BY(writer_);
-  std::atomic<bool> scanned_for_changes_ = false;
+  std::atomic<bool> scanned_ = false;
 };
 
 }  // namespace rowbank::server

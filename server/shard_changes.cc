@@ -59,9 +59,7 @@ absl::StatusOr<v1::ChangePage> Shard::ReadChangePage(const v1::ChangePageRequest
     read = absl::OkStatus();
   } else if (request.has_scan()) {
     const bool first = !request.scan().has_after_id();
-    // A scan that began in an earlier process may have begun after the last checkpoint.
-    if (first || !scanned_for_changes_) store_->PrepareScans();
-    scanned_for_changes_ = true;
+    PrepareScan(first);
     read = ScanRows(*store_, *table,
                     first ? std::nullopt : std::optional(request.scan().after_id()), page);
   } else if (request.has_fetch()) {
@@ -83,9 +81,7 @@ absl::StatusOr<v1::ChangePage> Shard::ReadChangePage(const v1::ChangePageRequest
     writes = changes_.WritesOf(generation);
     if (changes_.IsDurable(generation, writes)) return page;
   }
-  if (store_->log().at_risk_since() != absl::InfiniteFuture()) {
-    RB_RETURN_IF_ERROR(store_->log().Sync());
-  }
+  RB_RETURN_IF_ERROR(journal_->Sync());
   const absl::MutexLock lock(&writer_);
   changes_.NoteDurable(generation, writes);
   return page;

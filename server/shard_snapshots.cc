@@ -35,10 +35,10 @@ absl::Status Shard::Survey(const v1::SurveyRequest& request, ClientLedger::Visit
   return ledger_.VisitRecent(options_.clock() - kSurveyedAge, visit);
 }
 
-absl::Status Shard::Cut(uint64_t snapshot, std::string path) {
+absl::Status Shard::Cut(uint64_t snapshot) {
   const absl::MutexLock lock(&writer_);
   RB_RETURN_IF_ERROR(gate_.EndForCut(snapshot, options_.clock()));
-  return store_->Cut(std::move(path));
+  return journal_->Cut(snapshot);
 }
 
 absl::Status Shard::Load(const v1::TableRef& draft, std::span<const wire::Value> values,
@@ -78,7 +78,7 @@ absl::Status Shard::Load(const v1::TableRef& draft, std::span<const wire::Value>
   state.set_rows_stored(table->rows_stored + rows);
   state.set_step(step);
   Put(batch, TableStateKey(table->generation), state);
-  RB_RETURN_IF_ERROR(store_->Write(batch));
+  RB_RETURN_IF_ERROR(journal_->Write(batch));
   table->rows_stored = state.rows_stored();
   table->step = step;
   KillPoint("restore.loaded");

@@ -152,7 +152,7 @@ absl::Status Shard::CommitToDraft(ShardTable& draft, std::span<const int64_t> id
   state.set_step(step);
   Put(batch, TableStateKey(draft.generation), state);
   // Publishing syncs it.
-  RB_RETURN_IF_ERROR(store_->Write(batch));
+  RB_RETURN_IF_ERROR(journal_->Write(batch));
   KillPoint("sparse.filled");
   draft.rows_stored = state.rows_stored();
   draft.step = step;
@@ -187,7 +187,7 @@ absl::Status Shard::Hold(ShardTable& table, const v1::PruneShardRequest& request
   if (state.held_by() == table.held_by) return absl::OkStatus();
   storage::Batch batch;
   Put(batch, TableStateKey(table.generation), state);
-  RB_RETURN_IF_ERROR(store_->Write(batch));
+  RB_RETURN_IF_ERROR(journal_->Write(batch));
   table.held_by = state.held_by();
   return absl::OkStatus();
 }

@@ -31,8 +31,7 @@ absl::Status Remove(Shard& shard, ShardTable& table, std::vector<int64_t>& ids, 
   ids.clear();
   page.removed += removed;
   // The deletes get an eighth of the cache at most.
-  const auto most =
-      static_cast<int64_t>(shard.store().options().cache_bytes / 8 / kDeletedRowBytes) + 1;
+  const auto most = static_cast<int64_t>(shard.store().cache_capacity() / 8 / kDeletedRowBytes) + 1;
   const int64_t before = table.rows_swept.fetch_add(removed);
   return before / most == (before + removed) / most ? absl::OkStatus() : shard.store().Checkpoint();
 }
@@ -92,7 +91,7 @@ absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
   return page;
 }
 
-Sweeper::Sweeper(std::vector<Shard*> shards)
+Sweeper::Sweeper(std::function<Shards()> shards)
     : shards_(std::move(shards)), thread_([this] {
         absl::Duration rest = kShortestRest;
         while (!stop_.WaitForNotificationWithTimeout(rest)) rest = std::max(Round(), kShortestRest);
@@ -121,9 +120,11 @@ bool Sweeper::IsDue(const ShardTable& table, absl::Time now, Progress& progress)
 absl::Duration Sweeper::Round() {
   absl::Duration rest;
   auto known = std::exchange(progress_, {});
-  for (const std::shared_ptr<ShardTable>& listed : shards_.front()->catalog().All()) {
+  const Shards shards = shards_();
+  if (shards.empty()) return rest;
+  for (const std::shared_ptr<ShardTable>& listed : shards.front()->catalog().All()) {
     if (!Expires(*listed->live())) continue;
-    for (Shard* const shard : shards_) {
+    for (const std::shared_ptr<Shard>& shard : shards) {
       const std::shared_ptr<ShardTable> table = shard->catalog().Find(listed->generation);
       const std::pair key(shard->index(), listed->generation);
       Progress& progress = progress_[key] = std::move(known[key]);
@@ -132,7 +133,7 @@ absl::Duration Sweeper::Round() {
       if (stop_.HasBeenNotified()) return rest;
       if (swept.ok()) {
         rest += *swept;
-      } else if (!table->dropped) {
+      } else if (!table->dropped && !absl::IsUnavailable(swept.status())) {
         LogWarning("cannot delete the expired rows of table %s: %s", Quoted(table->spec.name),
                    swept.status().message());
         rest = std::max(rest, kRestAfterError);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,7 +35,10 @@ absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
 // that has to outlive it: a new one begins by sweeping every table that has expiry.
 class Sweeper {
  public:
-  explicit Sweeper(std::vector<Shard*> shards);
+  using Shards = std::vector<std::shared_ptr<Shard>>;
+
+  // `shards` is asked anew for each round.
+  explicit Sweeper(std::function<Shards()> shards);
   ~Sweeper();
 
  private:
@@ -52,7 +56,7 @@ class Sweeper {
   absl::Duration Round();
   absl::StatusOr<absl::Duration> Sweep(Shard& shard, ShardTable& table, Progress& progress);
 
-  const std::vector<Shard*> shards_;
+  const std::function<Shards()> shards_;
   std::map<std::pair<int, uint32_t>, Progress> progress_;  // By shard and generation.
   absl::Notification stop_;
   std::thread thread_;

@@ -40,15 +40,19 @@ Identities ShardsFoundIn(const std::string& path) {
   return shards;
 }
 
-absl::StatusOr<Identities> ShardsOfManifest(const std::string& directory) {
+absl::StatusOr<Identities> ShardsOfManifest(const std::string& directory, bool& on_etcd) {
   const std::string path = ManifestPathIn(directory);
   if (!Exists(path)) return absl::DataLossError(path + " is missing");
   RB_ASSIGN_OR_RETURN(const std::string text,
                       storage::ReadFile(*rocksdb::FileSystem::Default(), path));
   RB_ASSIGN_OR_RETURN(const stored::Manifest manifest, ParseManifest(path, text));
+  on_etcd = manifest.has_membership();
   Identities shards;
   for (int shard = 0; shard < manifest.identities_size() && !manifest.unfinished(); ++shard) {
-    if (shard % manifest.server_count() != manifest.server_index()) continue;
+    const bool is_here = manifest.has_membership()
+                             ? Exists(ShardPathIn(directory, shard))
+                             : shard % manifest.server_count() == manifest.server_index();
+    if (!is_here) continue;
     shards[shard] = manifest.identities(shard);
   }
   return shards;
@@ -56,14 +60,14 @@ absl::StatusOr<Identities> ShardsOfManifest(const std::string& directory) {
 
 // Returns the shard's version of the catalog, if that can be read.
 std::optional<uint64_t> CheckShard(const std::string& path, std::optional<uint64_t> identity,
-                                   Shard* running, storage::Verifier& verifier,
+                                   storage::Store* running, storage::Verifier& verifier,
                                    std::vector<std::string>& problems) {
   if (!Exists(path)) {
     problems.push_back("the shard " + path + " is missing");
     return std::nullopt;
   }
-  const std::optional<std::string> value = verifier.CheckStore(
-      path, identity, running != nullptr ? &running->store() : nullptr, kCatalogKey);
+  const std::optional<std::string> value =
+      verifier.CheckStore(path, identity, running, kCatalogKey);
   stored::Catalog catalog;
   if (!value) return std::nullopt;
   if (!catalog.ParseFromString(*value)) {
@@ -74,7 +78,9 @@ std::optional<uint64_t> CheckShard(const std::string& path, std::optional<uint64
     const size_t before = problems.size();
     verifier.CheckCut(SnapshotPath(path, snapshot));
     // It may have been deleted meanwhile.
-    if (running != nullptr && !running->catalog().HasSnapshot(snapshot)) {
+    stored::Catalog now;
+    if (running != nullptr && Load(*running, kCatalogKey, now).ok() &&
+        std::ranges::count(now.snapshots(), snapshot) == 0) {
       problems.resize(before);
     }
   }
@@ -90,7 +96,8 @@ bool IsDataDirectory(const std::string& path) {
 storage::Findings VerifyDataDirectory(const std::string& path, const LocalShards* running,
                                       const VerifyProgress& progress) {
   storage::Findings findings = {.files = 1};
-  absl::StatusOr<Identities> shards = ShardsOfManifest(path);
+  bool on_etcd = false;
+  absl::StatusOr<Identities> shards = ShardsOfManifest(path, on_etcd);
   if (!shards.ok()) {
     findings.problems.emplace_back(shards.status().message());
     shards = ShardsFoundIn(path);
@@ -103,14 +110,17 @@ storage::Findings VerifyDataDirectory(const std::string& path, const LocalShards
   for (const auto& [index, identity] : *shards) {
     if (cancelled()) break;
     const std::string shard_path = ShardPathIn(path, index);
-    Shard* const shard = running != nullptr ? running->Find(index).value_or(nullptr) : nullptr;
-    if (const auto version = CheckShard(shard_path, identity, shard, verifier, findings.problems)) {
-      latest = std::max(latest, versions[shard_path] = *version);
-    }
+    const auto store = running != nullptr ? running->StoreOf(index) : nullptr;
+    const bool has_moved = running != nullptr && store == nullptr && !Exists(shard_path);
+    const std::optional<uint64_t> version =
+        has_moved ? std::nullopt
+                  : CheckShard(shard_path, identity, store.get(), verifier, findings.problems);
+    if (version) latest = std::max(latest, versions[shard_path] = *version);
     ++done;
   }
   for (const auto& [shard_path, version] : versions) {
-    if (running != nullptr || latest - version <= 1) continue;
+    // A copy that is out of sync may be any way behind.
+    if (running != nullptr || on_etcd || latest - version <= 1) continue;
     findings.problems.push_back(absl::StrFormat(
         "the shard %s is an older copy: it has version %d of the catalog, and another has %d",
         shard_path, version, latest));

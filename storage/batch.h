@@ -70,6 +70,8 @@ class Batch {
   // The record, whose first kRecordHeaderBytes are the log's to fill.
   char* record() { return buffer_.data(); }
   size_t record_bytes() const { return end_; }
+  // Keeps the record's bytes alive.
+  const Buffer& buffer() const { return buffer_; }
 
  private:
   char* Add(Op op, const Key& key, size_t size) {

@@ -1,5 +1,6 @@
 #include "storage/maintenance.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -22,10 +23,9 @@ bool IsBusy(const Store& store) { return store.pressure() >= 0.25; }
 
 }  // namespace
 
-Maintenance::Maintenance(Environment& environment, std::vector<Store*> stores)
-    : environment_(environment),
-      stores_(std::move(stores)),
-      busy_until_(stores_.size(), absl::InfinitePast()) {
+Maintenance::Maintenance(Environment& environment, const std::vector<Store*>& stores)
+    : environment_(environment) {
+  for (Store* const store : stores) Add(*store);
   // More than there are cores for: a checkpoint mostly waits, and a disk needs several writes at
   // once.
   for (int i = 0; i < 3 + Environment::BackgroundThreads(); ++i) {
@@ -38,33 +38,70 @@ Maintenance::Maintenance(Environment& environment, std::vector<Store*> stores)
 
 Maintenance::~Maintenance() {
   stop_.Notify();
-  for (Store* const store : stores_) store->database().CancelReclaim();
+  ForEach([](Entry& entry) {
+    entry.removed.Notify();
+    entry.store->database().CancelReclaim();
+  });
   for (std::thread& thread : threads_) thread.join();
 }
 
-int Maintenance::PickStore() {
+void Maintenance::Add(Store& store) {
+  const absl::MutexLock lock(&mutex_);
+  entries_.push_back(std::make_shared<Entry>());
+  entries_.back()->store = &store;
+}
+
+void Maintenance::Remove(Store& store) {
+  std::shared_ptr<Entry> entry;
+  {
+    const absl::MutexLock lock(&mutex_);
+    const auto found = std::ranges::find(entries_, &store, &Entry::store);
+    entry = *found;
+    entries_.erase(found);
+    entry->removed.Notify();
+  }
+  store.database().CancelReclaim();
+  const absl::MutexLock lock(&mutex_);
+  mutex_.Await(absl::Condition(
+      +[](Entry* gone) { return gone->users == 0; }, entry.get()));
+}
+
+void Maintenance::ForEach(absl::FunctionRef<void(Entry&)> work) {
+  const absl::MutexLock lock(&mutex_);
+  for (const std::shared_ptr<Entry>& entry : std::vector(entries_)) {
+    if (entry->removed.HasBeenNotified()) continue;
+    ++entry->users;
+    mutex_.Unlock();
+    work(*entry);
+    mutex_.Lock();
+    --entry->users;
+  }
+}
+
+std::shared_ptr<Maintenance::Entry> Maintenance::PickStore() {
   const absl::MutexLock lock(&mutex_);
   const absl::Time now = absl::Now();
-  int picked = -1;
+  std::shared_ptr<Entry> picked;
   double highest = 0;
   double total = 0;
-  for (size_t i = 0; i < stores_.size(); ++i) {
-    if (busy_until_[i] > now) continue;
-    const double pressure = stores_[i]->pressure();
+  for (const std::shared_ptr<Entry>& entry : entries_) {
+    if (entry->busy_until > now) continue;
+    Store& store = *entry->store;
+    const double pressure = store.pressure();
     total += pressure;
-    const bool due =
-        stores_[i]->has_pending_drop() || (IsBusy(*stores_[i]) && IsOverdue(*stores_[i]));
+    const bool due = store.has_pending_drop() || (IsBusy(store) && IsOverdue(store));
     const double urgency = due ? 1 + pressure : pressure;
     if (urgency > highest) {
       highest = urgency;
-      picked = static_cast<int>(i);
+      picked = entry;
     }
   }
   // A store on its own has no other to take turns with.
   const bool its_turn =
-      stores_.size() > 1 && total > kMeanPressure * static_cast<double>(stores_.size());
-  if (picked < 0 || (highest < kMaxPressure && !its_turn)) return -1;
-  busy_until_[picked] = absl::InfiniteFuture();
+      entries_.size() > 1 && total > kMeanPressure * static_cast<double>(entries_.size());
+  if (picked == nullptr || (highest < kMaxPressure && !its_turn)) return nullptr;
+  picked->busy_until = absl::InfiniteFuture();
+  ++picked->users;
   return picked;
 }
 
@@ -72,53 +109,53 @@ void Maintenance::RunCheckpoints() {
   Environment::EnterBackground("checkpoint");
   absl::Duration pause = absl::ZeroDuration();
   while (!stop_.WaitForNotificationWithTimeout(pause)) {
-    const int picked = PickStore();
-    pause = picked < 0 ? absl::Milliseconds(20) : absl::ZeroDuration();
-    if (picked < 0) continue;
-    const absl::Status written = stores_[picked]->CheckpointAndTidy();
+    const std::shared_ptr<Entry> picked = PickStore();
+    pause = picked == nullptr ? absl::Milliseconds(20) : absl::ZeroDuration();
+    if (picked == nullptr) continue;
+    const absl::Status written = picked->store->CheckpointAndTidy();
     if (!written.ok()) LogWarning("%s", written.message());
     const absl::MutexLock lock(&mutex_);
-    busy_until_[picked] = written.ok() ? absl::InfinitePast() : absl::Now() + absl::Seconds(5);
+    picked->busy_until = written.ok() ? absl::InfinitePast() : absl::Now() + absl::Seconds(5);
+    --picked->users;
   }
 }
 
 void Maintenance::RunSyncs() {
   while (!stop_.WaitForNotificationWithTimeout(absl::Milliseconds(200))) {
     environment_.reserve().Refresh();
-    for (Store* const store : stores_) {
-      if (stop_.HasBeenNotified()) return;
-      if (!store->failure().ok() || !IsOverdue(*store)) continue;
+    ForEach([](Entry& entry) {
+      Store& store = *entry.store;
+      if (!store.failure().ok() || !IsOverdue(store)) return;
       // If its checkpoint is long in coming, as on a full disk, a busy log is synced after all.
-      if (IsBusy(*store) && absl::Now() - store->log().at_risk_since() < 3 * kSyncInterval)
-        continue;
-      if (const absl::Status synced = store->log().Sync(); !synced.ok()) {
+      if (IsBusy(store) && absl::Now() - store.log().at_risk_since() < 3 * kSyncInterval) return;
+      if (const absl::Status synced = store.log().Sync(); !synced.ok()) {
         LogWarning("%s", synced.message());
       }
-    }
+    });
   }
 }
 
 void Maintenance::RunPreloads() {
   Environment::EnterBackground("preload");
-  std::vector<Store*> waiting = stores_;
   do {
-    std::erase_if(waiting, [this](Store* store) { return store->Preload(stop_); });
-  } while (!waiting.empty() && !stop_.WaitForNotificationWithTimeout(absl::Seconds(1)));
+    ForEach([](Entry& entry) {
+      if (!entry.preloaded) entry.preloaded = entry.store->Preload(entry.removed);
+    });
+  } while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1)));
 }
 
 void Maintenance::RunReclaims() {
   absl::Duration pause = absl::ZeroDuration();
   while (!stop_.WaitForNotificationWithTimeout(pause)) {
     pause = absl::Milliseconds(500);
-    for (Store* const store : stores_) {
-      if (!store->database().WantsReclaim()) continue;
-      const absl::Status reclaimed = store->database().Reclaim();
-      if (stop_.HasBeenNotified()) return;
-      if (reclaimed.ok()) continue;
+    ForEach([&](Entry& entry) {
+      if (!entry.store->database().WantsReclaim()) return;
+      const absl::Status reclaimed = entry.store->database().Reclaim();
+      if (reclaimed.ok() || entry.removed.HasBeenNotified()) return;
       LogWarning("cannot free the space of dropped tables and expired rows in %s: %s",
-                 store->directory(), reclaimed.message());
+                 entry.store->directory(), reclaimed.message());
       pause = absl::Seconds(5);
-    }
+    });
   }
 }
 

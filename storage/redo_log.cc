@@ -52,6 +52,12 @@ uint64_t ChecksumOf(const void* start, size_t bytes, uint64_t seed = 0) {
 
 }  // namespace
 
+RecordInfo InfoOfRecord(const char* header) {
+  RecordHeader fields = {};
+  std::memcpy(&fields, header, sizeof(fields));
+  return {fields.bytes, fields.position, fields.epoch};
+}
+
 absl::StatusOr<LogCursor> RedoLog::Create(rocksdb::FileSystem& fs, const std::string& path,
                                           uint64_t identity) {
   FileHeader header = {0, kMagic, kFormatVersion, 0, identity};
@@ -139,6 +145,34 @@ absl::StatusOr<std::optional<Buffer>> RedoLog::ReadRecord(uint64_t offset,
   return record;
 }
 
+absl::StatusOr<std::optional<Buffer>> RedoLog::ReadNext(const LogCursor& previous,
+                                                        uint64_t& offset) {
+  offset = kFirstRecordOffset;
+  RB_ASSIGN_OR_RETURN(std::optional<Buffer> record, ReadRecord(offset, previous));
+  if (record) return record;
+  offset = previous.offset;
+  return ReadRecord(offset, previous);
+}
+
+absl::Status RedoLog::ReadAfter(uint64_t position, uint64_t epoch, uint64_t last,
+                                absl::FunctionRef<absl::Status(const Buffer&)> visit) {
+  mutex_.Lock();
+  LogCursor cursor = tail_;
+  mutex_.Unlock();
+  const absl::Status absent = absl::NotFoundError("the log does not have that record");
+  if (position < cursor.position || position > last) return absent;
+  while (true) {
+    if (cursor.position == position && cursor.epoch != epoch) return absent;
+    if (cursor.position >= last) return absl::OkStatus();
+    uint64_t offset = 0;
+    RB_ASSIGN_OR_RETURN(const std::optional<Buffer> record, ReadNext(cursor, offset));
+    if (!record) return absl::DataLossError("the log " + path_ + " is damaged");
+    const auto& header = *reinterpret_cast<const RecordHeader*>(record->data());
+    cursor = {header.position, header.epoch, header.checksum, offset + header.bytes};
+    if (cursor.position > position) RB_RETURN_IF_ERROR(visit(*record));
+  }
+}
+
 absl::Status RedoLog::Replay(
     absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply) {
   mutex_.Lock();
@@ -148,12 +182,8 @@ absl::Status RedoLog::Replay(
   const uint64_t synced_position = synced_position_;
   mark_mutex_.Unlock();
   while (true) {
-    uint64_t offset = kFirstRecordOffset;
-    RB_ASSIGN_OR_RETURN(std::optional<Buffer> record, ReadRecord(offset, cursor));
-    if (!record) {
-      offset = cursor.offset;
-      RB_ASSIGN_OR_RETURN(record, ReadRecord(offset, cursor));
-    }
+    uint64_t offset = 0;
+    RB_ASSIGN_OR_RETURN(std::optional<Buffer> record, ReadNext(cursor, offset));
     if (!record) break;
     cursor = Advance(offset, record->data());
     const absl::StatusOr<Batch> batch = Batch::FromRecord(*std::move(record));
@@ -191,7 +221,7 @@ bool RedoLog::HasRoom(size_t record_bytes, bool urgent) const {
   return Place(record_bytes, urgent).has_value();
 }
 
-absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent) {
+absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t epoch) {
   const size_t bytes = batch.record_bytes();
   if (bytes > kMaxRecordBytes) return absl::InternalError("a log record is too large");
   LogCursor previous;
@@ -205,9 +235,11 @@ absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent) {
   if (!offset) return absl::ResourceExhaustedError("the log " + path_ + " is full");
 
   auto* header = reinterpret_cast<RecordHeader*>(batch.record());
-  *header = {
-      0,          static_cast<uint32_t>(bytes), kBatchRecord, previous.position + 1, previous.epoch,
-      generation_};
+  *header = {.bytes = static_cast<uint32_t>(bytes),
+             .type = kBatchRecord,
+             .position = previous.position + 1,
+             .epoch = epoch != 0 ? epoch : previous.epoch,
+             .generation = generation_};
   header->checksum = ChecksumOf(header, bytes, previous.checksum);
   // A write that ends within a page which the system no longer caches waits for that page to be
   // read, as nearly every small record would. Reading each new page first has the system read

@@ -1,6 +1,7 @@
 // A shard's redo log. docs/formats.md gives its bytes.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +29,15 @@ struct LogCursor {
   uint64_t checksum = 0;  // The next record's checksum is seeded with it.
   uint64_t offset = 0;    // The next record is here, or at the start of the file.
 };
+
+// What a record's header says of it.
+struct RecordInfo {
+  size_t bytes;  // With the header.
+  uint64_t position;
+  uint64_t epoch;
+};
+// `header` has Batch::kRecordHeaderBytes, and need not be aligned.
+RecordInfo InfoOfRecord(const char* header);
 
 // One file, used as a ring: writing over old pages costs a fraction of growing a file. The records
 // after the tail are live. A checkpoint moves the tail, and what lies before it is written over.
@@ -61,8 +71,17 @@ class RedoLog {
   bool HasRoom(size_t record_bytes, bool urgent) const;
 
   // Hands the record to the operating system, so that it outlives the process. After an error it
-  // is not in the log, unless failure() is now set.
-  absl::StatusOr<LogCursor> Append(Batch& batch, bool urgent);
+  // is not in the log, unless failure() is now set. With an `epoch` of 0 it has the last record's.
+  absl::StatusOr<LogCursor> Append(Batch& batch, bool urgent, uint64_t epoch = 0);
+
+  // Visits the records after the one of that position and epoch, up to position `last`. NotFound
+  // unless that one is live or is the tail. Nothing may call Release meanwhile.
+  absl::Status ReadAfter(uint64_t position, uint64_t epoch, uint64_t last,
+                         absl::FunctionRef<absl::Status(const Buffer&)> visit);
+
+  uint64_t limit() const { return limit_; }
+  // A file that is longer already stays so until Shrink.
+  void SetLimit(uint64_t bytes) { limit_ = bytes; }
 
   // Makes every appended record outlive a loss of power.
   absl::Status Sync();
@@ -87,6 +106,8 @@ class RedoLog {
   absl::Status ReadFileHeader(uint64_t identity);
   // The record at `offset`, if it is whole and follows `previous`.
   absl::StatusOr<std::optional<Buffer>> ReadRecord(uint64_t offset, const LogCursor& previous);
+  // The record that follows `previous`, if there is one, and where it lies.
+  absl::StatusOr<std::optional<Buffer>> ReadNext(const LogCursor& previous, uint64_t& offset);
   absl::StatusOr<size_t> Read(uint64_t offset, size_t size, char* out);
   // Notes in the file that the log or the database has every record up to `position` on disk.
   void MarkDurable(uint64_t position);
@@ -101,7 +122,7 @@ class RedoLog {
 
   rocksdb::FileSystem& fs_;
   const std::string path_;
-  const uint64_t limit_;
+  std::atomic<uint64_t> limit_;
   // New at every open, so that a record written again over a torn one has another checksum, and
   // what once followed the torn one cannot follow it.
   const uint64_t generation_;

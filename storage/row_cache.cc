@@ -26,9 +26,10 @@ void SetValue(Slot& slot, bool present, std::string_view value) {
 
 }  // namespace
 
-RowCache::RowCache(size_t capacity)
-    : capacity_(std::min(capacity, SlotHeap::kMaxCapacity)),
-      heap_(capacity_),
+RowCache::RowCache(size_t capacity, size_t most)
+    : most_(std::min(std::max(capacity, most), SlotHeap::kMaxCapacity)),
+      capacity_(std::min(capacity, most_)),
+      heap_(most_),
       hints_(std::clamp<size_t>(std::bit_floor(capacity_ >> 11), 512, 16'384)) {}
 
 Slot* RowCache::Find(const Key& key, uint32_t hash) const {
@@ -164,6 +165,12 @@ std::optional<size_t> RowCache::Renew(uint64_t ticket, size_t page) {
     }
   }
   return page < heap_.pages() ? std::optional(page) : std::nullopt;
+}
+
+size_t RowCache::SetCapacity(size_t capacity) {
+  capacity_ = std::min(capacity, most_);
+  MakeRoom(std::nullopt);
+  return capacity_;
 }
 
 void RowCache::Lend(ptrdiff_t bytes) {

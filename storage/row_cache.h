@@ -52,7 +52,8 @@ class RowCache {
     bool stay_cached = false;  // A guess: nothing has been evicted since the last Freeze.
   };
 
-  explicit RowCache(size_t capacity);
+  // `most` is how far SetCapacity can raise it.
+  explicit RowCache(size_t capacity, size_t most = 0);
 
   // Visits the keys whose value, or lack of one, is known, and appends the indexes of the others
   // to `misses`. `bytes_wanted` is how much of each value the visitor reads.
@@ -73,6 +74,8 @@ class RowCache {
   // Cannot fail. Without room it overshoots the capacity until the next Thaw.
   void Apply(const Batch& batch);
 
+  // Evicts what no longer fits. Returns the capacity that it has taken.
+  size_t SetCapacity(size_t capacity);
   // Leaves so many more bytes of the capacity, or so many fewer, to memory that others hold.
   void Lend(ptrdiff_t bytes);
 
@@ -141,7 +144,8 @@ class RowCache {
   void Tick();
   void Vacate(size_t page);
 
-  const size_t capacity_;
+  const size_t most_;
+  size_t capacity_;
   size_t lent_bytes_ = 0;
   SlotHeap heap_;
   SlotIndex index_;

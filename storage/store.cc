@@ -40,7 +40,10 @@ absl::Status Store::Create(Environment& environment, const StoreOptions& options
 }
 
 Store::Store(Environment& environment, const StoreOptions& options)
-    : environment_(environment), options_(options), cache_(options.cache_bytes) {}
+    : environment_(environment),
+      options_(options),
+      cache_(options.cache_bytes, options.most_cache_bytes),
+      cache_capacity_(options.cache_bytes) {}
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(Environment& environment,
                                                    const StoreOptions& options) {
@@ -123,10 +126,11 @@ absl::StatusOr<LogCursor> Store::Append(Batch& batch, const WriteOptions& option
     const absl::MutexLock lock(&checkpoint_mutex_);
     if (!HasRoom(batch, options.urgent)) RB_RETURN_IF_ERROR(CheckpointLocked());
   }
-  absl::StatusOr<LogCursor> cursor = log_->Append(batch, options.urgent);
+  absl::StatusOr<LogCursor> cursor = log_->Append(batch, options.urgent, options.epoch);
   if (absl::IsResourceExhausted(environment_.reserve().Observe(cursor.status())) &&
       options.urgent) {
-    cursor = log_->Append(batch, options.urgent);  // Into the space that the reserve has left.
+    // Into the space that the reserve has left.
+    cursor = log_->Append(batch, options.urgent, options.epoch);
   }
   if (cursor.ok() && options.sync) RB_RETURN_IF_ERROR(log_->Sync());
   return cursor;
@@ -142,12 +146,21 @@ void Store::Commit(const Batch& batch, const LogCursor& cursor) {
 }
 
 absl::Status Store::Write(Batch& batch, const WriteOptions& options) {
-  KillPoint("append.computed");
   RB_ASSIGN_OR_RETURN(const LogCursor cursor, Append(batch, options));
-  KillPoint("append.logged");
   Commit(batch, cursor);
-  KillPoint("append.committed");
   return absl::OkStatus();
+}
+
+LogCursor Store::committed() const {
+  const absl::MutexLock lock(&mutex_);
+  return committed_;
+}
+
+void Store::Resize(size_t cache_bytes, uint64_t log_bytes) {
+  log_->SetLimit(log_bytes);
+  const absl::MutexLock lock(&mutex_);
+  cache_capacity_ = cache_.SetCapacity(cache_bytes);
+  dirty_share_ = cache_.dirty_share();
 }
 
 void Store::Lend(ptrdiff_t bytes) {
@@ -246,6 +259,8 @@ absl::Status Store::WriteBack(bool only_cut) {
     last_cut_result_ =
         ingested.ok() ? environment_.reserve().Observe(database_->Link(cut.path)) : ingested;
     KillPoint("snapshot.linked");
+    const absl::MutexLock lock(&mutex_);
+    cutting_ = cut_.has_value();
   }
   return ingested;
 }
@@ -262,11 +277,16 @@ absl::Status Store::Cut(std::string path) {
   const absl::MutexLock lock(&mutex_);
   if (cut_) return absl::UnavailableError("an earlier snapshot has yet to be written");
   cut_ = {std::move(path), committed_, absl::Now()};
+  cutting_ = true;
   cache_.Seal();
   return absl::OkStatus();
 }
 
 void Store::SettleCut() {
+  mutex_.Lock();
+  const bool unsettled = cutting_;
+  mutex_.Unlock();
+  if (!unsettled) return;  // With no wait for a checkpoint under way.
   const absl::MutexLock lock(&checkpoint_mutex_);
   WriteBack(/*only_cut=*/true).IgnoreError();  // FinishCut tells.
 }
@@ -307,8 +327,8 @@ void Store::WithoutCheckpoints(absl::FunctionRef<void(uint64_t)> work) {
 }
 
 double Store::pressure() const {
-  return std::max(dirty_share_.load(), static_cast<double>(log_->live_bytes()) /
-                                           static_cast<double>(options_.log_bytes));
+  return std::max(dirty_share_.load(),
+                  static_cast<double>(log_->live_bytes()) / static_cast<double>(log_->limit()));
 }
 
 }  // namespace rowbank::storage

@@ -30,6 +30,8 @@ struct StoreOptions {
   uint64_t identity = 0;
   size_t cache_bytes = size_t{64} << 20;
   uint64_t log_bytes = uint64_t{64} << 20;
+  // The most that Resize can give the cache, if that is more.
+  size_t most_cache_bytes = 0;
 };
 
 struct WriteOptions {
@@ -37,6 +39,7 @@ struct WriteOptions {
   bool sync = false;
   // A small batch that must get through when the disk is full, such as a drop.
   bool urgent = false;
+  uint64_t epoch = 0;  // 0 for that of the last batch.
 };
 
 // Counts run from Open.
@@ -85,6 +88,12 @@ class Store {
   // Shows readers the batch that was appended last.
   void Commit(const Batch& batch, const LogCursor& cursor);
   absl::Status Write(Batch& batch, const WriteOptions& options = {});
+
+  // Where the last commit lies in the log.
+  LogCursor committed() const;
+
+  void Resize(size_t cache_bytes, uint64_t log_bytes);
+  size_t cache_capacity() const { return cache_capacity_; }
 
   // Counts memory that the caller holds against the cache's, or with a negative number no longer.
   void Lend(ptrdiff_t bytes);
@@ -139,7 +148,7 @@ class Store {
   absl::Status failure() const { return log_->failure(); }
   StoreStatus status() const;
 
-  const StoreOptions& options() const { return options_; }
+  uint64_t identity() const { return options_.identity; }
   const std::string& directory() const { return options_.directory; }
   Environment& environment() const { return environment_; }
   RedoLog& log() { return *log_; }
@@ -188,6 +197,8 @@ class Store {
   uint64_t thaws_ ABSL_GUARDED_BY(mutex_) = 0;
   StoreStatus status_ ABSL_GUARDED_BY(mutex_);
   std::optional<PendingCut> cut_ ABSL_GUARDED_BY(mutex_);  // Its values are sealed in the cache.
+  bool cutting_ ABSL_GUARDED_BY(mutex_) = false;           // From a cut until its files are linked.
+  std::atomic<size_t> cache_capacity_;
   std::atomic<double> dirty_share_ = 0;
   std::atomic<bool> pending_drop_ = false;
   std::atomic<bool> scans_need_cache_ = false;  // Changes under checkpoint_mutex_.

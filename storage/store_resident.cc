@@ -22,7 +22,7 @@ constexpr uint64_t kMostFilesOverCache = 3;
 // The scan sees the database as it was at its start. Whatever has been written since is in the
 // cache, where Fill leaves it, for as long as nothing is evicted or dropped.
 bool Store::Preload(const absl::Notification& stop) {
-  if (database_->LiveBytes() > kMostFilesOverCache * options_.cache_bytes) return true;
+  if (database_->LiveBytes() > kMostFilesOverCache * cache_capacity_) return true;
   uint64_t upheavals = 0;
   {
     const absl::MutexLock lock(&mutex_);

@@ -13,6 +13,7 @@ void AddTableCommands(Command& program, Context& context);    // create, tables,
 void AddRowCommands(Command& program, Context& context);      // get
 void AddServerCommands(Command& program, Context& context);   // ping
 void AddInspectCommands(Command& program, Context& context);  // stats, nearest
+void AddClusterCommands(Command& program, Context& context);
 void AddTopCommand(Command& program, Context& context);
 void AddVerifyCommand(Command& program, Context& context);
 void AddPolicyCommands(Command& program, Context& context);  // alter, sweep

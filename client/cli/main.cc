@@ -17,6 +17,7 @@ int main(int argc, char** argv) {
   cli::AddTransferCommands(program, context);
   cli::AddSnapshotCommands(program, context);
   cli::AddTopCommand(program, context);
+  cli::AddClusterCommands(program, context);
   cli::AddServerCommands(program, context);
   cli::AddVerifyCommand(program, context);
   cli::AddBenchCommand(program, context);

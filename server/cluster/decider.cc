@@ -10,24 +10,27 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/cluster/peer_call.h"
+#include "server/cluster/peers.h"
 
 namespace rowbank::server {
 namespace {
 
 // A change waits for the logs to be synced.
 constexpr absl::Duration kChangeTimeout = absl::Seconds(20);
+// For a draft that was begun under another primary.
+constexpr absl::Duration kInheritedLease = absl::Seconds(60);
 
 }  // namespace
 
-Decider::Decider(LocalShards& shards, Shard& first, const Placement& placement,
-                 const client::Channels& peers, uint64_t cluster_id)
-    : shards_(shards),
-      first_(first),
-      placement_(placement),
-      peers_(peers),
-      cluster_id_(cluster_id),
-      sweeper_(&Decider::Sweep, this) {}
+Decider::Decider(LocalShards& shards, Shard& first, const client::Channels& peers,
+                 uint64_t cluster_id)
+    : shards_(shards), first_(first), peers_(peers), cluster_id_(cluster_id) {
+  for (const std::shared_ptr<ShardTable>& draft : first_.catalog().Drafts()) {
+    if (draft->stage == ShardTable::Stage::kDraft)
+      leases_.Grant(draft->generation, kInheritedLease);
+  }
+  sweeper_ = std::thread(&Decider::Sweep, this);
+}
 
 Decider::~Decider() { StopSweeping(); }
 
@@ -106,6 +109,7 @@ absl::Status Decider::Transact(const client::Patience& patience,
 }
 
 absl::Status Decider::Finish(const client::Patience& patience) {
+  RB_RETURN_IF_ERROR(first_.journal().CheckCurrent());
   return spread_ ? absl::OkStatus() : Spread(patience);
 }
 
@@ -115,12 +119,12 @@ absl::Status Decider::Spread(const client::Patience& patience, std::span<const u
   *request.mutable_change() = first_.catalog().last_change();
   request.mutable_sealed()->Add(sealed.begin(), sealed.end());
   // After a restart shard 0 may have replayed a change that it had not synced yet.
-  if (!spread_) RB_RETURN_IF_ERROR(first_.store().log().Sync());
-  RB_RETURN_IF_ERROR(shards_.ChangeCatalog(request));
+  if (!spread_) RB_RETURN_IF_ERROR(first_.journal().Sync());
+  const Peers peers(shards_, peers_);
+  RB_RETURN_IF_ERROR(shards_.ChangeCatalog(peers.Here(request)));
 
   const auto ignore = [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); };
-  RB_RETURN_IF_ERROR(CallPeers(placement_, peers_, wire::kChangeCatalog, request, ignore,
-                               kChangeTimeout, patience));
+  RB_RETURN_IF_ERROR(peers.Call(wire::kChangeCatalog, request, ignore, kChangeTimeout, patience));
   spread_ = true;
   return absl::OkStatus();
 }

@@ -13,12 +13,11 @@
 #include "client/channels.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/cluster/leases.h"
-#include "server/cluster/placement.h"
 #include "server/local_shards.h"
 
 namespace rowbank::server {
 
-// Runs on the server of shard 0. A change happens when shard 0 has synced it; then it is spread to
+// Runs on the primary of shard 0. A change happens when shard 0 has synced it; then it is spread to
 // every other shard. Each call first finishes a change that was cut short, so no shard is ever
 // more than one behind, and no client gets a handle that some shard would not know.
 //
@@ -27,8 +26,7 @@ namespace rowbank::server {
 // Thread-safe. The arguments of the constructor must outlive it.
 class Decider {
  public:
-  Decider(LocalShards& shards, Shard& first, const Placement& placement,
-          const client::Channels& peers, uint64_t cluster_id);
+  Decider(LocalShards& shards, Shard& first, const client::Channels& peers, uint64_t cluster_id);
   ~Decider();
 
   absl::StatusOr<v1::FindTablesResponse> Find(const v1::FindTablesRequest& request,
@@ -67,7 +65,6 @@ class Decider {
 
   LocalShards& shards_;
   Shard& first_;
-  const Placement& placement_;
   const client::Channels& peers_;
   const uint64_t cluster_id_;
   absl::Mutex mutex_;

@@ -13,7 +13,16 @@ absl::StatusOr<Placement> Placement::FromOptions(const ServerOptions& options) {
   RB_RETURN_IF_ERROR(Prefixed("--listen", ParseHostPort(options.listen).status()));
   const std::string& own = options.advertise.empty() ? options.listen : options.advertise;
   RB_RETURN_IF_ERROR(Prefixed("--advertise", ParseHostPort(own).status()));
-  if (options.peers.empty()) return Placement{{own}, 0};
+  const bool on_etcd = !options.etcd.endpoints.empty();
+  if (on_etcd && !options.peers.empty()) {
+    return absl::InvalidArgumentError("give either --peers or --etcd, not both");
+  }
+  if (const std::string host = ParseHostPort(own)->host;
+      on_etcd && (host == "0.0.0.0" || host == "[::]")) {
+    return absl::InvalidArgumentError("with --etcd, others must be able to reach this server at " +
+                                      own + ": give its name or its address with --advertise");
+  }
+  if (options.peers.empty()) return Placement{{own}, 0, on_etcd};
 
   for (const std::string& peer : options.peers) {
     const absl::StatusOr<HostPort> parsed = ParseHostPort(peer);

@@ -10,6 +10,7 @@
 namespace rowbank::server {
 
 // A fixed list of servers, over which the shards are dealt in turn. A lone server is a list of one.
+// So is a member of a cluster on etcd, whose shards are placed there instead.
 struct Placement {
   // Finds this server among --peers. InvalidArgument says which flag to mend.
   static absl::StatusOr<Placement> FromOptions(const ServerOptions& options);
@@ -22,6 +23,7 @@ struct Placement {
 
   std::vector<std::string> servers;
   int self = 0;
+  bool on_etcd = false;
 };
 
 }  // namespace rowbank::server

@@ -77,7 +77,7 @@ class TableMeters::Meter {
   int64_t given_step_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the last push, if it gave one.
 };
 
-TableMeters::TableMeters(const Catalog& catalog) : catalog_(catalog) {}
+TableMeters::TableMeters(std::function<bool(uint32_t)> exists) : exists_(std::move(exists)) {}
 
 TableMeters::~TableMeters() = default;
 
@@ -88,10 +88,10 @@ void TableMeters::With(uint32_t generation, absl::FunctionRef<void(Meter&)> use)
       return use(*found->second);
     }
   }
-  if (catalog_.Find(generation) == nullptr) return;
+  if (!exists_(generation)) return;
   const absl::MutexLock lock(&mutex_);
   if (meters_.size() >= tidy_at_) {
-    absl::erase_if(meters_, [&](const auto& item) { return catalog_.Find(item.first) == nullptr; });
+    absl::erase_if(meters_, [&](const auto& item) { return !exists_(item.first); });
     tidy_at_ = 2 * meters_.size() + 16;
   }
   std::unique_ptr<Meter>& meter = meters_[generation];

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "absl/base/thread_annotations.h"
@@ -22,14 +23,13 @@ class WritePartsResponse;
 
 namespace rowbank::server {
 
-class Catalog;
 struct PartData;
 
 // The segments of the requests that it is given must name tables of theirs. Thread-safe.
 class TableMeters {
  public:
-  // `catalog`, of any shard, tells which tables exist.
-  explicit TableMeters(const Catalog& catalog);
+  // `exists` tells whether there is a table of a generation.
+  explicit TableMeters(std::function<bool(uint32_t)> exists);
   ~TableMeters();
 
   // Call it before the rows are read. It adds each table's mark to the reply.
@@ -50,7 +50,7 @@ class TableMeters {
   // Does nothing if there is no such table.
   void With(uint32_t generation, absl::FunctionRef<void(Meter&)> use);
 
-  const Catalog& catalog_;
+  const std::function<bool(uint32_t)> exists_;
   std::atomic<uint64_t> refused_parts_ = 0;
   absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::unique_ptr<Meter>> meters_ ABSL_GUARDED_BY(mutex_);

@@ -55,7 +55,9 @@ Routes::Routes(const Launch& launch, const MemoryPlan& memory, const Placement& 
       scans_(kSmallCallsAtOnce * kSmallCallBytes),
       catalog_calls_(kSmallCallsAtOnce * kSmallCallBytes),
       peer_calls_(kSmallCallsAtOnce * kSmallCallBytes),
-      page_calls_(std::max(memory.shard_calls / 4, 2 * kPageCallBytes)) {}
+      page_calls_(std::max(memory.shard_calls / 4, 2 * kPageCallBytes)),
+      replica_calls_(std::max(memory.replica_calls, kSmallCallBytes)),
+      lease_calls_(kSmallCallsAtOnce * kSmallCallBytes) {}
 
 void Routes::StartServing(Services& services) {
   services_ = &services;
@@ -65,6 +67,7 @@ void Routes::StartServing(Services& services) {
 absl::Status Routes::Require(Stage stage) const {
   const Stage now = stage_;
   if (now >= stage) return absl::OkStatus();
+  if (placement_.on_etcd) return absl::UnavailableError("it is starting, or waiting for etcd");
   return absl::UnavailableError(now == Stage::kRecovering
                                     ? "it is starting"
                                     : "it is waiting to meet the other servers of --peers");
@@ -77,23 +80,45 @@ Handler Routes::WhenServing(Handler handler) const {
   };
 }
 
+Handler Routes::OfShards(Handler handler) const {
+  return WhenServing([this, handler = std::move(handler)](Call& call) {
+    const uint64_t withdrawals = services_->shards.withdrawals();
+    absl::StatusOr<grpc::ByteBuffer> reply = handler(call);
+    if (services_->shards.withdrawals() != withdrawals) {
+      reply = absl::UnavailableError("it has lost a shard during the call");
+    }
+    return reply;
+  });
+}
+
 template <typename Request, typename Function>
 Handler Routes::OfCluster(Function function) {
-  return WhenServing(Typed<Request>(
+  return OfShards(Typed<Request>(
       [this, function](Request& request, Call& call) -> decltype(function(request, call)) {
         RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
         return function(request, call);
       }));
 }
 
+template <typename Request, typename Reply, typename Part>
+Handler Routes::ToChair(Part Chair::Office::*part,
+                        absl::StatusOr<Reply> (Part::*method)(const Request&,
+                                                              const client::Patience&)) {
+  return WhenServing(Typed<Request>(
+      [this, part, method](const Request& request, Call& call) -> absl::StatusOr<Reply> {
+        RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
+        RB_ASSIGN_OR_RETURN(const auto office, services_->chair.Find());
+        absl::StatusOr<Reply> reply = ((*office).*part.*method)(request, PatienceOf(call));
+        // What went wrong may be that another server has taken over.
+        if (!reply.ok()) RB_RETURN_IF_ERROR(office->first->journal().CheckCurrent());
+        return reply;
+      }));
+}
+
 template <typename Request, typename Reply>
 Handler Routes::ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&,
                                                                    const client::Patience&)) {
-  return OfCluster<Request>(
-      [this, method](const Request& request, Call& call) -> absl::StatusOr<Reply> {
-        if (services_->decider == nullptr) return absl::InvalidArgumentError("shard 0 is not here");
-        return (*services_->decider.*method)(request, PatienceOf(call));
-      });
+  return ToChair(&Chair::Office::decider, method);
 }
 
 template <typename Request, typename Reply>
@@ -106,11 +131,7 @@ Handler Routes::ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Cal
 template <typename Request, typename Reply>
 Handler Routes::ToSnapshots(
     absl::StatusOr<Reply> (SnapshotLeader::*method)(const Request&, const client::Patience&)) {
-  return OfCluster<Request>(
-      [this, method](const Request& request, Call& call) -> absl::StatusOr<Reply> {
-        if (services_->decider == nullptr) return absl::InvalidArgumentError("shard 0 is not here");
-        return (*services_->snapshot_leader.*method)(request, PatienceOf(call));
-      });
+  return ToChair(&Chair::Office::snapshots, method);
 }
 
 template <typename Request, typename Reply>
@@ -121,6 +142,7 @@ Handler Routes::ToSnapshots(absl::StatusOr<Reply> (SnapshotHost::*method)(const 
 }
 
 absl::StatusOr<v1::MeetResponse> Routes::Meet() const {
+  if (placement_.on_etcd) return absl::FailedPreconditionError("it was started with --etcd");
   RB_RETURN_IF_ERROR(Require(Stage::kMeeting));
   v1::MeetResponse reply;
   reply.set_server_index(placement_.self);
@@ -140,6 +162,7 @@ std::vector<Method> Routes::Methods() {
   std::ranges::move(PolicyMethods(), std::back_inserter(methods));
   std::ranges::move(InspectionMethods(), std::back_inserter(methods));
   std::ranges::move(ChangeMethods(), std::back_inserter(methods));
+  std::ranges::move(ClusterMethods(), std::back_inserter(methods));
   return methods;
 }
 
@@ -154,7 +177,7 @@ std::vector<Method> Routes::ChangeMethods() {
   };
   const auto read_page = [this](const v1::ChangePageRequest& request,
                                 Call&) -> absl::StatusOr<v1::ChangePage> {
-    RB_ASSIGN_OR_RETURN(Shard* const own, services_->shards.Find(request.shard()));
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> own, services_->shards.Find(request.shard()));
     return own->ReadChangePage(request);
   };
   return {
@@ -166,11 +189,11 @@ std::vector<Method> Routes::ChangeMethods() {
 std::vector<Method> Routes::InspectionMethods() {
   const Lane plain = SmallLane(small_plain_calls_, &plain_pool_);
   const Lane scan = {&scans_, kSmallCallBytes, kSmallCallBytes, &scan_pool_};
-  const Lane shard = {&shard_calls_, kShardCallBytes, kSmallCallBytes};
+  const Lane shard = {&shard_calls_, kShardCallBytes, kSmallCallBytes, ShardPool()};
   const Lane walk = {&page_calls_, kPageCallBytes, kSmallCallBytes, &walk_pool_};
   const auto read_states = [this](const v1::ReadRowStatesRequest& request,
                                   Call&) -> absl::StatusOr<v1::InspectRowsResponse> {
-    RB_ASSIGN_OR_RETURN(Shard* const own, services_->shards.Find(request.shard()));
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> own, services_->shards.Find(request.shard()));
     return ReadRowStates(*own, request);
   };
   const auto walk_shard = [this](const v1::WalkShardRequest& request,
@@ -178,7 +201,7 @@ std::vector<Method> Routes::InspectionMethods() {
     thread_local bool in_background = false;
     if (!std::exchange(in_background, true)) storage::Environment::EnterBackground("inspection");
     if (call.abandoned()) return absl::UnavailableError("it is stopping");
-    RB_ASSIGN_OR_RETURN(Shard* const own, services_->shards.Find(request.shard()));
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> own, services_->shards.Find(request.shard()));
     return WalkShard(*own, request, call.deadline());
   };
   return {
@@ -245,11 +268,12 @@ std::vector<Method> Routes::TableMethods() {
   // A scan keeps its place in the lane until it ends or stalls, so it always finds a thread.
   const Lane scan = {&scans_, kSmallCallBytes, kSmallCallBytes, &scan_pool_};
   const Lane catalog = SmallLane(catalog_calls_, &catalog_pool_);
-  const Lane shard = {&shard_calls_, kShardCallBytes, kShardCallBytes};
+  const Lane shard = {&shard_calls_, kShardCallBytes, kShardCallBytes, ShardPool()};
   const size_t longest = memory_.max_row_entries;
   const Lane long_read = {&shard_calls_, kShardCallBytes + kLongReadBytes * longest,
-                          kShardCallBytes};
-  const Lane long_write = {&shard_calls_, kLongWriteBytes * longest, kSmallCallBytes + 8 * longest};
+                          kShardCallBytes, ShardPool()};
+  const Lane long_write = {&shard_calls_, kLongWriteBytes * longest, kSmallCallBytes + 8 * longest,
+                           ShardPool()};
   const Lane quick = SmallLane(peer_calls_, nullptr);
 
   const auto scan_rows = [this](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
@@ -259,10 +283,10 @@ std::vector<Method> Routes::TableMethods() {
     return grpc::ByteBuffer();
   };
   const auto get_shard_map = [this](v1::GetShardMapRequest&, Call&) {
-    return absl::StatusOr<v1::ShardMap>(services_->map);
+    return absl::StatusOr<v1::ShardMap>(services_->map());
   };
   const auto to_shards = [this](auto method) {
-    return WhenServing([this, method](Call& call) {
+    return OfShards([this, method](Call& call) {
       grpc::ByteBuffer request = call.TakeRequest();
       return (services_->shard_service.*method)(request);
     });
@@ -271,7 +295,7 @@ std::vector<Method> Routes::TableMethods() {
     return services_->shard_service.PrefetchParts(call.TakeRequest(), services_->prefetcher);
   };
   const auto to_sparse = [this](auto method, bool takes_long_rows = false) {
-    return WhenServing([this, method, takes_long_rows](Call& call) {
+    return OfShards([this, method, takes_long_rows](Call& call) {
       const SparseService service(services_->shards, services_->shard_service,
                                   memory_.max_row_entries, takes_long_rows);
       return (service.*method)(call.TakeRequest());
@@ -288,7 +312,9 @@ std::vector<Method> Routes::TableMethods() {
   };
   const auto change_catalog = [this](const v1::ChangeCatalogRequest& request,
                                      Call&) -> absl::StatusOr<v1::ChangeCatalogResponse> {
-    if (services_->decider != nullptr) return absl::InvalidArgumentError("shard 0 is here");
+    const bool names_first = request.shards().empty() ? services_->shards.Served(0) != nullptr
+                                                      : std::ranges::count(request.shards(), 0) > 0;
+    if (names_first) return absl::InvalidArgumentError("shard 0 decides for itself");
     RB_RETURN_IF_ERROR(services_->shards.ChangeCatalog(request));
     return v1::ChangeCatalogResponse();
   };
@@ -338,7 +364,8 @@ std::vector<Method> Routes::TableMethods() {
        })},
 
       {wire::kMeet, quick, Typed<v1::MeetRequest>([this](auto&, Call&) { return Meet(); })},
-      {wire::kChangeCatalog, catalog, OfCluster<v1::ChangeCatalogRequest>(change_catalog)},
+      {wire::kChangeCatalog, SmallLane(peer_calls_, &cut_pool_),
+       OfCluster<v1::ChangeCatalogRequest>(change_catalog)},
   };
 }
 

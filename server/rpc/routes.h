@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "core/thread_pool.h"
 #include "rowbank/v1/rowbank.pb.h"
-#include "server/cluster/decider.h"
+#include "server/cluster/chair.h"
 #include "server/data_directory.h"
 #include "server/local_shards.h"
 #include "server/memory_plan.h"
@@ -20,25 +20,28 @@
 #include "server/rpc/shard_service.h"
 #include "server/rpc/traffic.h"
 #include "server/rpc/verify_service.h"
-#include "server/snapshots/snapshot_leader.h"
 
 namespace rowbank::server {
 
+class Member;
+
 // What answers the calls once the server has recovered and has met its peers.
 struct Services {
-  v1::ShardMap map;
+  std::function<v1::ShardMap()> map;
+  client::Dialer dialer;
+  Member* member;  // Null without etcd.
   LocalShards& shards;
   ShardService shard_service;
   VerifyService verify_service;
-  std::unique_ptr<Decider> decider;  // Null unless shard 0 is here.
   Gateway gateway;
   Prefetcher prefetcher;
   std::unique_ptr<SnapshotHost> snapshot_host;
-  std::unique_ptr<SnapshotLeader> snapshot_leader;  // Null unless shard 0 is here.
+  Chair chair;
 };
 
 // Calls wait only for lanes further down this list, so none can starve one that it needs: plain
-// calls, catalog calls, the shards' own calls. Thread-safe. It must outlive the RpcServer.
+// calls, catalog calls, the shards' own calls, the copies' calls. Thread-safe. It must outlive the
+// RpcServer.
 class Routes {
  public:
   // Each may move only to the next.
@@ -59,6 +62,13 @@ class Routes {
  private:
   absl::Status Require(Stage stage) const;
   Handler WhenServing(Handler handler) const;
+  // For a call that reads or writes shards here, and may be repeated.
+  Handler OfShards(Handler handler) const;
+  // Where such a call runs: with etcd it may wait for other servers.
+  ThreadPool* ShardPool() { return placement_.on_etcd ? &shard_pool_ : nullptr; }
+  template <typename Request, typename Reply, typename Part>
+  Handler ToChair(Part Chair::Office::*part,
+                  absl::StatusOr<Reply> (Part::*method)(const Request&, const client::Patience&));
   template <typename Request, typename Function>
   Handler OfCluster(Function function);
   template <typename Request, typename Reply>
@@ -77,6 +87,7 @@ class Routes {
   std::vector<Method> PolicyMethods();
   std::vector<Method> ChangeMethods();
   std::vector<Method> InspectionMethods();
+  std::vector<Method> ClusterMethods();  // In routes_cluster.cc.
 
   const Launch launch_;
   const MemoryPlan memory_;
@@ -93,12 +104,16 @@ class Routes {
   Budget catalog_calls_;
   Budget peer_calls_;
   Budget page_calls_;
+  Budget replica_calls_;
+  Budget lease_calls_;
   ThreadPool plain_pool_{32};
   ThreadPool scan_pool_{64};
   ThreadPool catalog_pool_{4};
   ThreadPool snapshot_pool_{2};
   ThreadPool cut_pool_{4};
   ThreadPool page_pool_{16};
+  ThreadPool shard_pool_{64};
+  ThreadPool replica_pool_{64};
   ThreadPool walk_pool_{(UsableCores() + 1) / 2};  // At a low priority.
 };
 

@@ -49,11 +49,9 @@ void ReportTraffic(const Traffic& traffic, v1::ServerStatus& out) {
   }
 }
 
-void ReportShard(Shard& shard, v1::ShardStatus& out) {
-  storage::Store& store = shard.store();
+void ReportStore(storage::Store& store, v1::ShardStatus& out) {
   const storage::StoreStatus status = store.status();
   const storage::CompactionCounts& compactions = store.database().compactions();
-  out.set_index(shard.index());
   out.set_checkpoints(status.checkpoints);
   out.set_checkpointing(status.checkpointing);
   out.set_checkpoint_seconds(absl::ToDoubleSeconds(status.checkpoint_time));
@@ -62,22 +60,22 @@ void ReportShard(Shard& shard, v1::ShardStatus& out) {
   out.set_compaction_seconds(static_cast<double>(compactions.microseconds) / 1e6);
   out.set_compaction_bytes_written(compactions.bytes_written);
   out.set_log_bytes(store.log().live_bytes());
-  out.set_log_capacity(store.options().log_bytes);
+  out.set_log_capacity(store.log().limit());
   out.set_log_bytes_written(status.logged_bytes);
   out.set_log_failed(!store.failure().ok());
   out.set_cache_bytes(status.cache_bytes);
-  out.set_cache_capacity(store.options().cache_bytes);
+  out.set_cache_capacity(store.cache_capacity());
   out.set_cache_hits(status.cache_hits);
   out.set_cache_misses(status.cache_misses);
   out.set_cache_evictions(status.cache_evictions);
   out.set_database_bytes(store.database().LiveBytes());
 }
 
-void ReportTable(const LocalShards& shards, const ShardTable& table, v1::TableStatus& out) {
+void ReportTable(const ShardList& shards, const ShardTable& table, v1::TableStatus& out) {
   out.set_name(table.spec.name);
   out.set_generation(table.generation);
   out.set_dim(table.spec.dim);
-  for (const Shard* const shard : shards.all()) {
+  for (const std::shared_ptr<Shard>& shard : shards) {
     if (const std::shared_ptr<ShardTable> part = shard->catalog().Find(table.generation)) {
       out.set_rows_stored(out.rows_stored() + part->rows_stored);
       out.set_step(std::max(out.step(), part->step.load()));
@@ -87,22 +85,30 @@ void ReportTable(const LocalShards& shards, const ShardTable& table, v1::TableSt
 
 }  // namespace
 
-v1::ServerStatus GetStatus(const Launch& launch, const LocalShards& shards, const Traffic& traffic,
+v1::ServerStatus GetStatus(const Launch& launch, LocalShards& shards, const Traffic& traffic,
                            TableMeters& meters) {
   v1::ServerStatus reply;
   ReportProcess(launch, reply);
   ReportTraffic(traffic, reply);
   reply.set_refused_parts(meters.refused_parts());
-  for (Shard* const shard : shards.all()) ReportShard(*shard, *reply.add_shards());
+  for (int index = 0; index < shards.count(); ++index) {
+    const std::shared_ptr<storage::Store> store = shards.StoreOf(index);
+    if (store == nullptr) continue;
+    v1::ShardStatus& out = *reply.add_shards();
+    out.set_index(index);
+    out.set_primary(shards.Served(index) != nullptr);
+    ReportStore(*store, out);
+  }
 
-  Shard& any = *shards.all().front();
-  reply.set_block_cache_bytes(any.store().environment().block_cache()->GetUsage());
+  reply.set_block_cache_bytes(shards.environment().block_cache()->GetUsage());
   std::error_code error;
-  const std::filesystem::space_info disk = std::filesystem::space(any.store().directory(), error);
+  const std::filesystem::space_info disk = std::filesystem::space(shards.directory().path(), error);
   if (!error) reply.set_disk_free_bytes(disk.available);
-  for (const std::shared_ptr<ShardTable>& table : any.catalog().All()) {
+  const ShardList served = shards.AllServed();
+  if (served.empty()) return reply;
+  for (const std::shared_ptr<ShardTable>& table : served.front()->catalog().All()) {
     v1::TableStatus& out = *reply.add_tables();
-    ReportTable(shards, *table, out);
+    ReportTable(served, *table, out);
     meters.Report(out);
   }
   return reply;

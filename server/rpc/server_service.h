@@ -24,7 +24,7 @@ struct Launch {
   std::chrono::steady_clock::time_point steady_time = std::chrono::steady_clock::now();
 };
 
-v1::ServerStatus GetStatus(const Launch& launch, const LocalShards& shards, const Traffic& traffic,
+v1::ServerStatus GetStatus(const Launch& launch, LocalShards& shards, const Traffic& traffic,
                            TableMeters& meters);
 absl::StatusOr<grpc::ByteBuffer> Checkpoint(LocalShards& shards);
 

@@ -66,6 +66,15 @@ absl::Status CheckPayloadSize(size_t bytes, const Extent& extent, Dtype dtype = 
 
 }  // namespace
 
+ShardService::ShardService(LocalShards& shards, uint64_t cluster_id, bool sync)
+    : shards_(shards),
+      cluster_id_(cluster_id),
+      writes_wait_(sync || !shards.is_fixed()),
+      meters_([&shards](uint32_t generation) {
+        const ShardList served = shards.AllServed();
+        return !served.empty() && served.front()->catalog().Find(generation) != nullptr;
+      }) {}
+
 absl::Status ShardService::CheckCluster(uint64_t cluster_id) const {
   if (cluster_id == cluster_id_) return absl::OkStatus();
   return absl::FailedPreconditionError(
@@ -88,7 +97,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer&
   const int64_t* ids = payload.As<int64_t>().data();
   char* out = rows.data();
   for (const v1::Part& part : request.parts()) {
-    RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(part.shard()));
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(part.shard()));
     for (const v1::Segment& segment : part.segments()) {
       const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
       RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
@@ -113,7 +122,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
   RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
   RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back(), dtype));
   bytes.Clear();
-  std::vector<Shard*> shards;
+  ShardList shards;
   v1::WritePartsResponse reply;
   for (const v1::Part& part : request.parts()) {
     RB_ASSIGN_OR_RETURN(shards.emplace_back(), shards_.Find(part.shard()));
@@ -136,8 +145,8 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& byte
     if (reply.parts(index).code() == 0)
       meters_.SampleGradients(request, request.parts(index), data);
   };
-  if (sync_) {
-    // Messages in flight together keep the cores busy, but syncs are best waited for side by side.
+  if (writes_wait_) {
+    // Messages in flight together keep the cores busy, but waits are best made side by side.
     std::vector<Buffer> values(shards.size());
     for (size_t i = 0; i < shards.size(); ++i) values[i] = next_values(i);
     RB_RETURN_IF_ERROR(shards_.InParallel(shards.size(), [&](size_t i) {
@@ -156,7 +165,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ScanShard(const grpc::ByteBuffer&
   v1::ScanShardRequest request;
   RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
   RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
-  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
   const auto page = std::make_shared<ScanPage>();
   RB_ASSIGN_OR_RETURN(
       *page, shard->Scan(request.table(), request.has_after_id() ? std::optional(request.after_id())
@@ -170,7 +179,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::ScanShard(const grpc::ByteBuffer&
 
 absl::StatusOr<v1::SweepShardResponse> ShardService::SweepShard(
     const v1::SweepShardRequest& request) const {
-  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
   RB_ASSIGN_OR_RETURN(const auto table, shard->catalog().Find(request.table()));
   RB_ASSIGN_OR_RETURN(
       const SweptPage page,
@@ -185,10 +194,11 @@ absl::StatusOr<v1::SweepShardResponse> ShardService::SweepShard(
 absl::StatusOr<v1::CountRowsResponse> ShardService::CountRows(
     const v1::CountRowsRequest& request) const {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.generations_size()));
+  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   v1::CountRowsResponse reply;
   for (const uint32_t generation : request.generations()) {
     v1::CountRowsResponse::Counts& counts = *reply.add_tables();
-    for (const Shard* const shard : shards_.all()) {
+    for (const std::shared_ptr<Shard>& shard : shards) {
       if (const std::shared_ptr<ShardTable> table = shard->catalog().Find(generation)) {
         counts.set_rows_stored(counts.rows_stored() + table->rows_stored);
         counts.set_step(std::max(counts.step(), table->step.load()));

@@ -15,13 +15,13 @@ namespace rowbank::server {
 // Takes a request apart, checks that its pieces add up, and hands each to its shard. Thread-safe.
 class ShardService {
  public:
-  ShardService(LocalShards& shards, uint64_t cluster_id, bool sync)
-      : shards_(shards), cluster_id_(cluster_id), sync_(sync) {}
+  ShardService(LocalShards& shards, uint64_t cluster_id, bool sync);
 
   // FailedPrecondition unless a request with this id is meant for this cluster.
   absl::Status CheckCluster(uint64_t cluster_id) const;
 
-  bool sync() const { return sync_; }
+  // Whether a write waits for a sync or for other copies.
+  bool writes_wait() const { return writes_wait_; }
   TableMeters& meters() const { return meters_; }
 
   absl::StatusOr<grpc::ByteBuffer> ReadParts(const grpc::ByteBuffer& bytes) const;
@@ -35,8 +35,8 @@ class ShardService {
  private:
   LocalShards& shards_;
   const uint64_t cluster_id_;
-  const bool sync_;
-  mutable TableMeters meters_{shards_.all().front()->catalog()};
+  const bool writes_wait_;
+  mutable TableMeters meters_;
 };
 
 }  // namespace rowbank::server

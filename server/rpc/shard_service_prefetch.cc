@@ -25,14 +25,14 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::PrefetchParts(const grpc::ByteBuf
         "malformed message: its segments do not fit its tables and its payload");
   };
   for (const v1::Part& part : request.parts()) {
-    RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(part.shard()));
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(part.shard()));
     for (const v1::Segment& segment : part.segments()) {
       const size_t size = segment.count() * sizeof(int64_t);
       if (segment.table() >= request.tables_size() || size > reader.remaining()) return malformed();
       std::vector<int64_t> ids(segment.count());
       reader.Read(ids.data(), size);
       const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
-      RB_RETURN_IF_ERROR(prefetcher.Add(*shard, table, std::move(ids)));
+      RB_RETURN_IF_ERROR(prefetcher.Add(shard, table, std::move(ids)));
     }
   }
   if (reader.remaining() > 0) return malformed();

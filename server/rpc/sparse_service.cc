@@ -21,7 +21,7 @@ namespace {
 // The rows that a request names, part by part.
 struct Named {
   struct Part {
-    Shard* shard;
+    std::shared_ptr<Shard> shard;
     SparseRows rows;
     size_t start;  // Among the entries of the request.
     size_t entries;
@@ -63,7 +63,7 @@ absl::StatusOr<Named> ReadNamed(LocalShards& shards,
   }
   for (const v1::Part& part : parts) {
     const size_t count = part.segments(0).count();
-    RB_ASSIGN_OR_RETURN(Shard* const shard, shards.Find(part.shard()));
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards.Find(part.shard()));
     const SparseRows own = {ids.first(count), lengths.first(count)};
     const size_t entries = std::accumulate(own.lengths.begin(), own.lengths.end(), size_t{0});
     if (!is_long && form.weight.Of(count, entries) > wire::kMaxPartWeight) {
@@ -147,7 +147,7 @@ absl::StatusOr<grpc::ByteBuffer> SparseService::Write(grpc::ByteBuffer bytes) co
     }
     return absl::OkStatus();
   };
-  if (dense_.sync()) {
+  if (dense_.writes_wait()) {
     RB_RETURN_IF_ERROR(shards_.InParallel(named.parts.size(), write));
   } else {
     for (size_t i = 0; i < named.parts.size(); ++i) RB_RETURN_IF_ERROR(write(i));
@@ -160,7 +160,7 @@ absl::StatusOr<grpc::ByteBuffer> SparseService::ScanPattern(const grpc::ByteBuff
   v1::ScanShardRequest request;
   RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
   RB_RETURN_IF_ERROR(dense_.CheckCluster(request.cluster_id()));
-  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
   std::optional<int64_t> after_id;
   if (request.has_after_id()) after_id = request.after_id();
   const auto page = std::make_shared<PatternPage>();
@@ -197,7 +197,7 @@ absl::StatusOr<grpc::ByteBuffer> SparseService::Prune(const grpc::ByteBuffer& by
   v1::PruneShardRequest request;
   RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
   RB_RETURN_IF_ERROR(dense_.CheckCluster(request.cluster_id()));
-  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
   RB_ASSIGN_OR_RETURN(const v1::PruneShardResponse reply, shard->Prune(request));
   return wire::Encode(reply);
 }

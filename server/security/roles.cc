@@ -123,6 +123,10 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"Server/Checkpoint", {kAdmin}},
     {"Verifier/Verify", {kAdmin}},
 
+    {"Cluster/GetClusterStatus", {kRead}},
+    {"Cluster/DrainServer", {kAdmin}},
+    {"Cluster/Rebalance", {kAdmin}},
+
     {"Peers/", {kServer}},
     {"SnapshotPeers/", {kServer}},
     {"Replication/", {kServer}},

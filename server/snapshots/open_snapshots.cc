@@ -24,7 +24,7 @@ absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage:
   {
     const absl::MutexLock lock(&mutex_);
     for (Entry& entry : entries_) {
-      if (entry.store != &store || entry.id != id) continue;
+      if (entry.store != store.identity() || entry.id != id) continue;
       entry.used = absl::Now();
       return entry.snapshot;
     }
@@ -34,7 +34,7 @@ absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage:
   if (entries_.size() == kMaxOpen) {
     entries_.erase(std::ranges::min_element(entries_, {}, &Entry::used));
   }
-  entries_.push_back({&store, id, snapshot, absl::Now()});
+  entries_.push_back({store.identity(), id, snapshot, absl::Now()});
   return snapshot;
 }
 

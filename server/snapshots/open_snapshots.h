@@ -25,7 +25,7 @@ class OpenSnapshots {
 
  private:
   struct Entry {
-    const storage::Store* store;
+    uint64_t store;  // Its identity.
     uint64_t id;
     std::shared_ptr<ShardSnapshot> snapshot;
     absl::Time used;

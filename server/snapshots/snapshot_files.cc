@@ -77,6 +77,15 @@ absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& st
   return ids;
 }
 
+absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store) {
+  store.SettleCut();
+  RB_ASSIGN_OR_RETURN(std::vector<uint64_t> ids, ListSnapshotFiles(store));
+  std::erase_if(ids, [&](uint64_t id) {
+    return !store.environment().fs().FileExists(SnapshotPath(store, id), {}, nullptr).ok();
+  });
+  return ids;
+}
+
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
   rocksdb::FileSystem& fs = store.environment().fs();
   // RocksDB links the files under this name, and then renames it.

@@ -19,6 +19,8 @@ std::string SnapshotPath(const storage::Store& store, uint64_t id);
 
 // The ids that have files, whole or in part, whether or not the catalog has them.
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store);
+// Those whose files are whole, once a cut that is pending has been written.
+absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store);
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id);
 
 // One of those directories, open for reading. Thread-safe.

@@ -1,10 +1,8 @@
 #include "server/snapshots/snapshot_host.h"
 
 #include <algorithm>
-#include <atomic>
 #include <optional>
 #include <set>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -34,19 +32,17 @@ absl::Status Final(const absl::Status& status) {
 
 // As many at once as other checkpoints, and the fullest first. They keep the priority of calls,
 // since on a busy machine a lower one would run out the caller's timeout.
-void SettleCuts(const std::vector<Shard*>& shards) {
-  std::vector<std::pair<double, storage::Store*>> stores;
-  stores.reserve(shards.size());
-  for (Shard* const shard : shards)
-    stores.emplace_back(-shard->store().pressure(), &shard->store());
-  std::ranges::sort(stores);
-  std::atomic<size_t> next = 0;
-  std::vector<std::jthread> threads(storage::Environment::BackgroundThreads() + 1);
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      for (size_t i = next++; i < stores.size(); i = next++) stores[i].second->SettleCut();
-    });
-  }
+absl::Status FinishCuts(const ShardList& shards, uint64_t id) {
+  std::vector<std::pair<double, Shard*>> order;
+  order.reserve(shards.size());
+  for (const auto& shard : shards) order.emplace_back(-shard->store().pressure(), shard.get());
+  std::ranges::sort(order);
+  std::vector<absl::Status> results(order.size());
+  ThreadPool(storage::Environment::BackgroundThreads()).ParallelFor(order.size(), [&](size_t i) {
+    results[i] = order[i].second->journal().FinishCut(id);
+  });
+  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -54,10 +50,11 @@ void SettleCuts(const std::vector<Shard*>& shards) {
 absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest& request) {
   if (request.gate() == v1::SurveyRequest::GATE_BEGIN) {
     // The checkpoints would use up the room that is kept for a drop.
-    RB_RETURN_IF_ERROR(shards_.all().front()->store().environment().reserve().CheckRoom());
+    RB_RETURN_IF_ERROR(shards_.environment().reserve().CheckRoom());
   }
+  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   WriteCensus census;
-  for (Shard* const shard : shards_.all()) {
+  for (const std::shared_ptr<Shard>& shard : shards) {
     RB_RETURN_IF_ERROR(
         Final(shard->Survey(request, [&](uint64_t client, const stored::Client& record) {
           census.Add(client, record);
@@ -68,22 +65,21 @@ absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest&
 }
 
 absl::StatusOr<v1::CutResponse> SnapshotHost::Cut(const v1::CutRequest& request) {
-  const uint64_t id = request.snapshot().id();
-  for (Shard* const shard : shards_.all()) {
-    RB_RETURN_IF_ERROR(Final(shard->Cut(id, SnapshotPath(shard->store(), id))));
+  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
+  for (const std::shared_ptr<Shard>& shard : shards) {
+    RB_RETURN_IF_ERROR(Final(shard->Cut(request.snapshot().id())));
     KillPoint("snapshot.cut");
   }
   return v1::CutResponse();
 }
 
 absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutRequest& request) {
-  SettleCuts(shards_.all());
+  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   const uint64_t id = request.snapshot().id();
+  RB_RETURN_IF_ERROR(Final(FinishCuts(shards, id)));
   v1::CountSnapshotResponse total;
-  for (Shard* const shard : shards_.all()) {
-    storage::Store& store = shard->store();
-    RB_RETURN_IF_ERROR(Final(store.FinishCut(SnapshotPath(store, id))));
-    RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(store, id));
+  for (const std::shared_ptr<Shard>& shard : shards) {
+    RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(shard->store(), id));
     RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
   }
   KillPoint("snapshot.kept");
@@ -92,8 +88,9 @@ absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutReq
 
 absl::StatusOr<v1::SweepSnapshotsResponse> SnapshotHost::Sweep(
     const v1::SweepSnapshotsRequest& request) {
+  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   std::set<uint64_t> strays;
-  for (Shard* const shard : shards_.all()) {
+  for (const std::shared_ptr<Shard>& shard : shards) {
     shard->store().SettleCut();
     RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListSnapshotFiles(shard->store()));
     for (const uint64_t id : ids) {
@@ -103,7 +100,7 @@ absl::StatusOr<v1::SweepSnapshotsResponse> SnapshotHost::Sweep(
         continue;
       }
       open_.Close(id);
-      RB_RETURN_IF_ERROR(RemoveSnapshotFiles(shard->store(), id));
+      RB_RETURN_IF_ERROR(shard->journal().RemoveSnapshot(id));
     }
   }
   v1::SweepSnapshotsResponse response;
@@ -139,8 +136,9 @@ absl::StatusOr<SnapshotHost::Source> SnapshotHost::Open(Shard& shard,
 
 absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::Count(
     const v1::CountSnapshotRequest& request) {
+  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   v1::CountSnapshotResponse total;
-  for (Shard* const shard : shards_.all()) {
+  for (const std::shared_ptr<Shard>& shard : shards) {
     RB_ASSIGN_OR_RETURN(const auto snapshot, Open(*shard, request.snapshot()));
     RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
   }
@@ -151,7 +149,7 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
   if (!request.source().has_snapshot() || request.first().kind() > UINT8_MAX) {
     return absl::InvalidArgumentError("a page needs a snapshot, and a kind below 256");
   }
-  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
   RB_ASSIGN_OR_RETURN(const Source source, Open(*shard, request.source()));
   const storage::Key first = {
       source.table->generation, static_cast<storage::Kind>(request.first().kind()),
@@ -191,7 +189,7 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
 
 absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& draft, const std::string& page,
                                 int64_t step) {
-  RB_ASSIGN_OR_RETURN(Shard* const target, shards_.Find(shard));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> target, shards_.Find(shard));
   RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, wire::ParseValues(page));
   return target->Load(draft, values, step);
 }
@@ -211,14 +209,14 @@ absl::StatusOr<v1::LoadValuesResponse> SnapshotHost::LoadValues(
 
 absl::StatusOr<v1::DiffRowsResponse> SnapshotHost::Diff(const v1::DiffRowsRequest& request) {
   RB_RETURN_IF_ERROR(wire::CheckTop(request.top()));
-  RB_ASSIGN_OR_RETURN(Shard* const shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
   RB_ASSIGN_OR_RETURN(const Source before, Open(*shard, request.before()));
   RB_ASSIGN_OR_RETURN(const Source after, Open(*shard, request.after()));
   if (before.snapshot == nullptr || !wire::AreComparable(before.table->spec, after.table->spec)) {
     return absl::InvalidArgumentError("a diff starts from a snapshot, and keeps to one shape");
   }
   const bool live = after.snapshot == nullptr;
-  if (live && !request.has_first_id()) shard->store().PrepareScans();
+  if (live) shard->PrepareScan(/*first_page=*/!request.has_first_id());
   const auto side_of = [shard](const Source& source) {
     const auto scan = [shard, &source](const storage::Key& first, storage::ScanVisitor visit) {
       return source.snapshot != nullptr ? source.snapshot->database().Scan(first, visit)

@@ -15,7 +15,7 @@
 #include "core/text.h"
 #include "proto/frame.h"
 #include "proto/snapshot_protocol.h"
-#include "server/cluster/peer_call.h"
+#include "server/cluster/peers.h"
 
 namespace rowbank::server {
 namespace {
@@ -55,15 +55,14 @@ absl::StatusOr<std::vector<Reply>> SnapshotLeader::Everywhere(
     const char* method, absl::StatusOr<Reply> (SnapshotHost::*here)(const Request&),
     Request request, absl::Duration timeout, const Patience& patience) const {
   request.set_cluster_id(cluster_.id);
-  const bool alone = cluster_.placement.size() == 1;
-  auto own = std::async(alone ? std::launch::deferred : std::launch::async, here, &cluster_.host,
-                        std::cref(request));
+  const Peers peers(cluster_.shards, cluster_.peers);
+  auto own = std::async(peers.alone() ? std::launch::deferred : std::launch::async, here,
+                        &cluster_.host, peers.Here(request));
   std::vector<Reply> replies;
   const auto decode = [&](size_t, const grpc::ByteBuffer& bytes) {
     return wire::Decode(bytes, replies.emplace_back());
   };
-  const absl::Status sent =
-      CallPeers(cluster_.placement, cluster_.peers, method, request, decode, timeout, patience);
+  const absl::Status sent = peers.Call(method, request, decode, timeout, patience);
   RB_ASSIGN_OR_RETURN(replies.emplace_back(), own.get());
   RB_RETURN_IF_ERROR(sent);
   return replies;
@@ -294,7 +293,8 @@ absl::Status SnapshotLeader::Sweep(const Patience& patience) {
   RB_ASSIGN_OR_RETURN(const auto replies, sweep(strays));
   for (const auto& reply : replies) strays.mutable_ids()->MergeFrom(reply.ids());
   if (!strays.ids().empty()) {
-    // A shard that is one change behind takes the newest snapshot for a stray.
+    // A shard that is one change behind takes the newest snapshot for a stray. So does a former
+    // primary of shard 0 with the one that its successor is taking.
     RB_RETURN_IF_ERROR(Settle(patience));
     RB_RETURN_IF_ERROR(sweep(strays).status());
   }

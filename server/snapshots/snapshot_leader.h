@@ -18,7 +18,7 @@
 
 namespace rowbank::server {
 
-// Runs on the server of shard 0, and takes one snapshot at a time:
+// Runs on the primary of shard 0, and takes one snapshot at a time:
 //
 //   1. With the gates open, wait for the writes under way. Those that have stopped are stuck.
 //   2. Close every gate to new writes, and let those that have reached any shard into the others.
@@ -34,7 +34,7 @@ class SnapshotLeader {
  public:
   struct Cluster {
     uint64_t id;
-    const Placement& placement;
+    const LocalShards& shards;
     const client::Channels& peers;
     const Catalog& catalog;  // Shard 0's.
     Decider& decider;

@@ -261,5 +261,30 @@ TEST_F(RedoLogTest, SmallRecordsHaveTheSystemReadAheadOfThem) {
   if (!reads_ahead) GTEST_SKIP() << "this file system does not read ahead";
 }
 
+TEST_F(RedoLogTest, GivesTheRecordsAfterOneThatItStillHasWithThatEpoch) {
+  const auto append = [&](uint64_t epoch) {
+    Batch batch = BatchOf(1, 100);
+    return log_->Append(batch, /*urgent=*/false, epoch).value();
+  };
+  const LogCursor first = append(3);
+  const LogCursor second = append(3);
+  const LogCursor third = append(5);
+  const LogCursor fourth = append(0);
+  Release(second);
+  std::vector<uint64_t> epochs;
+  const auto read = [&](uint64_t position, uint64_t epoch) {
+    return log_->ReadAfter(position, epoch, fourth.position, [&](const Buffer& record) {
+      epochs.push_back(InfoOfRecord(record.data()).epoch);
+      return absl::OkStatus();
+    });
+  };
+  EXPECT_ERROR(read(first.position, 3), kNotFound);
+  EXPECT_ERROR(read(third.position, 4), kNotFound);  // It parted from this log.
+  EXPECT_ERROR(read(fourth.position + 1, 5), kNotFound);
+  EXPECT_THAT(epochs, IsEmpty());
+  EXPECT_OK(read(second.position, 3));
+  EXPECT_THAT(epochs, ElementsAre(5, 5));
+}
+
 }  // namespace
 }  // namespace rowbank::storage

@@ -1,6 +1,8 @@
 #include "tests/support/cluster.h"
 
+#include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <utility>
 
@@ -10,23 +12,41 @@
 namespace rowbank::test {
 
 Cluster::Cluster(int servers, std::vector<std::string> flags)
-    : flags_(std::move(flags)), processes_(servers) {
-  for (int i = 0; i < servers; ++i) addresses_.push_back(FreeAddress());
-  for (int i = 0; i < servers; ++i) Launch(i);
-  for (int i = 0; i < servers; ++i) AwaitServing(i);
+    : Cluster(std::vector<Host>(servers), std::move(flags)) {}
+
+Cluster::Cluster(const std::vector<Host>& hosts, std::vector<std::string> flags)
+    : flags_(std::move(flags)) {
+  for (const Host& host : hosts) Add(host);
+  for (int i = 0; i < size(); ++i) Launch(i);
+  for (int i = 0; i < size(); ++i) AwaitServing(i);
 }
 
 Cluster::~Cluster() {
   if (!testing::Test::HasFailure()) return;
-  for (int i = 0; i < size(); ++i) std::cerr << "Server " << i << ":\n" << process(i).err();
+  for (int i = 0; i < size(); ++i) {
+    std::cerr << "Server " << i << " at " << address(i) << ":\n" << earlier_logs_[i];
+    if (processes_[i] != nullptr) std::cerr << process(i).err();
+  }
 }
+
+int Cluster::Add(const Host& host) {
+  hosts_.push_back(host);
+  addresses_.push_back(host.NewAddress());
+  earlier_logs_.emplace_back();
+  processes_.emplace_back();
+  return size() - 1;
+}
+
+void Cluster::Wipe(int server) const { std::filesystem::remove_all(data(server)); }
 
 std::vector<std::string> Cluster::Command(int server) const {
   std::vector<std::string> command = {ProgramPath("rowbank-server"), "--listen", address(server),
                                       "--data", data(server)};
-  if (size() > 1) command.insert(command.end(), {"--peers", absl::StrJoin(addresses_, ",")});
+  if (size() > 1 && std::ranges::count(flags_, "--etcd") == 0) {
+    command.insert(command.end(), {"--peers", absl::StrJoin(addresses_, ",")});
+  }
   command.insert(command.end(), flags_.begin(), flags_.end());
-  return command;
+  return hosts_[server].Run(command);
 }
 
 Bank Cluster::Connect(int server, absl::Duration timeout) const {
@@ -47,6 +67,11 @@ int Cluster::Terminate(int server) {
 }
 
 void Cluster::Launch(int server, const std::vector<std::string>& environment) {
+  if (processes_[server] != nullptr) {
+    std::string& logs = earlier_logs_[server];
+    logs += process(server).err() + "(It was started again.)\n";
+    logs.erase(0, logs.size() - std::min<size_t>(logs.size(), 20'000));
+  }
   processes_[server] = std::make_unique<Process>(Command(server), environment);
 }
 

@@ -8,17 +8,19 @@
 
 #include "absl/time/time.h"
 #include "rowbank/bank.h"
+#include "tests/support/network.h"
 #include "tests/support/process.h"
 #include "tests/support/temp_dir.h"
 
 namespace rowbank::test {
 
 // Some rowbank-server processes on loopback, each with a temporary directory: a lone one, or
-// several with --peers. If the test fails, their logs are shown.
+// several with --peers, unless the flags have --etcd. If the test fails, their logs are shown.
 class Cluster {
  public:
   // Starts them all with `flags`, and waits until they serve.
   explicit Cluster(int servers = 1, std::vector<std::string> flags = {});
+  Cluster(const std::vector<Host>& hosts, std::vector<std::string> flags);
   ~Cluster();
 
   int size() const { return static_cast<int>(addresses_.size()); }
@@ -41,13 +43,19 @@ class Cluster {
   void Launch(int server = 0, const std::vector<std::string>& environment = {});
   // The same, waiting until it serves.
   void Start(int server = 0);
+  // Makes room for one more server, and returns its number. It is not started.
+  int Add(const Host& host = {});
+  // Deletes the directory of a server that is not running.
+  void Wipe(int server) const;
 
  private:
   void AwaitServing(int server);
 
   std::vector<std::string> flags_;
   TempDir directory_;
+  std::vector<Host> hosts_;
   std::vector<std::string> addresses_;
+  std::vector<std::string> earlier_logs_;  // The end of them.
   std::vector<std::unique_ptr<Process>> processes_;
 };
 

@@ -102,13 +102,14 @@ std::string ReadFile(const std::string& path) {
   return text.str();
 }
 
-std::string FreeAddress() {
+std::string FreeAddress(const std::string& ip) {
   for (int attempt = 0; attempt < 1000; ++attempt) {
     // All of 127/8 is loopback, and tests that run side by side then never meet.
     const uint64_t random = RandomId();
+    const std::string any = absl::StrFormat("127.%d.%d.%d", 1 + random % 250, (random >> 8) % 256,
+                                            1 + (random >> 16) % 250);
     std::string address =
-        absl::StrFormat("127.%d.%d.%d:%d", 1 + random % 250, (random >> 8) % 256,
-                        1 + (random >> 16) % 250, 10'000 + (random >> 32) % 20'000);
+        absl::StrFormat("%s:%d", ip.empty() ? any : ip, 10'000 + (random >> 32) % 20'000);
     if (server::CheckCanListen(address).ok()) return address;
   }
   LogFatal("there is no free port");

@@ -52,6 +52,6 @@ std::string ReadFile(const std::string& path);
 
 // A loopback address that nothing listens on. Its port is below those that the kernel gives to
 // outgoing connections, so it stays free while a server restarts.
-std::string FreeAddress();
+std::string FreeAddress(const std::string& ip = "");
 
 }  // namespace rowbank::test

@@ -31,12 +31,13 @@ constexpr std::array kGranted = {
     "PrefetchParts ScanShard CountRows FindTables ReadSparseRows ReadLongRow ScanPattern "
     "DescribeSnapshot ListSnapshots DiffSnapshot FindSnapshots CountSnapshot ReadValues DiffRows "
     "ReadChanges ReadChangePage InspectRows GetTableStats FindNearest ReadRowStates WalkShard "
-    "GetStatus",
+    "GetStatus GetClusterStatus",
     "CreateTable CreateSparse Push Assign ScatterAdd ScatterSub DeleteRows WriteParts AddTable "
     "RemoveTable KeepDrafts PublishDrafts WriteSparseRows WriteLongRow FillDraft CreateSnapshot "
     "AddSnapshot",
     "DropTable AlterTable SweepTable Prune AlterEntry SettleWrites SweepShard PruneShard "
-    "DeleteSnapshot RestoreSnapshot RemoveSnapshot CopyValues LoadValues Checkpoint Verify",
+    "DeleteSnapshot RestoreSnapshot RemoveSnapshot CopyValues LoadValues Checkpoint Verify "
+    "DrainServer Rebalance",
     "Peers SnapshotPeers Replication"};
 constexpr int kServerRole = 3;
 

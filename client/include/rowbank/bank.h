@@ -85,7 +85,7 @@ struct TablePush {
 struct ShardMap {
   uint64_t cluster_id = 0;
   std::vector<std::string> servers;  // HOST:PORT
-  std::vector<int> owners;           // For each shard, an index into `servers`.
+  std::vector<int> owners;           // For each shard, its primary's index in `servers`.
 };
 
 // A connection to a cluster. It is cheap to copy and safe across threads; the connection closes
@@ -103,7 +103,8 @@ class Bank {
   static absl::StatusOr<Bank> Connect(std::string_view address, const ConnectOptions& options = {},
                                       const CallOptions& call = {});
 
-  const ShardMap& shard_map() const;
+  // The latest that this connection has needed. In a cluster on etcd, shards move.
+  ShardMap shard_map() const;
 
   // Creates a table, or opens it if it exists with the same spec. With another spec it fails with
   // AlreadyExists, and shows the difference.

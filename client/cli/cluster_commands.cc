@@ -1,0 +1,264 @@
+// rowbank cluster status, drain and rebalance.
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "client/access.h"
+#include "client/channels.h"
+#include "client/cli/commands.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/replication_protocol.h"
+#include "rowbank/v1/cluster.pb.h"
+
+namespace rowbank::cli {
+namespace {
+
+using Status = v1::ClusterStatus;
+
+struct Arguments {
+  std::string address;
+  bool cancel = false;
+  bool no_wait = false;
+  int64_t replicas = 0;
+};
+
+// Calls the server that the command line names, which need have no shard.
+class Caller {
+ public:
+  static absl::StatusOr<Caller> Connect(const Context& context) {
+    RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+    return Caller({{context.server()}, client::Access::DialerOf(bank)},
+                  context.timeout().value_or(absl::Seconds(10)));
+  }
+
+  template <typename Reply>
+  absl::StatusOr<Reply> Call(const char* method, const google::protobuf::Message& request) const {
+    Reply reply;
+    RB_RETURN_IF_ERROR(channels_.Call(0, method, request, reply, {timeout_}));
+    return reply;
+  }
+  absl::StatusOr<Status> GetStatus() const {
+    return Call<Status>(wire::kGetClusterStatus, v1::GetClusterStatusRequest());
+  }
+
+ private:
+  Caller(client::Channels channels, absl::Duration timeout)
+      : channels_(std::move(channels)), timeout_(timeout) {}
+
+  client::Channels channels_;
+  absl::Duration timeout_;
+};
+
+Json JsonOf(const Status& status) {
+  Json servers = Json::array();
+  for (const Status::Server& server : status.servers()) {
+    servers.push_back({{"address", server.address()},
+                       {"up", server.up()},
+                       {"draining", server.draining()},
+                       {"primaries", server.primaries()},
+                       {"copies", server.copies()},
+                       {"error", server.error()}});
+  }
+  Json shards = Json::array();
+  for (const Status::Shard& shard : status.shards()) {
+    Json copies = Json::array();
+    for (const Status::Copy& copy : shard.copies()) {
+      copies.push_back({{"server", copy.server()},
+                        {"in_sync", copy.in_sync()},
+                        {"leaving", copy.leaving()},
+                        {"lag", copy.has_lag() ? Json(copy.lag()) : Json()},
+                        {"bytes_sent", copy.bytes_sent()},
+                        {"bytes_left", copy.bytes_left()}});
+    }
+    shards.push_back({{"index", shard.index()},
+                      {"primary", shard.primary()},
+                      {"epoch", shard.epoch()},
+                      {"serving", shard.serving()},
+                      {"copies", copies},
+                      {"next_primary", shard.next_primary()}});
+  }
+  return {{"cluster_id", status.cluster_id()},
+          {"version", status.version()},
+          {"replicas", status.replicas()},
+          {"moves", status.moves()},
+          {"etcd_error", status.etcd_error()},
+          {"servers", servers},
+          {"shards", shards}};
+}
+
+std::string StateOf(const Status::Server& server) {
+  std::string state = server.up() ? "up" : "down";
+  if (server.up() && !server.error().empty()) state = "silent";
+  if (server.draining()) state += server.copies() == 0 ? ", drained" : ", draining";
+  return state;
+}
+
+std::vector<std::string> LineOf(const Status::Shard& shard) {
+  std::vector<std::string> others;
+  std::vector<std::string> notes;
+  std::optional<uint64_t> lag;
+  if (!shard.serving()) notes.emplace_back("not serving");
+  for (const Status::Copy& copy : shard.copies()) {
+    if (copy.in_sync() && &copy != &shard.copies(0)) others.push_back(copy.server());
+    if (copy.has_lag()) lag = std::max(lag.value_or(0), copy.lag());
+    if (copy.leaving()) notes.push_back("leaving " + copy.server());
+    if (copy.in_sync()) continue;
+    notes.push_back(copy.bytes_sent() + copy.bytes_left() == 0
+                        ? "to copy to " + copy.server()
+                        : absl::StrFormat("copying to %s, %s left", copy.server(),
+                                          FormatBytes(copy.bytes_left())));
+  }
+  if (!shard.next_primary().empty()) notes.push_back("next primary " + shard.next_primary());
+  return {std::to_string(shard.index()),
+          shard.primary(),
+          others.empty() ? "-" : absl::StrJoin(others, " "),
+          std::to_string(shard.epoch()),
+          lag ? std::to_string(*lag) : "?",
+          absl::StrJoin(notes, "; ")};
+}
+
+void Print(const Status& status) {
+  const auto is_short = [&](const Status::Shard& shard) {
+    return std::ranges::count_if(shard.copies(), &Status::Copy::in_sync) < status.replicas();
+  };
+  absl::PrintF("Cluster %s: %s, %d %s of each, %s to make.\n", Printable(status.cluster_id()),
+               Counted(status.shards_size(), "shard"), status.replicas(),
+               status.replicas() == 1 ? "copy" : "copies", Counted(status.moves(), "move"));
+  if (const auto count = std::ranges::count_if(status.shards(), is_short); count > 0) {
+    absl::PrintF("Short of copies: %s.\n", Counted(count, "shard"));
+  }
+  if (!status.etcd_error().empty()) {
+    absl::PrintF("Nothing can move or fail over: %s\n", Printable(status.etcd_error()));
+  }
+  Lines servers = {{"SERVER", "STATE", "PRIMARIES", "COPIES"}};
+  for (const Status::Server& server : status.servers()) {
+    servers.push_back({server.address(), StateOf(server), std::to_string(server.primaries()),
+                       std::to_string(server.copies())});
+  }
+  Lines shards = {{"SHARD", "PRIMARY", "ALSO IN SYNC", "EPOCH", "LAG", "MOVES"}};
+  for (const Status::Shard& shard : status.shards()) shards.push_back(LineOf(shard));
+  absl::PrintF("\n%s\n%s", FormatColumns(servers, "llr"), FormatColumns(shards, "rllrrl"));
+}
+
+absl::Status ShowStatus(const Context& context, const Arguments& /*given*/) {
+  RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
+  RB_ASSIGN_OR_RETURN(const Status status, caller.GetStatus());
+  context.json() ? PrintJson(JsonOf(status)) : Print(status);
+  return absl::OkStatus();
+}
+
+// A shard whose only copy is on a server that is down cannot move, and would be waited for forever.
+absl::Status CheckCanMove(const Status& status) {
+  for (const Status::Shard& shard : status.shards()) {
+    const auto is_source = [&](const Status::Copy& copy) {
+      return copy.in_sync() && std::ranges::any_of(status.servers(), [&](const auto& server) {
+               return server.address() == copy.server() && server.up();
+             });
+    };
+    if (std::ranges::any_of(shard.copies(), is_source)) continue;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the plan is recorded, but shard %d cannot move until %s is up again: no other copy is in "
+        "sync",
+        shard.index(), shard.primary()));
+  }
+  return absl::OkStatus();
+}
+
+// Waits until `left` finds nothing to do in a status that knows of the plan, and says `outcome`.
+absl::Status Finish(const Context& context, const Caller& caller, uint64_t version, bool wait,
+                    const std::function<int64_t(const Status&)>& left, const std::string& outcome) {
+  Status status;
+  {
+    Progress progress("Moving shards", 0);
+    for (int64_t most = 0;; absl::SleepFor(absl::Milliseconds(100))) {
+      RB_ASSIGN_OR_RETURN(status, caller.GetStatus());
+      if (status.version() < version) continue;
+      if (!wait || left(status) == 0) break;
+      RB_RETURN_IF_ERROR(CheckCanMove(status));
+      progress.set_total(most = std::max(most, left(status)));
+      progress.Update(most - left(status));
+    }
+  }
+  if (context.json()) {
+    PrintJson(JsonOf(status));
+  } else {
+    absl::PrintF("%s\n", left(status) == 0 ? Printable(outcome)
+                                           : "Shards are moving: see `rowbank cluster status`.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Drain(const Context& context, const Arguments& given) {
+  if (const absl::Status valid = ParseHostPort(given.address).status(); !valid.ok()) {
+    return UsageError(std::string(valid.message()));
+  }
+  RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
+  v1::DrainServerRequest request;
+  request.set_address(given.address);
+  request.set_cancel(given.cancel);
+  RB_ASSIGN_OR_RETURN(const auto reply,
+                      caller.Call<v1::DrainServerResponse>(wire::kDrainServer, request));
+  const auto left = [&](const Status& status) {
+    int64_t copies = 0;
+    for (const Status::Server& server : status.servers()) {
+      if (server.address() == given.address && !given.cancel) copies += server.copies();
+    }
+    return copies;
+  };
+  return Finish(context, caller, reply.version(), !given.no_wait, left,
+                given.address + (given.cancel ? " takes its share again."
+                                              : " has no shards left, and can be stopped."));
+}
+
+absl::Status Rebalance(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
+  v1::RebalanceRequest request;
+  request.set_replicas(given.replicas);
+  RB_ASSIGN_OR_RETURN(const auto reply,
+                      caller.Call<v1::RebalanceResponse>(wire::kRebalance, request));
+  return Finish(context, caller, reply.version(), !given.no_wait, &Status::moves,
+                "The shards are spread evenly.");
+}
+
+}  // namespace
+
+void AddClusterCommands(Command& program, Context& context) {
+  const auto given = std::make_shared<Arguments>();
+  Command cluster =
+      context.AddCommand(program, "cluster", "See where the shards are, and move them",
+                         "  rowbank cluster status\n"
+                         "  rowbank cluster drain 10.0.0.3:7420");
+  const auto add = [&](const char* name, const char* summary, const char* examples, auto action) {
+    Command command = context.AddCommand(cluster, name, summary, examples);
+    command.SetAction([&context, given, action] { return action(context, *given); });
+    return command;
+  };
+  add("status", "Show each shard's primary, copies, lag and moves", "  rowbank cluster status",
+      ShowStatus);
+
+  Command drain = add("drain", "Move every shard off a server, while training goes on",
+                      "  rowbank cluster drain 10.0.0.3:7420\n"
+                      "  rowbank cluster drain 10.0.0.3:7420 --cancel",
+                      Drain);
+  drain.Add("ADDRESS", "The server, as `cluster status` names it", Text(given->address)).Required();
+  drain.AddFlag("--cancel", "Let the server take its share again", given->cancel);
+
+  Command rebalance = add("rebalance", "Even out the shards over the servers that are up",
+                          "  rowbank cluster rebalance\n"
+                          "  rowbank cluster rebalance --replicas 3",
+                          Rebalance);
+  rebalance.Add("--replicas N", "Keep so many copies of each shard from now on",
+                Integer(given->replicas, 1, wire::kMaxReplicas));
+  for (Command* const command : {&drain, &rebalance}) {
+    command->AddFlag("--no-wait", "Return once the plan is recorded", given->no_wait);
+  }
+}
+
+}  // namespace rowbank::cli

@@ -1,0 +1,100 @@
+#include "client/router.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "client/channels.h"
+#include "core/ids.h"
+#include "grpc/grpc.h"
+#include "grpcpp/support/channel_arguments.h"
+#include "rowbank/v1/rowbank.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+std::shared_ptr<Link> MakeLink(const std::string& address, const Dialer& dialer) {
+  StartGrpc();
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(64 << 20);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  // A restarted server is to be found again at once, at a new address too.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A machine that dies closes no connection.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return std::make_shared<Link>(address, dialer, arguments);
+}
+
+Routes RoutesOf(const v1::ShardMap& map) {
+  return {{map.cluster_id(),
+           {map.servers().begin(), map.servers().end()},
+           {map.owners().begin(), map.owners().end()}},
+          map.version()};
+}
+
+}  // namespace
+
+bool IsWellFormed(const v1::ShardMap& map) {
+  return map.self() < map.servers_size() && map.owners_size() >= 1 &&
+         map.owners_size() <= kMaxShards &&
+         std::ranges::all_of(map.owners(), [&](uint32_t s) { return s < map.servers_size(); });
+}
+
+Router::Router(std::vector<std::string> addresses, Dialer dialer) : dialer_(std::move(dialer)) {
+  Routes routes;
+  routes.map.owners.resize(addresses.size());
+  std::iota(routes.map.owners.begin(), routes.map.owners.end(), 0);
+  routes.map.servers = std::move(addresses);
+  Connect(routes, nullptr);
+  routes_ = std::make_shared<Routes>(std::move(routes));
+}
+
+Router::Router(const v1::ShardMap& map, Dialer dialer, const Routes* entry)
+    : dialer_(std::move(dialer)) {
+  Routes routes = RoutesOf(map);
+  if (entry != nullptr) {
+    routes.entry = entry->links.front();
+    // In a cluster that changes, that address may be a balancer's, and lead to any server.
+    if (map.version() == 0) routes.map.servers[map.self()] = entry->map.servers.front();
+  }
+  Connect(routes, entry);
+  routes_ = std::make_shared<Routes>(std::move(routes));
+}
+
+void Router::Connect(Routes& routes, const Routes* known) const {
+  for (const std::string& address : routes.map.servers) {
+    std::shared_ptr<Link>& link = routes.links.emplace_back();
+    for (size_t i = 0; known != nullptr && i < known->links.size(); ++i) {
+      if (known->map.servers[i] == address) link = known->links[i];
+    }
+    if (link == nullptr) link = MakeLink(address, dialer_);
+  }
+}
+
+std::shared_ptr<const Routes> Router::routes() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return routes_;
+}
+
+void Router::Adopt(const v1::ShardMap& map) {
+  std::shared_ptr<const Routes> old;  // Its connections close outside the lock.
+  const absl::MutexLock lock(&mutex_);
+  if (routes_->version == 0 || map.version() <= routes_->version || !IsWellFormed(map) ||
+      map.cluster_id() != routes_->map.cluster_id ||
+      map.owners_size() != routes_->map.owners.size()) {
+    return;
+  }
+  Routes routes = RoutesOf(map);
+  routes.entry = routes_->entry;
+  Connect(routes, routes_.get());
+  old = std::exchange(routes_, std::make_shared<Routes>(std::move(routes)));
+}
+
+}  // namespace rowbank::client

@@ -1,0 +1,52 @@
+// Which connection leads to which destination.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "client/link.h"
+#include "rowbank/bank.h"
+
+namespace rowbank::v1 {
+class ShardMap;
+}  // namespace rowbank::v1
+
+namespace rowbank::client {
+
+bool IsWellFormed(const v1::ShardMap& map);
+
+// One version of the map. Its `owners` have the server of each destination.
+struct Routes {
+  ShardMap map;
+  uint64_t version = 0;                           // 0 if it never changes.
+  std::vector<std::shared_ptr<Link>> links = {};  // By server.
+  // The server by which the cluster was reached, which can tell where the rest have gone.
+  std::shared_ptr<Link> entry = {};
+};
+
+// Thread-safe.
+class Router {
+ public:
+  Router(std::vector<std::string> addresses, Dialer dialer);
+  // `entry` is null, or has the one server that gave the map.
+  Router(const v1::ShardMap& map, Dialer dialer, const Routes* entry);
+
+  const Dialer& dialer() const { return dialer_; }
+  std::shared_ptr<const Routes> routes() const;
+  // Ignores a map that is not a later one of the same cluster.
+  void Adopt(const v1::ShardMap& map);
+
+ private:
+  // It takes over the connections of `known` whose addresses are still there.
+  void Connect(Routes& routes, const Routes* known) const;
+
+  const Dialer dialer_;
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<const Routes> routes_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::client

@@ -1,0 +1,314 @@
+#include "client/runner.h"
+
+#include <algorithm>
+#include <deque>
+#include <list>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/status.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "proto/frame.h"
+#include "proto/protocol.h"
+#include "rowbank/v1/rowbank.pb.h"
+
+namespace rowbank::client {
+namespace {
+
+constexpr int kInFlightPerServer = 8;
+constexpr absl::Duration kInterruptInterval = absl::Milliseconds(100);
+constexpr absl::Duration kFirstPause = absl::Milliseconds(10);
+constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
+// A shard that moves is back within a fraction of a second.
+constexpr absl::Duration kLongestPauseIfMoving = absl::Milliseconds(60);
+// After so long without an answer, the server may have been replaced.
+constexpr absl::Duration kSuspiciousSilence = absl::Milliseconds(300);
+constexpr absl::Duration kProbeInterval = absl::Milliseconds(50);
+constexpr absl::Duration kProbeTimeout = absl::Seconds(1);
+
+// Whether an error of the transport says that the other end will never take this call.
+bool IsHopeless(grpc::StatusCode code) {
+  return code == grpc::StatusCode::UNIMPLEMENTED || code == grpc::StatusCode::UNAUTHENTICATED ||
+         code == grpc::StatusCode::PERMISSION_DENIED;
+}
+
+class Runner {
+ public:
+  Runner(Router& router, const char* method, Exchange& exchange, const Patience& patience)
+      : router_(router),
+        method_(method),
+        exchange_(exchange),
+        patience_(patience),
+        now_(absl::Now()),
+        start_(now_),
+        deadline_(now_ + patience.timeout),
+        next_interrupt_check_(now_ + kInterruptInterval),
+        unanswered_(exchange.size()) {
+    TakeRoutes(router.routes());
+    for (size_t i = 0; i < unanswered_; ++i) LaneOf(i).waiting.push_back(i);
+  }
+
+  absl::Status Run() {
+    while (!attempts_.empty() || IsWanted()) {
+      void* tag = nullptr;
+      bool ok = false;
+      const absl::Time wake = std::min({Launch(), Probe(), now_ + kInterruptInterval});
+      const auto event = queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(wake));
+      now_ = absl::Now();
+      if (event == grpc::CompletionQueue::GOT_EVENT) Finish(static_cast<Attempt*>(tag));
+      if (may_move()) FollowRoutes();
+      if (unanswered_ > 0) CheckPatience();
+    }
+    return error_;
+  }
+
+ private:
+  // What goes to one server.
+  struct Lane {
+    std::string address;
+    std::shared_ptr<Link> link;
+    std::deque<size_t> waiting = {};
+    int in_flight = 0;
+    absl::Duration pause = {};  // Zero while the server answers.
+    absl::Time resume = absl::InfinitePast();
+    std::string trouble = {};  // Why the last attempt failed.
+
+    bool is_idle() const { return waiting.empty() && in_flight == 0; }
+  };
+
+  struct Attempt {
+    Lane* lane = nullptr;  // Null for a question about the map.
+    size_t request = 0;
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::GenericClientAsyncResponseReader> call;
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+  };
+
+  bool may_move() const { return routes_->version != 0; }
+  bool IsWanted() const { return unanswered_ > 0 && error_.ok(); }
+  Lane& LaneOf(size_t request) {
+    return *by_server_[routes_->map.owners[exchange_.DestinationOf(request)]];
+  }
+
+  void TakeRoutes(std::shared_ptr<const Routes> routes) {
+    const bool is_first = std::exchange(routes_, std::move(routes)) == nullptr;
+    by_server_.clear();
+    for (size_t i = 0; i < routes_->links.size(); ++i) {
+      const auto known =
+          is_first ? lanes_.end() : std::ranges::find(lanes_, routes_->links[i], &Lane::link);
+      by_server_.push_back(
+          known != lanes_.end()
+              ? &*known
+              : &lanes_.emplace_back(Lane{routes_->map.servers[i], routes_->links[i]}));
+    }
+  }
+
+  void FollowRoutes() {
+    std::shared_ptr<const Routes> latest = router_.routes();
+    if (latest == routes_) return;
+    TakeRoutes(std::move(latest));
+    std::vector<size_t> waiting;
+    for (Lane& lane : lanes_) {
+      waiting.insert(waiting.end(), lane.waiting.begin(), lane.waiting.end());
+      lane.waiting.clear();
+      lane.resume = absl::InfinitePast();
+    }
+    for (const size_t request : waiting) LaneOf(request).waiting.push_back(request);
+    for (const auto& attempt : attempts_) {
+      if (attempt->lane != nullptr && attempt->lane != &LaneOf(attempt->request)) {
+        attempt->context.TryCancel();
+      }
+    }
+  }
+
+  // Starts what may start, and returns when to look again.
+  absl::Time Launch() {
+    if (!error_.ok()) return absl::InfiniteFuture();
+    absl::Time wake = deadline_;
+    for (Lane& lane : lanes_) {
+      if (!lane.waiting.empty() && lane.resume > now_) {
+        wake = std::min(wake, lane.resume);
+        continue;
+      }
+      const int window = lane.pause == absl::ZeroDuration() ? kInFlightPerServer : 1;
+      for (; !lane.waiting.empty() && lane.in_flight < window; ++lane.in_flight) {
+        const size_t request = lane.waiting.front();
+        lane.waiting.pop_front();
+        Attempt& attempt = Start(*lane.link, exchange_.MethodOf(request, method_),
+                                 exchange_.Encode(request), deadline_);
+        attempt.lane = &lane;
+        attempt.request = request;
+      }
+    }
+    return wake;
+  }
+
+  // Asks the next server for its map, if it is time to. Returns when to look again.
+  absl::Time Probe() {
+    if (!may_move()) return absl::InfiniteFuture();
+    const bool in_flight = std::ranges::any_of(lanes_, &Lane::in_flight);
+    if (gave_up_ || !(IsWanted() || in_flight)) {
+      for (const auto& attempt : attempts_) attempt->context.TryCancel();
+      return absl::InfiniteFuture();
+    }
+    const bool refused = std::ranges::any_of(lanes_, [](const Lane& lane) {
+      return !lane.is_idle() && lane.pause > absl::ZeroDuration();
+    });
+    if (!refused && now_ - std::max(start_, last_answer_) < kSuspiciousSilence) {
+      return absl::InfiniteFuture();
+    }
+    if (now_ < next_probe_) return next_probe_;
+    const size_t servers = routes_->links.size();
+    const size_t next = probes_++ % (servers + (routes_->entry != nullptr ? 1 : 0));
+    Start(next < servers ? *routes_->links[next] : *routes_->entry, wire::kGetShardMap,
+          wire::Encode(v1::GetShardMapRequest()), now_ + kProbeTimeout);
+    return next_probe_ = now_ + (refused ? kProbeInterval : kInterruptInterval);
+  }
+
+  Attempt& Start(const Link& link, const char* method, const grpc::ByteBuffer& request,
+                 absl::Time deadline) {
+    Attempt& attempt = *attempts_.emplace_back(std::make_unique<Attempt>());
+    attempt.context.set_deadline(absl::ToChronoTime(deadline));
+    link.Sign(attempt.context);
+    attempt.call = grpc::GenericStub(link.channel())
+                       .PrepareUnaryCall(&attempt.context, method, request, &queue_);
+    attempt.call->StartCall();
+    attempt.call->Finish(&attempt.reply, &attempt.status, &attempt);
+    return attempt;
+  }
+
+  void Finish(Attempt* attempt) {
+    if (attempt->lane != nullptr) {
+      Settle(*attempt, *attempt->lane);
+    } else if (v1::ShardMap map; attempt->status.ok() && wire::Decode(attempt->reply, map).ok()) {
+      router_.Adopt(map);
+    }
+    std::erase_if(attempts_, [&](const auto& other) { return other.get() == attempt; });
+  }
+
+  void Settle(const Attempt& attempt, Lane& lane) {
+    --lane.in_flight;
+    const absl::Status status = Interpret(attempt, *lane.link);
+    if (status.ok()) {
+      --unanswered_;
+      lane.pause = absl::ZeroDuration();
+      lane.trouble.clear();
+      last_answer_ = now_;
+      deadline_ = now_ + patience_.timeout;
+    } else if (absl::IsUnavailable(status)) {
+      Requeue(attempt.request);
+      if (lane.resume <= now_) {
+        lane.pause = std::clamp(lane.pause * 2, kFirstPause,
+                                may_move() ? kLongestPauseIfMoving : kLongestPause);
+        lane.resume = now_ + lane.pause;
+      }
+      if (!status.message().empty()) lane.trouble = std::string(status.message());
+    } else {
+      error_.Update(Prefixed("server " + lane.address, status));
+    }
+  }
+
+  void Requeue(size_t request) {
+    const size_t before = exchange_.size();
+    if (may_move()) exchange_.Unpack(request);
+    LaneOf(request).waiting.push_front(request);
+    for (size_t i = before; i < exchange_.size(); ++i, ++unanswered_)
+      LaneOf(i).waiting.push_back(i);
+  }
+
+  absl::Status Interpret(const Attempt& attempt, Link& link) {
+    const grpc::Status& status = attempt.status;
+    if (status.ok()) {
+      link.NoteAnswer();
+      return exchange_.Decode(attempt.request, attempt.reply);
+    }
+    if (attempt.context.GetServerTrailingMetadata().count(wire::kRefusalKey) > 0) {
+      // A server that loses a shard in the middle of a call withholds the answer.
+      if (may_move() && status.error_code() == grpc::StatusCode::UNAVAILABLE) {
+        exchange_.OnLost(attempt.request);
+      }
+      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+    }
+    if (IsHopeless(status.error_code())) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "it is not a Rowbank server that takes %s: %s", method_, status.error_message()));
+    }
+    exchange_.OnLost(attempt.request);
+    const bool timed_out = status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED;
+    return timed_out ? absl::UnavailableError("") : link.Explain(status.error_message(), deadline_);
+  }
+
+  void CheckPatience() {
+    if (gave_up_) return;
+    if (now_ >= deadline_) {
+      GiveUp(TimeoutError());
+    } else if (now_ >= next_interrupt_check_) {
+      next_interrupt_check_ = now_ + kInterruptInterval;
+      if (patience_.waiting) patience_.waiting(last_answer_, Debtors());
+      if (patience_.interrupted && patience_.interrupted()) {
+        GiveUp(absl::CancelledError("interrupted"));
+      }
+    }
+  }
+
+  std::string Debtors() const {
+    std::string names;
+    for (const Lane& lane : lanes_) {
+      if (!lane.is_idle()) names += (names.empty() ? "server " : " and ") + lane.address;
+    }
+    return names;
+  }
+
+  void GiveUp(const absl::Status& reason) {
+    gave_up_ = true;
+    error_.Update(reason);
+    for (const auto& attempt : attempts_) attempt->context.TryCancel();
+  }
+
+  absl::Status TimeoutError() const {
+    std::string message;
+    for (const Lane& lane : lanes_) {
+      if (lane.is_idle()) continue;
+      absl::StrAppendFormat(
+          &message, "%sserver %s %s %s%s%s", message.empty() ? "" : "; ", lane.address,
+          lane.trouble.empty() ? "did not answer within" : "was unavailable for",
+          absl::FormatDuration(absl::Trunc(patience_.timeout, absl::Milliseconds(1))),
+          lane.trouble.empty() ? "" : ": ", lane.trouble);
+    }
+    return absl::DeadlineExceededError(message);
+  }
+
+  Router& router_;
+  const char* const method_;
+  Exchange& exchange_;
+  const Patience& patience_;
+  grpc::CompletionQueue queue_;
+  std::shared_ptr<const Routes> routes_;
+  std::list<Lane> lanes_;  // Of every server that any of its routes has had.
+  std::vector<Lane*> by_server_;
+  std::vector<std::unique_ptr<Attempt>> attempts_;
+  absl::Time now_;
+  const absl::Time start_;
+  absl::Time last_answer_ = absl::InfinitePast();
+  absl::Time deadline_;
+  absl::Time next_interrupt_check_;
+  absl::Time next_probe_ = absl::InfinitePast();
+  size_t probes_ = 0;
+  size_t unanswered_;
+  bool gave_up_ = false;
+  absl::Status error_;
+};
+
+}  // namespace
+
+absl::Status RunExchange(Router& router, const char* method, Exchange& exchange,
+                         const Patience& patience) {
+  return Runner(router, method, exchange, patience).Run();
+}
+
+}  // namespace rowbank::client

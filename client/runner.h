@@ -1,0 +1,15 @@
+// One run of an exchange.
+#pragma once
+
+#include "absl/status/status.h"
+#include "client/channels.h"
+#include "client/router.h"
+
+namespace rowbank::client {
+
+// As Channels::Run. In a cluster that changes, a request that is refused or left unanswered has it
+// ask the servers for their maps, and then follow its shard.
+absl::Status RunExchange(Router& router, const char* method, Exchange& exchange,
+                         const Patience& patience);
+
+}  // namespace rowbank::client

@@ -1,0 +1,50 @@
+// What runs on the primary of shard 0, for as long as this server is that.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/decider.h"
+#include "server/snapshots/snapshot_leader.h"
+
+namespace rowbank::server {
+
+// Thread-safe. The arguments of the constructor must outlive it.
+class Chair {
+ public:
+  struct Office {
+    Office(const Chair& chair, std::shared_ptr<Shard> shard);
+
+    const std::shared_ptr<Shard> first;
+    Decider decider;
+    SnapshotLeader snapshots;
+  };
+
+  Chair(LocalShards& shards, const client::Channels& peers, SnapshotHost& host,
+        uint64_t cluster_id);
+
+  // Fails as LocalShards::Find does for shard 0.
+  absl::StatusOr<std::shared_ptr<Office>> Find();
+
+  // Begins or ends the background work, to fit who has shard 0. It may wait for that work.
+  void Refresh();
+  // Ends it for good. Call it before the shards close, once no call is under way.
+  void Stop();
+
+ private:
+  std::shared_ptr<Office> Current();
+
+  LocalShards& shards_;
+  const client::Channels& peers_;
+  SnapshotHost& host_;
+  const uint64_t cluster_id_;
+  absl::Mutex mutex_;
+  std::shared_ptr<Office> office_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Office>> former_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

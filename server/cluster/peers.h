@@ -1,0 +1,48 @@
+// One request from the primary of shard 0 to the primaries of all shards.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "client/channels.h"
+#include "client/shard_broadcast.h"
+#include "server/local_shards.h"
+
+namespace rowbank::server {
+
+// Divides the shards, at the moment that it is made, into those that this server serves and the
+// rest. `channels` are those of the cluster's map. For one thread.
+class Peers {
+ public:
+  Peers(const LocalShards& shards, const client::Channels& channels);
+
+  bool alone() const { return elsewhere_.empty(); }
+
+  // The request for the shards here.
+  template <typename Request>
+  Request Here(Request request) const {
+    request.mutable_shards()->Assign(here_.begin(), here_.end());
+    return request;
+  }
+
+  // Sends it to the rest. Unavailable, and soon, if a server is away or silent for `timeout`: the
+  // caller's own client tries again.
+  template <typename Request>
+  absl::Status Call(const char* method, const Request& request, client::Broadcast::Decoder decode,
+                    absl::Duration timeout, const client::Patience& patience) const {
+    if (alone()) return absl::OkStatus();
+    client::ShardBroadcast exchange(channels_, elsewhere_, request, std::move(decode));
+    return Run(method, exchange, timeout, patience);
+  }
+
+ private:
+  absl::Status Run(const char* method, client::Exchange& exchange, absl::Duration timeout,
+                   const client::Patience& patience) const;
+
+  const client::Channels& channels_;
+  std::vector<int> here_;
+  std::vector<int> elsewhere_;
+};
+
+}  // namespace rowbank::server

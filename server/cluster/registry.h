@@ -1,0 +1,81 @@
+// A server's view of the cluster's state in etcd, and its way to change that.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/state.h"
+#include "server/etcd/etcd.h"
+
+namespace rowbank::server {
+
+using StatePtr = std::shared_ptr<const ClusterState>;
+
+// Under its prefix etcd has the key "state", and "alive/ID" for each member that holds a lease. The
+// view only moves forward: if etcd has gone back, every call fails with DataLoss. Thread-safe.
+class Registry {
+ public:
+  // Returns an error, which is then Update's, to leave the state as it was. It may be called
+  // several times, on any thread, and must not wait.
+  using Change = std::function<absl::Status(ClusterState&)>;
+
+  struct Roll {
+    std::vector<uint64_t> alive;  // The one whose lease is oldest comes first.
+    StatePtr state;               // At the same moment, or null if it has changed since.
+  };
+
+  // No state of a version below `oldest` is taken.
+  Registry(std::unique_ptr<Etcd> etcd, std::string prefix, uint64_t oldest);
+
+  // Null until one has been read or written.
+  StatePtr state() const;
+  // Whether the view reaches that version in time. It asks for a Poll.
+  bool AwaitVersion(uint64_t version, absl::Duration timeout);
+  // Waits until somebody asks for a Poll, or the view has changed since this was last called.
+  void AwaitNews(absl::Duration timeout);
+  void Wake();
+
+  // Brings the view up to date.
+  absl::StatusOr<Roll> Poll();
+  // Returns the state that etcd took, which always has a new version. So an earlier Update of this
+  // server that had failed can no longer take effect. Those made at once share one write.
+  absl::StatusOr<StatePtr> Update(Change change);
+  // Writes a whole state, unless etcd has one of that version or a later one.
+  absl::Status Plant(const ClusterState& state);
+
+  // Takes this member's lease, or renews it. One thread at a time.
+  absl::Status KeepAlive(uint64_t member, absl::Duration lease);
+
+ private:
+  struct Pending {
+    Change change;
+    absl::StatusOr<StatePtr> result;
+    bool done = false;
+  };
+
+  absl::Status Read();
+  void Adopt(ClusterState state, int64_t revision);
+  // Returns whether it has settled their results.
+  absl::StatusOr<bool> TryCommit(const std::vector<Pending*>& batch);
+
+  const std::unique_ptr<Etcd> etcd_;
+  const std::string prefix_;
+  const std::string key_;
+  int64_t lease_ = 0;
+
+  absl::Mutex commit_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  mutable absl::Mutex mutex_;
+  StatePtr state_ ABSL_GUARDED_BY(mutex_);
+  int64_t revision_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t version_ ABSL_GUARDED_BY(mutex_);  // The highest that has been seen.
+  bool news_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<Pending*> pending_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,115 @@
+#include "server/cluster/state.h"
+
+#include <set>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_format.h"
+#include "core/ids.h"
+#include "core/status.h"
+#include "proto/replication_protocol.h"
+#include "rowbank/v1/rowbank.pb.h"
+#include "storage/files.h"
+
+namespace rowbank::server {
+namespace {
+
+bool AreDistinctMembers(const ClusterState& state, const MemberIds& ids) {
+  return !ids.empty() && std::ssize(std::set(ids.begin(), ids.end())) == ids.size() &&
+         std::ranges::all_of(ids, [&](uint64_t id) { return FindMember(state, id) != nullptr; });
+}
+
+}  // namespace
+
+absl::StatusOr<ClusterState> ParseState(const std::string& bytes) {
+  ClusterState state;
+  const bool parsed = state.ParseFromString(bytes);
+  if (parsed) {
+    RB_RETURN_IF_ERROR(
+        storage::CheckFormatVersion("the cluster's state in etcd", state.format(), kStateFormat));
+  }
+  const auto is_sound = [&](const ShardState& shard) {
+    return AreDistinctMembers(state, shard.in_sync()) && AreDistinctMembers(state, shard.wanted());
+  };
+  if (parsed && state.format() != 0 && state.replicas() >= 1 &&
+      state.replicas() <= wire::kMaxReplicas && !state.shards().empty() &&
+      state.shards_size() <= kMaxShards && std::ranges::all_of(state.shards(), is_sound)) {
+    return state;
+  }
+  return absl::DataLossError(
+      "the cluster's state in etcd is damaged, or --etcd-prefix is another program's");
+}
+
+void Erase(MemberIds& ids, uint64_t member) {
+  ids.erase(std::remove(ids.begin(), ids.end(), member), ids.end());
+}
+
+void MoveToFront(MemberIds& ids, uint64_t member) {
+  std::stable_partition(ids.begin(), ids.end(), [member](uint64_t id) { return id == member; });
+}
+
+const MemberState* FindMember(const ClusterState& state, uint64_t id) {
+  const auto found = std::ranges::find(state.members(), id, &MemberState::id);
+  return found == state.members().end() ? nullptr : &*found;
+}
+
+MemberState* FindMember(ClusterState& state, uint64_t id) {
+  return const_cast<MemberState*>(FindMember(std::as_const(state), id));
+}
+
+bool IsUp(const ClusterState& state, uint64_t member) {
+  const MemberState* const found = FindMember(state, member);
+  return found != nullptr && found->down_since_ms() == 0;
+}
+
+std::string AddressOf(const ClusterState& state, uint64_t member) {
+  const MemberState* const found = FindMember(state, member);
+  return found != nullptr ? found->address() : absl::StrFormat("former member %016x", member);
+}
+
+bool Leave(ShardState& shard, uint64_t member) {
+  if (shard.in_sync(0) == member) {
+    if (shard.in_sync_size() == 1) return false;
+    shard.set_epoch(shard.epoch() + 1);
+    shard.set_released(false);
+  }
+  Erase(*shard.mutable_in_sync(), member);
+  return true;
+}
+
+void HandOver(ShardState& shard, uint64_t successor) {
+  MoveToFront(*shard.mutable_in_sync(), successor);
+  shard.set_epoch(shard.epoch() + 1);
+  shard.set_released(true);
+}
+
+bool MayGo(const ClusterState& state, const ShardState& shard, uint64_t member) {
+  if (Has(shard.wanted(), member)) return false;
+  if (!IsUp(state, member)) return true;
+  return std::cmp_greater_equal(shard.wanted_size(), state.replicas()) &&
+         std::ranges::all_of(shard.wanted(), [&](uint64_t id) {
+           return Has(shard.in_sync(), id) && IsUp(state, id);
+         });
+}
+
+v1::ShardMap MapOf(const ClusterState& state, uint64_t cluster_id, uint64_t self) {
+  v1::ShardMap map;
+  map.set_cluster_id(cluster_id);
+  map.set_version(state.version());
+  std::set<uint64_t> primaries;
+  for (const ShardState& shard : state.shards()) primaries.insert(shard.in_sync(0));
+  absl::flat_hash_map<uint64_t, int> places;
+  for (const MemberState& member : state.members()) {
+    if (member.id() == self) {
+      map.set_self(map.servers_size());
+    } else if (member.down_since_ms() != 0 && !primaries.contains(member.id())) {
+      continue;
+    }
+    places[member.id()] = map.servers_size();
+    map.add_servers(member.address());
+  }
+  for (const ShardState& shard : state.shards()) map.add_owners(places[shard.in_sync(0)]);
+  return map;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,51 @@
+// Reading and changing the cluster's state. state.proto gives its rules.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cluster/state.pb.h"
+
+namespace rowbank::v1 {
+class ShardMap;
+}  // namespace rowbank::v1
+
+namespace rowbank::server {
+
+using ClusterState = stored::ClusterState;
+using MemberState = stored::ClusterState::Member;
+using ShardState = stored::ClusterState::Shard;
+using MemberIds = google::protobuf::RepeatedField<uint64_t>;
+
+inline constexpr uint32_t kStateFormat = 1;
+
+// DataLoss if it breaks the rules, and FailedPrecondition if its format is newer.
+absl::StatusOr<ClusterState> ParseState(const std::string& bytes);
+
+inline bool Has(const MemberIds& ids, uint64_t member) {
+  return std::ranges::find(ids, member) != ids.end();
+}
+void Erase(MemberIds& ids, uint64_t member);
+// The others keep their order.
+void MoveToFront(MemberIds& ids, uint64_t member);
+
+// Null if there is no such member.
+const MemberState* FindMember(const ClusterState& state, uint64_t id);
+MemberState* FindMember(ClusterState& state, uint64_t id);
+bool IsUp(const ClusterState& state, uint64_t member);
+// For messages too, so it has a text for one that is gone.
+std::string AddressOf(const ClusterState& state, uint64_t member);
+
+// Takes a member out of those in sync. False, with nothing changed, if it is the last.
+bool Leave(ShardState& shard, uint64_t member);
+// For a primary that has stopped serving, with every copy level with its own. It stays in sync.
+void HandOver(ShardState& shard, uint64_t successor);
+// Whether a member that is in sync but not wanted has been replaced.
+bool MayGo(const ClusterState& state, const ShardState& shard, uint64_t member);
+
+// It lists `self`, those that are up, and every primary.
+v1::ShardMap MapOf(const ClusterState& state, uint64_t cluster_id, uint64_t self);
+
+}  // namespace rowbank::server

@@ -1,0 +1,142 @@
+#include "server/etcd/etcd.h"
+
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "client/channels.h"
+#include "client/tls.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "etcd/etcd.pb.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "proto/frame.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr absl::Duration kReadTimeout = absl::Seconds(1);
+constexpr absl::Duration kWriteTimeout = absl::Seconds(3);
+constexpr int kCompareLastChange = 2;
+
+Etcd::Entry EntryOf(const etcd::KeyValue& pair) {
+  return {pair.key(), pair.value(), pair.create_revision(), pair.mod_revision()};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Etcd>> Etcd::Open(const EtcdOptions& options) {
+  client::StartGrpc();
+  std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+  if (!options.ca.empty() || !options.cert.empty() || !options.key.empty()) {
+    auto secure = client::ReloadingChannelCredentials({options.ca, options.cert, options.key});
+    RB_RETURN_IF_ERROR(Prefixed("--etcd-ca, --etcd-cert and --etcd-key", secure.status()));
+    credentials = *std::move(secure);
+  }
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // etcd hangs up on pings that come less than 5 seconds apart.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 5'000);
+  std::unique_ptr<Etcd> etcd(new Etcd);
+  for (const std::string& endpoint : options.endpoints) {
+    if (endpoint.find("://") != std::string::npos) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--etcd takes HOST:PORT, not a URL such as %s. For TLS, give --etcd-ca",
+                          Quoted(endpoint.substr(0, endpoint.find("://") + 3) + "...")));
+    }
+    RB_RETURN_IF_ERROR(Prefixed("--etcd", ParseHostPort(endpoint).status()));
+    etcd->endpoints_.push_back(endpoint);
+    etcd->channels_.push_back(
+        grpc::CreateCustomChannel("dns:///" + endpoint, credentials, arguments));
+  }
+  return etcd;
+}
+
+absl::Status Etcd::Call(const char* method, const google::protobuf::MessageLite& request,
+                        google::protobuf::MessageLite& reply, absl::Duration timeout) {
+  size_t used = current_;
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  context.AddMetadata("hasleader", "true");  // A member without one then fails at once.
+  grpc::CompletionQueue queue;
+  grpc::ByteBuffer bytes;
+  grpc::Status status;
+  const auto call = grpc::GenericStub(channels_[used])
+                        .PrepareUnaryCall(&context, method, wire::Encode(request), &queue);
+  call->StartCall();
+  call->Finish(&bytes, &status, this);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  if (status.ok()) return wire::Decode(bytes, reply);
+  const std::string& endpoint = endpoints_[used];
+  current_.compare_exchange_strong(used, (used + 1) % channels_.size());
+  return absl::UnavailableError(
+      absl::StrFormat("etcd at %s: %s", endpoint, status.error_message()));
+}
+
+absl::StatusOr<std::optional<Etcd::Entry>> Etcd::Get(const std::string& key) {
+  etcd::RangeRequest request;
+  request.set_key(key);
+  etcd::RangeResponse reply;
+  RB_RETURN_IF_ERROR(Call("/etcdserverpb.KV/Range", request, reply, kReadTimeout));
+  return reply.kvs().empty() ? std::nullopt : std::optional(EntryOf(reply.kvs(0)));
+}
+
+absl::StatusOr<std::vector<Etcd::Entry>> Etcd::List(const std::string& prefix) {
+  etcd::RangeRequest request;
+  request.set_key(prefix);
+  request.set_range_end(prefix);
+  ++request.mutable_range_end()->back();
+  request.set_keys_only(true);
+  etcd::RangeResponse reply;
+  RB_RETURN_IF_ERROR(Call("/etcdserverpb.KV/Range", request, reply, kReadTimeout));
+  std::vector<Entry> entries;
+  for (const etcd::KeyValue& pair : reply.kvs()) entries.push_back(EntryOf(pair));
+  return entries;
+}
+
+absl::StatusOr<std::optional<int64_t>> Etcd::Swap(const std::string& key, int64_t changed,
+                                                  const std::string& value) {
+  etcd::TxnRequest request;
+  etcd::Compare& compare = *request.add_compare();
+  compare.set_target(kCompareLastChange);
+  compare.set_key(key);
+  compare.set_mod_revision(changed);
+  etcd::PutRequest& put = *request.add_success()->mutable_put();
+  put.set_key(key);
+  put.set_value(value);
+  etcd::TxnResponse reply;
+  RB_RETURN_IF_ERROR(Call("/etcdserverpb.KV/Txn", request, reply, kWriteTimeout));
+  return reply.succeeded() ? std::optional(reply.header().revision()) : std::nullopt;
+}
+
+absl::StatusOr<int64_t> Etcd::Hold(const std::string& key, absl::Duration lease) {
+  etcd::LeaseGrantRequest grant;
+  grant.set_ttl(absl::ToInt64Seconds(absl::Ceil(lease, absl::Seconds(1))));
+  etcd::LeaseResponse granted;
+  RB_RETURN_IF_ERROR(Call("/etcdserverpb.Lease/LeaseGrant", grant, granted, kWriteTimeout));
+  etcd::PutRequest put;
+  put.set_key(key);
+  put.set_lease(granted.id());
+  etcd::PutResponse reply;
+  RB_RETURN_IF_ERROR(Call("/etcdserverpb.KV/Put", put, reply, kWriteTimeout));
+  return granted.id();
+}
+
+// The method is a stream. One request and its reply are the same on the wire as a unary call.
+absl::StatusOr<bool> Etcd::Renew(int64_t lease, absl::Duration timeout) {
+  etcd::LeaseKeepAliveRequest request;
+  request.set_id(lease);
+  etcd::LeaseResponse reply;
+  RB_RETURN_IF_ERROR(Call("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, timeout));
+  return reply.ttl() > 0;
+}
+
+}  // namespace rowbank::server

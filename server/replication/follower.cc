@@ -1,0 +1,63 @@
+#include "server/replication/follower.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "core/status.h"
+#include "proto/replication_protocol.h"
+
+namespace rowbank::server {
+
+absl::Status Follower::Append(const Records& records, const storage::WriteOptions& options,
+                              const client::Patience& patience) {
+  v1::AppendRequest request;
+  *request.mutable_after() = records.after.ToProto();
+  request.set_sync(options.sync);
+  request.set_urgent(options.urgent);
+  const wire::Piece piece = {records.buffer.owner(),
+                             records.buffer.As<std::byte>().first(records.bytes)};
+  v1::LogPoint at;
+  const bool is_long = records.bytes > wire::kMaxShippedBytes;
+  RB_RETURN_IF_ERROR(
+      Call(is_long ? wire::kAppendLong : wire::kAppend, request, at, patience, {&piece, 1}));
+  if (Point::Of(at) == records.last) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrFormat("its log ends at record %d of epoch %d, and not at record %d of epoch %d",
+                      at.position(), at.epoch(), records.last.position, records.last.epoch));
+}
+
+absl::Status Follower::Sync(const client::Patience& patience) {
+  v1::AppendRequest request;
+  request.set_sync(true);
+  v1::LogPoint at;
+  return Call(wire::kAppend, request, at, patience);
+}
+
+absl::Status Follower::RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
+                                    const client::Patience& patience) {
+  v1::MirrorSnapshotsRequest request;
+  for (const uint64_t id : theirs.snapshots()) {
+    if (std::ranges::count(ours, id) == 0) request.add_remove(id);
+  }
+  if (request.remove().empty()) return absl::OkStatus();
+  v1::LogPoint at;
+  return Call(wire::kMirrorSnapshots, request, at, patience);
+}
+
+// Of two answers at once the earlier may win, which only shortens the lease.
+void Follower::NoteAnswer(absl::Duration sent) {
+  lease_end_ = std::max(lease_end_.load(), absl::ToInt64Nanoseconds(sent + kLease));
+  silences_ = 0;
+}
+
+void Follower::Fail(const absl::Status& cause) {
+  const absl::MutexLock lock(&mutex_);
+  failure_.Update(cause);
+}
+
+absl::Status Follower::failure() const {
+  const absl::MutexLock lock(&mutex_);
+  return failure_;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,252 @@
+#include "server/replication/joiner.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/kill_point.h"
+#include "core/status.h"
+#include "proto/replication_protocol.h"
+#include "rocksdb/file_system.h"
+#include "server/manifest.h"
+#include "server/replication/staging.h"
+#include "server/snapshots/snapshot_files.h"
+#include "storage/files.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr absl::Duration kCallTimeout = absl::Seconds(20);
+// An Install syncs the files, and may wait for readers of the copy that it replaces.
+constexpr absl::Duration kInstallTimeout = absl::Minutes(10);
+// How long writes may pause: for the one under way, and for the rest of the spool.
+constexpr absl::Duration kPauseTimeout = absl::Milliseconds(250);
+constexpr absl::Duration kLastRecordsTimeout = absl::Milliseconds(500);
+
+}  // namespace
+
+Joiner::Joiner(const MemberContext& context, std::shared_ptr<Term> term, uint64_t member)
+    : context_(context),
+      term_(std::move(term)),
+      store_(term_->store()),
+      began_(context.registry.state()),
+      follower_(term_->MakeFollower(member, *began_)),
+      directory_(OutgoingPathIn(context.shards.directory().path(), term_->index())),
+      patience_{kCallTimeout, [this] { return !CheckWanted(*context_.registry.state()).ok(); }} {}
+
+// A member that was not wanted for a while may have deleted what it had been sent, and one that has
+// restarted may have lost some of it.
+absl::Status Joiner::CheckWanted(const ClusterState& state) const {
+  const ShardState& shard = state.shards(term_->index());
+  const bool unchanged =
+      !term_->is_retired() && shard.epoch() == term_->epoch() &&
+      shard.wanted_changes() == began_->shards(term_->index()).wanted_changes() &&
+      Has(shard.wanted(), member()) && IsUp(state, member()) && IsUp(*began_, member()) &&
+      FindMember(state, member())->run() == FindMember(*began_, member())->run();
+  return unchanged ? absl::OkStatus() : absl::CancelledError("the plan has changed");
+}
+
+absl::Status Joiner::Run() {
+  RemoveTree(directory_);
+  const absl::Status caught_up = CatchUp();
+  term_->Tap(nullptr);
+  spool_ = nullptr;
+  RemoveTree(directory_);
+  RB_RETURN_IF_ERROR(caught_up);
+  KillPoint("replication.attached");
+  absl::Status enlisted = Enlist();
+  if (!enlisted.ok()) follower_->Fail(enlisted);  // etcd may have taken it all the same.
+  return enlisted;
+}
+
+absl::Status Joiner::CatchUp() {
+  RB_RETURN_IF_ERROR(CheckWanted(*began_));
+  RB_RETURN_IF_ERROR(follower_->Call(wire::kGreet, v1::GreetRequest(), theirs_, patience_));
+  RB_RETURN_IF_ERROR(StartSpool());
+  if (const absl::Status sent = SendLog(); !sent.ok()) {
+    if (!absl::IsNotFound(sent)) return sent;
+    RB_RETURN_IF_ERROR(SendDatabase());
+  }
+  for (bool attached = false; !attached;) {
+    RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
+    RB_ASSIGN_OR_RETURN(attached, Attach());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Joiner::StartSpool() {
+  storage::Environment& environment = store_.environment();
+  RB_RETURN_IF_ERROR(storage::ToStatus(environment.fs().CreateDir(directory_, {}, nullptr)));
+  while (!term_->Pause(kPauseTimeout)) {
+    RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  const absl::Cleanup resume = [this] { term_->Resume(); };
+  spool_start_ = Point::Of(store_.committed());
+  RB_ASSIGN_OR_RETURN(spool_, Spool::Create(environment, directory_ + "/spool", spool_start_));
+  term_->Tap(spool_);
+  return absl::OkStatus();
+}
+
+absl::Status Joiner::SendLog() {
+  if (!theirs_.has_at()) return absl::NotFoundError("it has no copy");
+  at_ = Point::Of(theirs_.at());
+  if (at_ == spool_start_) return absl::OkStatus();
+  RB_ASSIGN_OR_RETURN(const std::unique_ptr<Spool> missed,
+                      Spool::Create(store_.environment(), directory_ + "/missed", at_));
+  absl::Status read;
+  store_.WithoutCheckpoints([&](uint64_t) {
+    read = store_.log().ReadAfter(at_.position, at_.epoch, spool_start_.position,
+                                  [&](const Buffer& record) {
+                                    missed->Add({record.data(), record.size()});
+                                    return absl::OkStatus();
+                                  });
+  });
+  RB_RETURN_IF_ERROR(read);
+  return Drain(*missed, 0, patience_);
+}
+
+absl::Status Joiner::SendDatabase() {
+  const std::string path = directory_ + "/db";
+  // The files must reach to where the spool begins.
+  RB_RETURN_IF_ERROR(store_.Checkpoint());
+  absl::Status linked;
+  store_.WithoutCheckpoints([&](uint64_t) { linked = store_.database().Link(path); });
+  RB_RETURN_IF_ERROR(linked);
+  RB_ASSIGN_OR_RETURN(at_, SendDirectory(path, 0));
+  theirs_.clear_snapshots();
+  return absl::OkStatus();
+}
+
+absl::Status Joiner::SendSnapshots() {
+  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(store_));
+  RB_RETURN_IF_ERROR(follower_->RemoveStrays(theirs_, ours, patience_));
+  const uint64_t changes = term_->snapshot_changes();
+  for (const uint64_t id : ours) {
+    if (std::ranges::count(theirs_.snapshots(), id) > 0) continue;
+    const absl::Status sent = SendDirectory(SnapshotPath(store_, id), id).status();
+    if (sent.ok()) theirs_.add_snapshots(id);
+    // One may have been deleted meanwhile, and then Attach starts over.
+    if (term_->snapshot_changes() == changes) RB_RETURN_IF_ERROR(sent);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Point> Joiner::SendDirectory(const std::string& path, uint64_t snapshot) {
+  std::vector<std::string> names;
+  RB_RETURN_IF_ERROR(
+      storage::ToStatus(store_.environment().fs().GetChildren(path, {}, &names, nullptr)));
+  v1::InstallRequest request;
+  request.set_snapshot(snapshot);
+  std::vector<decltype(files_)::key_type> keys;
+  uint64_t left = 0;
+  for (const std::string& name : names) {
+    if (!IsDatabaseFile(name)) continue;
+    struct stat file = {};
+    if (stat((std::filesystem::path(path) / name).c_str(), &file) != 0) {
+      return absl::DataLossError("a file of " + path + " has gone");
+    }
+    keys.emplace_back(file.st_ino, file.st_size,
+                      absl::ToUnixNanos(absl::TimeFromTimespec(file.st_mtim)));
+    v1::InstallRequest::File& listed = *request.add_files();
+    listed.set_name(name);
+    listed.set_bytes(file.st_size);
+    if (!files_.contains(keys.back())) left += file.st_size;
+  }
+  left_ = left;
+  for (int i = 0; i < request.files_size(); ++i) {
+    v1::InstallRequest::File& file = *request.mutable_files(i);
+    if (!files_.contains(keys[i])) {
+      const uint64_t number = next_file_++;
+      RB_RETURN_IF_ERROR(SendFile(std::filesystem::path(path) / file.name(), number, file.bytes()));
+      files_[keys[i]] = number;
+    }
+    file.set_file(files_[keys[i]]);
+  }
+  KillPoint("replication.sent");
+  v1::LogPoint at;
+  RB_RETURN_IF_ERROR(
+      follower_->Call(wire::kInstall, request, at, {kInstallTimeout, patience_.interrupted}));
+  return Point::Of(at);
+}
+
+absl::Status Joiner::SendFile(const std::string& path, uint64_t number, uint64_t bytes) {
+  std::unique_ptr<rocksdb::FSSequentialFile> file;
+  RB_RETURN_IF_ERROR(
+      storage::ToStatus(store_.environment().fs().NewSequentialFile(path, {}, &file, nullptr)));
+  v1::StageRequest request;
+  request.set_file(number);
+  do {
+    const Buffer piece(std::min<uint64_t>(bytes - request.offset(), wire::kMaxShippedBytes));
+    rocksdb::Slice read;
+    RB_RETURN_IF_ERROR(
+        storage::ToStatus(file->Read(piece.size(), {}, &read, piece.data(), nullptr)));
+    if (read.size() != piece.size()) return absl::DataLossError(path + " has been cut short");
+    if (!read.empty() && read.data() != piece.data()) {
+      std::memcpy(piece.data(), read.data(), read.size());
+    }
+    const wire::Piece payload = {piece.owner(), piece.As<std::byte>()};
+    v1::StageResponse reply;
+    RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
+    RB_RETURN_IF_ERROR(follower_->Call(wire::kStage, request, reply, patience_, {&payload, 1}));
+    request.set_offset(request.offset() + piece.size());
+    sent_ += piece.size();
+    left_ -= piece.size();
+  } while (request.offset() < bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Joiner::Drain(Spool& spool, uint64_t rest, const client::Patience& patience) {
+  do {
+    RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
+    RB_ASSIGN_OR_RETURN(const Records records, spool.Take());
+    // The files may be of a later position than the spool's first.
+    if (records.bytes > 0 && records.last.position > at_.position) {
+      RB_RETURN_IF_ERROR(follower_->Append(records, {}, patience));
+      at_ = records.last;
+      sent_ += records.bytes;
+    }
+  } while ((left_ = spool.backlog()) > rest);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Joiner::Attach() {
+  const uint64_t snapshot_changes = term_->snapshot_changes();
+  RB_RETURN_IF_ERROR(SendSnapshots());
+  spool_->Squeeze();
+  RB_RETURN_IF_ERROR(Drain(*spool_, wire::kMaxShippedBytes, patience_));
+  if (!term_->Pause(kPauseTimeout)) {
+    absl::SleepFor(absl::Milliseconds(10));
+    return false;
+  }
+  const absl::Cleanup resume = [this] { term_->Resume(); };
+  if (term_->snapshot_changes() != snapshot_changes) return false;
+  const client::Patience hurried = {kLastRecordsTimeout, patience_.interrupted};
+  RB_RETURN_IF_ERROR(Drain(*spool_, 0, hurried));
+  // That it is level, and a fresh lease.
+  const Point head = Point::Of(store_.committed());
+  RB_RETURN_IF_ERROR(follower_->Append({.after = head, .last = head}, {}, hurried));
+  term_->Attach(follower_);
+  return true;
+}
+
+absl::Status Joiner::Enlist() {
+  // The copies in sync have every change of the catalog on disk.
+  RB_RETURN_IF_ERROR(follower_->Sync(patience_));
+  RB_ASSIGN_OR_RETURN(const StatePtr state, context_.registry.Update([this](ClusterState& next) {
+    RB_RETURN_IF_ERROR(CheckWanted(next));
+    RB_RETURN_IF_ERROR(follower_->failure());
+    MemberIds& in_sync = *next.mutable_shards(term_->index())->mutable_in_sync();
+    if (!Has(in_sync, member())) in_sync.Add(member());
+    return absl::OkStatus();
+  }));
+  follower_->listed_from = state->version();
+  return absl::OkStatus();
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,31 @@
+#include "server/replication/links.h"
+
+#include <vector>
+
+namespace rowbank::server {
+
+absl::Status Links::Call(uint64_t member, const char* method,
+                         const google::protobuf::MessageLite& request,
+                         google::protobuf::MessageLite& reply, const client::Patience& patience,
+                         std::span<const wire::Piece> payload) {
+  std::shared_ptr<const client::Channels> channels;
+  {
+    const absl::MutexLock lock(&mutex_);
+    const StatePtr state = registry_.state();
+    const MemberState* const found = FindMember(*state, member);
+    if (found == nullptr) return absl::NotFoundError("it has left the cluster");
+    if (connections_[member].run != found->run()) {
+      connections_[member] = {
+          found->run(), std::make_shared<client::Channels>(std::vector{found->address()}, dialer_)};
+      std::erase_if(connections_,
+                    [&](const auto& pair) { return !FindMember(*state, pair.first); });
+    }
+    channels = connections_[member].channels;
+  }
+  client::Broadcast exchange(
+      {0}, wire::Encode(request, payload),
+      [&](size_t, const grpc::ByteBuffer& bytes) { return wire::Decode(bytes, reply); });
+  return channels->Run(method, exchange, patience);
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,42 @@
+// Calls to the other members, by their ids.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "client/channels.h"
+#include "proto/frame.h"
+#include "server/cluster/registry.h"
+
+namespace rowbank::server {
+
+// Thread-safe. The registry must outlive it.
+class Links {
+ public:
+  Links(const Registry& registry, client::Dialer dialer)
+      : registry_(registry), dialer_(std::move(dialer)) {}
+
+  // As Channels::Call, to the address that the member has now.
+  absl::Status Call(uint64_t member, const char* method,
+                    const google::protobuf::MessageLite& request,
+                    google::protobuf::MessageLite& reply, const client::Patience& patience,
+                    std::span<const wire::Piece> payload = {});
+
+ private:
+  const Registry& registry_;
+  const client::Dialer dialer_;
+  absl::Mutex mutex_;
+  // A member that has restarted gets a new connection, which waits out no backoff of the old one.
+  struct Connection {
+    uint64_t run = 0;
+    std::shared_ptr<const client::Channels> channels;
+  };
+  std::map<uint64_t, Connection> connections_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,120 @@
+#include "server/replication/staging.h"
+
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include "absl/strings/str_format.h"
+#include "core/kill_point.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "rocksdb/file_system.h"
+#include "server/manifest.h"
+#include "server/snapshots/snapshot_files.h"
+#include "storage/files.h"
+#include "storage/store.h"
+
+namespace rowbank::server {
+namespace {
+
+using storage::ToStatus;
+
+std::string ParentOf(const std::string& path) { return std::filesystem::path(path).parent_path(); }
+
+absl::Status Rename(rocksdb::FileSystem& fs, const std::string& from, const std::string& to) {
+  RB_RETURN_IF_ERROR(ToStatus(fs.RenameFile(from, to, {}, nullptr)));
+  RB_RETURN_IF_ERROR(storage::SyncDirectory(fs, ParentOf(to)));
+  return storage::SyncDirectory(fs, ParentOf(ParentOf(to)));
+}
+
+}  // namespace
+
+void RemoveTree(const std::string& path) {
+  std::error_code ignored;  // Whoever makes it again will fail, and say why.
+  std::filesystem::remove_all(path, ignored);
+}
+
+std::string Staging::PathOf(uint64_t file) const {
+  return absl::StrFormat("%s/%d", directory_, file);
+}
+
+absl::Status Staging::MakeDirectory(const std::string& path) {
+  return ToStatus(environment_.fs().CreateDirIfMissing(path, {}, nullptr));
+}
+
+absl::Status Staging::Receive(const v1::StageRequest& request, std::string_view bytes) {
+  RB_RETURN_IF_ERROR(environment_.reserve().CheckRoom());
+  RB_RETURN_IF_ERROR(MakeDirectory(directory_));
+  std::unique_ptr<rocksdb::FSWritableFile> file;
+  rocksdb::FileSystem& fs = environment_.fs();
+  const std::string path = PathOf(request.file());
+  RB_RETURN_IF_ERROR(ToStatus(fs.ReopenWritableFile(path, {}, &file, nullptr)));
+  uint64_t size = 0;
+  RB_RETURN_IF_ERROR(ToStatus(fs.GetFileSize(path, {}, &size, nullptr)));
+  if (request.offset() > size) return absl::DataLossError("a piece of a file is missing");
+  if (request.offset() == size) {
+    RB_RETURN_IF_ERROR(ToStatus(file->Append({bytes.data(), bytes.size()}, {}, nullptr)));
+  }
+  return ToStatus(file->Close({}, nullptr));
+}
+
+absl::Status Staging::Assemble(const v1::InstallRequest& request, const std::string& path) {
+  rocksdb::FileSystem& fs = environment_.fs();
+  RB_RETURN_IF_ERROR(MakeDirectory(path));
+  for (const v1::InstallRequest::File& listed : request.files()) {
+    if (!IsDatabaseFile(listed.name())) {
+      return absl::InvalidArgumentError(Quoted(listed.name()) + " is no file of a database");
+    }
+    const std::string staged = PathOf(listed.file());
+    uint64_t size = 0;
+    if (!fs.GetFileSize(staged, {}, &size, nullptr).ok() || size != listed.bytes()) {
+      return absl::DataLossError(listed.name() + " has not been received whole");
+    }
+    std::unique_ptr<rocksdb::FSRandomRWFile> file;
+    RB_RETURN_IF_ERROR(ToStatus(fs.NewRandomRWFile(staged, {}, &file, nullptr)));
+    RB_RETURN_IF_ERROR(ToStatus(file->Sync({}, nullptr)));
+    RB_RETURN_IF_ERROR(
+        ToStatus(fs.LinkFile(staged, std::filesystem::path(path) / listed.name(), {}, nullptr)));
+  }
+  return storage::SyncDirectory(fs, path);
+}
+
+absl::Status Staging::InstallSnapshot(const v1::InstallRequest& request, const std::string& store) {
+  const std::string path = SnapshotPath(store, request.snapshot());
+  if (environment_.fs().FileExists(path, {}, nullptr).ok()) return absl::OkStatus();
+  const std::string made = directory_ + "/snapshot";
+  RemoveTree(made);
+  RB_RETURN_IF_ERROR(Assemble(request, made));
+  RB_RETURN_IF_ERROR(MakeDirectory(ParentOf(path)));
+  return Rename(environment_.fs(), made, path);
+}
+
+absl::Status Staging::InstallStore(const v1::InstallRequest& request, const std::string& store,
+                                   uint64_t identity) {
+  rocksdb::FileSystem& fs = environment_.fs();
+  const std::string made = directory_ + "/store";
+  RemoveTree(made);
+  RB_RETURN_IF_ERROR(MakeDirectory(made));
+  RB_RETURN_IF_ERROR(Assemble(request, storage::Store::DatabasePath(made)));
+  RB_RETURN_IF_ERROR(
+      storage::RedoLog::Create(fs, storage::Store::LogPath(made), identity).status());
+  RB_RETURN_IF_ERROR(Discard(store));
+  KillPoint("replication.replacing");
+  RB_RETURN_IF_ERROR(ToStatus(fs.RenameFile(made, store, {}, nullptr)));
+  return storage::SyncDirectory(fs, ParentOf(store));
+}
+
+absl::Status Staging::Discard(const std::string& store) {
+  rocksdb::FileSystem& fs = environment_.fs();
+  if (fs.FileExists(store, {}, nullptr).IsNotFound()) return absl::OkStatus();
+  const std::string old = directory_ + "/old";
+  RB_RETURN_IF_ERROR(MakeDirectory(directory_));
+  RemoveTree(old);
+  RB_RETURN_IF_ERROR(Rename(fs, store, old));
+  RemoveTree(old);
+  return absl::OkStatus();
+}
+
+void Staging::Clear() { RemoveTree(directory_); }
+
+}  // namespace rowbank::server

@@ -1,0 +1,44 @@
+// Files that a primary sends, until they make a database or a snapshot.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "rowbank/v1/replication.pb.h"
+#include "storage/environment.h"
+
+namespace rowbank::server {
+
+// Removes a directory with all that is in it, if it is there.
+void RemoveTree(const std::string& path);
+
+// It keeps them under their numbers, so a request names no path. One thread at a time.
+class Staging {
+ public:
+  Staging(storage::Environment& environment, std::string directory)
+      : environment_(environment), directory_(std::move(directory)) {}
+
+  // A repeat changes nothing.
+  absl::Status Receive(const v1::StageRequest& request, std::string_view bytes);
+
+  // Make, durably, a snapshot in the store's directory, or a whole store in place of that.
+  absl::Status InstallSnapshot(const v1::InstallRequest& request, const std::string& store);
+  absl::Status InstallStore(const v1::InstallRequest& request, const std::string& store,
+                            uint64_t identity);
+
+  // Takes the store's directory away in one step, and then deletes it.
+  absl::Status Discard(const std::string& store);
+  void Clear();
+
+ private:
+  std::string PathOf(uint64_t file) const;
+  absl::Status MakeDirectory(const std::string& path);
+  absl::Status Assemble(const v1::InstallRequest& request, const std::string& path);
+
+  storage::Environment& environment_;
+  const std::string directory_;
+};
+
+}  // namespace rowbank::server

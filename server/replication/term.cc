@@ -1,0 +1,241 @@
+#include "server/replication/term.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_format.h"
+#include "core/kill_point.h"
+#include "core/status.h"
+#include "proto/replication_protocol.h"
+
+namespace rowbank::server {
+namespace {
+
+// For a follower that renews its lease, but does not finish. A cut waits for a whole checkpoint.
+constexpr absl::Duration kSlowestFollower = absl::Seconds(30);
+constexpr absl::Duration kInUseFor = absl::Seconds(1);
+
+int64_t NowMs() { return absl::ToInt64Milliseconds(SinceBoot()); }
+
+}  // namespace
+
+Term::Term(const MemberContext& context, int index, std::shared_ptr<storage::Store> store,
+           const ClusterState& state, absl::Duration start)
+    : Journal(std::move(store)),
+      context_(context),
+      index_(index),
+      epoch_(state.shards(index).epoch()),
+      start_(start) {
+  for (const uint64_t member : state.shards(index).in_sync()) {
+    if (member == context.member) continue;
+    followers_.push_back(MakeFollower(member, state));
+    followers_.back()->listed_from = state.version();
+  }
+}
+
+std::shared_ptr<Follower> Term::MakeFollower(uint64_t member, const ClusterState& state) {
+  v1::CopyRef ref;
+  ref.set_member(member);
+  ref.set_shard(index_);
+  ref.set_epoch(epoch_);
+  ref.set_version(state.version());
+  ref.set_attempt(++attempts_);
+  return std::make_shared<Follower>(context_.links, std::move(ref));
+}
+
+Followers Term::followers() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return followers_;
+}
+
+absl::Status Term::RetiredError() const {
+  return absl::UnavailableError(absl::StrFormat("it is no longer the primary of shard %d", index_));
+}
+
+absl::Status Term::Readiness(bool leased) const {
+  if (retired_) return RetiredError();
+  if (SinceBoot() < start_) {
+    return absl::UnavailableError(absl::StrFormat("it is taking over shard %d", index_));
+  }
+  const absl::ReaderMutexLock lock(&mutex_);
+  for (const std::shared_ptr<Follower>& follower : followers_) {
+    if (follower->matched && (!leased || follower->has_lease())) continue;
+    return absl::UnavailableError(
+        absl::StrFormat("it is waiting to hear from the copy of shard %d on %s, or from etcd",
+                        index_, AddressOf(*context_.registry.state(), follower->member())));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Term::CheckCurrent() {
+  const bool was_idle = !is_in_use();
+  used_at_ = NowMs();
+  absl::Status status = Readiness(/*leased=*/true);
+  if (was_idle && !status.ok()) context_.registry.Wake();
+  return status;
+}
+
+bool Term::is_in_use() const { return absl::Milliseconds(NowMs() - used_at_) < kInUseFor; }
+
+absl::Status Term::BeginChange() {
+  used_at_ = NowMs();
+  RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
+  const auto is_free = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !paused_ || retired_; };
+  const absl::MutexLock lock(&mutex_, absl::Condition(&is_free));
+  if (retired_) return RetiredError();
+  changing_ = true;
+  return absl::OkStatus();
+}
+
+void Term::EndChange() {
+  const absl::MutexLock lock(&mutex_);
+  changing_ = false;
+}
+
+absl::Status Term::OnEach(Send send) {
+  for (const std::shared_ptr<Follower>& follower : followers()) {
+    const auto is_over = [&] {
+      used_at_ = NowMs();
+      return retired_ || follower->dropped;
+    };
+    absl::Status sent = follower->failure();
+    if (sent.ok()) sent = send(*follower, {kSlowestFollower, is_over});
+    if (sent.ok()) continue;
+    if (absl::IsAborted(sent)) Retire();
+    follower->Fail(sent);
+    context_.registry.Wake();
+    const auto is_settled = [&] { return retired_ || follower->dropped; };
+    const absl::MutexLock lock(&mutex_, absl::Condition(&is_settled));
+    if (retired_) return RetiredError();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<storage::LogCursor> Term::Append(storage::Batch& batch,
+                                                const storage::WriteOptions& options) {
+  RB_RETURN_IF_ERROR(BeginChange());
+  const Point after = Point::Of(store().committed());
+  absl::StatusOr<storage::LogCursor> cursor =
+      store().Append(batch, {.sync = options.sync, .urgent = options.urgent, .epoch = epoch_});
+  if (!cursor.ok()) {
+    EndChange();
+    // Another copy will take over, and knows whether the write applied.
+    if (store().failure().ok() || followers().empty()) return cursor;
+    Retire();
+    return RetiredError();
+  }
+  KillPoint("replication.logged");
+  const Records record = {after, Point::Of(*cursor), batch.buffer(), batch.record_bytes()};
+  const absl::Status shipped = OnEach([&](Follower& follower, const client::Patience& patience) {
+    absl::Status sent = follower.Append(record, options, patience);
+    KillPoint("replication.shipped");
+    return sent;
+  });
+  if (!shipped.ok()) {
+    // The store must agree with its log. Nobody reads it any more through this term.
+    Commit(batch, *cursor);
+    return shipped;
+  }
+  mutex_.Lock();
+  const std::shared_ptr<Spool> spool = spool_;
+  mutex_.Unlock();
+  if (spool != nullptr) spool->Add({batch.record(), batch.record_bytes()});
+  return cursor;
+}
+
+void Term::Commit(const storage::Batch& batch, const storage::LogCursor& cursor) {
+  Journal::Commit(batch, cursor);
+  EndChange();
+}
+
+absl::Status Term::Sync() {
+  RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
+  RB_RETURN_IF_ERROR(Journal::Sync());
+  return OnEach(&Follower::Sync);
+}
+
+absl::Status Term::Mirror(const v1::MirrorSnapshotsRequest& request) {
+  return OnEach([&](Follower& follower, client::Patience patience) {
+    if (request.keep() != 0) patience.timeout = absl::Hours(1);  // Silence still drops it.
+    v1::LogPoint at;
+    return follower.Call(wire::kMirrorSnapshots, request, at, patience);
+  });
+}
+
+absl::Status Term::Cut(uint64_t snapshot) {
+  RB_RETURN_IF_ERROR(BeginChange());
+  const absl::Cleanup end = [this] { EndChange(); };
+  RB_RETURN_IF_ERROR(Journal::Cut(snapshot));
+  ++snapshot_changes_;
+  v1::MirrorSnapshotsRequest request;
+  request.set_cut(snapshot);
+  request.set_position(store().committed().position);
+  return Mirror(request);
+}
+
+absl::Status Term::FinishCut(uint64_t snapshot) {
+  RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
+  RB_RETURN_IF_ERROR(Journal::FinishCut(snapshot));
+  v1::MirrorSnapshotsRequest request;
+  request.set_keep(snapshot);
+  return Mirror(request);
+}
+
+absl::Status Term::RemoveSnapshot(uint64_t snapshot) {
+  RB_RETURN_IF_ERROR(Readiness(/*leased=*/true));
+  RB_RETURN_IF_ERROR(Journal::RemoveSnapshot(snapshot));
+  ++snapshot_changes_;
+  v1::MirrorSnapshotsRequest request;
+  request.add_remove(snapshot);
+  return Mirror(request);
+}
+
+bool Term::Pause(absl::Duration timeout) {
+  const absl::MutexLock lock(&mutex_);
+  if (std::exchange(paused_, true)) return false;
+  const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !changing_; };
+  const bool idle = mutex_.AwaitWithTimeout(absl::Condition(&is_idle), timeout);
+  return paused_ = idle && !retired_;
+}
+
+void Term::Resume() {
+  const absl::MutexLock lock(&mutex_);
+  paused_ = false;
+}
+
+void Term::Tap(std::shared_ptr<Spool> spool) {
+  const absl::MutexLock lock(&mutex_);
+  spool_ = std::move(spool);
+}
+
+void Term::Attach(std::shared_ptr<Follower> follower) {
+  follower->matched = true;
+  const absl::MutexLock lock(&mutex_);
+  spool_ = nullptr;
+  followers_.push_back(std::move(follower));
+}
+
+void Term::Drop(Follower& follower) {
+  const absl::MutexLock lock(&mutex_);
+  follower.dropped = true;
+  std::erase_if(followers_, [&](const auto& one) { return one.get() == &follower; });
+}
+
+// A writer that sees it retired commits a record that the followers may lack, so by then the calls
+// under way must know that what they read is void.
+void Term::Retire() {
+  context_.shards.Withdraw(index_, *this);
+  {
+    const absl::MutexLock lock(&mutex_);
+    retired_ = true;
+  }
+  context_.registry.Wake();
+}
+
+void Term::AwaitWriter() {
+  const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !changing_; };
+  const absl::MutexLock lock(&mutex_, absl::Condition(&is_idle));
+}
+
+}  // namespace rowbank::server

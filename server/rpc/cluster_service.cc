@@ -1,0 +1,172 @@
+#include "server/rpc/cluster_service.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "core/status.h"
+#include "core/text.h"
+#include "proto/protocol.h"
+#include "proto/replication_protocol.h"
+#include "server/cluster/planner.h"
+#include "server/replication/member.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr absl::Duration kAnswerTimeout = absl::Seconds(1);
+constexpr int kAskedAtOnce = 32;
+
+// By member and shard.
+using Copies = std::map<std::pair<uint64_t, int>, v1::DescribeCopiesResponse::Copy>;
+
+Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::ClusterStatus& out) {
+  std::vector<v1::DescribeCopiesResponse> replies(state.members_size());
+  for (const MemberState& member : state.members()) {
+    v1::ClusterStatus::Server& server = *out.add_servers();
+    server.set_address(member.address());
+    server.set_up(IsUp(state, member.id()));
+    server.set_draining(member.draining());
+    for (const ShardState& shard : state.shards()) {
+      server.set_primaries(server.primaries() + (shard.in_sync(0) == member.id() ? 1 : 0));
+      server.set_copies(server.copies() + (Has(shard.in_sync(), member.id()) ? 1 : 0));
+    }
+  }
+  ThreadPool(kAskedAtOnce).ParallelFor(replies.size(), [&](size_t i) {
+    v1::ClusterStatus::Server& server = *out.mutable_servers(static_cast<int>(i));
+    if (!server.up()) return;
+    const absl::Status asked =
+        context.links.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies,
+                           v1::DescribeCopiesRequest(), replies[i], {kAnswerTimeout});
+    server.set_error(Printable(std::string(asked.message())));
+  });
+  Copies copies;
+  for (const v1::DescribeCopiesResponse& reply : replies) {
+    for (const auto& copy : reply.copies()) copies[{reply.member(), copy.shard()}] = copy;
+  }
+  return copies;
+}
+
+// Returns its moves.
+int ReportShard(const ClusterState& state, const Copies& copies, int index,
+                v1::ClusterStatus::Shard& out) {
+  const ShardState& shard = state.shards(index);
+  const auto primary = copies.find({shard.in_sync(0), index});
+  out.set_index(index);
+  out.set_primary(AddressOf(state, shard.in_sync(0)));
+  out.set_epoch(shard.epoch());
+  out.set_serving(primary != copies.end() && primary->second.serving());
+  int moves = 0;
+  if (shard.wanted(0) != shard.in_sync(0)) {
+    out.set_next_primary(AddressOf(state, shard.wanted(0)));
+    ++moves;
+  }
+  MemberIds members = shard.in_sync();
+  for (const uint64_t member : shard.wanted()) {
+    if (!Has(members, member)) members.Add(member);
+  }
+  for (const uint64_t member : members) {
+    v1::ClusterStatus::Copy& copy = *out.add_copies();
+    copy.set_server(AddressOf(state, member));
+    copy.set_in_sync(Has(shard.in_sync(), member));
+    copy.set_leaving(!Has(shard.wanted(), member));
+    moves += copy.leaving() || !copy.in_sync() ? 1 : 0;
+    if (primary == copies.end()) continue;
+    const uint64_t head = primary->second.position();
+    if (const auto own = copies.find({member, index}); own != copies.end()) {
+      copy.set_lag(head - std::min(head, own->second.position()));
+    }
+    if (primary->second.joiner() == member) {
+      copy.set_bytes_sent(primary->second.bytes_sent());
+      copy.set_bytes_left(primary->second.bytes_left());
+    }
+  }
+  return moves;
+}
+
+absl::StatusOr<uint64_t> Change(Member* member, const Registry::Change& change) {
+  if (member == nullptr) {
+    return absl::FailedPreconditionError(
+        "shards move only in a cluster that was started with --etcd");
+  }
+  Registry& registry = member->context().registry;
+  RB_RETURN_IF_ERROR(registry.Poll().status());  // A refusal is to rest on the latest state.
+  RB_ASSIGN_OR_RETURN(const StatePtr state, registry.Update(change));
+  return state->version();
+}
+
+}  // namespace
+
+v1::ClusterStatus StatusOfCluster(const Member& member) {
+  const StatePtr state = member.context().registry.state();
+  v1::ClusterStatus status;
+  status.set_cluster_id(absl::StrFormat("%016x", member.cluster_id()));
+  status.set_version(state->version());
+  status.set_replicas(state->replicas());
+  status.set_etcd_error(Printable(std::string(member.etcd_trouble().message())));
+  const Copies copies = AskMembers(member.context(), *state, status);
+  for (int index = 0; index < state->shards_size(); ++index) {
+    status.set_moves(status.moves() + ReportShard(*state, copies, index, *status.add_shards()));
+  }
+  // A server that has just come up may have its share still to be planned.
+  ClusterState planned = *state;
+  status.set_moves(std::max<uint32_t>(status.moves(), Place(planned) ? 1 : 0));
+  return status;
+}
+
+v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const client::Dialer& dialer) {
+  v1::ClusterStatus status;
+  status.set_cluster_id(absl::StrFormat("%016x", map.cluster_id()));
+  status.set_replicas(1);
+  for (const std::string& address : map.servers()) status.add_servers()->set_address(address);
+  const client::Channels channels({map.servers().begin(), map.servers().end()}, dialer);
+  ThreadPool(kAskedAtOnce).ParallelFor(map.servers_size(), [&](size_t i) {
+    const auto index = static_cast<int>(i);
+    v1::ShardMap reply;
+    const absl::Status asked =
+        i == map.self() ? absl::OkStatus()
+                        : channels.Call(index, wire::kGetShardMap, v1::GetShardMapRequest(), reply,
+                                        {kAnswerTimeout});
+    v1::ClusterStatus::Server& server = *status.mutable_servers(index);
+    server.set_up(asked.ok());
+    server.set_error(Printable(std::string(asked.message())));
+    server.set_primaries(std::ranges::count(map.owners(), i));
+    server.set_copies(server.primaries());
+  });
+  for (const uint32_t owner : map.owners()) {
+    const v1::ClusterStatus::Server& server = status.servers(static_cast<int>(owner));
+    v1::ClusterStatus::Shard& shard = *status.add_shards();
+    shard.set_index(status.shards_size() - 1);
+    shard.set_primary(server.address());
+    shard.set_serving(server.up());
+    v1::ClusterStatus::Copy& copy = *shard.add_copies();
+    copy.set_server(server.address());
+    copy.set_in_sync(true);
+    if (server.up()) copy.set_lag(0);
+  }
+  return status;
+}
+
+absl::StatusOr<v1::DrainServerResponse> DrainServer(Member* member,
+                                                    const v1::DrainServerRequest& request) {
+  RB_ASSIGN_OR_RETURN(const uint64_t version, Change(member, [&](ClusterState& state) {
+                        return Drain(state, request.address(), request.cancel());
+                      }));
+  v1::DrainServerResponse reply;
+  reply.set_version(version);
+  return reply;
+}
+
+absl::StatusOr<v1::RebalanceResponse> Rebalance(Member* member,
+                                                const v1::RebalanceRequest& request) {
+  RB_ASSIGN_OR_RETURN(const uint64_t version, Change(member, [&](ClusterState& state) {
+                        return Rebalance(state, request.replicas());
+                      }));
+  v1::RebalanceResponse reply;
+  reply.set_version(version);
+  return reply;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,23 @@
+// The calls of cluster.proto.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "client/dialer.h"
+#include "rowbank/v1/cluster.pb.h"
+#include "rowbank/v1/rowbank.pb.h"
+
+namespace rowbank::server {
+
+class Member;
+
+// These ask every server that may be up, and wait a second for it at most.
+v1::ClusterStatus StatusOfCluster(const Member& member);
+v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const client::Dialer& dialer);
+
+// `member` is null in a cluster without etcd, which refuses them.
+absl::StatusOr<v1::DrainServerResponse> DrainServer(Member* member,
+                                                    const v1::DrainServerRequest& request);
+absl::StatusOr<v1::RebalanceResponse> Rebalance(Member* member,
+                                                const v1::RebalanceRequest& request);
+
+}  // namespace rowbank::server

@@ -1,0 +1,60 @@
+#include "tests/support/counter.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "tests/support/range.h"
+
+namespace rowbank::test {
+
+Counter::Counter(const Cluster& cluster, int server) {
+  const auto open = [&] {
+    return cluster.Connect(server).CreateTable(CountingSpec("counter")).value();
+  };
+  threads_.emplace_back(&Counter::Write, this, open());
+  for (const int reader : {0, 1}) {
+    threads_.emplace_back(&Counter::ReadAndCompare, this, open(), reader);
+  }
+}
+
+void Counter::Write(const Table& table) {
+  for (; Going(); absl::SleepFor(absl::Milliseconds(10))) {
+    ASSERT_OK(table.Push({Range(0, kRows), Floats(kRows, -1)}));
+    ++acknowledged_;
+  }
+}
+
+void Counter::ReadAndCompare(const Table& table, int reader) {
+  Floats seen(kRows);
+  for (int64_t id = 0; Going(); id = (id + 1) % kRows, absl::SleepFor(absl::Milliseconds(10))) {
+    const float least = std::max(seen[id], static_cast<float>(acknowledged_));
+    ASSERT_OK(table.Lookup({&id, 1}, {&seen[id], 1}));
+    ASSERT_GE(seen[id], least) << "row " << id << " is stale, or an update was lost";
+    ASSERT_LE(seen[id], acknowledged_ + 1) << "an update of row " << id << " was doubled";
+    ++reads_[reader];
+  }
+}
+
+bool Counter::AwaitProgress(absl::Duration timeout) const {
+  const absl::Time deadline = absl::Now() + timeout;
+  for (const std::atomic<int64_t>* count : {&acknowledged_, &reads_[0], &reads_[1]}) {
+    // The first may have been under way already.
+    for (const int64_t goal = *count + 2; *count < goal; absl::SleepFor(absl::Milliseconds(2))) {
+      if (!Going() || absl::Now() > deadline) return false;
+    }
+  }
+  return true;
+}
+
+void Counter::Finish() {
+  stop_ = true;
+  threads_.clear();
+}
+
+void Counter::Check(const Bank& bank) const {
+  ASSERT_OK_AND_ASSIGN(const Table table, bank.OpenTable("counter"));
+  EXPECT_GT(pushes(), 0);
+  EXPECT_THAT(Read(table, Range(0, kRows)), testing::Each(pushes()));
+}
+
+}  // namespace rowbank::test

@@ -14,6 +14,7 @@
 #include "core/text.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
+#include "rowbank/v1/rowbank.pb.h"
 
 namespace rowbank::client {
 namespace {
@@ -159,7 +160,8 @@ class LoadSum {
     Load load = load_;
     if (lookups_.count() > 0) *load.mutable_lookup_latency() = lookups_.AsLatency();
     if (writes_.count() > 0) *load.mutable_write_latency() = writes_.AsLatency();
-    if (hits_ + misses_ > 0) load.set_cache_hit_ratio(hits_ / (hits_ + misses_));
+    // The counts of a shard leave with it.
+    if (hits_ >= 0 && misses_ >= 0 && hits_ + misses_ > 0) load.set_cache_hit_ratio(hits_ / (hits_ + misses_));
     return load;
   }
 
@@ -205,6 +207,24 @@ class TableSum {
 
 }  // namespace
 
+void ActivityMeter::FollowMembers(int asked, const Patience& patience) {
+  v1::ShardMap map;
+  if (!channels_.Call(asked, wire::kGetShardMap, v1::GetShardMapRequest(), map, patience).ok() ||
+      map.cluster_id() != cluster_id_) {
+    return;
+  }
+  version_ = map.version();
+  const std::vector<std::string> before = channels_.map()->servers;
+  if (std::ranges::equal(before, map.servers())) return;
+  std::vector<v1::ServerStatus> last(map.servers_size());
+  for (int i = 0; i < map.servers_size(); ++i) {
+    const auto known = std::ranges::find(before, map.servers(i));
+    if (known != before.end()) last[i].Swap(&last_[known - before.begin()]);
+  }
+  last_ = std::move(last);
+  channels_ = Channels({map.servers().begin(), map.servers().end()}, channels_.dialer());
+}
+
 v1::Activity ActivityMeter::Sample(const Patience& patience) {
   std::vector<v1::ServerStatus> statuses(last_.size());
   std::vector<absl::Status> answers(last_.size());
@@ -239,6 +259,11 @@ v1::Activity ActivityMeter::Sample(const Patience& patience) {
   }
   *activity.mutable_total() = total.Finish();
   for (const auto& [name, sum] : tables) *activity.add_tables() = sum.Finish();
+  const auto version = [](const v1::ServerStatus& one) { return one.replication().version(); };
+  if (const auto latest = std::ranges::max_element(last_, {}, version);
+      latest != last_.end() && version(*latest) > version_) {
+    FollowMembers(static_cast<int>(latest - last_.begin()), patience);
+  }
   return activity;
 }
 

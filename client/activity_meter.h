@@ -22,8 +22,12 @@ class ActivityMeter {
   v1::Activity Sample(const Patience& patience);
 
  private:
+  // Takes the list of servers from one that has a later map.
+  void FollowMembers(int asked, const Patience& patience);
+
   const uint64_t cluster_id_;
-  const Channels channels_;
+  uint64_t version_ = 0;
+  Channels channels_;
   std::vector<v1::ServerStatus> last_;
   ThreadPool pool_{32};
 };

@@ -86,7 +86,7 @@ std::shared_ptr<const Routes> Router::routes() const {
 void Router::Adopt(const v1::ShardMap& map) {
   std::shared_ptr<const Routes> old;  // Its connections close outside the lock.
   const absl::MutexLock lock(&mutex_);
-  if (routes_->version == 0 || map.version() <= routes_->version || !IsWellFormed(map) ||
+  if (map.version() <= routes_->version || !IsWellFormed(map) ||
       map.cluster_id() != routes_->map.cluster_id ||
       map.owners_size() != routes_->map.owners.size()) {
     return;

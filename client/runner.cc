@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/status.h"
+#include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
@@ -60,7 +61,7 @@ class Runner {
       const auto event = queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(wake));
       now_ = absl::Now();
       if (event == grpc::CompletionQueue::GOT_EVENT) Finish(static_cast<Attempt*>(tag));
-      if (may_move()) FollowRoutes();
+      FollowRoutes();
       if (unanswered_ > 0) CheckPatience();
     }
     return error_;
@@ -89,7 +90,13 @@ class Runner {
     grpc::Status status;
   };
 
-  bool may_move() const { return routes_->version != 0; }
+  // A lone server that refuses may have come back as the first member of a cluster on etcd.
+  bool may_move() const {
+    return routes_->version != 0 || (was_refused_ && routes_->map.cluster_id != 0);
+  }
+  static bool IsRefusal(const Attempt& attempt) {
+    return attempt.context.GetServerTrailingMetadata().count(wire::kRefusalKey) > 0;
+  }
   bool IsWanted() const { return unanswered_ > 0 && error_.ok(); }
   Lane& LaneOf(size_t request) {
     return *by_server_[routes_->map.owners[exchange_.DestinationOf(request)]];
@@ -109,6 +116,7 @@ class Runner {
   }
 
   void FollowRoutes() {
+    if (!may_move()) return;
     std::shared_ptr<const Routes> latest = router_.routes();
     if (latest == routes_) return;
     TakeRoutes(std::move(latest));
@@ -201,10 +209,11 @@ class Runner {
       last_answer_ = now_;
       deadline_ = now_ + patience_.timeout;
     } else if (absl::IsUnavailable(status)) {
+      was_refused_ |= attempt.status.ok() || IsRefusal(attempt);
       Requeue(attempt.request);
       if (lane.resume <= now_) {
         lane.pause = std::clamp(lane.pause * 2, kFirstPause,
-                                may_move() ? kLongestPauseIfMoving : kLongestPause);
+                                routes_->version != 0 ? kLongestPauseIfMoving : kLongestPause);
         lane.resume = now_ + lane.pause;
       }
       if (!status.message().empty()) lane.trouble = std::string(status.message());
@@ -215,10 +224,11 @@ class Runner {
 
   void Requeue(size_t request) {
     const size_t before = exchange_.size();
-    if (may_move()) exchange_.Unpack(request);
+    if (routes_->version != 0) exchange_.Unpack(request);
     LaneOf(request).waiting.push_front(request);
-    for (size_t i = before; i < exchange_.size(); ++i, ++unanswered_)
+    for (size_t i = before; i < exchange_.size(); ++i, ++unanswered_) {
       LaneOf(i).waiting.push_back(i);
+    }
   }
 
   absl::Status Interpret(const Attempt& attempt, Link& link) {
@@ -227,11 +237,9 @@ class Runner {
       link.NoteAnswer();
       return exchange_.Decode(attempt.request, attempt.reply);
     }
-    if (attempt.context.GetServerTrailingMetadata().count(wire::kRefusalKey) > 0) {
+    if (IsRefusal(attempt)) {
       // A server that loses a shard in the middle of a call withholds the answer.
-      if (may_move() && status.error_code() == grpc::StatusCode::UNAVAILABLE) {
-        exchange_.OnLost(attempt.request);
-      }
+      if (status.error_code() == grpc::StatusCode::UNAVAILABLE) exchange_.OnLost(attempt.request);
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
     }
     if (IsHopeless(status.error_code())) {
@@ -300,6 +308,7 @@ class Runner {
   absl::Time next_probe_ = absl::InfinitePast();
   size_t probes_ = 0;
   size_t unanswered_;
+  bool was_refused_ = false;
   bool gave_up_ = false;
   absl::Status error_;
 };

@@ -11,15 +11,27 @@ RUN cmake -B build -G Ninja -DROWBANK_BUILD_TESTS=OFF -DROWBANK_BUILD_BENCH=OFF 
  && cmake --build build \
  && cpack --config build/CPackConfig.cmake -B build
 
+# A new volume takes its owner from the image's folder.
+FROM debian:12-slim AS base
+RUN useradd --uid 10001 --user-group --home-dir /data --shell /usr/sbin/nologin rowbank \
+ && install -d -o rowbank -g rowbank /data /secrets
+WORKDIR /data
+
+# For the compose file's other services.
+FROM base AS support
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends etcd-server openssl prometheus \
+ && rm -rf /var/lib/apt/lists/*
+COPY scripts/credentials /usr/bin/rowbank-credentials
+COPY docker/prometheus.yml /etc/prometheus/prometheus.yml
+USER 10001:10001
+
 # The package's own dependencies bring in the shared libraries.
-FROM debian:12-slim AS runtime
+FROM base AS runtime
 COPY --from=build /src/build/rowbank_*.deb /tmp/
 RUN apt-get update \
  && apt-get install -y --no-install-recommends /tmp/rowbank_*.deb \
- && rm -rf /tmp/rowbank_*.deb /var/lib/apt/lists/* \
- && useradd --uid 10001 --user-group --home-dir /data --shell /usr/sbin/nologin rowbank \
- && install -d -o rowbank -g rowbank /data
-WORKDIR /data
+ && rm -rf /tmp/rowbank_*.deb /var/lib/apt/lists/*
 
 FROM runtime AS demo
 RUN apt-get update \

@@ -1,15 +1,22 @@
-# Three servers and the demo trainer: docker compose -f docker/compose.yaml up --build
+# Three servers with two copies of each shard, etcd, Prometheus and the demo trainer, all with TLS:
+#
+#   docker compose -f docker/compose.yaml up --build
 #
 # Clients connect to the addresses that the servers advertise. So that 127.0.0.1:PORT is right both
 # on the host and in the containers, all services share the network of the idle service `network`,
 # which publishes each port under its own number.
 
+x-support: &support
+  build: {context: .., dockerfile: docker/Dockerfile, target: support}
+  network_mode: service:network
+  depends_on:
+    credentials: {condition: service_completed_successfully}
+  restart: unless-stopped
+
 x-server: &server
+  <<: *support
   build: {context: .., dockerfile: docker/Dockerfile, target: server}
   command: [rowbank-server]
-  network_mode: service:network
-  depends_on: [network]
-  restart: unless-stopped
   stop_grace_period: 2m
   healthcheck:
     test: [CMD, rowbank, ping, --timeout, 3s]
@@ -19,9 +26,18 @@ x-server: &server
 
 x-settings: &settings
   ROWBANK_DATA: /data
-  ROWBANK_INSECURE: "1" # The ports are published only on the host's loopback.
   ROWBANK_MEMORY: ${MEMORY:-1GiB}
-  ROWBANK_PEERS: 127.0.0.1:7420,127.0.0.1:7422,127.0.0.1:7424
+  ROWBANK_REPLICAS: "2"
+  ROWBANK_ETCD: 127.0.0.1:2379
+  ROWBANK_ETCD_CA: /secrets/etcd/ca.pem
+  ROWBANK_ETCD_CERT: /secrets/etcd/client.pem
+  ROWBANK_ETCD_KEY: /secrets/etcd/client.key
+  ROWBANK_TLS_CA: /secrets/ca.pem
+  ROWBANK_TLS_CERT: /secrets/server.pem
+  ROWBANK_TLS_KEY: /secrets/server.key
+  ROWBANK_TOKENS: /secrets/tokens
+  # With ROWBANK_SERVER, for the health check and for `docker compose exec server1 rowbank ...`.
+  ROWBANK_TOKEN_FILE: /secrets/admin.token
 
 services:
   network:
@@ -31,38 +47,70 @@ services:
     init: true
     restart: unless-stopped
     ports:
-      - 127.0.0.1:7420:7420
-      - 127.0.0.1:7422:7422
-      - 127.0.0.1:7424:7424
+      - 127.0.0.1:7420-7425:7420-7425
+      - 127.0.0.1:9090:9090
 
-  # ROWBANK_SERVER is for the health check.
+  # etcd has an authority of its own, so that a trainer's certificate does not open it.
+  credentials:
+    build: {context: .., dockerfile: docker/Dockerfile, target: support}
+    command: [sh, -c, rowbank-credentials /secrets && rowbank-credentials /secrets/etcd]
+    network_mode: none
+    volumes: ["secrets:/secrets"]
+
+  etcd:
+    <<: *support
+    command:
+      - etcd
+      - --data-dir=/data/etcd
+      - --listen-client-urls=https://127.0.0.1:2379
+      - --advertise-client-urls=https://127.0.0.1:2379
+      - --listen-peer-urls=unix://peers:0
+      - --cert-file=/secrets/etcd/server.pem
+      - --key-file=/secrets/etcd/server.key
+      - --trusted-ca-file=/secrets/etcd/ca.pem
+      - --client-cert-auth
+      - --auto-compaction-retention=1h
+    volumes: ["etcd:/data", "secrets:/secrets:ro"]
+
   server1:
     <<: *server
     environment:
       <<: *settings
       ROWBANK_LISTEN: 0.0.0.0:7420
+      ROWBANK_HTTP: 0.0.0.0:7421
       ROWBANK_ADVERTISE: 127.0.0.1:7420
       ROWBANK_SERVER: 127.0.0.1:7420
-    volumes: ["data1:/data"]
+    volumes: ["data1:/data", "secrets:/secrets:ro"]
 
   server2:
     <<: *server
     environment:
       <<: *settings
       ROWBANK_LISTEN: 0.0.0.0:7422
+      ROWBANK_HTTP: 0.0.0.0:7423
       ROWBANK_ADVERTISE: 127.0.0.1:7422
       ROWBANK_SERVER: 127.0.0.1:7422
-    volumes: ["data2:/data"]
+    volumes: ["data2:/data", "secrets:/secrets:ro"]
 
   server3:
     <<: *server
     environment:
       <<: *settings
       ROWBANK_LISTEN: 0.0.0.0:7424
+      ROWBANK_HTTP: 0.0.0.0:7425
       ROWBANK_ADVERTISE: 127.0.0.1:7424
       ROWBANK_SERVER: 127.0.0.1:7424
-    volumes: ["data3:/data"]
+    volumes: ["data3:/data", "secrets:/secrets:ro"]
 
+  prometheus:
+    <<: *support
+    command:
+      - prometheus
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/data
+    volumes: ["prometheus:/data", "secrets:/secrets:ro"]
+
+  # It resets its tables, which takes the role admin.
   trainer:
     build: {context: .., dockerfile: docker/Dockerfile, target: demo}
     command:
@@ -73,7 +121,10 @@ services:
       - ${TRAIN_TIME:-100s}
     environment:
       ROWBANK_SERVER: 127.0.0.1:7420
+      ROWBANK_TLS_CA: /secrets/ca.pem
+      ROWBANK_TOKEN_FILE: /secrets/admin.token
     network_mode: service:network
+    volumes: ["secrets:/secrets:ro"]
     depends_on:
       server1: {condition: service_healthy}
       server2: {condition: service_healthy}
@@ -83,3 +134,6 @@ volumes:
   data1:
   data2:
   data3:
+  etcd:
+  prometheus:
+  secrets:

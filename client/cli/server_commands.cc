@@ -11,7 +11,7 @@ namespace {
 
 absl::Status Ping(const Context& context) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  const ShardMap& map = bank.shard_map();
+  const ShardMap map = bank.shard_map();
   const std::string cluster = absl::StrFormat("%016x", map.cluster_id);
   if (context.json()) {
     PrintJson({{"server", context.server()},

@@ -26,7 +26,7 @@ using storage::Findings;
 // The servers work side by side, and one that does not answer is a problem like any other.
 absl::StatusOr<Findings> VerifyCluster(const Context& context) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  const ShardMap& map = bank.shard_map();
+  const ShardMap map = bank.shard_map();
   const client::Channels channels(map.servers, client::Access::DialerOf(bank));
   v1::VerifyRequest request;
   request.set_cluster_id(map.cluster_id);
@@ -56,6 +56,7 @@ absl::StatusOr<Findings> VerifyCluster(const Context& context) {
       findings.files += reply.files();
       findings.bytes += reply.bytes();
     }
+    progress.set_total(std::max<int64_t>(checked, std::ssize(map.owners)));  // Copies count too.
     progress.Update(checked);
   }
   return findings;

@@ -70,6 +70,21 @@ install_packages() {
     </dev/null >&2 || die "apt could not install ${missing[*]}"
 }
 
+# unpack_package PACKAGE FOLDER puts a Debian package's files in .cache/FOLDER, without installing
+# it. The tests that need them are skipped if that fails.
+unpack_package() {
+  [[ ! -d .cache/$2 ]] && command -v apt-get >/dev/null || return 0
+  local work
+  mkdir -p .cache
+  work=$(mktemp -d .cache/download.XXXXXX)
+  if (cd "$work" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb files); then
+    mv "$work/files" ".cache/$2"
+  else
+    say "Could not download $1; apt-get update may help"
+  fi
+  rm -rf "$work"
+}
+
 # Sets up build/ with the release preset.
 configure() {
   command -v cmake >/dev/null || die "cmake is not installed"

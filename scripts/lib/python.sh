@@ -45,25 +45,9 @@ python_build() {
   fi
 }
 
-# python_unpack PACKAGE FOLDER puts a Debian package's files in .cache/FOLDER, without installing it.
-# The tests that need them are skipped if that fails.
-python_unpack() {
-  [[ ! -d .cache/$2 ]] && command -v apt-get >/dev/null || return 0
-  local work
-  mkdir -p .cache
-  work=$(mktemp -d .cache/download.XXXXXX)
-  if (cd "$work" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb files); then
-    mv "$work/files" ".cache/$2"
-  else
-    say "Could not download $1; apt-get update may help"
-  fi
-  rm -rf "$work"
-}
-
 python_test() {
   python_environment test
-  python_unpack r-cran-dslabs dslabs  # For its MovieLens ratings. It would bring all of R.
-  python_unpack prometheus prometheus # For promtool. It would start a service.
+  unpack_package r-cran-dslabs dslabs # For its MovieLens ratings. It would bring all of R.
   say "Running the Python tests"
   .venv/bin/python -m pytest
 }

@@ -44,6 +44,7 @@ ClientMetric Sample(Labels labels, const v1::Histogram& histogram) {
 }
 
 Labels LabelsOf(const Server& /*server*/) { return {}; }
+Labels LabelsOf(const v1::ReplicationStatus& /*cluster*/) { return {}; }
 Labels LabelsOf(const Shard& shard) { return {{"shard", std::to_string(shard.index())}}; }
 Labels LabelsOf(const Table& table) { return {{"table", table.name()}}; }
 Labels LabelsOf(const v1::MethodStatus& method) { return {{"method", method.name()}}; }
@@ -132,6 +133,18 @@ void WriteShards(const Server& status, Writer& writer) {
   write("rowbank_database_bytes", &Shard::database_bytes, "Of live files, with old rows.");
 }
 
+void WriteReplication(const Server& status, Writer& writer) {
+  using Cluster = v1::ReplicationStatus;
+  writer.For(status.shards())("rowbank_shard_primary", &Shard::primary, "0 for another's copy.");
+  const std::span one(&status.replication(), 1);
+  const auto write = writer.For(one);
+  write("rowbank_etcd_up", &Cluster::etcd_answers, "1 while this server can read from etcd.");
+  write("rowbank_cluster_servers_down", &Cluster::servers_down, "Members without a lease.");
+  write("rowbank_cluster_shards_down", &Cluster::shards_down, "With no live copy in sync.");
+  write("rowbank_cluster_shards_short_of_copies", &Cluster::shards_short_of_copies,
+        "With fewer live copies in sync than there should be.");
+}
+
 void WriteTables(const Server& status, Writer& writer) {
   const auto write = writer.For(status.tables());
   write("rowbank_table_rows", &Table::rows_stored, "Rows stored on this server.");
@@ -151,6 +164,7 @@ void WriteMetrics(const v1::ServerStatus& status, std::ostream& out) {
   Writer writer(out);
   WriteServer(status, writer);
   WriteShards(status, writer);
+  if (status.has_replication()) WriteReplication(status, writer);
   WriteTables(status, writer);
 }
 

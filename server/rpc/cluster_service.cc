@@ -116,6 +116,24 @@ v1::ClusterStatus StatusOfCluster(const Member& member) {
   return status;
 }
 
+v1::ReplicationStatus Summarize(const Member& member) {
+  const StatePtr state = member.context().registry.state();
+  const auto count_shards_below = [&](int64_t copies) {
+    return std::ranges::count_if(state->shards(), [&](const ShardState& shard) {
+      return std::ranges::count_if(shard.in_sync(), [&](uint64_t id) { return IsUp(*state, id); }) <
+             copies;
+    });
+  };
+  v1::ReplicationStatus status;
+  status.set_version(state->version());
+  status.set_etcd_answers(member.etcd_trouble().ok());
+  status.set_servers_down(std::ranges::count_if(
+      state->members(), [](const MemberState& one) { return one.down_since_ms() != 0; }));
+  status.set_shards_down(count_shards_below(1));
+  status.set_shards_short_of_copies(count_shards_below(state->replicas()));
+  return status;
+}
+
 v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const client::Dialer& dialer) {
   v1::ClusterStatus status;
   status.set_cluster_id(absl::StrFormat("%016x", map.cluster_id()));

@@ -5,6 +5,7 @@
 #include "client/dialer.h"
 #include "rowbank/v1/cluster.pb.h"
 #include "rowbank/v1/rowbank.pb.h"
+#include "rowbank/v1/server.pb.h"
 
 namespace rowbank::server {
 
@@ -13,6 +14,8 @@ class Member;
 // These ask every server that may be up, and wait a second for it at most.
 v1::ClusterStatus StatusOfCluster(const Member& member);
 v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const client::Dialer& dialer);
+// It asks no other server.
+v1::ReplicationStatus Summarize(const Member& member);
 
 // `member` is null in a cluster without etcd, which refuses them.
 absl::StatusOr<v1::DrainServerResponse> DrainServer(Member* member,

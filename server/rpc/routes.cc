@@ -14,6 +14,7 @@
 #include "rowbank/v1/change_shards.pb.h"
 #include "rowbank/v1/changes.pb.h"
 #include "rowbank/v1/server.pb.h"
+#include "server/rpc/cluster_service.h"
 #include "server/inspection/inspection.h"
 #include "server/rpc/sparse_service.h"
 #include "server/verify.h"
@@ -153,7 +154,10 @@ absl::StatusOr<v1::MeetResponse> Routes::Meet() const {
 
 absl::StatusOr<v1::ServerStatus> Routes::Status() const {
   RB_RETURN_IF_ERROR(Require(Stage::kServing));
-  return GetStatus(launch_, services_->shards, traffic_, services_->shard_service.meters());
+  v1::ServerStatus status =
+      GetStatus(launch_, services_->shards, traffic_, services_->shard_service.meters());
+  if (services_->member != nullptr) *status.mutable_replication() = Summarize(*services_->member);
+  return status;
 }
 
 std::vector<Method> Routes::Methods() {

@@ -19,6 +19,7 @@ gtest_discover_tests(program_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 12
 
 rowbank_program_test(Cli cli_test.py)
 rowbank_program_test(CliManners cli_manners_test.py)
+rowbank_program_test(Kubernetes kubernetes_test.py)
 rowbank_program_test(Scripts scripts_test.py)
 
 if(ROWBANK_BUILD_EXAMPLES)

@@ -1,19 +1,23 @@
-"""The services of docker/compose.yaml, as plain processes.
+"""The services of docker/compose.yaml. The test's namespace plays the service `network`."""
 
-They listen on every address and on fixed ports, so this file first moves into a network namespace
-of its own, which plays the part of the service `network`.
-"""
-
-import os
-import shutil
-import subprocess
-import sys
+import json
+import urllib.error
+import urllib.request
 from pathlib import Path
 
-from common import BIN, ROOT, SKIPPED, Case, main
+from common import ROOT, Case
+from containers import PATH, PROMETHEUS, ROOTS, Container, main
 
-INSIDE = "--inside-namespace"
-PATH = f"{BIN}:{os.environ['PATH']}:/usr/sbin:/sbin"
+SERVERS = ("server1", "server2", "server3")
+
+
+def ask_prometheus(query):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"http://127.0.0.1:9090/api/v1/query?query={query}") as reply:
+            return [row["value"][1] for row in json.load(reply)["data"]["result"]]
+    except urllib.error.URLError:
+        return []
 
 
 class Compose(Case):
@@ -23,87 +27,79 @@ class Compose(Case):
         super().setUp()
         config = self.run_command(
             *("docker-compose", "-f", ROOT / "docker/compose.yaml", "config"),
-            env={"PATH": PATH, "TRAIN_TIME": "3s"},
+            env={"PATH": PATH, "TRAIN_TIME": "8s"},
         )
         self.services = yaml.safe_load(config.stdout)["services"]
-        self.servers = [s for s in self.services.values() if s["command"][0] == "rowbank-server"]
-        self.assertEqual(len(self.servers), 3)
 
-    def container(self, service):
-        """A service's environment and working folder, with a folder in place of its volume."""
-        if "volumes" not in service:
-            return {"env": {"PATH": PATH, **service["environment"]}, "cwd": self.tmp}
-        (volume,) = service["volumes"]
-        name, mount = volume.split(":")[:2]
-        self.assertEqual(mount, "/data")
-        folder = self.tmp / name
-        folder.mkdir(exist_ok=True)
-        env = {k: str(folder) if v == mount else v for k, v in service["environment"].items()}
-        return {"env": {"PATH": PATH, **env}, "cwd": folder}
+    def command(self, name, *words):
+        """Those words in the service's container, or else its own."""
+        service = self.services[name]
+        volumes = (volume.split(":") for volume in service["volumes"])
+        mounts = {path: self.tmp / volume for volume, path, _ in volumes}
+        container = Container(service["build"]["target"], service.get("environment", {}), mounts)
+        return container.command(*(words or service["command"]))
 
-    def check_health(self, service, status=0):
-        form, *command = service["healthcheck"]["test"]
+    def up(self, name):
+        return self.start(*self.command(name))
+
+    def check_health(self, name, status=0):
+        form, *words = self.services[name]["healthcheck"]["test"]
         self.assertEqual(form, "CMD")
-        self.run_command(*command, status=status, **self.container(service))
+        self.run_command(*self.command(name, *words), status=status)
 
-    def start_servers(self):
-        processes = [self.start(*s["command"], **self.container(s)) for s in self.servers]
-        for process, service in zip(processes, self.servers, strict=True):
-            self.assertIn("listening on", process.stdout.readline())
-            self.check_health(service)
+    def start_cluster(self):
+        self.run_command(*self.command("credentials"))
+        processes = {name: self.up(name) for name in (*SERVERS, "etcd")}
+        for name in SERVERS:
+            self.assertIn("listening on", processes[name].stdout.readline())
+            self.check_health(name)
         return processes
 
+    def cli(self, *words, on="server2"):
+        return json.loads(self.run_command(*self.command(on, "rowbank", *words, "--json")).stdout)
+
     def test_advertised_addresses_are_published_and_only_on_loopback(self):
-        advertised = [server["environment"]["ROWBANK_ADVERTISE"] for server in self.servers]
-        self.assertEqual(
-            [port.removesuffix("/tcp") for port in self.services.pop("network")["ports"]],
-            [f"127.0.0.1:{port}:{port}" for port in (a.split(":")[1] for a in advertised)],
-        )
+        published = [port.removesuffix("/tcp") for port in self.services.pop("network")["ports"]]
+        self.assertTrue(all(port.startswith("127.0.0.1:") for port in published))
+        for name in SERVERS:
+            address = self.services[name]["environment"]["ROWBANK_ADVERTISE"]
+            self.assertIn(f"{address}:{address.split(':')[1]}", published)
         for service in self.services.values():
-            self.assertEqual(service["network_mode"], "service:network")
+            self.assertIn(service["network_mode"], ("service:network", "none"))
             self.assertNotIn("ports", service)
             dockerfile = Path(service["build"]["context"], service["build"]["dockerfile"])
             stage = dockerfile.read_text().split(f" AS {service['build']['target']}\n")[1]
             self.assertRegex(stage.split("\nFROM ")[0], r"(?m)^USER [1-9]")
 
-    def test_the_trainer_fills_tables_that_outlast_the_servers(self):
-        trainer = self.services["trainer"]
-        if not Path(trainer["command"][2]).exists():
+    def test_the_trainer_fills_tables_that_outlast_a_server_and_then_all(self):
+        if not ROOTS and not Path(self.services["trainer"]["command"][2]).exists():
             self.skipTest("needs dict-gcide")
-        processes = self.start_servers()
-        trained = self.run_command(*trainer["command"], **self.container(trainer))
-        self.assertIn("Nearest neighbours", trained.stdout)
-        self.assertEqual(len(self.json("ping")["servers"]), 3)
-        self.assertGreater(self.json("describe", "skipgram.words")["rows_stored"], 1000)
-        rows = self.json("get", "skipgram.words", "the", "of", "king")
-        self.assertIn("COSINE", self.rowbank("nearest", "skipgram.words", "the").stdout)
+        if not ROOTS and not PROMETHEUS.exists():
+            self.skipTest("needs Prometheus, which scripts/test unpacks")
+        processes = self.start_cluster()
+        self.up("prometheus")
+        self.assertIn("token", self.rowbank("ping", status=1, env=self.without_token()).stderr)
+        status = self.cli("cluster", "rebalance")
+        self.assertEqual(sorted(server["copies"] for server in status["servers"]), [10, 11, 11])
+        trainer = self.up("trainer")
+        self.wait_until(lambda: any(table["rows_stored"] for table in self.cli("tables")))
+        processes["server1"].kill()
+        self.assertIn("Nearest neighbours", trainer.communicate(timeout=120)[0])
+        self.assertEqual(trainer.returncode, 0)
+        self.assertGreater(self.cli("describe", "skipgram.words")["rows_stored"], 1000)
+        rows = self.cli("get", "skipgram.words", "the", "of", "king")
+        self.wait_until(lambda: ask_prometheus("rowbank_cluster_servers_down") == ["1", "1"])
 
-        for process in processes:
-            process.terminate()
-        self.assertEqual([process.wait(60) for process in processes], [0, 0, 0])
-        self.check_health(self.servers[0], status=1)
-        self.start_servers()
-        self.assertEqual(self.json("get", "skipgram.words", "the", "of", "king"), rows)
+        for name in ("server2", "server3", "etcd"):
+            processes[name].terminate()
+            self.assertIn(processes[name].wait(60), (0, -15) if name == "etcd" else (0,))
+        self.check_health("server2", status=1)
+        self.start_cluster()
+        self.assertEqual(self.cli("get", "skipgram.words", "the", "of", "king"), rows)
 
-
-def skip(reason):
-    print(f"Skipped: {reason}")
-    sys.exit(SKIPPED)
-
-
-def enter_namespace():
-    if not all(shutil.which(tool, path=PATH) for tool in ("docker-compose", "ip", "unshare")):
-        skip("needs docker-compose, ip and unshare")
-    for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
-        if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode == 0:
-            script = 'ip link set lo up && exec "$@"'
-            command = [*unshare, "sh", "-c", script, "sh", sys.executable, *sys.argv, INSIDE]
-            os.execvpe("unshare", command, {**os.environ, "PATH": PATH})
-    skip("this user may not make a network namespace")
+    def without_token(self):
+        return {"ROWBANK_TLS_CA": str(self.tmp / "secrets/ca.pem")}
 
 
 if __name__ == "__main__":
-    if sys.argv[-1] != INSIDE:
-        enter_namespace()
-    sys.argv.pop()
     main()

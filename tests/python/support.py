@@ -23,8 +23,9 @@ ROOT = Path(__file__).resolve().parents[2]
 class Server:
     """A server that a test may freeze, kill and restart."""
 
-    def __init__(self, directory, shards=2, memory="256MiB"):
+    def __init__(self, directory, shards=2, memory="256MiB", flags=()):
         self.directory = directory
+        self.flags = flags
         self.shards = shards
         self.memory = memory
         self.address = "127.0.0.1:0"
@@ -36,6 +37,7 @@ class Server:
             [
                 path_of("rowbank-server"),
                 *flags,
+                *self.flags,
                 f"--shards={self.shards}",
                 f"--memory={self.memory}",
             ],

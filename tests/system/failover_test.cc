@@ -129,7 +129,7 @@ TEST_F(Failover, SnapshotsBackupsAndCursorsOutliveEveryServerThatHadThem) {
   const Bank bank = cluster_.Connect();
   const Ids ids = Range(0, 200);
   TableSpec spec = CountingSpec("t");
-  spec.changes = Changes{};
+  spec.keep_changes_seconds = 3600;
   ASSERT_OK_AND_ASSIGN(const Table table, bank.CreateTable(spec));
   ASSERT_OK(CreateBand(bank, CountingSpec("band", 8), 50, 4));
   ASSERT_OK(table.Assign({ids, Floats(200, 1)}));

@@ -86,9 +86,9 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
   const Bank bank = cluster.Connect();
   const std::shared_ptr<client::Session> session = client::Access::SessionOf(bank);
   const client::Patience patience = {absl::Seconds(60)};
-  client::Drafts drafts(*session);
+  client::Drafts drafts(session->cluster());
   ASSERT_OK_AND_ASSIGN(auto draft,
-                       drafts.Add(CountingSpec("t"), client::Replaces::kNothing, patience));
+                       drafts.Add(CountingSpec("t"), client::Replaces::Nothing(), patience));
   const Table hidden = client::Access::MakeTable(
       std::make_shared<client::TableState>(client::TableState{session, std::move(draft)}));
   ASSERT_OK(hidden.Assign({Range(0, 100), Floats(100, 1)}));

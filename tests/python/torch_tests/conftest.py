@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pytest
 import torch
 
@@ -69,3 +70,16 @@ def calls(monkeypatch):
     record("_start_lookup", "prefetch")
     record("push", "push")
     return made
+
+
+@pytest.fixture(scope="session")
+def clicks(request, tmp_path_factory):
+    """Criteo's log if it is there, or else lines of its form."""
+    try:
+        return request.getfixturevalue("test_data") / "criteo/train-10k.txt"
+    except pytest.skip.Exception:
+        folder = tmp_path_factory.mktemp("clicks")
+        random = np.random.default_rng(0)
+        lines = np.hstack([random.integers(2, size=(4002, 1)), random.zipf(1.5, (4002, 39)) % 999])
+        np.savetxt(folder / "clicks.txt", lines, "%d", "\t")
+        return folder / "clicks.txt"

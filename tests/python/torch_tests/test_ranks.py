@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
@@ -30,18 +29,6 @@ def servers(folder):
 @pytest.fixture(scope="module")
 def environment(folder):
     return launch.environment_for_ranks(folder)
-
-
-@pytest.fixture(scope="module")
-def clicks(request, folder):
-    """Criteo's log if it is there, or else lines of its form."""
-    try:
-        return request.getfixturevalue("test_data") / "criteo/train-10k.txt"
-    except pytest.skip.Exception:
-        random = np.random.default_rng(0)
-        lines = np.hstack([random.integers(2, size=(4002, 1)), random.zipf(1.5, (4002, 39)) % 999])
-        np.savetxt(folder / "clicks.txt", lines, "%d", "\t")
-        return folder / "clicks.txt"
 
 
 @pytest.fixture(scope="module")

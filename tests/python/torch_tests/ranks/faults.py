@@ -10,6 +10,7 @@ from torch import distributed
 
 import rowbank
 import rowbank.torch as rb
+from replicated import Member, ReplicatedCluster
 from support import Server, unit_table, wait_until
 from torch_tests.helpers import column
 from torch_tests.ranks.job import scenario
@@ -126,10 +127,10 @@ def ctrl_c_and_sigterm_wait_for_the_end_of_the_step(job):
 
 
 @contextlib.contextmanager
-def freezing_in_mid_step(job, timeout, after_freeze):
+def freezing_in_mid_step(job, timeout, after_freeze, make_server=Server):
     """A layer on a server of rank 1's, which freezes once rank 0's share of a step is in."""
     name = job.name()
-    server = Server(job.folder / name) if job.rank == 1 else None
+    server = make_server(job.folder / name) if job.rank == 1 else None
     frozen = job.folder / f"{name} is frozen"
 
     def push_later(push):
@@ -179,3 +180,14 @@ def a_step_that_times_out_half_done_is_finished_once_the_server_is_back(job):
             restart(server)
         distributed.barrier()
         optimizer.step()
+
+
+@scenario
+def a_primary_that_is_lost_between_the_ranks_pushes_loses_nothing(job):
+    with contextlib.ExitStack() as stack:
+
+        def one_of_two(folder):
+            return stack.enter_context(ReplicatedCluster(folder, servers=2)).servers[0]
+
+        with freezing_in_mid_step(job, 60, Member.lose_disk, one_of_two) as (optimizer, loss, _), loss:
+            optimizer.step()

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "proto/replication_protocol.h"
 #include "server/replication/replica.h"
+#include "server/snapshots/snapshot_files.h"
 
 namespace rowbank::server {
 namespace {

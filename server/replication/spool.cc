@@ -29,6 +29,9 @@ absl::StatusOr<std::unique_ptr<Spool>> Spool::Create(storage::Environment& envir
   return spool;
 }
 
+Spool::Spool(storage::Environment& environment, Point start)
+    : environment_(environment), taken_(start) {}
+
 Spool::~Spool() = default;
 
 void Spool::Add(std::string_view record) {

@@ -36,8 +36,7 @@ class Spool {
   void Squeeze();
 
  private:
-  Spool(storage::Environment& environment, Point start)
-      : environment_(environment), taken_(start) {}
+  Spool(storage::Environment& environment, Point start);
 
   absl::Status Read(uint64_t offset, size_t size, char* out);
 

@@ -58,7 +58,7 @@ std::vector<Method> Routes::ClusterMethods() {
       {wire::kInstall, control, to_member(Install)},
       {wire::kAppend, bulk, to_member(Append)},
       {wire::kAppendLong, long_record, to_member(Append)},
-      {wire::kStage, bulk, to_member(Stage)},
+      {wire::kStage, bulk, to_member(server::Stage)},
   };
 }
 

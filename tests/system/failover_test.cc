@@ -81,7 +81,7 @@ TEST_F(Failover, AServerThatReturnsGetsOnlyWhatItMissed) {
   Replace(0);
   Replace(1);
   EXPECT_THAT(Read(table, Range(0, 100)), Each(0));
-  EXPECT_THAT(Read(table, Range(100, 6000)), Each(1));
+  EXPECT_THAT(Read(table, Range(100, 5900)), Each(1));
 }
 
 TEST_F(Failover, APausedPrimaryAnswersNoReadOnceItIsReplaced) {

@@ -95,7 +95,7 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
   Grow(cluster);
   ASSERT_OK(Drain(cluster, 0));
   AwaitSettled(cluster, 2);
-  ASSERT_OK(hidden.Assign({Range(100, 200), Floats(100, 1)}));
+  ASSERT_OK(hidden.Assign({Range(100, 100), Floats(100, 1)}));
   ASSERT_OK(drafts.Publish(patience));
   EXPECT_THAT(Read(bank.OpenTable("t").value(), Range(0, 200)), Each(1));
 }

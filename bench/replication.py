@@ -30,6 +30,7 @@ class Servers:
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.running: dict[str, Process] = {}
+        stack.callback(lambda: [server.kill() for server in self.running.values()])
         memory = MEMORY_MIB * copies // 3 or MEMORY_MIB
         self._flags = [f"--memory={memory}MiB", f"--log-size={memory // 2}MiB"]
         self.credentials: dict[str, Any] = {"tls": False, "token": ""}
@@ -66,8 +67,8 @@ class Servers:
         (address,) = free_addresses(1)
         own = [f"--listen={address}", f"--data={self._folder / address}"]
         server = Process("rowbank-server", [BIN / "rowbank-server", *own, *self._flags])
-        self._stack.callback(server.kill)
-        self.running[server.await_address()] = server
+        self.running[address] = server
+        server.await_address()
 
     def remove(self, address: str) -> None:
         self.running.pop(address).kill()
@@ -83,7 +84,9 @@ class Trainer:
 
     def __init__(self, stack: ExitStack, servers: Servers, shape: Shape) -> None:
         self._servers = servers
-        self._bank = stack.enter_context(rowbank.connect(next(iter(servers.running)), **servers.credentials))
+        self._bank = stack.enter_context(
+            rowbank.connect(next(iter(servers.running)), **servers.credentials)
+        )
         optimizer = rowbank.RowwiseAdagrad(lr=LR, initial_accumulator_value=ACCUMULATOR)
         self._tables = [
             self._bank.create_table(f"t{n}", shape.dim, rows=shape.rows, optimizer=optimizer)
@@ -97,7 +100,9 @@ class Trainer:
         self._steps = 0
 
     def step(self) -> None:
-        batch = dict(zip(self._tables, self._batches[self._steps % len(self._batches)], strict=True))
+        batch = dict(
+            zip(self._tables, self._batches[self._steps % len(self._batches)], strict=True)
+        )
         self._steps += 1
         rows = self._bank.lookup(batch)
         self._bank.push({table: (ids, rows[table]) for table, ids in batch.items()})
@@ -127,7 +132,9 @@ def compare(shape: Shape, rounds: int, steps: int, setups: dict[str, dict[str, A
                 times[name].append(trainer.time_round(steps))
                 time.sleep(1)  # For a checkpoint under way.
     for name, rows in times.items():
-        print(f"| {name} | {' | '.join(f'{ms:.1f}' for ms in np.median(rows[1:], 0))} |", flush=True)
+        print(
+            f"| {name} | {' | '.join(f'{ms:.1f}' for ms in np.median(rows[1:], 0))} |", flush=True
+        )
 
 
 def time_pauses(name: str, shape: Shape, rounds: int) -> None:

@@ -161,7 +161,8 @@ class LoadSum {
     if (lookups_.count() > 0) *load.mutable_lookup_latency() = lookups_.AsLatency();
     if (writes_.count() > 0) *load.mutable_write_latency() = writes_.AsLatency();
     // The counts of a shard leave with it.
-    if (hits_ >= 0 && misses_ >= 0 && hits_ + misses_ > 0) load.set_cache_hit_ratio(hits_ / (hits_ + misses_));
+    if (hits_ >= 0 && misses_ >= 0 && hits_ + misses_ > 0)
+      load.set_cache_hit_ratio(hits_ / (hits_ + misses_));
     return load;
   }
 

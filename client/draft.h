@@ -34,8 +34,8 @@ struct Replaces {
 
 // Some tables that nobody can find until they are published, all by one change of the catalog. A
 // thread of its own keeps their leases. Destroying it drops those that have not been published, as
-// the cluster does by itself if this process dies. After a server's restart, writes to a draft and
-// Publish fail with FailedPrecondition or NotFound.
+// the cluster does by itself if this process dies. After a restart that may have lost rows, writes
+// to a draft and Publish fail with FailedPrecondition or NotFound.
 //
 // For one thread at a time. The cluster must outlive it.
 class Drafts {

@@ -13,6 +13,8 @@
 namespace rowbank::client {
 namespace {
 
+constexpr size_t kMostOthers = 5;
+
 std::shared_ptr<Link> MakeLink(const std::string& address, const Dialer& dialer) {
   StartGrpc();
   grpc::ChannelArguments arguments;
@@ -60,7 +62,7 @@ Router::Router(const v1::ShardMap& map, Dialer dialer, const Routes* entry)
     : dialer_(std::move(dialer)) {
   Routes routes = RoutesOf(map);
   if (entry != nullptr) {
-    routes.entry = entry->links.front();
+    routes.others = {entry->links.front()};
     // In a cluster that changes, that address may be a balancer's, and lead to any server.
     if (map.version() == 0) routes.map.servers[map.self()] = entry->map.servers.front();
   }
@@ -92,8 +94,14 @@ void Router::Adopt(const v1::ShardMap& map) {
     return;
   }
   Routes routes = RoutesOf(map);
-  routes.entry = routes_->entry;
   Connect(routes, routes_.get());
+  routes.others = routes_->others;
+  for (const std::shared_ptr<Link>& link : routes_->links) {
+    if (std::ranges::count(routes.links, link) + std::ranges::count(routes.others, link) > 0)
+      continue;
+    if (routes.others.size() == kMostOthers) routes.others.erase(routes.others.begin() + 1);
+    routes.others.push_back(link);
+  }
   old = std::exchange(routes_, std::make_shared<Routes>(std::move(routes)));
 }
 

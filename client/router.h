@@ -24,8 +24,9 @@ struct Routes {
   ShardMap map;
   uint64_t version = 0;                           // 0 if it never changes.
   std::vector<std::shared_ptr<Link>> links = {};  // By server.
-  // The server by which the cluster was reached, which can tell where the rest have gone.
-  std::shared_ptr<Link> entry = {};
+  // Who else may know where the shards have gone: the server by which the cluster was reached, and
+  // then the latest of those that earlier maps had.
+  std::vector<std::shared_ptr<Link>> others = {};
 };
 
 // Thread-safe.

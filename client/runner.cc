@@ -172,9 +172,9 @@ class Runner {
     }
     if (now_ < next_probe_) return next_probe_;
     const size_t servers = routes_->links.size();
-    const size_t next = probes_++ % (servers + (routes_->entry != nullptr ? 1 : 0));
-    Start(next < servers ? *routes_->links[next] : *routes_->entry, wire::kGetShardMap,
-          wire::Encode(v1::GetShardMapRequest()), now_ + kProbeTimeout);
+    const size_t next = probes_++ % (servers + routes_->others.size());
+    Start(next < servers ? *routes_->links[next] : *routes_->others[next - servers],
+          wire::kGetShardMap, wire::Encode(v1::GetShardMapRequest()), now_ + kProbeTimeout);
     return next_probe_ = now_ + (refused ? kProbeInterval : kInterruptInterval);
   }
 

@@ -1,6 +1,7 @@
 #include "client/tls.h"
 
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -125,6 +126,8 @@ class TlsFiles::Registry {
 
 absl::StatusOr<TlsFiles*> TlsFiles::Watch(const TlsPaths& paths, bool log) {
   RB_RETURN_IF_ERROR(CheckNotForked());
+  // gRPC's threads go on using OpenSSL while the process exits, so it must not free itself then.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   if (paths.cert.empty() != paths.key.empty()) {
     return absl::InvalidArgumentError("a TLS certificate and its key go together: give both");
   }

@@ -23,8 +23,9 @@ void ReachKillPoint(const char* name) {
       !absl::SimpleAtoi(kTarget.second, &count) || ++passed != count) {
     return;
   }
-  LogWarning("dying at the kill point %s", name);
-  std::raise(SIGKILL);
+  const bool stops = std::string_view(kKillAt).ends_with(":stop");
+  LogWarning("%s at the kill point %s", stops ? "stopping" : "dying", name);
+  std::raise(stops ? SIGSTOP : SIGKILL);
 }
 
 }  // namespace rowbank::internal

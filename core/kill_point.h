@@ -9,8 +9,8 @@ void ReachKillPoint(const char* name);
 }  // namespace internal
 
 // With ROWBANK_TEST_KILL_AT=PREFIX:N, the process sends itself SIGKILL the Nth time that it passes
-// a point whose name starts with PREFIX. Otherwise this is one branch. Names are "activity.stage".
-// Thread-safe.
+// a point whose name starts with PREFIX, or with PREFIX:N:stop SIGSTOP. Otherwise this is one
+// branch. Names are "activity.stage". Thread-safe.
 inline void KillPoint(const char* name) {
   if (internal::kKillAt != nullptr) internal::ReachKillPoint(name);
 }

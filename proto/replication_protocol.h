@@ -8,6 +8,7 @@ namespace rowbank::wire {
 inline constexpr char kGetClusterStatus[] = "/rowbank.v1.Cluster/GetClusterStatus";
 inline constexpr char kDrainServer[] = "/rowbank.v1.Cluster/DrainServer";
 inline constexpr char kRebalance[] = "/rowbank.v1.Cluster/Rebalance";
+inline constexpr char kPromoteCopies[] = "/rowbank.v1.Cluster/PromoteCopies";
 
 inline constexpr char kGreet[] = "/rowbank.v1.Replication/Greet";
 inline constexpr char kRenew[] = "/rowbank.v1.Replication/Renew";

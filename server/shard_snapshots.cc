@@ -78,7 +78,7 @@ absl::Status Shard::Load(const v1::TableRef& draft, std::span<const wire::Value>
   state.set_rows_stored(table->rows_stored + rows);
   state.set_step(step);
   Put(batch, TableStateKey(table->generation), state);
-  RB_RETURN_IF_ERROR(journal_->Write(batch));
+  RB_RETURN_IF_ERROR(journal_->Write(batch, {.sync = options_.sync}));
   table->rows_stored = state.rows_stored();
   table->step = step;
   KillPoint("restore.loaded");

@@ -151,8 +151,8 @@ absl::Status Shard::CommitToDraft(ShardTable& draft, std::span<const int64_t> id
   state.set_rows_stored(draft.rows_stored + std::ranges::count(lengths, 0));
   state.set_step(step);
   Put(batch, TableStateKey(draft.generation), state);
-  // Publishing syncs it.
-  RB_RETURN_IF_ERROR(journal_->Write(batch));
+  // Publishing syncs it, but on etcd a draft outlives a loss of power if the server has --sync.
+  RB_RETURN_IF_ERROR(journal_->Write(batch, {.sync = options_.sync}));
   KillPoint("sparse.filled");
   draft.rows_stored = state.rows_stored();
   draft.step = step;
@@ -187,7 +187,7 @@ absl::Status Shard::Hold(ShardTable& table, const v1::PruneShardRequest& request
   if (state.held_by() == table.held_by) return absl::OkStatus();
   storage::Batch batch;
   Put(batch, TableStateKey(table.generation), state);
-  RB_RETURN_IF_ERROR(journal_->Write(batch));
+  RB_RETURN_IF_ERROR(journal_->Write(batch, {.sync = options_.sync}));
   table.held_by = state.held_by();
   return absl::OkStatus();
 }

@@ -120,11 +120,17 @@ bool Sweeper::IsDue(const ShardTable& table, absl::Time now, Progress& progress)
 absl::Duration Sweeper::Round() {
   absl::Duration rest;
   auto known = std::exchange(progress_, {});
-  const Shards shards = shards_();
-  if (shards.empty()) return rest;
-  for (const std::shared_ptr<ShardTable>& listed : shards.front()->catalog().All()) {
+  Shards served = shards_();
+  if (served.empty()) return rest;
+  const auto tables = served.front()->catalog().All();
+  // A shard that moves away is not kept waiting for the others' sweeps.
+  const std::vector<std::weak_ptr<Shard>> shards(served.begin(), served.end());
+  served.clear();
+  for (const std::shared_ptr<ShardTable>& listed : tables) {
     if (!Expires(*listed->live())) continue;
-    for (const std::shared_ptr<Shard>& shard : shards) {
+    for (const std::weak_ptr<Shard>& weak : shards) {
+      const std::shared_ptr<Shard> shard = weak.lock();
+      if (shard == nullptr) continue;
       const std::shared_ptr<ShardTable> table = shard->catalog().Find(listed->generation);
       const std::pair key(shard->index(), listed->generation);
       Progress& progress = progress_[key] = std::move(known[key]);

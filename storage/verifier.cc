@@ -34,6 +34,16 @@ rocksdb::Options ReaderOptions(const Environment& environment) {
 
 }  // namespace
 
+absl::Status CheckTableFile(Environment& environment, const std::string& path) {
+  rocksdb::SstFileReader reader(ReaderOptions(environment));
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  options.readahead_size = kReadaheadBytes;
+  rocksdb::Status status = reader.Open(path);
+  if (status.ok()) status = reader.VerifyChecksum(options);
+  return status.ok() ? absl::OkStatus() : absl::DataLossError(status.ToString());
+}
+
 Verifier::Verifier(Findings& findings, std::function<bool()> cancelled)
     : environment_(/*directory=*/"", kBlockCacheBytes, ReadOnlyFileSystem()),
       findings_(findings),
@@ -128,13 +138,7 @@ absl::Status Verifier::CheckFile(const TableFile& file) {
       {about.st_ino, file.bytes, absl::ToUnixNanos(absl::TimeFromTimespec(about.st_mtim))});
   std::string& damage = known->second;
   if (is_new) {
-    rocksdb::SstFileReader reader(ReaderOptions(environment_));
-    rocksdb::ReadOptions options;
-    options.fill_cache = false;
-    options.readahead_size = kReadaheadBytes;
-    rocksdb::Status status = reader.Open(file.path);
-    if (status.ok()) status = reader.VerifyChecksum(options);
-    if (!status.ok()) damage = status.ToString();
+    damage = std::string(CheckTableFile(environment_, file.path).message());
     ++findings_.files;
     findings_.bytes += about.st_size;
   }

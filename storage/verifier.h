@@ -22,6 +22,9 @@ struct Findings {
   int64_t bytes = 0;
 };
 
+// Reads all of one file of a database. A DataLoss has RocksDB's words for the damage.
+absl::Status CheckTableFile(Environment& environment, const std::string& path);
+
 // Reads every byte that a store depends on, past its caches, and changes nothing. It goes on after
 // each problem as far as it can. For one thread.
 class Verifier {

@@ -1,4 +1,4 @@
-// rowbank cluster status, drain and rebalance.
+// rowbank cluster status, drain, rebalance and promote.
 #include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -26,6 +26,7 @@ struct Arguments {
   std::string address;
   bool cancel = false;
   bool no_wait = false;
+  bool yes = false;
   int64_t replicas = 0;
 };
 
@@ -227,6 +228,23 @@ absl::Status Rebalance(const Context& context, const Arguments& given) {
                 "The shards are spread evenly.");
 }
 
+absl::Status Promote(const Context& context, const Arguments& given) {
+  RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
+  if (!given.yes) {
+    RB_RETURN_IF_ERROR(Confirm("promote copies that may lack acknowledged writes",
+                               "Promote copies that are out of sync? The writes that they lack "
+                               "are lost for good.",
+                               "nothing was promoted"));
+  }
+  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call<v1::PromoteCopiesResponse>(
+                                            wire::kPromoteCopies, v1::PromoteCopiesRequest()));
+  return Finish(
+      context, caller, reply.version(), /*wait=*/false, [](const Status&) { return 0; },
+      reply.shards().empty()
+          ? "Every shard has a copy in sync on a server that is up."
+          : "Promoted a copy of these shards: " + absl::StrJoin(reply.shards(), ", ") + ".");
+}
+
 }  // namespace
 
 void AddClusterCommands(Command& program, Context& context) {
@@ -259,6 +277,9 @@ void AddClusterCommands(Command& program, Context& context) {
   for (Command* const command : {&drain, &rebalance}) {
     command->AddFlag("--no-wait", "Return once the plan is recorded", given->no_wait);
   }
+  add("promote", "Serve shards that have lost their copies in sync from older ones",
+      "  rowbank cluster promote", Promote)
+      .AddFlag("-y,--yes", "Do not ask first", given->yes);
 }
 
 }  // namespace rowbank::cli

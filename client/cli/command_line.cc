@@ -96,9 +96,10 @@ absl::Status UnknownOption(const CommandSyntax& command, const std::string& word
     if (!option.names.empty()) names.push_back(option.names.back());
     takes_text |= option.names.empty() && option.value == "KEY";
   }
-  std::string advice = DidYouMean(word.substr(0, word.find('=')), names);
+  const std::string name = word.substr(0, word.find('='));  // The value may be a secret.
+  std::string advice = DidYouMean(name, names);
   if (advice.empty() && takes_text) advice = "; put -- before a key that begins with a dash";
-  return UsageError("unknown option " + Quoted(word) + advice);
+  return UsageError("unknown option " + Quoted(name) + advice);
 }
 
 absl::Status UnknownCommand(const CommandSyntax& parent, const std::string& word) {

@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/cluster/state.h"
 
@@ -28,5 +29,18 @@ void GiveUpOn(MemberState& member);
 // What an operator asks for. The plan is made at once.
 absl::Status Drain(ClusterState& state, const std::string& address, bool cancel);
 absl::Status Rebalance(ClusterState& state, uint32_t replicas);
+
+// A member's copy of a shard, in sync or not.
+struct CopyReport {
+  int shard;
+  uint64_t member;
+  uint64_t epoch;  // Of its last record, as is the position.
+  uint64_t position;
+  uint64_t catalog_version;
+  uint32_t last_generation;
+};
+// As the RPC PromoteCopies, given the copies of the members that are up. Returns the shards. After
+// an error the state is of no use.
+absl::StatusOr<std::vector<int>> Promote(ClusterState& state, std::span<const CopyReport> copies);
 
 }  // namespace rowbank::server

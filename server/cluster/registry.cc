@@ -55,6 +55,12 @@ void Registry::Adopt(ClusterState state, int64_t revision) {
   news_ = true;
 }
 
+absl::Status Registry::Refusal(const absl::Status& status) {
+  const absl::MutexLock lock(&mutex_);
+  refusal_.Update(status);
+  return refusal_;
+}
+
 absl::Status Registry::Read() {
   mutex_.Lock();
   const uint64_t seen = version_;
@@ -66,21 +72,22 @@ absl::Status Registry::Read() {
     RB_ASSIGN_OR_RETURN(state, ParseState(entry->value));
   }
   if (state.version() < seen) {
-    return absl::DataLossError(absl::StrFormat(
+    return Refusal(absl::DataLossError(absl::StrFormat(
         "this server has seen version %d of the cluster's state, but at %s etcd has %s. Check "
         "--etcd and --etcd-prefix. If etcd has lost data, start the server that has seen the "
         "highest version with --restore-etcd",
-        seen, key_, entry ? absl::StrFormat("version %d", state.version()) : "none"));
+        seen, key_, entry ? absl::StrFormat("version %d", state.version()) : "none")));
   }
   if (known != nullptr && !std::ranges::equal(state.shards(), known->shards(), {},
                                               &ShardState::identity, &ShardState::identity)) {
-    return absl::DataLossError("at " + key_ + " etcd now has the state of another cluster");
+    return Refusal(absl::DataLossError("at " + key_ + " etcd now has another cluster's state"));
   }
   if (entry) Adopt(std::move(state), entry->changed);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Registry::Roll> Registry::Poll() {
+  RB_RETURN_IF_ERROR(Refusal());
   RB_ASSIGN_OR_RETURN(std::vector<Etcd::Entry> entries, etcd_->List(prefix_));
   std::ranges::sort(entries, {}, &Etcd::Entry::created);
   Roll roll;
@@ -102,6 +109,7 @@ absl::StatusOr<Registry::Roll> Registry::Poll() {
 }
 
 absl::StatusOr<bool> Registry::TryCommit(const std::vector<Pending*>& batch) {
+  RB_RETURN_IF_ERROR(Refusal());
   mutex_.Lock();
   ClusterState next = *state_;
   const int64_t revision = revision_;

@@ -18,7 +18,8 @@ namespace rowbank::server {
 using StatePtr = std::shared_ptr<const ClusterState>;
 
 // Under its prefix etcd has the key "state", and "alive/ID" for each member that holds a lease. The
-// view only moves forward: if etcd has gone back, every call fails with DataLoss. Thread-safe.
+// view only moves forward: if etcd has gone back, every call from then on fails with DataLoss,
+// since that other history may come to have higher versions too. Thread-safe.
 class Registry {
  public:
   // Returns an error, which is then Update's, to leave the state as it was. It may be called
@@ -60,6 +61,8 @@ class Registry {
   };
 
   absl::Status Read();
+  // Notes `status` if it is the first of its kind, and returns that one.
+  absl::Status Refusal(const absl::Status& status = absl::OkStatus());
   void Adopt(ClusterState state, int64_t revision);
   // Returns whether it has settled their results.
   absl::StatusOr<bool> TryCommit(const std::vector<Pending*>& batch);
@@ -74,6 +77,7 @@ class Registry {
   StatePtr state_ ABSL_GUARDED_BY(mutex_);
   int64_t revision_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t version_ ABSL_GUARDED_BY(mutex_);  // The highest that has been seen.
+  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   bool news_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<Pending*> pending_ ABSL_GUARDED_BY(mutex_);
 };

@@ -50,6 +50,15 @@ void Follower::NoteAnswer(absl::Duration sent) {
   silences_ = 0;
 }
 
+void Follower::NoteSilence(absl::Duration sent) {
+  if (silences_ == 0) silent_since_ = absl::ToInt64Nanoseconds(sent);
+  ++silences_;
+}
+
+bool Follower::HasBeenSilentFor(absl::Duration time) const {
+  return silences_ > 1 && SinceBoot() - absl::Nanoseconds(silent_since_.load()) >= time;
+}
+
 void Follower::Fail(const absl::Status& cause) {
   const absl::MutexLock lock(&mutex_);
   failure_.Update(cause);

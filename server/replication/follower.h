@@ -40,11 +40,13 @@ class Follower {
   absl::Status RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
                             const client::Patience& patience);
 
-  // It took a call that was sent at that time, or has let a renewal go unanswered.
+  // It took a call that was sent at that time, or has let such a renewal go unanswered.
   void NoteAnswer(absl::Duration sent);
-  void NoteSilence() { ++silences_; }
+  void NoteSilence(absl::Duration sent);
   bool has_lease() const { return absl::ToInt64Nanoseconds(SinceBoot()) < lease_end_; }
-  int silences() const { return silences_; }
+  bool answers() const { return silences_ == 0; }
+  // One silence does not count, as it may be this server that stood still.
+  bool HasBeenSilentFor(absl::Duration time) const;
 
   // For good. Writes then wait until etcd no longer has it in sync, and it is `dropped`.
   void Fail(const absl::Status& cause);
@@ -61,6 +63,7 @@ class Follower {
   const v1::CopyRef ref_;
   std::atomic<int64_t> lease_end_ = 0;  // In nanoseconds of SinceBoot.
   std::atomic<int> silences_ = 0;       // In a row.
+  std::atomic<int64_t> silent_since_ = 0;
   mutable absl::Mutex mutex_;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };

@@ -193,6 +193,7 @@ absl::Status Joiner::SendFile(const std::string& path, uint64_t number, uint64_t
     const wire::Piece payload = {piece.owner(), piece.As<std::byte>()};
     v1::StageResponse reply;
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
+    RB_RETURN_IF_ERROR(spool_->error());
     RB_RETURN_IF_ERROR(follower_->Call(wire::kStage, request, reply, patience_, {&payload, 1}));
     request.set_offset(request.offset() + piece.size());
     sent_ += piece.size();
@@ -217,8 +218,9 @@ absl::Status Joiner::Drain(Spool& spool, uint64_t rest, const client::Patience& 
 
 absl::StatusOr<bool> Joiner::Attach() {
   const uint64_t snapshot_changes = term_->snapshot_changes();
+  spool_->Squeeze(false);
   RB_RETURN_IF_ERROR(SendSnapshots());
-  spool_->Squeeze();
+  spool_->Squeeze(true);
   RB_RETURN_IF_ERROR(Drain(*spool_, wire::kMaxShippedBytes, patience_));
   if (!term_->Pause(kPauseTimeout)) {
     absl::SleepFor(absl::Milliseconds(10));
@@ -238,14 +240,21 @@ absl::StatusOr<bool> Joiner::Attach() {
 absl::Status Joiner::Enlist() {
   // The copies in sync have every change of the catalog on disk.
   RB_RETURN_IF_ERROR(follower_->Sync(patience_));
-  RB_ASSIGN_OR_RETURN(const StatePtr state, context_.registry.Update([this](ClusterState& next) {
+  const auto enlist = [this](ClusterState& next) {
     RB_RETURN_IF_ERROR(CheckWanted(next));
-    RB_RETURN_IF_ERROR(follower_->failure());
+    if (!follower_->failure().ok()) return absl::CancelledError("it has failed since");
     MemberIds& in_sync = *next.mutable_shards(term_->index())->mutable_in_sync();
     if (!Has(in_sync, member())) in_sync.Add(member());
     return absl::OkStatus();
-  }));
-  follower_->listed_from = state->version();
+  };
+  // Writes go on while etcd is away. They would not if the follower were given up on.
+  absl::StatusOr<StatePtr> state = context_.registry.Update(enlist);
+  while (!state.ok() && !absl::IsCancelled(state.status()) && !term_->is_retired()) {
+    absl::SleepFor(absl::Milliseconds(100));
+    state = context_.registry.Update(enlist);
+  }
+  RB_RETURN_IF_ERROR(state.status());
+  follower_->listed_from = (*state)->version();
   return absl::OkStatus();
 }
 

@@ -256,7 +256,10 @@ void Member::RenewLeases() {
     renewals_[member].Run(*chore_pool_, [this, member = member, renewals = std::move(list)] {
       v1::RenewRequest request;
       request.set_version(registry_->state()->version());
-      for (const auto& [term, follower] : renewals) *request.add_copies() = follower->ref();
+      for (const auto& [term, follower] : renewals) {
+        *request.add_copies() = follower->ref();
+        request.add_positions(follower->matched ? term->store().committed().position : 0);
+      }
       v1::RenewResponse reply;
       const absl::Duration sent = SinceBoot();
       const absl::Status called =
@@ -266,9 +269,9 @@ void Member::RenewLeases() {
         const absl::Status status =
             called.ok() && i < reply.codes_size()
                 ? absl::Status(static_cast<absl::StatusCode>(reply.codes(i)),
-                               "it has no copy that can follow")
+                               "its copy is missing, is damaged or lacks records")
                 : absl::UnavailableError("");
-        status.ok() ? follower->NoteAnswer(sent) : follower->NoteSilence();
+        status.ok() ? follower->NoteAnswer(sent) : follower->NoteSilence(sent);
         if (absl::IsAborted(status)) term->Retire();
         if (absl::IsDataLoss(status)) follower->Fail(status);
       }

@@ -27,8 +27,9 @@ absl::StatusOr<storage::Batch> ReadRecord(wire::PayloadReader& reader, storage::
   if (reader.remaining() < header.size()) return malformed;
   reader.Read(header.data(), header.size());
   info = storage::InfoOfRecord(header.data());
-  if (info.bytes < header.size() || info.bytes - header.size() > reader.remaining())
+  if (info.bytes < header.size() || info.bytes - header.size() > reader.remaining()) {
     return malformed;
+  }
   Buffer record(info.bytes);
   std::memcpy(record.data(), header.data(), header.size());
   reader.Read(record.data() + header.size(), info.bytes - header.size());
@@ -61,7 +62,9 @@ absl::Status Replica::Open() {
   const bool is_last = shard.in_sync_size() == 1 && shard.in_sync(0) == context_.member;
   if (!has_directory_ && !is_last) return absl::OkStatus();
   absl::Status opened = OpenCopy();
+  if (opened.ok()) opened = LastGeneration().status();
   if (is_last || !absl::IsDataLoss(opened)) return opened;
+  CloseCopy();
   LogWarning("%s. Another copy will replace it", opened.message());
   return absl::OkStatus();
 }
@@ -69,6 +72,12 @@ absl::Status Replica::Open() {
 absl::Status Replica::OpenCopy() {
   RB_ASSIGN_OR_RETURN(const auto store, context_.shards.OpenStore(index_));
   return context_.sync ? store->log().Sync() : absl::OkStatus();
+}
+
+void Replica::CloseCopy() {
+  context_.shards.CloseStore(index_);
+  const absl::MutexLock lock(&mutex_);
+  last_record_ = {};
 }
 
 absl::StatusOr<uint32_t> Replica::LastGeneration() {
@@ -100,11 +109,18 @@ void Replica::EndTerm() {
   ended->AwaitWriter();
 }
 
-bool Replica::Describe(v1::DescribeCopiesResponse::Copy& out) const {
+bool Replica::Describe(const v1::DescribeCopiesRequest& request,
+                       v1::DescribeCopiesResponse::Copy& out) const {
   const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return false;
   out.set_shard(index_);
-  out.set_position(store->committed().position);
+  const Point at = Point::Of(store->committed());
+  out.set_position(at.position);
+  out.set_epoch(at.epoch);
+  if (stored::Catalog catalog; request.catalogs() && Load(*store, kCatalogKey, catalog).ok()) {
+    out.set_catalog_version(catalog.last_change().version());
+    out.set_last_generation(catalog.last_generation());
+  }
   const absl::MutexLock lock(&mutex_);
   out.set_serving(term_ != nullptr && term_->is_serving());
   if (joiner_ != nullptr) {
@@ -145,9 +161,12 @@ absl::Status Replica::Follow(const v1::CopyRef& ref) {
   return absl::OkStatus();
 }
 
-absl::Status Replica::Renew(const v1::CopyRef& ref) {
+absl::Status Replica::Renew(const v1::CopyRef& ref, uint64_t position) {
   RB_RETURN_IF_ERROR(Admit(ref));
-  return Copy().status();
+  RB_ASSIGN_OR_RETURN(const auto store, Copy());
+  // Its directory has been put back, and on an idle shard no write would show that.
+  if (store->committed().position < position) return absl::DataLossError("it lacks records");
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::GreetResponse> Replica::Greet(const v1::GreetRequest& request) {
@@ -186,10 +205,13 @@ absl::StatusOr<v1::LogPoint> Replica::Append(const v1::AppendRequest& request,
       RB_RETURN_IF_ERROR(store->Write(batch, {.urgent = request.urgent(), .epoch = info.epoch}));
       KillPoint("replication.followed");
       head = Point::Of(info);
-      last_record_ = {after, head, batch.buffer(), batch.record_bytes()};
+      const StatePtr state = context_.registry.state();
+      const bool is_last = *state->shards(index_).in_sync().rbegin() == context_.member;
+      const absl::MutexLock record_lock(&mutex_);
+      last_record_ = is_last ? Records() : Records{after, head, batch.buffer(), info.bytes};
     }
   }
-  if (request.sync()) RB_RETURN_IF_ERROR(Journal(store).Sync());
+  if (request.sync() || context_.sync) RB_RETURN_IF_ERROR(Journal(store).Sync());
   return head.ToProto();
 }
 
@@ -245,8 +267,7 @@ absl::StatusOr<v1::LogPoint> Replica::Install(const v1::InstallRequest& request)
     RB_RETURN_IF_ERROR(Copy().status());
     RB_RETURN_IF_ERROR(staging_.InstallSnapshot(request, directory.ShardPath(index_)));
   } else if (!installed_) {
-    context_.shards.CloseStore(index_);
-    last_record_ = {};
+    CloseCopy();
     has_directory_ = true;
     RB_RETURN_IF_ERROR(staging_.InstallStore(request, directory.ShardPath(index_),
                                              context_.registry.state()->shards(index_).identity()));
@@ -274,8 +295,7 @@ void Replica::Tidy() {
   state = context_.registry.state();
   if (!is_needed(*state)) {
     EndTerm();
-    context_.shards.CloseStore(index_);
-    last_record_ = {};
+    CloseCopy();
     if (!staging_.Discard(context_.shards.directory().ShardPath(index_)).ok()) return;
     if (has_directory_.exchange(false)) LogInfo("shard %d: deleted the copy here", index_);
   } else if (!has_leftovers(*state)) {

@@ -46,11 +46,12 @@ class Replica {
 
   std::shared_ptr<Term> term() const;
   // False if it has no copy.
-  bool Describe(v1::DescribeCopiesResponse::Copy& out) const;
+  bool Describe(const v1::DescribeCopiesRequest& request,
+                v1::DescribeCopiesResponse::Copy& out) const;
 
   // The calls of a primary, in replica.cc.
 
-  absl::Status Renew(const v1::CopyRef& ref);
+  absl::Status Renew(const v1::CopyRef& ref, uint64_t position);
   absl::StatusOr<v1::GreetResponse> Greet(const v1::GreetRequest& request);
   absl::StatusOr<v1::LogPoint> Append(const v1::AppendRequest& request,
                                       wire::PayloadReader& records);
@@ -67,6 +68,8 @@ class Replica {
   // DataLoss if there is none that can be written to.
   absl::StatusOr<std::shared_ptr<storage::Store>> Copy() const;
   absl::Status OpenCopy();
+  // It waits for all who have the store, so none of those may wait for writer_.
+  void CloseCopy() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
   void EndTerm() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
   void Tidy();
 
@@ -76,7 +79,7 @@ class Replica {
   absl::Status Lead(const std::shared_ptr<Term>& term);
   // OutOfRange if the follower is ahead.
   absl::Status Match(Term& term, Follower& follower);
-  absl::Status DropFailed(Term& term);
+  absl::Status DropUnkept(Term& term);
   void StartJoiner(const std::shared_ptr<Term>& term, const ClusterState& state);
   absl::Status HandOverIfWanted(Term& term, const ClusterState& state);
 
@@ -94,17 +97,18 @@ class Replica {
   std::pair<uint64_t, uint64_t> attempt_ ABSL_GUARDED_BY(writer_);  // With its epoch.
   bool installed_ ABSL_GUARDED_BY(writer_) = false;                 // In that attempt.
   uint64_t last_cut_ ABSL_GUARDED_BY(writer_) = 0;
-  // The one record that other followers may lack, if this member takes over.
-  Records last_record_ ABSL_GUARDED_BY(writer_);
   std::atomic<bool> has_directory_ = false;
   std::atomic<bool> has_staged_ = false;
 
   mutable absl::Mutex mutex_;
   absl::Duration promised_until_ ABSL_GUARDED_BY(mutex_);
+  // The one record that later followers may lack, if this member takes over.
+  Records last_record_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<Term> term_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<Joiner> joiner_ ABSL_GUARDED_BY(mutex_);
   absl::Duration next_join_ ABSL_GUARDED_BY(mutex_);
   absl::Duration join_backoff_ ABSL_GUARDED_BY(mutex_);
+  size_t failed_joins_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace rowbank::server

@@ -1,6 +1,8 @@
 // What the cluster's state asks of a replica: to lead, to bring copies in and out, to hand over.
 #include <algorithm>
+#include <iterator>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "core/kill_point.h"
@@ -27,6 +29,7 @@ absl::Status CheckStillLeads(const ClusterState& state, const Term& term) {
 // Why the primary should go on without it, if it should.
 absl::Status CheckKept(const MemberContext& context, const ClusterState& state, const Term& term,
                        const Follower& follower) {
+  RB_RETURN_IF_ERROR(follower.failure());
   const ShardState& shard = state.shards(term.index());
   if (state.version() >= follower.listed_from) {
     if (!Has(shard.in_sync(), follower.member())) return absl::CancelledError("it has left");
@@ -34,7 +37,7 @@ absl::Status CheckKept(const MemberContext& context, const ClusterState& state, 
   }
   if (!term.is_in_use()) return absl::OkStatus();
   if (!IsUp(state, follower.member())) return absl::UnavailableError("it is down");
-  if (follower.silences() * kRenewTimeout >= context.failover_after) {
+  if (follower.HasBeenSilentFor(context.failover_after)) {
     return absl::UnavailableError("it does not answer");
   }
   return absl::OkStatus();
@@ -72,9 +75,15 @@ absl::Status Replica::Advance() {
   const ShardState& shard = state->shards(index_);
   if (!Has(shard.in_sync(), context_.member)) return absl::OkStatus();
   if (shard.in_sync_size() > 1) {
-    absl::Status sound = std::exchange(unservable_, absl::OkStatus());
-    sound.Update(Copy().status());
-    if (!sound.ok()) return Resign(sound);
+    if (const absl::Status sound = Copy().status(); !sound.ok()) return Resign(sound);
+    if (!unservable_.ok()) {
+      RB_RETURN_IF_ERROR(Resign(unservable_));
+      unservable_ = absl::OkStatus();
+      // Its log may be sound, and then it would be let back in as it is.
+      const absl::MutexLock lock(&writer_);
+      CloseCopy();
+      return absl::OkStatus();
+    }
   }
   RB_RETURN_IF_ERROR(unservable_);
   if (shard.in_sync(0) != context_.member) return absl::OkStatus();
@@ -100,9 +109,9 @@ absl::Status Replica::Resign(const absl::Status& cause) {
 // A term begins only at an epoch that this call has had from etcd. So no two records ever have the
 // same position and epoch, and a handover whose outcome was unknown can no longer happen.
 absl::StatusOr<std::shared_ptr<Term>> Replica::Claim() {
-  const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
+  std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return absl::DataLossError("its only copy is missing or damaged");
-  const uint64_t logged = store->committed().epoch;
+  const uint64_t logged = std::exchange(store, nullptr)->committed().epoch;
   uint64_t epoch = 0;
   bool released = false;
   RB_ASSIGN_OR_RETURN(const StatePtr state, context_.registry.Update([&](ClusterState& next) {
@@ -119,7 +128,8 @@ absl::StatusOr<std::shared_ptr<Term>> Replica::Claim() {
   KillPoint("replication.claimed");
   // From here on no call of the last primary is under way, and none is admitted.
   const absl::MutexLock lock(&writer_);
-  if (state->shards(index_).epoch() != epoch ||
+  store = context_.shards.StoreOf(index_);
+  if (store == nullptr || state->shards(index_).epoch() != epoch ||
       context_.registry.state()->shards(index_).epoch() != epoch) {
     return absl::CancelledError("the epoch has ended");
   }
@@ -142,9 +152,10 @@ absl::Status Replica::Lead(const std::shared_ptr<Term>& term) {
   const StatePtr state = context_.registry.state();
   RB_RETURN_IF_ERROR(CheckStillLeads(*state, *term));
   for (const std::shared_ptr<Follower>& follower : term->followers()) {
-    follower->Fail(CheckKept(context_, *state, *term, *follower));
-    if (follower->matched || !follower->failure().ok() || !IsUp(*state, follower->member()))
+    if (follower->matched || !IsUp(*state, follower->member()) ||
+        !CheckKept(context_, *state, *term, *follower).ok()) {
       continue;
+    }
     const absl::Status matched = Match(*term, *follower);
     if (absl::IsOutOfRange(matched)) return Resign(matched);
     if (absl::IsAborted(matched)) term->Retire();
@@ -152,7 +163,7 @@ absl::Status Replica::Lead(const std::shared_ptr<Term>& term) {
     if (!absl::IsDeadlineExceeded(matched)) follower->Fail(matched);
     follower->matched = matched.ok();
   }
-  RB_RETURN_IF_ERROR(DropFailed(*term));
+  RB_RETURN_IF_ERROR(DropUnkept(*term));
   if (!term->is_serving()) return absl::OkStatus();
   const StatePtr latest = context_.registry.state();
   StartJoiner(term, *latest);
@@ -172,9 +183,9 @@ absl::Status Replica::Match(Term& term, Follower& follower) {
                                                  head.position, at.position));
   }
   if (at != head) {
-    writer_.Lock();
+    mutex_.Lock();
     Records last = last_record_;
-    writer_.Unlock();
+    mutex_.Unlock();
     if (last.after != at || last.last != head) {
       if (at.position + 1 != head.position) return absl::DataLossError("it lacks records");
       absl::Status read;
@@ -195,24 +206,37 @@ absl::Status Replica::Match(Term& term, Follower& follower) {
   return follower.RemoveStrays(theirs, ours, patience);
 }
 
-absl::Status Replica::DropFailed(Term& term) {
-  Followers failed = term.followers();
-  std::erase_if(failed, [](const auto& follower) { return follower->failure().ok(); });
-  if (failed.empty()) return absl::OkStatus();
-  const StatePtr before = context_.registry.state();
-  const absl::StatusOr<StatePtr> dropped = context_.registry.Update([&](ClusterState& state) {
-    RB_RETURN_IF_ERROR(CheckStillLeads(state, term));
-    if (term.is_retired()) return absl::CancelledError("the epoch has ended");
-    for (const auto& follower : failed) Leave(*state.mutable_shards(index_), follower->member());
-    return absl::OkStatus();
+// Until etcd has taken a follower out it gets every write, so one that is well holds nothing up.
+absl::Status Replica::DropUnkept(Term& term) {
+  Followers followers = term.followers();
+  // A copy is not spare if its replacement goes at the same time.
+  std::ranges::stable_partition(followers, [&, state = context_.registry.state()](const auto& one) {
+    return Has(state->shards(index_).wanted(), one->member());
   });
-  RB_RETURN_IF_ERROR(dropped.status());
-  for (const std::shared_ptr<Follower>& follower : failed) {
-    term.Drop(*follower);
-    const absl::Status cause = follower->failure();
-    LogLine(absl::IsCancelled(cause) ? "info" : "warning",
+  std::vector<absl::Status> causes(followers.size());
+  const auto drop = [&](ClusterState& state) {
+    RB_RETURN_IF_ERROR(CheckStillLeads(state, term));
+    for (size_t i = 0; i < followers.size(); ++i) {
+      causes[i] = CheckKept(context_, state, term, *followers[i]);
+      if (!causes[i].ok()) Leave(*state.mutable_shards(index_), followers[i]->member());
+    }
+    const bool keeps_all = std::ranges::all_of(causes, &absl::Status::ok);
+    return keeps_all || term.is_retired() ? absl::CancelledError("") : absl::OkStatus();
+  };
+  const StatePtr before = context_.registry.state();
+  if (std::ranges::all_of(followers, [&](const auto& follower) {
+        return CheckKept(context_, *before, term, *follower).ok();
+      })) {
+    return absl::OkStatus();
+  }
+  RB_RETURN_IF_ERROR(context_.registry.Update(drop).status());
+  for (size_t i = 0; i < followers.size(); ++i) {
+    if (causes[i].ok()) continue;
+    followers[i]->Fail(causes[i]);
+    term.Drop(*followers[i]);
+    LogLine(absl::IsCancelled(causes[i]) ? "info" : "warning",
             absl::StrFormat("shard %d: going on without the copy on %s: %s", index_,
-                            AddressOf(*before, follower->member()), cause.message()));
+                            AddressOf(*before, followers[i]->member()), causes[i].message()));
   }
   return absl::OkStatus();
 }
@@ -223,11 +247,11 @@ void Replica::StartJoiner(const std::shared_ptr<Term>& term, const ClusterState&
     return member != context_.member && IsUp(state, member) &&
            std::ranges::count(followers, member, &Follower::member) == 0;
   };
-  const MemberIds& wanted = state.shards(index_).wanted();
-  const auto missing = std::ranges::find_if(wanted, is_missing);
+  std::vector<uint64_t> missing;
+  std::ranges::copy_if(state.shards(index_).wanted(), std::back_inserter(missing), is_missing);
   const absl::MutexLock lock(&mutex_);
   // A joiner that has ended since `followers` was read may have added one.
-  if (missing == wanted.end() || joiner_ != nullptr || SinceBoot() < next_join_ ||
+  if (missing.empty() || joiner_ != nullptr || SinceBoot() < next_join_ ||
       term->followers() != followers) {
     return;
   }
@@ -235,8 +259,10 @@ void Replica::StartJoiner(const std::shared_ptr<Term>& term, const ClusterState&
     --joiners_.busy;
     return;
   }
-  joiner_ = std::make_shared<Joiner>(context_, term, *missing);
-  joiners_.threads.Schedule([this, joiner = joiner_, address = AddressOf(state, *missing)] {
+  // One that keeps failing does not hold up the others.
+  const uint64_t member = missing[failed_joins_ % missing.size()];
+  joiner_ = std::make_shared<Joiner>(context_, term, member);
+  joiners_.threads.Schedule([this, joiner = joiner_, address = AddressOf(state, member)] {
     const absl::Time start = absl::Now();
     const absl::Status joined = joiner->Run();
     const bool failed = !joined.ok() && !absl::IsCancelled(joined) && !absl::IsAborted(joined);
@@ -250,6 +276,7 @@ void Replica::StartJoiner(const std::shared_ptr<Term>& term, const ClusterState&
       const absl::MutexLock end_lock(&mutex_);
       join_backoff_ = failed ? std::clamp(2 * join_backoff_, kFirstJoinBackoff, kLongestJoinBackoff)
                              : absl::ZeroDuration();
+      failed_joins_ += failed ? 1 : 0;
       next_join_ = SinceBoot() + join_backoff_;
       joiner_ = nullptr;
     }
@@ -265,16 +292,16 @@ absl::Status Replica::HandOverIfWanted(Term& term, const ClusterState& state) {
   };
   const auto all_well = [&] {
     return std::ranges::all_of(term.followers(), [](const auto& follower) {
-      return follower->failure().ok() && follower->silences() == 0;
+      return follower->failure().ok() && follower->answers();
     });
   };
   mutex_.Lock();
   const bool joining = joiner_ != nullptr;
   mutex_.Unlock();
-  if (successor == context_.member || joining || !can_take_over(state) || !all_well() ||
-      !term.Pause(kHandoverPause)) {
-    return absl::OkStatus();
-  }
+  if (successor == context_.member || joining || !can_take_over(state)) return absl::OkStatus();
+  // Once it has stopped serving, only etcd can start it again.
+  RB_RETURN_IF_ERROR(context_.registry.Poll().status());
+  if (!all_well() || !term.Pause(kHandoverPause)) return absl::OkStatus();
   term.Retire();
   KillPoint("replication.released");
   RB_ASSIGN_OR_RETURN(const StatePtr next, context_.registry.Update([&](ClusterState& now) {

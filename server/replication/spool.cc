@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "core/status.h"
 #include "proto/replication_protocol.h"
@@ -15,12 +16,14 @@ namespace {
 constexpr absl::Duration kLongestWait = absl::Milliseconds(100);
 // While it is squeezed, the writer may add this share of what has been taken.
 constexpr double kWriterShare = 0.75;
+// A copy is given up long before the shards' own writes would be refused.
+constexpr uint64_t kLeastFreeBytes = uint64_t{256} << 20;
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Spool>> Spool::Create(storage::Environment& environment,
                                                      const std::string& path, Point start) {
-  std::unique_ptr<Spool> spool(new Spool(environment, start));
+  std::unique_ptr<Spool> spool(new Spool(environment, path, start));
   rocksdb::FileSystem& fs = environment.fs();
   std::unique_ptr<rocksdb::FSWritableFile> empty;
   RB_RETURN_IF_ERROR(storage::ToStatus(fs.NewWritableFile(path, {}, &empty, nullptr)));
@@ -29,10 +32,20 @@ absl::StatusOr<std::unique_ptr<Spool>> Spool::Create(storage::Environment& envir
   return spool;
 }
 
-Spool::Spool(storage::Environment& environment, Point start)
-    : environment_(environment), taken_(start) {}
+Spool::Spool(storage::Environment& environment, std::string path, Point start)
+    : environment_(environment), path_(std::move(path)), taken_(start) {}
 
 Spool::~Spool() = default;
+
+absl::Status Spool::CheckRoom(size_t record_bytes) const {
+  uint64_t free = 0;
+  if (!environment_.fs().GetFreeSpace(path_, {}, &free, nullptr).ok() ||
+      free >= kLeastFreeBytes + record_bytes) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(
+      "the disk here is too full to keep the writes that come while the shard is copied");
+}
 
 void Spool::Add(std::string_view record) {
   mutex_.Lock();
@@ -40,7 +53,7 @@ void Spool::Add(std::string_view record) {
   const bool failed = !error_.ok();
   mutex_.Unlock();
   if (failed) return;
-  absl::Status written = environment_.reserve().CheckRoom();
+  absl::Status written = CheckRoom(record.size());
   if (written.ok()) {
     written = storage::ToStatus(file_->Write(offset, {record.data(), record.size()}, {}, nullptr));
   }
@@ -96,9 +109,14 @@ uint64_t Spool::backlog() const {
   return end_ - begin_;
 }
 
-void Spool::Squeeze() {
+absl::Status Spool::error() const {
   const absl::MutexLock lock(&mutex_);
-  allowed_ = std::min(allowed_, end_ - begin_);
+  return error_;
+}
+
+void Spool::Squeeze(bool on) {
+  const absl::MutexLock lock(&mutex_);
+  allowed_ = on ? end_ - begin_ : UINT64_MAX;
 }
 
 }  // namespace rowbank::server

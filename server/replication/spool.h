@@ -26,21 +26,25 @@ class Spool {
                                                        const std::string& path, Point start);
   ~Spool();
 
-  // Cannot fail: an error is Take's to report.
+  // Cannot fail: an error is Take's to report. One is that the disk is nearly full.
   void Add(std::string_view record);
   // Up to wire::kMaxShippedBytes of records, or one longer one. None if there are none.
   absl::StatusOr<Records> Take();
   uint64_t backlog() const;
+  absl::Status error() const;
 
-  // From now on Add waits a little whenever the backlog is not shrinking, so that it does end.
-  void Squeeze();
+  // While this is on, Add waits a little whenever the backlog is not shrinking, so that it does
+  // end.
+  void Squeeze(bool on);
 
  private:
-  Spool(storage::Environment& environment, Point start);
+  Spool(storage::Environment& environment, std::string path, Point start);
 
+  absl::Status CheckRoom(size_t record_bytes) const;
   absl::Status Read(uint64_t offset, size_t size, char* out);
 
   storage::Environment& environment_;
+  const std::string path_;
   std::unique_ptr<rocksdb::FSRandomRWFile> file_;
   Point taken_;
   mutable absl::Mutex mutex_;

@@ -13,6 +13,7 @@
 #include "server/snapshots/snapshot_files.h"
 #include "storage/files.h"
 #include "storage/store.h"
+#include "storage/verifier.h"
 
 namespace rowbank::server {
 namespace {
@@ -70,6 +71,12 @@ absl::Status Staging::Assemble(const v1::InstallRequest& request, const std::str
     if (!fs.GetFileSize(staged, {}, &size, nullptr).ok() || size != listed.bytes()) {
       return absl::DataLossError(listed.name() + " has not been received whole");
     }
+    // Otherwise the primary's damage would spread, and a sound copy be deleted for this one.
+    if (listed.name().ends_with(".sst") && !sound_.contains(listed.file())) {
+      RB_RETURN_IF_ERROR(Prefixed("the primary's " + listed.name() + " is damaged",
+                                  storage::CheckTableFile(environment_, staged)));
+      sound_.insert(listed.file());
+    }
     std::unique_ptr<rocksdb::FSRandomRWFile> file;
     RB_RETURN_IF_ERROR(ToStatus(fs.NewRandomRWFile(staged, {}, &file, nullptr)));
     RB_RETURN_IF_ERROR(ToStatus(file->Sync({}, nullptr)));
@@ -115,6 +122,9 @@ absl::Status Staging::Discard(const std::string& store) {
   return absl::OkStatus();
 }
 
-void Staging::Clear() { RemoveTree(directory_); }
+void Staging::Clear() {
+  sound_.clear();
+  RemoveTree(directory_);
+}
 
 }  // namespace rowbank::server

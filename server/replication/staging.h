@@ -1,6 +1,8 @@
 // Files that a primary sends, until they make a database or a snapshot.
 #pragma once
 
+#include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -39,6 +41,7 @@ class Staging {
 
   storage::Environment& environment_;
   const std::string directory_;
+  std::set<uint64_t> sound_;  // The files that have been checked.
 };
 
 }  // namespace rowbank::server

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/protocol.h"
@@ -22,7 +23,8 @@ constexpr int kAskedAtOnce = 32;
 // By member and shard.
 using Copies = std::map<std::pair<uint64_t, int>, v1::DescribeCopiesResponse::Copy>;
 
-Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::ClusterStatus& out) {
+Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::ClusterStatus& out,
+                  const v1::DescribeCopiesRequest& request = {}) {
   std::vector<v1::DescribeCopiesResponse> replies(state.members_size());
   for (const MemberState& member : state.members()) {
     v1::ClusterStatus::Server& server = *out.add_servers();
@@ -38,8 +40,8 @@ Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::C
     v1::ClusterStatus::Server& server = *out.mutable_servers(static_cast<int>(i));
     if (!server.up()) return;
     const absl::Status asked =
-        context.links.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies,
-                           v1::DescribeCopiesRequest(), replies[i], {kAnswerTimeout});
+        context.links.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies, request,
+                           replies[i], {kAnswerTimeout});
     server.set_error(Printable(std::string(asked.message())));
   });
   Copies copies;
@@ -86,14 +88,18 @@ int ReportShard(const ClusterState& state, const Copies& copies, int index,
   return moves;
 }
 
-absl::StatusOr<uint64_t> Change(Member* member, const Registry::Change& change) {
+// A refusal is to rest on the latest state.
+absl::Status Refresh(Member* member) {
   if (member == nullptr) {
     return absl::FailedPreconditionError(
         "shards move only in a cluster that was started with --etcd");
   }
-  Registry& registry = member->context().registry;
-  RB_RETURN_IF_ERROR(registry.Poll().status());  // A refusal is to rest on the latest state.
-  RB_ASSIGN_OR_RETURN(const StatePtr state, registry.Update(change));
+  return member->context().registry.Poll().status();
+}
+
+absl::StatusOr<uint64_t> Change(Member* member, const Registry::Change& change) {
+  RB_RETURN_IF_ERROR(Refresh(member));
+  RB_ASSIGN_OR_RETURN(const StatePtr state, member->context().registry.Update(change));
   return state->version();
 }
 
@@ -184,6 +190,35 @@ absl::StatusOr<v1::RebalanceResponse> Rebalance(Member* member,
                       }));
   v1::RebalanceResponse reply;
   reply.set_version(version);
+  return reply;
+}
+
+absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(Member* member) {
+  RB_RETURN_IF_ERROR(Refresh(member));
+  v1::DescribeCopiesRequest request;
+  request.set_catalogs(true);
+  v1::ClusterStatus asked;
+  std::vector<CopyReport> reports;
+  const MemberContext& context = member->context();
+  for (const auto& [key, copy] : AskMembers(context, *context.registry.state(), asked, request)) {
+    if (!copy.has_catalog_version()) continue;
+    reports.push_back({key.second, key.first, copy.epoch(), copy.position(), copy.catalog_version(),
+                       copy.last_generation()});
+  }
+  for (const v1::ClusterStatus::Server& server : asked.servers()) {
+    if (!server.error().empty()) return absl::UnavailableError(server.error());
+  }
+  v1::PromoteCopiesResponse reply;
+  const auto promote = [&](ClusterState& state) -> absl::Status {
+    RB_ASSIGN_OR_RETURN(const std::vector<int> shards, Promote(state, reports));
+    reply.mutable_shards()->Assign(shards.begin(), shards.end());
+    return absl::OkStatus();
+  };
+  RB_ASSIGN_OR_RETURN(const uint64_t version, Change(member, promote));
+  reply.set_version(version);
+  if (!reply.shards().empty()) {
+    LogWarning("promoted copies that were out of sync, of %d shards", reply.shards_size());
+  }
   return reply;
 }
 

@@ -22,5 +22,6 @@ absl::StatusOr<v1::DrainServerResponse> DrainServer(Member* member,
                                                     const v1::DrainServerRequest& request);
 absl::StatusOr<v1::RebalanceResponse> Rebalance(Member* member,
                                                 const v1::RebalanceRequest& request);
+absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(Member* member);
 
 }  // namespace rowbank::server

@@ -38,9 +38,13 @@ absl::StatusOr<grpc::ByteBuffer> Renew(Member& member, const grpc::ByteBuffer& b
   RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
   member.context().registry.AwaitVersion(request.version(), absl::ZeroDuration());
   v1::RenewResponse reply;
-  for (const v1::CopyRef& copy : request.copies()) {
+  if (request.positions_size() != request.copies_size()) {
+    return absl::InvalidArgumentError("malformed message: each copy needs a position");
+  }
+  for (int i = 0; i < request.copies_size(); ++i) {
+    const v1::CopyRef& copy = request.copies(i);
     RB_ASSIGN_OR_RETURN(Replica* const replica, member.Find(copy.shard()));
-    reply.add_codes(static_cast<int>(replica->Renew(copy).code()));
+    reply.add_codes(static_cast<int>(replica->Renew(copy, request.positions(i)).code()));
   }
   return wire::Encode(reply);
 }
@@ -64,12 +68,14 @@ absl::StatusOr<grpc::ByteBuffer> Stage(Member& member, const grpc::ByteBuffer& b
   return wire::Encode(v1::StageResponse());
 }
 
-absl::StatusOr<grpc::ByteBuffer> DescribeCopies(Member& member, const grpc::ByteBuffer& /*bytes*/) {
+absl::StatusOr<grpc::ByteBuffer> DescribeCopies(Member& member, const grpc::ByteBuffer& bytes) {
+  v1::DescribeCopiesRequest request;
+  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
   v1::DescribeCopiesResponse reply;
   reply.set_member(member.context().member);
   for (int shard = 0; shard < member.context().shards.count(); ++shard) {
     RB_ASSIGN_OR_RETURN(const Replica* const replica, member.Find(shard));
-    if (!replica->Describe(*reply.add_copies())) reply.mutable_copies()->RemoveLast();
+    if (!replica->Describe(request, *reply.add_copies())) reply.mutable_copies()->RemoveLast();
   }
   return wire::Encode(reply);
 }

@@ -14,8 +14,8 @@
 #include "rowbank/v1/change_shards.pb.h"
 #include "rowbank/v1/changes.pb.h"
 #include "rowbank/v1/server.pb.h"
-#include "server/rpc/cluster_service.h"
 #include "server/inspection/inspection.h"
+#include "server/rpc/cluster_service.h"
 #include "server/rpc/sparse_service.h"
 #include "server/verify.h"
 

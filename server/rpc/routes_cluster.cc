@@ -46,10 +46,14 @@ std::vector<Method> Routes::ClusterMethods() {
   const auto rebalance = [this](const v1::RebalanceRequest& request, Call&) {
     return Rebalance(services_->member, request);
   };
+  const auto promote = [this](const v1::PromoteCopiesRequest&, Call&) {
+    return PromoteCopies(services_->member);
+  };
   return {
       {wire::kGetClusterStatus, plain, WhenServing(Typed<v1::GetClusterStatusRequest>(status))},
       {wire::kDrainServer, plain, WhenServing(Typed<v1::DrainServerRequest>(drain))},
       {wire::kRebalance, plain, WhenServing(Typed<v1::RebalanceRequest>(rebalance))},
+      {wire::kPromoteCopies, plain, WhenServing(Typed<v1::PromoteCopiesRequest>(promote))},
 
       {wire::kRenew, lease, to_member(Renew)},
       {wire::kDescribeCopies, control, to_member(DescribeCopies)},

@@ -53,7 +53,9 @@ void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t m
       GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE,
       static_cast<int>(std::min<size_t>(4 * options.stream_window, 4 << 20)));
   // gRPC takes in all of a message before it looks at its size. Only this stops a huge one.
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_buffered_bytes));
+  // Its threads serve only health and reflection, which anyone may call, and each stream takes one.
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(options.max_buffered_bytes).SetMaxThreads(64));
   // Drops the calls of a client that has vanished, and lets clients watch for us in turn.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);

@@ -126,6 +126,7 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"Cluster/GetClusterStatus", {kRead}},
     {"Cluster/DrainServer", {kAdmin}},
     {"Cluster/Rebalance", {kAdmin}},
+    {"Cluster/PromoteCopies", {kAdmin}},
 
     {"Peers/", {kServer}},
     {"SnapshotPeers/", {kServer}},

@@ -28,6 +28,7 @@ class Usage(Case):
             "": "a command is required",
             "tabels": "unknown command 'tabels'",
             "tables --wide": "unknown option '--wide'",
+            "tables --token=secret": "unknown option '--token'",
             "tables extra": "unexpected argument 'extra'",
             "tables --timeout soon": "'soon'",
             "tables --timeout 0": "positive",

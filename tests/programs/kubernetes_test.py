@@ -16,7 +16,9 @@ class Kubernetes(Case):
 
         super().setUp()
         objects = list(yaml.safe_load_all((ROOT / "docker/kubernetes.yaml").read_text()))
-        self.sets = {o["metadata"]["name"]: o["spec"] for o in objects if o["kind"] == "StatefulSet"}
+        self.sets = {
+            o["metadata"]["name"]: o["spec"] for o in objects if o["kind"] == "StatefulSet"
+        }
         for one in objects:
             selector = one["spec"]["selector"]
             labels = self.sets[one["metadata"]["name"]]["template"]["metadata"]["labels"]
@@ -39,7 +41,9 @@ class Kubernetes(Case):
             (self.tmp / f"secret-{name}").mkdir()
             files = self.run_command("bash", "-c", f"echo {options}").stdout.split()
             for file in files:
-                shutil.copy(self.tmp / file.removeprefix("--from-file="), self.tmp / f"secret-{name}")
+                shutil.copy(
+                    self.tmp / file.removeprefix("--from-file="), self.tmp / f"secret-{name}"
+                )
 
     def schedule(self, name, index):
         """Gives the pod its network, name and volumes."""
@@ -47,7 +51,9 @@ class Kubernetes(Case):
         holder = self.start("unshare", "--net", "sh", "-c", "echo made; exec sleep 1d")
         holder.stdout.readline()
         launcher = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
-        self.ip(f"link add name p{number} master hub up type veth peer name eth0 netns {holder.pid}")
+        self.ip(
+            f"link add name p{number} master hub up type veth peer name eth0 netns {holder.pid}"
+        )
         self.ip("link set dev lo up", launcher)
         self.ip("link set dev eth0 up", launcher)
         self.ip(f"address add 10.0.0.{number}/24 dev eth0", launcher)
@@ -91,7 +97,9 @@ class Kubernetes(Case):
         self.assertEqual([server["copies"] for server in status["servers"]], [8, 8, 8, 8])
         for pod in ("rowbank-0", "rowbank-etcd-0"):
             processes[pod].kill()
-        self.assertEqual(self.cli("rowbank-1", "get", "t", *map(str, range(50)), "--timeout=60s"), rows)
+        self.assertEqual(
+            self.cli("rowbank-1", "get", "t", *map(str, range(50)), "--timeout=60s"), rows
+        )
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ import textwrap
 import pytest
 
 import rowbank
+from replicated import free_address
+from rowbank._credentials import ANONYMOUS, Credentials
 from rowbank._programs import path_of
 from support import ROOT, run, run_python, unit_table, wait_until
 from watched import SecureCluster
@@ -220,3 +222,21 @@ def test_the_set_up_of_the_manual_runs_as_printed(tmp_path):
             assert "users" in run(["bash", "-ec", path + use], cwd=tmp_path).stdout
         finally:
             server.kill()
+
+
+def test_a_saved_handle_cannot_turn_off_the_tls_that_guards_the_loaders_token():
+    saved = pickle.dumps(Credentials(tls=False))
+    assert pickle.loads(saved).overrides() == {}
+    assert pickle.loads(pickle.dumps(ANONYMOUS)) == ANONYMOUS
+
+
+@pytest.mark.parametrize("client", ["cli", "python"])
+def test_a_client_that_gives_up_on_a_connection_exits_cleanly(cluster, monkeypatch, client):
+    set_variables(monkeypatch, cluster, "read")
+    address = free_address()
+    code = f"import ssl, rowbank; rowbank.connect('{address}', 1)"
+    cli = [path_of("rowbank"), "ping", f"--server={address}", "--timeout=1s"]
+    command = cli if client == "cli" else [sys.executable, "-c", code]
+    for _ in range(3):
+        processes = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(8)]
+        assert [process.wait() for process in processes] == [1] * 8

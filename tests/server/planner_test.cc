@@ -54,8 +54,9 @@ class Planner : public testing::Test {
     for (const ShardState& shard : state_.shards()) {
       for (int i = 0; i < (primaries ? 1 : shard.wanted_size()); ++i) ++counts[shard.wanted(i)];
     }
-    const auto [least, most] = std::ranges::minmax(counts, {}, [](auto one) { return one.second; });
-    return most.second - least.second;
+    const auto [least, most] =
+        std::ranges::minmax_element(counts, {}, [](auto one) { return one.second; });
+    return most->second - least->second;
   }
 
   ClusterState state_;
@@ -123,6 +124,31 @@ TEST_F(Planner, WaitsForTheLastCopyInSyncHoweverLong) {
   Replan();
   EXPECT_THAT(state_.shards(0).in_sync(), ElementsAre(1));
   EXPECT_NE(FindMember(state_, 1), nullptr);
+}
+
+TEST_F(Planner, PromotesTheLatestCopyUnlessItHasMissedChangesOfTheCatalog) {
+  Found(2, 3);
+  for (const uint64_t id : {2, 3}) Join(id);
+  alive_ = {2, 3};
+  Replan();
+  // Shard, member, epoch, position, version of the catalog, last generation.
+  std::vector<CopyReport> copies = {{0, 2, 4, 90, 7, 3}, {0, 3, 5, 80, 7, 3}};
+  const auto promote = [&] {
+    ClusterState changed = state_;
+    const absl::Status status = Promote(changed, copies).status();
+    if (status.ok()) state_ = changed;
+    return status;
+  };
+  EXPECT_ERROR(promote(), kFailedPrecondition, "any copy of shard 1");
+  copies.push_back({1, 2, 5, 10, 5, 3});
+  EXPECT_ERROR(promote(), kFailedPrecondition, "shard 1", "list of tables");
+  copies.back().catalog_version = 8;
+  EXPECT_ERROR(promote(), kFailedPrecondition, "shard 0", "list of tables");
+  copies.back().catalog_version = 6;
+  ASSERT_OK(promote());
+  EXPECT_THAT(state_.shards(0).in_sync(), ElementsAre(3));
+  EXPECT_THAT(state_.shards(1).in_sync(), ElementsAre(2));
+  EXPECT_EQ(state_.shards(1).stranded_through(), 3);
 }
 
 TEST_F(Planner, RefusesToDrainAServerThatItLacks) {

@@ -32,7 +32,8 @@ class StagingTest : public testing::Test {
 
   test::TempDir directory_;
   const std::string store_ = directory_ / "store";
-  storage::Environment environment_{directory_ / "", 1 << 20, rocksdb::FileSystem::Default(), false};
+  storage::Environment environment_{directory_ / "", 1 << 20, rocksdb::FileSystem::Default(),
+                                    false};
   Staging staging_{environment_, directory_ / "incoming"};
 };
 
@@ -40,10 +41,16 @@ TEST_F(StagingTest, TakesARepeatedPieceOnceAndNoFileWithAGap) {
   ASSERT_OK(Receive(0, "abc"));
   ASSERT_OK(Receive(0, "abc"));
   EXPECT_ERROR(Receive(4, "e"), kDataLoss, "missing");
-  EXPECT_ERROR(Install("000001.sst", 4), kDataLoss, "whole");
+  EXPECT_ERROR(Install("CURRENT", 4), kDataLoss, "whole");
   ASSERT_OK(Receive(3, "d"));
-  ASSERT_OK(Install("000001.sst", 4));
-  EXPECT_EQ(test::ReadFile(SnapshotPath(store_, 7) + "/000001.sst"), "abcd");
+  ASSERT_OK(Install("CURRENT", 4));
+  EXPECT_EQ(test::ReadFile(SnapshotPath(store_, 7) + "/CURRENT"), "abcd");
+}
+
+TEST_F(StagingTest, RefusesATableFileThatIsDamaged) {
+  ASSERT_OK(Receive(0, "abc"));
+  EXPECT_ERROR(Install("000001.sst", 3), kDataLoss, "the primary's 000001.sst is damaged");
+  EXPECT_TRUE(std::filesystem::is_empty(store_));
 }
 
 TEST_F(StagingTest, RefusesANameThatIsAPath) {

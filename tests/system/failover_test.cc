@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <string>
 
@@ -223,6 +224,73 @@ TEST_F(FailoverOfTwo, ADirectoryThatWasPutBackToAnOlderCopyIsNotBelieved) {
   ExpectNoAnswer(0);
   cluster_.Start(1);
   EXPECT_THAT(Read(table_, ids_), Each(1));
+}
+
+TEST_F(FailoverOfTwo, AFollowerThatWasPutBackWithinItsRunCatchesUpThoughNothingIsWritten) {
+  const TempDir backup;
+  cluster_.process(0).Signal(SIGSTOP);
+  std::filesystem::copy(cluster_.data(0), backup / "old", std::filesystem::copy_options::recursive);
+  cluster_.process(0).Signal(SIGCONT);
+  ASSERT_OK(table_.Assign({ids_, Floats(64, 1)}));
+  absl::SleepFor(absl::Seconds(2));  // An idle shard keeps a follower that is away.
+  ASSERT_EQ(cluster_.Terminate(0), 0);
+  absl::SleepFor(absl::Seconds(1));
+  cluster_.Wipe(0);
+  std::filesystem::rename(backup / "old", cluster_.data(0));
+  cluster_.Start(0);
+  EXPECT_TRUE(cluster_.process(1).WaitForOutput("lacks records"));
+  AwaitSettled(cluster_, 2);
+  cluster_.Kill(1);
+  EXPECT_THAT(Read(table_, ids_), Each(1));
+}
+
+TEST_F(FailoverOfTwo, AnOperatorMayPromoteCopiesThatMissedWrites) {
+  const auto promote = [&](const char* flag) {
+    AwaitStatus(cluster_, 0, [](const v1::ClusterStatus& status) {
+      return !std::ranges::all_of(status.servers(), &v1::ClusterStatus::Server::up);
+    });
+    Process cli(
+        {ProgramPath("rowbank"), "cluster", "promote", flag, "--server", cluster_.address()});
+    cli.Wait();
+    return cli.out() + cli.err();
+  };
+  ASSERT_OK(table_.Assign({ids_, Floats(64, 1)}));
+  cluster_.Kill(0);
+  ASSERT_OK(table_.Assign({ids_, Floats(64, 2)}));
+  cluster_.Kill(1);
+  cluster_.Start(0);
+  EXPECT_THAT(promote("--json"), HasSubstr("--yes"));
+  EXPECT_THAT(promote("--yes"), HasSubstr("shards: 0, 1, 2, 3, 4, 5."));
+  EXPECT_THAT(Read(table_, ids_), Each(1));
+  ASSERT_OK(table_.Push({ids_, Floats(64, -2)}));
+  cluster_.Start(1);
+  AwaitSettled(cluster_, 2);
+  cluster_.Kill(0);
+  EXPECT_THAT(Read(table_, ids_), Each(3));
+}
+
+TEST_F(FailoverOfTwo, ACopyWhoseListOfTablesIsDamagedIsReplacedOnce) {
+  const std::string name(200, 'n');
+  ASSERT_OK(cluster_.Connect().CreateTable(CountingSpec(name)));
+  // So that the name is not in the block that the store reads as it opens.
+  ASSERT_OK(table_.Assign({Range(0, 20'000), Floats(20'000, 1)}));
+  ASSERT_OK(cluster_.Connect().CreateTable(CountingSpec("last")));
+  absl::SleepFor(absl::Seconds(1));
+  ASSERT_EQ(cluster_.Terminate(0), 0);
+  int damaged = 0;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(cluster_.data(0))) {
+    if (file.path().extension() != ".sst") continue;
+    const std::string bytes = ReadFile(file.path());
+    if (const size_t at = bytes.rfind(name); at != std::string::npos) {
+      std::fstream(file.path()).seekp(static_cast<std::streamoff>(at)) << 'm';
+      ++damaged;
+    }
+  }
+  ASSERT_EQ(damaged, 6);
+  cluster_.Start(0);
+  EXPECT_TRUE(cluster_.process(0).WaitForOutput("the copy here is out of sync"));
+  AwaitSettled(cluster_, 2);
+  EXPECT_OK(cluster_.Connect().OpenTable(name));
 }
 
 TEST_F(FailoverOfTwo, AllMayBeKilledAtOnceWithEtcd) {

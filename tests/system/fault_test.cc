@@ -30,8 +30,8 @@ struct Point {
   int passes;
 };
 constexpr Point kPoints[] = {
-    {"replication.logged", 10}, {"replication.shipped", 10}, {"replication.followed", 30},
-    {"replication.claimed", 1}, {"replication.sent", 1},     {"replication.replacing", 1},
+    {"replication.logged", 10},  {"replication.shipped", 10}, {"replication.followed", 30},
+    {"replication.claimed", 1},  {"replication.sent", 1},     {"replication.replacing", 1},
     {"replication.attached", 1}, {"replication.released", 1},
 };
 

@@ -1,4 +1,5 @@
 // Servers that join and leave a cluster on etcd, and those that must not.
+#include <csignal>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -98,6 +99,24 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
   ASSERT_OK(hidden.Assign({Range(100, 100), Floats(100, 1)}));
   ASSERT_OK(drafts.Publish(patience));
   EXPECT_THAT(Read(bank.OpenTable("t").value(), Range(0, 200)), Each(1));
+}
+
+TEST_F(Membership, TrainingGoesOnWhenEtcdGoesAwayInTheMiddleOfAMove) {
+  Cluster cluster(3, EtcdFlags(etcd_));
+  AwaitSettled(cluster, 3);
+  Counter counter(cluster);
+  // It has read the plan, and its copies come only once etcd has gone.
+  const int added = cluster.Add();
+  cluster.Launch(added, {"ROWBANK_TEST_KILL_AT=replication.replacing:1:stop"});
+  ASSERT_TRUE(cluster.process(added).WaitForOutput("stopping at the kill point"));
+  etcd_.Kill();
+  cluster.process(added).Signal(SIGCONT);
+  absl::SleepFor(absl::Seconds(2));
+  ASSERT_TRUE(counter.AwaitProgress());
+  etcd_.Start();
+  EXPECT_THAT(CopiesOn(cluster, AwaitSettled(cluster, 4)), ElementsAre(3, 3, 3, 3));
+  counter.Finish();
+  counter.Check(cluster.Connect());
 }
 
 TEST_F(Membership, TheNumberOfCopiesCanBeChanged) {

@@ -37,7 +37,7 @@ constexpr std::array kGranted = {
     "AddSnapshot",
     "DropTable AlterTable SweepTable Prune AlterEntry SettleWrites SweepShard PruneShard "
     "DeleteSnapshot RestoreSnapshot RemoveSnapshot CopyValues LoadValues Checkpoint Verify "
-    "DrainServer Rebalance",
+    "DrainServer Rebalance PromoteCopies",
     "Peers SnapshotPeers Replication"};
 constexpr int kServerRole = 3;
 

@@ -191,6 +191,48 @@ TEST_F(Security, FilesThatAreHalfReplacedAreIgnored) {
   EXPECT_THAT(cluster.process().err(), Not(HasSubstr("secret-of")));
 }
 
+TEST_F(Security, TheServersTokenIsRotatedOneServerAtATime) {
+  const auto file = [&](int server, const std::vector<std::string>& roles) {
+    std::string lines = "admin " + TokenOf("admin") + "\n";
+    for (const std::string& role : roles) lines += "server " + TokenOf(role) + "\n";
+    return Replace(files_ / std::to_string(server), lines);
+  };
+  Cluster cluster(0);
+  for (int i = 0; i < 2; ++i) cluster.Add();
+  for (const int server : {0, 1}) {
+    cluster.SetFlags(Small({"--tokens", file(server, {"old"})}));
+    cluster.Launch(server);
+  }
+  ASSERT_OK_AND_ASSIGN(const Bank bank, Connect(cluster, {.token = TokenOf("admin")}));
+  for (const Flags& roles : {Flags{"old", "new"}, Flags{"new", "old"}, Flags{"new"}}) {
+    for (const int server : {1, 0}) {
+      file(server, roles);
+      absl::SleepFor(absl::Seconds(1));
+      EXPECT_OK(bank.CreateTable(CountingSpec("t"), {.reset = true}));
+    }
+  }
+}
+
+TEST_F(Security, StreamsThatNeedNoTokenTakeOnlySoManyThreads) {
+  Cluster cluster(1, Small(TlsFlags(identity_, ca_), {"--tokens", tokens_}));
+  const auto threads = [&] {
+    return std::distance(std::filesystem::directory_iterator(
+                             "/proc/" + std::to_string(cluster.process().pid()) + "/task"),
+                         {});
+  };
+  const auto before = threads();
+  const SecureClient client(cluster.address(), ca_);
+  std::vector<grpc::ClientContext> contexts(200);
+  std::vector<std::unique_ptr<SecureClient::Stream>> streams;
+  for (grpc::ClientContext& context : contexts) {
+    grpc::ByteBuffer reply;
+    streams.push_back(client.Start(context, "/grpc.health.v1.Health/Watch", "", ""));
+    streams.back()->Read(&reply);
+  }
+  EXPECT_LT(threads(), before + 100);
+  EXPECT_OK(client.Call(kListTables, TokenOf("read"), ""));
+}
+
 TEST_F(Security, TokensAreRotatedUnderAClientAndBetweenServers) {
   const Cluster cluster(2, Small({"--tokens", tokens_}));
   const std::string own = Replace(files_ / "own", TokenOf("train") + "\n");

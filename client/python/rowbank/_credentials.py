@@ -80,9 +80,12 @@ def _as_file(path: Any, field: str) -> str | None:
 def _unpickle(fields: dict[str, Any]) -> Credentials:
     """A file that this machine lacks is left to its environment."""
     missing = [field for field in _FILES if fields[field] and not os.path.exists(fields[field])]
+    fields = {**fields, **dict.fromkeys(missing)}
+    if fields["tls"] is False and fields["token"] is None and fields["token_file"] is None:
+        fields["tls"] = None  # The environment's token goes only with its TLS.
     if any(field in _TLS for field in missing):
-        fields = {**fields, "tls": True}
-    return Credentials(**{**fields, **dict.fromkeys(missing)})
+        fields["tls"] = True
+    return Credentials(**fields)
 
 
 ForkingPickler.register(Credentials, lambda given: (Credentials, tuple(vars(given).values())))

@@ -29,7 +29,9 @@ def train(click_model, bank, data, goes_on):
             optimizer.step()
             optimizer.zero_grad()
         steps += 1
-    numbers = {name: weight.detach().numpy().tobytes() for name, weight in model.top.named_parameters()}
+    numbers = {
+        name: weight.detach().numpy().tobytes() for name, weight in model.top.named_parameters()
+    }
     for (name, table), ids in zip(tables.items(), data[1].T, strict=True):
         info = table.describe()
         numbers[name] = info.step, info.rows_stored, table.lookup(ids.unique()).tobytes()
@@ -52,7 +54,9 @@ def test_a_lost_primary_a_new_server_and_a_drain_change_no_bit(clicks, bank, tmp
         await_steps()
         lost.start()
         cluster.add()
-        assert [s["copies"] for s in cluster.json("cluster", "rebalance")["servers"] if s["up"]] == [3] * 4
+        assert [
+            s["copies"] for s in cluster.json("cluster", "rebalance")["servers"] if s["up"]
+        ] == [3] * 4
         drained = next(server for server in cluster.servers if server is not lost)
         cluster.json("cluster", "drain", drained.address)
         drained.lose_disk()

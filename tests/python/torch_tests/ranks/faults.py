@@ -189,5 +189,8 @@ def a_primary_that_is_lost_between_the_ranks_pushes_loses_nothing(job):
         def one_of_two(folder):
             return stack.enter_context(ReplicatedCluster(folder, servers=2)).servers[0]
 
-        with freezing_in_mid_step(job, 60, Member.lose_disk, one_of_two) as (optimizer, loss, _), loss:
+        with (
+            freezing_in_mid_step(job, 60, Member.lose_disk, one_of_two) as (optimizer, loss, _),
+            loss,
+        ):
             optimizer.step()

@@ -42,7 +42,8 @@ class ReplicatedCluster:
         )
         for _ in range(servers):
             self.add()
-        self.json("cluster", "rebalance")
+        if servers:
+            self.json("cluster", "rebalance")
 
     def __enter__(self):
         return self

@@ -120,6 +120,29 @@ TEST_F(ShardTest, AcknowledgesARepeatWithoutApplyingItAfterACrashOrACheckpointTo
   EXPECT_EQ(Row(), -2);
 }
 
+// On etcd, a server with --sync keeps its drafts through a loss of power.
+TEST_F(ShardTest, WithSyncLeavesNoRowOfADraftAtRisk) {
+  options_.sync = true;
+  Reopen();
+  TableSpec spec = test::CountingSpec("draft");
+  spec.rows = 10;
+  spec.pattern = PatternSummary{.nnz = 1};
+  v1::CatalogChange change;
+  change.set_version(2);
+  v1::CatalogEntry& entry = *change.add_added();
+  entry.set_id(78);
+  entry.set_generation(2);
+  entry.set_draft(true);
+  *entry.mutable_spec() = wire::ToProto(spec);
+  ASSERT_OK(shard_->ChangeCatalog(change));
+  v1::TableRef draft = table_;
+  draft.set_id(78);
+  draft.set_generation(2);
+  ASSERT_OK(shard_->FillDraft(
+      draft, {Ids{1}, std::vector<uint32_t>{1}, std::vector<int32_t>{0}, Floats{1}}));
+  EXPECT_EQ(shard_->store().log().at_risk_since(), absl::InfiniteFuture());
+}
+
 TEST_F(ShardTest, TellsThePartsOfOnePushFromRepeats) {
   for (int round = 0; round < 2; ++round) {
     for (const uint32_t part : {8, 0, 1})

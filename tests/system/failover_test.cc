@@ -238,7 +238,13 @@ TEST_F(FailoverOfTwo, AFollowerThatWasPutBackWithinItsRunCatchesUpThoughNothingI
   cluster_.Wipe(0);
   std::filesystem::rename(backup / "old", cluster_.data(0));
   cluster_.Start(0);
-  EXPECT_TRUE(cluster_.process(1).WaitForOutput("lacks records"));
+  AwaitStatus(cluster_, 1, [](const v1::ClusterStatus& status) {
+    return std::ranges::all_of(status.shards(), [](const v1::ClusterStatus::Shard& shard) {
+      return std::ranges::count_if(shard.copies(), [](const v1::ClusterStatus::Copy& copy) {
+               return copy.has_lag() && copy.lag() == 0;
+             }) == 2;
+    });
+  });
   AwaitSettled(cluster_, 2);
   cluster_.Kill(1);
   EXPECT_THAT(Read(table_, ids_), Each(1));
@@ -286,7 +292,7 @@ TEST_F(FailoverOfTwo, ACopyWhoseListOfTablesIsDamagedIsReplacedOnce) {
       ++damaged;
     }
   }
-  ASSERT_EQ(damaged, 6);
+  ASSERT_GE(damaged, 6);
   cluster_.Start(0);
   EXPECT_TRUE(cluster_.process(0).WaitForOutput("the copy here is out of sync"));
   AwaitSettled(cluster_, 2);

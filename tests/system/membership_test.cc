@@ -119,6 +119,27 @@ TEST_F(Membership, TrainingGoesOnWhenEtcdGoesAwayInTheMiddleOfAMove) {
   counter.Check(cluster.Connect());
 }
 
+TEST_F(Membership, EitherEndOfAMoveMayDieAtAnyStage) {
+  Cluster cluster(3, EtcdFlags(etcd_, {"--shards=3"}));
+  AwaitSettled(cluster, 3);
+  Counter counter(cluster, 1);
+  for (const std::string point : {"sent", "replacing", "attached", "released"}) {
+    ASSERT_EQ(cluster.Terminate(0), 0);
+    cluster.Launch(0, {"ROWBANK_TEST_KILL_AT=replication." + point + ":1"});
+    const auto has_died = [&] { return cluster.process(0).Wait(absl::Seconds(1)).has_value(); };
+    for (int move = 0; move < 40 && !has_died(); ++move) {
+      Drain(cluster, 0, /*cancel=*/move % 2 == 1, 1).IgnoreError();
+    }
+    ASSERT_THAT(cluster.process(0).err(), HasSubstr("dying at the kill point"));
+    cluster.Start(0);
+    ASSERT_OK(Drain(cluster, 0, /*cancel=*/true, 1));
+    AwaitSettled(cluster, 3);
+    ASSERT_TRUE(counter.AwaitProgress());
+  }
+  counter.Finish();
+  counter.Check(cluster.Connect());
+}
+
 TEST_F(Membership, TheNumberOfCopiesCanBeChanged) {
   Cluster cluster(3, EtcdFlags(etcd_));
   Counter counter(cluster);

@@ -31,8 +31,11 @@ absl::StatusOr<ClusterState> ParseState(const std::string& bytes) {
   const auto is_sound = [&](const ShardState& shard) {
     return AreDistinctMembers(state, shard.in_sync()) && AreDistinctMembers(state, shard.wanted());
   };
-  if (parsed && state.format() != 0 && state.replicas() >= 1 &&
-      state.replicas() <= wire::kMaxReplicas && !state.shards().empty() &&
+  const auto is_unique = [&](const MemberState& member) {
+    return FindMember(std::as_const(state), member.id()) == &member;
+  };
+  if (parsed && state.format() != 0 && std::ranges::all_of(state.members(), is_unique) &&
+      state.replicas() >= 1 && state.replicas() <= wire::kMaxReplicas && !state.shards().empty() &&
       state.shards_size() <= kMaxShards && std::ranges::all_of(state.shards(), is_sound)) {
     return state;
   }

@@ -167,6 +167,9 @@ TEST_F(Planner, RefusesAStateThatIsNewerOrBreaksTheRules) {
   changed = state_;
   changed.mutable_shards(0)->add_wanted(9);
   EXPECT_ERROR(ParseState(changed.SerializeAsString()), kDataLoss, "damaged");
+  changed = state_;
+  *changed.add_members() = state_.members(0);
+  EXPECT_ERROR(ParseState(changed.SerializeAsString()), kDataLoss, "damaged");
   EXPECT_ERROR(ParseState("another program's"), kDataLoss, "--etcd-prefix");
 }
 

@@ -57,7 +57,10 @@ Process::~Process() {
 }
 
 void Process::Signal(int signal) const {
-  if (!status_) kill(pid_, signal);
+  if (status_) return;
+  kill(pid_, signal);
+  siginfo_t unused = {};
+  if (signal == SIGSTOP) waitid(P_PID, pid_, &unused, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 std::optional<int> Process::Wait(absl::Duration timeout) {

@@ -22,6 +22,7 @@ class Process {
   ~Process();
 
   pid_t pid() const { return pid_; }
+  // Threads run on for a while after SIGSTOP, so for that it waits until all have stopped.
   void Signal(int signal) const;
 
   // The exit status, or 128 plus the signal that ended it; nullopt if it is still running.

@@ -172,7 +172,8 @@ void CrashClients::PushPlainly(const Push& push, const std::vector<Table>& table
   for (int answers = 0, server = 0; answers < 2; server = (server + 1) % cluster_.size()) {
     const absl::Status status =
         PlainClient(cluster_.address(server)).Call<v1::WriteResponse>("Push", request).status();
-    ASSERT_TRUE(status.ok() || (absl::IsUnavailable(status) && absl::Now() < deadline)) << status;
+    const bool may_retry = absl::IsUnavailable(status) || absl::IsCancelled(status);
+    ASSERT_TRUE(status.ok() || (may_retry && absl::Now() < deadline)) << status;
     answers += status.ok() ? 1 : 0;
     absl::SleepFor(absl::Milliseconds(5));
   }

@@ -102,8 +102,8 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
 }
 
 TEST_F(Membership, TrainingGoesOnWhenEtcdGoesAwayInTheMiddleOfAMove) {
-  Cluster cluster(3, EtcdFlags(etcd_));
-  AwaitSettled(cluster, 3);
+  // A handover does wait for etcd. With one server there is none before the first copy has come.
+  Cluster cluster(1, EtcdFlags(etcd_));
   Counter counter(cluster);
   // It has read the plan, and its copies come only once etcd has gone.
   const int added = cluster.Add();
@@ -114,9 +114,11 @@ TEST_F(Membership, TrainingGoesOnWhenEtcdGoesAwayInTheMiddleOfAMove) {
   absl::SleepFor(absl::Seconds(2));
   ASSERT_TRUE(counter.AwaitProgress());
   etcd_.Start();
-  EXPECT_THAT(CopiesOn(cluster, AwaitSettled(cluster, 4)), ElementsAre(3, 3, 3, 3));
+  EXPECT_THAT(CopiesOn(cluster, AwaitSettled(cluster, 2)), ElementsAre(6, 6));
+  ASSERT_TRUE(counter.AwaitProgress());
+  cluster.Kill(0);
   counter.Finish();
-  counter.Check(cluster.Connect());
+  counter.Check(cluster.Connect(added));
 }
 
 TEST_F(Membership, EitherEndOfAMoveMayDieAtAnyStage) {

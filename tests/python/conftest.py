@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ import rowbank
 from support import ROOT, Server
 
 _table_numbers = itertools.count()
+
+# A shell's background job ignores SIGINT, and so would the children that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

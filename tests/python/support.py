@@ -113,7 +113,6 @@ def peak_growth():
 @contextlib.contextmanager
 def ctrl_c_soon():
     """Expects the block to be stopped by a SIGINT. Another thread sends it, and needs the GIL."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
     timer.start()
     try:
@@ -121,7 +120,6 @@ def ctrl_c_soon():
             yield
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
 
 
 def numbers(text):

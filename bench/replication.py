@@ -30,7 +30,7 @@ class Servers:
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.running: dict[str, Process] = {}
-        stack.callback(lambda: [server.kill() for server in self.running.values()])
+        stack.callback(self._kill_all)
         memory = MEMORY_MIB * copies // 3 or MEMORY_MIB
         self._flags = [f"--memory={memory}MiB", f"--log-size={memory // 2}MiB"]
         self.credentials: dict[str, Any] = {"tls": False, "token": ""}
@@ -42,6 +42,10 @@ class Servers:
             self.add()
         if copies:
             self.cluster("rebalance")
+
+    def _kill_all(self) -> None:
+        for server in self.running.values():
+            server.kill()
 
     def _secure(self) -> None:
         subprocess.run([ROOT / "scripts/credentials", self._folder], check=True)

@@ -110,10 +110,8 @@ class Broadcast : public Exchange {
 
   Broadcast(std::vector<int> destinations, const google::protobuf::MessageLite& request,
             Decoder decode);
-  Broadcast(std::vector<int> destinations, grpc::ByteBuffer request, Decoder decode)
-      : destinations_(std::move(destinations)),
-        request_(std::move(request)),
-        decode_(std::move(decode)) {}
+  Broadcast(std::vector<int> destinations, const grpc::ByteBuffer& request, Decoder decode)
+      : destinations_(std::move(destinations)), request_(request), decode_(std::move(decode)) {}
 
   size_t size() const override { return destinations_.size(); }
   int DestinationOf(size_t request) const override { return destinations_[request]; }

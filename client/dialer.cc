@@ -21,8 +21,8 @@ absl::StatusOr<std::string> ParseToken(const std::string& text) {
 absl::StatusOr<std::function<std::string()>> TokenOf(const Credentials& credentials) {
   if (credentials.token_file.empty()) {
     if (credentials.token.empty()) return std::function<std::string()>();
-    RB_ASSIGN_OR_RETURN(const std::string token, ParseToken(credentials.token));
-    return [token] { return token; };
+    RB_ASSIGN_OR_RETURN(std::string token, ParseToken(credentials.token));
+    return [token = std::move(token)] { return token; };
   }
   if (!credentials.token.empty()) {
     return absl::InvalidArgumentError("give either a token or a token file, not both");

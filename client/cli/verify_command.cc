@@ -42,8 +42,8 @@ absl::StatusOr<Findings> VerifyCluster(const Context& context) {
       v1::VerifyResponse& reply = replies[server];
       checked += reply.shards_checked();
       if (reply.done()) continue;
-      const absl::Status asked = channels.Call(server, server::kVerifyMethod, request, reply,
-                                               {context.timeout().value_or(absl::Seconds(10))});
+      absl::Status asked = channels.Call(server, server::kVerifyMethod, request, reply,
+                                         {context.timeout().value_or(absl::Seconds(10))});
       if (absl::IsPermissionDenied(asked)) return asked;
       if (!asked.ok()) {
         reply.set_done(true);

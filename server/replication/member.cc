@@ -88,11 +88,12 @@ absl::Status Member::CheckNoRival(const Registry::Roll& roll) const {
         std::ranges::count(roll.alive, other.id()) == 0) {
       continue;
     }
-    return absl::UnavailableError(
-        absl::StrFormat(other.id() == context_.member
-                            ? "the server at %s to stop: its data directory is a copy of this one's"
-                            : "another server that has the address %s to stop: check --advertise",
-                        other.address()));
+    if (other.id() == context_.member) {
+      return absl::UnavailableError(absl::StrFormat(
+          "the server at %s to stop: its data directory is a copy of this one's", other.address()));
+    }
+    return absl::UnavailableError(absl::StrFormat(
+        "another server that has the address %s to stop: check --advertise", other.address()));
   }
   return absl::OkStatus();
 }

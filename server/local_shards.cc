@@ -88,7 +88,7 @@ absl::Status LocalShards::CreateStore(int index) {
 }
 
 absl::StatusOr<std::shared_ptr<storage::Store>> LocalShards::OpenStore(int index) {
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<storage::Store> store,
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<storage::Store> store,
                       storage::Store::Open(environment_, OptionsOf(index)));
   maintenance_->Add(*store);
   {

@@ -159,7 +159,7 @@ absl::Status RedoLog::ReadAfter(uint64_t position, uint64_t epoch, uint64_t last
   mutex_.Lock();
   LogCursor cursor = tail_;
   mutex_.Unlock();
-  const absl::Status absent = absl::NotFoundError("the log does not have that record");
+  absl::Status absent = absl::NotFoundError("the log does not have that record");
   if (position < cursor.position || position > last) return absent;
   while (true) {
     if (cursor.position == position && cursor.epoch != epoch) return absent;

@@ -68,7 +68,7 @@ absl::Status Joiner::CatchUp() {
   RB_RETURN_IF_ERROR(CheckWanted(*began_));
   RB_RETURN_IF_ERROR(follower_->Call(wire::kGreet, v1::GreetRequest(), theirs_, patience_));
   RB_RETURN_IF_ERROR(StartSpool());
-  if (const absl::Status sent = SendLog(); !sent.ok()) {
+  if (absl::Status sent = SendLog(); !sent.ok()) {
     if (!absl::IsNotFound(sent)) return sent;
     RB_RETURN_IF_ERROR(SendDatabase());
   }

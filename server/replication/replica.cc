@@ -23,7 +23,7 @@ constexpr absl::Duration kStateTimeout = absl::Milliseconds(300);
 
 absl::StatusOr<storage::Batch> ReadRecord(wire::PayloadReader& reader, storage::RecordInfo& info) {
   std::array<char, storage::Batch::kRecordHeaderBytes> header = {};
-  const absl::Status malformed = absl::InvalidArgumentError("malformed message: not a log record");
+  absl::Status malformed = absl::InvalidArgumentError("malformed message: not a log record");
   if (reader.remaining() < header.size()) return malformed;
   reader.Read(header.data(), header.size());
   info = storage::InfoOfRecord(header.data());

@@ -136,7 +136,7 @@ absl::StatusOr<std::shared_ptr<Term>> Replica::Claim() {
   mutex_.Lock();
   const absl::Duration start = released ? absl::ZeroDuration() : promised_until_;
   mutex_.Unlock();
-  const auto claimed = std::make_shared<Term>(context_, index_, store, *state, start);
+  auto claimed = std::make_shared<Term>(context_, index_, store, *state, start);
   unservable_ = context_.shards.Serve(index_, claimed, state->shards(index_).stranded_through());
   RB_RETURN_IF_ERROR(unservable_);
   {

@@ -127,7 +127,7 @@ absl::StatusOr<storage::LogCursor> Term::Append(storage::Batch& batch,
   }
   KillPoint("replication.logged");
   const Records record = {after, Point::Of(*cursor), batch.buffer(), batch.record_bytes()};
-  const absl::Status shipped = OnEach([&](Follower& follower, const client::Patience& patience) {
+  absl::Status shipped = OnEach([&](Follower& follower, const client::Patience& patience) {
     absl::Status sent = follower.Append(record, options, patience);
     KillPoint("replication.shipped");
     return sent;

@@ -97,7 +97,7 @@ absl::StatusOr<Listener> Listen(const std::string& address) {
   }
   const int fd = Bind(*chosen);
   if (fd >= 0 && listen(fd, SOMAXCONN) == 0) return Listener{fd, PortOf(fd)};
-  const absl::Status refusal = Refusal(address, std::strerror(errno));
+  absl::Status refusal = Refusal(address, std::strerror(errno));
   if (fd >= 0) close(fd);
   return refusal;
 }

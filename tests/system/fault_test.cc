@@ -56,7 +56,8 @@ class Nemesis {
       const bool during_move = IsMoving();
       const std::string name = (this->*fault)(server);
       std::cout << absl::FormatTime("%H:%M:%E3S", absl::Now(), absl::UTCTimeZone()) << " fault "
-                << ++faults_ << ", server " << server << ": " << name << std::endl;
+                << ++faults_ << ", server " << server << ": " << name << '\n'
+                << std::flush;
       ++tally_[name];
       if (during_move) ++tally_["(of them all, with copies to move)"];
     }

@@ -4,6 +4,7 @@ Runs a Dockerfile's steps with chroot, from the current folder. ROOTS has a fold
 image, and gets one for each stage, with the stage's variables beside it in STAGE.env.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 WITHOUT_EFFECT = ("CMD", "EXPOSE", "HEALTHCHECK", "VOLUME")
 # A cache of the machine's compiler saves minutes, and changes no result.
 CCACHE = Path.home() / ".cache/ccache"
+CCACHE_HASHES = ("LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES")
 IN_ROOT = """root=$1; cache=$2; shift 2
 mount --rbind /dev "$root/dev" && mount --rbind /proc "$root/proc" &&
 if [ -d "$cache" ]; then mkdir -p "$root/ccache" && mount --bind "$cache" "$root/ccache"; fi &&
@@ -48,6 +50,7 @@ class Stage:
 
     def run(self, command: str) -> None:
         own = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "CCACHE_DIR=/ccache"]
+        own += [f"{name}={os.environ[name]}" for name in CCACHE_HASHES if name in os.environ]
         start = ["env", "-i", "-C", self.folder, *own, *self.variables, "sh", "-c", command]
         user, group = self.user.split(":")
         start = ["setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups", *start]

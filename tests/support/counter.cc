@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "rowbank/v1/rowbank.pb.h"
+#include "tests/support/plain_client.h"
 #include "tests/support/range.h"
 
 namespace rowbank::test {
@@ -32,6 +34,26 @@ void Counter::ReadAndCompare(const Table& table, int reader) {
     ASSERT_GE(seen[id], least) << "row " << id << " is stale, or an update was lost";
     ASSERT_LE(seen[id], acknowledged_ + 1) << "an update of row " << id << " was doubled";
     ++reads_[reader];
+  }
+}
+
+void Counter::ProbeEachServer(const Cluster& cluster) {
+  for (int server = 0; server < cluster.size(); ++server) {
+    threads_.emplace_back(&Counter::Probe, this, cluster.address(server));
+  }
+}
+
+void Counter::Probe(const std::string& address) {
+  auto request = Parse<v1::LookupRequest>("tables {table: 'counter' ids: 0}");
+  for (int64_t id = 0; Going(); id = (id + 1) % kRows, absl::SleepFor(absl::Milliseconds(30))) {
+    request.mutable_tables(0)->set_ids(0, id);
+    const int64_t least = acknowledged_;
+    // A connection that had failed would wait for seconds before it tried again.
+    const absl::StatusOr<v1::LookupResponse> reply =
+        PlainClient(address, absl::Milliseconds(100)).Call<v1::LookupResponse>("Lookup", request);
+    if (!reply.ok()) continue;
+    ASSERT_GE(reply->tables(0).values(0), least) << "row " << id << " is stale on " << address;
+    ++probes_;
   }
 }
 

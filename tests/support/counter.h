@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -21,6 +22,10 @@ class Counter {
   explicit Counter(const Cluster& cluster, int server = 0);
   ~Counter() { Finish(); }
 
+  // Adds a reader for each server that asks only there, and shrugs off errors. The others follow
+  // the map, and so are mostly gone from a former primary before it could give an old value.
+  void ProbeEachServer(const Cluster& cluster);
+
   // Whether the writer and every reader have come further within that time.
   bool AwaitProgress(absl::Duration timeout = absl::Seconds(60)) const;
   // Lets the calls under way end.
@@ -29,15 +34,17 @@ class Counter {
   void Check(const Bank& bank) const;
 
   int64_t pushes() const { return acknowledged_; }
-  int64_t reads() const { return reads_[0] + reads_[1]; }
+  int64_t reads() const { return reads_[0] + reads_[1] + probes_; }
 
  private:
   bool Going() const { return !stop_ && !testing::Test::HasFailure(); }
   void Write(const Table& table);
   void ReadAndCompare(const Table& table, int reader);
+  void Probe(const std::string& address);
 
   std::atomic<int64_t> acknowledged_ = 0;
   std::atomic<int64_t> reads_[2] = {};
+  std::atomic<int64_t> probes_ = 0;
   std::atomic<bool> stop_ = false;
   std::vector<std::jthread> threads_;
 };

@@ -239,6 +239,7 @@ TEST(Faults, LoseAndDoubleNothingAndGiveNoStaleRead) {
   Cluster& cluster = nemesis.cluster();
   CrashClients clients(cluster, seed);
   Counter counter(cluster);
+  counter.ProbeEachServer(cluster);
   for (int round = 0; nemesis.faults() < wanted && !HasFailure(); ++round) {
     nemesis.Strike();
     const absl::Time end = absl::Now() + nemesis.DrawLength();

@@ -14,7 +14,8 @@ absl::Status Links::Call(uint64_t member, const char* method,
     const StatePtr state = registry_.state();
     const MemberState* const found = FindMember(*state, member);
     if (found == nullptr) return absl::NotFoundError("it has left the cluster");
-    if (connections_[member].run != found->run()) {
+    // A founder's run is 0 at first, like that of a new entry.
+    if (!connections_.contains(member) || connections_[member].run != found->run()) {
       connections_[member] = {
           found->run(), std::make_shared<client::Channels>(std::vector{found->address()}, dialer_)};
       std::erase_if(connections_,

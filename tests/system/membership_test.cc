@@ -7,9 +7,12 @@
 #include "client/access.h"
 #include "client/draft.h"
 #include "client/session.h"
+#include "server/cluster/registry.h"
+#include "server/options.h"
 #include "tests/support/authority.h"
 #include "tests/support/cluster_status.h"
 #include "tests/support/counter.h"
+#include "tests/support/plain_client.h"
 #include "tests/support/range.h"
 
 namespace rowbank::test {
@@ -119,6 +122,20 @@ TEST_F(Membership, TrainingGoesOnWhenEtcdGoesAwayInTheMiddleOfAMove) {
   cluster.Kill(0);
   counter.Finish();
   counter.Check(cluster.Connect(added));
+}
+
+// The planner finds a founder up as soon as it has a lease, which is before it has entered its run.
+TEST_F(Membership, StatusMayBeAskedWhileTheFounderIsStarting) {
+  const server::EtcdOptions options = {.endpoints = {etcd_.endpoints()}};
+  server::Registry founder(server::Etcd::Open(options).value(), options.prefix, 0);
+  auto state = Parse<server::ClusterState>(
+      "format: 1 version: 1 replicas: 1 members {id: 1} shards {identity: 1 in_sync: 1 wanted: 1}");
+  state.mutable_members(0)->set_address(FreeAddress());
+  ASSERT_OK(founder.Plant(state));
+  ASSERT_OK(founder.KeepAlive(1, absl::Minutes(1)));
+  const Cluster cluster(1, EtcdFlags(etcd_, {"--shards=1"}));
+  ASSERT_OK_AND_ASSIGN(const v1::ClusterStatus status, AskStatus(cluster, 0));
+  EXPECT_THAT(status.servers(0).error(), HasSubstr(state.members(0).address()));
 }
 
 TEST_F(Membership, EitherEndOfAMoveMayDieAtAnyStage) {

@@ -20,6 +20,7 @@
 #include "storage/deferred_deletes.h"
 #include "storage/disk_key.h"
 #include "storage/files.h"
+#include "storage/job_counting_env.h"
 #include "storage/rocksdb_options.h"
 #include "storage/sort_slots.h"
 
@@ -80,7 +81,10 @@ absl::Status ReadStatus(const rocksdb::Status& status) {
 }  // namespace
 
 Database::Database(Environment& environment, std::string path, uint64_t identity)
-    : environment_(environment), path_(std::move(path)), identity_(identity) {}
+    : environment_(environment),
+      path_(std::move(path)),
+      identity_(identity),
+      env_(std::make_unique<JobCountingEnv>(environment.env())) {}
 
 Database::~Database() = default;
 
@@ -117,6 +121,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
 
 absl::Status Database::Start(Mode mode) {
   rocksdb::Options options = MakeOptions(environment_);
+  options.env = env_.get();
   options.level0_file_num_compaction_trigger = FilesToCompact(identity_, eager_);
   options.listeners.push_back(std::make_shared<CompactionCounter>(compactions_));
   options.create_if_missing = options.error_if_exists = mode == Mode::kCreate;
@@ -372,12 +377,7 @@ uint64_t Database::BytesOf(uint32_t table) const {
 
 uint64_t Database::LiveBytes() const { return Property(*db_, "rocksdb.live-sst-files-size"); }
 
-bool Database::IsCompacting() const {
-  // RocksDB goes on calling a compaction pending when it has looked and found nothing to merge.
-  const bool waits = Property(*db_, "rocksdb.compaction-pending") > 0 &&
-                     environment_.env()->GetThreadPoolQueueLen(rocksdb::Env::LOW) > 0;
-  return waits || Property(*db_, "rocksdb.num-running-compactions") > 0 || WantsReclaim();
-}
+bool Database::IsCompacting() const { return env_->has_jobs() || WantsReclaim(); }
 
 void Database::NoteDeleted(uint32_t table, double share) {
   garbage_bytes_ += static_cast<uint64_t>(share * static_cast<double>(BytesOf(table)));

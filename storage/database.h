@@ -23,6 +23,8 @@ class DB;
 
 namespace rowbank::storage {
 
+class JobCountingEnv;
+
 // Gets a key and its value, which is not aligned. Returns whether to go on.
 using ScanVisitor = absl::FunctionRef<bool(const Key&, std::string_view)>;
 
@@ -126,6 +128,7 @@ class Database {
   const std::string path_;
   const uint64_t identity_;
   CompactionCounts compactions_;
+  const std::unique_ptr<JobCountingEnv> env_;
   std::unique_ptr<rocksdb::DB> db_;
   LogCursor opened_at_;
   absl::Mutex reclaim_mutex_;  // Keeps a Reclaim and a discard apart.

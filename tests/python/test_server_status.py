@@ -96,23 +96,15 @@ def test_every_row_that_is_read_counts_as_a_hit_or_a_miss(start):
 
 def test_a_settled_server_has_finished_its_compactions(start):
     cluster = start()
-
-    def files():
-        return set(cluster.directory.rglob("*.sst"))
-
     with rowbank.connect(cluster.addresses[0]) as bank:
         table = unit_table(bank, dim=32)
-
-        def stays_settled():
+        for _ in range(20):
             table.assign(IDS, ROWS)
             cluster.settle()
-            before = files()
+            files = set(cluster.directory.rglob("*.sst"))
             time.sleep(0.03)
-            return files() == before
-
-        # A busy machine can hold up a compaction's thread where the status does not count it.
-        assert any(sum(stays_settled() for _ in range(20)) >= 19 for _ in range(8))
-    assert len(files()) < 4 * 20
+            assert set(cluster.directory.rglob("*.sst")) == files
+    assert len(files) < 4 * 20
 
 
 @pytest.mark.parametrize("direct", [False, True])

@@ -1,9 +1,11 @@
 // The methods of Plan that move rows.
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "client/plan.h"
+#include "client/workers.h"
 
 // clang-format off
 #include "core/simd_targets.h"
@@ -43,10 +45,13 @@ HWY_INLINE bool StreamRows(D d, std::span<const uint32_t> slots, const float* ro
   return true;
 }
 
-void ExpandKernel(const Plan& plan, const float* rows, size_t dim, float* listed) {
-  const std::span<const uint32_t> slots = plan.slots();
+// Expands the ids at [begin, end) of the list.
+void ExpandKernel(const Plan& plan, size_t begin, size_t end, const float* rows, size_t dim,
+                  float* listed) {
+  const std::span<const uint32_t> slots = plan.slots().subspan(begin, end - begin);
+  listed += begin * dim;
   // malloc aligns only to four floats.
-  if (slots.size() * dim * sizeof(float) >= kStreamBytes &&
+  if (plan.slots().size() * dim * sizeof(float) >= kStreamBytes &&
       (StreamRows(Wide(), slots, rows, dim, listed) ||
        StreamRows(hn::CappedTag<float, 4>(), slots, rows, dim, listed))) {
     return;
@@ -61,15 +66,31 @@ void ExpandKernel(const Plan& plan, const float* rows, size_t dim, float* listed
   }
 }
 
-void SumKernel(const Plan& plan, const float* listed, size_t dim, float* rows) {
+// Makes the sums at [begin, end) of `rows`. One thread adds all of a row's terms, so their order is
+// the same for any number of threads.
+void SumKernel(const Plan& plan, size_t begin, size_t end, const float* listed, size_t dim,
+               float* rows) {
+  constexpr size_t kBlock = 1024;
   const std::span<const uint32_t> slots = plan.slots();
   const std::span<const bool> firsts = plan.firsts();
-  for (size_t i = 0; i < slots.size(); ++i, listed += dim) {
-    PrefetchAhead(slots.data(), slots.size(), i, rows, dim);
-    if (firsts[i]) {
-      CopyRow(listed, dim, rows + slots[i] * dim);
-    } else if (slots[i] != Plan::kPadding) {
-      AddRow(listed, dim, rows + slots[i] * dim);
+  std::array<uint32_t, kBlock> places;
+  std::array<uint32_t, kBlock> own_slots;
+  for (size_t next = 0; next < slots.size();) {
+    // Picked out first, and without a branch, which could not be predicted.
+    size_t count = 0;
+    for (; next < slots.size() && count < kBlock; ++next) {
+      places[count] = static_cast<uint32_t>(next);
+      own_slots[count] = slots[next];
+      count += slots[next] - begin < end - begin ? 1 : 0;
+    }
+    for (size_t i = 0; i < count; ++i) {
+      PrefetchAhead(places.data(), count, i, listed, dim);
+      PrefetchAhead(own_slots.data(), count, i, rows, dim);
+      if (firsts[places[i]]) {
+        CopyRow(listed + places[i] * dim, dim, rows + own_slots[i] * dim);
+      } else {
+        AddRow(listed + places[i] * dim, dim, rows + own_slots[i] * dim);
+      }
     }
   }
 }
@@ -96,11 +117,15 @@ HWY_EXPORT(SumKernel);
 HWY_EXPORT(KeepLastKernel);
 
 void Plan::Expand(const float* rows, int dim, float* listed) const {
-  HWY_DYNAMIC_DISPATCH(ExpandKernel)(*this, rows, dim, listed);
+  ShareRanges(slots_.size(), slots_.size() * dim, [&](size_t begin, size_t end) {
+    HWY_DYNAMIC_DISPATCH(ExpandKernel)(*this, begin, end, rows, dim, listed);
+  });
 }
 
 void Plan::Sum(const float* listed, int dim, float* rows) const {
-  HWY_DYNAMIC_DISPATCH(SumKernel)(*this, listed, dim, rows);
+  ShareRanges(distinct_.size(), slots_.size() * dim, [&](size_t begin, size_t end) {
+    HWY_DYNAMIC_DISPATCH(SumKernel)(*this, begin, end, listed, dim, rows);
+  });
 }
 
 void Plan::KeepLast(const float* listed, int dim, float* rows) const {

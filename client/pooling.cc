@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "client/workers.h"
 #include "core/row_math.h"
 #include "core/text.h"
 
@@ -92,8 +93,11 @@ HWY_INLINE bool FindMaxima(const Bag& bag, const float* rows, size_t dim, float*
   return found;
 }
 
-void PoolKernel(const Plan& plan, const Bags& bags, const float* rows, size_t dim, float* pooled) {
-  for (size_t b = 0; b < bags.offsets.size(); ++b, pooled += dim) {
+// Pools the bags [begin, end).
+void PoolKernel(const Plan& plan, const Bags& bags, size_t begin, size_t end, const float* rows,
+                size_t dim, float* pooled) {
+  pooled += begin * dim;
+  for (size_t b = begin; b < end; ++b, pooled += dim) {
     const Bag bag(plan, bags, b);
     if (bags.mode == PoolMode::kMax) {
       if (!FindMaxima<false>(bag, rows, dim, pooled, nullptr)) FillRow(0, dim, pooled);
@@ -230,7 +234,9 @@ absl::Status ValidateBags(const Bags& bags, size_t ids) {
 }
 
 void Pool(const Plan& plan, const Bags& bags, const float* rows, int dim, float* pooled) {
-  HWY_DYNAMIC_DISPATCH(PoolKernel)(plan, bags, rows, dim, pooled);
+  ShareRanges(bags.offsets.size(), plan.slots().size() * dim, [&](size_t begin, size_t end) {
+    HWY_DYNAMIC_DISPATCH(PoolKernel)(plan, bags, begin, end, rows, dim, pooled);
+  });
 }
 
 void PoolBackward(const Plan& plan, const Bags& bags, const float* rows,

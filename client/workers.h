@@ -1,4 +1,4 @@
-// The process's few threads that share the tables of a large call with its caller. Thread-safe.
+// The process's few threads that share a large call with its caller. Thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -9,5 +9,9 @@ namespace rowbank::client {
 
 // Calls `work` for each of [0, count): on several threads, if together they touch enough `floats`.
 void ShareItems(size_t count, size_t floats, absl::FunctionRef<void(size_t)> work);
+
+// Cuts [0, count) into a range for each thread that `floats` are worth, and calls `work` with the
+// bounds of each. Within work that is shared already, there is one range.
+void ShareRanges(size_t count, size_t floats, absl::FunctionRef<void(size_t, size_t)> work);
 
 }  // namespace rowbank::client

@@ -21,6 +21,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "client/python/background_call.h"
 #include "client/python/changes.h"
 #include "client/python/inspection.h"
@@ -368,6 +369,8 @@ void BindBank(nb::module_& module) {
 void Bind(nb::module_& module) {
   // Handles may well outlive the interpreter, in a daemon thread for one.
   nb::set_leak_warnings(false);
+  // Some builds of Abseil check the order of all locks, at every lock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   NoteMainThread();
   module.attr("VERSION") = ROWBANK_PYTHON_VERSION;
   module.def("empty", NewArray<float>);

@@ -147,6 +147,20 @@ TEST(Plan, SumsInTheOrderOfTheList) {
   EXPECT_EQ(sum, 3);
 }
 
+TEST(Plan, SumsAListThatThreadsShareInItsOrderToo) {
+  constexpr size_t kDim = 100;
+  const Ids ids = RepeatingIds(25'000, 3001);
+  const auto plan = Plan::Make({.padding_id = ids[3]}, 4, ids).value();
+  const std::vector<float> listed = RandomFloats(ids.size() * kDim, 1);
+  std::vector<float> expected(plan->distinct().size() * kDim);
+  for (size_t i = 0; i < listed.size(); ++i) {
+    if (ids[i / kDim] != ids[3]) expected[plan->slots()[i / kDim] * kDim + i % kDim] += listed[i];
+  }
+  std::vector<float> sums(expected.size(), NAN);
+  plan->Sum(listed.data(), kDim, sums.data());
+  EXPECT_TRUE(sums == expected);
+}
+
 TEST(Plan, ExpandsALargeOutputAtAnyAlignment) {
   const Ids ids = RepeatingIds(2200, 10);
   const auto plan = Plan::Make({.padding_id = 0}, 4, ids).value();

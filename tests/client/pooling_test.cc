@@ -184,6 +184,19 @@ TEST(Pooling, ATiedMaximumGoesToTheFirstIdAndPaddingNeverWins) {
   EXPECT_EQ(lookup.RowGradients({5, 7}), (Floats{5, 0, 0, 7}));
 }
 
+TEST(Pooling, FillsEveryBagOfAListThatThreadsShare) {
+  constexpr int kDim = 128;
+  constexpr size_t kBags = 4001;
+  Lookup lookup = {.mode = PoolMode::kSum, .dim = kDim, .rows = Floats(kDim, 1)};
+  Floats expected;
+  for (size_t bag = 0; bag < kBags; ++bag) {
+    lookup.offsets.push_back(static_cast<int64_t>(lookup.ids.size()));
+    lookup.ids.insert(lookup.ids.end(), bag % 11, 7);
+    expected.insert(expected.end(), kDim, static_cast<float>(bag % 11));
+  }
+  EXPECT_TRUE(lookup.Pooled() == expected);
+}
+
 TEST(ValidateBags, NamesTheOffsetAtFault) {
   EXPECT_ERROR(ValidateBags({Ids{0, 3, 2, 5}}, 5), kInvalidArgument, "offsets[2] is 2");
   EXPECT_ERROR(ValidateBags({Ids{0, 6}}, 5), kInvalidArgument, "offsets[1] is 6", "5 ids");

@@ -1,4 +1,4 @@
-#include "client/channels.h"
+#include "net/channels.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "client/runner.h"
+#include "net/runner.h"
 #include "grpc/grpc.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/completion_queue.h"

@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "client/dialer.h"
+#include "net/dialer.h"
 #include "grpcpp/support/byte_buffer.h"
 
 namespace google::protobuf {

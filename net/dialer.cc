@@ -1,11 +1,11 @@
-#include "client/dialer.h"
+#include "net/dialer.h"
 
 #include <string>
 
 #include "absl/strings/ascii.h"
-#include "client/link.h"
-#include "client/secrets.h"
-#include "client/tls.h"
+#include "net/link.h"
+#include "net/secrets.h"
+#include "net/tls.h"
 #include "core/status.h"
 #include "rowbank/credentials.h"
 

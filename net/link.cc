@@ -1,11 +1,11 @@
-#include "client/link.h"
+#include "net/link.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
-#include "client/tls_probe.h"
+#include "net/tls_probe.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "client/dialer.h"
+#include "net/dialer.h"
 
 namespace grpc {
 class Channel;

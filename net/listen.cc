@@ -1,4 +1,4 @@
-#include "server/rpc/listen.h"
+#include "net/listen.h"
 
 #include <netdb.h>
 #include <netinet/in.h>

@@ -1,4 +1,4 @@
-#include "client/openssl.h"
+#include "net/openssl.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>

@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "client/tls.h"
+#include "net/tls.h"
 
 namespace rowbank::client {
 

@@ -1,10 +1,10 @@
-#include "client/router.h"
+#include "net/router.h"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
-#include "client/channels.h"
+#include "net/channels.h"
 #include "core/ids.h"
 #include "grpc/grpc.h"
 #include "grpcpp/support/channel_arguments.h"

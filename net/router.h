@@ -8,8 +8,8 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "client/link.h"
-#include "rowbank/bank.h"
+#include "net/link.h"
+#include "rowbank/shard_map.h"
 
 namespace rowbank::v1 {
 class ShardMap;

@@ -1,4 +1,4 @@
-#include "client/runner.h"
+#include "net/runner.h"
 
 #include <algorithm>
 #include <deque>

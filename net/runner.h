@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "client/channels.h"
-#include "client/router.h"
+#include "net/channels.h"
+#include "net/router.h"
 
 namespace rowbank::client {
 

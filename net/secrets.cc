@@ -1,4 +1,4 @@
-#include "client/secrets.h"
+#include "net/secrets.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

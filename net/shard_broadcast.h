@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "client/channels.h"
+#include "net/channels.h"
 #include "proto/frame.h"
-#include "rowbank/bank.h"
+#include "rowbank/shard_map.h"
 
 namespace rowbank::client {
 

@@ -1,4 +1,4 @@
-#include "client/stream.h"
+#include "net/stream.h"
 
 #include <openssl/err.h>
 #include <poll.h>

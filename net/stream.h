@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
-#include "client/openssl.h"
+#include "net/openssl.h"
 
 namespace rowbank::client {
 

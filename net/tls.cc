@@ -1,4 +1,4 @@
-#include "client/tls.h"
+#include "net/tls.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>
@@ -14,9 +14,9 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/channels.h"
-#include "client/openssl.h"
-#include "client/secrets.h"
+#include "net/channels.h"
+#include "net/openssl.h"
+#include "net/secrets.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "grpcpp/security/credentials.h"

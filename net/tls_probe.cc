@@ -1,4 +1,4 @@
-#include "client/tls_probe.h"
+#include "net/tls_probe.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
@@ -14,7 +14,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/stream.h"
+#include "net/stream.h"
 #include "core/text.h"
 
 namespace rowbank::client {

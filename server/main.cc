@@ -17,7 +17,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "server/library_logs.h"
-#include "server/security/flags.h"
+#include "server/config/security_flags.h"
 #include "server/server.h"
 
 // jemalloc's settings. Few arenas keep the resident size near what is in use.

@@ -11,10 +11,10 @@
 #include "core/text.h"
 #include "rocksdb/file_system.h"
 #include "rowbank/v1/server.pb.h"
-#include "server/cluster/meeting.h"
+#include "server/coordinator/peer_handshake.h"
 #include "server/http/site.h"
 #include "server/replication/member.h"
-#include "server/rpc/routes.h"
+#include "server/services/routes.h"
 #include "server/rpc/rpc_server.h"
 #include "server/security/guard.h"
 

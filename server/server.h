@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/dialer.h"
-#include "server/cluster/placement.h"
-#include "server/memory_plan.h"
-#include "server/options.h"
+#include "net/dialer.h"
+#include "server/config/placement.h"
+#include "server/config/memory_plan.h"
+#include "server/config/options.h"
 
 namespace rowbank::client {
 class Channels;

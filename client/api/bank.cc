@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "client/access.h"
-#include "client/lookup.h"
-#include "client/session.h"
-#include "client/sparse_create.h"
+#include "client/engine/access.h"
+#include "client/engine/lookup.h"
+#include "client/engine/session.h"
+#include "client/ops/sparse_create.h"
 #include "core/status.h"
 
 namespace rowbank {

@@ -1,11 +1,11 @@
 // A Bank's calls for snapshots and backups.
 #include <utility>
 
-#include "client/access.h"
-#include "client/backup.h"
-#include "client/infos.h"
-#include "client/session.h"
-#include "client/snapshots.h"
+#include "client/engine/access.h"
+#include "client/ops/backup.h"
+#include "client/engine/infos.h"
+#include "client/engine/session.h"
+#include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "rowbank/bank.h"
 

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "client/access.h"
-#include "client/change_stream.h"
-#include "client/pages.h"
-#include "client/session.h"
+#include "client/engine/access.h"
+#include "client/ops/change_stream.h"
+#include "client/engine/pages.h"
+#include "client/engine/session.h"
 #include "core/status.h"
 
 namespace rowbank {

@@ -3,9 +3,9 @@
 
 #include <utility>
 
-#include "client/access.h"
-#include "client/inspector.h"
-#include "client/session.h"
+#include "client/engine/access.h"
+#include "client/ops/inspector.h"
+#include "client/engine/session.h"
 #include "core/status.h"
 
 namespace rowbank {

@@ -1,7 +1,7 @@
 #include "absl/strings/str_format.h"
-#include "client/access.h"
-#include "client/session.h"
-#include "client/sparse_read.h"
+#include "client/engine/access.h"
+#include "client/engine/session.h"
+#include "client/engine/sparse_read.h"
 #include "core/status.h"
 #include "rowbank/sparse.h"
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "client/lookup.h"
-#include "client/session.h"
+#include "client/engine/lookup.h"
+#include "client/engine/session.h"
 #include "core/status.h"
 #include "proto/protocol.h"
 

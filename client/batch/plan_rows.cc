@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <span>
 
-#include "client/plan.h"
-#include "client/workers.h"
+#include "client/batch/plan.h"
+#include "client/batch/workers.h"
 
 // clang-format off
 #include "core/simd_targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "client/plan_rows.cc"
+#define HWY_TARGET_INCLUDE "client/batch/plan_rows.cc"
 #include "hwy/foreach_target.h"
 #include "core/simd-inl.h"
 // clang-format on

@@ -1,4 +1,4 @@
-#include "client/pooling.h"
+#include "client/batch/pooling.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/workers.h"
+#include "client/batch/workers.h"
 #include "core/row_math.h"
 #include "core/text.h"
 
 // clang-format off
 #include "core/simd_targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "client/pooling.cc"
+#define HWY_TARGET_INCLUDE "client/batch/pooling.cc"
 #include "hwy/foreach_target.h"
 #include "core/simd-inl.h"
 // clang-format on

@@ -8,7 +8,7 @@
 #include <cstddef>
 
 #include "absl/status/status.h"
-#include "client/plan.h"
+#include "client/batch/plan.h"
 #include "rowbank/slices.h"
 
 namespace rowbank::client {

@@ -9,7 +9,7 @@
 // clang-format off
 #include "core/simd_targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "client/product.cc"
+#define HWY_TARGET_INCLUDE "client/batch/product.cc"
 #include "hwy/foreach_target.h"
 #include "core/simd-inl.h"
 // clang-format on

@@ -1,4 +1,4 @@
-#include "client/workers.h"
+#include "client/batch/workers.h"
 
 #include <algorithm>
 

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/access.h"
-#include "client/channels.h"
+#include "client/engine/access.h"
+#include "net/channels.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "core/random.h"
@@ -16,7 +16,7 @@
 #include "core/text.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/verify.pb.h"
-#include "server/verify.h"
+#include "server/node/verify.h"
 
 namespace rowbank::cli {
 namespace {

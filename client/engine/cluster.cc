@@ -1,10 +1,10 @@
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "client/router.h"
-#include "client/shard_broadcast.h"
+#include "net/router.h"
+#include "net/shard_broadcast.h"
 #include "core/buffer.h"
 #include "core/ids.h"
 #include "core/random.h"

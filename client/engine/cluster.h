@@ -13,8 +13,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "client/channels.h"
-#include "client/remote_table.h"
+#include "net/channels.h"
+#include "client/engine/remote_table.h"
 #include "rowbank/bank.h"
 
 namespace rowbank::v1 {

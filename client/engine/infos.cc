@@ -1,4 +1,4 @@
-#include "client/infos.h"
+#include "client/engine/infos.h"
 
 #include "core/status.h"
 #include "proto/convert.h"

@@ -1,16 +1,16 @@
-#include "client/lookup.h"
+#include "client/engine/lookup.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/access.h"
-#include "client/planned_keys.h"
-#include "client/pooling.h"
-#include "client/read_exchange.h"
-#include "client/sparse_read.h"
-#include "client/wire_rows.h"
-#include "client/workers.h"
+#include "client/engine/access.h"
+#include "client/engine/planned_keys.h"
+#include "client/batch/pooling.h"
+#include "client/engine/read_exchange.h"
+#include "client/engine/sparse_read.h"
+#include "client/engine/wire_rows.h"
+#include "client/batch/workers.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/cluster.h"
-#include "client/remote_table.h"
+#include "client/engine/cluster.h"
+#include "client/engine/remote_table.h"
 #include "core/buffer.h"
 #include "rowbank/pooled_lookup.h"
 #include "rowbank/slices.h"

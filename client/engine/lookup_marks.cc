@@ -1,9 +1,9 @@
-#include "client/lookup_marks.h"
+#include "client/engine/lookup_marks.h"
 
 #include <algorithm>
 #include <span>
 
-#include "client/plan.h"
+#include "client/batch/plan.h"
 #include "core/ids.h"
 #include "rowbank/v1/shards.pb.h"
 

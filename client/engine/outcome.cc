@@ -1,4 +1,4 @@
-#include "client/outcome.h"
+#include "client/engine/outcome.h"
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"

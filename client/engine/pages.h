@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 #include "core/status.h"
 #include "proto/frame.h"
 #include "rowbank/snapshot.h"

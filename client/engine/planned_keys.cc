@@ -1,4 +1,4 @@
-#include "client/planned_keys.h"
+#include "client/engine/planned_keys.h"
 
 #include "core/keys.h"
 #include "core/status.h"

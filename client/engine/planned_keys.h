@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/plan.h"
-#include "client/remote_table.h"
+#include "client/batch/plan.h"
+#include "client/engine/remote_table.h"
 #include "rowbank/keys.h"
 
 namespace rowbank::v1 {

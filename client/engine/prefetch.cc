@@ -1,10 +1,10 @@
-#include "client/prefetch.h"
+#include "client/engine/prefetch.h"
 
 #include <algorithm>
 #include <utility>
 #include <vector>
 
-#include "client/read_exchange.h"
+#include "client/engine/read_exchange.h"
 #include "core/buffer.h"
 #include "core/status.h"
 #include "proto/protocol.h"

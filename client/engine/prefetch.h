@@ -7,8 +7,8 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "client/cluster.h"
-#include "client/remote_table.h"
+#include "client/engine/cluster.h"
+#include "client/engine/remote_table.h"
 #include "core/hint_queue.h"
 
 namespace rowbank::client {

@@ -1,4 +1,4 @@
-#include "client/read_exchange.h"
+#include "client/engine/read_exchange.h"
 
 #include <span>
 #include <utility>

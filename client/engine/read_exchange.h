@@ -5,11 +5,11 @@
 #include <memory>
 #include <vector>
 
-#include "client/channels.h"
-#include "client/plan.h"
-#include "client/remote_table.h"
-#include "client/split.h"
-#include "rowbank/bank.h"
+#include "net/channels.h"
+#include "client/batch/plan.h"
+#include "client/engine/remote_table.h"
+#include "client/engine/split.h"
+#include "rowbank/shard_map.h"
 #include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {

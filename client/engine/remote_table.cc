@@ -1,4 +1,4 @@
-#include "client/remote_table.h"
+#include "client/engine/remote_table.h"
 
 #include <utility>
 

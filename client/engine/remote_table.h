@@ -12,9 +12,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "client/lookup_marks.h"
-#include "client/pattern_cache.h"
-#include "client/plan.h"
+#include "client/engine/lookup_marks.h"
+#include "client/engine/pattern_cache.h"
+#include "client/batch/plan.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::v1 {

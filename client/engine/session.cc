@@ -1,4 +1,4 @@
-#include "client/session.h"
+#include "client/engine/session.h"
 
 #include "core/status.h"
 

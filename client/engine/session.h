@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
-#include "client/prefetch.h"
-#include "client/remote_table.h"
-#include "client/write.h"
-#include "client/write_queue.h"
+#include "client/engine/cluster.h"
+#include "client/engine/prefetch.h"
+#include "client/engine/remote_table.h"
+#include "client/engine/write.h"
+#include "client/engine/write_queue.h"
 #include "core/thread_pool.h"
 #include "rowbank/call.h"
 

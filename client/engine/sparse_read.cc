@@ -1,4 +1,4 @@
-#include "client/sparse_read.h"
+#include "client/engine/sparse_read.h"
 
 #include <algorithm>
 #include <utility>

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
-#include "client/remote_table.h"
-#include "client/sparse_rows.h"
+#include "client/engine/cluster.h"
+#include "client/engine/remote_table.h"
+#include "client/engine/sparse_rows.h"
 #include "rowbank/sparse.h"
 
 namespace rowbank::client {

@@ -1,4 +1,4 @@
-#include "client/sparse_rows.h"
+#include "client/engine/sparse_rows.h"
 
 #include <algorithm>
 #include <numeric>

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/split.h"
+#include "client/engine/split.h"
 #include "proto/frame.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/sparse.h"

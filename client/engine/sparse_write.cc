@@ -1,4 +1,4 @@
-#include "client/sparse_write.h"
+#include "client/engine/sparse_write.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/pooling.h"
-#include "client/sparse_read.h"
+#include "client/batch/pooling.h"
+#include "client/engine/sparse_read.h"
 #include "core/row_math.h"
 #include "core/status.h"
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
-#include "client/split.h"
-#include "client/write_input.h"
+#include "client/engine/cluster.h"
+#include "client/engine/split.h"
+#include "client/engine/write_input.h"
 #include "proto/frame.h"
 #include "rowbank/sparse.h"
 

@@ -1,9 +1,9 @@
-#include "client/split.h"
+#include "client/engine/split.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "client/planned_keys.h"
+#include "client/engine/planned_keys.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 

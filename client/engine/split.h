@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/plan.h"
+#include "client/batch/plan.h"
 
 namespace rowbank::v1 {
 class Part;

@@ -1,8 +1,8 @@
-#include "client/draft.h"
+#include "client/engine/staged_tables.h"
 
 #include <utility>
 
-#include "client/outcome.h"
+#include "client/engine/outcome.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"

@@ -16,7 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 
 namespace rowbank::client {
 

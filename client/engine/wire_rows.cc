@@ -1,4 +1,4 @@
-#include "client/wire_rows.h"
+#include "client/engine/wire_rows.h"
 
 #include <cstdint>
 #include <utility>

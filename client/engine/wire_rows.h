@@ -4,7 +4,7 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "client/write_input.h"
+#include "client/engine/write_input.h"
 #include "proto/frame.h"
 #include "rowbank/spec.h"
 

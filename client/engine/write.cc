@@ -1,4 +1,4 @@
-#include "client/write.h"
+#include "client/engine/write.h"
 
 #include <algorithm>
 #include <chrono>
@@ -6,11 +6,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
-#include "client/planned_keys.h"
-#include "client/sparse_rows.h"
-#include "client/sparse_write.h"
-#include "client/wire_rows.h"
-#include "client/workers.h"
+#include "client/engine/planned_keys.h"
+#include "client/engine/sparse_rows.h"
+#include "client/engine/sparse_write.h"
+#include "client/engine/wire_rows.h"
+#include "client/batch/workers.h"
 #include "core/keys.h"
 #include "core/status.h"
 #include "proto/convert.h"

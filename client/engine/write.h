@@ -11,12 +11,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/channels.h"
-#include "client/cluster.h"
-#include "client/lookup_marks.h"
-#include "client/outcome.h"
-#include "client/split.h"
-#include "client/write_input.h"
+#include "net/channels.h"
+#include "client/engine/cluster.h"
+#include "client/engine/lookup_marks.h"
+#include "client/engine/outcome.h"
+#include "client/engine/split.h"
+#include "client/engine/write_input.h"
 #include "rowbank/call.h"
 
 namespace rowbank::v1 {

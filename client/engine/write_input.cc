@@ -1,11 +1,11 @@
-#include "client/write_input.h"
+#include "client/engine/write_input.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_format.h"
-#include "client/planned_keys.h"
-#include "client/pooling.h"
+#include "client/engine/planned_keys.h"
+#include "client/batch/pooling.h"
 #include "core/row_math.h"
 #include "core/settings.h"
 #include "core/status.h"

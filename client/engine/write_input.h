@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "client/plan.h"
-#include "client/remote_table.h"
+#include "client/batch/plan.h"
+#include "client/engine/remote_table.h"
 #include "core/buffer.h"
 #include "rowbank/slices.h"
 #include "rowbank/sparse.h"

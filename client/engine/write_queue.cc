@@ -1,4 +1,4 @@
-#include "client/write_queue.h"
+#include "client/engine/write_queue.h"
 
 #include <algorithm>
 #include <utility>

@@ -10,7 +10,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "client/write.h"
+#include "client/engine/write.h"
 #include "core/thread_pool.h"
 
 namespace rowbank::client {

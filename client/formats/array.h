@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 #include "client/formats/key_list.h"
 #include "client/formats/reader.h"
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "client/formats/array.h"
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "client/formats/gzip.h"
-#include "client/formats/lines.h"
+#include "client/io/gzip.h"
+#include "client/io/lines.h"
 #include "client/formats/numbers.h"
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "client/formats/reader.h"
-#include "client/formats/sorter.h"
+#include "client/io/sorter.h"
 #include "client/formats/writer.h"
 
 namespace rowbank::formats {

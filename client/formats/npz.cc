@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/formats/npy.h"
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
 

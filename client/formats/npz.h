@@ -6,7 +6,7 @@
 
 #include "client/formats/reader.h"
 #include "client/formats/writer.h"
-#include "client/formats/zip.h"
+#include "client/io/zip.h"
 
 namespace rowbank::formats {
 

@@ -6,7 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/charconv.h"
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 #include "core/text.h"
 
 namespace rowbank::formats {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 #include "core/text.h"
 
 namespace rowbank::formats {

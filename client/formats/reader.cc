@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "client/formats/gzip.h"
-#include "client/formats/lines.h"
+#include "client/io/gzip.h"
+#include "client/io/lines.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/names.h"
 #include "client/formats/npy.h"
@@ -13,7 +13,7 @@
 #include "client/formats/safetensors.h"
 #include "client/formats/text_reader.h"
 #include "client/formats/word2vec_binary.h"
-#include "client/formats/zip.h"
+#include "client/io/zip.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/formats/lines.h"
+#include "client/io/lines.h"
 
 namespace rowbank::formats {
 

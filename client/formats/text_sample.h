@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/formats/lines.h"
+#include "client/io/lines.h"
 #include "client/formats/numbers.h"
 #include "client/formats/reader.h"
 

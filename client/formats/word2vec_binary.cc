@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "client/formats/lines.h"
+#include "client/io/lines.h"
 #include "client/formats/numbers.h"
 #include "client/formats/word2vec_text.h"
 #include "core/status.h"

@@ -2,7 +2,7 @@
 
 #include "client/formats/key_list.h"
 #include "client/formats/numbers.h"
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 #include "client/formats/reader.h"
-#include "client/formats/spool.h"
+#include "client/io/spill_file.h"
 #include "rowbank/call.h"
 
 namespace rowbank::formats {

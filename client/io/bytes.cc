@@ -1,4 +1,4 @@
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 
 #include <algorithm>
 #include <utility>

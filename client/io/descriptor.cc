@@ -1,4 +1,4 @@
-#include "client/formats/descriptor.h"
+#include "client/io/descriptor.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <climits>
 
-#include "client/file.h"
+#include "core/file.h"
 #include "core/status.h"
 
 namespace rowbank::formats {

@@ -1,4 +1,4 @@
-#include "client/formats/files.h"
+#include "client/io/files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "client/file.h"
+#include "core/file.h"
 #include "core/random.h"
 #include "core/status.h"
 

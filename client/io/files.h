@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "client/formats/bytes.h"
-#include "client/formats/descriptor.h"
-#include "client/formats/spool.h"
+#include "client/io/bytes.h"
+#include "client/io/descriptor.h"
+#include "client/io/spill_file.h"
 
 namespace rowbank::formats {
 

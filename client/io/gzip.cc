@@ -1,4 +1,4 @@
-#include "client/formats/gzip.h"
+#include "client/io/gzip.h"
 
 #define ZLIB_CONST
 #include <zlib.h>

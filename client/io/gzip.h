@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 
 struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 

@@ -1,6 +1,6 @@
-#include "client/formats/lines.h"
+#include "client/io/lines.h"
 
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
 

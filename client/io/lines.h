@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 
 namespace rowbank::formats {
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/formats/spool.h"
+#include "client/io/spill_file.h"
 #include "core/status.h"
 
 namespace rowbank::formats {

@@ -1,4 +1,4 @@
-#include "client/formats/spool.h"
+#include "client/io/spill_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "client/file.h"
+#include "core/file.h"
 #include "core/status.h"
 
 namespace rowbank::formats {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "client/formats/bytes.h"
-#include "client/formats/descriptor.h"
+#include "client/io/bytes.h"
+#include "client/io/descriptor.h"
 
 namespace rowbank::formats {
 

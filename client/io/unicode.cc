@@ -1,4 +1,4 @@
-#include "client/formats/unicode.h"
+#include "client/io/unicode.h"
 
 #include <bit>
 #include <utility>

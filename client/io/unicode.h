@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "client/formats/bytes.h"
+#include "client/io/bytes.h"
 
 namespace rowbank::formats {
 

@@ -1,4 +1,4 @@
-#include "client/formats/zip.h"
+#include "client/io/zip.h"
 
 #include <zip.h>
 
@@ -6,7 +6,7 @@
 #include <deque>
 #include <utility>
 
-#include "client/formats/gzip.h"
+#include "client/io/gzip.h"
 #include "core/status.h"
 #include "core/text.h"
 

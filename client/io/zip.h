@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "client/formats/bytes.h"
-#include "client/formats/spool.h"
+#include "client/io/bytes.h"
+#include "client/io/spill_file.h"
 
 namespace rowbank::formats {
 

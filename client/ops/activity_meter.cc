@@ -1,4 +1,4 @@
-#include "client/activity_meter.h"
+#include "client/ops/activity_meter.h"
 
 #include <algorithm>
 #include <cstdint>

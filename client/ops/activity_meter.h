@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "client/channels.h"
+#include "net/channels.h"
 #include "core/thread_pool.h"
-#include "rowbank/bank.h"
+#include "rowbank/shard_map.h"
 #include "rowbank/v1/activity.pb.h"
 #include "rowbank/v1/server.pb.h"
 

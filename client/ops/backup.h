@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 #include "rowbank/snapshot.h"
 
 namespace rowbank::client {

@@ -1,4 +1,4 @@
-#include "client/backup_format.h"
+#include "client/ops/backup_format.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/infos.h"
+#include "client/engine/infos.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "google/protobuf/util/json_util.h"

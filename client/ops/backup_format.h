@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/file.h"
+#include "core/file.h"
 #include "proto/values.h"
 #include "rowbank/v1/backup.pb.h"
 

@@ -2,11 +2,11 @@
 #include <map>
 #include <utility>
 
-#include "client/backup.h"
-#include "client/backup_format.h"
-#include "client/infos.h"
-#include "client/pages.h"
-#include "client/restoration.h"
+#include "client/ops/backup.h"
+#include "client/ops/backup_format.h"
+#include "client/engine/infos.h"
+#include "client/engine/pages.h"
+#include "client/ops/restoration.h"
 #include "core/ids.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"

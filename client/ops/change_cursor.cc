@@ -1,4 +1,4 @@
-#include "client/change_cursor.h"
+#include "client/ops/change_cursor.h"
 
 #include <cstdint>
 #include <cstring>

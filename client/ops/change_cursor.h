@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/remote_table.h"
-#include "rowbank/bank.h"
+#include "client/engine/remote_table.h"
+#include "rowbank/shard_map.h"
 #include "rowbank/v1/change_shards.pb.h"
 
 namespace rowbank::client {

@@ -1,11 +1,11 @@
-#include "client/change_stream.h"
+#include "client/ops/change_stream.h"
 
 #include <span>
 #include <string>
 #include <utility>
 
-#include "client/change_cursor.h"
-#include "client/pages.h"
+#include "client/ops/change_cursor.h"
+#include "client/engine/pages.h"
 #include "core/status.h"
 #include "proto/change_protocol.h"
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
-#include "client/shard_follower.h"
+#include "client/engine/cluster.h"
+#include "client/ops/shard_follower.h"
 #include "rowbank/changes.h"
 #include "rowbank/v1/change_shards.pb.h"
 

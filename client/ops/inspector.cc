@@ -1,4 +1,4 @@
-#include "client/inspector.h"
+#include "client/ops/inspector.h"
 
 #include <algorithm>
 #include <functional>
@@ -9,9 +9,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
-#include "client/infos.h"
-#include "client/pages.h"
-#include "client/planned_keys.h"
+#include "client/engine/infos.h"
+#include "client/engine/pages.h"
+#include "client/engine/planned_keys.h"
 #include "core/ids.h"
 #include "core/keys.h"
 #include "core/status.h"

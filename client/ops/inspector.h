@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/inspection.pb.h"
 

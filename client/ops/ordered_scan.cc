@@ -1,4 +1,4 @@
-#include "client/ordered_scan.h"
+#include "client/ops/ordered_scan.h"
 
 #include <algorithm>
 #include <deque>
@@ -9,7 +9,7 @@
 #include <tuple>
 #include <utility>
 
-#include "client/pages.h"
+#include "client/engine/pages.h"
 #include "core/row_codec.h"
 #include "core/status.h"
 #include "proto/key_list.h"

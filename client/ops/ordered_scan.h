@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 #include "rowbank/keys.h"
 
 namespace rowbank::client {

@@ -1,9 +1,9 @@
-#include "client/policies.h"
+#include "client/ops/policies.h"
 
 #include <utility>
 
-#include "client/pages.h"
-#include "client/session.h"
+#include "client/engine/pages.h"
+#include "client/engine/session.h"
 #include "core/policies.h"
 #include "core/status.h"
 #include "proto/convert.h"

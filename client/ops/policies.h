@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 
 namespace rowbank::client {
 

@@ -9,8 +9,8 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
-#include "client/draft.h"
-#include "client/sparse_create.h"
+#include "client/engine/staged_tables.h"
+#include "client/ops/sparse_create.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/frame.h"

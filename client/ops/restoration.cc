@@ -1,4 +1,4 @@
-#include "client/restoration.h"
+#include "client/ops/restoration.h"
 
 #include <algorithm>
 #include <numeric>
@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/pages.h"
+#include "client/engine/pages.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "client/cluster.h"
-#include "client/draft.h"
+#include "client/engine/cluster.h"
+#include "client/engine/staged_tables.h"
 #include "rowbank/snapshot.h"
 
 namespace rowbank::client {

@@ -1,4 +1,4 @@
-#include "client/shard_follower.h"
+#include "client/ops/shard_follower.h"
 
 #include <algorithm>
 #include <string_view>

@@ -2,8 +2,8 @@
 #include <map>
 #include <utility>
 
-#include "client/pages.h"
-#include "client/snapshots.h"
+#include "client/engine/pages.h"
+#include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"

@@ -1,10 +1,10 @@
-#include "client/snapshots.h"
+#include "client/ops/snapshots.h"
 
 #include <utility>
 
-#include "client/pages.h"
-#include "client/restoration.h"
-#include "client/shard_broadcast.h"
+#include "client/engine/pages.h"
+#include "client/ops/restoration.h"
+#include "net/shard_broadcast.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"

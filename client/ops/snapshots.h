@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
+#include "client/engine/cluster.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
 

@@ -1,4 +1,4 @@
-#include "client/sparse_create.h"
+#include "client/ops/sparse_create.h"
 
 #include <algorithm>
 #include <memory>
@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/draft.h"
-#include "client/sparse_rows.h"
-#include "client/sparse_write.h"
+#include "client/engine/staged_tables.h"
+#include "client/engine/sparse_rows.h"
+#include "client/engine/sparse_write.h"
 #include "core/buffer.h"
 #include "core/initializer.h"
 #include "core/settings.h"

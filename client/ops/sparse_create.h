@@ -4,8 +4,8 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "client/cluster.h"
-#include "client/remote_table.h"
+#include "client/engine/cluster.h"
+#include "client/engine/remote_table.h"
 #include "rowbank/sparse.h"
 
 namespace rowbank::client {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "client/outcome.h"
+#include "client/engine/outcome.h"
 
 namespace rowbank::python {
 namespace {

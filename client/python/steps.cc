@@ -1,8 +1,8 @@
 #include "client/python/steps.h"
 
-#include "client/access.h"
-#include "client/remote_table.h"
-#include "client/session.h"
+#include "client/engine/access.h"
+#include "client/engine/remote_table.h"
+#include "client/engine/session.h"
 #include "rowbank/table.h"
 
 namespace rowbank::python {

@@ -1,4 +1,4 @@
-#include "client/background.h"
+#include "client/transfer/background.h"
 
 #include <chrono>
 

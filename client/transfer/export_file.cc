@@ -1,11 +1,11 @@
-#include "client/export_file.h"
+#include "client/transfer/export_file.h"
 
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
 
-#include "client/file.h"
+#include "core/file.h"
 #include "client/formats/key_list.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/names.h"

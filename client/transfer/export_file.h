@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "client/formats/files.h"
-#include "client/formats/gzip.h"
-#include "client/formats/sorter.h"
+#include "client/io/files.h"
+#include "client/io/gzip.h"
+#include "client/io/sorter.h"
 #include "client/formats/writer.h"
 #include "rowbank/transfer.h"
 

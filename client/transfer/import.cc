@@ -1,12 +1,12 @@
-#include "client/import.h"
+#include "client/transfer/import.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "client/access.h"
+#include "client/engine/access.h"
 #include "client/formats/key_list.h"
 #include "client/formats/names.h"
-#include "client/session.h"
+#include "client/engine/session.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "client/cluster.h"
-#include "client/draft.h"
-#include "client/formats/files.h"
+#include "client/engine/cluster.h"
+#include "client/engine/staged_tables.h"
+#include "client/io/files.h"
 #include "client/formats/reader.h"
 #include "rowbank/transfer.h"
 

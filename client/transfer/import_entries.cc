@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
-#include "client/formats/sorter.h"
-#include "client/import.h"
-#include "client/sparse_create.h"
+#include "client/io/sorter.h"
+#include "client/transfer/import.h"
+#include "client/ops/sparse_create.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
 

@@ -4,11 +4,11 @@
 #include <compare>
 #include <utility>
 
-#include "client/background.h"
+#include "client/transfer/background.h"
 #include "client/formats/numbers.h"
-#include "client/formats/sorter.h"
-#include "client/import.h"
-#include "client/write.h"
+#include "client/io/sorter.h"
+#include "client/transfer/import.h"
+#include "client/engine/write.h"
 #include "core/dtype.h"
 #include "core/keys.h"
 #include "core/random.h"

@@ -1,4 +1,4 @@
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,9 +10,9 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/snapshots/snapshot_change.h"
-#include "server/stored.h"
-#include "stored.pb.h"
+#include "server/catalog/snapshot_change.h"
+#include "server/catalog/stored.h"
+#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 namespace {

@@ -16,7 +16,7 @@
 #include "core/row_layout.h"
 #include "rowbank/spec.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/journal.h"
+#include "server/catalog/journal.h"
 
 namespace rowbank::server {
 

@@ -1,8 +1,8 @@
-#include "server/journal.h"
+#include "server/catalog/journal.h"
 
 #include "core/kill_point.h"
 #include "core/status.h"
-#include "server/snapshots/snapshot_files.h"
+#include "server/catalog/snapshot_files.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/snapshots/snapshot_files.h"
+#include "server/catalog/snapshot_files.h"
 
 #include <algorithm>
 #include <charconv>
@@ -10,9 +10,9 @@
 #include "core/status.h"
 #include "proto/convert.h"
 #include "rocksdb/file_system.h"
-#include "server/stored.h"
+#include "server/catalog/stored.h"
 #include "storage/files.h"
-#include "stored.pb.h"
+#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 #include "storage/store.h"
 
 namespace rowbank::server {

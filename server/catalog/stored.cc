@@ -1,4 +1,4 @@
-#include "server/stored.h"
+#include "server/catalog/stored.h"
 
 #include <optional>
 #include <string>

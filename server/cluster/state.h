@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "cluster/state.pb.h"
+#include "server/cluster/state.pb.h"
 
 namespace rowbank::v1 {
 class ShardMap;

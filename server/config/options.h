@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "server/security/options.h"
+#include "server/config/security_options.h"
 
 namespace rocksdb {
 class FileSystem;

@@ -1,4 +1,4 @@
-#include "server/cluster/placement.h"
+#include "server/config/placement.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "CLI/CLI.hpp"
-#include "server/security/options.h"
+#include "server/config/security_options.h"
 
 namespace rowbank::server {
 

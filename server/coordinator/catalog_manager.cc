@@ -1,4 +1,4 @@
-#include "server/cluster/decider.h"
+#include "server/coordinator/catalog_manager.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,7 +10,7 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/cluster/peers.h"
+#include "server/coordinator/peers.h"
 
 namespace rowbank::server {
 namespace {

@@ -10,10 +10,10 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "client/channels.h"
+#include "net/channels.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/cluster/leases.h"
-#include "server/local_shards.h"
+#include "server/coordinator/leases.h"
+#include "server/node/local_shards.h"
 
 namespace rowbank::server {
 

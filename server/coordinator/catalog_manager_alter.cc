@@ -5,7 +5,7 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/cluster/decider.h"
+#include "server/coordinator/catalog_manager.h"
 
 namespace rowbank::server {
 

@@ -8,7 +8,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/protocol.h"
-#include "server/cluster/decider.h"
+#include "server/coordinator/catalog_manager.h"
 
 namespace rowbank::server {
 namespace {

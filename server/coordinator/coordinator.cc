@@ -1,4 +1,4 @@
-#include "server/cluster/chair.h"
+#include "server/coordinator/coordinator.h"
 
 #include <utility>
 

@@ -8,8 +8,8 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "server/cluster/decider.h"
-#include "server/snapshots/snapshot_leader.h"
+#include "server/coordinator/catalog_manager.h"
+#include "server/coordinator/snapshot_leader.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/cluster/meeting.h"
+#include "server/coordinator/peer_handshake.h"
 
 #include <algorithm>
 

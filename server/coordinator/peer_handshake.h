@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/channels.h"
-#include "server/cluster/placement.h"
+#include "net/channels.h"
+#include "server/config/placement.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/cluster/peers.h"
+#include "server/coordinator/peers.h"
 
 #include <algorithm>
 

@@ -5,9 +5,9 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "client/channels.h"
-#include "client/shard_broadcast.h"
-#include "server/local_shards.h"
+#include "net/channels.h"
+#include "net/shard_broadcast.h"
+#include "server/node/local_shards.h"
 
 namespace rowbank::server {
 

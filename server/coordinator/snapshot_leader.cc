@@ -1,4 +1,4 @@
-#include "server/snapshots/snapshot_leader.h"
+#include "server/coordinator/snapshot_leader.h"
 
 #include <algorithm>
 #include <future>
@@ -15,7 +15,7 @@
 #include "core/text.h"
 #include "proto/frame.h"
 #include "proto/snapshot_protocol.h"
-#include "server/cluster/peers.h"
+#include "server/coordinator/peers.h"
 
 namespace rowbank::server {
 namespace {

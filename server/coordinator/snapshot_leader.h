@@ -11,10 +11,10 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "server/cluster/decider.h"
-#include "server/cluster/leases.h"
-#include "server/snapshots/snapshot_host.h"
-#include "server/snapshots/write_census.h"
+#include "server/coordinator/catalog_manager.h"
+#include "server/coordinator/leases.h"
+#include "server/node/snapshot_host.h"
+#include "server/node/write_census.h"
 
 namespace rowbank::server {
 

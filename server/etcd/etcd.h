@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/options.h"
+#include "server/config/options.h"
 
 namespace google::protobuf {
 class MessageLite;

@@ -1,19 +1,19 @@
 // The gateway's catalog calls and reads. Its writes are in gateway_writes.cc.
-#include "server/rpc/gateway.h"
+#include "server/gateway/gateway.h"
 
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/infos.h"
-#include "client/lookup.h"
-#include "client/planned_keys.h"
-#include "client/prefetch.h"
+#include "client/engine/infos.h"
+#include "client/engine/lookup.h"
+#include "client/engine/planned_keys.h"
+#include "client/engine/prefetch.h"
 #include "core/buffer.h"
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/packed_rows.h"
 #include "proto/protocol.h"
-#include "server/rpc/plain_tensors.h"
+#include "server/gateway/plain_tensors.h"
 
 namespace rowbank::server {
 

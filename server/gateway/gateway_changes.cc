@@ -2,10 +2,10 @@
 #include <memory>
 #include <span>
 
-#include "client/change_stream.h"
+#include "client/ops/change_stream.h"
 #include "rowbank/v1/changes.pb.h"
-#include "server/rpc/gateway.h"
-#include "server/rpc/plain_tensors.h"
+#include "server/gateway/gateway.h"
+#include "server/gateway/plain_tensors.h"
 
 namespace rowbank::server {
 namespace {

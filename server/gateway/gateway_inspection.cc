@@ -3,10 +3,10 @@
 #include <string>
 #include <utility>
 
-#include "client/inspector.h"
+#include "client/ops/inspector.h"
 #include "core/row_layout.h"
 #include "core/status.h"
-#include "server/rpc/gateway.h"
+#include "server/gateway/gateway.h"
 
 namespace rowbank::server {
 namespace {

@@ -1,9 +1,9 @@
 // The gateway's calls that alter and sweep a table.
-#include "client/infos.h"
-#include "client/policies.h"
+#include "client/engine/infos.h"
+#include "client/ops/policies.h"
 #include "core/status.h"
 #include "proto/convert.h"
-#include "server/rpc/gateway.h"
+#include "server/gateway/gateway.h"
 
 namespace rowbank::server {
 

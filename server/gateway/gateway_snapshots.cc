@@ -1,9 +1,9 @@
 // The gateway's calls of snapshots.proto.
 #include <utility>
 
-#include "client/infos.h"
-#include "client/snapshots.h"
-#include "server/rpc/gateway.h"
+#include "client/engine/infos.h"
+#include "client/ops/snapshots.h"
+#include "server/gateway/gateway.h"
 
 namespace rowbank::server {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/infos.h"
-#include "client/sparse_create.h"
-#include "client/sparse_read.h"
+#include "client/engine/infos.h"
+#include "client/ops/sparse_create.h"
+#include "client/engine/sparse_read.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/rpc/gateway.h"
-#include "server/rpc/plain_tensors.h"
+#include "server/gateway/gateway.h"
+#include "server/gateway/plain_tensors.h"
 
 namespace rowbank::server {
 namespace {

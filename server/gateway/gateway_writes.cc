@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "client/planned_keys.h"
+#include "client/engine/planned_keys.h"
 #include "core/ids.h"
 #include "core/random.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/rpc/gateway.h"
-#include "server/rpc/plain_tensors.h"
+#include "server/gateway/gateway.h"
+#include "server/gateway/plain_tensors.h"
 #include "storage/files.h"
 
 namespace rowbank::server {

@@ -20,10 +20,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/stream.h"
+#include "net/stream.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/rpc/listen.h"
+#include "net/listen.h"
 #include "server/security/guard.h"
 
 namespace rowbank::server {

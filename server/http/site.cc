@@ -6,8 +6,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
-#include "client/activity_meter.h"
-#include "client/inspector.h"
+#include "client/ops/activity_meter.h"
+#include "client/ops/inspector.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/json.h"

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "client/dialer.h"
+#include "net/dialer.h"
 #include "server/http/http_server.h"
 
 namespace rowbank::client {

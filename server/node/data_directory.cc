@@ -1,4 +1,4 @@
-#include "server/data_directory.h"
+#include "server/node/data_directory.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -10,7 +10,7 @@
 #include "core/random.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
-#include "server/manifest.h"
+#include "server/node/manifest.h"
 #include "storage/files.h"
 
 namespace rowbank::server {

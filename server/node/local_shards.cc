@@ -1,4 +1,4 @@
-#include "server/local_shards.h"
+#include "server/node/local_shards.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "server/manifest.h"
+#include "server/node/manifest.h"
 
 #include <algorithm>
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "stored.pb.h"
+#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 

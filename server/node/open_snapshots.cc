@@ -1,4 +1,4 @@
-#include "server/snapshots/open_snapshots.h"
+#include "server/node/open_snapshots.h"
 
 #include <algorithm>
 #include <utility>

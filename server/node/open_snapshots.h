@@ -9,7 +9,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "server/snapshots/snapshot_files.h"
+#include "server/catalog/snapshot_files.h"
 
 namespace rowbank::server {
 

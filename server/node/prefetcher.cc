@@ -1,4 +1,4 @@
-#include "server/prefetcher.h"
+#include "server/node/prefetcher.h"
 
 #include <algorithm>
 #include <memory>
@@ -8,7 +8,7 @@
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/row_keys.h"
+#include "server/rows/row_keys.h"
 
 namespace rowbank::server {
 namespace {

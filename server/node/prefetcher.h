@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "core/hint_queue.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/shard.h"
+#include "server/shard/shard.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/snapshots/row_diff.h"
+#include "server/node/row_diff.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +10,8 @@
 #include "core/status.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/values.h"
-#include "server/row_keys.h"
-#include "server/table_values.h"
+#include "server/rows/row_keys.h"
+#include "server/rows/table_values.h"
 
 namespace rowbank::server {
 namespace {

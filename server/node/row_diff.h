@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 #include "storage/database.h"
 
 namespace rowbank::server {

@@ -16,13 +16,13 @@
 #include "proto/inspection_protocol.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
-#include "server/expiry.h"
-#include "server/inspection/dot.h"
-#include "server/inspection/inspection.h"
-#include "server/optimizer.h"
-#include "server/row_keys.h"
-#include "server/shard.h"
-#include "server/stored.h"
+#include "server/rows/expiry.h"
+#include "server/node/dot.h"
+#include "server/node/inspection.h"
+#include "server/rows/optimizer.h"
+#include "server/rows/row_keys.h"
+#include "server/shard/shard.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/snapshots/snapshot_host.h"
+#include "server/node/snapshot_host.h"
 
 #include <algorithm>
 #include <optional>
@@ -12,9 +12,9 @@
 #include "proto/protocol.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/values.h"
-#include "server/snapshots/row_diff.h"
-#include "server/snapshots/write_census.h"
-#include "server/table_values.h"
+#include "server/node/row_diff.h"
+#include "server/node/write_census.h"
+#include "server/rows/table_values.h"
 
 namespace rowbank::server {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
-#include "server/local_shards.h"
-#include "server/snapshots/open_snapshots.h"
+#include "server/node/local_shards.h"
+#include "server/node/open_snapshots.h"
 
 namespace rowbank::server {
 

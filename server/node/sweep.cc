@@ -1,4 +1,4 @@
-#include "server/sweep.h"
+#include "server/node/sweep.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "core/policies.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/expiry.h"
+#include "server/rows/expiry.h"
 #include "storage/walk.h"
 
 namespace rowbank::server {

@@ -14,7 +14,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "core/row_layout.h"
-#include "server/shard.h"
+#include "server/shard/shard.h"
 
 namespace rowbank::server {
 

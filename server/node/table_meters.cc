@@ -1,4 +1,4 @@
-#include "server/monitoring/table_meters.h"
+#include "server/node/table_meters.h"
 
 #include <algorithm>
 #include <array>
@@ -10,9 +10,9 @@
 #include "core/ids.h"
 #include "core/random.h"
 #include "rowbank/v1/server.pb.h"
-#include "server/inspection/dot.h"
-#include "server/monitoring/histogram.h"
-#include "server/shard.h"
+#include "server/node/dot.h"
+#include "core/histogram.h"
+#include "server/shard/shard.h"
 
 namespace rowbank::server {
 namespace {

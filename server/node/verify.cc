@@ -1,4 +1,4 @@
-#include "server/verify.h"
+#include "server/node/verify.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -15,10 +15,10 @@
 #include "core/ids.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
-#include "server/local_shards.h"
-#include "server/manifest.h"
-#include "server/snapshots/snapshot_files.h"
-#include "server/stored.h"
+#include "server/node/local_shards.h"
+#include "server/node/manifest.h"
+#include "server/catalog/snapshot_files.h"
+#include "server/catalog/stored.h"
 #include "storage/files.h"
 
 namespace rowbank::server {

@@ -15,10 +15,10 @@
 #include "core/text.h"
 #include "proto/inspection_protocol.h"
 #include "proto/protocol.h"
-#include "server/expiry.h"
-#include "server/inspection/dot.h"
-#include "server/inspection/inspection.h"
-#include "server/shard.h"
+#include "server/rows/expiry.h"
+#include "server/node/dot.h"
+#include "server/node/inspection.h"
+#include "server/shard/shard.h"
 #include "storage/walk.h"
 
 namespace rowbank::server {

@@ -1,4 +1,4 @@
-#include "server/snapshots/write_census.h"
+#include "server/node/write_census.h"
 
 #include <algorithm>
 #include <bit>

@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
-#include "stored.pb.h"
+#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/replication/spool.h"
+#include "server/replication/catch_up_log.h"
 
 #include <algorithm>
 #include <array>

@@ -7,7 +7,7 @@
 #include "absl/time/time.h"
 #include "rowbank/v1/replication.pb.h"
 #include "server/cluster/registry.h"
-#include "server/local_shards.h"
+#include "server/node/local_shards.h"
 #include "server/replication/links.h"
 
 namespace rowbank::server {

@@ -9,8 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/cluster/registry.h"
-#include "server/data_directory.h"
-#include "server/options.h"
+#include "server/node/data_directory.h"
+#include "server/config/options.h"
 
 namespace rowbank::server {
 

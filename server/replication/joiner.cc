@@ -13,9 +13,9 @@
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "rocksdb/file_system.h"
-#include "server/manifest.h"
+#include "server/node/manifest.h"
 #include "server/replication/staging.h"
-#include "server/snapshots/snapshot_files.h"
+#include "server/catalog/snapshot_files.h"
 #include "storage/files.h"
 
 namespace rowbank::server {

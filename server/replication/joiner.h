@@ -9,7 +9,7 @@
 #include <tuple>
 
 #include "absl/status/statusor.h"
-#include "server/replication/term.h"
+#include "server/replication/replicated_journal.h"
 
 namespace rowbank::server {
 

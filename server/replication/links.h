@@ -9,7 +9,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "client/channels.h"
+#include "net/channels.h"
 #include "proto/frame.h"
 #include "server/cluster/registry.h"
 

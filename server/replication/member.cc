@@ -9,7 +9,7 @@
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
-#include "server/cluster/meeting.h"
+#include "server/coordinator/peer_handshake.h"
 #include "server/cluster/planner.h"
 
 namespace rowbank::server {

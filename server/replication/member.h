@@ -14,7 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "client/channels.h"
+#include "net/channels.h"
 #include "core/thread_pool.h"
 #include "server/replication/enrolment.h"
 #include "server/replication/replica.h"

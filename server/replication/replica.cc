@@ -11,9 +11,9 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
-#include "server/manifest.h"
-#include "server/snapshots/snapshot_files.h"
-#include "server/stored.h"
+#include "server/node/manifest.h"
+#include "server/catalog/snapshot_files.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -14,7 +14,7 @@
 #include "server/replication/context.h"
 #include "server/replication/joiner.h"
 #include "server/replication/staging.h"
-#include "server/replication/term.h"
+#include "server/replication/replicated_journal.h"
 
 namespace rowbank::server {
 

@@ -11,7 +11,7 @@
 #include "core/text.h"
 #include "proto/replication_protocol.h"
 #include "server/replication/replica.h"
-#include "server/snapshots/snapshot_files.h"
+#include "server/catalog/snapshot_files.h"
 
 namespace rowbank::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/replication/term.h"
+#include "server/replication/replicated_journal.h"
 
 #include <algorithm>
 #include <utility>

@@ -9,10 +9,10 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
-#include "server/journal.h"
+#include "server/catalog/journal.h"
 #include "server/replication/context.h"
 #include "server/replication/follower.h"
-#include "server/replication/spool.h"
+#include "server/replication/catch_up_log.h"
 
 namespace rowbank::server {
 

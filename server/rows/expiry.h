@@ -8,7 +8,7 @@
 #include "absl/time/time.h"
 #include "core/policies.h"
 #include "core/row_layout.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/half_rows.h"
+#include "server/rows/half_rows.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/packed_rows.h"
-#include "server/optimizer.h"
+#include "server/rows/optimizer.h"
 
 namespace rowbank::server {
 

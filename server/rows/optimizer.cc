@@ -1,4 +1,4 @@
-#include "server/optimizer.h"
+#include "server/rows/optimizer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,7 @@
 // clang-format off
 #include "core/simd_targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "server/optimizer.cc"
+#define HWY_TARGET_INCLUDE "server/rows/optimizer.cc"
 #include "hwy/foreach_target.h"
 #include "core/simd-inl.h"
 // clang-format on

@@ -1,4 +1,4 @@
-#include "server/prune_pass.h"
+#include "server/rows/prune_pass.h"
 
 #include <algorithm>
 #include <bit>
@@ -9,10 +9,10 @@
 #include "core/ids.h"
 #include "core/status.h"
 #include "proto/sparse_protocol.h"
-#include "server/optimizer.h"
-#include "server/rows.h"
-#include "server/sparse_rows.h"
-#include "server/stored.h"
+#include "server/rows/optimizer.h"
+#include "server/rows/rows.h"
+#include "server/rows/sparse_rows.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -12,7 +12,7 @@
 #include "core/row_layout.h"
 #include "core/sparse_layout.h"
 #include "rowbank/v1/sparse_shards.pb.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 #include "storage/batch.h"
 #include "storage/store.h"
 

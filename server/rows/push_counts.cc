@@ -1,4 +1,4 @@
-#include "server/push_counts.h"
+#include "server/rows/push_counts.h"
 
 #include <algorithm>
 #include <array>

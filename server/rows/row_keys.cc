@@ -1,4 +1,4 @@
-#include "server/row_keys.h"
+#include "server/rows/row_keys.h"
 
 #include "core/keys.h"
 #include "core/status.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 #include "storage/batch.h"
 #include "storage/store.h"
 

@@ -1,4 +1,4 @@
-#include "server/rows.h"
+#include "server/rows/rows.h"
 
 #include <algorithm>
 #include <cstring>
@@ -10,11 +10,11 @@
 #include "core/row_math.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/half_rows.h"
-#include "server/optimizer.h"
-#include "server/push_counts.h"
-#include "server/row_keys.h"
-#include "server/stored.h"
+#include "server/rows/half_rows.h"
+#include "server/rows/optimizer.h"
+#include "server/rows/push_counts.h"
+#include "server/rows/row_keys.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/catalog.h"
-#include "server/expiry.h"
+#include "server/catalog/catalog.h"
+#include "server/rows/expiry.h"
 #include "storage/batch.h"
 #include "storage/store.h"
 

@@ -1,4 +1,4 @@
-#include "server/sparse_rows.h"
+#include "server/rows/sparse_rows.h"
 
 #include <algorithm>
 #include <bit>
@@ -13,7 +13,7 @@
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/optimizer.h"
+#include "server/rows/optimizer.h"
 
 namespace rowbank::server {
 namespace {

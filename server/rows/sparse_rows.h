@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/catalog.h"
-#include "server/rows.h"
+#include "server/catalog/catalog.h"
+#include "server/rows/rows.h"
 #include "storage/batch.h"
 #include "storage/store.h"
 

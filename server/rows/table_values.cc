@@ -1,4 +1,4 @@
-#include "server/table_values.h"
+#include "server/rows/table_values.h"
 
 #include <algorithm>
 #include <cstring>
@@ -12,9 +12,9 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "rowbank/keys.h"
-#include "server/row_keys.h"
-#include "server/rows.h"
-#include "server/sparse_rows.h"
+#include "server/rows/row_keys.h"
+#include "server/rows/rows.h"
+#include "server/rows/sparse_rows.h"
 
 namespace rowbank::server {
 namespace {

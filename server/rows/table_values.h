@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 #include "storage/key.h"
 
 namespace rowbank::server {

@@ -6,7 +6,7 @@
 #include "grpcpp/impl/codegen/proto_utils.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/method_handler.h"
-#include "rpc/health.pb.h"
+#include "server/rpc/health.pb.h"
 
 namespace rowbank::server {
 

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "client/channels.h"
+#include "net/channels.h"
 #include "core/status.h"
 #include "core/thread_pool.h"
 #include "grpcpp/support/byte_buffer.h"

@@ -17,7 +17,7 @@
 #include "grpcpp/support/async_stream.h"
 #include "proto/protocol.h"
 #include "server/rpc/health.h"
-#include "server/rpc/listen.h"
+#include "net/listen.h"
 #include "server/security/guard.h"
 
 namespace rowbank::server {

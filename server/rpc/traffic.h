@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "server/monitoring/histogram.h"
+#include "core/histogram.h"
 
 namespace rowbank::server {
 

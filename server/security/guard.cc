@@ -5,17 +5,17 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
-#include "client/link.h"
-#include "client/openssl.h"
-#include "client/secrets.h"
-#include "client/tls.h"
+#include "net/link.h"
+#include "net/openssl.h"
+#include "net/secrets.h"
+#include "net/tls.h"
 #include "core/log.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "grpc/grpc_security_constants.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_context.h"
-#include "server/rpc/listen.h"
+#include "net/listen.h"
 #include "server/security/tokens.h"
 
 namespace rowbank::server {

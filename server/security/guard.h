@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/dialer.h"
-#include "server/security/options.h"
+#include "net/dialer.h"
+#include "server/config/security_options.h"
 #include "server/security/roles.h"
 
 namespace grpc {

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "client/secrets.h"
+#include "net/secrets.h"
 #include "core/status.h"
 
 namespace rowbank::server {

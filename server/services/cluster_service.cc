@@ -1,4 +1,4 @@
-#include "server/rpc/cluster_service.h"
+#include "server/services/cluster_service.h"
 
 #include <algorithm>
 #include <map>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "client/dialer.h"
+#include "net/dialer.h"
 #include "rowbank/v1/cluster.pb.h"
 #include "rowbank/v1/rowbank.pb.h"
 #include "rowbank/v1/server.pb.h"

@@ -1,4 +1,4 @@
-#include "server/rpc/replication_service.h"
+#include "server/services/replication_service.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "server/rpc/routes.h"
+#include "server/services/routes.h"
 
 #include <algorithm>
 #include <iterator>
@@ -14,10 +14,10 @@
 #include "rowbank/v1/change_shards.pb.h"
 #include "rowbank/v1/changes.pb.h"
 #include "rowbank/v1/server.pb.h"
-#include "server/inspection/inspection.h"
-#include "server/rpc/cluster_service.h"
-#include "server/rpc/sparse_service.h"
-#include "server/verify.h"
+#include "server/node/inspection.h"
+#include "server/services/cluster_service.h"
+#include "server/services/sparse_service.h"
+#include "server/node/verify.h"
 
 namespace rowbank::server {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "proto/replication_protocol.h"
-#include "server/rpc/cluster_service.h"
-#include "server/rpc/replication_service.h"
-#include "server/rpc/routes.h"
+#include "server/services/cluster_service.h"
+#include "server/services/replication_service.h"
+#include "server/services/routes.h"
 
 namespace rowbank::server {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/rpc/server_service.h"
+#include "server/services/server_service.h"
 
 #include <unistd.h>
 

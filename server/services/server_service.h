@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "server/local_shards.h"
-#include "server/monitoring/table_meters.h"
+#include "server/node/local_shards.h"
+#include "server/node/table_meters.h"
 #include "server/rpc/traffic.h"
 
 namespace rowbank::v1 {

@@ -1,4 +1,4 @@
-#include "server/rpc/shard_service.h"
+#include "server/services/shard_service.h"
 
 #include <algorithm>
 #include <memory>
@@ -12,7 +12,7 @@
 #include "proto/frame.h"
 #include "proto/key_list.h"
 #include "proto/protocol.h"
-#include "server/sweep.h"
+#include "server/node/sweep.h"
 
 namespace rowbank::server {
 namespace {

@@ -6,9 +6,9 @@
 #include "absl/status/statusor.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/local_shards.h"
-#include "server/monitoring/table_meters.h"
-#include "server/prefetcher.h"
+#include "server/node/local_shards.h"
+#include "server/node/table_meters.h"
+#include "server/node/prefetcher.h"
 
 namespace rowbank::server {
 

@@ -6,7 +6,7 @@
 #include "core/status.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
-#include "server/rpc/shard_service.h"
+#include "server/services/shard_service.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/rpc/sparse_service.h"
+#include "server/services/sparse_service.h"
 
 #include <algorithm>
 #include <memory>

@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "server/local_shards.h"
-#include "server/rpc/shard_service.h"
+#include "server/node/local_shards.h"
+#include "server/services/shard_service.h"
 
 namespace rowbank::server {
 

@@ -1,9 +1,9 @@
-#include "server/rpc/verify_service.h"
+#include "server/services/verify_service.h"
 
 #include "absl/time/clock.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "server/verify.h"
+#include "server/node/verify.h"
 
 namespace rowbank::server {
 namespace {

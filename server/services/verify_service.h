@@ -11,7 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/verify.pb.h"
-#include "server/local_shards.h"
+#include "server/node/local_shards.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/change_filter.h"
+#include "server/shard/change_filter.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "server/change_log.h"
+#include "server/shard/change_log.h"
 
 #include <algorithm>
 #include <cstring>
@@ -11,9 +11,9 @@
 #include "core/random.h"
 #include "core/status.h"
 #include "rowbank/v1/change_shards.pb.h"
-#include "server/change_filter.h"
-#include "server/row_keys.h"
-#include "server/stored.h"
+#include "server/shard/change_filter.h"
+#include "server/rows/row_keys.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 
 namespace rowbank::server {
 

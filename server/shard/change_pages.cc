@@ -1,4 +1,4 @@
-#include "server/change_pages.h"
+#include "server/shard/change_pages.h"
 
 #include <algorithm>
 #include <string>
@@ -11,9 +11,9 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/change_protocol.h"
-#include "server/row_keys.h"
-#include "server/rows.h"
-#include "server/stored.h"
+#include "server/rows/row_keys.h"
+#include "server/rows/rows.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

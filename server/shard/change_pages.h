@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/change_shards.pb.h"
-#include "server/catalog.h"
-#include "server/change_log.h"
+#include "server/catalog/catalog.h"
+#include "server/shard/change_log.h"
 #include "storage/store.h"
 
 namespace rowbank::server {

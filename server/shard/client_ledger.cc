@@ -1,4 +1,4 @@
-#include "server/client_ledger.h"
+#include "server/shard/client_ledger.h"
 
 #include <algorithm>
 #include <numeric>
@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/status.h"
-#include "server/stored.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -9,9 +9,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/journal.h"
+#include "server/catalog/journal.h"
 #include "storage/batch.h"
-#include "stored.pb.h"
+#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 

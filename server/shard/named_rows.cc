@@ -1,4 +1,4 @@
-#include "server/named_rows.h"
+#include "server/shard/named_rows.h"
 
 #include <algorithm>
 #include <optional>
@@ -10,8 +10,8 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/key_list.h"
-#include "server/row_keys.h"
-#include "server/shard.h"
+#include "server/rows/row_keys.h"
+#include "server/shard/shard.h"
 
 namespace rowbank::server {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/rows.h"
+#include "server/rows/rows.h"
 
 namespace rowbank::server {
 

@@ -1,4 +1,4 @@
-#include "server/shard.h"
+#include "server/shard/shard.h"
 
 #include <algorithm>
 #include <functional>
@@ -15,12 +15,12 @@
 #include "proto/key_list.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
-#include "server/expiry.h"
-#include "server/named_rows.h"
-#include "server/row_keys.h"
-#include "server/rows.h"
-#include "server/snapshots/snapshot_change.h"
-#include "server/stored.h"
+#include "server/rows/expiry.h"
+#include "server/shard/named_rows.h"
+#include "server/rows/row_keys.h"
+#include "server/rows/rows.h"
+#include "server/catalog/snapshot_change.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

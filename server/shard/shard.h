@@ -15,11 +15,11 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "rowbank/v1/shards.pb.h"
-#include "server/catalog.h"
-#include "server/change_log.h"
-#include "server/client_ledger.h"
-#include "server/sparse_rows.h"
-#include "server/write_gate.h"
+#include "server/catalog/catalog.h"
+#include "server/shard/change_log.h"
+#include "server/shard/client_ledger.h"
+#include "server/rows/sparse_rows.h"
+#include "server/shard/write_gate.h"
 #include "storage/store.h"
 
 namespace rowbank::v1 {

@@ -9,8 +9,8 @@
 #include "proto/change_protocol.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/change_shards.pb.h"
-#include "server/change_pages.h"
-#include "server/shard.h"
+#include "server/shard/change_pages.h"
+#include "server/shard/shard.h"
 
 namespace rowbank::server {
 namespace {

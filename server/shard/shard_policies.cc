@@ -5,10 +5,10 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/protocol.h"
-#include "server/expiry.h"
-#include "server/row_keys.h"
-#include "server/shard.h"
-#include "server/stored.h"
+#include "server/rows/expiry.h"
+#include "server/rows/row_keys.h"
+#include "server/shard/shard.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 

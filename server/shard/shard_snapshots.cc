@@ -11,9 +11,9 @@
 #include "proto/protocol.h"
 #include "proto/values.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
-#include "server/shard.h"
-#include "server/stored.h"
-#include "server/table_values.h"
+#include "server/shard/shard.h"
+#include "server/catalog/stored.h"
+#include "server/rows/table_values.h"
 
 namespace rowbank::server {
 namespace {

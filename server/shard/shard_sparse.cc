@@ -14,10 +14,10 @@
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"
-#include "server/optimizer.h"
-#include "server/prune_pass.h"
-#include "server/shard.h"
-#include "server/stored.h"
+#include "server/rows/optimizer.h"
+#include "server/rows/prune_pass.h"
+#include "server/shard/shard.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

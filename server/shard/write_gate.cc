@@ -1,4 +1,4 @@
-#include "server/write_gate.h"
+#include "server/shard/write_gate.h"
 
 #include "rowbank/v1/snapshot_shards.pb.h"
 

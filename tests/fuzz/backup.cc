@@ -2,10 +2,10 @@
 // manifest and the pages of its first table. Unless it is taken raw, the checksums are put right.
 #include <filesystem>
 
-#include "client/backup_format.h"
+#include "client/ops/backup_format.h"
 #include "core/settings.h"
 #include "proto/convert.h"
-#include "server/table_values.h"
+#include "server/rows/table_values.h"
 #include "tests/fuzz/sample.h"
 #include "tests/fuzz/target.h"
 

@@ -1,5 +1,5 @@
 // Reads any bytes as a cursor of the stream of changes.
-#include "client/change_cursor.h"
+#include "client/ops/change_cursor.h"
 #include "tests/fuzz/target.h"
 
 namespace rowbank::fuzz {

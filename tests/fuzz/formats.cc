@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "client/formats/key_list.h"
-#include "client/formats/zip.h"
+#include "client/io/zip.h"
 #include "core/text.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/files_in_memory.h"

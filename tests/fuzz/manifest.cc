@@ -1,5 +1,5 @@
 // Reads any bytes as a data directory's rowbank.json.
-#include "server/manifest.h"
+#include "server/node/manifest.h"
 
 #include "tests/fuzz/target.h"
 

@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "rowbank/inspection.h"
 #include "rowbank/keys.h"
-#include "server/verify.h"
+#include "server/node/verify.h"
 #include "tests/fuzz/target.h"
 
 namespace rowbank::fuzz {

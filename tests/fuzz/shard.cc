@@ -1,6 +1,6 @@
 // Opens a shard whose store holds any values, as though their checksums were right, and reads and
 // writes its tables. An input is a series of keys and values.
-#include "server/shard.h"
+#include "server/shard/shard.h"
 
 #include <array>
 #include <filesystem>
@@ -9,7 +9,7 @@
 #include "proto/key_list.h"
 #include "rowbank/keys.h"
 #include "rowbank/v1/sparse_shards.pb.h"
-#include "server/manifest.h"
+#include "server/node/manifest.h"
 #include "tests/fuzz/sample.h"
 #include "tests/fuzz/target.h"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/formats/gzip.h"
+#include "client/io/gzip.h"
 #include "client/formats/reader.h"
 #include "client/formats/writer.h"
 #include "core/status.h"

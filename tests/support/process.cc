@@ -12,7 +12,7 @@
 
 #include "absl/time/clock.h"
 #include "core/random.h"
-#include "server/rpc/listen.h"
+#include "net/listen.h"
 
 namespace rowbank::test {
 namespace {

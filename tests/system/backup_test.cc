@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "client/backup_format.h"
+#include "client/ops/backup_format.h"
 #include "tests/support/cluster.h"
 #include "tests/support/tables.h"
 

@@ -1,8 +1,8 @@
 // Tables that are filled out of sight and then published, on real servers.
 #include "absl/time/clock.h"
-#include "client/access.h"
-#include "client/draft.h"
-#include "client/session.h"
+#include "client/engine/access.h"
+#include "client/engine/staged_tables.h"
+#include "client/engine/session.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "client/access.h"
-#include "client/draft.h"
-#include "client/session.h"
+#include "client/engine/access.h"
+#include "client/engine/staged_tables.h"
+#include "client/engine/session.h"
 #include "server/cluster/registry.h"
-#include "server/options.h"
+#include "server/config/options.h"
 #include "tests/support/authority.h"
 #include "tests/support/cluster_status.h"
 #include "tests/support/counter.h"

@@ -10,7 +10,7 @@
 #include "core/ids.h"
 #include "rowbank/bank.h"
 #include "server/server.h"
-#include "server/verify.h"
+#include "server/node/verify.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/knobs.h"
 #include "tests/support/range.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/tls.h"
+#include "net/tls.h"
 #include "tests/support/cluster.h"
 #include "tests/support/secure_client.h"
 #include "tests/support/tables.h"

@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/snapshots.h"
+#include "client/ops/snapshots.h"
 #include "core/ids.h"
 #include "proto/protocol.h"
 #include "proto/snapshot_protocol.h"

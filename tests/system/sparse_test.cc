@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/access.h"
-#include "client/draft.h"
-#include "client/session.h"
+#include "client/engine/access.h"
+#include "client/engine/staged_tables.h"
+#include "client/engine/session.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"

@@ -1,5 +1,5 @@
 // `rowbank verify` names every damage, and a server serves none of it as rows.
-#include "server/verify.h"
+#include "server/node/verify.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -20,6 +20,7 @@
 #include "rowbank/call.h"
 #include "rowbank/credentials.h"
 #include "rowbank/pooled_lookup.h"
+#include "rowbank/shard_map.h"
 #include "rowbank/slices.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/sparse.h"
@@ -79,13 +80,6 @@ struct TablePush {
   PushOptions options = {};
   // For a sparse variable, in place of `gradient`.
   std::optional<SparseUpdate> sparse = {};
-};
-
-// Which server holds which shard.
-struct ShardMap {
-  uint64_t cluster_id = 0;
-  std::vector<std::string> servers;  // HOST:PORT
-  std::vector<int> owners;           // For each shard, its primary's index in `servers`.
 };
 
 // A connection to a cluster. It is cheap to copy and safe across threads; the connection closes

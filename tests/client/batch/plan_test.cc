@@ -1,4 +1,4 @@
-#include "client/plan.h"
+#include "client/batch/plan.h"
 
 #include <rapidcheck.h>
 #include <sys/mman.h>

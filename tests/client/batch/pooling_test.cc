@@ -1,4 +1,4 @@
-#include "client/pooling.h"
+#include "client/batch/pooling.h"
 
 #include <algorithm>
 #include <cmath>

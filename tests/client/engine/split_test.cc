@@ -1,4 +1,4 @@
-#include "client/split.h"
+#include "client/engine/split.h"
 
 #include <map>
 #include <numeric>

@@ -8,8 +8,8 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "client/formats/files.h"
-#include "client/formats/sorter.h"
+#include "client/io/files.h"
+#include "client/io/sorter.h"
 #include "tests/support/files_in_memory.h"
 #include "tests/support/knobs.h"
 #include "tests/support/status.h"

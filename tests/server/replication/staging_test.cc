@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "rocksdb/file_system.h"
-#include "server/snapshots/snapshot_files.h"
+#include "server/catalog/snapshot_files.h"
 #include "tests/support/process.h"
 #include "tests/support/status.h"
 

@@ -1,4 +1,4 @@
-#include "server/optimizer.h"
+#include "server/rows/optimizer.h"
 
 #include <algorithm>
 #include <cmath>

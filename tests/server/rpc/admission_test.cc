@@ -6,7 +6,7 @@
 
 #include "absl/synchronization/notification.h"
 #include "core/thread_pool.h"
-#include "server/memory_plan.h"
+#include "server/config/memory_plan.h"
 #include "server/rpc/budget.h"
 #include "tests/support/status.h"
 

@@ -8,10 +8,10 @@
 #include <set>
 #include <vector>
 
-#include "client/shard_follower.h"
+#include "client/ops/shard_follower.h"
 #include "proto/convert.h"
 #include "rocksdb/perf_context.h"
-#include "server/shard.h"
+#include "server/shard/shard.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/knobs.h"
 #include "tests/support/range.h"

@@ -7,8 +7,8 @@
 
 #include "proto/convert.h"
 #include "rocksdb/file_system.h"
-#include "server/shard.h"
-#include "server/sweep.h"
+#include "server/shard/shard.h"
+#include "server/node/sweep.h"
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
 

@@ -1,5 +1,5 @@
 // One shard and its ledger of clients, on a real store and with no socket.
-#include "server/shard.h"
+#include "server/shard/shard.h"
 
 #include <cmath>
 #include <limits>

@@ -11,7 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "core/text.h"
 
-namespace rowbank::client {
+namespace rowbank {
 
 absl::Status FileError(const char* verb, const std::string& path) {
   const int error = errno;
@@ -65,4 +65,4 @@ absl::Status File::Sync() { return fsync(fd_) == 0 ? absl::OkStatus() : FileErro
 // Some network file systems have no locks.
 bool File::TryLock() { return flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
-}  // namespace rowbank::client
+}  // namespace rowbank

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace rowbank::client {
+namespace rowbank {
 
 // For `errno` after a failed attempt to `verb` the path. A full disk is ResourceExhausted, a path
 // that is not there NotFound, and most else FailedPrecondition.
@@ -44,4 +44,4 @@ class File {
   uint64_t size_ = 0;
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank

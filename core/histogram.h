@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace rowbank::server {
+namespace rowbank {
 
 // Counts values by the first of `kBounds`, a rising array, that they do not exceed. Thread-safe.
 template <const auto& kBounds>
@@ -30,4 +30,4 @@ class Histogram {
   std::atomic<double> sum_ = 0;
 };
 
-}  // namespace rowbank::server
+}  // namespace rowbank

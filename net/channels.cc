@@ -7,15 +7,15 @@
 #include <cstdlib>
 #include <utility>
 
-#include "net/runner.h"
 #include "grpc/grpc.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/completion_queue.h"
+#include "net/runner.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 std::atomic<pid_t> grpc_process = 0;
@@ -28,7 +28,7 @@ void KeepFreedReplies() {
   std::free(block);
 }
 
-bool IsConnected(const Routes& routes, int destination) {
+bool IsConnected(const RoutingTable& routes, int destination) {
   const Link& link = *routes.links[routes.map.owners[destination]];
   return link.channel()->GetState(false) == GRPC_CHANNEL_READY;
 }
@@ -70,7 +70,7 @@ std::string Channels::address(int destination) const {
 const Dialer& Channels::dialer() const { return router_->dialer(); }
 
 std::shared_ptr<const ShardMap> Channels::map() const {
-  const std::shared_ptr<const Routes> routes = router_->routes();
+  const std::shared_ptr<const RoutingTable> routes = router_->routes();
   return {routes, &routes->map};
 }
 
@@ -78,33 +78,35 @@ uint64_t Channels::version() const { return router_->routes()->version; }
 
 void Channels::Adopt(const v1::ShardMap& map) const { router_->Adopt(map); }
 
-absl::Status Channels::Run(const char* method, Exchange& exchange, const Patience& patience) const {
-  return RunExchange(*router_, method, exchange, patience);
+absl::Status Channels::Run(const char* method, Exchange& exchange,
+                           const CallContext& context) const {
+  return RunExchange(*router_, method, exchange, context);
 }
 
 absl::Status Channels::Call(int destination, const char* method,
                             const google::protobuf::MessageLite& request,
-                            google::protobuf::MessageLite& reply, const Patience& patience) const {
+                            google::protobuf::MessageLite& reply,
+                            const CallContext& context) const {
   Broadcast exchange({destination}, request, [&](size_t, const grpc::ByteBuffer& bytes) {
     return wire::Decode(bytes, reply);
   });
-  return Run(method, exchange, patience);
+  return Run(method, exchange, context);
 }
 
 bool Channels::AreConnected(std::span<const int> destinations) const {
-  const std::shared_ptr<const Routes> routes = router_->routes();
+  const std::shared_ptr<const RoutingTable> routes = router_->routes();
   return std::ranges::all_of(destinations, [&](int one) { return IsConnected(*routes, one); });
 }
 
 absl::Status Channels::AwaitConnected(std::span<const int> destinations,
-                                      const Patience& patience) const {
+                                      const CallContext& context) const {
   // Nothing reads an idle connection, so gRPC has to be given a moment to see that it has closed.
   grpc::CompletionQueue queue;
   void* tag = nullptr;
   bool ok = false;
   queue.AsyncNext(&tag, &ok, gpr_time_0(GPR_CLOCK_MONOTONIC));
 
-  const std::shared_ptr<const Routes> routes = router_->routes();
+  const std::shared_ptr<const RoutingTable> routes = router_->routes();
   std::vector<bool> seen(routes->links.size());
   std::vector<int> unconnected;
   for (const int destination : destinations) {
@@ -115,11 +117,11 @@ absl::Status Channels::AwaitConnected(std::span<const int> destinations,
   if (unconnected.empty()) return absl::OkStatus();
   Broadcast ping(std::move(unconnected), v1::GetShardMapRequest(),
                  [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); });
-  return Run(wire::kGetShardMap, ping, patience);
+  return Run(wire::kGetShardMap, ping, context);
 }
 
 Broadcast::Broadcast(std::vector<int> destinations, const google::protobuf::MessageLite& request,
                      Decoder decode)
     : Broadcast(std::move(destinations), wire::Encode(request), std::move(decode)) {}
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

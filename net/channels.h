@@ -11,8 +11,8 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "net/dialer.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "net/dialer.h"
 
 namespace google::protobuf {
 class MessageLite;
@@ -26,12 +26,12 @@ namespace rowbank::v1 {
 class ShardMap;
 }  // namespace rowbank::v1
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 class Router;
 
 // When a call gives up.
-struct Patience {
+struct CallContext {
   absl::Duration timeout;  // Counted from the last answer, so a large call may take longer.
   std::function<bool()> interrupted = {};
   // Told, about ten times a second while the call waits, when its last answer came (InfinitePast
@@ -88,16 +88,16 @@ class Channels {
 
   // Sends every request until it is answered. Errors name the server. Nothing is in flight when
   // this returns.
-  absl::Status Run(const char* method, Exchange& exchange, const Patience& patience) const;
+  absl::Status Run(const char* method, Exchange& exchange, const CallContext& context) const;
 
   // One request to one destination.
   absl::Status Call(int destination, const char* method,
                     const google::protobuf::MessageLite& request,
-                    google::protobuf::MessageLite& reply, const Patience& patience) const;
+                    google::protobuf::MessageLite& reply, const CallContext& context) const;
 
   bool AreConnected(std::span<const int> destinations) const;
   // Waits until there is a connection for each of them.
-  absl::Status AwaitConnected(std::span<const int> destinations, const Patience& patience) const;
+  absl::Status AwaitConnected(std::span<const int> destinations, const CallContext& context) const;
 
  private:
   std::shared_ptr<Router> router_;
@@ -126,4 +126,4 @@ class Broadcast : public Exchange {
   Decoder decode_;
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

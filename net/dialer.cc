@@ -3,13 +3,13 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "core/status.h"
 #include "net/link.h"
 #include "net/secrets.h"
 #include "net/tls.h"
-#include "core/status.h"
 #include "rowbank/credentials.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 absl::StatusOr<std::string> ParseToken(const std::string& text) {
@@ -48,4 +48,4 @@ absl::StatusOr<Dialer> Dialer::From(const Credentials& credentials) {
   return Dialer(settings);
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -10,7 +10,7 @@ namespace rowbank {
 struct Credentials;
 }  // namespace rowbank
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 struct DialSettings;  // In link.h.
 
@@ -30,4 +30,4 @@ class Dialer {
   std::shared_ptr<const DialSettings> settings_;
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

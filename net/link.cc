@@ -5,13 +5,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
-#include "net/tls_probe.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
+#include "net/tls_probe.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 constexpr absl::Duration kProbeTimeout = absl::Seconds(1);
@@ -63,4 +63,4 @@ absl::Status Link::Explain(const std::string& message, absl::Time deadline) {
   return answered ? absl::UnavailableError(fault_) : absl::UnauthenticatedError(fault_);
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

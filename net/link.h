@@ -19,7 +19,7 @@ class ChannelCredentials;
 class ClientContext;
 }  // namespace grpc
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 class TlsFiles;
 
@@ -65,4 +65,4 @@ class Link {
   std::string fault_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

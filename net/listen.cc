@@ -13,7 +13,7 @@
 #include "core/status.h"
 #include "core/text.h"
 
-namespace rowbank::server {
+namespace rowbank::net {
 namespace {
 
 using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
@@ -102,4 +102,4 @@ absl::StatusOr<Listener> Listen(const std::string& address) {
   return refusal;
 }
 
-}  // namespace rowbank::server
+}  // namespace rowbank::net

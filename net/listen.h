@@ -4,7 +4,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace rowbank::server {
+namespace rowbank::net {
 
 // Says why `address` cannot be listened on. gRPC only logs the cause, and is content with one of a
 // name's addresses, so that two servers could split a port between IPv4 and IPv6.
@@ -20,4 +20,4 @@ struct Listener {
 };
 absl::StatusOr<Listener> Listen(const std::string& address);
 
-}  // namespace rowbank::server
+}  // namespace rowbank::net

@@ -9,7 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "core/status.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 using Bio = std::unique_ptr<BIO, Freed<BIO_free>>;
@@ -114,4 +114,4 @@ bool MayBeServer(std::string_view pem) {
          X509_check_purpose(certificates[0].get(), X509_PURPOSE_SSL_SERVER, 0) == 1;
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

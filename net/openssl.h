@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "net/tls.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 template <auto kFree>
 struct Freed {
@@ -32,4 +32,4 @@ std::string FaultAsClient(const TlsPem& pem);
 std::string DigestOfCertificate(std::string_view pem);  // Empty if there is none.
 bool MayBeServer(std::string_view pem);
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

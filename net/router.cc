@@ -4,13 +4,13 @@
 #include <numeric>
 #include <utility>
 
-#include "net/channels.h"
 #include "core/ids.h"
 #include "grpc/grpc.h"
 #include "grpcpp/support/channel_arguments.h"
+#include "net/channels.h"
 #include "rowbank/v1/rowbank.pb.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 constexpr size_t kMostOthers = 5;
@@ -34,7 +34,7 @@ std::shared_ptr<Link> MakeLink(const std::string& address, const Dialer& dialer)
   return std::make_shared<Link>(address, dialer, arguments);
 }
 
-Routes RoutesOf(const v1::ShardMap& map) {
+RoutingTable RoutesOf(const v1::ShardMap& map) {
   return {{map.cluster_id(),
            {map.servers().begin(), map.servers().end()},
            {map.owners().begin(), map.owners().end()}},
@@ -50,27 +50,27 @@ bool IsWellFormed(const v1::ShardMap& map) {
 }
 
 Router::Router(std::vector<std::string> addresses, Dialer dialer) : dialer_(std::move(dialer)) {
-  Routes routes;
+  RoutingTable routes;
   routes.map.owners.resize(addresses.size());
   std::iota(routes.map.owners.begin(), routes.map.owners.end(), 0);
   routes.map.servers = std::move(addresses);
   Connect(routes, nullptr);
-  routes_ = std::make_shared<Routes>(std::move(routes));
+  routes_ = std::make_shared<RoutingTable>(std::move(routes));
 }
 
-Router::Router(const v1::ShardMap& map, Dialer dialer, const Routes* entry)
+Router::Router(const v1::ShardMap& map, Dialer dialer, const RoutingTable* entry)
     : dialer_(std::move(dialer)) {
-  Routes routes = RoutesOf(map);
+  RoutingTable routes = RoutesOf(map);
   if (entry != nullptr) {
     routes.others = {entry->links.front()};
     // In a cluster that changes, that address may be a balancer's, and lead to any server.
     if (map.version() == 0) routes.map.servers[map.self()] = entry->map.servers.front();
   }
   Connect(routes, entry);
-  routes_ = std::make_shared<Routes>(std::move(routes));
+  routes_ = std::make_shared<RoutingTable>(std::move(routes));
 }
 
-void Router::Connect(Routes& routes, const Routes* known) const {
+void Router::Connect(RoutingTable& routes, const RoutingTable* known) const {
   for (const std::string& address : routes.map.servers) {
     std::shared_ptr<Link>& link = routes.links.emplace_back();
     for (size_t i = 0; known != nullptr && i < known->links.size(); ++i) {
@@ -80,20 +80,20 @@ void Router::Connect(Routes& routes, const Routes* known) const {
   }
 }
 
-std::shared_ptr<const Routes> Router::routes() const {
+std::shared_ptr<const RoutingTable> Router::routes() const {
   const absl::ReaderMutexLock lock(&mutex_);
   return routes_;
 }
 
 void Router::Adopt(const v1::ShardMap& map) {
-  std::shared_ptr<const Routes> old;  // Its connections close outside the lock.
+  std::shared_ptr<const RoutingTable> old;  // Its connections close outside the lock.
   const absl::MutexLock lock(&mutex_);
   if (map.version() <= routes_->version || !IsWellFormed(map) ||
       map.cluster_id() != routes_->map.cluster_id ||
       map.owners_size() != routes_->map.owners.size()) {
     return;
   }
-  Routes routes = RoutesOf(map);
+  RoutingTable routes = RoutesOf(map);
   Connect(routes, routes_.get());
   routes.others = routes_->others;
   for (const std::shared_ptr<Link>& link : routes_->links) {
@@ -102,7 +102,7 @@ void Router::Adopt(const v1::ShardMap& map) {
     if (routes.others.size() == kMostOthers) routes.others.erase(routes.others.begin() + 1);
     routes.others.push_back(link);
   }
-  old = std::exchange(routes_, std::make_shared<Routes>(std::move(routes)));
+  old = std::exchange(routes_, std::make_shared<RoutingTable>(std::move(routes)));
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -15,12 +15,12 @@ namespace rowbank::v1 {
 class ShardMap;
 }  // namespace rowbank::v1
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 bool IsWellFormed(const v1::ShardMap& map);
 
 // One version of the map. Its `owners` have the server of each destination.
-struct Routes {
+struct RoutingTable {
   ShardMap map;
   uint64_t version = 0;                           // 0 if it never changes.
   std::vector<std::shared_ptr<Link>> links = {};  // By server.
@@ -34,20 +34,20 @@ class Router {
  public:
   Router(std::vector<std::string> addresses, Dialer dialer);
   // `entry` is null, or has the one server that gave the map.
-  Router(const v1::ShardMap& map, Dialer dialer, const Routes* entry);
+  Router(const v1::ShardMap& map, Dialer dialer, const RoutingTable* entry);
 
   const Dialer& dialer() const { return dialer_; }
-  std::shared_ptr<const Routes> routes() const;
+  std::shared_ptr<const RoutingTable> routes() const;
   // Ignores a map that is not a later one of the same cluster.
   void Adopt(const v1::ShardMap& map);
 
  private:
   // It takes over the connections of `known` whose addresses are still there.
-  void Connect(Routes& routes, const Routes* known) const;
+  void Connect(RoutingTable& routes, const RoutingTable* known) const;
 
   const Dialer dialer_;
   mutable absl::Mutex mutex_;
-  std::shared_ptr<const Routes> routes_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const RoutingTable> routes_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -17,7 +17,7 @@
 #include "proto/protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 constexpr int kInFlightPerServer = 8;
@@ -39,14 +39,14 @@ bool IsHopeless(grpc::StatusCode code) {
 
 class Runner {
  public:
-  Runner(Router& router, const char* method, Exchange& exchange, const Patience& patience)
+  Runner(Router& router, const char* method, Exchange& exchange, const CallContext& call_context)
       : router_(router),
         method_(method),
         exchange_(exchange),
-        patience_(patience),
+        call_context_(call_context),
         now_(absl::Now()),
         start_(now_),
-        deadline_(now_ + patience.timeout),
+        deadline_(now_ + call_context.timeout),
         next_interrupt_check_(now_ + kInterruptInterval),
         unanswered_(exchange.size()) {
     TakeRoutes(router.routes());
@@ -62,7 +62,7 @@ class Runner {
       now_ = absl::Now();
       if (event == grpc::CompletionQueue::GOT_EVENT) Finish(static_cast<Attempt*>(tag));
       FollowRoutes();
-      if (unanswered_ > 0) CheckPatience();
+      if (unanswered_ > 0) CheckNotInterrupted();
     }
     return error_;
   }
@@ -102,7 +102,7 @@ class Runner {
     return *by_server_[routes_->map.owners[exchange_.DestinationOf(request)]];
   }
 
-  void TakeRoutes(std::shared_ptr<const Routes> routes) {
+  void TakeRoutes(std::shared_ptr<const RoutingTable> routes) {
     const bool is_first = std::exchange(routes_, std::move(routes)) == nullptr;
     by_server_.clear();
     for (size_t i = 0; i < routes_->links.size(); ++i) {
@@ -117,7 +117,7 @@ class Runner {
 
   void FollowRoutes() {
     if (!may_move()) return;
-    std::shared_ptr<const Routes> latest = router_.routes();
+    std::shared_ptr<const RoutingTable> latest = router_.routes();
     if (latest == routes_) return;
     TakeRoutes(std::move(latest));
     std::vector<size_t> waiting;
@@ -207,7 +207,7 @@ class Runner {
       lane.pause = absl::ZeroDuration();
       lane.trouble.clear();
       last_answer_ = now_;
-      deadline_ = now_ + patience_.timeout;
+      deadline_ = now_ + call_context_.timeout;
     } else if (absl::IsUnavailable(status)) {
       was_refused_ |= attempt.status.ok() || IsRefusal(attempt);
       Requeue(attempt.request);
@@ -251,14 +251,14 @@ class Runner {
     return timed_out ? absl::UnavailableError("") : link.Explain(status.error_message(), deadline_);
   }
 
-  void CheckPatience() {
+  void CheckNotInterrupted() {
     if (gave_up_) return;
     if (now_ >= deadline_) {
       GiveUp(TimeoutError());
     } else if (now_ >= next_interrupt_check_) {
       next_interrupt_check_ = now_ + kInterruptInterval;
-      if (patience_.waiting) patience_.waiting(last_answer_, Debtors());
-      if (patience_.interrupted && patience_.interrupted()) {
+      if (call_context_.waiting) call_context_.waiting(last_answer_, Debtors());
+      if (call_context_.interrupted && call_context_.interrupted()) {
         GiveUp(absl::CancelledError("interrupted"));
       }
     }
@@ -285,7 +285,7 @@ class Runner {
       absl::StrAppendFormat(
           &message, "%sserver %s %s %s%s%s", message.empty() ? "" : "; ", lane.address,
           lane.trouble.empty() ? "did not answer within" : "was unavailable for",
-          absl::FormatDuration(absl::Trunc(patience_.timeout, absl::Milliseconds(1))),
+          absl::FormatDuration(absl::Trunc(call_context_.timeout, absl::Milliseconds(1))),
           lane.trouble.empty() ? "" : ": ", lane.trouble);
     }
     return absl::DeadlineExceededError(message);
@@ -294,9 +294,9 @@ class Runner {
   Router& router_;
   const char* const method_;
   Exchange& exchange_;
-  const Patience& patience_;
+  const CallContext& call_context_;
   grpc::CompletionQueue queue_;
-  std::shared_ptr<const Routes> routes_;
+  std::shared_ptr<const RoutingTable> routes_;
   std::list<Lane> lanes_;  // Of every server that any of its routes has had.
   std::vector<Lane*> by_server_;
   std::vector<std::unique_ptr<Attempt>> attempts_;
@@ -316,8 +316,8 @@ class Runner {
 }  // namespace
 
 absl::Status RunExchange(Router& router, const char* method, Exchange& exchange,
-                         const Patience& patience) {
-  return Runner(router, method, exchange, patience).Run();
+                         const CallContext& call_context) {
+  return Runner(router, method, exchange, call_context).Run();
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

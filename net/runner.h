@@ -5,11 +5,11 @@
 #include "net/channels.h"
 #include "net/router.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 // As Channels::Run. In a cluster that changes, a request that is refused or left unanswered has it
 // ask the servers for their maps, and then follow its shard.
 absl::Status RunExchange(Router& router, const char* method, Exchange& exchange,
-                         const Patience& patience);
+                         const CallContext& context);
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -11,7 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 constexpr size_t kLargestFile = size_t{4} << 20;
@@ -51,4 +51,4 @@ absl::Status CheckTokenText(std::string_view token) {
       "a token is one word of 1 to 1024 printable ASCII characters, without spaces");
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -14,7 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "core/status.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 // How soon a replaced file is noticed.
 inline constexpr std::chrono::milliseconds kReloadInterval(500);
@@ -83,4 +83,4 @@ class Reloaded {
   std::shared_ptr<const Value> value_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -11,7 +11,7 @@
 #include "proto/frame.h"
 #include "rowbank/shard_map.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 // Each copy of the request names its shards, so that every shard is in exactly one of the replies
 // that `decode` gets, however the shards move meanwhile.
@@ -54,4 +54,4 @@ inline std::vector<int> AllShards(const Channels& channels) {
   return shards;
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -11,7 +11,7 @@
 
 #include "absl/time/clock.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 using Block = std::array<char, size_t{16} << 10>;
@@ -110,4 +110,4 @@ int Stream::Drive(absl::FunctionRef<int()> call, absl::Time deadline) {
   }
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

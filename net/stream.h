@@ -9,7 +9,7 @@
 #include "absl/time/time.h"
 #include "net/openssl.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 // No call outlasts its deadline, or raises SIGPIPE. For one thread at a time.
 class Stream {
@@ -46,4 +46,4 @@ class Stream {
   Ssl ssl_;
 };
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

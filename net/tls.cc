@@ -14,15 +14,15 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "net/channels.h"
-#include "net/openssl.h"
-#include "net/secrets.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/security/server_credentials.h"
+#include "net/channels.h"
+#include "net/openssl.h"
+#include "net/secrets.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 namespace tls = grpc::experimental;
@@ -234,4 +234,4 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReloadingChannelCreden
   return files->ForChannels();
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -16,7 +16,7 @@ class ChannelCredentials;
 class ServerCredentials;
 }  // namespace grpc
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 struct TlsPaths {
   std::string ca = {};    // If empty, the system's authorities.
@@ -80,4 +80,4 @@ class TlsFiles {
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReloadingChannelCredentials(
     const TlsPaths& paths);
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -14,10 +14,10 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "net/stream.h"
 #include "core/text.h"
+#include "net/stream.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 namespace {
 
 // What a handshake has shown of the server.
@@ -139,4 +139,4 @@ std::string FindTlsFault(const std::string& address, const TlsFiles* tls,
   return FaultOf(seen, tls, name);
 }
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

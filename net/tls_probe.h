@@ -5,7 +5,7 @@
 
 #include "absl/time/time.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 
 class TlsFiles;
 
@@ -15,4 +15,4 @@ class TlsFiles;
 std::string FindTlsFault(const std::string& address, const TlsFiles* tls,
                          const std::string& server_name, absl::Time deadline);
 
-}  // namespace rowbank::client
+}  // namespace rowbank::net

@@ -14,9 +14,9 @@
 #include "server/coordinator/peer_handshake.h"
 #include "server/http/site.h"
 #include "server/replication/member.h"
-#include "server/services/routes.h"
 #include "server/rpc/rpc_server.h"
 #include "server/security/guard.h"
+#include "server/services/routes.h"
 
 namespace rowbank::server {
 namespace {
@@ -128,7 +128,7 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
 
 absl::Status Server::JoinPeers(const std::function<bool()>& interrupted) {
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> identities,
-                      MeetPeers(placement_, client::Channels(placement_.servers, dialer_),
+                      MeetPeers(placement_, net::Channels(placement_.servers, dialer_),
                                 directory_->identities(), interrupted));
   if (identities != directory_->identities()) {
     RB_RETURN_IF_ERROR(directory_->RecordIdentities(identities));
@@ -141,7 +141,7 @@ absl::Status Server::JoinPeers(const std::function<bool()>& interrupted) {
   for (int shard = 0; shard < static_cast<int>(identities.size()); ++shard) {
     map.add_owners(placement_.OwnerOf(shard));
   }
-  peers_ = std::make_unique<client::Channels>(map, dialer_);
+  peers_ = std::make_unique<net::Channels>(map, dialer_);
   Serve(*peers_, [map] { return map; });
   return absl::OkStatus();
 }
@@ -160,11 +160,11 @@ absl::Status Server::JoinEtcd(const std::function<bool()>& interrupted) {
           count, address, FormatBytes(memory_.cache_per_shard * count),
           options_.sync ? ", syncing every write" : "");
   Serve(member_->peers(), [this] { return member_->map(); });
-  member_->Start([this] { services_->chair.Refresh(); });
+  member_->Start([this] { services_->coordinator.Refresh(); });
   return absl::OkStatus();
 }
 
-void Server::Serve(const client::Channels& peers, std::function<v1::ShardMap()> map) {
+void Server::Serve(const net::Channels& peers, std::function<v1::ShardMap()> map) {
   const uint64_t cluster_id = peers.map()->cluster_id;
   auto host = std::make_unique<SnapshotHost>(*shards_);
   SnapshotHost& snapshots = *host;
@@ -174,7 +174,7 @@ void Server::Serve(const client::Channels& peers, std::function<v1::ShardMap()> 
                                VerifyService(directory_->path(), *shards_),
                                Gateway(LocalAddress(*ParseHostPort(address_)), dialer_, memory_),
                                Prefetcher(memory_.prefetch_queue), std::move(host),
-                               Chair(*shards_, peers, snapshots, cluster_id)});
+                               Coordinator(*shards_, peers, snapshots, cluster_id)});
   routes_->StartServing(*services_);
   rpc_->ReportServing(true);
 }
@@ -188,7 +188,7 @@ absl::Status Server::Stop() {
   const std::jthread closing([this] { site_ = nullptr; });
   if (member_ != nullptr) member_->Stop();
   rpc_->Stop(kDrainTime);
-  if (services_ != nullptr) services_->chair.Stop();
+  if (services_ != nullptr) services_->coordinator.Stop();
   if (shards_ == nullptr) return absl::OkStatus();
   RB_RETURN_IF_ERROR(shards_->Close());
   return member_ != nullptr ? member_->RecordCleanStop() : absl::OkStatus();

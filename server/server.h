@@ -7,13 +7,13 @@
 
 #include "absl/status/statusor.h"
 #include "net/dialer.h"
-#include "server/config/placement.h"
 #include "server/config/memory_plan.h"
 #include "server/config/options.h"
+#include "server/config/placement.h"
 
-namespace rowbank::client {
+namespace rowbank::net {
 class Channels;
-}  // namespace rowbank::client
+}  // namespace rowbank::net
 
 namespace rowbank::v1 {
 class ShardMap;
@@ -61,20 +61,20 @@ class Server {
   absl::Status OpenFixedShards();
   absl::Status JoinPeers(const std::function<bool()>& interrupted);
   absl::Status JoinEtcd(const std::function<bool()>& interrupted);
-  void Serve(const client::Channels& peers, std::function<v1::ShardMap()> map);
+  void Serve(const net::Channels& peers, std::function<v1::ShardMap()> map);
 
   const ServerOptions options_;
   Placement placement_;
   MemoryPlan memory_ = {};
   std::string address_;
-  client::Dialer dialer_;  // For every call that this server makes.
+  net::Dialer dialer_;  // For every call that this server makes.
   // Each of these uses those above it.
   std::unique_ptr<Guard> guard_;
   std::unique_ptr<DataDirectory> directory_;
   std::unique_ptr<LocalShards> shards_;
   std::unique_ptr<Etcd> etcd_;      // Until the member has it.
   std::unique_ptr<Member> member_;  // With etcd, as the next is without.
-  std::unique_ptr<client::Channels> peers_;
+  std::unique_ptr<net::Channels> peers_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<Routes> routes_;
   std::unique_ptr<RpcServer> rpc_;

@@ -250,7 +250,7 @@ void RowCache::DropTable(uint32_t table) {
   }
   dirty_.dropped_tables.push_back(table);
   complete_tables_.erase(table);
-  ++upheavals_;
+  ++layout_version_;
   exhausted_ = false;
   index_.Shrink();
   heap_.ReleaseDownTo(0);
@@ -270,7 +270,7 @@ const RowCache::Frozen& RowCache::Freeze() {
   return frozen_;
 }
 
-void RowCache::Soil(const Frozen& values) {
+void RowCache::MarkDirtyAgain(const Frozen& values) {
   dirty_.has_deletes |= values.has_deletes;
   for (Slot* const slot : values.slots) {
     if (slot != nullptr && !slot->retired) MarkDirty(slot);
@@ -283,7 +283,7 @@ void RowCache::Soil(const Frozen& values) {
 void RowCache::ForgetDeletes(const Frozen& written) {
   // Until one of the two holds, the store may be filling the cache from an older scan.
   if (!written.has_deletes || !(complete_ || has_evicted())) return;
-  if (!complete_) ++upheavals_;
+  if (!complete_) ++layout_version_;
   for (Slot* const slot : written.slots) {
     if (slot != nullptr && !slot->retired && slot->state == Slot::State::kAbsent) Remove(slot);
   }
@@ -291,8 +291,8 @@ void RowCache::ForgetDeletes(const Frozen& written) {
 
 void RowCache::Thaw(bool written) {
   if (!written) {
-    Soil(frozen_);
-    if (sealed_) Soil(sealed_->values);
+    MarkDirtyAgain(frozen_);
+    if (sealed_) MarkDirtyAgain(sealed_->values);
     sealed_.reset();
   }
   first_frozen_ticket_ = sealed_ ? sealed_->first_ticket : first_dirty_ticket_;
@@ -358,7 +358,7 @@ void RowCache::Tick() {
     complete_tables_.erase(slot->table);
     complete_ = false;
   }
-  ++upheavals_;
+  ++layout_version_;
   KillPoint("eviction.chosen");
   ++evictions_;
   evicted_ = true;
@@ -378,7 +378,7 @@ void RowCache::Vacate(size_t page) {
     if (slot->state == Slot::State::kFree) continue;
     const uint32_t handle = heap_.HandleOf(slot);
     Slot* const moved = heap_.Move(slot);
-    ++upheavals_;
+    ++layout_version_;
     index_.Replace(HashOf(moved->key()), handle, heap_.HandleOf(moved));
     if (IsDirty(*moved)) dirty_.slots[moved->ticket - first_dirty_ticket_] = moved;
   }

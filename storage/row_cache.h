@@ -88,7 +88,7 @@ class RowCache {
   bool has_evicted() const { return evictions_ > 0; }
   uint64_t evictions() const { return evictions_; }
   // Rises whenever a slot is evicted, moved or dropped.
-  uint64_t upheavals() const { return upheavals_; }
+  uint64_t layout_version() const { return layout_version_; }
 
   // A slot draws the next ticket whenever it turns dirty. One that was filled has ticket 0.
   uint64_t next_ticket() const { return first_dirty_ticket_ + dirty_.slots.size(); }
@@ -132,7 +132,7 @@ class RowCache {
   void Write(const Batch::Entry& entry, uint32_t hash, Slot* slot);
   void MarkDirty(Slot* slot);
   // Makes frozen values dirty again.
-  void Soil(const Frozen& values);
+  void MarkDirtyAgain(const Frozen& values);
   // Frees the slots of deletes that have been written.
   void ForgetDeletes(const Frozen& written);
   void Remove(Slot* slot);
@@ -152,7 +152,7 @@ class RowCache {
   absl::flat_hash_set<uint32_t> complete_tables_;
   bool complete_ = false;
   uint64_t evictions_ = 0;
-  uint64_t upheavals_ = 0;
+  uint64_t layout_version_ = 0;
   uint64_t written_ticket_ = 0;
 
   // A lookup, its push and that push's commit go through the same keys in the same order. The first

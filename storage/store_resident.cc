@@ -23,20 +23,21 @@ constexpr uint64_t kMostFilesOverCache = 3;
 // cache, where Fill leaves it, for as long as nothing is evicted or dropped.
 bool Store::Preload(const absl::Notification& stop) {
   if (database_->LiveBytes() > kMostFilesOverCache * cache_capacity_) return true;
-  uint64_t upheavals = 0;
+  uint64_t layout_version = 0;
   {
     const absl::MutexLock lock(&mutex_);
     if (pending_drop_) return false;
-    upheavals = cache_.upheavals();
+    layout_version = cache_.layout_version();
   }
   bool whole = true;
   const absl::Status scanned = database_->ScanAll([&](const Key& key, std::string_view value) {
     const absl::MutexLock lock(&mutex_);
-    whole = !stop.HasBeenNotified() && cache_.upheavals() == upheavals && cache_.Fill(key, value);
+    whole = !stop.HasBeenNotified() && cache_.layout_version() == layout_version &&
+            cache_.Fill(key, value);
     return whole;
   });
   const absl::MutexLock lock(&mutex_);
-  if (cache_.upheavals() != upheavals) return cache_.has_evicted();
+  if (cache_.layout_version() != layout_version) return cache_.has_evicted();
   if (scanned.ok() && whole) cache_.NoteComplete();
   return true;
 }
@@ -57,12 +58,12 @@ std::vector<Database::File> Store::NoteFiles() {
 
 std::optional<uint64_t> Store::Renew(uint64_t ticket) {
   mutex_.Lock();
-  const uint64_t upheavals = cache_.upheavals();
+  const uint64_t layout_version = cache_.layout_version();
   mutex_.Unlock();
   std::optional<size_t> page = 0;
   while (true) {
     const absl::MutexLock lock(&mutex_);
-    if (!cache_.is_complete() || cache_.upheavals() != upheavals) return std::nullopt;
+    if (!cache_.is_complete() || cache_.layout_version() != layout_version) return std::nullopt;
     page = cache_.Renew(ticket, *page);
     if (!page) return cache_.next_ticket();
   }

@@ -12,9 +12,9 @@ namespace rowbank {
 namespace {
 
 using client::Access;
-using client::Patience;
 using client::RemoteTable;
 using client::Session;
+using net::CallContext;
 
 Table MakeTable(std::shared_ptr<Session> session, std::shared_ptr<RemoteTable> table) {
   return Access::MakeTable(std::make_shared<client::TableState>(
@@ -65,16 +65,16 @@ std::future<Result> FutureOf(Start start) {
 
 absl::StatusOr<Bank> Bank::Connect(std::string_view address, const ConnectOptions& options,
                                    const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const Patience patience, client::PatienceFor(call, options.timeout));
+  RB_ASSIGN_OR_RETURN(const CallContext context, client::ContextFor(call, options.timeout));
   RB_ASSIGN_OR_RETURN(const Credentials credentials,
                       options.credentials ? *options.credentials : Credentials::FromEnvironment());
-  RB_ASSIGN_OR_RETURN(const client::Dialer dialer, client::Dialer::From(credentials));
+  RB_ASSIGN_OR_RETURN(const net::Dialer dialer, net::Dialer::From(credentials));
   RB_ASSIGN_OR_RETURN(auto cluster,
-                      client::Cluster::Connect(address, dialer, patience, options.wire_dtype));
+                      client::Cluster::Connect(address, dialer, context, options.wire_dtype));
   return Bank(Session::Make(std::move(cluster), options.timeout));
 }
 
-const client::Dialer& Access::DialerOf(const Bank& bank) {
+const net::Dialer& Access::DialerOf(const Bank& bank) {
   return bank.session_->cluster().channels().dialer();
 }
 
@@ -82,9 +82,9 @@ ShardMap Bank::shard_map() const { return *session_->cluster().latest_map(); }
 
 absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptions& options,
                                         const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
-                      session_->cluster().CreateTable(spec, options.reset, patience));
+                      session_->cluster().CreateTable(spec, options.reset, context));
   if (options.existed != nullptr) *options.existed = found.existed;
   return MakeTable(session_, std::move(found.table));
 }
@@ -92,33 +92,33 @@ absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptio
 absl::StatusOr<SparseVariable> Bank::CreateSparse(const TableSpec& spec, const Coo& entries,
                                                   const CreateOptions& options,
                                                   const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(
       client::FoundTable found,
-      client::CreateSparse(session_->cluster(), spec, entries, options.reset, patience));
+      client::CreateSparse(session_->cluster(), spec, entries, options.reset, context));
   if (options.existed != nullptr) *options.existed = found.existed;
   return SparseVariable::From(MakeTable(session_, std::move(found.table)));
 }
 
 absl::StatusOr<SparseVariable> Bank::Prune(const Table& table, const Keep& keep,
                                            const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> remote, RemoteOf(*session_, table));
   RB_RETURN_IF_ERROR(Flush(call).status());
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
-                      client::Prune(session_->cluster(), *remote, keep, patience));
+                      client::Prune(session_->cluster(), *remote, keep, context));
   return SparseVariable::From(MakeTable(session_, std::move(found.table)));
 }
 
 absl::StatusOr<Table> Bank::OpenTable(std::string_view name, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  RB_ASSIGN_OR_RETURN(client::FoundTable found, session_->cluster().FindTable(name, patience));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found, session_->cluster().FindTable(name, context));
   return MakeTable(session_, std::move(found.table));
 }
 
 absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  RB_ASSIGN_OR_RETURN(auto tables, session_->cluster().FindTables({}, patience));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(auto tables, session_->cluster().FindTables({}, context));
   std::vector<TableInfo> infos;
   infos.reserve(tables.size());
   for (client::FoundTable& found : tables) infos.push_back(std::move(found.info));
@@ -126,14 +126,14 @@ absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call)
 }
 
 absl::Status Bank::DropTable(std::string_view name, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  return session_->cluster().DropTable(name, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  return session_->cluster().DropTable(name, context);
 }
 
 absl::Status Bank::Lookup(std::span<const TableLookup> lookups, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
-  return client::Lookup(session_->cluster(), inputs, patience);
+  return client::Lookup(session_->cluster(), inputs, context);
 }
 
 absl::Status Bank::Prefetch(std::span<const TablePrefetch> prefetches) const {
@@ -155,12 +155,12 @@ absl::StatusOr<WriteResult> Bank::Push(std::span<const TablePush> pushes,
 std::future<absl::Status> Bank::LookupAsync(std::vector<TableLookup> lookups,
                                             const CallOptions& call) const {
   return FutureOf<absl::Status>([&]() -> absl::StatusOr<std::future<absl::Status>> {
-    RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+    RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
     RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
     const auto promise = std::make_shared<std::promise<absl::Status>>();
     std::future<absl::Status> future = promise->get_future();
-    session_->readers().Schedule([promise, inputs, patience, cluster = &session_->cluster()] {
-      promise->set_value(client::Lookup(*cluster, inputs, patience));
+    session_->readers().Schedule([promise, inputs, context, cluster = &session_->cluster()] {
+      promise->set_value(client::Lookup(*cluster, inputs, context));
     });
     return future;
   });
@@ -170,18 +170,18 @@ std::future<absl::StatusOr<WriteResult>> Bank::PushAsync(std::span<const TablePu
                                                          const CallOptions& call) const {
   using Result = absl::StatusOr<WriteResult>;
   return FutureOf<Result>([&]() -> absl::StatusOr<std::future<Result>> {
-    RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+    RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
     RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, pushes));
     RB_ASSIGN_OR_RETURN(
         auto write,
-        client::Write::Prepare(session_->cluster(), client::WriteKind::kPush, inputs, patience));
-    return session_->writes().RunAsync(std::move(write), patience);
+        client::Write::Prepare(session_->cluster(), client::WriteKind::kPush, inputs, context));
+    return session_->writes().RunAsync(std::move(write), context);
   });
 }
 
 absl::StatusOr<WriteResult> Bank::Flush(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  return session_->writes().Run(nullptr, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  return session_->writes().Run(nullptr, context);
 }
 
 }  // namespace rowbank

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "client/engine/access.h"
-#include "client/ops/backup.h"
 #include "client/engine/infos.h"
 #include "client/engine/session.h"
+#include "client/ops/backup.h"
 #include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "rowbank/bank.h"
@@ -12,14 +12,14 @@
 namespace rowbank {
 namespace {
 
-using client::Patience;
 using client::Session;
+using net::CallContext;
 
 // The connection's own writes so far come before what follows.
-absl::StatusOr<Patience> BeginAfterWrites(Session& session, const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(Patience patience, session.Begin(call));
-  RB_RETURN_IF_ERROR(session.writes().Run(nullptr, patience).status());
-  return patience;
+absl::StatusOr<CallContext> BeginAfterWrites(Session& session, const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(CallContext context, session.Begin(call));
+  RB_RETURN_IF_ERROR(session.writes().Run(nullptr, context).status());
+  return context;
 }
 
 absl::StatusOr<std::vector<Table>> HandlesOf(
@@ -45,16 +45,16 @@ const char* ToString(TableDiff::Change change) {
 absl::StatusOr<SnapshotInfo> Bank::CreateSnapshot(std::string_view name,
                                                   const SnapshotOptions& options,
                                                   const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, BeginAfterWrites(*session_, call));
   RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info,
                       client::CreateSnapshot(session_->cluster(), name, options.replace,
-                                             absl::ZeroDuration(), patience));
+                                             absl::ZeroDuration(), context));
   return client::FromProto(info);
 }
 
 absl::StatusOr<std::vector<SnapshotInfo>> Bank::ListSnapshots(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  RB_ASSIGN_OR_RETURN(const auto found, client::ListSnapshots(session_->cluster(), patience));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const auto found, client::ListSnapshots(session_->cluster(), context));
   std::vector<SnapshotInfo> infos;
   infos.reserve(found.size());
   for (const v1::SnapshotInfo& info : found) infos.push_back(client::FromProto(info));
@@ -63,30 +63,30 @@ absl::StatusOr<std::vector<SnapshotInfo>> Bank::ListSnapshots(const CallOptions&
 
 absl::StatusOr<std::vector<TableInfo>> Bank::ListSnapshotTables(std::string_view name,
                                                                 const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(client::Snapshot snapshot,
-                      client::OpenSnapshot(session_->cluster(), name, patience));
+                      client::OpenSnapshot(session_->cluster(), name, context));
   return std::move(snapshot.tables);
 }
 
 absl::Status Bank::DeleteSnapshot(std::string_view name, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, session_->Begin(call));
-  return client::DeleteSnapshot(session_->cluster(), name, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  return client::DeleteSnapshot(session_->cluster(), name, context);
 }
 
 absl::StatusOr<std::vector<Table>> Bank::RestoreSnapshot(std::string_view name,
                                                          const RestoreOptions& options,
                                                          const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
-  return HandlesOf(session_, client::RestoreSnapshot(session_->cluster(), name, options, patience));
+  RB_ASSIGN_OR_RETURN(const CallContext context, BeginAfterWrites(*session_, call));
+  return HandlesOf(session_, client::RestoreSnapshot(session_->cluster(), name, options, context));
 }
 
 absl::StatusOr<std::vector<TableDiff>> Bank::DiffSnapshot(std::string_view name,
                                                           const DiffOptions& options,
                                                           const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, BeginAfterWrites(*session_, call));
   RB_ASSIGN_OR_RETURN(const v1::DiffSnapshotResponse found,
-                      client::DiffSnapshot(session_->cluster(), name, options, patience));
+                      client::DiffSnapshot(session_->cluster(), name, options, context));
   std::vector<TableDiff> diffs;
   diffs.reserve(found.tables_size());
   for (const v1::TableDiff& diff : found.tables()) diffs.push_back(client::FromProto(diff));
@@ -95,16 +95,16 @@ absl::StatusOr<std::vector<TableDiff>> Bank::DiffSnapshot(std::string_view name,
 
 absl::StatusOr<BackupInfo> Bank::Backup(const std::string& directory, const BackupOptions& options,
                                         const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
-  return client::WriteBackup(session_->cluster(), directory, options, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, BeginAfterWrites(*session_, call));
+  return client::WriteBackup(session_->cluster(), directory, options, context);
 }
 
 absl::StatusOr<std::vector<Table>> Bank::RestoreBackup(const std::string& directory,
                                                        const RestoreOptions& options,
                                                        const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, BeginAfterWrites(*session_, call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, BeginAfterWrites(*session_, call));
   return HandlesOf(session_,
-                   client::RestoreBackup(session_->cluster(), directory, options, patience));
+                   client::RestoreBackup(session_->cluster(), directory, options, context));
 }
 
 }  // namespace rowbank

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "client/engine/access.h"
-#include "client/ops/change_stream.h"
 #include "client/engine/pages.h"
 #include "client/engine/session.h"
+#include "client/ops/change_stream.h"
 #include "core/status.h"
 
 namespace rowbank {
@@ -37,8 +37,8 @@ absl::StatusOr<ChangeReader> ChangeReader::Open(const Table& table, std::string_
 }
 
 absl::StatusOr<ChangeBatch> ChangeReader::Next(const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const client::Patience patience, state_->session->Begin(call));
-  return state_->stream->Next(patience);
+  RB_ASSIGN_OR_RETURN(const net::CallContext context, state_->session->Begin(call));
+  return state_->stream->Next(context);
 }
 
 }  // namespace rowbank

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "client/engine/access.h"
-#include "client/ops/inspector.h"
 #include "client/engine/session.h"
+#include "client/ops/inspector.h"
 #include "core/status.h"
 
 namespace rowbank {
@@ -15,11 +15,11 @@ namespace {
 absl::StatusOr<client::Inspector> Begin(const Table& table, const CallOptions& call,
                                         const ProgressCallback& progress, bool counted) {
   const client::TableState& state = client::Access::StateOf(table);
-  RB_ASSIGN_OR_RETURN(client::Patience patience, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(net::CallContext context, state.session->Begin(call));
   const client::Cluster& cluster = state.session->cluster();
   client::FoundTable found = {state.table, {table.spec(), table.id(), table.generation()}};
-  if (counted) RB_RETURN_IF_ERROR(cluster.Count({&found, 1}, patience));
-  return client::Inspector{cluster, std::move(found), std::move(patience), SIZE_MAX, progress};
+  if (counted) RB_RETURN_IF_ERROR(cluster.Count({&found, 1}, context));
+  return client::Inspector{cluster, std::move(found), std::move(context), SIZE_MAX, progress};
 }
 
 void AddRows(std::span<const IdOrKey> rows, google::protobuf::RepeatedField<int64_t>& ids,

@@ -9,9 +9,9 @@ namespace rowbank {
 namespace {
 
 using client::Access;
-using client::Patience;
 using client::TableState;
 using client::WriteKind;
+using net::CallContext;
 
 absl::StatusOr<WriteResult> Write(const Table& table, WriteKind kind, const SparseUpdate& update,
                                   const PushOptions& options, const CallOptions& call) {
@@ -30,27 +30,27 @@ absl::StatusOr<SparseVariable> SparseVariable::From(const Table& table) {
 absl::StatusOr<std::shared_ptr<const SparsePattern>> SparseVariable::Pattern(
     const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
-  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
   RB_ASSIGN_OR_RETURN(const auto known,
-                      client::LoadPattern(state.session->cluster(), *state.table, patience));
+                      client::LoadPattern(state.session->cluster(), *state.table, context));
   return std::shared_ptr<const SparsePattern>(known, &known->pattern);
 }
 
 absl::Status SparseVariable::Values(std::span<float> out, const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
-  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
   if (out.size() != nnz()) {
     return state.table->Named(absl::InvalidArgumentError(absl::StrFormat(
         "wrong shape: the output has %d floats, but there are %d entries", out.size(), nnz())));
   }
-  return client::ReadAllValues(state.session->cluster(), *state.table, out, patience);
+  return client::ReadAllValues(state.session->cluster(), *state.table, out, context);
 }
 
 absl::StatusOr<CsrRows> SparseVariable::Rows(std::span<const int64_t> ids,
                                              const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
-  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
-  return client::ReadCsr(state.session->cluster(), *state.table, ids, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
+  return client::ReadCsr(state.session->cluster(), *state.table, ids, context);
 }
 
 absl::StatusOr<WriteResult> SparseVariable::Push(const SparseUpdate& gradient,

@@ -10,14 +10,14 @@
 namespace rowbank {
 namespace {
 
-using client::Patience;
 using client::TableState;
 using client::WriteKind;
+using net::CallContext;
 
 absl::Status Read(const TableState& state, const client::LookupInput& input,
                   const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const Patience patience, state.session->Begin(call));
-  return client::Lookup(state.session->cluster(), {&input, 1}, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
+  return client::Lookup(state.session->cluster(), {&input, 1}, context);
 }
 
 absl::StatusOr<WriteResult> Write(const TableState& state, WriteKind kind,
@@ -32,9 +32,9 @@ uint64_t Table::id() const { return state_->table->id(); }
 uint32_t Table::generation() const { return state_->table->generation(); }
 
 absl::StatusOr<TableInfo> Table::Describe(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, state_->session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, state_->session->Begin(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
-                      state_->session->cluster().FindTable(spec().name, patience));
+                      state_->session->cluster().FindTable(spec().name, context));
   if (found.info.id != id()) return wire::StaleTableError(spec().name);
   return std::move(found.info);
 }
@@ -97,8 +97,8 @@ absl::Status Table::DeleteKeys(const Keys& keys, const CallOptions& call) const 
 
 absl::Status Table::Scan(const std::function<absl::Status(const RowBatch&)>& visit,
                          const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const Patience patience, state_->session->Begin(call));
-  return state_->session->cluster().Scan(*state_->table, visit, patience);
+  RB_ASSIGN_OR_RETURN(const CallContext context, state_->session->Begin(call));
+  return state_->session->cluster().Scan(*state_->table, visit, context);
 }
 
 }  // namespace rowbank

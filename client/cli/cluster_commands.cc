@@ -9,11 +9,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "client/engine/access.h"
-#include "net/channels.h"
 #include "client/cli/commands.h"
+#include "client/engine/access.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "net/channels.h"
 #include "proto/replication_protocol.h"
 #include "rowbank/v1/cluster.pb.h"
 
@@ -50,10 +50,10 @@ class Caller {
   }
 
  private:
-  Caller(client::Channels channels, absl::Duration timeout)
+  Caller(net::Channels channels, absl::Duration timeout)
       : channels_(std::move(channels)), timeout_(timeout) {}
 
-  client::Channels channels_;
+  net::Channels channels_;
   absl::Duration timeout_;
 };
 

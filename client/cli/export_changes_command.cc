@@ -14,9 +14,9 @@
 #include "client/cli/export_changes.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/output.h"
+#include "client/io/files.h"
 #include "client/transfer/export_file.h"
 #include "core/file.h"
-#include "client/io/files.h"
 #include "core/kill_point.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -48,7 +48,7 @@ absl::StatusOr<std::string> ParsePath(std::string_view text) {
 
 // Empty if there is no such file.
 absl::StatusOr<std::string> ReadCursor(const std::string& path) {
-  absl::StatusOr<client::File> file = client::File::Open(path, O_RDONLY);
+  absl::StatusOr<File> file = File::Open(path, O_RDONLY);
   if (absl::IsNotFound(file.status())) return "";
   RB_RETURN_IF_ERROR(file.status());
   std::string text(std::min<size_t>(file->size(), kMaxCursorFileBytes), 0);
@@ -72,7 +72,7 @@ absl::Status WriteCursor(const std::string& path, const std::string& cursor) {
 
 absl::Status Remove(const std::string& path) {
   if (unlink(path.c_str()) == 0 || errno == ENOENT) return absl::OkStatus();
-  return client::FileError("delete", path);
+  return FileError("delete", path);
 }
 
 // In a key that is not UTF-8, each byte beyond ASCII is a surrogate of Python's "surrogateescape".
@@ -190,10 +190,9 @@ absl::Status ChangeOptions::Export(const Context& context, const Table& table,
   if (since_ && !cursor_file_.empty()) return UsageError("give --since or --cursor-file, not both");
   RB_RETURN_IF_ERROR(CheckPaths(path, options.keys_file, cursor_file_));
   std::string since = since_.value_or("");
-  std::optional<client::File> lock;
+  std::optional<File> lock;
   if (!cursor_file_.empty()) {
-    RB_ASSIGN_OR_RETURN(client::File file,
-                        client::File::Open(cursor_file_ + ".lock", O_RDWR | O_CREAT));
+    RB_ASSIGN_OR_RETURN(File file, File::Open(cursor_file_ + ".lock", O_RDWR | O_CREAT));
     if (!lock.emplace(std::move(file)).TryLock()) {
       return absl::FailedPreconditionError("another export is using " + Printable(cursor_file_));
     }

@@ -16,10 +16,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "client/engine/access.h"
-#include "client/ops/activity_meter.h"
 #include "client/cli/commands.h"
 #include "client/cli/interrupt.h"
+#include "client/engine/access.h"
+#include "client/ops/activity_meter.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/json.h"
@@ -151,14 +151,14 @@ absl::Status Top(const Context& context, const Arguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   CatchInterrupts();
   client::ActivityMeter meter(bank.shard_map(), client::Access::DialerOf(bank));
-  const client::Patience patience = {context.timeout().value_or(absl::Seconds(2)),
-                                     Interruptible().interrupted};
+  const net::CallContext call_context = {context.timeout().value_or(absl::Seconds(2)),
+                                         Interruptible().interrupted};
   const bool live = !context.json() && !given.count && isatty(STDOUT_FILENO) != 0;
   absl::Time last = absl::Now();
-  meter.Sample(patience);
+  meter.Sample(call_context);
   for (int64_t shown = 0; shown != given.count && SleepUntil(last + given.interval); ++shown) {
     last = absl::Now();
-    const v1::Activity activity = meter.Sample(patience);
+    const v1::Activity activity = meter.Sample(call_context);
     if (!CheckInterrupt().ok()) break;
     if (live) {
       if (shown == 0) absl::PrintF("\x1b[2J");

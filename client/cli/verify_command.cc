@@ -7,13 +7,13 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/engine/access.h"
-#include "net/channels.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/engine/access.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "net/channels.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/verify.pb.h"
 #include "server/node/verify.h"
@@ -27,7 +27,7 @@ using storage::Findings;
 absl::StatusOr<Findings> VerifyCluster(const Context& context) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   const ShardMap map = bank.shard_map();
-  const client::Channels channels(map.servers, client::Access::DialerOf(bank));
+  const net::Channels channels(map.servers, client::Access::DialerOf(bank));
   v1::VerifyRequest request;
   request.set_cluster_id(map.cluster_id);
   request.set_id(RandomId());

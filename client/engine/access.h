@@ -8,12 +8,14 @@
 #include "rowbank/pooled_lookup.h"
 #include "rowbank/table.h"
 
+namespace rowbank::net {
+class Dialer;
+}  // namespace rowbank::net
+
 namespace rowbank::client {
 
-class Dialer;
-
 struct Access {
-  static const Dialer& DialerOf(const Bank& bank);
+  static const net::Dialer& DialerOf(const Bank& bank);
   static const std::shared_ptr<Session>& SessionOf(const Bank& bank) { return bank.session_; }
   static Table MakeTable(std::shared_ptr<TableState> state) { return Table(std::move(state)); }
   static const TableState& StateOf(const Table& table) { return *table.state_; }

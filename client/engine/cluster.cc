@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "net/router.h"
-#include "net/shard_broadcast.h"
 #include "core/buffer.h"
 #include "core/ids.h"
 #include "core/random.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "net/router.h"
+#include "net/shard_broadcast.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/key_list.h"
@@ -31,21 +31,21 @@ absl::Status About(std::string_view name, const absl::Status& status) {
 }
 
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view address,
-                                                          const Dialer& dialer,
-                                                          const Patience& patience,
+                                                          const net::Dialer& dialer,
+                                                          const net::CallContext& context,
                                                           Dtype wire_dtype) {
-  RB_RETURN_IF_ERROR(CheckNotForked());
+  RB_RETURN_IF_ERROR(net::CheckNotForked());
   RB_RETURN_IF_ERROR(Validate(wire_dtype));
   RB_RETURN_IF_ERROR(ParseHostPort(address).status());
-  const Channels entry({std::string(address)}, dialer);
+  const net::Channels entry({std::string(address)}, dialer);
   v1::ShardMap reply;
-  RB_RETURN_IF_ERROR(entry.Call(0, wire::kGetShardMap, v1::GetShardMapRequest(), reply, patience));
-  if (!IsWellFormed(reply)) return Prefixed("server " + entry.address(0), MalformedReply());
-  return std::unique_ptr<Cluster>(new Cluster(Channels(reply, entry), wire_dtype));
+  RB_RETURN_IF_ERROR(entry.Call(0, wire::kGetShardMap, v1::GetShardMapRequest(), reply, context));
+  if (!net::IsWellFormed(reply)) return Prefixed("server " + entry.address(0), MalformedReply());
+  return std::unique_ptr<Cluster>(new Cluster(net::Channels(reply, entry), wire_dtype));
 }
 
 absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool reset,
-                                                const Patience& patience) {
+                                                const net::CallContext& context) {
   RB_RETURN_IF_ERROR(Validate(spec));
   v1::AddTableRequest request;
   request.set_cluster_id(map_.cluster_id);
@@ -53,16 +53,16 @@ absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool rese
   *request.mutable_spec() = wire::ToProto(spec);
   request.set_reset(reset);
   v1::AddTableResponse reply;
-  RB_RETURN_IF_ERROR(
-      About(spec.name, channels_.Call(kDecider, wire::kAddTable, request, reply, patience)));
+  RB_RETURN_IF_ERROR(About(
+      spec.name, channels_.Call(kCoordinatorShard, wire::kAddTable, request, reply, context)));
   RB_ASSIGN_OR_RETURN(FoundTable found, Adopt(reply.table()));
   found.existed = reply.table().id() != request.id();
-  if (found.existed) RB_RETURN_IF_ERROR(About(spec.name, Count({&found, 1}, patience)));
+  if (found.existed) RB_RETURN_IF_ERROR(About(spec.name, Count({&found, 1}, context)));
   return found;
 }
 
 absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std::string> names,
-                                                            const Patience& patience) {
+                                                            const net::CallContext& context) {
   v1::FindTablesRequest request;
   request.set_cluster_id(map_.cluster_id);
   for (const std::string& name : names) {
@@ -71,7 +71,7 @@ absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std:
     request.add_names(name);
   }
   v1::FindTablesResponse reply;
-  RB_RETURN_IF_ERROR(channels_.Call(kDecider, wire::kFindTables, request, reply, patience));
+  RB_RETURN_IF_ERROR(channels_.Call(kCoordinatorShard, wire::kFindTables, request, reply, context));
   if (!names.empty() && reply.tables_size() != names.size()) return MalformedReply();
   std::vector<FoundTable> found;
   for (const v1::CatalogEntry& entry : reply.tables()) {
@@ -81,29 +81,31 @@ absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std:
 }
 
 absl::StatusOr<std::vector<FoundTable>> Cluster::FindTables(std::span<const std::string> names,
-                                                            const Patience& patience) {
-  absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, patience);
-  const absl::Status status = found.ok() ? Count(*found, patience) : found.status();
+                                                            const net::CallContext& context) {
+  absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, context);
+  const absl::Status status = found.ok() ? Count(*found, context) : found.status();
   if (status.ok()) return found;
   const bool of_one_table = absl::IsNotFound(status) || absl::IsInvalidArgument(status);
   return names.empty() || of_one_table ? status : About(names.front(), status);
 }
 
-absl::StatusOr<FoundTable> Cluster::FindTable(std::string_view name, const Patience& patience) {
+absl::StatusOr<FoundTable> Cluster::FindTable(std::string_view name,
+                                              const net::CallContext& context) {
   const std::string names[] = {std::string(name)};
-  RB_ASSIGN_OR_RETURN(std::vector<FoundTable> found, FindTables(names, patience));
+  RB_ASSIGN_OR_RETURN(std::vector<FoundTable> found, FindTables(names, context));
   return std::move(found.front());
 }
 
-absl::Status Cluster::DropTable(std::string_view name, const Patience& patience) {
+absl::Status Cluster::DropTable(std::string_view name, const net::CallContext& context) {
   const std::string names[] = {std::string(name)};
-  const absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, patience);
+  const absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, context);
   if (!found.ok()) return About(name, found.status());
   v1::RemoveTableRequest request;
   request.set_cluster_id(map_.cluster_id);
   found->front().table->FillRef(*request.mutable_table());
   v1::RemoveTableResponse reply;
-  return About(name, channels_.Call(kDecider, wire::kRemoveTable, request, reply, patience));
+  return About(name,
+               channels_.Call(kCoordinatorShard, wire::kRemoveTable, request, reply, context));
 }
 
 absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
@@ -122,7 +124,7 @@ absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
   return FoundTable{std::move(table), {spec, entry.id(), entry.generation()}};
 }
 
-absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patience) const {
+absl::Status Cluster::Count(std::span<FoundTable> tables, const net::CallContext& context) const {
   if (tables.empty()) return absl::OkStatus();
   v1::CountRowsRequest request;
   request.set_cluster_id(map_.cluster_id);
@@ -138,13 +140,13 @@ absl::Status Cluster::Count(std::span<FoundTable> tables, const Patience& patien
     }
     return absl::OkStatus();
   };
-  ShardBroadcast exchange(channels_, AllShards(channels_), request, add);
-  return channels_.Run(wire::kCountRows, exchange, patience);
+  net::ShardBroadcast exchange(channels_, net::AllShards(channels_), request, add);
+  return channels_.Run(wire::kCountRows, exchange, context);
 }
 
 absl::Status Cluster::Scan(const RemoteTable& table,
                            const std::function<absl::Status(const RowBatch&)>& visit,
-                           const Patience& patience) const {
+                           const net::CallContext& context) const {
   Keys list;
   Keys* const keys = table.spec().keys == KeyType::kString ? &list : nullptr;
   return ScanPages(
@@ -152,32 +154,32 @@ absl::Status Cluster::Scan(const RemoteTable& table,
       [&](std::span<const int64_t> ids, const Buffer& page) {
         return visit({ids, page.As<const float>().subspan(2 * ids.size()), keys});
       },
-      patience, keys);
+      context, keys);
 }
 
 absl::Status Cluster::ScanPages(const char* method, const RemoteTable& table, size_t row_bytes,
-                                const PageVisitor& visit, const Patience& patience,
+                                const PageVisitor& visit, const net::CallContext& context,
                                 Keys* keys) const {
   v1::ScanShardRequest request;
   request.set_cluster_id(map_.cluster_id);
   table.FillRef(*request.mutable_table());
   while (request.shard() < map_.owners.size()) {
     Buffer page;
-    Broadcast exchange({static_cast<int>(request.shard())}, request,
-                       [&](size_t, const grpc::ByteBuffer& bytes) {
-                         wire::PayloadReader reader;
-                         v1::ScanShardResponse reply;
-                         RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
-                         page = reader.ReadAll();
-                         if (page.size() % row_bytes != 0) return MalformedReply();
-                         if (keys == nullptr) return absl::OkStatus();
-                         RB_ASSIGN_OR_RETURN(const auto names,
-                                             wire::KeysIn(reply.keys(), page.size() / row_bytes));
-                         keys->clear();
-                         for (const std::string_view name : names) keys->Add(name);
-                         return absl::OkStatus();
-                       });
-    RB_RETURN_IF_ERROR(About(table.spec().name, channels_.Run(method, exchange, patience)));
+    net::Broadcast exchange(
+        {static_cast<int>(request.shard())}, request, [&](size_t, const grpc::ByteBuffer& bytes) {
+          wire::PayloadReader reader;
+          v1::ScanShardResponse reply;
+          RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
+          page = reader.ReadAll();
+          if (page.size() % row_bytes != 0) return MalformedReply();
+          if (keys == nullptr) return absl::OkStatus();
+          RB_ASSIGN_OR_RETURN(const auto names,
+                              wire::KeysIn(reply.keys(), page.size() / row_bytes));
+          keys->clear();
+          for (const std::string_view name : names) keys->Add(name);
+          return absl::OkStatus();
+        });
+    RB_RETURN_IF_ERROR(About(table.spec().name, channels_.Run(method, exchange, context)));
     const size_t count = page.size() / row_bytes;
     if (count == 0) {
       request.set_shard(request.shard() + 1);
@@ -186,7 +188,7 @@ absl::Status Cluster::ScanPages(const char* method, const RemoteTable& table, si
     }
     const std::span<const int64_t> ids = page.As<const int64_t>().first(count);
     RB_RETURN_IF_ERROR(visit(ids, page));
-    if (patience.interrupted && patience.interrupted()) return absl::CancelledError("interrupted");
+    if (context.interrupted && context.interrupted()) return absl::CancelledError("interrupted");
     request.set_after_id(ids.back());
   }
   return absl::OkStatus();

@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/batch/pooling.h"
+#include "client/batch/workers.h"
 #include "client/engine/access.h"
 #include "client/engine/planned_keys.h"
-#include "client/batch/pooling.h"
 #include "client/engine/read_exchange.h"
 #include "client/engine/sparse_read.h"
 #include "client/engine/wire_rows.h"
-#include "client/batch/workers.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
@@ -108,15 +108,15 @@ void Deliver(const LookupInput& input, Fetch fetch) {
 }
 
 absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
-                          const Patience& patience) {
+                          const net::CallContext& context) {
   if (!input.bags) {
     RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckInput(input));
-    return ReadAsDense(cluster, *input.table, ids, input.out, patience);
+    return ReadAsDense(cluster, *input.table, ids, input.out, context);
   }
   RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
   RB_ASSIGN_OR_RETURN(Fetch fetch, Prepare(input));
   RB_RETURN_IF_ERROR(
-      ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), patience));
+      ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), context));
   Deliver(input, std::move(fetch));
   return absl::OkStatus();
 }
@@ -124,13 +124,13 @@ absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
 }  // namespace
 
 absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
-                    const Patience& patience) {
+                    const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(inputs.size()));
   std::vector<const LookupInput*> dense;
   size_t floats = 0;
   for (const LookupInput& input : inputs) {
     if (input.table->spec().pattern) {
-      RB_RETURN_IF_ERROR(LookupSparse(cluster, input, patience));
+      RB_RETURN_IF_ERROR(LookupSparse(cluster, input, context));
     } else {
       dense.push_back(&input);
       floats +=
@@ -148,7 +148,7 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
     fetches.push_back(*std::move(fetch));
   }
   LookupExchange exchange(cluster.latest_map(), fetches);
-  if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, patience);
+  if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, context);
       !read.ok()) {
     return Prefixed("lookup in " + NameTables(tables), read);
   }

@@ -27,7 +27,7 @@ struct LookupInput {
 };
 
 absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
-                    const Patience& patience);
+                    const net::CallContext& context);
 
 // What is behind a PooledLookup.
 struct PooledState {

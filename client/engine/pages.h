@@ -23,9 +23,9 @@ inline size_t PagesAtOnce(const Cluster& cluster) {
 template <typename Reply, typename Request>
 absl::Status SendToShards(const Cluster& cluster, const char* method, std::span<Request> requests,
                           absl::FunctionRef<absl::Status(size_t, Reply&)> take,
-                          const Patience& patience) {
+                          const net::CallContext& context) {
   using Take = decltype(take);
-  struct Each : Exchange {
+  struct Each : net::Exchange {
     Each(std::span<Request> requests, Take take) : requests(requests), take(take) {}
     size_t size() const override { return requests.size(); }
     int DestinationOf(size_t i) const override { return static_cast<int>(requests[i].shard()); }
@@ -41,8 +41,8 @@ absl::Status SendToShards(const Cluster& cluster, const char* method, std::span<
     const Take take;
     absl::Status taken;  // Kept apart, as its error is no server's.
   } each(requests, take);
-  if (patience.interrupted && patience.interrupted()) return absl::CancelledError("interrupted");
-  RB_RETURN_IF_ERROR(cluster.channels().Run(method, each, patience));
+  if (context.interrupted && context.interrupted()) return absl::CancelledError("interrupted");
+  RB_RETURN_IF_ERROR(cluster.channels().Run(method, each, context));
   return each.taken;
 }
 
@@ -50,7 +50,7 @@ absl::Status SendToShards(const Cluster& cluster, const char* method, std::span<
 // page, and returns whether there is one.
 template <typename Reply, typename Request, typename Take>
 absl::Status WalkShards(const Cluster& cluster, const char* method, Request first, Take take,
-                        const Patience& patience) {
+                        const net::CallContext& context) {
   first.set_cluster_id(cluster.map().cluster_id);
   std::vector<Request> active;
   for (size_t shard = 0; shard < cluster.map().owners.size() || !active.empty();) {
@@ -64,7 +64,7 @@ absl::Status WalkShards(const Cluster& cluster, const char* method, Request firs
       if (more) next.push_back(std::move(request));
       return absl::OkStatus();
     };
-    RB_RETURN_IF_ERROR(SendToShards<Reply>(cluster, method, std::span(active), advance, patience));
+    RB_RETURN_IF_ERROR(SendToShards<Reply>(cluster, method, std::span(active), advance, context));
     active = std::move(next);
   }
   return absl::OkStatus();

@@ -27,7 +27,7 @@ class PrefetchExchange : public ReadExchange {
 }  // namespace
 
 absl::Status Prefetch(const Cluster& cluster, std::span<const PrefetchInput> inputs,
-                      const Patience& patience) {
+                      const net::CallContext& context) {
   PrefetchExchange exchange(cluster.latest_map());
   for (const PrefetchInput& input : inputs) {
     // The table keeps the plan, which spares the lookup that work too.
@@ -35,11 +35,11 @@ absl::Status Prefetch(const Cluster& cluster, std::span<const PrefetchInput> inp
     exchange.Add(*input.table, std::move(plan), wire::kRowOverhead);
   }
   exchange.Pack();
-  return Prefixed("prefetch", cluster.channels().Run(wire::kPrefetchParts, exchange, patience));
+  return Prefixed("prefetch", cluster.channels().Run(wire::kPrefetchParts, exchange, context));
 }
 
 absl::Status PrefetchQueue::Add(std::span<const PrefetchInput> inputs) {
-  RB_RETURN_IF_ERROR(CheckNotForked());
+  RB_RETURN_IF_ERROR(net::CheckNotForked());
   RB_RETURN_IF_ERROR(wire::CheckTableCount(inputs.size()));
   size_t count = 0;
   for (const PrefetchInput& input : inputs) {

@@ -20,7 +20,7 @@ struct PrefetchInput {
 
 // Waits until the servers have the ids, but not for their disks.
 absl::Status Prefetch(const Cluster& cluster, std::span<const PrefetchInput> inputs,
-                      const Patience& patience);
+                      const net::CallContext& context);
 
 // Does that in the background. Thread-safe. The cluster must outlive it.
 class PrefetchQueue {

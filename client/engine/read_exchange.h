@@ -5,17 +5,17 @@
 #include <memory>
 #include <vector>
 
-#include "net/channels.h"
 #include "client/batch/plan.h"
 #include "client/engine/remote_table.h"
 #include "client/engine/split.h"
+#include "net/channels.h"
 #include "rowbank/shard_map.h"
 #include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {
 
 // Add each table, then call Pack. What the replies mean is left to a subclass.
-class ReadExchange : public Exchange {
+class ReadExchange : public net::Exchange {
  public:
   explicit ReadExchange(std::shared_ptr<const ShardMap> map) : map_(std::move(map)) {
     request_.set_cluster_id(map_->cluster_id);

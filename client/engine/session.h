@@ -24,7 +24,7 @@ class Session {
   static std::shared_ptr<Session> Make(std::unique_ptr<Cluster> cluster, absl::Duration timeout);
 
   // The start of every call. Fails in a forked child, and for a timeout that is not positive.
-  absl::StatusOr<Patience> Begin(const CallOptions& call) const;
+  absl::StatusOr<net::CallContext> Begin(const CallOptions& call) const;
 
   // Checks a write, and sends it in its turn.
   absl::StatusOr<WriteResult> Run(WriteKind kind, std::span<const WriteInput> inputs,
@@ -47,7 +47,7 @@ class Session {
 };
 
 // How long a call waits, given the default of its connection.
-absl::StatusOr<Patience> PatienceFor(const CallOptions& call, absl::Duration timeout);
+absl::StatusOr<net::CallContext> ContextFor(const CallOptions& call, absl::Duration timeout);
 
 struct TableState {
   std::shared_ptr<Session> session;

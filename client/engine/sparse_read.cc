@@ -28,7 +28,7 @@ absl::Status InLookup(const RemoteTable& table, const absl::Status& status) {
 enum class Order { kPacked, kCsr };
 
 // Four bytes for each entry of some rows.
-class EntryFetch : public Exchange {
+class EntryFetch : public net::Exchange {
  public:
   EntryFetch(const Cluster& cluster, const RemoteTable& table, std::shared_ptr<const RowSet> rows,
              v1::EntryField field)
@@ -41,10 +41,10 @@ class EntryFetch : public Exchange {
     table.FillRef(*request_.mutable_table());
   }
 
-  absl::Status Into(void* out, Order order, const Patience& patience) {
+  absl::Status Into(void* out, Order order, const net::CallContext& context) {
     out_ = static_cast<char*>(out);
     order_ = order;
-    return InLookup(table_, cluster_.channels().Run(wire::kReadSparseRows, *this, patience));
+    return InLookup(table_, cluster_.channels().Run(wire::kReadSparseRows, *this, context));
   }
 
  private:
@@ -153,11 +153,12 @@ Selection SelectKnown(const std::shared_ptr<const KnownPattern>& known, const Re
 }
 
 absl::StatusOr<Selection> SelectByAsking(const Cluster& cluster, const RemoteTable& table,
-                                         const Plan& plan, Needs needs, const Patience& patience) {
+                                         const Plan& plan, Needs needs,
+                                         const net::CallContext& context) {
   std::vector<uint32_t> lengths(plan.distinct().size());
   const Selection asked = SelectionOf(plan, [](size_t) { return Extent{1}; });
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, asked.rows, v1::ENTRY_FIELD_LENGTHS)
-                         .Into(lengths.data(), Order::kPacked, patience));
+                         .Into(lengths.data(), Order::kPacked, context));
   if (std::ranges::any_of(lengths, [](uint32_t length) { return length > kMaxRowEntries; })) {
     return DamagedPattern(table);
   }
@@ -169,7 +170,7 @@ absl::StatusOr<Selection> SelectByAsking(const Cluster& cluster, const RemoteTab
 
   const auto columns = std::make_shared<std::vector<int32_t>>(end);
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, selection.rows, v1::ENTRY_FIELD_COLUMNS)
-                         .Into(columns->data(), Order::kPacked, patience));
+                         .Into(columns->data(), Order::kPacked, context));
   if (!AreWithin(*columns, table.dim())) {
     return DamagedPattern(table);
   }
@@ -188,12 +189,12 @@ struct Fetched {
 };
 
 absl::StatusOr<Fetched> FetchRows(const Cluster& cluster, RemoteTable& table,
-                                  std::span<const int64_t> ids, const Patience& patience) {
+                                  std::span<const int64_t> ids, const net::CallContext& context) {
   Fetched fetched;
-  RB_ASSIGN_OR_RETURN(fetched.selection, Select(cluster, table, ids, Needs::kColumns, patience));
+  RB_ASSIGN_OR_RETURN(fetched.selection, Select(cluster, table, ids, Needs::kColumns, context));
   fetched.values = Buffer(fetched.selection.rows->entries() * sizeof(float));
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, fetched.selection.rows, v1::ENTRY_FIELD_VALUES)
-                         .Into(fetched.values.data(), Order::kPacked, patience));
+                         .Into(fetched.values.data(), Order::kPacked, context));
   return fetched;
 }
 
@@ -207,32 +208,32 @@ size_t Selection::ListedEntries() const {
 
 absl::StatusOr<Selection> Select(const Cluster& cluster, RemoteTable& table,
                                  std::span<const int64_t> ids, Needs needs,
-                                 const Patience& patience) {
+                                 const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, table.PlanFor(ids));
   PatternCache& cache = table.pattern_cache();
   if (cache.Get() != nullptr ||
       (cluster.keeps_patterns() && cache.Spend(kCostOfAsking) > table.spec().pattern->nnz)) {
-    RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, patience));
+    RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, context));
     return SelectKnown(known, table, *plan);
   }
-  RB_ASSIGN_OR_RETURN(Selection selection, SelectByAsking(cluster, table, *plan, needs, patience));
+  RB_ASSIGN_OR_RETURN(Selection selection, SelectByAsking(cluster, table, *plan, needs, context));
   cache.Spend(static_cast<int64_t>(selection.rows->entries()));
   return selection;
 }
 
 absl::Status ScanPattern(const Cluster& cluster, const RemoteTable& table,
-                         const PatternVisitor& visit, const Patience& patience) {
+                         const PatternVisitor& visit, const net::CallContext& context) {
   constexpr size_t kRowBytes = sizeof(int64_t) + sizeof(uint32_t);
   return cluster.ScanPages(
       wire::kScanPattern, table, kRowBytes,
       [&](std::span<const int64_t> ids, const Buffer& page) {
         return visit(ids, page.As<const uint32_t>().subspan(2 * ids.size()));
       },
-      patience);
+      context);
 }
 
 absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
-                         const EntryVisitor& visit, const Patience& patience) {
+                         const EntryVisitor& visit, const net::CallContext& context) {
   const int shards = static_cast<int>(cluster.map().owners.size());
   int64_t total = 0;
   // A page is of one shard.
@@ -247,28 +248,28 @@ absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
       std::vector<int32_t> columns(rows->entries());
       std::vector<float> values(rows->entries());
       RB_RETURN_IF_ERROR(EntryFetch(cluster, table, rows, v1::ENTRY_FIELD_COLUMNS_UNCACHED)
-                             .Into(columns.data(), Order::kPacked, patience));
+                             .Into(columns.data(), Order::kPacked, context));
       RB_RETURN_IF_ERROR(EntryFetch(cluster, table, rows, v1::ENTRY_FIELD_VALUES_UNCACHED)
-                             .Into(values.data(), Order::kPacked, patience));
+                             .Into(values.data(), Order::kPacked, context));
       total += std::ssize(values);
       RB_RETURN_IF_ERROR(visit(*rows, columns, values));
     }
     return absl::OkStatus();
   };
-  RB_RETURN_IF_ERROR(ScanPattern(cluster, table, fetch, patience));
+  RB_RETURN_IF_ERROR(ScanPattern(cluster, table, fetch, context));
   return total == table.spec().pattern->nnz ? absl::OkStatus() : DamagedPattern(table);
 }
 
 absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& cluster,
                                                                 RemoteTable& table,
-                                                                const Patience& patience) {
+                                                                const net::CallContext& context) {
   if (auto known = table.pattern_cache().Get()) return known;
   std::vector<std::pair<int64_t, uint32_t>> listed;
   const auto note = [&](std::span<const int64_t> ids, std::span<const uint32_t> lengths) {
     for (size_t i = 0; i < ids.size(); ++i) listed.emplace_back(ids[i], lengths[i]);
     return absl::OkStatus();
   };
-  RB_RETURN_IF_ERROR(ScanPattern(cluster, table, note, patience));
+  RB_RETURN_IF_ERROR(ScanPattern(cluster, table, note, context));
   std::ranges::stable_sort(listed);  // A merge sort, since each shard's rows are in order.
   SparsePattern pattern;
   pattern.rows.reserve(listed.size());
@@ -282,7 +283,7 @@ absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& c
   pattern.columns.resize(pattern.starts.back());
   auto known = std::make_shared<KnownPattern>(std::move(pattern), cluster.map().owners.size());
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, {known, &known->rows}, v1::ENTRY_FIELD_COLUMNS)
-                         .Into(known->pattern.columns.data(), Order::kCsr, patience));
+                         .Into(known->pattern.columns.data(), Order::kCsr, context));
   if (Summarize(known->pattern) != table.spec().pattern ||
       !AreWithin(known->pattern.columns, table.dim())) {
     return DamagedPattern(table);
@@ -300,15 +301,15 @@ absl::Status CheckPoolable(const RemoteTable& table, size_t ids) {
 }
 
 absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span<float> out,
-                           const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, patience));
+                           const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, context));
   return EntryFetch(cluster, table, {known, &known->rows}, v1::ENTRY_FIELD_VALUES)
-      .Into(out.data(), Order::kCsr, patience);
+      .Into(out.data(), Order::kCsr, context);
 }
 
 absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
-                                std::span<const int64_t> ids, const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(const Fetched fetched, FetchRows(cluster, table, ids, patience));
+                                std::span<const int64_t> ids, const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const Fetched fetched, FetchRows(cluster, table, ids, context));
   const size_t entries = fetched.selection.ListedEntries();
   CsrRows csr = {.starts = {0}};
   csr.starts.reserve(ids.size() + 1);
@@ -327,8 +328,8 @@ absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
 }
 
 absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
-                         std::span<float> out, const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(const Fetched fetched, FetchRows(cluster, table, ids, patience));
+                         std::span<float> out, const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const Fetched fetched, FetchRows(cluster, table, ids, context));
   std::ranges::fill(out, 0.0F);
   for (size_t i = 0; i < ids.size(); ++i) {
     const uint32_t slot = fetched.selection.slots[i];

@@ -39,36 +39,36 @@ enum class Needs { kLengths, kColumns };
 // as much, unless the cluster keeps no patterns.
 absl::StatusOr<Selection> Select(const Cluster& cluster, RemoteTable& table,
                                  std::span<const int64_t> ids, Needs needs,
-                                 const Patience& patience);
+                                 const net::CallContext& context);
 
 // The whole pattern, which the connection then keeps.
 absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& cluster,
                                                                 RemoteTable& table,
-                                                                const Patience& patience);
+                                                                const net::CallContext& context);
 
 // Hands `visit` the ids and lengths of the rows that have entries, page by page.
 using PatternVisitor =
     std::function<absl::Status(std::span<const int64_t>, std::span<const uint32_t>)>;
 absl::Status ScanPattern(const Cluster& cluster, const RemoteTable& table,
-                         const PatternVisitor& visit, const Patience& patience);
+                         const PatternVisitor& visit, const net::CallContext& context);
 
 // Hands `visit` all entries, some whole rows at a time, with their packed columns and values. It
 // keeps no pattern, and leaves the servers' caches as they are.
 using EntryVisitor =
     std::function<absl::Status(const RowSet&, std::span<const int32_t>, std::span<const float>)>;
 absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
-                         const EntryVisitor& visit, const Patience& patience);
+                         const EntryVisitor& visit, const net::CallContext& context);
 
 // Bags are pooled from dense rows. ResourceExhausted if so many of those would be too large.
 absl::Status CheckPoolable(const RemoteTable& table, size_t ids);
 
 // `out` has room for every value, in CSR order.
 absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span<float> out,
-                           const Patience& patience);
+                           const net::CallContext& context);
 absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
-                                std::span<const int64_t> ids, const Patience& patience);
+                                std::span<const int64_t> ids, const net::CallContext& context);
 // Writes a row of dim floats for each id to `out`.
 absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
-                         std::span<float> out, const Patience& patience);
+                         std::span<float> out, const net::CallContext& context);
 
 }  // namespace rowbank::client

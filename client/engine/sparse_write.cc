@@ -38,8 +38,9 @@ absl::Status WrongCount(size_t given, size_t entries) {
 // Works out the packed values of one write.
 class Packing {
  public:
-  Packing(const Cluster& cluster, WriteKind kind, RemoteTable& table, const Patience& patience)
-      : cluster_(cluster), kind_(kind), table_(table), patience_(patience) {}
+  Packing(const Cluster& cluster, WriteKind kind, RemoteTable& table,
+          const net::CallContext& context)
+      : cluster_(cluster), kind_(kind), table_(table), context_(context) {}
 
   absl::Status Take(const PatternValues& update) {
     return update.rows ? TakeRows(*update.rows, update.values) : TakeAll(update.values);
@@ -101,7 +102,7 @@ class Packing {
   std::span<float> packed() const { return values_.As<float>(); }
 
   absl::Status Begin(std::span<const int64_t> ids, Needs needs) {
-    RB_ASSIGN_OR_RETURN(selection_, Select(cluster_, table_, ids, needs, patience_));
+    RB_ASSIGN_OR_RETURN(selection_, Select(cluster_, table_, ids, needs, context_));
     values_ = Buffer(selection_.rows->entries() * sizeof(float));
     begun_.assign(selection_.rows->size(), false);
     return absl::OkStatus();
@@ -122,7 +123,7 @@ class Packing {
   absl::Status TakeAll(std::span<const float> values) {
     const size_t nnz = table_.spec().pattern->nnz;
     if (values.size() != nnz) return table_.Named(WrongCount(values.size(), nnz));
-    RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster_, table_, patience_));
+    RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster_, table_, context_));
     const RowSet& rows = known->rows;
     selection_ = {.rows = {known, &rows}, .columns = {known, &known->pattern.columns}};
     values_ = Buffer(values.size_bytes());
@@ -144,7 +145,7 @@ class Packing {
     }
     if (AllFinite(packed().data(), packed().size())) return absl::OkStatus();
     // The error needs the columns.
-    RB_ASSIGN_OR_RETURN(selection_, Select(cluster_, table_, ids, Needs::kColumns, patience_));
+    RB_ASSIGN_OR_RETURN(selection_, Select(cluster_, table_, ids, Needs::kColumns, context_));
     return CheckFinite();
   }
 
@@ -194,7 +195,7 @@ class Packing {
   const Cluster& cluster_;
   const WriteKind kind_;
   RemoteTable& table_;
-  const Patience& patience_;
+  const net::CallContext& context_;
   Selection selection_;
   Buffer values_;
   std::vector<bool> begun_;
@@ -230,7 +231,8 @@ absl::Status CheckCoo(const TableSpec& spec, const Coo& coo, bool values_optiona
 }
 
 absl::StatusOr<CheckedInput> CheckSparseInput(const Cluster& cluster, WriteKind kind,
-                                              const WriteInput& input, const Patience& patience) {
+                                              const WriteInput& input,
+                                              const net::CallContext& context) {
   RemoteTable& table = *input.table;
   RB_RETURN_IF_ERROR(wire::CheckSparse(table.spec()));
   if (kind == WriteKind::kDelete) {
@@ -241,7 +243,7 @@ absl::StatusOr<CheckedInput> CheckSparseInput(const Cluster& cluster, WriteKind 
   if (input.sparse && (input.bags || !input.slices.indices.empty())) {
     return table.Named(absl::InvalidArgumentError("it is given both dense rows and entries"));
   }
-  Packing packing(cluster, kind, table, patience);
+  Packing packing(cluster, kind, table, context);
   if (input.sparse) {
     RB_RETURN_IF_ERROR(
         std::visit([&](const auto& form) { return packing.Take(form); }, *input.sparse));

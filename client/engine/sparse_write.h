@@ -16,7 +16,8 @@ namespace rowbank::client {
 // As CheckInput. The result has `entries` and their packed values. It may ask the shards for the
 // pattern.
 absl::StatusOr<CheckedInput> CheckSparseInput(const Cluster& cluster, WriteKind kind,
-                                              const WriteInput& input, const Patience& patience);
+                                              const WriteInput& input,
+                                              const net::CallContext& context);
 
 // The payload of a message whose parts are all of that input.
 std::vector<wire::Piece> SparsePayload(const CheckedInput& input, std::span<const Part> parts);

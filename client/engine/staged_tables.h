@@ -38,18 +38,18 @@ struct Replaces {
 // to a draft and Publish fail with FailedPrecondition or NotFound.
 //
 // For one thread at a time. The cluster must outlive it.
-class Drafts {
+class StagedTables {
  public:
-  explicit Drafts(Cluster& cluster, absl::Duration lease = absl::Seconds(30));
-  ~Drafts();
+  explicit StagedTables(Cluster& cluster, absl::Duration lease = absl::Seconds(30));
+  ~StagedTables();
 
   // An empty table. The result stays good once it has been published.
   absl::StatusOr<std::shared_ptr<RemoteTable>> Add(const TableSpec& spec, Replaces replaces,
-                                                   const Patience& patience);
+                                                   const net::CallContext& context);
 
   // Call it once every write to the drafts has succeeded. After DeadlineExceeded or Cancelled they
   // may or may not have been published.
-  absl::Status Publish(const Patience& patience);
+  absl::Status Publish(const net::CallContext& context);
 
  private:
   struct Draft {

@@ -6,11 +6,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
+#include "client/batch/workers.h"
 #include "client/engine/planned_keys.h"
 #include "client/engine/sparse_rows.h"
 #include "client/engine/sparse_write.h"
 #include "client/engine/wire_rows.h"
-#include "client/batch/workers.h"
 #include "core/keys.h"
 #include "core/status.h"
 #include "proto/convert.h"
@@ -52,7 +52,8 @@ Write::~Write() = default;
 
 absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, WriteKind kind,
                                                       std::span<const WriteInput> inputs,
-                                                      const Patience& patience, Origin origin) {
+                                                      const net::CallContext& context,
+                                                      Origin origin) {
   std::unique_ptr<Write> write(new Write(cluster, kind, origin));
   std::vector<Share> shares;
   absl::flat_hash_set<uint32_t> generations;
@@ -65,7 +66,7 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
           absl::InvalidArgumentError("it appears twice in one write: join its indices and values"));
     } else if (IsSparse(input)) {
       const absl::Status by_id = IdsOf(*input.table, {}, input.slices.keys).status();
-      checked = by_id.ok() ? CheckSparseInput(cluster, kind, input, patience) : by_id;
+      checked = by_id.ok() ? CheckSparseInput(cluster, kind, input, context) : by_id;
     }
     if (!checked.ok()) return WithOutcome(checked.status(), WriteOutcome::kNotApplied);
     if (checked->entries == nullptr) {
@@ -126,24 +127,24 @@ void Write::Stamp(const WriteId& id) {
   }
 }
 
-absl::Status Write::SendOnce(const Patience& patience) {
+absl::Status Write::SendOnce(const net::CallContext& context) {
   frozen_ = absl::OkStatus();
   std::erase_if(outgoing_, [](const Outgoing& out) { return out.message.parts.empty(); });
   // With a server away, a write that has not begun is better not begun.
   std::vector<int> shards;
   shards.reserve(outgoing_.size());
   for (const Outgoing& out : outgoing_) shards.push_back(out.message.destination());
-  RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(shards, patience));
-  RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, patience));
+  RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(shards, context));
+  RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, context));
   return frozen_;
 }
 
-absl::StatusOr<WriteResult> Write::Send(const Patience& patience) {
-  absl::Status status = SendOnce(patience);
+absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context) {
+  absl::Status status = SendOnce(context);
   // A freeze reaches the shards one by one. A write that got into any goes into all.
   if (IsFrozen(status) && begun_) {
     request_->mutable_stamp()->set_begun(true);
-    status = SendOnce(patience);
+    status = SendOnce(context);
   }
   if (!status.ok()) return WithOutcome(Prefixed(Describe(), status), Outcome());
 

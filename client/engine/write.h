@@ -11,12 +11,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "net/channels.h"
 #include "client/engine/cluster.h"
 #include "client/engine/lookup_marks.h"
 #include "client/engine/outcome.h"
 #include "client/engine/split.h"
 #include "client/engine/write_input.h"
+#include "net/channels.h"
 #include "rowbank/call.h"
 
 namespace rowbank::v1 {
@@ -41,13 +41,13 @@ enum class Origin {
 };
 
 // It owns its data, and the cluster must outlive it. One thread at a time.
-class Write : private Exchange {
+class Write : private net::Exchange {
  public:
   // Checks all of the inputs, and fixes the split into parts. Sends none of it, but may have to ask
   // for the pattern of a sparse variable.
   static absl::StatusOr<std::unique_ptr<Write>> Prepare(const Cluster& cluster, WriteKind kind,
                                                         std::span<const WriteInput> inputs,
-                                                        const Patience& patience,
+                                                        const net::CallContext& context,
                                                         Origin origin = Origin::kOwn);
   ~Write() override;
 
@@ -55,7 +55,7 @@ class Write : private Exchange {
   void Stamp(const WriteId& id);
 
   // Sends the parts that no shard has acknowledged yet. After an error it may be called again.
-  absl::StatusOr<WriteResult> Send(const Patience& patience);
+  absl::StatusOr<WriteResult> Send(const net::CallContext& context);
 
   WriteKind kind() const { return kind_; }
   // Such as "push to table 'users'".
@@ -86,7 +86,7 @@ class Write : private Exchange {
   void OnLost(size_t index) override { outgoing_[index].in_doubt = true; }
 
   // Sends each of those parts until it is answered.
-  absl::Status SendOnce(const Patience& patience);
+  absl::Status SendOnce(const net::CallContext& context);
   void AddSparseParts(std::span<const int> owners);
   void Acknowledge(const Part& part, const v1::PartResult& result);
   // The key that the write has for this id, if its table has keys.

@@ -36,15 +36,15 @@ void AddRejections(const WriteResult& more, WriteResult& result) {
 WriteQueue::WriteQueue() : client_id_(RandomId()) {}
 
 absl::StatusOr<WriteResult> WriteQueue::Run(std::unique_ptr<Write> write,
-                                            const Patience& patience) {
+                                            const net::CallContext& context) {
   mutex_.Lock();
   const uint64_t ticket = DrawTicket();
   mutex_.Unlock();
-  return RunInTurn(ticket, std::move(write), patience);
+  return RunInTurn(ticket, std::move(write), context);
 }
 
 std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Write> write,
-                                                              const Patience& patience) {
+                                                              const net::CallContext& context) {
   struct Job {
     std::unique_ptr<Write> write;
     std::promise<absl::StatusOr<WriteResult>> promise;
@@ -56,30 +56,30 @@ std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Wr
   const auto has_room = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return line_.size() < kMaxWaitingWrites;
   };
-  if (absl::Status waited = Await(absl::Condition(&has_room), job->write.get(), patience);
+  if (absl::Status waited = Await(absl::Condition(&has_room), job->write.get(), context);
       !waited.ok()) {
     job->promise.set_value(std::move(waited));
     return future;
   }
   // Scheduled under the lock, so that the sender meets the tickets in order.
-  sender_.Schedule([this, job, patience, ticket = DrawTicket()] {
-    job->promise.set_value(RunInTurn(ticket, std::move(job->write), patience));
+  sender_.Schedule([this, job, context, ticket = DrawTicket()] {
+    job->promise.set_value(RunInTurn(ticket, std::move(job->write), context));
   });
   return future;
 }
 
 absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
-                               const Patience& patience) {
+                               const net::CallContext& context) {
   const absl::Time start = absl::Now();
   absl::Status status;
   while (status.ok() && !mutex_.AwaitWithTimeout(ready, absl::Milliseconds(100))) {
-    if (!awaited_.empty() && absl::Now() - std::max(start, last_answer_) >= patience.timeout) {
+    if (!awaited_.empty() && absl::Now() - std::max(start, last_answer_) >= context.timeout) {
       status = absl::DeadlineExceededError(
           absl::StrFormat("%s did not answer an earlier write within %s", awaited_,
-                          absl::FormatDuration(patience.timeout)));
+                          absl::FormatDuration(context.timeout)));
     }
     mutex_.Unlock();
-    if (patience.interrupted && patience.interrupted()) {
+    if (context.interrupted && context.interrupted()) {
       status = absl::CancelledError("interrupted while waiting for an earlier write");
     }
     mutex_.Lock();
@@ -93,10 +93,10 @@ absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
 uint64_t WriteQueue::DrawTicket() { return line_.emplace_back(++tickets_drawn_); }
 
 absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_ptr<Write> write,
-                                                  const Patience& patience) {
+                                                  const net::CallContext& context) {
   const auto in_turn = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return line_.front() == ticket; };
   mutex_.Lock();
-  const absl::Status waited = Await(absl::Condition(&in_turn), write.get(), patience);
+  const absl::Status waited = Await(absl::Condition(&in_turn), write.get(), context);
   mutex_.Unlock();
   const auto waiting = [this](absl::Time last_answer, std::string servers) {
     const absl::MutexLock lock(&mutex_);
@@ -104,7 +104,7 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
     awaited_ = std::move(servers);
   };
   absl::StatusOr<WriteResult> result =
-      waited.ok() ? Send(std::move(write), {patience.timeout, patience.interrupted, waiting})
+      waited.ok() ? Send(std::move(write), {context.timeout, context.interrupted, waiting})
                   : waited;
   const absl::MutexLock lock(&mutex_);
   if (result.ok()) {
@@ -116,9 +116,9 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
 }
 
 absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
-                                             const Patience& patience) {
+                                             const net::CallContext& context) {
   if (half_done_ != nullptr) {
-    const absl::StatusOr<WriteResult> finished = half_done_->Send(patience);
+    const absl::StatusOr<WriteResult> finished = half_done_->Send(context);
     if (finished.ok()) AddRejections(*finished, unreported_);
     absl::Status earlier = finished.status();
     if (!CanBeFinished(earlier)) half_done_ = nullptr;
@@ -134,7 +134,7 @@ absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
 
   ++sequence_;
   write->Stamp({.client = client_id_, .sequence = sequence_, .lowest_unfinished = sequence_});
-  absl::StatusOr<WriteResult> result = write->Send(patience);
+  absl::StatusOr<WriteResult> result = write->Send(context);
   if (result.ok() && write->kind() != WriteKind::kDelete) {  // A delete has no result.
     AddRejections(std::exchange(unreported_, {}), *result);
   }

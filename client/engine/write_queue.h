@@ -24,20 +24,20 @@ class WriteQueue {
 
   // Sends `write` from this thread when its turn comes. With null, only waits for the turn and
   // finishes a half-done write.
-  absl::StatusOr<WriteResult> Run(std::unique_ptr<Write> write, const Patience& patience);
+  absl::StatusOr<WriteResult> Run(std::unique_ptr<Write> write, const net::CallContext& context);
 
   std::future<absl::StatusOr<WriteResult>> RunAsync(std::unique_ptr<Write> write,
-                                                    const Patience& patience);
+                                                    const net::CallContext& context);
 
  private:
   // Waits until `ready`, for as long as the writes ahead get answers. `write`, which may be null,
   // is the one that waits.
-  absl::Status Await(const absl::Condition& ready, const Write* write, const Patience& patience)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Await(const absl::Condition& ready, const Write* write,
+                     const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint64_t DrawTicket() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<WriteResult> RunInTurn(uint64_t ticket, std::unique_ptr<Write> write,
-                                        const Patience& patience);
-  absl::StatusOr<WriteResult> Send(std::unique_ptr<Write> write, const Patience& patience);
+                                        const net::CallContext& context);
+  absl::StatusOr<WriteResult> Send(std::unique_ptr<Write> write, const net::CallContext& context);
 
   absl::Mutex mutex_;
   std::deque<uint64_t> line_ ABSL_GUARDED_BY(mutex_);

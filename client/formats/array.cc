@@ -237,7 +237,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenArray(Array array, FileFormat for
   RB_RETURN_IF_ERROR(CheckPromise(rows, dim, array.element.size, *array.source));
   array.column_major &= dim > 1;
   if (array.column_major) {
-    RB_ASSIGN_OR_RETURN(array.source, Spool::Seekable(std::move(array.source), scratch));
+    RB_ASSIGN_OR_RETURN(array.source, SpillFile::Seekable(std::move(array.source), scratch));
   }
   return std::make_unique<ArrayReader>(std::move(array), format, rows, dim);
 }

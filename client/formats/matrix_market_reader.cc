@@ -203,7 +203,7 @@ absl::StatusOr<Reader> OpenDense(Body body, Header header, const Source& source,
   const uint64_t rows = header.rows;
   header.count = header.mirror == 0 ? rows * header.columns
                                     : rows * (header.mirror > 0 ? rows + 1 : rows - 1) / 2;
-  const auto spool = std::make_shared<Spool>(options.scratch);
+  const auto spool = std::make_shared<SpillFile>(options.scratch);
   uint64_t count = 0;
   for (uint64_t at = 0; at < rows * header.columns; ++at) {
     const uint64_t row = at % rows;

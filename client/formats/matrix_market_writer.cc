@@ -62,7 +62,7 @@ class ArrayWriter : public RowWriter {
   Sink& sink_;
   const size_t dim_;
   const size_t block_rows_;
-  Spool spool_;
+  SpillFile spool_;
   std::vector<float> block_;
   uint64_t rows_ = 0;  // In the spool.
 };

@@ -22,7 +22,7 @@ class NpzWriter : public RowWriter {
       : sink_(sink),
         options_(options),
         values_(options.scratch),
-        names_(std::make_shared<Spool>(options.scratch)),
+        names_(std::make_shared<SpillFile>(options.scratch)),
         keys_(names_) {}
 
   absl::Status Write(const RowBatch& rows) override {
@@ -35,7 +35,7 @@ class NpzWriter : public RowWriter {
   }
 
   absl::Status Finish() override {
-    const auto whole = [](const std::string& name, std::string head, Spool& spool) {
+    const auto whole = [](const std::string& name, std::string head, SpillFile& spool) {
       return NewZipMember{name + kEnding, std::move(head), spool.size(),
                           [&spool](std::string& piece) { return spool.Take(piece); }};
     };
@@ -89,8 +89,8 @@ class NpzWriter : public RowWriter {
 
   Sink& sink_;
   const WriteOptions options_;
-  Spool values_;
-  const std::shared_ptr<Spool> names_;  // Ids, or each key after its size.
+  SpillFile values_;
+  const std::shared_ptr<SpillFile> names_;  // Ids, or each key after its size.
   Cursor keys_;
   int64_t count_ = 0;
   bool all_utf8_ = true;

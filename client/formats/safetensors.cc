@@ -114,7 +114,8 @@ class SafetensorsWriter : public RowWriter {
   absl::Status Finish() override {
     if (options_.names == RowNames::kStrings) RB_RETURN_IF_ERROR(WriteKeyOffset());
     RB_RETURN_IF_ERROR(WriteHeaderOnce(count_));
-    for (Spool* spool : {&integers_, &values_, &keys_}) RB_RETURN_IF_ERROR(spool->MoveTo(sink_));
+    for (SpillFile* spool : {&integers_, &values_, &keys_})
+      RB_RETURN_IF_ERROR(spool->MoveTo(sink_));
     return absl::OkStatus();
   }
 
@@ -147,9 +148,9 @@ class SafetensorsWriter : public RowWriter {
   Sink& sink_;
   const WriteOptions options_;
   const bool streams_;  // Whether the header can be written first.
-  Spool integers_;      // Ids, or the keys' offsets.
-  Spool values_;
-  Spool keys_;
+  SpillFile integers_;  // Ids, or the keys' offsets.
+  SpillFile values_;
+  SpillFile keys_;
   int64_t count_ = 0;
   bool has_header_ = false;
 };
@@ -172,7 +173,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Sourc
                  FormatBytes(kMaxHeaderBytes));
   }
   // Keys and values are read by turns.
-  RB_ASSIGN_OR_RETURN(source, Spool::Seekable(std::move(source), options.scratch));
+  RB_ASSIGN_OR_RETURN(source, SpillFile::Seekable(std::move(source), options.scratch));
   RB_ASSIGN_OR_RETURN(const std::string text, source->Peek(kLengthBytes, length));
   if (text.size() < length) return Fault("the safetensors header is cut short");
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);

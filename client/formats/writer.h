@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "client/io/bytes.h"
 #include "client/formats/reader.h"
+#include "client/io/bytes.h"
 #include "client/io/spill_file.h"
 #include "rowbank/call.h"
 
@@ -60,7 +60,7 @@ class HeadedWriter : public RowWriter {
 
   const WriteOptions options_;
   Sink& sink_;
-  Spool waiting_;
+  SpillFile waiting_;
   int64_t count_ = 0;
   bool has_header_ = false;
 };

@@ -12,7 +12,7 @@
 
 namespace rowbank::formats {
 
-using client::FileError;
+using FileError;
 
 Descriptor::~Descriptor() { close(fd_); }
 

@@ -17,7 +17,7 @@ namespace rowbank::formats {
 namespace {
 
 namespace fs = std::filesystem;
-using client::FileError;
+using FileError;
 
 constexpr uint64_t kWriteBackBytes = uint64_t{16} << 20;
 
@@ -47,7 +47,7 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
   if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
     return Fault("the input is a terminal or a device, and not a file or a pipe");
   }
-  Spool& spool = input->piped_.emplace(scratch);
+  SpillFile& spool = input->piped_.emplace(scratch);
   std::string chunk(kChunkSize, '\0');
   for (size_t count = 1; count > 0;) {
     RB_ASSIGN_OR_RETURN(count, file.ReadNext(chunk));
@@ -148,7 +148,7 @@ absl::Status OutputFile::Commit() {
   if (std::rename(hidden_path_.c_str(), path_.c_str()) != 0) return FileError("create", path_);
   hidden_exists_ = false;
   // The file is whole either way, and not every directory can be read or synced.
-  if (auto directory = client::File::Open(directory_, O_RDONLY | O_DIRECTORY); directory.ok()) {
+  if (auto directory = File::Open(directory_, O_RDONLY | O_DIRECTORY); directory.ok()) {
     directory->Sync().IgnoreError();
   }
   return absl::OkStatus();

@@ -28,7 +28,7 @@ class InputFile : public Source {
 
  private:
   std::optional<Descriptor> file_;
-  std::optional<Spool> piped_;
+  std::optional<SpillFile> piped_;
   uint64_t size_ = 0;
   uint64_t position_ = 0;
 };

@@ -94,7 +94,7 @@ class Sorter {
 
   const size_t capacity_;
   std::vector<T> items_;
-  Spool spool_;
+  SpillFile spool_;
   std::vector<uint64_t> run_ends_;
 };
 

@@ -21,10 +21,10 @@ std::string DefaultDirectory() {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Source>> Spool::Seekable(std::shared_ptr<Source> source,
-                                                        const Scratch& scratch) {
+absl::StatusOr<std::shared_ptr<Source>> SpillFile::Seekable(std::shared_ptr<Source> source,
+                                                            const Scratch& scratch) {
   if (source->seeks()) return source;
-  auto spool = std::make_shared<Spool>(scratch);
+  auto spool = std::make_shared<SpillFile>(scratch);
   while (true) {
     RB_ASSIGN_OR_RETURN(const std::string chunk, source->Peek(spool->size(), kChunkSize));
     if (chunk.empty()) return spool;
@@ -32,13 +32,13 @@ absl::StatusOr<std::shared_ptr<Source>> Spool::Seekable(std::shared_ptr<Source> 
   }
 }
 
-absl::Status Spool::Spill() {
+absl::Status SpillFile::Spill() {
   if (!file_) {
     const std::string folder = scratch_.directory.empty() ? DefaultDirectory() : scratch_.directory;
     const std::string what = "a temporary file in " + folder;
     std::string path = folder + "/.rowbank-XXXXXX";
     const int fd = mkostemp(path.data(), O_CLOEXEC);
-    if (fd < 0) return client::FileError("create", what);
+    if (fd < 0) return FileError("create", what);
     unlink(path.c_str());
     file_.emplace(fd, what, scratch_.interrupted);
   }
@@ -48,7 +48,7 @@ absl::Status Spool::Spill() {
   return absl::OkStatus();
 }
 
-absl::Status Spool::Write(std::string_view bytes) {
+absl::Status SpillFile::Write(std::string_view bytes) {
   if (tail_.size() + bytes.size() > scratch_.spool_bytes) RB_RETURN_IF_ERROR(Spill());
   if (!file_ || !tail_.empty() || bytes.size() < std::min(kChunkSize, scratch_.spool_bytes)) {
     tail_.append(bytes);
@@ -59,7 +59,7 @@ absl::Status Spool::Write(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Spool::Overwrite(uint64_t offset, std::string_view bytes) {
+absl::Status SpillFile::Overwrite(uint64_t offset, std::string_view bytes) {
   if (offset >= on_disk_) {
     tail_.replace(offset - on_disk_, bytes.size(), bytes);
     return absl::OkStatus();
@@ -68,7 +68,7 @@ absl::Status Spool::Overwrite(uint64_t offset, std::string_view bytes) {
   return file_->WriteAt(offset, bytes);
 }
 
-absl::StatusOr<size_t> Spool::Read(uint64_t offset, std::span<char> out) {
+absl::StatusOr<size_t> SpillFile::Read(uint64_t offset, std::span<char> out) {
   size_t done = 0;
   if (offset < on_disk_) {
     RB_ASSIGN_OR_RETURN(done, file_->ReadAt(offset, out));
@@ -78,7 +78,7 @@ absl::StatusOr<size_t> Spool::Read(uint64_t offset, std::span<char> out) {
   return done + tail_.copy(out.data() + done, out.size() - done, next - on_disk_);
 }
 
-absl::Status Spool::Take(std::string& chunk) {
+absl::Status SpillFile::Take(std::string& chunk) {
   chunk.resize(std::min<uint64_t>(4 * kChunkSize, size() - taken_));
   RB_RETURN_IF_ERROR(ReadExactly(taken_, chunk));
   // Where this fails, the space comes back when the file is closed.
@@ -89,7 +89,7 @@ absl::Status Spool::Take(std::string& chunk) {
   return absl::OkStatus();
 }
 
-absl::Status Spool::MoveTo(Sink& sink) {
+absl::Status SpillFile::MoveTo(Sink& sink) {
   for (std::string chunk; taken_ < size();) {
     RB_RETURN_IF_ERROR(Take(chunk));
     RB_RETURN_IF_ERROR(sink.Write(chunk));

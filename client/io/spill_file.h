@@ -20,9 +20,9 @@ struct Scratch {
 };
 
 // It keeps what is written to it in memory while that is little, and then in a file without a name.
-class Spool : public Source, public Sink {
+class SpillFile : public Source, public Sink {
  public:
-  explicit Spool(Scratch scratch) : scratch_(std::move(scratch)) {}
+  explicit SpillFile(Scratch scratch) : scratch_(std::move(scratch)) {}
 
   // `source` itself if it seeks, and otherwise a copy.
   static absl::StatusOr<std::shared_ptr<Source>> Seekable(std::shared_ptr<Source> source,

@@ -114,9 +114,9 @@ class Archive : public Callbacks {
   uint64_t listed_ = 0;
 };
 
-class Member : public DecodedSource {
+class ZipEntrySource : public DecodedSource {
  public:
-  Member(std::shared_ptr<Archive> archive, uint64_t index, uint64_t size)
+  ZipEntrySource(std::shared_ptr<Archive> archive, uint64_t index, uint64_t size)
       : archive_(std::move(archive)), index_(index), size_(size) {}
 
   uint64_t max_size() const override { return size_; }
@@ -214,7 +214,7 @@ bool IsZip(std::string_view start) {
 
 absl::StatusOr<std::vector<ZipMember>> ListZip(std::shared_ptr<Source> source,
                                                const Scratch& scratch) {
-  RB_ASSIGN_OR_RETURN(source, Spool::Seekable(std::move(source), scratch));
+  RB_ASSIGN_OR_RETURN(source, SpillFile::Seekable(std::move(source), scratch));
   const auto archive = std::make_shared<Archive>(std::move(source));
   RB_RETURN_IF_ERROR(archive->Open());
   std::vector<ZipMember> members;
@@ -227,14 +227,15 @@ absl::StatusOr<std::vector<ZipMember>> ListZip(std::shared_ptr<Source> source,
     if (name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store"))
       continue;
     const uint64_t size = std::min<uint64_t>(stat.size, archive->size() * kMaxInflation);
-    members.push_back({stat.name, [=] { return std::make_shared<Member>(archive, index, size); }});
+    members.push_back(
+        {stat.name, [=] { return std::make_shared<ZipEntrySource>(archive, index, size); }});
   }
   return members;
 }
 
 absl::Status WriteZip(std::span<const NewZipMember> members, Sink& sink, const Scratch& scratch) {
   if (!sink.seeks()) {
-    Spool spool(scratch);
+    SpillFile spool(scratch);
     RB_RETURN_IF_ERROR(WriteZip(members, spool, scratch));
     return spool.MoveTo(sink);
   }

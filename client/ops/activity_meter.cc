@@ -208,9 +208,9 @@ class TableSum {
 
 }  // namespace
 
-void ActivityMeter::FollowMembers(int asked, const Patience& patience) {
+void ActivityMeter::FollowMembers(int asked, const net::CallContext& context) {
   v1::ShardMap map;
-  if (!channels_.Call(asked, wire::kGetShardMap, v1::GetShardMapRequest(), map, patience).ok() ||
+  if (!channels_.Call(asked, wire::kGetShardMap, v1::GetShardMapRequest(), map, context).ok() ||
       map.cluster_id() != cluster_id_) {
     return;
   }
@@ -223,15 +223,15 @@ void ActivityMeter::FollowMembers(int asked, const Patience& patience) {
     if (known != before.end()) last[i].Swap(&last_[known - before.begin()]);
   }
   last_ = std::move(last);
-  channels_ = Channels({map.servers().begin(), map.servers().end()}, channels_.dialer());
+  channels_ = net::Channels({map.servers().begin(), map.servers().end()}, channels_.dialer());
 }
 
-v1::Activity ActivityMeter::Sample(const Patience& patience) {
+v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
   std::vector<v1::ServerStatus> statuses(last_.size());
   std::vector<absl::Status> answers(last_.size());
   pool_.ParallelFor(last_.size(), [&](size_t i) {
     answers[i] = channels_.Call(static_cast<int>(i), "/rowbank.v1.Server/GetStatus",
-                                v1::GetStatusRequest(), statuses[i], patience);
+                                v1::GetStatusRequest(), statuses[i], context);
   });
 
   v1::Activity activity;
@@ -263,7 +263,7 @@ v1::Activity ActivityMeter::Sample(const Patience& patience) {
   const auto version = [](const v1::ServerStatus& one) { return one.replication().version(); };
   if (const auto latest = std::ranges::max_element(last_, {}, version);
       latest != last_.end() && version(*latest) > version_) {
-    FollowMembers(static_cast<int>(latest - last_.begin()), patience);
+    FollowMembers(static_cast<int>(latest - last_.begin()), context);
   }
   return activity;
 }

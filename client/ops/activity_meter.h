@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "net/channels.h"
 #include "core/thread_pool.h"
+#include "net/channels.h"
 #include "rowbank/shard_map.h"
 #include "rowbank/v1/activity.pb.h"
 #include "rowbank/v1/server.pb.h"
@@ -14,20 +14,20 @@ namespace rowbank::client {
 // One thread at a time.
 class ActivityMeter {
  public:
-  ActivityMeter(const ShardMap& map, const Dialer& dialer)
+  ActivityMeter(const ShardMap& map, const net::Dialer& dialer)
       : cluster_id_(map.cluster_id), channels_(map.servers, dialer), last_(map.servers.size()) {}
 
   // Asks all servers at once what each has done since it last answered, or since it started. One
   // that does not answer in time gets an error of its own.
-  v1::Activity Sample(const Patience& patience);
+  v1::Activity Sample(const net::CallContext& context);
 
  private:
   // Takes the list of servers from one that has a later map.
-  void FollowMembers(int asked, const Patience& patience);
+  void FollowMembers(int asked, const net::CallContext& context);
 
   const uint64_t cluster_id_;
   uint64_t version_ = 0;
-  Channels channels_;
+  net::Channels channels_;
   std::vector<v1::ServerStatus> last_;
   ThreadPool pool_{32};
 };

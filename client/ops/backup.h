@@ -12,11 +12,12 @@ namespace rowbank::client {
 
 // If it fails, it removes what it has written.
 absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
-                                       const BackupOptions& options, const Patience& patience);
+                                       const BackupOptions& options,
+                                       const net::CallContext& context);
 
 absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
                                                       const std::string& directory,
                                                       const RestoreOptions& options,
-                                                      const Patience& patience);
+                                                      const net::CallContext& context);
 
 }  // namespace rowbank::client

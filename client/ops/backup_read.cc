@@ -2,10 +2,10 @@
 #include <map>
 #include <utility>
 
-#include "client/ops/backup.h"
-#include "client/ops/backup_format.h"
 #include "client/engine/infos.h"
 #include "client/engine/pages.h"
+#include "client/ops/backup.h"
+#include "client/ops/backup_format.h"
 #include "client/ops/restoration.h"
 #include "core/ids.h"
 #include "core/text.h"
@@ -32,7 +32,7 @@ int64_t RowsOf(const std::vector<wire::Value>& values) {
 // Deals the values of each block to the shards that they belong to now.
 absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
                        const Restoration::Target& target, RowsDone& done,
-                       const Patience& patience) {
+                       const CallContext& context) {
   const int shards = static_cast<int>(cluster.map().owners.size());
   v1::LoadValuesRequest blank;
   blank.set_cluster_id(cluster.map().cluster_id);
@@ -57,7 +57,7 @@ absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
     }
     const absl::Status sent = SendToShards<v1::LoadValuesResponse>(
         cluster, wire::kLoadValues, std::span(requests),
-        [](size_t, v1::LoadValuesResponse&) { return absl::OkStatus(); }, patience);
+        [](size_t, v1::LoadValuesResponse&) { return absl::OkStatus(); }, context);
     if (absl::IsInvalidArgument(sent)) return reader.Damaged(std::string(sent.message()));
     RB_RETURN_IF_ERROR(sent);
     done.Add(rows);
@@ -67,7 +67,7 @@ absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
 
 absl::Status LoadTables(const Cluster& cluster, const std::string& directory,
                         const v1::BackupManifest& manifest, const Restoration& restoration,
-                        const ProgressCallback& progress, const Patience& patience) {
+                        const ProgressCallback& progress, const CallContext& context) {
   const auto open = [&](const Restoration::Target& target) {
     return BlockReader::Open(directory, manifest, static_cast<int>(target.index));
   };
@@ -76,8 +76,8 @@ absl::Status LoadTables(const Cluster& cluster, const std::string& directory,
   RowsDone done(progress, restoration.rows());
   for (const Restoration::Target& target : restoration.targets()) {
     RB_ASSIGN_OR_RETURN(BlockReader reader, open(target));
-    RB_RETURN_IF_ERROR(LoadTable(cluster, reader, target, done, patience));
-    RB_RETURN_IF_ERROR(restoration.SetStep(target, patience));
+    RB_RETURN_IF_ERROR(LoadTable(cluster, reader, target, done, context));
+    RB_RETURN_IF_ERROR(restoration.SetStep(target, context));
   }
   return absl::OkStatus();
 }
@@ -101,14 +101,14 @@ absl::Status VerifyTable(const std::string& directory, const v1::BackupManifest&
 absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
                                                       const std::string& directory,
                                                       const RestoreOptions& options,
-                                                      const Patience& patience) {
+                                                      const CallContext& context) {
   RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, ReadManifest(directory));
   Restoration restoration(cluster, "the backup in " + Printable(directory));
-  RB_RETURN_IF_ERROR(restoration.Begin(InfoOf(manifest).tables, options, patience));
+  RB_RETURN_IF_ERROR(restoration.Begin(InfoOf(manifest).tables, options, context));
   RB_RETURN_IF_ERROR(
       Prefixed("nothing was restored",
-               LoadTables(cluster, directory, manifest, restoration, options.progress, patience)));
-  return restoration.Publish(patience);
+               LoadTables(cluster, directory, manifest, restoration, options.progress, context)));
+  return restoration.Publish(context);
 }
 
 }  // namespace client

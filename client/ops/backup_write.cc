@@ -10,10 +10,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/ops/backup.h"
-#include "client/ops/backup_format.h"
 #include "client/engine/infos.h"
 #include "client/engine/pages.h"
+#include "client/ops/backup.h"
+#include "client/ops/backup_format.h"
 #include "client/ops/restoration.h"
 #include "client/ops/snapshots.h"
 #include "core/random.h"
@@ -115,7 +115,7 @@ class Destination {
 absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std::string& directory,
                                                const Snapshot& snapshot,
                                                const BackupOptions& options,
-                                               const Patience& patience) {
+                                               const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const std::vector<size_t> named,
                       ChooseTables(snapshot.tables, options.tables,
                                    options.snapshot ? snapshot.Describe() : "the cluster"));
@@ -136,7 +136,7 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
     int64_t rows = 0;
     const auto append = [&](const v1::PageResponse& page) {
       if (snapshot.info.temporary() && absl::Now() - renewed > kLease / 20) {
-        RB_RETURN_IF_ERROR(FindSnapshot(cluster, snapshot.info.name(), patience).status());
+        RB_RETURN_IF_ERROR(FindSnapshot(cluster, snapshot.info.name(), context).status());
         renewed = absl::Now();
       }
       rows += page.rows();
@@ -145,7 +145,7 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
     };
     v1::PageRequest request;
     *request.mutable_source() = snapshot.SourceOf(table);
-    RB_RETURN_IF_ERROR(WalkPages(cluster, wire::kReadValues, request, append, patience));
+    RB_RETURN_IF_ERROR(WalkPages(cluster, wire::kReadValues, request, append, context));
     if (rows != table.rows_stored) {
       return absl::DataLossError(absl::StrFormat("%s should have %d rows of table %s, but gave %d",
                                                  snapshot.Describe(), table.rows_stored,
@@ -159,20 +159,21 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
 }  // namespace
 
 absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
-                                       const BackupOptions& options, const Patience& patience) {
+                                       const BackupOptions& options,
+                                       const net::CallContext& context) {
   Destination destination(directory);
   RB_RETURN_IF_ERROR(destination.Claim());
   const std::string name = options.snapshot.value_or(absl::StrFormat("backup-%016x", RandomId()));
   if (!options.snapshot) {
-    RB_RETURN_IF_ERROR(CreateSnapshot(cluster, name, /*replace=*/false, kLease, patience).status());
+    RB_RETURN_IF_ERROR(CreateSnapshot(cluster, name, /*replace=*/false, kLease, context).status());
   }
   const absl::Cleanup delete_own = [&] {
     // If this fails, the lease runs out.
     if (!options.snapshot) DeleteSnapshot(cluster, name, {kCleanUpTimeout}).IgnoreError();
   };
-  RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, patience));
+  RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, context));
   RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest,
-                      WriteTables(cluster, directory, snapshot, options, patience));
+                      WriteTables(cluster, directory, snapshot, options, context));
   RB_RETURN_IF_ERROR(destination.Finish(manifest));
   return DescribeBackup(directory);
 }

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "client/ops/change_cursor.h"
 #include "client/engine/pages.h"
+#include "client/ops/change_cursor.h"
 #include "core/status.h"
 #include "proto/change_protocol.h"
 
@@ -21,8 +21,8 @@ absl::StatusOr<std::unique_ptr<ChangeStream>> ChangeStream::Open(const Cluster& 
   return stream;
 }
 
-absl::StatusOr<ChangeBatch> ChangeStream::Next(const Patience& patience) {
-  if (cursor_.shards().empty()) RB_RETURN_IF_ERROR(About(table_->spec().name, Begin(patience)));
+absl::StatusOr<ChangeBatch> ChangeStream::Next(const net::CallContext& context) {
+  if (cursor_.shards().empty()) RB_RETURN_IF_ERROR(About(table_->spec().name, Begin(context)));
   while (batch_.ids.empty() && batch_.deleted.empty() && !batch_.caught_up) {
     for (; next_shard_ < cursor_.shards_size() && active_.size() < limits_.shards_at_once;
          ++next_shard_) {
@@ -31,7 +31,7 @@ absl::StatusOr<ChangeBatch> ChangeStream::Next(const Patience& patience) {
       if (began_) follower.SkipBlocks();
       active_.push_back({next_shard_, std::move(follower)});
     }
-    const absl::Status advanced = Advance(patience);
+    const absl::Status advanced = Advance(context);
     std::erase_if(active_, [](const Active& one) { return one.follower.done(); });
     batch_.caught_up = active_.empty() && next_shard_ == cursor_.shards_size();
     RB_RETURN_IF_ERROR(About(table_->spec().name, advanced));
@@ -54,7 +54,7 @@ v1::ChangePageRequest ChangeStream::RequestTo(int shard) const {
 
 // All at once, before any row: a follower may apply a batch and die before it keeps the cursor. The
 // cursor before must then still tell it of those rows' deletes.
-absl::Status ChangeStream::Begin(const Patience& patience) {
+absl::Status ChangeStream::Begin(const net::CallContext& context) {
   v1::ChangeCursor cursor = cursor_;
   std::vector<v1::ChangePageRequest> requests;
   while (requests.size() < cluster_.map().owners.size()) {
@@ -69,20 +69,20 @@ absl::Status ChangeStream::Begin(const Patience& patience) {
         shard.set_mark(page.end().mark());
         return absl::OkStatus();
       },
-      patience));
+      context));
   cursor_ = std::move(cursor);
   began_ = true;
   return absl::OkStatus();
 }
 
-absl::Status ChangeStream::Advance(const Patience& patience) {
+absl::Status ChangeStream::Advance(const net::CallContext& context) {
   std::vector<v1::ChangePageRequest> requests;
   requests.reserve(active_.size());
   for (const Active& one : active_) one.follower.Ask(requests.emplace_back(RequestTo(one.shard)));
   return SendToShards<v1::ChangePage>(
       cluster_, wire::kReadChangePage, std::span(requests),
       [this](size_t i, v1::ChangePage& page) { return active_[i].follower.Take(page, batch_); },
-      patience);
+      context);
 }
 
 }  // namespace rowbank::client

@@ -29,7 +29,7 @@ class ChangeStream {
                                                             std::string_view since,
                                                             StreamLimits limits);
 
-  absl::StatusOr<ChangeBatch> Next(const Patience& patience);
+  absl::StatusOr<ChangeBatch> Next(const net::CallContext& context);
 
  private:
   struct Active {
@@ -42,9 +42,9 @@ class ChangeStream {
 
   v1::ChangePageRequest RequestTo(int shard) const;
   // Gives the cursor a position in every shard, from which to follow once that has been scanned.
-  absl::Status Begin(const Patience& patience);
+  absl::Status Begin(const net::CallContext& context);
   // Takes one page of each active shard.
-  absl::Status Advance(const Patience& patience);
+  absl::Status Advance(const net::CallContext& context);
 
   const Cluster& cluster_;
   const std::shared_ptr<RemoteTable> table_;

@@ -89,7 +89,7 @@ absl::StatusOr<v1::InspectRowsResponse> Fetch(const Inspector& self, std::span<c
       return absl::OkStatus();
     };
     RB_RETURN_IF_ERROR(SendToShards<v1::InspectRowsResponse>(
-        self.cluster, wire::kReadRowStates, std::span(requests), take, self.patience));
+        self.cluster, wire::kReadRowStates, std::span(requests), take, self.context));
   }
 }
 
@@ -121,7 +121,7 @@ absl::Status Walk(const Inspector& self, v1::WalkShardRequest first,
     return page.has_next_id();
   };
   return WalkShards<v1::WalkShardResponse>(self.cluster, wire::kWalkShard, std::move(first),
-                                           advance, self.patience);
+                                           advance, self.context);
 }
 
 // The stored row that a search starts from.

@@ -19,7 +19,7 @@ struct Inspector {
 
   const Cluster& cluster;
   FoundTable table;  // Only Stats and `progress` need its counts.
-  Patience patience;
+  net::CallContext context;
   // A call fails once the rows or the keys that it has fetched take more.
   size_t max_bytes = SIZE_MAX;
   ProgressCallback progress = {};

@@ -46,16 +46,16 @@ class Pages {
   size_t shards() const { return shards_.size(); }
 
   // The page with the shard's next row, or null at its end.
-  absl::StatusOr<Page*> Front(size_t shard, const Patience& patience) {
+  absl::StatusOr<Page*> Front(size_t shard, const net::CallContext& context) {
     std::deque<Page>& pages = shards_[shard].pages;
     if (!pages.empty() && pages.front().next == pages.front().ids.size()) pages.pop_front();
-    if (pages.empty() && !shards_[shard].ended) RB_RETURN_IF_ERROR(table_.Named(Fetch(patience)));
+    if (pages.empty() && !shards_[shard].ended) RB_RETURN_IF_ERROR(table_.Named(Fetch(context)));
     return pages.empty() ? nullptr : &pages.front();
   }
 
  private:
   // Shards run out at about the same id, so all that are on their last page get another at once.
-  absl::Status Fetch(const Patience& patience) {
+  absl::Status Fetch(const net::CallContext& context) {
     std::vector<v1::ScanShardRequest> requests;
     for (uint32_t shard = 0; shard < shards(); ++shard) {
       const ShardRows& rows = shards_[shard];
@@ -70,7 +70,7 @@ class Pages {
       return Take(reply, shards_[requests[i].shard()]);
     };
     return SendToShards<v1::ScanShardResponse>(cluster_, wire::kScanShard, std::span(requests),
-                                               take, patience);
+                                               take, context);
   }
 
   absl::Status Take(v1::ScanShardResponse& reply, ShardRows& rows) const {
@@ -152,13 +152,13 @@ class Batches {
 
 absl::Status ScanInOrder(const Cluster& cluster, const RemoteTable& table, bool every_row,
                          absl::FunctionRef<absl::Status(OwnedRows&)> visit,
-                         const Patience& patience) {
+                         const net::CallContext& context) {
   Pages pages(cluster, table);
   Batches batches(table.spec(), visit);
   using Head = std::tuple<int64_t, size_t, Page*>;  // A shard's next id, the shard, and the page.
   std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
   const auto advance = [&](size_t shard) {
-    RB_ASSIGN_OR_RETURN(Page* const page, pages.Front(shard, patience));
+    RB_ASSIGN_OR_RETURN(Page* const page, pages.Front(shard, context));
     if (page != nullptr) heads.emplace(page->ids[page->next], shard, page);
     return absl::OkStatus();
   };

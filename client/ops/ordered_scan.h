@@ -23,6 +23,6 @@ struct OwnedRows {
 // table that are not stored come too, as a lookup gives them. `visit` may swap its rows for others.
 absl::Status ScanInOrder(const Cluster& cluster, const RemoteTable& table, bool every_row,
                          absl::FunctionRef<absl::Status(OwnedRows&)> visit,
-                         const Patience& patience);
+                         const net::CallContext& context);
 
 }  // namespace rowbank::client

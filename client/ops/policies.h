@@ -10,8 +10,8 @@ namespace rowbank::client {
 
 // These are Table::Alter and Table::Sweep, without the flush.
 absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
-                                const Alteration& alteration, const Patience& patience);
+                                const Alteration& alteration, const net::CallContext& context);
 absl::StatusOr<int64_t> Sweep(const Cluster& cluster, const RemoteTable& table,
-                              const Patience& patience);
+                              const net::CallContext& context);
 
 }  // namespace rowbank::client

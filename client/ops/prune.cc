@@ -48,11 +48,11 @@ absl::StatusOr<int64_t> CountToKeep(const TableSpec& spec, const Keep& keep) {
 }
 
 // The passes of one prune. A pass goes in rounds of one page from each shard that has more.
-class Passes : private Exchange {
+class Passes : private net::Exchange {
  public:
   Passes(const Cluster& cluster, const RemoteTable& table, const RemoteTable& holder,
-         const Patience& patience)
-      : cluster_(cluster), table_(table), patience_(patience) {
+         const net::CallContext& context)
+      : cluster_(cluster), table_(table), context_(context) {
     request_.set_cluster_id(cluster.map().cluster_id);
     table.FillRef(*request_.mutable_table());
     holder.FillRef(*request_.mutable_holder());
@@ -119,8 +119,8 @@ class Passes : private Exchange {
     for (uint32_t shard = 0; shard < shard_count; ++shard) cursors_.push_back({shard});
     while (!cursors_.empty()) {
       RB_RETURN_IF_ERROR(Prefixed("pruning table " + Quoted(table_.spec().name),
-                                  cluster_.channels().Run(wire::kPruneShard, *this, patience_)));
-      if (patience_.interrupted && patience_.interrupted()) {
+                                  cluster_.channels().Run(wire::kPruneShard, *this, context_)));
+      if (context_.interrupted && context_.interrupted()) {
         return absl::CancelledError("interrupted");
       }
       std::erase_if(cursors_, [](const Cursor& cursor) { return !cursor.next_id; });
@@ -147,7 +147,7 @@ class Passes : private Exchange {
 
   const Cluster& cluster_;
   const RemoteTable& table_;
-  const Patience& patience_;
+  const net::CallContext& context_;
   Request request_;
   PageVisitor visit_;
   std::vector<Cursor> cursors_;
@@ -156,7 +156,7 @@ class Passes : private Exchange {
 }  // namespace
 
 absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, const Keep& keep,
-                                 const Patience& patience) {
+                                 const net::CallContext& context) {
   const TableSpec& old = table.spec();
   RB_RETURN_IF_ERROR(wire::CheckPrunable(old));
   const absl::StatusOr<int64_t> count = CountToKeep(old, keep);
@@ -164,13 +164,13 @@ absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, con
 
   // The result's spec has its pattern's summary, which is not known until the table is held. So a
   // draft that stays empty holds it until then.
-  Drafts holding(cluster);
+  StagedTables holding(cluster);
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> holder,
-                      holding.Add({.name = old.name, .dim = 1}, Replaces::Nothing(), patience));
-  Passes passes(cluster, table, *holder, patience);
+                      holding.Add({.name = old.name, .dim = 1}, Replaces::Nothing(), context));
+  Passes passes(cluster, table, *holder, context);
   RB_RETURN_IF_ERROR(passes.Hold());
   // It may have been altered since it was opened, but cannot be from now on.
-  RB_ASSIGN_OR_RETURN(const FoundTable held, cluster.FindTable(old.name, patience));
+  RB_ASSIGN_OR_RETURN(const FoundTable held, cluster.FindTable(old.name, context));
   RB_ASSIGN_OR_RETURN(const absl::uint128 bound, passes.FindBound(*count));
   TableSpec spec = {.name = old.name,
                     .dim = old.dim,
@@ -181,14 +181,14 @@ absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, con
                     .altered = held.info.spec.altered};
   RB_ASSIGN_OR_RETURN(spec.pattern, passes.SummarizeBelow(bound));
 
-  Drafts drafts(cluster);
+  StagedTables drafts(cluster);
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> draft,
-                      drafts.Add(spec, Replaces::Only(table), patience));
+                      drafts.Add(spec, Replaces::Only(table), context));
   RB_RETURN_IF_ERROR(passes.CopyBelow(bound, *draft));
   // Before it is published, so that no error can follow a prune that has happened.
   FoundTable found = {draft, {spec, draft->id(), draft->generation()}, /*existed=*/false};
-  RB_RETURN_IF_ERROR(table.Named(cluster.Count({&found, 1}, patience)));
-  RB_RETURN_IF_ERROR(table.Named(drafts.Publish(patience)));
+  RB_RETURN_IF_ERROR(table.Named(cluster.Count({&found, 1}, context)));
+  RB_RETURN_IF_ERROR(table.Named(drafts.Publish(context)));
   return found;
 }
 

@@ -30,7 +30,7 @@ absl::StatusOr<std::vector<size_t>> ChooseTables(std::span<const TableInfo> tabl
 }
 
 absl::Status Restoration::Begin(std::span<const TableInfo> tables, const RestoreOptions& options,
-                                const Patience& patience) {
+                                const net::CallContext& context) {
   std::vector<std::string> names(options.tables.size());
   std::ranges::transform(options.tables, names.begin(), &RestoredTable::name);
   RB_ASSIGN_OR_RETURN(const std::vector<size_t> chosen, ChooseTables(tables, names, source_));
@@ -46,18 +46,18 @@ absl::Status Restoration::Begin(std::span<const TableInfo> tables, const Restore
     }
   }
   for (size_t i = 0; i < chosen.size(); ++i) {
-    RB_ASSIGN_OR_RETURN(auto draft, drafts_.Add(specs[i], Replaces::Anything(), patience));
+    RB_ASSIGN_OR_RETURN(auto draft, drafts_.Add(specs[i], Replaces::Anything(), context));
     targets_.push_back({chosen[i], tables[chosen[i]], std::move(draft)});
   }
   return absl::OkStatus();
 }
 
-absl::Status Restoration::SetStep(const Target& target, const Patience& patience) const {
+absl::Status Restoration::SetStep(const Target& target, const net::CallContext& context) const {
   v1::LoadValuesRequest request;
   target.draft->FillRef(*request.mutable_draft());
   request.set_step(target.source.step);
   const auto done = [](auto&, auto&) { return absl::StatusOr<bool>(false); };
-  return WalkShards<v1::LoadValuesResponse>(cluster_, wire::kLoadValues, request, done, patience);
+  return WalkShards<v1::LoadValuesResponse>(cluster_, wire::kLoadValues, request, done, context);
 }
 
 int64_t Restoration::rows() const {
@@ -66,27 +66,27 @@ int64_t Restoration::rows() const {
   return rows;
 }
 
-absl::StatusOr<std::vector<FoundTable>> Restoration::Publish(const Patience& patience) {
+absl::StatusOr<std::vector<FoundTable>> Restoration::Publish(const net::CallContext& context) {
   std::vector<FoundTable> tables;
   if (targets_.empty()) return tables;
   tables.reserve(targets_.size());
   for (const auto& [index, source, draft] : targets_) {
     tables.push_back({draft, {draft->spec(), draft->id(), draft->generation()}});
   }
-  RB_RETURN_IF_ERROR(cluster_.Count(tables, patience));
+  RB_RETURN_IF_ERROR(cluster_.Count(tables, context));
   for (size_t i = 0; i < tables.size(); ++i) {
     const TableInfo& source = targets_[i].source;
     if (tables[i].info.rows_stored == source.rows_stored) continue;
     // A draft that has been dropped, or through which a server restarted, says so when written.
-    RB_RETURN_IF_ERROR(SetStep(targets_[i], patience));
+    RB_RETURN_IF_ERROR(SetStep(targets_[i], context));
     return absl::DataLossError(absl::StrFormat(
         "%s should have %d rows of table %s, but gave %d; nothing was restored", source_,
         source.rows_stored, Quoted(source.spec.name), tables[i].info.rows_stored));
   }
-  if (patience.interrupted && patience.interrupted()) {
+  if (context.interrupted && context.interrupted()) {
     return absl::CancelledError("nothing was restored: interrupted");
   }
-  RB_RETURN_IF_ERROR(drafts_.Publish(patience));
+  RB_RETURN_IF_ERROR(drafts_.Publish(context));
   return tables;
 }
 

@@ -34,19 +34,19 @@ class Restoration {
       : cluster_(cluster), source_(std::move(source)), drafts_(cluster) {}
 
   absl::Status Begin(std::span<const TableInfo> tables, const RestoreOptions& options,
-                     const Patience& patience);
+                     const net::CallContext& context);
   const std::vector<Target>& targets() const { return targets_; }
   int64_t rows() const;
   // Gives every shard the target's step, as each page of rows does.
-  absl::Status SetStep(const Target& target, const Patience& patience) const;
+  absl::Status SetStep(const Target& target, const net::CallContext& context) const;
 
   // DataLoss if a draft has not come to hold as many rows as its source has.
-  absl::StatusOr<std::vector<FoundTable>> Publish(const Patience& patience);
+  absl::StatusOr<std::vector<FoundTable>> Publish(const net::CallContext& context);
 
  private:
   Cluster& cluster_;
   const std::string source_;
-  Drafts drafts_;
+  StagedTables drafts_;
   std::vector<Target> targets_;
 };
 

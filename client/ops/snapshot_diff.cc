@@ -39,7 +39,7 @@ absl::StatusOr<std::map<std::string, Pair>> PairUp(const Snapshot& before, const
 }
 
 absl::Status CompareRows(const Cluster& cluster, const v1::DiffRowsRequest& request,
-                         v1::TableDiff& diff, RowsDone& done, const Patience& patience) {
+                         v1::TableDiff& diff, RowsDone& done, const net::CallContext& context) {
   const auto add = [&](v1::DiffRowsRequest& next, const v1::DiffRowsResponse& page) {
     diff.set_rows_added(diff.rows_added() + page.diff().rows_added());
     diff.set_rows_removed(diff.rows_removed() + page.diff().rows_removed());
@@ -50,21 +50,21 @@ absl::Status CompareRows(const Cluster& cluster, const v1::DiffRowsRequest& requ
     next.set_first_id(page.next_id());
     return absl::StatusOr<bool>(page.has_next_id());
   };
-  return WalkShards<v1::DiffRowsResponse>(cluster, wire::kDiffRows, request, add, patience);
+  return WalkShards<v1::DiffRowsResponse>(cluster, wire::kDiffRows, request, add, context);
 }
 
 }  // namespace
 
 absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(Cluster& cluster, std::string_view name,
                                                       const DiffOptions& options,
-                                                      const Patience& patience) {
+                                                      const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTop(options.top));
-  RB_ASSIGN_OR_RETURN(const Snapshot before, OpenSnapshot(cluster, name, patience));
+  RB_ASSIGN_OR_RETURN(const Snapshot before, OpenSnapshot(cluster, name, context));
   Snapshot after;
   if (options.to) {
-    RB_ASSIGN_OR_RETURN(after, OpenSnapshot(cluster, *options.to, patience));
+    RB_ASSIGN_OR_RETURN(after, OpenSnapshot(cluster, *options.to, context));
   } else {
-    RB_ASSIGN_OR_RETURN(std::vector<FoundTable> live, cluster.FindTables({}, patience));
+    RB_ASSIGN_OR_RETURN(std::vector<FoundTable> live, cluster.FindTables({}, context));
     for (FoundTable& found : live) after.tables.push_back(std::move(found.info));
   }
   RB_ASSIGN_OR_RETURN(const auto pairs, PairUp(before, after, options.tables));
@@ -90,7 +90,7 @@ absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(Cluster& cluster, std::str
     *request.mutable_after() = after.SourceOf(*pair.after);
     if (!options.to) request.mutable_after()->clear_snapshot();
     request.set_top(options.top);
-    RB_RETURN_IF_ERROR(CompareRows(cluster, request, diff, done, patience));
+    RB_RETURN_IF_ERROR(CompareRows(cluster, request, diff, done, context));
   }
   return response;
 }

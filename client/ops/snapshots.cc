@@ -4,10 +4,10 @@
 
 #include "client/engine/pages.h"
 #include "client/ops/restoration.h"
-#include "net/shard_broadcast.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "net/shard_broadcast.h"
 #include "proto/convert.h"
 #include "proto/snapshot_protocol.h"
 
@@ -16,10 +16,11 @@ namespace {
 
 template <typename Reply, typename Request>
 absl::StatusOr<Reply> AskLeader(const Cluster& cluster, const char* method, Request request,
-                                const Patience& patience) {
+                                const net::CallContext& context) {
   request.set_cluster_id(cluster.map().cluster_id);
   Reply reply;
-  RB_RETURN_IF_ERROR(cluster.channels().Call(Cluster::kDecider, method, request, reply, patience));
+  RB_RETURN_IF_ERROR(
+      cluster.channels().Call(Cluster::kCoordinatorShard, method, request, reply, context));
   return reply;
 }
 
@@ -44,7 +45,7 @@ v1::TableSource Snapshot::SourceOf(const TableInfo& table) const {
 
 absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::string_view name,
                                                 bool replace, absl::Duration lease,
-                                                const Patience& patience) {
+                                                const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
   v1::AddSnapshotRequest request;
   request.set_request_id(RandomId());
@@ -52,35 +53,35 @@ absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::str
   request.set_replace(replace);
   request.set_lease_ms(absl::ToInt64Milliseconds(lease));
   const auto reply =
-      AskLeader<v1::AddSnapshotResponse>(cluster, wire::kAddSnapshot, request, patience);
+      AskLeader<v1::AddSnapshotResponse>(cluster, wire::kAddSnapshot, request, context);
   if (reply.ok()) return reply->snapshot();
   if (absl::IsAlreadyExists(reply.status())) return reply.status();
   return Prefixed("snapshot " + Quoted(name), reply.status());
 }
 
 absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
-                                                            const Patience& patience) {
+                                                            const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const auto reply,
                       AskLeader<v1::FindSnapshotsResponse>(cluster, wire::kFindSnapshots,
-                                                           v1::FindSnapshotsRequest(), patience));
+                                                           v1::FindSnapshotsRequest(), context));
   return std::vector(reply.snapshots().begin(), reply.snapshots().end());
 }
 
 absl::StatusOr<v1::SnapshotInfo> FindSnapshot(const Cluster& cluster, std::string_view name,
-                                              const Patience& patience) {
+                                              const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
   v1::FindSnapshotsRequest request;
   request.set_name(std::string(name));
   RB_ASSIGN_OR_RETURN(const auto reply, AskLeader<v1::FindSnapshotsResponse>(
-                                            cluster, wire::kFindSnapshots, request, patience));
+                                            cluster, wire::kFindSnapshots, request, context));
   if (reply.snapshots_size() != 1) return absl::InternalError("the reply does not fit the request");
   return reply.snapshots(0);
 }
 
 absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view name,
-                                      const Patience& patience) {
+                                      const net::CallContext& context) {
   Snapshot snapshot;
-  RB_ASSIGN_OR_RETURN(snapshot.info, FindSnapshot(cluster, name, patience));
+  RB_ASSIGN_OR_RETURN(snapshot.info, FindSnapshot(cluster, name, context));
   v1::CountSnapshotRequest request;
   request.set_cluster_id(cluster.map().cluster_id);
   *request.mutable_snapshot() = RefOf(snapshot.info);
@@ -90,8 +91,9 @@ absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view n
     RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
     return wire::AddCounts(reply, total);
   };
-  ShardBroadcast exchange(cluster.channels(), AllShards(cluster.channels()), request, add);
-  RB_RETURN_IF_ERROR(cluster.channels().Run(wire::kCountSnapshot, exchange, patience));
+  net::ShardBroadcast exchange(cluster.channels(), net::AllShards(cluster.channels()), request,
+                               add);
+  RB_RETURN_IF_ERROR(cluster.channels().Run(wire::kCountSnapshot, exchange, context));
   for (const auto& table : total.tables()) {
     TableInfo& info = snapshot.tables.emplace_back();
     RB_ASSIGN_OR_RETURN(info.spec, wire::FromProto(table.entry().spec()));
@@ -104,33 +106,33 @@ absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view n
 }
 
 absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
-                            const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info, FindSnapshot(cluster, name, patience));
+                            const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info, FindSnapshot(cluster, name, context));
   v1::RemoveSnapshotRequest request;
   request.set_id(info.id());
   return Prefixed("snapshot " + Quoted(name), AskLeader<v1::RemoveSnapshotResponse>(
-                                                  cluster, wire::kRemoveSnapshot, request, patience)
+                                                  cluster, wire::kRemoveSnapshot, request, context)
                                                   .status());
 }
 
 absl::Status WalkPages(const Cluster& cluster, const char* method, const v1::PageRequest& request,
                        absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
-                       const Patience& patience) {
+                       const net::CallContext& context) {
   const auto turn = [&](v1::PageRequest& next,
                         const v1::PageResponse& page) -> absl::StatusOr<bool> {
     RB_RETURN_IF_ERROR(take(page));
     *next.mutable_first() = page.next();
     return page.has_next();
   };
-  return WalkShards<v1::PageResponse>(cluster, method, request, turn, patience);
+  return WalkShards<v1::PageResponse>(cluster, method, request, turn, context);
 }
 
 absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::string_view name,
                                                         const RestoreOptions& options,
-                                                        const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, patience));
+                                                        const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, context));
   Restoration restoration(cluster, snapshot.Describe());
-  RB_RETURN_IF_ERROR(restoration.Begin(snapshot.tables, options, patience));
+  RB_RETURN_IF_ERROR(restoration.Begin(snapshot.tables, options, context));
   RowsDone done(options.progress, restoration.rows());
   const auto count = [&](const v1::PageResponse& page) {
     done.Add(page.rows());
@@ -142,9 +144,9 @@ absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::s
     target.draft->FillRef(*request.mutable_draft());
     request.set_step(target.source.step);
     RB_RETURN_IF_ERROR(Prefixed("nothing was restored",
-                                WalkPages(cluster, wire::kCopyValues, request, count, patience)));
+                                WalkPages(cluster, wire::kCopyValues, request, count, context)));
   }
-  return restoration.Publish(patience);
+  return restoration.Publish(context);
 }
 
 }  // namespace rowbank::client

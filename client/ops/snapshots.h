@@ -25,28 +25,28 @@ struct Snapshot {
 // With a `lease`, the snapshot is temporary: it goes unless FindSnapshot is called that often.
 absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::string_view name,
                                                 bool replace, absl::Duration lease,
-                                                const Patience& patience);
+                                                const net::CallContext& context);
 absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
-                                                            const Patience& patience);
+                                                            const net::CallContext& context);
 absl::StatusOr<v1::SnapshotInfo> FindSnapshot(const Cluster& cluster, std::string_view name,
-                                              const Patience& patience);
+                                              const net::CallContext& context);
 absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view name,
-                                      const Patience& patience);
+                                      const net::CallContext& context);
 absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
-                            const Patience& patience);
+                            const net::CallContext& context);
 
 // Has every shard answer `request`, a ReadValues or a CopyValues, page by page.
 absl::Status WalkPages(const Cluster& cluster, const char* method, const v1::PageRequest& request,
                        absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
-                       const Patience& patience);
+                       const net::CallContext& context);
 
 // The rows stay on the servers.
 absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::string_view name,
                                                         const RestoreOptions& options,
-                                                        const Patience& patience);
+                                                        const net::CallContext& context);
 
 absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(Cluster& cluster, std::string_view name,
                                                       const DiffOptions& options,
-                                                      const Patience& patience);
+                                                      const net::CallContext& context);
 
 }  // namespace rowbank::client

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/engine/staged_tables.h"
 #include "client/engine/sparse_rows.h"
 #include "client/engine/sparse_write.h"
+#include "client/engine/staged_tables.h"
 #include "core/buffer.h"
 #include "core/initializer.h"
 #include "core/settings.h"
@@ -96,7 +96,7 @@ absl::StatusOr<Matrix> MatrixOf(const TableSpec& spec, const Coo& coo) {
 }
 
 // Sends every row to a draft.
-class Filling : public Exchange {
+class Filling : public net::Exchange {
  public:
   Filling(const ShardMap& map, const RemoteTable& draft, std::shared_ptr<const KnownPattern> known,
           std::span<const float> values)
@@ -148,7 +148,7 @@ class Filling : public Exchange {
 
 // A message that is too large for a server would be refused without a word about rows.
 absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, const RowSet& rows,
-                              const Patience& patience) {
+                              const net::CallContext& context) {
   v1::SparseRowsRequest request;
   request.set_cluster_id(cluster.map().cluster_id);
   draft.FillRef(*request.mutable_table());
@@ -160,24 +160,24 @@ absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, 
     if (asked[map->owners[shard]]) continue;
     asked[map->owners[shard]] = true;
     v1::FillDraftResponse reply;
-    RB_RETURN_IF_ERROR(cluster.channels().Call(shard, wire::kFillDraft, request, reply, patience));
+    RB_RETURN_IF_ERROR(cluster.channels().Call(shard, wire::kFillDraft, request, reply, context));
   }
   return absl::OkStatus();
 }
 
 absl::Status Fill(const Cluster& cluster, const RemoteTable& draft,
                   const std::shared_ptr<const KnownPattern>& known, std::span<const float> values,
-                  const Patience& patience) {
-  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, draft, known->rows, patience));
+                  const net::CallContext& context) {
+  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, draft, known->rows, context));
   Filling filling(*cluster.latest_map(), draft, known, values);
   return Prefixed("filling table " + Quoted(draft.spec().name),
-                  cluster.channels().Run(wire::kFillDraft, filling, patience));
+                  cluster.channels().Run(wire::kFillDraft, filling, context));
 }
 
 // NotFound if there is no table of that name.
 absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const TableSpec& spec,
-                                    const Patience& patience) {
-  RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(spec.name, patience));
+                                    const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(spec.name, context));
   RB_RETURN_IF_ERROR(CheckSameSpec(found.info.spec, spec));
   return found;
 }
@@ -185,19 +185,19 @@ absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const TableSpec& spec,
 absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
                                       const std::shared_ptr<const KnownPattern>& known,
                                       std::span<const float> values, bool reset,
-                                      const Patience& patience) {
+                                      const net::CallContext& context) {
   if (!reset) {
-    absl::StatusOr<FoundTable> found = OpenSame(cluster, spec, patience);
+    absl::StatusOr<FoundTable> found = OpenSame(cluster, spec, context);
     if (!absl::IsNotFound(found.status())) return found;
   }
-  Drafts drafts(cluster);
+  StagedTables drafts(cluster);
   RB_ASSIGN_OR_RETURN(
       std::shared_ptr<RemoteTable> draft,
-      drafts.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), patience));
-  RB_RETURN_IF_ERROR(Fill(cluster, *draft, known, values, patience));
-  const absl::Status published = drafts.Publish(patience);
+      drafts.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), context));
+  RB_RETURN_IF_ERROR(Fill(cluster, *draft, known, values, context));
+  const absl::Status published = drafts.Publish(context);
   // Another process was quicker, as one of several ranks always is.
-  if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, patience);
+  if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, context);
   RB_RETURN_IF_ERROR(published);
   TableInfo info = {.spec = draft->spec(),
                     .id = draft->id(),
@@ -209,13 +209,13 @@ absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
 }  // namespace
 
 absl::Status FillSparse(const Cluster& cluster, const RemoteTable& draft, SparsePattern rows,
-                        std::span<const float> values, const Patience& patience) {
+                        std::span<const float> values, const net::CallContext& context) {
   const auto known = std::make_shared<KnownPattern>(std::move(rows), cluster.map().owners.size());
-  return Fill(cluster, draft, known, values, patience);
+  return Fill(cluster, draft, known, values, context);
 }
 
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
-                                        bool reset, const Patience& patience) {
+                                        bool reset, const net::CallContext& context) {
   spec.pattern = PatternSummary{};
   RB_RETURN_IF_ERROR(Validate(spec));
   absl::StatusOr<Matrix> matrix = MatrixOf(WithSeed(spec), entries);
@@ -224,7 +224,7 @@ absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const 
   const auto known =
       std::make_shared<KnownPattern>(std::move(matrix->pattern), cluster.map().owners.size());
   RB_ASSIGN_OR_RETURN(FoundTable found,
-                      OpenOrFill(cluster, spec, known, matrix->values, reset, patience));
+                      OpenOrFill(cluster, spec, known, matrix->values, reset, context));
   if (cluster.keeps_patterns()) found.table->pattern_cache().Set(known);
   return found;
 }

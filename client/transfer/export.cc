@@ -1,12 +1,12 @@
 #include <utility>
 
 #include "client/engine/access.h"
-#include "client/transfer/background.h"
-#include "client/transfer/export_file.h"
-#include "client/ops/ordered_scan.h"
 #include "client/engine/pages.h"
 #include "client/engine/session.h"
 #include "client/engine/sparse_read.h"
+#include "client/ops/ordered_scan.h"
+#include "client/transfer/background.h"
+#include "client/transfer/export_file.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "rowbank/transfer.h"
@@ -17,7 +17,7 @@ namespace {
 
 // Each batch is written while the next is fetched.
 absl::Status ExportRows(const TableState& state, bool every_row, ExportFile& file,
-                        Background& background, RowsDone& done, const Patience& patience) {
+                        Background& background, RowsDone& done, const CallContext& context) {
   OwnedRows written;
   const auto write = [&](OwnedRows& rows) {
     RB_RETURN_IF_ERROR(background.Wait());
@@ -26,14 +26,14 @@ absl::Status ExportRows(const TableState& state, bool every_row, ExportFile& fil
     return background.Start([&] { return file.Write(written.view()); });
   };
   absl::Status status =
-      ScanInOrder(state.session->cluster(), *state.table, every_row, write, patience);
+      ScanInOrder(state.session->cluster(), *state.table, every_row, write, context);
   if (status.ok()) return background.Wait();
   background.Abandon();
   return status;
 }
 
 absl::Status ExportEntries(const TableState& state, ExportFile& file, RowsDone& done,
-                           const Patience& patience) {
+                           const CallContext& context) {
   formats::Sorter<formats::Entry> entries(file.scratch());
   const auto add = [&](const RowSet& rows, std::span<const int32_t> columns,
                        std::span<const float> values) {
@@ -45,26 +45,25 @@ absl::Status ExportEntries(const TableState& state, ExportFile& file, RowsDone& 
     done.Add(std::ssize(values));
     return absl::OkStatus();
   };
-  RB_RETURN_IF_ERROR(ScanEntries(state.session->cluster(), *state.table, add, patience));
+  RB_RETURN_IF_ERROR(ScanEntries(state.session->cluster(), *state.table, add, context));
   return file.Write(entries);
 }
 
 absl::StatusOr<ExportResult> Export(const Table& table, const std::string& path,
                                     const ExportOptions& options, const CallOptions& call) {
   const TableState& state = Access::StateOf(table);
-  RB_ASSIGN_OR_RETURN(Patience patience, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(CallContext context, state.session->Begin(call));
   RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe(call));
   const TableSpec& spec = info.spec;
   const bool every_row = spec.rows && !options.only_stored;
   Background background(call.interrupted);
-  patience.interrupted = background.Interrupted();
+  context.interrupted = background.Interrupted();
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<ExportFile> file,
-                      ExportFile::Create(path, options, spec, every_row, patience.interrupted));
+                      ExportFile::Create(path, options, spec, every_row, context.interrupted));
   const int64_t rows = every_row ? *spec.rows : info.rows_stored;
   RowsDone done(options.progress, spec.pattern ? spec.pattern->nnz : rows);
-  RB_RETURN_IF_ERROR(spec.pattern
-                         ? ExportEntries(state, *file, done, patience)
-                         : ExportRows(state, every_row, *file, background, done, patience));
+  RB_RETURN_IF_ERROR(spec.pattern ? ExportEntries(state, *file, done, context)
+                                  : ExportRows(state, every_row, *file, background, done, context));
   return file->Commit();
 }
 

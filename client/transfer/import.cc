@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "client/engine/access.h"
+#include "client/engine/session.h"
 #include "client/formats/key_list.h"
 #include "client/formats/names.h"
-#include "client/engine/session.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -16,7 +16,7 @@ namespace {
 
 // So that a mistake shows before the file is read.
 absl::Status CheckRequest(Cluster& cluster, TableSpec spec, const ImportOptions& options,
-                          const Patience& patience) {
+                          const CallContext& context) {
   if (options.decimal.value_or('.') != '.' && options.decimal != ',') {
     return absl::InvalidArgumentError("the decimal mark must be '.' or ','");
   }
@@ -26,7 +26,7 @@ absl::Status CheckRequest(Cluster& cluster, TableSpec spec, const ImportOptions&
   spec.keys = options.keys.value_or(spec.padding_key ? KeyType::kString : KeyType::kInteger);
   RB_RETURN_IF_ERROR(Validate(spec));
   if (options.replace) return absl::OkStatus();
-  const absl::Status found = cluster.FindTable(spec.name, patience).status();
+  const absl::Status found = cluster.FindTable(spec.name, context).status();
   if (!found.ok()) return absl::IsNotFound(found) ? absl::OkStatus() : found;
   return absl::AlreadyExistsError("table " + Quoted(spec.name) +
                                   " exists already: an import takes its place only with --replace");
@@ -58,7 +58,7 @@ absl::StatusOr<formats::Reader> Import::Open() const {
 
 absl::Status Import::MakeDraft(const TableSpec& fitted) {
   const Replaces replaces = options.replace ? Replaces::Anything() : Replaces::Nothing();
-  RB_ASSIGN_OR_RETURN(draft, drafts.emplace(cluster).Add(fitted, replaces, patience));
+  RB_ASSIGN_OR_RETURN(draft, drafts.emplace(cluster).Add(fitted, replaces, context));
   return absl::OkStatus();
 }
 
@@ -75,16 +75,16 @@ void Import::Report(int64_t done, std::optional<int64_t> total) const {
 absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const std::string& path,
                                   const ImportOptions& options, const CallOptions& call) {
   const std::shared_ptr<client::Session>& session = client::Access::SessionOf(bank);
-  RB_ASSIGN_OR_RETURN(const client::Patience patience, session->Begin(call));
-  RB_RETURN_IF_ERROR(client::CheckRequest(session->cluster(), spec, options, patience));
+  RB_ASSIGN_OR_RETURN(const net::CallContext context, session->Begin(call));
+  RB_RETURN_IF_ERROR(client::CheckRequest(session->cluster(), spec, options, context));
   // This connection's writes so far still go to the table that is replaced.
   if (options.replace) RB_RETURN_IF_ERROR(bank.Flush(call).status());
 
-  const formats::Scratch scratch = {.interrupted = patience.interrupted};
+  const formats::Scratch scratch = {.interrupted = context.interrupted};
   client::Import import = {session->cluster(),
                            spec,
                            options,
-                           patience,
+                           context,
                            {.format = options.format,
                             .format_of_path = formats::FormatOfPath(path),
                             .dim = spec.dim,
@@ -104,7 +104,7 @@ absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const
     format = absl::CancelledError("interrupted");
   const std::string source = path == "-" ? "the standard input" : Printable(path);
   RB_RETURN_IF_ERROR(Prefixed("nothing was imported from " + source, format.status()));
-  RB_RETURN_IF_ERROR(import.drafts->Publish(patience));
+  RB_RETURN_IF_ERROR(import.drafts->Publish(context));
 
   if (options.format_found != nullptr) *options.format_found = *format;
   if (options.note) std::ranges::for_each(import.notes, options.note);

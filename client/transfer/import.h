@@ -9,8 +9,8 @@
 
 #include "client/engine/cluster.h"
 #include "client/engine/staged_tables.h"
-#include "client/io/files.h"
 #include "client/formats/reader.h"
+#include "client/io/files.h"
 #include "rowbank/transfer.h"
 
 namespace rowbank::client {
@@ -27,11 +27,11 @@ struct Import {
   Cluster& cluster;
   const TableSpec& spec;
   const ImportOptions& options;
-  const Patience& patience;
+  const net::CallContext& context;
   formats::ReadOptions reading = {};
   std::shared_ptr<formats::InputFile> file = {};
   std::shared_ptr<formats::InputFile> keys_file = {};
-  std::optional<Drafts> drafts = {};
+  std::optional<StagedTables> drafts = {};
   std::shared_ptr<RemoteTable> draft = {};
   std::vector<std::string> notes = {};
 };

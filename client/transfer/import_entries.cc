@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "client/io/sorter.h"
-#include "client/transfer/import.h"
 #include "client/ops/sparse_create.h"
+#include "client/transfer/import.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
 
@@ -67,8 +67,8 @@ absl::Status Send(const Import& import, Entries& entries) {
   std::vector<float> values;
   int64_t done = 0;
   const auto send = [&] {
-    RB_RETURN_IF_ERROR(FillSparse(import.cluster, *import.draft, std::exchange(some, {}), values,
-                                  import.patience));
+    RB_RETURN_IF_ERROR(
+        FillSparse(import.cluster, *import.draft, std::exchange(some, {}), values, import.context));
     import.Report(done += std::ssize(values), import.draft->spec().pattern->nnz);
     values.clear();
     return absl::OkStatus();

@@ -4,11 +4,11 @@
 #include <compare>
 #include <utility>
 
-#include "client/transfer/background.h"
+#include "client/engine/write.h"
 #include "client/formats/numbers.h"
 #include "client/io/sorter.h"
+#include "client/transfer/background.h"
 #include "client/transfer/import.h"
-#include "client/engine/write.h"
 #include "core/dtype.h"
 #include "core/keys.h"
 #include "core/random.h"
@@ -42,7 +42,7 @@ absl::Status WithoutOutcome(const absl::Status& status) {
 class Sender {
  public:
   explicit Sender(const Import& import)
-      : import_(import), background_(import.patience.interrupted) {}
+      : import_(import), background_(import.context.interrupted) {}
 
   absl::Status Send(const Rows& rows) {
     IndexedSlices slices = {.indices = rows.ids, .values = rows.values};
@@ -51,12 +51,12 @@ class Sender {
     const WriteInput input = {import_.draft, slices};
     RB_ASSIGN_OR_RETURN(
         const std::shared_ptr<Write> write,
-        Write::Prepare(import_.cluster, WriteKind::kAssign, {&input, 1}, import_.patience));
+        Write::Prepare(import_.cluster, WriteKind::kAssign, {&input, 1}, import_.context));
     ++sequence_;
     write->Stamp({client_, sequence_, sequence_});
-    const Patience patience = {import_.patience.timeout, background_.Interrupted()};
-    return background_.Start([write, patience]() -> absl::Status {
-      const absl::StatusOr<WriteResult> result = write->Send(patience);
+    const net::CallContext context = {import_.context.timeout, background_.Interrupted()};
+    return background_.Start([write, context]() -> absl::Status {
+      const absl::StatusOr<WriteResult> result = write->Send(context);
       if (!result.ok()) return WithoutOutcome(result.status());
       return result->rejected_count == 0 ? absl::OkStatus() : Fault("a row does not fit the table");
     });

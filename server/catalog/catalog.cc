@@ -159,13 +159,15 @@ std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
   return all;
 }
 
-std::vector<std::shared_ptr<ShardTable>> Catalog::Drafts() const { return Select(/*drafts=*/true); }
+std::vector<std::shared_ptr<ShardTable>> Catalog::StagedTables() const {
+  return Select(/*drafts=*/true);
+}
 
 absl::Status Catalog::CheckNotPruned(const ShardTable& table, uint64_t holder,
                                      uint64_t draft) const {
   const uint64_t held_by = table.held_by;
   if (held_by == 0 || held_by == holder || held_by == draft ||
-      std::ranges::none_of(Drafts(), [&](const auto& one) { return one->id == held_by; })) {
+      std::ranges::none_of(StagedTables(), [&](const auto& one) { return one->id == held_by; })) {
     return absl::OkStatus();
   }
   return absl::UnavailableError("table " + Quoted(table.spec.name) + " is being pruned");

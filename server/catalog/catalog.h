@@ -77,7 +77,7 @@ class Catalog {
   std::shared_ptr<ShardTable> FindByName(std::string_view name) const;
   // The published tables, in the order of their names.
   std::vector<std::shared_ptr<ShardTable>> All() const;
-  std::vector<std::shared_ptr<ShardTable>> Drafts() const;
+  std::vector<std::shared_ptr<ShardTable>> StagedTables() const;
 
   // Unavailable while a prune holds the table, other than the one of this holder and this draft.
   absl::Status CheckNotPruned(const ShardTable& table, uint64_t holder = 0,

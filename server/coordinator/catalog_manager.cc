@@ -22,23 +22,23 @@ constexpr absl::Duration kInheritedLease = absl::Seconds(60);
 
 }  // namespace
 
-Decider::Decider(LocalShards& shards, Shard& first, const client::Channels& peers,
-                 uint64_t cluster_id)
+CatalogManager::CatalogManager(LocalShards& shards, Shard& first, const net::Channels& peers,
+                               uint64_t cluster_id)
     : shards_(shards), first_(first), peers_(peers), cluster_id_(cluster_id) {
-  for (const std::shared_ptr<ShardTable>& draft : first_.catalog().Drafts()) {
+  for (const std::shared_ptr<ShardTable>& draft : first_.catalog().StagedTables()) {
     if (draft->stage == ShardTable::Stage::kDraft)
       leases_.Grant(draft->generation, kInheritedLease);
   }
-  sweeper_ = std::thread(&Decider::Sweep, this);
+  sweeper_ = std::thread(&CatalogManager::Sweep, this);
 }
 
-Decider::~Decider() { StopSweeping(); }
+CatalogManager::~CatalogManager() { StopSweeping(); }
 
-absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest& request,
-                                                     const client::Patience& patience) {
+absl::StatusOr<v1::FindTablesResponse> CatalogManager::Find(const v1::FindTablesRequest& request,
+                                                            const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.names_size()));
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(patience));
+  RB_RETURN_IF_ERROR(Finish(context));
   v1::FindTablesResponse reply;
   if (request.names().empty()) {
     for (const auto& table : first_.catalog().All()) *reply.add_tables() = table->ToEntry();
@@ -51,13 +51,13 @@ absl::StatusOr<v1::FindTablesResponse> Decider::Find(const v1::FindTablesRequest
   return reply;
 }
 
-absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& request,
-                                                  const client::Patience& patience) {
+absl::StatusOr<v1::AddTableResponse> CatalogManager::Add(const v1::AddTableRequest& request,
+                                                         const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const TableSpec wanted, wire::FromProto(request.spec()));
   TableSpec spec = WithSeed(wanted);
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(patience));
-  if (request.draft_lease_ms() > 0) return AddDraft(request, spec, patience);
+  RB_RETURN_IF_ERROR(Finish(context));
+  if (request.draft_lease_ms() > 0) return AddDraft(request, spec, context);
   if (spec.pattern) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "table %s: a sparse variable is created from its entries, not from a spec alone",
@@ -78,42 +78,43 @@ absl::StatusOr<v1::AddTableResponse> Decider::Add(const v1::AddTableRequest& req
   v1::CatalogChange change;
   if (existing != nullptr) change.add_dropped(existing->generation);
   *change.add_added() = reply.table();
-  RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
+  RB_RETURN_IF_ERROR(Decide(std::move(change), context));
   LogInfo("%s table %s", existing != nullptr ? "reset" : "created", Quoted(spec.name));
   return reply;
 }
 
-absl::StatusOr<v1::RemoveTableResponse> Decider::Remove(const v1::RemoveTableRequest& request,
-                                                        const client::Patience& patience) {
+absl::StatusOr<v1::RemoveTableResponse> CatalogManager::Remove(
+    const v1::RemoveTableRequest& request, const net::CallContext& context) {
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(patience));
+  RB_RETURN_IF_ERROR(Finish(context));
   // If the table is gone already, this is a repeat.
   const std::shared_ptr<ShardTable> table = first_.catalog().Find(request.table().generation());
   if (table != nullptr && table->id == request.table().id() &&
       (table->is_draft() || !request.only_draft())) {
     v1::CatalogChange change;
     change.add_dropped(table->generation);
-    RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
+    RB_RETURN_IF_ERROR(Decide(std::move(change), context));
     if (!table->is_draft()) LogInfo("dropped table %s", Quoted(table->spec.name));
   }
   return v1::RemoveTableResponse();
 }
 
-absl::Status Decider::Transact(const client::Patience& patience,
-                               absl::FunctionRef<absl::Status(v1::CatalogChange&)> work) {
+absl::Status CatalogManager::Transact(const net::CallContext& context,
+                                      absl::FunctionRef<absl::Status(v1::CatalogChange&)> work) {
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(patience));
+  RB_RETURN_IF_ERROR(Finish(context));
   v1::CatalogChange change;
   RB_RETURN_IF_ERROR(work(change));
-  return change.ByteSizeLong() == 0 ? absl::OkStatus() : Decide(std::move(change), patience);
+  return change.ByteSizeLong() == 0 ? absl::OkStatus() : Decide(std::move(change), context);
 }
 
-absl::Status Decider::Finish(const client::Patience& patience) {
+absl::Status CatalogManager::Finish(const net::CallContext& context) {
   RB_RETURN_IF_ERROR(first_.journal().CheckCurrent());
-  return spread_ ? absl::OkStatus() : Spread(patience);
+  return spread_ ? absl::OkStatus() : Spread(context);
 }
 
-absl::Status Decider::Spread(const client::Patience& patience, std::span<const uint32_t> sealed) {
+absl::Status CatalogManager::Spread(const net::CallContext& context,
+                                    std::span<const uint32_t> sealed) {
   v1::ChangeCatalogRequest request;
   request.set_cluster_id(cluster_id_);
   *request.mutable_change() = first_.catalog().last_change();
@@ -124,20 +125,20 @@ absl::Status Decider::Spread(const client::Patience& patience, std::span<const u
   RB_RETURN_IF_ERROR(shards_.ChangeCatalog(peers.Here(request)));
 
   const auto ignore = [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); };
-  RB_RETURN_IF_ERROR(peers.Call(wire::kChangeCatalog, request, ignore, kChangeTimeout, patience));
+  RB_RETURN_IF_ERROR(peers.Call(wire::kChangeCatalog, request, ignore, kChangeTimeout, context));
   spread_ = true;
   return absl::OkStatus();
 }
 
-absl::Status Decider::Decide(v1::CatalogChange change, const client::Patience& patience) {
+absl::Status CatalogManager::Decide(v1::CatalogChange change, const net::CallContext& context) {
   // Spreading the last change again finds out whether a server is away, while that changes nothing.
   RB_RETURN_IF_ERROR(
-      Spread(patience, {change.published().data(), static_cast<size_t>(change.published_size())}));
-  if (patience.interrupted()) return absl::UnavailableError("");
+      Spread(context, {change.published().data(), static_cast<size_t>(change.published_size())}));
+  if (context.interrupted()) return absl::UnavailableError("");
   change.set_version(first_.catalog().last_change().version() + 1);
   spread_ = false;
   RB_RETURN_IF_ERROR(first_.ChangeCatalog(change));
-  return Spread(patience);
+  return Spread(context);
 }
 
 }  // namespace rowbank::server

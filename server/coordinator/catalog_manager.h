@@ -24,27 +24,28 @@ namespace rowbank::server {
 // While another server is away, calls that need it fail with Unavailable, and clients try again.
 // No change begins once its caller has run out of patience.
 // Thread-safe. The arguments of the constructor must outlive it.
-class Decider {
+class CatalogManager {
  public:
-  Decider(LocalShards& shards, Shard& first, const client::Channels& peers, uint64_t cluster_id);
-  ~Decider();
+  CatalogManager(LocalShards& shards, Shard& first, const net::Channels& peers,
+                 uint64_t cluster_id);
+  ~CatalogManager();
 
   absl::StatusOr<v1::FindTablesResponse> Find(const v1::FindTablesRequest& request,
-                                              const client::Patience& patience);
+                                              const net::CallContext& context);
   absl::StatusOr<v1::AddTableResponse> Add(const v1::AddTableRequest& request,
-                                           const client::Patience& patience);
+                                           const net::CallContext& context);
   absl::StatusOr<v1::RemoveTableResponse> Remove(const v1::RemoveTableRequest& request,
-                                                 const client::Patience& patience);
+                                                 const net::CallContext& context);
   absl::StatusOr<v1::AddTableResponse> Alter(const v1::AlterEntryRequest& request,
-                                             const client::Patience& patience);
+                                             const net::CallContext& context);
   absl::StatusOr<v1::KeepDraftsResponse> Keep(const v1::KeepDraftsRequest& request,
-                                              const client::Patience& patience);
+                                              const net::CallContext& context);
   absl::StatusOr<v1::PublishDraftsResponse> Publish(const v1::PublishDraftsRequest& request,
-                                                    const client::Patience& patience);
+                                                    const net::CallContext& context);
 
   // Runs `work` while every shard has the same catalog and nothing changes it. If `work` fills in
   // the change that it is given, that is then made.
-  absl::Status Transact(const client::Patience& patience,
+  absl::Status Transact(const net::CallContext& context,
                         absl::FunctionRef<absl::Status(v1::CatalogChange&)> work);
 
   // Ends the dropping of abandoned drafts, which writes to the shards. Call it before they close.
@@ -53,19 +54,19 @@ class Decider {
  private:
   absl::StatusOr<v1::AddTableResponse> AddDraft(const v1::AddTableRequest& request,
                                                 const TableSpec& spec,
-                                                const client::Patience& patience)
+                                                const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Sweep();
   std::vector<uint32_t> AbandonedDrafts();
-  absl::Status Finish(const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Spread(const client::Patience& patience, std::span<const uint32_t> sealed = {})
+  absl::Status Finish(const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Spread(const net::CallContext& context, std::span<const uint32_t> sealed = {})
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Decide(v1::CatalogChange change, const client::Patience& patience)
+  absl::Status Decide(v1::CatalogChange change, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   LocalShards& shards_;
   Shard& first_;
-  const client::Channels& peers_;
+  const net::Channels& peers_;
   const uint64_t cluster_id_;
   absl::Mutex mutex_;
   bool spread_ ABSL_GUARDED_BY(mutex_) = false;  // Every shard is known to have the last change.

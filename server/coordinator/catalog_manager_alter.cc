@@ -9,12 +9,12 @@
 
 namespace rowbank::server {
 
-absl::StatusOr<v1::AddTableResponse> Decider::Alter(const v1::AlterEntryRequest& request,
-                                                    const client::Patience& patience) {
+absl::StatusOr<v1::AddTableResponse> CatalogManager::Alter(const v1::AlterEntryRequest& request,
+                                                           const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const Alteration alteration, wire::FromProto(request.alteration()));
   if (request.step() != 0) RB_RETURN_IF_ERROR(wire::CheckStep(request.step()));
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(patience));
+  RB_RETURN_IF_ERROR(Finish(context));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table,
                       first_.catalog().Find(request.table()));
   // The prune's result would not have the change.
@@ -29,7 +29,7 @@ absl::StatusOr<v1::AddTableResponse> Decider::Alter(const v1::AlterEntryRequest&
   v1::CatalogChange change;
   *change.mutable_altered() = reply.table();
   change.set_altered_step(request.step());
-  RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
+  RB_RETURN_IF_ERROR(Decide(std::move(change), context));
   LogInfo("altered table %s: %s", Quoted(after.name), DescribeAlteration(*before, after));
   return reply;
 }

@@ -1,4 +1,5 @@
-// The life of a draft, as the Decider sees it: added, kept, and then published or swept away.
+// The life of a draft, as the CatalogManager sees it: added, kept, and then published or swept
+// away.
 #include <algorithm>
 #include <utility>
 
@@ -31,11 +32,11 @@ absl::Status CheckMayReplace(const Publication& draft, const ShardTable* existin
 
 }  // namespace
 
-absl::StatusOr<v1::AddTableResponse> Decider::AddDraft(const v1::AddTableRequest& request,
-                                                       const TableSpec& spec,
-                                                       const client::Patience& patience) {
+absl::StatusOr<v1::AddTableResponse> CatalogManager::AddDraft(const v1::AddTableRequest& request,
+                                                              const TableSpec& spec,
+                                                              const net::CallContext& context) {
   const Catalog& catalog = first_.catalog();
-  const std::vector<std::shared_ptr<ShardTable>> drafts = catalog.Drafts();
+  const std::vector<std::shared_ptr<ShardTable>> drafts = catalog.StagedTables();
   v1::AddTableResponse reply;
   v1::CatalogChange change;
   // An earlier attempt's draft is still empty, but a restart may have stranded it on some shard.
@@ -47,22 +48,22 @@ absl::StatusOr<v1::AddTableResponse> Decider::AddDraft(const v1::AddTableRequest
   *reply.mutable_table() = ShardTable(request.id(), generation, spec).ToEntry();
   reply.mutable_table()->set_draft(true);
   *change.add_added() = reply.table();
-  RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
+  RB_RETURN_IF_ERROR(Decide(std::move(change), context));
   leases_.Grant(generation, std::min(absl::Milliseconds(request.draft_lease_ms()), kLongestLease));
   return reply;
 }
 
-absl::StatusOr<v1::KeepDraftsResponse> Decider::Keep(const v1::KeepDraftsRequest& request,
-                                                     const client::Patience& /*patience*/) {
+absl::StatusOr<v1::KeepDraftsResponse> CatalogManager::Keep(const v1::KeepDraftsRequest& request,
+                                                            const net::CallContext& /*context*/) {
   for (const uint32_t generation : request.generations()) leases_.Renew(generation);
   return v1::KeepDraftsResponse();
 }
 
-absl::StatusOr<v1::PublishDraftsResponse> Decider::Publish(const v1::PublishDraftsRequest& request,
-                                                           const client::Patience& patience) {
+absl::StatusOr<v1::PublishDraftsResponse> CatalogManager::Publish(
+    const v1::PublishDraftsRequest& request, const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.drafts_size()));
   const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(patience));
+  RB_RETURN_IF_ERROR(Finish(context));
   const Catalog& catalog = first_.catalog();
   v1::CatalogChange change;
   absl::flat_hash_set<std::string> names;
@@ -88,22 +89,22 @@ absl::StatusOr<v1::PublishDraftsResponse> Decider::Publish(const v1::PublishDraf
   if (names.empty()) return v1::PublishDraftsResponse();
   RB_RETURN_IF_ERROR(
       wire::CheckTableCount(catalog.All().size() + names.size() - change.dropped_size()));
-  RB_RETURN_IF_ERROR(Decide(std::move(change), patience));
+  RB_RETURN_IF_ERROR(Decide(std::move(change), context));
   for (const std::string& name : names) LogInfo("filled table %s", Quoted(name));
   return v1::PublishDraftsResponse();
 }
 
-std::vector<uint32_t> Decider::AbandonedDrafts() {
+std::vector<uint32_t> CatalogManager::AbandonedDrafts() {
   leases_.Expire();
   std::vector<uint32_t> abandoned;
-  for (const std::shared_ptr<ShardTable>& draft : first_.catalog().Drafts()) {
+  for (const std::shared_ptr<ShardTable>& draft : first_.catalog().StagedTables()) {
     if (!leases_.Has(draft->generation)) abandoned.push_back(draft->generation);
   }
   return abandoned;
 }
 
-void Decider::Sweep() {
-  const client::Patience patience = {kSweepTimeout, [this] { return stop_.HasBeenNotified(); }};
+void CatalogManager::Sweep() {
+  const net::CallContext context = {kSweepTimeout, [this] { return stop_.HasBeenNotified(); }};
   while (!stop_.WaitForNotificationWithTimeout(kSweepInterval)) {
     if (AbandonedDrafts().empty()) continue;
     const absl::MutexLock lock(&mutex_);
@@ -111,13 +112,13 @@ void Decider::Sweep() {
     for (const uint32_t generation : AbandonedDrafts()) change.add_dropped(generation);
     const int count = change.dropped_size();
     // While a server is away this fails, and is tried again.
-    if (count > 0 && Decide(std::move(change), patience).ok()) {
+    if (count > 0 && Decide(std::move(change), context).ok()) {
       LogInfo("dropped %d table(s) that had been left half filled", count);
     }
   }
 }
 
-void Decider::StopSweeping() {
+void CatalogManager::StopSweeping() {
   if (!sweeper_.joinable()) return;
   stop_.Notify();
   sweeper_.join();

@@ -14,21 +14,21 @@
 namespace rowbank::server {
 
 // Thread-safe. The arguments of the constructor must outlive it.
-class Chair {
+class Coordinator {
  public:
-  struct Office {
-    Office(const Chair& chair, std::shared_ptr<Shard> shard);
+  struct State {
+    State(const Coordinator& coordinator, std::shared_ptr<Shard> shard);
 
     const std::shared_ptr<Shard> first;
-    Decider decider;
+    CatalogManager catalog;
     SnapshotLeader snapshots;
   };
 
-  Chair(LocalShards& shards, const client::Channels& peers, SnapshotHost& host,
-        uint64_t cluster_id);
+  Coordinator(LocalShards& shards, const net::Channels& peers, SnapshotHost& host,
+              uint64_t cluster_id);
 
   // Fails as LocalShards::Find does for shard 0.
-  absl::StatusOr<std::shared_ptr<Office>> Find();
+  absl::StatusOr<std::shared_ptr<State>> Find();
 
   // Begins or ends the background work, to fit who has shard 0. It may wait for that work.
   void Refresh();
@@ -36,15 +36,15 @@ class Chair {
   void Stop();
 
  private:
-  std::shared_ptr<Office> Current();
+  std::shared_ptr<State> Current();
 
   LocalShards& shards_;
-  const client::Channels& peers_;
+  const net::Channels& peers_;
   SnapshotHost& host_;
   const uint64_t cluster_id_;
   absl::Mutex mutex_;
-  std::shared_ptr<Office> office_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::shared_ptr<Office>> former_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<State> state_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<State>> former_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rowbank::server

@@ -42,18 +42,18 @@ absl::Status Merge(const Placement& placement, int peer, const v1::MeetResponse&
 }  // namespace
 
 absl::StatusOr<std::vector<uint64_t>> MeetPeers(const Placement& placement,
-                                                const client::Channels& peers,
+                                                const net::Channels& peers,
                                                 std::vector<uint64_t> identities,
                                                 const std::function<bool()>& interrupted) {
   const std::vector<int> others = placement.OtherServers();
   absl::Duration timeout = absl::Seconds(2);
   while (std::ranges::count(identities, 0) > 0) {
-    client::Broadcast exchange(others, v1::MeetRequest(),
-                               [&](size_t i, const grpc::ByteBuffer& bytes) {
-                                 v1::MeetResponse reply;
-                                 RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
-                                 return Merge(placement, others[i], reply, identities);
-                               });
+    net::Broadcast exchange(others, v1::MeetRequest(),
+                            [&](size_t i, const grpc::ByteBuffer& bytes) {
+                              v1::MeetResponse reply;
+                              RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
+                              return Merge(placement, others[i], reply, identities);
+                            });
     const absl::Status met = peers.Run(wire::kMeet, exchange, {timeout, interrupted});
     if (!absl::IsDeadlineExceeded(met)) {
       RB_RETURN_IF_ERROR(met);

@@ -19,7 +19,7 @@ namespace rowbank::server {
 // So a server that asks, and finds that the others know other shards in its place, has lost its
 // data. It gets DataLoss, where it would otherwise serve trained rows as fresh ones.
 absl::StatusOr<std::vector<uint64_t>> MeetPeers(const Placement& placement,
-                                                const client::Channels& peers,
+                                                const net::Channels& peers,
                                                 std::vector<uint64_t> identities,
                                                 const std::function<bool()>& interrupted);
 

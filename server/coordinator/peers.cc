@@ -10,21 +10,21 @@ constexpr absl::Duration kConnectTimeout = absl::Milliseconds(300);
 
 }  // namespace
 
-Peers::Peers(const LocalShards& shards, const client::Channels& channels) : channels_(channels) {
+Peers::Peers(const LocalShards& shards, const net::Channels& channels) : channels_(channels) {
   for (int shard = 0; shard < shards.count(); ++shard) {
     // Shard 0 is asked here in any case, so that a server that has lost it fails.
     (shard == 0 || shards.Served(shard) != nullptr ? here_ : elsewhere_).push_back(shard);
   }
 }
 
-absl::Status Peers::Run(const char* method, client::Exchange& exchange, absl::Duration timeout,
-                        const client::Patience& patience) const {
-  const auto gone = [&] { return !channels_.AreConnected(elsewhere_) || patience.interrupted(); };
+absl::Status Peers::Run(const char* method, net::Exchange& exchange, absl::Duration timeout,
+                        const net::CallContext& context) const {
+  const auto gone = [&] { return !channels_.AreConnected(elsewhere_) || context.interrupted(); };
   absl::Status sent =
-      channels_.AwaitConnected(elsewhere_, {std::min(kConnectTimeout, patience.timeout)});
+      channels_.AwaitConnected(elsewhere_, {std::min(kConnectTimeout, context.timeout)});
   if (sent.ok()) {
     // Half, so that the client hears in good time which server is silent.
-    sent = channels_.Run(method, exchange, {std::min(timeout, patience.timeout / 2), gone});
+    sent = channels_.Run(method, exchange, {std::min(timeout, context.timeout / 2), gone});
   }
   // Without a message, so that the client keeps the cause that an earlier attempt gave.
   if (absl::IsCancelled(sent)) return absl::UnavailableError("");

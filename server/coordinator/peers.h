@@ -15,7 +15,7 @@ namespace rowbank::server {
 // rest. `channels` are those of the cluster's map. For one thread.
 class Peers {
  public:
-  Peers(const LocalShards& shards, const client::Channels& channels);
+  Peers(const LocalShards& shards, const net::Channels& channels);
 
   bool alone() const { return elsewhere_.empty(); }
 
@@ -29,18 +29,18 @@ class Peers {
   // Sends it to the rest. Unavailable, and soon, if a server is away or silent for `timeout`: the
   // caller's own client tries again.
   template <typename Request>
-  absl::Status Call(const char* method, const Request& request, client::Broadcast::Decoder decode,
-                    absl::Duration timeout, const client::Patience& patience) const {
+  absl::Status Call(const char* method, const Request& request, net::Broadcast::Decoder decode,
+                    absl::Duration timeout, const net::CallContext& context) const {
     if (alone()) return absl::OkStatus();
-    client::ShardBroadcast exchange(channels_, elsewhere_, request, std::move(decode));
-    return Run(method, exchange, timeout, patience);
+    net::ShardBroadcast exchange(channels_, elsewhere_, request, std::move(decode));
+    return Run(method, exchange, timeout, context);
   }
 
  private:
-  absl::Status Run(const char* method, client::Exchange& exchange, absl::Duration timeout,
-                   const client::Patience& patience) const;
+  absl::Status Run(const char* method, net::Exchange& exchange, absl::Duration timeout,
+                   const net::CallContext& context) const;
 
-  const client::Channels& channels_;
+  const net::Channels& channels_;
   std::vector<int> here_;
   std::vector<int> elsewhere_;
 };

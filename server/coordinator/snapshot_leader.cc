@@ -20,7 +20,7 @@
 namespace rowbank::server {
 namespace {
 
-using client::Patience;
+using net::CallContext;
 
 // How long a write may go without a part applying before it is taken to have stopped: while
 // trainers run, and while they are held back.
@@ -41,7 +41,7 @@ SnapshotLeader::SnapshotLeader(const Cluster& cluster) : cluster_(cluster) {
     if (entry.lease_ms() > 0)
       leases_.Grant(entry.info().id(), absl::Milliseconds(entry.lease_ms()));
   }
-  tidier_ = std::thread(&SnapshotLeader::Tidy, this);
+  tidier_ = std::thread(&SnapshotLeader::DropObsoleteFiles, this);
 }
 
 void SnapshotLeader::StopTidying() {
@@ -53,7 +53,7 @@ void SnapshotLeader::StopTidying() {
 template <typename Request, typename Reply>
 absl::StatusOr<std::vector<Reply>> SnapshotLeader::Everywhere(
     const char* method, absl::StatusOr<Reply> (SnapshotHost::*here)(const Request&),
-    Request request, absl::Duration timeout, const Patience& patience) const {
+    Request request, absl::Duration timeout, const CallContext& context) const {
   request.set_cluster_id(cluster_.id);
   const Peers peers(cluster_.shards, cluster_.peers);
   auto own = std::async(peers.alone() ? std::launch::deferred : std::launch::async, here,
@@ -62,7 +62,7 @@ absl::StatusOr<std::vector<Reply>> SnapshotLeader::Everywhere(
   const auto decode = [&](size_t, const grpc::ByteBuffer& bytes) {
     return wire::Decode(bytes, replies.emplace_back());
   };
-  const absl::Status sent = peers.Call(method, request, decode, timeout, patience);
+  const absl::Status sent = peers.Call(method, request, decode, timeout, context);
   RB_ASSIGN_OR_RETURN(replies.emplace_back(), own.get());
   RB_RETURN_IF_ERROR(sent);
   return replies;
@@ -75,15 +75,15 @@ std::optional<v1::SnapshotEntry> SnapshotLeader::Named(std::string_view name) co
   return std::nullopt;
 }
 
-absl::Status SnapshotLeader::Settle(const Patience& patience) const {
-  return cluster_.decider.Transact(patience, [](v1::CatalogChange&) { return absl::OkStatus(); });
+absl::Status SnapshotLeader::Settle(const CallContext& context) const {
+  return cluster_.catalog.Transact(context, [](v1::CatalogChange&) { return absl::OkStatus(); });
 }
 
 absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapshotRequest& request,
-                                                            const Patience& patience) {
+                                                            const CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(request.name()));
   const absl::MutexLock lock(&turn_);
-  RB_RETURN_IF_ERROR(Settle(patience));
+  RB_RETURN_IF_ERROR(Settle(context));
   v1::AddSnapshotResponse reply;
   const std::optional<v1::SnapshotEntry> existing = Named(request.name());
   if (existing && request.request_id() != 0 && existing->request_id() == request.request_id()) {
@@ -98,21 +98,21 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapsho
     return absl::ResourceExhaustedError(absl::StrFormat(
         "a cluster keeps at most %d snapshots: delete one first", wire::kMaxSnapshots));
   }
-  if (needs_sweep_) RB_RETURN_IF_ERROR(Sweep(patience));
+  if (needs_sweep_) RB_RETURN_IF_ERROR(Sweep(context));
 
   v1::SnapshotInfo& info = *reply.mutable_snapshot();
   info.set_name(request.name());
   info.set_id(RandomId());
   info.set_temporary(request.lease_ms() > 0);
   needs_sweep_ = true;
-  if (const absl::Status taken = Take(info, patience); !taken.ok()) {
-    Survey(info.id(), v1::SurveyRequest::GATE_END, patience).IgnoreError();
+  if (const absl::Status taken = Take(info, context); !taken.ok()) {
+    Survey(info.id(), v1::SurveyRequest::GATE_END, context).IgnoreError();
     // The client then asks again.
     return absl::IsAborted(taken) ? absl::UnavailableError(taken.message()) : taken;
   }
   KillPoint("snapshot.everywhere");
   if (info.temporary()) leases_.Grant(info.id(), absl::Milliseconds(request.lease_ms()));
-  RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange& change) {
+  RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange& change) {
     if (existing) change.add_dropped_snapshots(existing->info().id());
     v1::SnapshotEntry& entry = *change.mutable_added_snapshot();
     *entry.mutable_info() = info;
@@ -132,30 +132,30 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapsho
 }
 
 absl::StatusOr<v1::SettleWritesResponse> SnapshotLeader::SettleWrites(
-    const v1::SettleWritesRequest& /*request*/, const Patience& patience) {
+    const v1::SettleWritesRequest& /*request*/, const CallContext& context) {
   const absl::MutexLock lock(&turn_);
   const uint64_t id = RandomId();
   unfinished_.clear();
-  absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, patience);
+  absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
   if (status.ok()) {
-    auto stopped = AwaitWrites(id, v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, patience);
+    auto stopped = AwaitWrites(id, v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context);
     status = stopped.status();
     if (stopped.ok()) stuck_ = *std::move(stopped);
   }
-  Survey(id, v1::SurveyRequest::GATE_END, patience).IgnoreError();
+  Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
   // On a full disk no write makes progress.
   if (status.ok() || absl::IsResourceExhausted(status)) return v1::SettleWritesResponse();
   return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
 }
 
-absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const Patience& patience) {
+absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const CallContext& context) {
   v1::CutRequest request;
   request.mutable_snapshot()->set_id(info.id());
   unfinished_.clear();
-  RB_RETURN_IF_ERROR(Survey(info.id(), v1::SurveyRequest::GATE_BEGIN, patience));
-  RB_RETURN_IF_ERROR(Cut(request, info, patience));
+  RB_RETURN_IF_ERROR(Survey(info.id(), v1::SurveyRequest::GATE_BEGIN, context));
+  RB_RETURN_IF_ERROR(Cut(request, info, context));
   RB_ASSIGN_OR_RETURN(const auto replies, Everywhere(wire::kKeepCut, &SnapshotHost::KeepCut,
-                                                     request, patience.timeout, patience));
+                                                     request, context.timeout, context));
   v1::CountSnapshotResponse total;
   for (const auto& reply : replies) RB_RETURN_IF_ERROR(wire::AddCounts(reply, total));
   info.set_table_count(total.tables_size());
@@ -166,20 +166,20 @@ absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const Patience& patien
 }
 
 absl::Status SnapshotLeader::Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
-                                 const Patience& patience) {
+                                 const CallContext& context) {
   for (int pause = 1; info.created_unix_ms() == 0; ++pause) {
     RB_ASSIGN_OR_RETURN(
-        stuck_, AwaitWrites(info.id(), v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, patience));
+        stuck_, AwaitWrites(info.id(), v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context));
     // No table may come or go between the first shard's cut and the last one's.
-    RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange&) {
+    RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange&) {
       turn_.AssertHeld();
       const absl::Time start = absl::Now();
       RB_ASSIGN_OR_RETURN(
           const UnfinishedWrites stopped,
-          AwaitWrites(info.id(), v1::SurveyRequest::GATE_CLOSED, kQuietWhileClosed, patience));
+          AwaitWrites(info.id(), v1::SurveyRequest::GATE_CLOSED, kQuietWhileClosed, context));
       if (pause == kMaxPauses || std::ranges::includes(stuck_, stopped, {}, kKey, kKey)) {
         RB_RETURN_IF_ERROR(
-            Everywhere(wire::kCut, &SnapshotHost::Cut, request, kSurveyTimeout, patience).status());
+            Everywhere(wire::kCut, &SnapshotHost::Cut, request, kSurveyTimeout, context).status());
         info.set_created_unix_ms(absl::ToUnixMillis(absl::Now()));
         ReportUnfinished(info);
       }
@@ -190,7 +190,7 @@ absl::Status SnapshotLeader::Cut(const v1::CutRequest& request, v1::SnapshotInfo
   return absl::OkStatus();
 }
 
-absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const Patience& patience) {
+absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const CallContext& context) {
   v1::SurveyRequest request;
   request.set_snapshot_id(id);
   request.set_gate(gate);
@@ -203,7 +203,7 @@ absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const Patience& pati
       gate == v1::SurveyRequest::GATE_CLOSED || gate == v1::SurveyRequest::GATE_END;
   RB_ASSIGN_OR_RETURN(const auto replies,
                       Everywhere(wire::kSurvey, &SnapshotHost::Survey, std::move(request),
-                                 hurried ? WriteGate::kClosedLease : kSurveyTimeout, patience));
+                                 hurried ? WriteGate::kClosedLease : kSurveyTimeout, context));
   WriteCensus census;
   for (const v1::SurveyResponse& reply : replies) census.Add(reply);
   unfinished_ = census.Unfinished();
@@ -219,8 +219,8 @@ absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const Patience& pati
 
 absl::StatusOr<UnfinishedWrites> SnapshotLeader::AwaitWrites(uint64_t id, Gate gate,
                                                              absl::Duration quiet,
-                                                             const Patience& patience) {
-  RB_RETURN_IF_ERROR(Survey(id, gate, patience));
+                                                             const CallContext& context) {
+  RB_RETURN_IF_ERROR(Survey(id, gate, context));
   UnfinishedWrites awaited = unfinished_;
   for (absl::Time moved = absl::Now(); absl::Now() - moved < quiet;) {
     const bool all_stuck = std::ranges::all_of(awaited, [this](const auto& pair) {
@@ -229,9 +229,9 @@ absl::StatusOr<UnfinishedWrites> SnapshotLeader::AwaitWrites(uint64_t id, Gate g
       return stuck != stuck_.end() && stuck->second.missing_parts == pair.second.missing_parts;
     });
     if (all_stuck) break;
-    if (patience.interrupted()) return absl::UnavailableError("a long write is under way");
+    if (context.interrupted()) return absl::UnavailableError("a long write is under way");
     absl::SleepFor(absl::Milliseconds(gate == v1::SurveyRequest::GATE_CLOSED ? 1 : 10));
-    RB_RETURN_IF_ERROR(Survey(id, gate, patience));
+    RB_RETURN_IF_ERROR(Survey(id, gate, context));
     for (auto it = awaited.begin(); it != awaited.end();) {
       const auto now = unfinished_.find(it->first);
       const uint64_t missing = now == unfinished_.end() ? 0 : now->second.missing_parts;
@@ -256,9 +256,9 @@ void SnapshotLeader::ReportUnfinished(v1::SnapshotInfo& info) const {
 }
 
 absl::StatusOr<v1::FindSnapshotsResponse> SnapshotLeader::Find(
-    const v1::FindSnapshotsRequest& request, const Patience& patience) {
+    const v1::FindSnapshotsRequest& request, const CallContext& context) {
   v1::FindSnapshotsResponse reply;
-  RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange&) {
+  RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange&) {
     for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
       const bool named = entry.info().name() == request.name();
       if (named) leases_.Renew(entry.info().id());
@@ -271,23 +271,23 @@ absl::StatusOr<v1::FindSnapshotsResponse> SnapshotLeader::Find(
 }
 
 absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotLeader::Remove(
-    const v1::RemoveSnapshotRequest& request, const Patience& patience) {
+    const v1::RemoveSnapshotRequest& request, const CallContext& context) {
   const absl::MutexLock lock(&turn_);
   needs_sweep_ = true;
-  RB_RETURN_IF_ERROR(cluster_.decider.Transact(patience, [&](v1::CatalogChange& change) {
+  RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange& change) {
     // If it is gone already, this is a repeat.
     if (cluster_.catalog.HasSnapshot(request.id())) change.add_dropped_snapshots(request.id());
     return absl::OkStatus();
   }));
   KillPoint("snapshot.deleted");
-  Sweep(patience).IgnoreError();  // It is tried again.
+  Sweep(context).IgnoreError();  // It is tried again.
   return v1::RemoveSnapshotResponse();
 }
 
-absl::Status SnapshotLeader::Sweep(const Patience& patience) {
+absl::Status SnapshotLeader::Sweep(const CallContext& context) {
   const auto sweep = [&](const v1::SweepSnapshotsRequest& request) {
-    return Everywhere(wire::kSweepSnapshots, &SnapshotHost::Sweep, request, patience.timeout,
-                      patience);
+    return Everywhere(wire::kSweepSnapshots, &SnapshotHost::Sweep, request, context.timeout,
+                      context);
   };
   v1::SweepSnapshotsRequest strays;
   RB_ASSIGN_OR_RETURN(const auto replies, sweep(strays));
@@ -295,26 +295,26 @@ absl::Status SnapshotLeader::Sweep(const Patience& patience) {
   if (!strays.ids().empty()) {
     // A shard that is one change behind takes the newest snapshot for a stray. So does a former
     // primary of shard 0 with the one that its successor is taking.
-    RB_RETURN_IF_ERROR(Settle(patience));
+    RB_RETURN_IF_ERROR(Settle(context));
     RB_RETURN_IF_ERROR(sweep(strays).status());
   }
   needs_sweep_ = false;
   return absl::OkStatus();
 }
 
-void SnapshotLeader::Tidy() {
-  const Patience patience = {absl::Seconds(60), [this] { return stop_.HasBeenNotified(); }};
+void SnapshotLeader::DropObsoleteFiles() {
+  const CallContext context = {absl::Seconds(60), [this] { return stop_.HasBeenNotified(); }};
   while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
     leases_.Expire();
     for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
       if (entry.lease_ms() == 0 || leases_.Has(entry.info().id())) continue;
       v1::RemoveSnapshotRequest request;
       request.set_id(entry.info().id());
-      if (!Remove(request, patience).ok()) break;
+      if (!Remove(request, context).ok()) break;
       LogInfo("deleted snapshot %s, whose backup was abandoned", Quoted(entry.info().name()));
     }
     const absl::MutexLock lock(&turn_);
-    if (needs_sweep_) Sweep(patience).IgnoreError();
+    if (needs_sweep_) Sweep(context).IgnoreError();
   }
 }
 

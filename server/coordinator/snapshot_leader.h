@@ -35,9 +35,9 @@ class SnapshotLeader {
   struct Cluster {
     uint64_t id;
     const LocalShards& shards;
-    const client::Channels& peers;
+    const net::Channels& peers;
     const Catalog& catalog;  // Shard 0's.
-    Decider& decider;
+    CatalogManager& catalog;
     SnapshotHost& host;
   };
 
@@ -45,15 +45,15 @@ class SnapshotLeader {
   ~SnapshotLeader() { StopTidying(); }
 
   absl::StatusOr<v1::AddSnapshotResponse> Add(const v1::AddSnapshotRequest& request,
-                                              const client::Patience& patience);
+                                              const net::CallContext& context);
   absl::StatusOr<v1::FindSnapshotsResponse> Find(const v1::FindSnapshotsRequest& request,
-                                                 const client::Patience& patience);
+                                                 const net::CallContext& context);
   absl::StatusOr<v1::RemoveSnapshotResponse> Remove(const v1::RemoveSnapshotRequest& request,
-                                                    const client::Patience& patience);
+                                                    const net::CallContext& context);
 
   // Stage 1 alone, for a table that has just been frozen.
   absl::StatusOr<v1::SettleWritesResponse> SettleWrites(const v1::SettleWritesRequest& request,
-                                                        const client::Patience& patience);
+                                                        const net::CallContext& context);
 
   // Ends the background work, which writes to the shards. Call it before they close.
   void StopTidying();
@@ -65,26 +65,26 @@ class SnapshotLeader {
   template <typename Request, typename Reply>
   absl::StatusOr<std::vector<Reply>> Everywhere(
       const char* method, absl::StatusOr<Reply> (SnapshotHost::*here)(const Request&),
-      Request request, absl::Duration timeout, const client::Patience& patience) const;
+      Request request, absl::Duration timeout, const net::CallContext& context) const;
 
   // Stages 1 to 4. They fill in `info`, which has its name and id.
-  absl::Status Take(v1::SnapshotInfo& info, const client::Patience& patience)
+  absl::Status Take(v1::SnapshotInfo& info, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   absl::Status Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
-                   const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+                   const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   // Sets the gates, and brings unfinished_ up to date.
-  absl::Status Survey(uint64_t id, Gate gate, const client::Patience& patience)
+  absl::Status Survey(uint64_t id, Gate gate, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   // Surveys until the writes now under way are whole, and returns those that stop for `quiet`.
   absl::StatusOr<UnfinishedWrites> AwaitWrites(uint64_t id, Gate gate, absl::Duration quiet,
-                                               const client::Patience& patience)
+                                               const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   void ReportUnfinished(v1::SnapshotInfo& info) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
 
   std::optional<v1::SnapshotEntry> Named(std::string_view name) const;
-  absl::Status Settle(const client::Patience& patience) const;
-  absl::Status Sweep(const client::Patience& patience) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
-  void Tidy();
+  absl::Status Settle(const net::CallContext& context) const;
+  absl::Status Sweep(const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  void DropObsoleteFiles();
 
   const Cluster cluster_;
   absl::Mutex turn_;

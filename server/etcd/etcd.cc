@@ -4,14 +4,14 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "net/channels.h"
-#include "net/tls.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/etcd/etcd.pb.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "net/channels.h"
+#include "net/tls.h"
 #include "proto/frame.h"
+#include "server/etcd/etcd.pb.h"
 
 namespace rowbank::server {
 namespace {
@@ -27,10 +27,10 @@ Etcd::Entry EntryOf(const etcd::KeyValue& pair) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Etcd>> Etcd::Open(const EtcdOptions& options) {
-  client::StartGrpc();
+  net::StartGrpc();
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
   if (!options.ca.empty() || !options.cert.empty() || !options.key.empty()) {
-    auto secure = client::ReloadingChannelCredentials({options.ca, options.cert, options.key});
+    auto secure = net::ReloadingChannelCredentials({options.ca, options.cert, options.key});
     RB_RETURN_IF_ERROR(Prefixed("--etcd-ca, --etcd-cert and --etcd-key", secure.status()));
     credentials = *std::move(secure);
   }

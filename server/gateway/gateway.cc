@@ -19,22 +19,22 @@ namespace rowbank::server {
 
 using client::ToProto;
 
-absl::StatusOr<client::Cluster*> Gateway::Connect(const client::Patience& patience) {
+absl::StatusOr<client::Cluster*> Gateway::Connect(const net::CallContext& context) {
   const absl::MutexLock lock(&connect_mutex_);
   if (cluster_ == nullptr) {
-    RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, dialer_, patience));
+    RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, dialer_, context));
     cluster_->KeepNoPatterns();
   }
   return cluster_.get();
 }
 
 absl::StatusOr<Gateway::Tables> Gateway::Open(std::span<const std::string> names,
-                                              const client::Patience& patience) {
+                                              const net::CallContext& context) {
   Tables tables;
   if (names.empty()) return tables;
   RB_RETURN_IF_ERROR(wire::CheckTableCount(names.size()));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(patience));
-  RB_ASSIGN_OR_RETURN(const auto found, cluster->FindTables(names, patience));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(context));
+  RB_ASSIGN_OR_RETURN(const auto found, cluster->FindTables(names, context));
   const absl::MutexLock lock(&mutex_);
   if (opened_.size() > wire::kMaxTables) opened_.clear();
   for (const client::FoundTable& table : found) {
@@ -84,9 +84,9 @@ absl::Status Gateway::Admit(size_t weight, Call& call) {
 absl::StatusOr<v1::CreateTableResponse> Gateway::CreateTable(v1::CreateTableRequest& request,
                                                              Call& call) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(request.spec()));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      cluster->CreateTable(spec, request.reset(), PatienceOf(call)));
+                      cluster->CreateTable(spec, request.reset(), ContextOf(call)));
   v1::CreateTableResponse reply;
   *reply.mutable_table() = ToProto(found.info);
   reply.set_existed(found.existed);
@@ -95,9 +95,9 @@ absl::StatusOr<v1::CreateTableResponse> Gateway::CreateTable(v1::CreateTableRequ
 
 absl::StatusOr<v1::DescribeTableResponse> Gateway::DescribeTable(v1::DescribeTableRequest& request,
                                                                  Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      cluster->FindTable(request.table(), PatienceOf(call)));
+                      cluster->FindTable(request.table(), ContextOf(call)));
   v1::DescribeTableResponse reply;
   *reply.mutable_table() = ToProto(found.info);
   return reply;
@@ -105,8 +105,8 @@ absl::StatusOr<v1::DescribeTableResponse> Gateway::DescribeTable(v1::DescribeTab
 
 absl::StatusOr<v1::ListTablesResponse> Gateway::ListTables(v1::ListTablesRequest& /*request*/,
                                                            Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
-  RB_ASSIGN_OR_RETURN(const auto tables, cluster->FindTables({}, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
+  RB_ASSIGN_OR_RETURN(const auto tables, cluster->FindTables({}, ContextOf(call)));
   v1::ListTablesResponse reply;
   for (const client::FoundTable& found : tables) *reply.add_tables() = ToProto(found.info);
   return reply;
@@ -114,8 +114,8 @@ absl::StatusOr<v1::ListTablesResponse> Gateway::ListTables(v1::ListTablesRequest
 
 absl::StatusOr<v1::DropTableResponse> Gateway::DropTable(v1::DropTableRequest& request,
                                                          Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
-  RB_RETURN_IF_ERROR(cluster->DropTable(request.table(), PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
+  RB_RETURN_IF_ERROR(cluster->DropTable(request.table(), ContextOf(call)));
   return v1::DropTableResponse();
 }
 
@@ -127,7 +127,7 @@ absl::StatusOr<v1::LookupResponse> Gateway::Lookup(v1::LookupRequest& request, C
     absl::StatusOr<v1::LookupResponse> reply = LookupIn(tables, request, call);
     if (reply.ok() || absl::IsDeadlineExceeded(reply.status())) return reply;
   }
-  RB_ASSIGN_OR_RETURN(const Tables tables, Open(names, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const Tables tables, Open(names, ContextOf(call)));
   return LookupIn(tables, request, call);
 }
 
@@ -151,8 +151,8 @@ absl::StatusOr<v1::LookupResponse> Gateway::LookupIn(const Tables& tables,
     input.out =
         rows.emplace_back(input.ids.size() * input.table->dim() * sizeof(float)).As<float>();
   }
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
-  RB_RETURN_IF_ERROR(client::Lookup(*cluster, inputs, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
+  RB_RETURN_IF_ERROR(client::Lookup(*cluster, inputs, ContextOf(call)));
 
   v1::LookupResponse reply;
   for (const client::LookupInput& input : inputs) {
@@ -178,7 +178,7 @@ absl::StatusOr<v1::PrefetchResponse> Gateway::Prefetch(v1::PrefetchRequest& requ
     if (sent.ok()) return v1::PrefetchResponse();
     if (absl::IsDeadlineExceeded(sent)) return sent;
   }
-  RB_ASSIGN_OR_RETURN(const Tables tables, Open(names, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const Tables tables, Open(names, ContextOf(call)));
   RB_RETURN_IF_ERROR(PrefetchIn(tables, request, call));
   return v1::PrefetchResponse();
 }
@@ -193,14 +193,14 @@ absl::Status Gateway::PrefetchIn(const Tables& tables, v1::PrefetchRequest& requ
     weight += WeightOf(keys[i]) + ids.size() * wire::kRowOverhead;
   }
   RB_RETURN_IF_ERROR(Admit(weight, call));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
-  return client::Prefetch(*cluster, inputs, PatienceOf(call));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
+  return client::Prefetch(*cluster, inputs, ContextOf(call));
 }
 
 absl::Status Gateway::ScanRows(const v1::ScanRowsRequest& request, Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      cluster->FindTable(request.table(), PatienceOf(call)));
+                      cluster->FindTable(request.table(), ContextOf(call)));
   const auto send = [&](const RowBatch& batch) {
     v1::ScanRowsResponse reply;
     reply.set_dim(found.table->dim());
@@ -212,7 +212,7 @@ absl::Status Gateway::ScanRows(const v1::ScanRowsRequest& request, Call& call) {
     }
     return call.Send(wire::Encode(reply));
   };
-  return cluster->Scan(*found.table, send, PatienceOf(call));
+  return cluster->Scan(*found.table, send, ContextOf(call));
 }
 
 }  // namespace rowbank::server

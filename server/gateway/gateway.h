@@ -36,7 +36,7 @@ namespace rowbank::server {
 // Its methods wait for other calls, so they run on a pool.
 class Gateway {
  public:
-  Gateway(std::string own_address, client::Dialer dialer, const MemoryPlan& memory)
+  Gateway(std::string own_address, net::Dialer dialer, const MemoryPlan& memory)
       : own_address_(std::move(own_address)),
         dialer_(std::move(dialer)),
         max_call_bytes_(memory.max_plain_call),
@@ -87,11 +87,11 @@ class Gateway {
   using Tables = std::vector<std::shared_ptr<client::RemoteTable>>;
   using Slices = google::protobuf::RepeatedPtrField<v1::IndexedSlices>;
 
-  absl::StatusOr<client::Cluster*> Connect(const client::Patience& patience);
+  absl::StatusOr<client::Cluster*> Connect(const net::CallContext& context);
   absl::StatusOr<client::Inspector> Inspect(const std::string& table, size_t max_bytes, Call& call);
 
   // The tables of these names as they are now, with their steps.
-  absl::StatusOr<Tables> Open(std::span<const std::string> names, const client::Patience& patience);
+  absl::StatusOr<Tables> Open(std::span<const std::string> names, const net::CallContext& context);
   // As they were when last opened, or nothing if one has not been.
   Tables Remembered(std::span<const std::string> names);
   static absl::Status CheckGeneration(const client::RemoteTable& table, uint32_t generation);
@@ -116,7 +116,7 @@ class Gateway {
   void ReturnId(const client::WriteId& id);
 
   const std::string own_address_;
-  const client::Dialer dialer_;
+  const net::Dialer dialer_;
   const size_t max_call_bytes_;
   Budget work_;
 

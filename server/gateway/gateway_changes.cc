@@ -20,16 +20,16 @@ void GiveKeys(const Keys& keys, google::protobuf::RepeatedPtrField<std::string>&
 }  // namespace
 
 absl::Status Gateway::ReadChanges(const v1::ReadChangesRequest& request, Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      cluster->FindTable(request.table(), PatienceOf(call)));
+                      cluster->FindTable(request.table(), ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<client::ChangeStream> stream,
                       client::ChangeStream::Open(*cluster, found.table, request.since(), kLimits));
   const bool as_bytes = request.as_bytes();
   for (bool caught_up = false; !caught_up;) {
     v1::ReadChangesResponse reply;
     {
-      RB_ASSIGN_OR_RETURN(const ChangeBatch batch, stream->Next(PatienceOf(call)));
+      RB_ASSIGN_OR_RETURN(const ChangeBatch batch, stream->Next(ContextOf(call)));
       caught_up = batch.caught_up;
       reply.set_dim(found.table->dim());
       GiveTensor<int64_t>(batch.ids, as_bytes, *reply.mutable_ids(), *reply.mutable_ids_bytes());

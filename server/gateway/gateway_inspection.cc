@@ -20,9 +20,9 @@ constexpr size_t kRowMessageBytes = 256;
 
 absl::StatusOr<client::Inspector> Gateway::Inspect(const std::string& table, size_t max_bytes,
                                                    Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
-  RB_ASSIGN_OR_RETURN(client::FoundTable found, cluster->FindTable(table, PatienceOf(call)));
-  return client::Inspector{*cluster, std::move(found), PatienceOf(call), max_bytes};
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found, cluster->FindTable(table, ContextOf(call)));
+  return client::Inspector{*cluster, std::move(found), ContextOf(call), max_bytes};
 }
 
 absl::StatusOr<v1::InspectRowsResponse> Gateway::InspectRows(v1::InspectRowsRequest& request,

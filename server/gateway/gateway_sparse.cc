@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "client/engine/infos.h"
-#include "client/ops/sparse_create.h"
 #include "client/engine/sparse_read.h"
+#include "client/ops/sparse_create.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "server/gateway/gateway.h"
@@ -52,9 +52,9 @@ absl::StatusOr<v1::CreateTableResponse> Gateway::CreateSparse(v1::CreateSparseRe
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(request.spec()));
   RB_ASSIGN_OR_RETURN(const Coo coo, TakeCoo(*request.mutable_entries()));
   RB_RETURN_IF_ERROR(Admit(coo.rows.size() * (kEntryBytes + sizeof(int64_t)), call));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      client::CreateSparse(*cluster, spec, coo, request.reset(), PatienceOf(call)));
+                      client::CreateSparse(*cluster, spec, coo, request.reset(), ContextOf(call)));
   v1::CreateTableResponse reply;
   *reply.mutable_table() = client::ToProto(found.info);
   reply.set_existed(found.existed);
@@ -63,12 +63,12 @@ absl::StatusOr<v1::CreateTableResponse> Gateway::CreateSparse(v1::CreateSparseRe
 
 absl::Status Gateway::ReadEntries(v1::ReadEntriesRequest& request, Call& call) {
   v1::TableIds& asked = *request.mutable_rows();
-  RB_ASSIGN_OR_RETURN(const Tables tables, Open({&asked.table(), 1}, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const Tables tables, Open({&asked.table(), 1}, ContextOf(call)));
   client::RemoteTable& table = *tables.front();
   Keys keys;
   RB_ASSIGN_OR_RETURN(const std::span<const int64_t> listed, IdsOf(table, asked, keys));
   RB_RETURN_IF_ERROR(wire::CheckSparse(table.spec()));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
 
   const auto send = [&](std::span<const int64_t> ids,
                         std::span<const uint32_t> lengths) -> absl::Status {
@@ -82,21 +82,21 @@ absl::Status Gateway::ReadEntries(v1::ReadEntriesRequest& request, Call& call) {
       // At any --memory, the longest row that it allows fits the budget.
       call.Hold({});
       call.Hold(work_.Acquire(2 * entries * kEntryBytes + some.size() * wire::kRowOverhead));
-      RB_ASSIGN_OR_RETURN(CsrRows csr, client::ReadCsr(*cluster, table, some, PatienceOf(call)));
+      RB_ASSIGN_OR_RETURN(CsrRows csr, client::ReadCsr(*cluster, table, some, ContextOf(call)));
       const grpc::ByteBuffer message =
           wire::Encode(EntriesOf(some, std::exchange(csr, {}), request.as_bytes()));
       RB_RETURN_IF_ERROR(call.Send(message));
     }
     return absl::OkStatus();
   };
-  if (listed.empty()) return client::ScanPattern(*cluster, table, send, PatienceOf(call));
+  if (listed.empty()) return client::ScanPattern(*cluster, table, send, ContextOf(call));
 
   std::vector<uint32_t> lengths;
   {
     RB_RETURN_IF_ERROR(Admit(listed.size() * wire::kRowOverhead, call));
     RB_ASSIGN_OR_RETURN(
         const client::Selection selection,
-        client::Select(*cluster, table, listed, client::Needs::kLengths, PatienceOf(call)));
+        client::Select(*cluster, table, listed, client::Needs::kLengths, ContextOf(call)));
     lengths.reserve(listed.size());
     for (const uint32_t slot : selection.slots) lengths.push_back(selection.LengthOf(slot));
   }
@@ -104,7 +104,7 @@ absl::Status Gateway::ReadEntries(v1::ReadEntriesRequest& request, Call& call) {
 }
 
 absl::StatusOr<v1::PruneResponse> Gateway::Prune(v1::PruneRequest& request, Call& call) {
-  RB_ASSIGN_OR_RETURN(const Tables tables, Open({&request.table(), 1}, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const Tables tables, Open({&request.table(), 1}, ContextOf(call)));
   const client::RemoteTable& table = *tables.front();
   RB_RETURN_IF_ERROR(CheckGeneration(table, request.generation()));
   if (request.keep_case() == v1::PruneRequest::KEEP_NOT_SET) {
@@ -112,9 +112,9 @@ absl::StatusOr<v1::PruneResponse> Gateway::Prune(v1::PruneRequest& request, Call
   }
   const Keep keep = request.has_keep_share() ? Keep(KeepShare{request.keep_share()})
                                              : Keep(KeepCount{request.keep_count()});
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      client::Prune(*cluster, table, keep, PatienceOf(call)));
+                      client::Prune(*cluster, table, keep, ContextOf(call)));
   v1::PruneResponse reply;
   *reply.mutable_table() = client::ToProto(found.info);
   return reply;
@@ -126,10 +126,10 @@ absl::StatusOr<size_t> Gateway::WeightOfEntries(const client::WriteInput& input,
   RB_RETURN_IF_ERROR(Admit(coo.rows.size() * kEntryBytes, call));
   std::vector<int64_t> runs;
   std::ranges::unique_copy(coo.rows, std::back_inserter(runs));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
   RB_ASSIGN_OR_RETURN(
       const client::Selection selection,
-      client::Select(*cluster, *input.table, runs, client::Needs::kLengths, PatienceOf(call)));
+      client::Select(*cluster, *input.table, runs, client::Needs::kLengths, ContextOf(call)));
   return coo.rows.size() * kEntryBytes +
          wire::kSparseReadWeight.Of(selection.rows->size(), selection.rows->entries());
 }

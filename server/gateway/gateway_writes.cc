@@ -135,7 +135,7 @@ absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices
   std::vector<std::string> names;
   for (const v1::IndexedSlices& slices : tables) names.push_back(slices.table());
   // Afresh each time, because other servers' pushes move the step too.
-  RB_ASSIGN_OR_RETURN(const Tables opened, Open(names, PatienceOf(call)));
+  RB_ASSIGN_OR_RETURN(const Tables opened, Open(names, ContextOf(call)));
   std::vector<WriteInput> inputs;
   size_t weight = 0;
   for (int i = 0; i < tables.size(); ++i) {
@@ -161,7 +161,7 @@ absl::StatusOr<v1::WriteResponse> Gateway::Write(WriteKind kind, Slices& tables,
     return client::WithOutcome(status, WriteOutcome::kNotApplied);
   };
   RB_RETURN_IF_ERROR(unsent(CheckId(id)));
-  const absl::StatusOr<client::Cluster*> cluster = Connect(PatienceOf(call));
+  const absl::StatusOr<client::Cluster*> cluster = Connect(ContextOf(call));
   RB_RETURN_IF_ERROR(unsent(cluster.status()));
   std::vector<Keys> keys(tables.size());
   const absl::StatusOr<std::vector<WriteInput>> inputs = InputsOf(kind, tables, keys, call);
@@ -170,11 +170,11 @@ absl::StatusOr<v1::WriteResponse> Gateway::Write(WriteKind kind, Slices& tables,
   const bool relayed = !id.client().empty();
   RB_ASSIGN_OR_RETURN(
       const auto write,
-      client::Write::Prepare(**cluster, kind, *inputs, PatienceOf(call),
+      client::Write::Prepare(**cluster, kind, *inputs, ContextOf(call),
                              relayed ? client::Origin::kRelayed : client::Origin::kOwn));
   const client::WriteId stamp = relayed ? RelayedId(id, kind, *inputs) : BorrowId();
   write->Stamp(stamp);
-  const absl::StatusOr<WriteResult> result = write->Send(PatienceOf(call));
+  const absl::StatusOr<WriteResult> result = write->Send(ContextOf(call));
   if (!relayed) ReturnId(stamp);
   RB_RETURN_IF_ERROR(result.status());
   return ToProto(*result);

@@ -20,16 +20,16 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "net/stream.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/listen.h"
+#include "net/stream.h"
 #include "server/security/guard.h"
 
 namespace rowbank::server {
 namespace {
 
-using client::Stream;
+using net::Stream;
 
 constexpr int kThreads = 64;
 // For a whole request, and for each piece of a reply.
@@ -174,9 +174,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
   RB_ASSIGN_OR_RETURN(const HostPort where, ParseHostPort(listen));
   std::unique_ptr<HttpServer> server(
       new HttpServer(absl::AsciiStrToLower(where.host), memory, guard, std::move(handler)));
-  RB_ASSIGN_OR_RETURN(const bool beyond_loopback, IsBeyondLoopback(listen));
+  RB_ASSIGN_OR_RETURN(const bool beyond_loopback, net::IsBeyondLoopback(listen));
   server->on_loopback_ = !beyond_loopback;
-  RB_ASSIGN_OR_RETURN(const Listener listener, Listen(listen));
+  RB_ASSIGN_OR_RETURN(const net::Listener listener, net::Listen(listen));
   server->listener_ = listener.socket;
   server->stopping_ = eventfd(0, EFD_CLOEXEC);
   if (server->stopping_ < 0) return absl::ErrnoToStatus(errno, "cannot listen on " + listen);
@@ -217,10 +217,10 @@ int HttpServer::Accept() {
 }
 
 std::shared_ptr<SSL_CTX> HttpServer::TlsContext() {
-  std::shared_ptr<const client::TlsPem> pem = guard_.tls()->Current();
+  std::shared_ptr<const net::TlsPem> pem = guard_.tls()->Current();
   const absl::MutexLock lock(&tls_mutex_);
   if (pem == pem_) return tls_context_;
-  absl::StatusOr<client::SslContext> context = client::MakeSslContext(*pem);
+  absl::StatusOr<net::SslContext> context = net::MakeSslContext(*pem);
   if (!context.ok()) return tls_context_;
   pem_ = std::move(pem);
   tls_context_ = *std::move(context);

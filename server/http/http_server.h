@@ -17,10 +17,10 @@
 
 struct ssl_ctx_st;
 
-namespace rowbank::client {
+namespace rowbank::net {
 class Stream;
 struct TlsPem;
-}  // namespace rowbank::client
+}  // namespace rowbank::net
 
 namespace rowbank::server {
 
@@ -59,9 +59,9 @@ class HttpServer {
   int Accept();
   // For the TLS files as they are now. May be null.
   std::shared_ptr<ssl_ctx_st> TlsContext();
-  void Converse(client::Stream& stream);
+  void Converse(net::Stream& stream);
   absl::Status Admit(const HttpRequest& request) const;
-  void Serve(client::Stream& stream, const HttpRequest& request);
+  void Serve(net::Stream& stream, const HttpRequest& request);
 
   const std::string host_;
   const Guard& guard_;
@@ -73,7 +73,7 @@ class HttpServer {
   int stopping_ = -1;  // Can be read once the server stops.
   absl::Mutex accept_mutex_;
   absl::Mutex tls_mutex_;
-  std::shared_ptr<const client::TlsPem> pem_ ABSL_GUARDED_BY(tls_mutex_);
+  std::shared_ptr<const net::TlsPem> pem_ ABSL_GUARDED_BY(tls_mutex_);
   std::shared_ptr<ssl_ctx_st> tls_context_ ABSL_GUARDED_BY(tls_mutex_);
   std::vector<std::thread> threads_;
 };

@@ -84,7 +84,7 @@ absl::StatusOr<HttpReply> Site::Metrics() const {
                    [status = std::move(status)](std::ostream& out) { WriteMetrics(status, out); }};
 }
 
-client::Patience Site::Patience(absl::Duration timeout) const {
+net::CallContext Site::CallContext(absl::Duration timeout) const {
   return {timeout, [this] { return stopping_.load(); }};
 }
 
@@ -93,23 +93,23 @@ absl::StatusOr<client::Cluster*> Site::Connect() {
   if (cluster_ == nullptr) {
     RB_RETURN_IF_ERROR(options_.status().status());
     RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(options_.own_address, options_.dialer,
-                                                           Patience(absl::Seconds(5))));
+                                                           CallContext(absl::Seconds(5))));
   }
   return cluster_.get();
 }
 
 absl::StatusOr<HttpReply> Site::Activity() {
   RB_ASSIGN_OR_RETURN(const client::Cluster* const cluster, Connect());
-  const client::Patience patience = Patience(absl::Seconds(2));
+  const net::CallContext context = CallContext(absl::Seconds(2));
   const absl::MutexLock lock(&activity_mutex_);
   if (meter_ == nullptr)
     meter_ = std::make_unique<client::ActivityMeter>(cluster->map(), options_.dialer);
   if (absl::Now() - sampled_ > kOldestSample) {
-    meter_->Sample(patience);
+    meter_->Sample(context);
     absl::SleepFor(kSampleInterval / 3);
   }
   if (absl::AbsDuration(absl::Now() - sampled_) > kSampleInterval) {
-    activity_ = wire::ToJson(meter_->Sample(patience));
+    activity_ = wire::ToJson(meter_->Sample(context));
     sampled_ = absl::Now();
   }
   return HttpReply::Of(kJson, activity_);
@@ -122,8 +122,8 @@ absl::StatusOr<HttpReply> Site::Inspect(const HttpRequest& request) {
   const std::optional<Budget::Lease> turn = inspections_.TryAcquire(1);
   if (!turn) return absl::UnavailableError("other pages are reading tables: try again");
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
-                      cluster->FindTable(name, Patience(absl::Seconds(10))));
-  const client::Inspector inspector = {*cluster, std::move(found), Patience(absl::Seconds(20)),
+                      cluster->FindTable(name, CallContext(absl::Seconds(10))));
+  const client::Inspector inspector = {*cluster, std::move(found), CallContext(absl::Seconds(20)),
                                        kMostRowBytes};
   if (request.path == "/api/stats") {
     v1::GetTableStatsRequest stats;

@@ -14,10 +14,13 @@
 #include "net/dialer.h"
 #include "server/http/http_server.h"
 
+namespace rowbank::net {
+struct CallContext;
+}  // namespace rowbank::net
+
 namespace rowbank::client {
 class ActivityMeter;
 class Cluster;
-struct Patience;
 }  // namespace rowbank::client
 
 namespace rowbank::v1 {
@@ -33,7 +36,7 @@ class Site {
     std::string listen;
     size_t memory;
     std::string own_address;  // Of this server's gRPC port.
-    client::Dialer dialer;
+    net::Dialer dialer;
     const Guard& guard;
     // Unavailable while the server does not serve.
     std::function<absl::StatusOr<v1::ServerStatus>()> status;
@@ -53,7 +56,7 @@ class Site {
   absl::StatusOr<HttpReply> Activity();
   absl::StatusOr<HttpReply> Inspect(const HttpRequest& request);
   absl::StatusOr<client::Cluster*> Connect();
-  client::Patience Patience(absl::Duration timeout) const;
+  net::CallContext CallContext(absl::Duration timeout) const;
 
   const Options options_;
   std::atomic<bool> stopping_ = false;

@@ -21,23 +21,25 @@ constexpr uint64_t kLeastFreeBytes = uint64_t{256} << 20;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Spool>> Spool::Create(storage::Environment& environment,
-                                                     const std::string& path, Point start) {
-  std::unique_ptr<Spool> spool(new Spool(environment, path, start));
+absl::StatusOr<std::unique_ptr<CatchUpLog>> CatchUpLog::Create(storage::Environment& environment,
+                                                               const std::string& path,
+                                                               Point start) {
+  std::unique_ptr<CatchUpLog> catch_up_log(new CatchUpLog(environment, path, start));
   rocksdb::FileSystem& fs = environment.fs();
   std::unique_ptr<rocksdb::FSWritableFile> empty;
   RB_RETURN_IF_ERROR(storage::ToStatus(fs.NewWritableFile(path, {}, &empty, nullptr)));
   RB_RETURN_IF_ERROR(storage::ToStatus(empty->Close({}, nullptr)));
-  RB_RETURN_IF_ERROR(storage::ToStatus(fs.NewRandomRWFile(path, {}, &spool->file_, nullptr)));
-  return spool;
+  RB_RETURN_IF_ERROR(
+      storage::ToStatus(fs.NewRandomRWFile(path, {}, &catch_up_log->file_, nullptr)));
+  return catch_up_log;
 }
 
-Spool::Spool(storage::Environment& environment, std::string path, Point start)
+CatchUpLog::CatchUpLog(storage::Environment& environment, std::string path, Point start)
     : environment_(environment), path_(std::move(path)), taken_(start) {}
 
-Spool::~Spool() = default;
+CatchUpLog::~CatchUpLog() = default;
 
-absl::Status Spool::CheckRoom(size_t record_bytes) const {
+absl::Status CatchUpLog::CheckRoom(size_t record_bytes) const {
   uint64_t free = 0;
   if (!environment_.fs().GetFreeSpace(path_, {}, &free, nullptr).ok() ||
       free >= kLeastFreeBytes + record_bytes) {
@@ -47,7 +49,7 @@ absl::Status Spool::CheckRoom(size_t record_bytes) const {
       "the disk here is too full to keep the writes that come while the shard is copied");
 }
 
-void Spool::Add(std::string_view record) {
+void CatchUpLog::Add(std::string_view record) {
   mutex_.Lock();
   const uint64_t offset = end_;
   const bool failed = !error_.ok();
@@ -66,7 +68,7 @@ void Spool::Add(std::string_view record) {
   mutex_.AwaitWithTimeout(absl::Condition(&fits), kLongestWait);
 }
 
-absl::Status Spool::Read(uint64_t offset, size_t size, char* out) {
+absl::Status CatchUpLog::Read(uint64_t offset, size_t size, char* out) {
   rocksdb::Slice read;
   RB_RETURN_IF_ERROR(storage::ToStatus(file_->Read(offset, size, {}, &read, out, nullptr)));
   if (read.size() != size) return absl::DataLossError("a spool of log records has been cut short");
@@ -74,7 +76,7 @@ absl::Status Spool::Read(uint64_t offset, size_t size, char* out) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Records> Spool::Take() {
+absl::StatusOr<Records> CatchUpLog::Take() {
   mutex_.Lock();
   const uint64_t begin = begin_;
   const uint64_t end = end_;
@@ -104,17 +106,17 @@ absl::StatusOr<Records> Spool::Take() {
   return records;
 }
 
-uint64_t Spool::backlog() const {
+uint64_t CatchUpLog::backlog() const {
   const absl::MutexLock lock(&mutex_);
   return end_ - begin_;
 }
 
-absl::Status Spool::error() const {
+absl::Status CatchUpLog::error() const {
   const absl::MutexLock lock(&mutex_);
   return error_;
 }
 
-void Spool::Squeeze(bool on) {
+void CatchUpLog::ThrottleWrites(bool on) {
   const absl::MutexLock lock(&mutex_);
   allowed_ = on ? end_ - begin_ : UINT64_MAX;
 }

@@ -19,12 +19,12 @@ namespace rowbank::server {
 
 // The log is a ring, and under load it is written over long before a shard's files have been sent.
 // This keeps records for as long as that takes. One thread may add while another takes.
-class Spool {
+class CatchUpLog {
  public:
   // The first record will follow `start`.
-  static absl::StatusOr<std::unique_ptr<Spool>> Create(storage::Environment& environment,
-                                                       const std::string& path, Point start);
-  ~Spool();
+  static absl::StatusOr<std::unique_ptr<CatchUpLog>> Create(storage::Environment& environment,
+                                                            const std::string& path, Point start);
+  ~CatchUpLog();
 
   // Cannot fail: an error is Take's to report. One is that the disk is nearly full.
   void Add(std::string_view record);
@@ -35,10 +35,10 @@ class Spool {
 
   // While this is on, Add waits a little whenever the backlog is not shrinking, so that it does
   // end.
-  void Squeeze(bool on);
+  void ThrottleWrites(bool on);
 
  private:
-  Spool(storage::Environment& environment, std::string path, Point start);
+  CatchUpLog(storage::Environment& environment, std::string path, Point start);
 
   absl::Status CheckRoom(size_t record_bytes) const;
   absl::Status Read(uint64_t offset, size_t size, char* out);

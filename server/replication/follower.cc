@@ -9,7 +9,7 @@
 namespace rowbank::server {
 
 absl::Status Follower::Append(const Records& records, const storage::WriteOptions& options,
-                              const client::Patience& patience) {
+                              const net::CallContext& context) {
   v1::AppendRequest request;
   *request.mutable_after() = records.after.ToProto();
   request.set_sync(options.sync);
@@ -19,29 +19,29 @@ absl::Status Follower::Append(const Records& records, const storage::WriteOption
   v1::LogPoint at;
   const bool is_long = records.bytes > wire::kMaxShippedBytes;
   RB_RETURN_IF_ERROR(
-      Call(is_long ? wire::kAppendLong : wire::kAppend, request, at, patience, {&piece, 1}));
+      Call(is_long ? wire::kAppendLong : wire::kAppend, request, at, context, {&piece, 1}));
   if (Point::Of(at) == records.last) return absl::OkStatus();
   return absl::DataLossError(
       absl::StrFormat("its log ends at record %d of epoch %d, and not at record %d of epoch %d",
                       at.position(), at.epoch(), records.last.position, records.last.epoch));
 }
 
-absl::Status Follower::Sync(const client::Patience& patience) {
+absl::Status Follower::Sync(const net::CallContext& context) {
   v1::AppendRequest request;
   request.set_sync(true);
   v1::LogPoint at;
-  return Call(wire::kAppend, request, at, patience);
+  return Call(wire::kAppend, request, at, context);
 }
 
 absl::Status Follower::RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
-                                    const client::Patience& patience) {
+                                    const net::CallContext& context) {
   v1::MirrorSnapshotsRequest request;
   for (const uint64_t id : theirs.snapshots()) {
     if (std::ranges::count(ours, id) == 0) request.add_remove(id);
   }
   if (request.remove().empty()) return absl::OkStatus();
   v1::LogPoint at;
-  return Call(wire::kMirrorSnapshots, request, at, patience);
+  return Call(wire::kMirrorSnapshots, request, at, context);
 }
 
 // Of two answers at once the earlier may win, which only shortens the lease.

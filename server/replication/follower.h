@@ -25,20 +25,21 @@ class Follower {
 
   template <typename Request>
   absl::Status Call(const char* method, Request request, google::protobuf::MessageLite& reply,
-                    const client::Patience& patience, std::span<const wire::Piece> payload = {}) {
+                    const net::CallContext& call_context,
+                    std::span<const wire::Piece> payload = {}) {
     *request.mutable_copy() = ref_;
     const absl::Duration sent = SinceBoot();
-    absl::Status status = links_.Call(member(), method, request, reply, patience, payload);
+    absl::Status status = links_.Call(member(), method, request, reply, call_context, payload);
     if (status.ok()) NoteAnswer(sent);
     return status;
   }
   // Fails unless the copy then ends with the last of the records. There may be none.
   absl::Status Append(const Records& records, const storage::WriteOptions& options,
-                      const client::Patience& patience);
-  absl::Status Sync(const client::Patience& patience);
+                      const net::CallContext& call_context);
+  absl::Status Sync(const net::CallContext& call_context);
   // Removes those of `theirs` that are not among `ours`.
   absl::Status RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
-                            const client::Patience& patience);
+                            const net::CallContext& call_context);
 
   // It took a call that was sent at that time, or has let such a renewal go unanswered.
   void NoteAnswer(absl::Duration sent);

@@ -13,9 +13,9 @@
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "rocksdb/file_system.h"
+#include "server/catalog/snapshot_files.h"
 #include "server/node/manifest.h"
 #include "server/replication/staging.h"
-#include "server/catalog/snapshot_files.h"
 #include "storage/files.h"
 
 namespace rowbank::server {
@@ -30,14 +30,16 @@ constexpr absl::Duration kLastRecordsTimeout = absl::Milliseconds(500);
 
 }  // namespace
 
-Joiner::Joiner(const MemberContext& context, std::shared_ptr<Term> term, uint64_t member)
+Joiner::Joiner(const MemberContext& context, std::shared_ptr<ReplicatedJournal> term,
+               uint64_t member)
     : context_(context),
       term_(std::move(term)),
       store_(term_->store()),
       began_(context.registry.state()),
       follower_(term_->MakeFollower(member, *began_)),
       directory_(OutgoingPathIn(context.shards.directory().path(), term_->index())),
-      patience_{kCallTimeout, [this] { return !CheckWanted(*context_.registry.state()).ok(); }} {}
+      call_context_{kCallTimeout,
+                    [this] { return !CheckWanted(*context_.registry.state()).ok(); }} {}
 
 // A member that was not wanted for a while may have deleted what it had been sent, and one that has
 // restarted may have lost some of it.
@@ -55,7 +57,7 @@ absl::Status Joiner::Run() {
   RemoveTree(directory_);
   const absl::Status caught_up = CatchUp();
   term_->Tap(nullptr);
-  spool_ = nullptr;
+  catch_up_log_ = nullptr;
   RemoveTree(directory_);
   RB_RETURN_IF_ERROR(caught_up);
   KillPoint("replication.attached");
@@ -66,8 +68,8 @@ absl::Status Joiner::Run() {
 
 absl::Status Joiner::CatchUp() {
   RB_RETURN_IF_ERROR(CheckWanted(*began_));
-  RB_RETURN_IF_ERROR(follower_->Call(wire::kGreet, v1::GreetRequest(), theirs_, patience_));
-  RB_RETURN_IF_ERROR(StartSpool());
+  RB_RETURN_IF_ERROR(follower_->Call(wire::kGreet, v1::GreetRequest(), theirs_, call_context_));
+  RB_RETURN_IF_ERROR(StartCatchUpLog());
   if (absl::Status sent = SendLog(); !sent.ok()) {
     if (!absl::IsNotFound(sent)) return sent;
     RB_RETURN_IF_ERROR(SendDatabase());
@@ -79,7 +81,7 @@ absl::Status Joiner::CatchUp() {
   return absl::OkStatus();
 }
 
-absl::Status Joiner::StartSpool() {
+absl::Status Joiner::StartCatchUpLog() {
   storage::Environment& environment = store_.environment();
   RB_RETURN_IF_ERROR(storage::ToStatus(environment.fs().CreateDir(directory_, {}, nullptr)));
   while (!term_->Pause(kPauseTimeout)) {
@@ -88,8 +90,9 @@ absl::Status Joiner::StartSpool() {
   }
   const absl::Cleanup resume = [this] { term_->Resume(); };
   spool_start_ = Point::Of(store_.committed());
-  RB_ASSIGN_OR_RETURN(spool_, Spool::Create(environment, directory_ + "/spool", spool_start_));
-  term_->Tap(spool_);
+  RB_ASSIGN_OR_RETURN(catch_up_log_,
+                      CatchUpLog::Create(environment, directory_ + "/spool", spool_start_));
+  term_->Tap(catch_up_log_);
   return absl::OkStatus();
 }
 
@@ -97,8 +100,8 @@ absl::Status Joiner::SendLog() {
   if (!theirs_.has_at()) return absl::NotFoundError("it has no copy");
   at_ = Point::Of(theirs_.at());
   if (at_ == spool_start_) return absl::OkStatus();
-  RB_ASSIGN_OR_RETURN(const std::unique_ptr<Spool> missed,
-                      Spool::Create(store_.environment(), directory_ + "/missed", at_));
+  RB_ASSIGN_OR_RETURN(const std::unique_ptr<CatchUpLog> missed,
+                      CatchUpLog::Create(store_.environment(), directory_ + "/missed", at_));
   absl::Status read;
   store_.WithoutCheckpoints([&](uint64_t) {
     read = store_.log().ReadAfter(at_.position, at_.epoch, spool_start_.position,
@@ -108,7 +111,7 @@ absl::Status Joiner::SendLog() {
                                   });
   });
   RB_RETURN_IF_ERROR(read);
-  return Drain(*missed, 0, patience_);
+  return Drain(*missed, 0, call_context_);
 }
 
 absl::Status Joiner::SendDatabase() {
@@ -125,7 +128,7 @@ absl::Status Joiner::SendDatabase() {
 
 absl::Status Joiner::SendSnapshots() {
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(store_));
-  RB_RETURN_IF_ERROR(follower_->RemoveStrays(theirs_, ours, patience_));
+  RB_RETURN_IF_ERROR(follower_->RemoveStrays(theirs_, ours, call_context_));
   const uint64_t changes = term_->snapshot_changes();
   for (const uint64_t id : ours) {
     if (std::ranges::count(theirs_.snapshots(), id) > 0) continue;
@@ -171,7 +174,7 @@ absl::StatusOr<Point> Joiner::SendDirectory(const std::string& path, uint64_t sn
   KillPoint("replication.sent");
   v1::LogPoint at;
   RB_RETURN_IF_ERROR(
-      follower_->Call(wire::kInstall, request, at, {kInstallTimeout, patience_.interrupted}));
+      follower_->Call(wire::kInstall, request, at, {kInstallTimeout, call_context_.interrupted}));
   return Point::Of(at);
 }
 
@@ -193,8 +196,8 @@ absl::Status Joiner::SendFile(const std::string& path, uint64_t number, uint64_t
     const wire::Piece payload = {piece.owner(), piece.As<std::byte>()};
     v1::StageResponse reply;
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
-    RB_RETURN_IF_ERROR(spool_->error());
-    RB_RETURN_IF_ERROR(follower_->Call(wire::kStage, request, reply, patience_, {&payload, 1}));
+    RB_RETURN_IF_ERROR(catch_up_log_->error());
+    RB_RETURN_IF_ERROR(follower_->Call(wire::kStage, request, reply, call_context_, {&payload, 1}));
     request.set_offset(request.offset() + piece.size());
     sent_ += piece.size();
     left_ -= piece.size();
@@ -202,34 +205,35 @@ absl::Status Joiner::SendFile(const std::string& path, uint64_t number, uint64_t
   return absl::OkStatus();
 }
 
-absl::Status Joiner::Drain(Spool& spool, uint64_t rest, const client::Patience& patience) {
+absl::Status Joiner::Drain(CatchUpLog& catch_up_log, uint64_t rest,
+                           const net::CallContext& call_context) {
   do {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
-    RB_ASSIGN_OR_RETURN(const Records records, spool.Take());
+    RB_ASSIGN_OR_RETURN(const Records records, catch_up_log.Take());
     // The files may be of a later position than the spool's first.
     if (records.bytes > 0 && records.last.position > at_.position) {
-      RB_RETURN_IF_ERROR(follower_->Append(records, {}, patience));
+      RB_RETURN_IF_ERROR(follower_->Append(records, {}, call_context));
       at_ = records.last;
       sent_ += records.bytes;
     }
-  } while ((left_ = spool.backlog()) > rest);
+  } while ((left_ = catch_up_log.backlog()) > rest);
   return absl::OkStatus();
 }
 
 absl::StatusOr<bool> Joiner::Attach() {
   const uint64_t snapshot_changes = term_->snapshot_changes();
-  spool_->Squeeze(false);
+  catch_up_log_->ThrottleWrites(false);
   RB_RETURN_IF_ERROR(SendSnapshots());
-  spool_->Squeeze(true);
-  RB_RETURN_IF_ERROR(Drain(*spool_, wire::kMaxShippedBytes, patience_));
+  catch_up_log_->ThrottleWrites(true);
+  RB_RETURN_IF_ERROR(Drain(*catch_up_log_, wire::kMaxShippedBytes, call_context_));
   if (!term_->Pause(kPauseTimeout)) {
     absl::SleepFor(absl::Milliseconds(10));
     return false;
   }
   const absl::Cleanup resume = [this] { term_->Resume(); };
   if (term_->snapshot_changes() != snapshot_changes) return false;
-  const client::Patience hurried = {kLastRecordsTimeout, patience_.interrupted};
-  RB_RETURN_IF_ERROR(Drain(*spool_, 0, hurried));
+  const net::CallContext hurried = {kLastRecordsTimeout, call_context_.interrupted};
+  RB_RETURN_IF_ERROR(Drain(*catch_up_log_, 0, hurried));
   // That it is level, and a fresh lease.
   const Point head = Point::Of(store_.committed());
   RB_RETURN_IF_ERROR(follower_->Append({.after = head, .last = head}, {}, hurried));
@@ -239,7 +243,7 @@ absl::StatusOr<bool> Joiner::Attach() {
 
 absl::Status Joiner::Enlist() {
   // The copies in sync have every change of the catalog on disk.
-  RB_RETURN_IF_ERROR(follower_->Sync(patience_));
+  RB_RETURN_IF_ERROR(follower_->Sync(call_context_));
   const auto enlist = [this](ClusterState& next) {
     RB_RETURN_IF_ERROR(CheckWanted(next));
     if (!follower_->failure().ok()) return absl::CancelledError("it has failed since");

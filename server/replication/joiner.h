@@ -23,7 +23,7 @@ namespace rowbank::server {
 // Only the last three methods may be called beside Run.
 class Joiner {
  public:
-  Joiner(const MemberContext& context, std::shared_ptr<Term> term, uint64_t member);
+  Joiner(const MemberContext& context, std::shared_ptr<ReplicatedJournal> term, uint64_t member);
 
   absl::Status Run();
 
@@ -33,7 +33,7 @@ class Joiner {
 
  private:
   absl::Status CatchUp();
-  absl::Status StartSpool();
+  absl::Status StartCatchUpLog();
   // NotFound if the copy has to be replaced.
   absl::Status SendLog();
   absl::Status SendDatabase();
@@ -42,7 +42,7 @@ class Joiner {
   absl::StatusOr<Point> SendDirectory(const std::string& path, uint64_t snapshot);
   absl::Status SendFile(const std::string& path, uint64_t number, uint64_t bytes);
   // Until at most so many bytes are left.
-  absl::Status Drain(Spool& spool, uint64_t rest, const client::Patience& patience);
+  absl::Status Drain(CatchUpLog& catch_up_log, uint64_t rest, const net::CallContext& call_context);
   // False if it has to be tried again.
   absl::StatusOr<bool> Attach();
   absl::Status Enlist();
@@ -50,17 +50,17 @@ class Joiner {
   absl::Status CheckWanted(const ClusterState& state) const;
 
   const MemberContext& context_;
-  const std::shared_ptr<Term> term_;
+  const std::shared_ptr<ReplicatedJournal> term_;
   storage::Store& store_;
   const StatePtr began_;
   const std::shared_ptr<Follower> follower_;
   const std::string directory_;
-  const client::Patience patience_;
+  const net::CallContext call_context_;
 
   v1::GreetResponse theirs_;
   Point at_;           // Where the copy is.
   Point spool_start_;  // What the spool follows.
-  std::shared_ptr<Spool> spool_;
+  std::shared_ptr<CatchUpLog> catch_up_log_;
   // Snapshots share files with the database and with one another, and do on the copy too. The
   // number of each that has been sent, by its inode, size and time.
   std::map<std::tuple<uint64_t, uint64_t, int64_t>, uint64_t> files_;

@@ -6,9 +6,9 @@ namespace rowbank::server {
 
 absl::Status Links::Call(uint64_t member, const char* method,
                          const google::protobuf::MessageLite& request,
-                         google::protobuf::MessageLite& reply, const client::Patience& patience,
+                         google::protobuf::MessageLite& reply, const net::CallContext& context,
                          std::span<const wire::Piece> payload) {
-  std::shared_ptr<const client::Channels> channels;
+  std::shared_ptr<const net::Channels> channels;
   {
     const absl::MutexLock lock(&mutex_);
     const StatePtr state = registry_.state();
@@ -17,16 +17,16 @@ absl::Status Links::Call(uint64_t member, const char* method,
     // A founder's run is 0 at first, like that of a new entry.
     if (!connections_.contains(member) || connections_[member].run != found->run()) {
       connections_[member] = {
-          found->run(), std::make_shared<client::Channels>(std::vector{found->address()}, dialer_)};
+          found->run(), std::make_shared<net::Channels>(std::vector{found->address()}, dialer_)};
       std::erase_if(connections_,
                     [&](const auto& pair) { return !FindMember(*state, pair.first); });
     }
     channels = connections_[member].channels;
   }
-  client::Broadcast exchange(
+  net::Broadcast exchange(
       {0}, wire::Encode(request, payload),
       [&](size_t, const grpc::ByteBuffer& bytes) { return wire::Decode(bytes, reply); });
-  return channels->Run(method, exchange, patience);
+  return channels->Run(method, exchange, context);
 }
 
 }  // namespace rowbank::server

@@ -18,23 +18,23 @@ namespace rowbank::server {
 // Thread-safe. The registry must outlive it.
 class Links {
  public:
-  Links(const Registry& registry, client::Dialer dialer)
+  Links(const Registry& registry, net::Dialer dialer)
       : registry_(registry), dialer_(std::move(dialer)) {}
 
   // As Channels::Call, to the address that the member has now.
   absl::Status Call(uint64_t member, const char* method,
                     const google::protobuf::MessageLite& request,
-                    google::protobuf::MessageLite& reply, const client::Patience& patience,
+                    google::protobuf::MessageLite& reply, const net::CallContext& context,
                     std::span<const wire::Piece> payload = {});
 
  private:
   const Registry& registry_;
-  const client::Dialer dialer_;
+  const net::Dialer dialer_;
   absl::Mutex mutex_;
   // A member that has restarted gets a new connection, which waits out no backoff of the old one.
   struct Connection {
     uint64_t run = 0;
-    std::shared_ptr<const client::Channels> channels;
+    std::shared_ptr<const net::Channels> channels;
   };
   std::map<uint64_t, Connection> connections_ ABSL_GUARDED_BY(mutex_);
 };

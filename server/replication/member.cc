@@ -9,8 +9,8 @@
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
-#include "server/coordinator/peer_handshake.h"
 #include "server/cluster/planner.h"
+#include "server/coordinator/peer_handshake.h"
 
 namespace rowbank::server {
 namespace {
@@ -40,7 +40,7 @@ void Member::Chore::Run(ThreadPool& pool, std::function<void()> work) {
 }
 
 Member::Member(Enrolment enrolment, const ServerOptions& options, std::string address,
-               DataDirectory& directory, LocalShards& shards, const client::Dialer& dialer)
+               DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer)
     : registry_(std::move(enrolment.registry)),
       address_(std::move(address)),
       intact_(enrolment.intact),
@@ -137,7 +137,7 @@ absl::Status Member::Join(const std::function<bool()>& interrupted) {
   };
   RB_RETURN_IF_ERROR(AwaitEtcd(enter, interrupted));
   threads_.emplace_back(&Member::KeepAlive, this);
-  peers_ = std::make_unique<client::Channels>(map(), dialer_);
+  peers_ = std::make_unique<net::Channels>(map(), dialer_);
   return absl::OkStatus();
 }
 
@@ -244,10 +244,10 @@ void Member::ExpectCopies(const ClusterState& state) {
 }
 
 void Member::RenewLeases() {
-  using Renewal = std::pair<std::shared_ptr<Term>, std::shared_ptr<Follower>>;
+  using Renewal = std::pair<std::shared_ptr<ReplicatedJournal>, std::shared_ptr<Follower>>;
   std::map<uint64_t, std::vector<Renewal>> by_member;
   for (const std::unique_ptr<Replica>& replica : replicas_) {
-    const std::shared_ptr<Term> term = replica->term();
+    const std::shared_ptr<ReplicatedJournal> term = replica->term();
     if (term == nullptr || term->is_retired()) continue;
     for (const auto& follower : term->followers()) {
       by_member[follower->member()].emplace_back(term, follower);

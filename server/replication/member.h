@@ -14,8 +14,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "net/channels.h"
 #include "core/thread_pool.h"
+#include "net/channels.h"
 #include "server/replication/enrolment.h"
 #include "server/replication/replica.h"
 
@@ -27,7 +27,7 @@ namespace rowbank::server {
 class Member {
  public:
   Member(Enrolment enrolment, const ServerOptions& options, std::string address,
-         DataDirectory& directory, LocalShards& shards, const client::Dialer& dialer);
+         DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer);
   ~Member();
 
   // Opens the copies, and tells etcd that this member is up. Cancelled once `interrupted`.
@@ -49,7 +49,7 @@ class Member {
   uint64_t cluster_id() const { return cluster_id_; }
   v1::ShardMap map() const;
   // They follow the map. Null before Join.
-  const client::Channels& peers() const { return *peers_; }
+  const net::Channels& peers() const { return *peers_; }
   // InvalidArgument if there is no such shard.
   absl::StatusOr<Replica*> Find(uint32_t shard) const;
 
@@ -83,10 +83,10 @@ class Member {
   const absl::Duration rebuild_after_;
   DataDirectory& directory_;
   const uint64_t cluster_id_;
-  const client::Dialer dialer_;
+  const net::Dialer dialer_;
   Links links_;
   const MemberContext context_;
-  std::unique_ptr<client::Channels> peers_;
+  std::unique_ptr<net::Channels> peers_;
   std::function<void()> on_tick_;
 
   absl::Mutex save_mutex_;

@@ -11,9 +11,9 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
-#include "server/node/manifest.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/catalog/stored.h"
+#include "server/node/manifest.h"
 
 namespace rowbank::server {
 namespace {
@@ -95,14 +95,14 @@ absl::StatusOr<std::shared_ptr<storage::Store>> Replica::Copy() const {
   return store;
 }
 
-std::shared_ptr<Term> Replica::term() const {
+std::shared_ptr<ReplicatedJournal> Replica::term() const {
   const absl::MutexLock lock(&mutex_);
   return term_;
 }
 
 void Replica::EndTerm() {
   mutex_.Lock();
-  const std::shared_ptr<Term> ended = std::move(term_);
+  const std::shared_ptr<ReplicatedJournal> ended = std::move(term_);
   mutex_.Unlock();
   if (ended == nullptr) return;
   ended->Retire();
@@ -278,7 +278,7 @@ absl::StatusOr<v1::LogPoint> Replica::Install(const v1::InstallRequest& request)
   return Point::Of(store->committed()).ToProto();
 }
 
-void Replica::Tidy() {
+void Replica::DropObsoleteFiles() {
   if (!has_staged_ && !has_directory_) return;
   const auto is_needed = [this](const ClusterState& state) {
     const ShardState& shard = state.shards(index_);

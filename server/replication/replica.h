@@ -13,8 +13,8 @@
 #include "proto/frame.h"
 #include "server/replication/context.h"
 #include "server/replication/joiner.h"
-#include "server/replication/staging.h"
 #include "server/replication/replicated_journal.h"
+#include "server/replication/staging.h"
 
 namespace rowbank::server {
 
@@ -44,7 +44,7 @@ class Replica {
   // Ends its term for good. Returns the epoch, if the term ended with every follower level.
   std::optional<uint64_t> StepDown(absl::Duration timeout);
 
-  std::shared_ptr<Term> term() const;
+  std::shared_ptr<ReplicatedJournal> term() const;
   // False if it has no copy.
   bool Describe(const v1::DescribeCopiesRequest& request,
                 v1::DescribeCopiesResponse::Copy& out) const;
@@ -71,17 +71,17 @@ class Replica {
   // It waits for all who have the store, so none of those may wait for writer_.
   void CloseCopy() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
   void EndTerm() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
-  void Tidy();
+  void DropObsoleteFiles();
 
   absl::Status Advance();
   absl::Status Resign(const absl::Status& cause);
-  absl::StatusOr<std::shared_ptr<Term>> Claim();
-  absl::Status Lead(const std::shared_ptr<Term>& term);
+  absl::StatusOr<std::shared_ptr<ReplicatedJournal>> Claim();
+  absl::Status Lead(const std::shared_ptr<ReplicatedJournal>& term);
   // OutOfRange if the follower is ahead.
-  absl::Status Match(Term& term, Follower& follower);
-  absl::Status DropUnkept(Term& term);
-  void StartJoiner(const std::shared_ptr<Term>& term, const ClusterState& state);
-  absl::Status HandOverIfWanted(Term& term, const ClusterState& state);
+  absl::Status Match(ReplicatedJournal& term, Follower& follower);
+  absl::Status DropUnkept(ReplicatedJournal& term);
+  void StartJoiner(const std::shared_ptr<ReplicatedJournal>& term, const ClusterState& state);
+  absl::Status HandOverIfWanted(ReplicatedJournal& term, const ClusterState& state);
 
   const MemberContext& context_;
   const int index_;
@@ -104,7 +104,7 @@ class Replica {
   absl::Duration promised_until_ ABSL_GUARDED_BY(mutex_);
   // The one record that later followers may lack, if this member takes over.
   Records last_record_ ABSL_GUARDED_BY(mutex_);
-  std::shared_ptr<Term> term_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<ReplicatedJournal> term_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<Joiner> joiner_ ABSL_GUARDED_BY(mutex_);
   absl::Duration next_join_ ABSL_GUARDED_BY(mutex_);
   absl::Duration join_backoff_ ABSL_GUARDED_BY(mutex_);

@@ -10,8 +10,8 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/replication_protocol.h"
-#include "server/replication/replica.h"
 #include "server/catalog/snapshot_files.h"
+#include "server/replication/replica.h"
 
 namespace rowbank::server {
 namespace {
@@ -21,14 +21,14 @@ constexpr absl::Duration kHandoverPause = absl::Milliseconds(250);
 constexpr absl::Duration kFirstJoinBackoff = absl::Milliseconds(500);
 constexpr absl::Duration kLongestJoinBackoff = absl::Seconds(30);
 
-absl::Status CheckStillLeads(const ClusterState& state, const Term& term) {
+absl::Status CheckStillLeads(const ClusterState& state, const ReplicatedJournal& term) {
   if (state.shards(term.index()).epoch() == term.epoch()) return absl::OkStatus();
   return absl::CancelledError("the epoch has ended");
 }
 
 // Why the primary should go on without it, if it should.
-absl::Status CheckKept(const MemberContext& context, const ClusterState& state, const Term& term,
-                       const Follower& follower) {
+absl::Status CheckKept(const MemberContext& context, const ClusterState& state,
+                       const ReplicatedJournal& term, const Follower& follower) {
   RB_RETURN_IF_ERROR(follower.failure());
   const ShardState& shard = state.shards(term.index());
   if (state.version() >= follower.listed_from) {
@@ -46,7 +46,7 @@ absl::Status CheckKept(const MemberContext& context, const ClusterState& state, 
 }  // namespace
 
 void Replica::Observe(const ClusterState& state) {
-  const std::shared_ptr<Term> own = term();
+  const std::shared_ptr<ReplicatedJournal> own = term();
   if (own != nullptr && !own->is_retired() && state.shards(index_).epoch() > own->epoch()) {
     own->Retire();
   }
@@ -63,14 +63,14 @@ void Replica::Step() {
 }
 
 absl::Status Replica::Advance() {
-  std::shared_ptr<Term> own = term();
+  std::shared_ptr<ReplicatedJournal> own = term();
   if (own != nullptr && own->is_retired()) {
     own = nullptr;
     const absl::MutexLock lock(&writer_);
     EndTerm();
   }
   if (stopping_) return absl::OkStatus();
-  if (own == nullptr) Tidy();
+  if (own == nullptr) DropObsoleteFiles();
   const StatePtr state = context_.registry.state();
   const ShardState& shard = state->shards(index_);
   if (!Has(shard.in_sync(), context_.member)) return absl::OkStatus();
@@ -94,7 +94,7 @@ absl::Status Replica::Advance() {
 }
 
 absl::Status Replica::Resign(const absl::Status& cause) {
-  if (const std::shared_ptr<Term> own = term()) own->Retire();
+  if (const std::shared_ptr<ReplicatedJournal> own = term()) own->Retire();
   RB_RETURN_IF_ERROR(context_.registry
                          .Update([this](ClusterState& state) {
                            return Leave(*state.mutable_shards(index_), context_.member)
@@ -108,7 +108,7 @@ absl::Status Replica::Resign(const absl::Status& cause) {
 
 // A term begins only at an epoch that this call has had from etcd. So no two records ever have the
 // same position and epoch, and a handover whose outcome was unknown can no longer happen.
-absl::StatusOr<std::shared_ptr<Term>> Replica::Claim() {
+absl::StatusOr<std::shared_ptr<ReplicatedJournal>> Replica::Claim() {
   std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return absl::DataLossError("its only copy is missing or damaged");
   const uint64_t logged = std::exchange(store, nullptr)->committed().epoch;
@@ -136,7 +136,7 @@ absl::StatusOr<std::shared_ptr<Term>> Replica::Claim() {
   mutex_.Lock();
   const absl::Duration start = released ? absl::ZeroDuration() : promised_until_;
   mutex_.Unlock();
-  auto claimed = std::make_shared<Term>(context_, index_, store, *state, start);
+  auto claimed = std::make_shared<ReplicatedJournal>(context_, index_, store, *state, start);
   unservable_ = context_.shards.Serve(index_, claimed, state->shards(index_).stranded_through());
   RB_RETURN_IF_ERROR(unservable_);
   {
@@ -148,7 +148,7 @@ absl::StatusOr<std::shared_ptr<Term>> Replica::Claim() {
   return claimed;
 }
 
-absl::Status Replica::Lead(const std::shared_ptr<Term>& term) {
+absl::Status Replica::Lead(const std::shared_ptr<ReplicatedJournal>& term) {
   const StatePtr state = context_.registry.state();
   RB_RETURN_IF_ERROR(CheckStillLeads(*state, *term));
   for (const std::shared_ptr<Follower>& follower : term->followers()) {
@@ -170,10 +170,10 @@ absl::Status Replica::Lead(const std::shared_ptr<Term>& term) {
   return HandOverIfWanted(*term, *latest);
 }
 
-absl::Status Replica::Match(Term& term, Follower& follower) {
-  const client::Patience patience = {kMatchTimeout, [&] { return term.is_retired(); }};
+absl::Status Replica::Match(ReplicatedJournal& term, Follower& follower) {
+  const net::CallContext call_context = {kMatchTimeout, [&] { return term.is_retired(); }};
   v1::GreetResponse theirs;
-  RB_RETURN_IF_ERROR(follower.Call(wire::kGreet, v1::GreetRequest(), theirs, patience));
+  RB_RETURN_IF_ERROR(follower.Call(wire::kGreet, v1::GreetRequest(), theirs, call_context));
   if (!theirs.has_at()) return absl::DataLossError("its copy is missing or damaged");
   const Point at = Point::Of(theirs.at());
   const Point head = Point::Of(term.store().committed());
@@ -198,16 +198,16 @@ absl::Status Replica::Match(Term& term, Follower& follower) {
       });
       RB_RETURN_IF_ERROR(read);
     }
-    RB_RETURN_IF_ERROR(follower.Append(last, {.urgent = true}, patience));
+    RB_RETURN_IF_ERROR(follower.Append(last, {.urgent = true}, call_context));
   }
   // The last primary may have ended between a record and its sync, and a repeat is acknowledged.
-  if (context_.sync) RB_RETURN_IF_ERROR(follower.Sync(patience));
+  if (context_.sync) RB_RETURN_IF_ERROR(follower.Sync(call_context));
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(term.store()));
-  return follower.RemoveStrays(theirs, ours, patience);
+  return follower.RemoveStrays(theirs, ours, call_context);
 }
 
 // Until etcd has taken a follower out it gets every write, so one that is well holds nothing up.
-absl::Status Replica::DropUnkept(Term& term) {
+absl::Status Replica::DropUnkept(ReplicatedJournal& term) {
   Followers followers = term.followers();
   // A copy is not spare if its replacement goes at the same time.
   std::ranges::stable_partition(followers, [&, state = context_.registry.state()](const auto& one) {
@@ -241,7 +241,8 @@ absl::Status Replica::DropUnkept(Term& term) {
   return absl::OkStatus();
 }
 
-void Replica::StartJoiner(const std::shared_ptr<Term>& term, const ClusterState& state) {
+void Replica::StartJoiner(const std::shared_ptr<ReplicatedJournal>& term,
+                          const ClusterState& state) {
   const Followers followers = term->followers();
   const auto is_missing = [&](uint64_t member) {
     return member != context_.member && IsUp(state, member) &&
@@ -285,7 +286,7 @@ void Replica::StartJoiner(const std::shared_ptr<Term>& term, const ClusterState&
   });
 }
 
-absl::Status Replica::HandOverIfWanted(Term& term, const ClusterState& state) {
+absl::Status Replica::HandOverIfWanted(ReplicatedJournal& term, const ClusterState& state) {
   const uint64_t successor = state.shards(index_).wanted(0);
   const auto can_take_over = [&](const ClusterState& now) {
     return Has(now.shards(index_).in_sync(), successor) && IsUp(now, successor);
@@ -320,7 +321,7 @@ absl::Status Replica::HandOverIfWanted(Term& term, const ClusterState& state) {
 
 std::optional<uint64_t> Replica::StepDown(absl::Duration timeout) {
   stopping_ = true;
-  const std::shared_ptr<Term> own = term();
+  const std::shared_ptr<ReplicatedJournal> own = term();
   if (own == nullptr) return std::nullopt;
   const bool level = own->is_serving() && own->Pause(timeout);
   own->Retire();

@@ -20,8 +20,9 @@ int64_t NowMs() { return absl::ToInt64Milliseconds(SinceBoot()); }
 
 }  // namespace
 
-Term::Term(const MemberContext& context, int index, std::shared_ptr<storage::Store> store,
-           const ClusterState& state, absl::Duration start)
+ReplicatedJournal::ReplicatedJournal(const MemberContext& context, int index,
+                                     std::shared_ptr<storage::Store> store,
+                                     const ClusterState& state, absl::Duration start)
     : Journal(std::move(store)),
       context_(context),
       index_(index),
@@ -34,7 +35,8 @@ Term::Term(const MemberContext& context, int index, std::shared_ptr<storage::Sto
   }
 }
 
-std::shared_ptr<Follower> Term::MakeFollower(uint64_t member, const ClusterState& state) {
+std::shared_ptr<Follower> ReplicatedJournal::MakeFollower(uint64_t member,
+                                                          const ClusterState& state) {
   v1::CopyRef ref;
   ref.set_member(member);
   ref.set_shard(index_);
@@ -44,16 +46,16 @@ std::shared_ptr<Follower> Term::MakeFollower(uint64_t member, const ClusterState
   return std::make_shared<Follower>(context_.links, std::move(ref));
 }
 
-Followers Term::followers() const {
+Followers ReplicatedJournal::followers() const {
   const absl::ReaderMutexLock lock(&mutex_);
   return followers_;
 }
 
-absl::Status Term::RetiredError() const {
+absl::Status ReplicatedJournal::RetiredError() const {
   return absl::UnavailableError(absl::StrFormat("it is no longer the primary of shard %d", index_));
 }
 
-absl::Status Term::Readiness(bool leased) const {
+absl::Status ReplicatedJournal::Readiness(bool leased) const {
   if (retired_) return RetiredError();
   if (SinceBoot() < start_) {
     return absl::UnavailableError(absl::StrFormat("it is taking over shard %d", index_));
@@ -68,7 +70,7 @@ absl::Status Term::Readiness(bool leased) const {
   return absl::OkStatus();
 }
 
-absl::Status Term::CheckCurrent() {
+absl::Status ReplicatedJournal::CheckCurrent() {
   const bool was_idle = !is_in_use();
   used_at_ = NowMs();
   absl::Status status = Readiness(/*leased=*/true);
@@ -76,9 +78,11 @@ absl::Status Term::CheckCurrent() {
   return status;
 }
 
-bool Term::is_in_use() const { return absl::Milliseconds(NowMs() - used_at_) < kInUseFor; }
+bool ReplicatedJournal::is_in_use() const {
+  return absl::Milliseconds(NowMs() - used_at_) < kInUseFor;
+}
 
-absl::Status Term::BeginChange() {
+absl::Status ReplicatedJournal::BeginChange() {
   used_at_ = NowMs();
   RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
   const auto is_free = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !paused_ || retired_; };
@@ -88,12 +92,12 @@ absl::Status Term::BeginChange() {
   return absl::OkStatus();
 }
 
-void Term::EndChange() {
+void ReplicatedJournal::EndChange() {
   const absl::MutexLock lock(&mutex_);
   changing_ = false;
 }
 
-absl::Status Term::OnEach(Send send) {
+absl::Status ReplicatedJournal::OnEach(Send send) {
   for (const std::shared_ptr<Follower>& follower : followers()) {
     const auto is_over = [&] {
       used_at_ = NowMs();
@@ -112,8 +116,8 @@ absl::Status Term::OnEach(Send send) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<storage::LogCursor> Term::Append(storage::Batch& batch,
-                                                const storage::WriteOptions& options) {
+absl::StatusOr<storage::LogCursor> ReplicatedJournal::Append(storage::Batch& batch,
+                                                             const storage::WriteOptions& options) {
   RB_RETURN_IF_ERROR(BeginChange());
   const Point after = Point::Of(store().committed());
   absl::StatusOr<storage::LogCursor> cursor =
@@ -127,8 +131,8 @@ absl::StatusOr<storage::LogCursor> Term::Append(storage::Batch& batch,
   }
   KillPoint("replication.logged");
   const Records record = {after, Point::Of(*cursor), batch.buffer(), batch.record_bytes()};
-  absl::Status shipped = OnEach([&](Follower& follower, const client::Patience& patience) {
-    absl::Status sent = follower.Append(record, options, patience);
+  absl::Status shipped = OnEach([&](Follower& follower, const net::CallContext& call_context) {
+    absl::Status sent = follower.Append(record, options, call_context);
     KillPoint("replication.shipped");
     return sent;
   });
@@ -138,32 +142,32 @@ absl::StatusOr<storage::LogCursor> Term::Append(storage::Batch& batch,
     return shipped;
   }
   mutex_.Lock();
-  const std::shared_ptr<Spool> spool = spool_;
+  const std::shared_ptr<CatchUpLog> catch_up_log = catch_up_log_;
   mutex_.Unlock();
-  if (spool != nullptr) spool->Add({batch.record(), batch.record_bytes()});
+  if (catch_up_log != nullptr) catch_up_log->Add({batch.record(), batch.record_bytes()});
   return cursor;
 }
 
-void Term::Commit(const storage::Batch& batch, const storage::LogCursor& cursor) {
+void ReplicatedJournal::Commit(const storage::Batch& batch, const storage::LogCursor& cursor) {
   Journal::Commit(batch, cursor);
   EndChange();
 }
 
-absl::Status Term::Sync() {
+absl::Status ReplicatedJournal::Sync() {
   RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
   RB_RETURN_IF_ERROR(Journal::Sync());
   return OnEach(&Follower::Sync);
 }
 
-absl::Status Term::Mirror(const v1::MirrorSnapshotsRequest& request) {
-  return OnEach([&](Follower& follower, client::Patience patience) {
-    if (request.keep() != 0) patience.timeout = absl::Hours(1);  // Silence still drops it.
+absl::Status ReplicatedJournal::Mirror(const v1::MirrorSnapshotsRequest& request) {
+  return OnEach([&](Follower& follower, net::CallContext call_context) {
+    if (request.keep() != 0) call_context.timeout = absl::Hours(1);  // Silence still drops it.
     v1::LogPoint at;
-    return follower.Call(wire::kMirrorSnapshots, request, at, patience);
+    return follower.Call(wire::kMirrorSnapshots, request, at, call_context);
   });
 }
 
-absl::Status Term::Cut(uint64_t snapshot) {
+absl::Status ReplicatedJournal::Cut(uint64_t snapshot) {
   RB_RETURN_IF_ERROR(BeginChange());
   const absl::Cleanup end = [this] { EndChange(); };
   RB_RETURN_IF_ERROR(Journal::Cut(snapshot));
@@ -174,7 +178,7 @@ absl::Status Term::Cut(uint64_t snapshot) {
   return Mirror(request);
 }
 
-absl::Status Term::FinishCut(uint64_t snapshot) {
+absl::Status ReplicatedJournal::FinishCut(uint64_t snapshot) {
   RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
   RB_RETURN_IF_ERROR(Journal::FinishCut(snapshot));
   v1::MirrorSnapshotsRequest request;
@@ -182,7 +186,7 @@ absl::Status Term::FinishCut(uint64_t snapshot) {
   return Mirror(request);
 }
 
-absl::Status Term::RemoveSnapshot(uint64_t snapshot) {
+absl::Status ReplicatedJournal::RemoveSnapshot(uint64_t snapshot) {
   RB_RETURN_IF_ERROR(Readiness(/*leased=*/true));
   RB_RETURN_IF_ERROR(Journal::RemoveSnapshot(snapshot));
   ++snapshot_changes_;
@@ -191,7 +195,7 @@ absl::Status Term::RemoveSnapshot(uint64_t snapshot) {
   return Mirror(request);
 }
 
-bool Term::Pause(absl::Duration timeout) {
+bool ReplicatedJournal::Pause(absl::Duration timeout) {
   const absl::MutexLock lock(&mutex_);
   if (std::exchange(paused_, true)) return false;
   const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !changing_; };
@@ -199,24 +203,24 @@ bool Term::Pause(absl::Duration timeout) {
   return paused_ = idle && !retired_;
 }
 
-void Term::Resume() {
+void ReplicatedJournal::Resume() {
   const absl::MutexLock lock(&mutex_);
   paused_ = false;
 }
 
-void Term::Tap(std::shared_ptr<Spool> spool) {
+void ReplicatedJournal::Tap(std::shared_ptr<CatchUpLog> catch_up_log) {
   const absl::MutexLock lock(&mutex_);
-  spool_ = std::move(spool);
+  catch_up_log_ = std::move(catch_up_log);
 }
 
-void Term::Attach(std::shared_ptr<Follower> follower) {
+void ReplicatedJournal::Attach(std::shared_ptr<Follower> follower) {
   follower->matched = true;
   const absl::MutexLock lock(&mutex_);
-  spool_ = nullptr;
+  catch_up_log_ = nullptr;
   followers_.push_back(std::move(follower));
 }
 
-void Term::Drop(Follower& follower) {
+void ReplicatedJournal::Drop(Follower& follower) {
   const absl::MutexLock lock(&mutex_);
   follower.dropped = true;
   std::erase_if(followers_, [&](const auto& one) { return one.get() == &follower; });
@@ -224,7 +228,7 @@ void Term::Drop(Follower& follower) {
 
 // A writer that sees it retired commits a record that the followers may lack, so by then the calls
 // under way must know that what they read is void.
-void Term::Retire() {
+void ReplicatedJournal::Retire() {
   context_.shards.Withdraw(index_, *this);
   {
     const absl::MutexLock lock(&mutex_);
@@ -233,7 +237,7 @@ void Term::Retire() {
   context_.registry.Wake();
 }
 
-void Term::AwaitWriter() {
+void ReplicatedJournal::AwaitWriter() {
   const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !changing_; };
   const absl::MutexLock lock(&mutex_, absl::Condition(&is_idle));
 }

@@ -10,9 +10,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "server/catalog/journal.h"
+#include "server/replication/catch_up_log.h"
 #include "server/replication/context.h"
 #include "server/replication/follower.h"
-#include "server/replication/catch_up_log.h"
 
 namespace rowbank::server {
 
@@ -27,11 +27,11 @@ using Followers = std::vector<std::shared_ptr<Follower>>;
 //   any --Retire--> retired
 //
 // Thread-safe. The context must outlive it.
-class Term final : public Journal {
+class ReplicatedJournal final : public Journal {
  public:
   // `state` is the one that gave this server the epoch. It serves from `start` of SinceBoot.
-  Term(const MemberContext& context, int index, std::shared_ptr<storage::Store> store,
-       const ClusterState& state, absl::Duration start);
+  ReplicatedJournal(const MemberContext& context, int index, std::shared_ptr<storage::Store> store,
+                    const ClusterState& state, absl::Duration start);
 
   absl::StatusOr<storage::LogCursor> Append(storage::Batch& batch,
                                             const storage::WriteOptions& options) override;
@@ -58,7 +58,7 @@ class Term final : public Journal {
   bool Pause(absl::Duration timeout);
   void Resume();
   // While paused: has every later record go to `spool` too, and to `follower` instead of a spool.
-  void Tap(std::shared_ptr<Spool> spool);
+  void Tap(std::shared_ptr<CatchUpLog> catch_up_log);
   void Attach(std::shared_ptr<Follower> follower);
   // Once etcd has taken it out.
   void Drop(Follower& follower);
@@ -70,7 +70,7 @@ class Term final : public Journal {
   void AwaitWriter();
 
  private:
-  using Send = absl::FunctionRef<absl::Status(Follower&, const client::Patience&)>;
+  using Send = absl::FunctionRef<absl::Status(Follower&, const net::CallContext&)>;
 
   absl::Status Readiness(bool leased) const;
   absl::Status RetiredError() const;
@@ -92,7 +92,7 @@ class Term final : public Journal {
   mutable absl::Mutex mutex_;
   // Every member that etcd has, or may have, in sync at this epoch, in the same order.
   Followers followers_ ABSL_GUARDED_BY(mutex_);
-  std::shared_ptr<Spool> spool_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<CatchUpLog> catch_up_log_ ABSL_GUARDED_BY(mutex_);
   bool changing_ ABSL_GUARDED_BY(mutex_) = false;
   bool paused_ ABSL_GUARDED_BY(mutex_) = false;
 };

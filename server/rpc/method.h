@@ -10,10 +10,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "net/channels.h"
 #include "core/status.h"
 #include "core/thread_pool.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "net/channels.h"
 #include "proto/frame.h"
 #include "server/rpc/budget.h"
 
@@ -38,7 +38,7 @@ class Call {
 
 // For the calls that a handler makes in turn. It gives up a little before its client does, so that
 // the client hears why.
-inline client::Patience PatienceOf(const Call& call) {
+inline net::CallContext ContextOf(const Call& call) {
   const absl::Duration left = (call.deadline() - absl::Now()) * 0.9;
   return {std::clamp(left, absl::Milliseconds(1), absl::Seconds(60)),
           [&call] { return call.abandoned() || absl::Now() > call.deadline(); }};

@@ -15,9 +15,9 @@
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/support/async_stream.h"
+#include "net/listen.h"
 #include "proto/protocol.h"
 #include "server/rpc/health.h"
-#include "net/listen.h"
 #include "server/security/guard.h"
 
 namespace rowbank::server {
@@ -283,7 +283,7 @@ RpcServer::RpcServer(const RpcOptions& options)
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             std::vector<Method> methods) {
-  RB_RETURN_IF_ERROR(CheckCanListen(options.listen));
+  RB_RETURN_IF_ERROR(net::CheckCanListen(options.listen));
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> server(new RpcServer(options));
   server->methods_ = std::move(methods);

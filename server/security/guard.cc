@@ -5,23 +5,23 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
-#include "net/link.h"
-#include "net/openssl.h"
-#include "net/secrets.h"
-#include "net/tls.h"
 #include "core/log.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "grpc/grpc_security_constants.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_context.h"
+#include "net/link.h"
 #include "net/listen.h"
+#include "net/openssl.h"
+#include "net/secrets.h"
+#include "net/tls.h"
 #include "server/security/tokens.h"
 
 namespace rowbank::server {
 namespace {
 
-using TokenFile = client::Reloaded<Tokens>;
+using TokenFile = net::Reloaded<Tokens>;
 
 constexpr size_t kMostCertificates = 1024;
 
@@ -81,7 +81,7 @@ class ServerCertificates {
     const absl::MutexLock lock(&mutex_);
     if (const auto found = known_.find(pem); found != known_.end()) return found->second;
     if (known_.size() == kMostCertificates) known_.clear();
-    return known_[std::string(pem)] = client::MayBeServer(pem);
+    return known_[std::string(pem)] = net::MayBeServer(pem);
   }
 
  private:
@@ -93,7 +93,7 @@ class ServerCertificates {
 
 struct Guard::State {
   SecurityOptions options;
-  const client::TlsFiles* tls = nullptr;
+  const net::TlsFiles* tls = nullptr;
   std::shared_ptr<grpc::ChannelCredentials> to_others;
   std::shared_ptr<grpc::ChannelCredentials> to_self;
   std::shared_ptr<TokenFile> tokens;  // Null without --tokens.
@@ -114,10 +114,10 @@ absl::StatusOr<std::unique_ptr<Guard>> Guard::Open(const SecurityOptions& option
     RB_ASSIGN_OR_RETURN(state->tokens, OpenTokens(options.tokens, clustered, state->own_token));
   }
   if (!options.tls_cert.empty()) {
-    RB_ASSIGN_OR_RETURN(state->tls, client::TlsFiles::Watch(
+    RB_ASSIGN_OR_RETURN(state->tls, net::TlsFiles::Watch(
                                         {options.tls_ca, options.tls_cert, options.tls_key}, true));
     const std::string fault =
-        options.tls_require_client_cert ? client::FaultAsClient(*state->tls->Current()) : "";
+        options.tls_require_client_cert ? net::FaultAsClient(*state->tls->Current()) : "";
     if (!fault.empty()) {
       return absl::InvalidArgumentError(
           "a server is a client of itself and of the others, so with --tls-require-client-cert its "
@@ -132,7 +132,7 @@ absl::StatusOr<std::unique_ptr<Guard>> Guard::Open(const SecurityOptions& option
 
 absl::Status Guard::CheckExposure(const char* flag, const std::string& address) const {
   const bool checks_callers = state_->tokens != nullptr || requires_client_cert();
-  RB_ASSIGN_OR_RETURN(const bool exposed, IsBeyondLoopback(address));
+  RB_ASSIGN_OR_RETURN(const bool exposed, net::IsBeyondLoopback(address));
   if (!exposed || (tls() != nullptr && checks_callers)) return absl::OkStatus();
   const char* const risk = checks_callers ? "tokens and rows would cross the network in the clear"
                                           : "anyone who can reach it could use the tables";
@@ -147,7 +147,7 @@ absl::Status Guard::CheckExposure(const char* flag, const std::string& address) 
       flag, address, risk));
 }
 
-const client::TlsFiles* Guard::tls() const { return state_->tls; }
+const net::TlsFiles* Guard::tls() const { return state_->tls; }
 
 bool Guard::requires_client_cert() const { return state_->options.tls_require_client_cert; }
 
@@ -156,18 +156,18 @@ std::shared_ptr<grpc::ServerCredentials> Guard::ListenerCredentials() const {
                           : grpc::InsecureServerCredentials();
 }
 
-client::Dialer Guard::DialerFor(const std::string& own_address) const {
-  client::DialSettings own = {.tls = tls(), .credentials = state_->to_self};
-  client::DialSettings others = {.tls = tls(),
-                                 .credentials = state_->to_others,
-                                 .server_name = state_->options.tls_server_name,
-                                 .own_address = own_address};
+net::Dialer Guard::DialerFor(const std::string& own_address) const {
+  net::DialSettings own = {.tls = tls(), .credentials = state_->to_self};
+  net::DialSettings others = {.tls = tls(),
+                              .credentials = state_->to_others,
+                              .server_name = state_->options.tls_server_name,
+                              .own_address = own_address};
   if (state_->tokens != nullptr) {
     own.token = [token = state_->own_token] { return token; };
     others.token = [tokens = state_->tokens] { return tokens->Get()->server_token(); };
   }
-  others.own = std::make_shared<client::DialSettings>(std::move(own));
-  return client::Dialer(std::make_shared<client::DialSettings>(std::move(others)));
+  others.own = std::make_shared<net::DialSettings>(std::move(own));
+  return net::Dialer(std::make_shared<net::DialSettings>(std::move(others)));
 }
 
 absl::Status Guard::Check(const grpc::ServerContext& call, Role needed,

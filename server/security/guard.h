@@ -15,9 +15,9 @@ class ServerContext;
 class ServerCredentials;
 }  // namespace grpc
 
-namespace rowbank::client {
+namespace rowbank::net {
 class TlsFiles;
-}  // namespace rowbank::client
+}  // namespace rowbank::net
 
 namespace rowbank::server {
 
@@ -34,13 +34,13 @@ class Guard {
   absl::Status CheckExposure(const char* flag, const std::string& address) const;
 
   // Null without TLS.
-  const client::TlsFiles* tls() const;
+  const net::TlsFiles* tls() const;
   bool requires_client_cert() const;
   std::shared_ptr<grpc::ServerCredentials> ListenerCredentials() const;
 
   // For this server's calls, which have the server role: to others, and to itself at
   // `own_address`. The result may outlive the guard.
-  client::Dialer DialerFor(const std::string& own_address) const;
+  net::Dialer DialerFor(const std::string& own_address) const;
 
   // Unauthenticated for a missing or unknown token, and PermissionDenied if the role is too low.
   // `purpose` is as in "to reset a table".

@@ -8,8 +8,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "net/secrets.h"
 #include "core/status.h"
+#include "net/secrets.h"
 
 namespace rowbank::server {
 namespace {
@@ -31,7 +31,7 @@ absl::Status AddLine(const std::vector<std::string>& words, Tokens& tokens) {
         "it must be ROLE TOKEN, where ROLE is read, train, admin or server");
   }
   const std::string& token = words[1];
-  RB_RETURN_IF_ERROR(client::CheckTokenText(token));
+  RB_RETURN_IF_ERROR(net::CheckTokenText(token));
   if (token.size() < kShortestToken || token.starts_with('#')) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a token needs at least %d characters, and cannot begin with #: make one with `openssl "

@@ -140,12 +140,12 @@ v1::ReplicationStatus Summarize(const Member& member) {
   return status;
 }
 
-v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const client::Dialer& dialer) {
+v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const net::Dialer& dialer) {
   v1::ClusterStatus status;
   status.set_cluster_id(absl::StrFormat("%016x", map.cluster_id()));
   status.set_replicas(1);
   for (const std::string& address : map.servers()) status.add_servers()->set_address(address);
-  const client::Channels channels({map.servers().begin(), map.servers().end()}, dialer);
+  const net::Channels channels({map.servers().begin(), map.servers().end()}, dialer);
   ThreadPool(kAskedAtOnce).ParallelFor(map.servers_size(), [&](size_t i) {
     const auto index = static_cast<int>(i);
     v1::ShardMap reply;

@@ -13,7 +13,7 @@ class Member;
 
 // These ask every server that may be up, and wait a second for it at most.
 v1::ClusterStatus StatusOfCluster(const Member& member);
-v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const client::Dialer& dialer);
+v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const net::Dialer& dialer);
 // It asks no other server.
 v1::ReplicationStatus Summarize(const Member& member);
 

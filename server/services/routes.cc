@@ -15,9 +15,9 @@
 #include "rowbank/v1/changes.pb.h"
 #include "rowbank/v1/server.pb.h"
 #include "server/node/inspection.h"
+#include "server/node/verify.h"
 #include "server/services/cluster_service.h"
 #include "server/services/sparse_service.h"
-#include "server/node/verify.h"
 
 namespace rowbank::server {
 namespace {
@@ -102,24 +102,24 @@ Handler Routes::OfCluster(Function function) {
 }
 
 template <typename Request, typename Reply, typename Part>
-Handler Routes::ToChair(Part Chair::Office::*part,
-                        absl::StatusOr<Reply> (Part::*method)(const Request&,
-                                                              const client::Patience&)) {
+Handler Routes::ToCoordinator(Part Coordinator::State::*part,
+                              absl::StatusOr<Reply> (Part::*method)(const Request&,
+                                                                    const net::CallContext&)) {
   return WhenServing(Typed<Request>(
       [this, part, method](const Request& request, Call& call) -> absl::StatusOr<Reply> {
         RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
-        RB_ASSIGN_OR_RETURN(const auto office, services_->chair.Find());
-        absl::StatusOr<Reply> reply = ((*office).*part.*method)(request, PatienceOf(call));
+        RB_ASSIGN_OR_RETURN(const auto state, services_->coordinator.Find());
+        absl::StatusOr<Reply> reply = ((*state).*part.*method)(request, ContextOf(call));
         // What went wrong may be that another server has taken over.
-        if (!reply.ok()) RB_RETURN_IF_ERROR(office->first->journal().CheckCurrent());
+        if (!reply.ok()) RB_RETURN_IF_ERROR(state->first->journal().CheckCurrent());
         return reply;
       }));
 }
 
 template <typename Request, typename Reply>
-Handler Routes::ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&,
-                                                                   const client::Patience&)) {
-  return ToChair(&Chair::Office::decider, method);
+Handler Routes::ToCatalog(
+    absl::StatusOr<Reply> (CatalogManager::*method)(const Request&, const net::CallContext&)) {
+  return ToCoordinator(&Coordinator::State::catalog, method);
 }
 
 template <typename Request, typename Reply>
@@ -131,8 +131,8 @@ Handler Routes::ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Cal
 
 template <typename Request, typename Reply>
 Handler Routes::ToSnapshots(
-    absl::StatusOr<Reply> (SnapshotLeader::*method)(const Request&, const client::Patience&)) {
-  return ToChair(&Chair::Office::snapshots, method);
+    absl::StatusOr<Reply> (SnapshotLeader::*method)(const Request&, const net::CallContext&)) {
+  return ToCoordinator(&Coordinator::State::snapshots, method);
 }
 
 template <typename Request, typename Reply>
@@ -223,7 +223,8 @@ std::vector<Method> Routes::PolicyMethods() {
   return {
       {Plain("AlterTable"), plain, ToGateway(&Gateway::AlterTable)},
       {Plain("SweepTable"), plain, ToGateway(&Gateway::SweepTable)},
-      {wire::kAlterEntry, SmallLane(catalog_calls_, &catalog_pool_), ToDecider(&Decider::Alter)},
+      {wire::kAlterEntry, SmallLane(catalog_calls_, &catalog_pool_),
+       ToCatalog(&CatalogManager::Alter)},
       {wire::kSettleWrites, SmallLane(catalog_calls_, &snapshot_pool_),
        ToSnapshots(&SnapshotLeader::SettleWrites)},
       {wire::kSweepShard, page,
@@ -346,11 +347,11 @@ std::vector<Method> Routes::TableMethods() {
       {wire::kWriteParts, shard, to_shards(&ShardService::WriteParts)},
       {wire::kScanShard, shard, to_shards(&ShardService::ScanShard)},
       {wire::kCountRows, quick, OfCluster<v1::CountRowsRequest>(count_rows)},
-      {wire::kFindTables, catalog, ToDecider(&Decider::Find)},
-      {wire::kAddTable, catalog, ToDecider(&Decider::Add)},
-      {wire::kRemoveTable, catalog, ToDecider(&Decider::Remove)},
-      {wire::kKeepDrafts, quick, ToDecider(&Decider::Keep)},
-      {wire::kPublishDrafts, catalog, ToDecider(&Decider::Publish)},
+      {wire::kFindTables, catalog, ToCatalog(&CatalogManager::Find)},
+      {wire::kAddTable, catalog, ToCatalog(&CatalogManager::Add)},
+      {wire::kRemoveTable, catalog, ToCatalog(&CatalogManager::Remove)},
+      {wire::kKeepDrafts, quick, ToCatalog(&CatalogManager::Keep)},
+      {wire::kPublishDrafts, catalog, ToCatalog(&CatalogManager::Publish)},
 
       {"/rowbank.v1.Server/GetStatus", small_plain,
        Typed<v1::GetStatusRequest>([this](auto&, Call&) { return Status(); })},

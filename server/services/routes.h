@@ -8,17 +8,17 @@
 #include "absl/status/status.h"
 #include "core/thread_pool.h"
 #include "rowbank/v1/rowbank.pb.h"
+#include "server/config/memory_plan.h"
 #include "server/coordinator/coordinator.h"
+#include "server/gateway/gateway.h"
 #include "server/node/data_directory.h"
 #include "server/node/local_shards.h"
-#include "server/config/memory_plan.h"
 #include "server/node/prefetcher.h"
 #include "server/rpc/budget.h"
-#include "server/gateway/gateway.h"
 #include "server/rpc/method.h"
+#include "server/rpc/traffic.h"
 #include "server/services/server_service.h"
 #include "server/services/shard_service.h"
-#include "server/rpc/traffic.h"
 #include "server/services/verify_service.h"
 
 namespace rowbank::server {
@@ -28,7 +28,7 @@ class Member;
 // What answers the calls once the server has recovered and has met its peers.
 struct Services {
   std::function<v1::ShardMap()> map;
-  client::Dialer dialer;
+  net::Dialer dialer;
   Member* member;  // Null without etcd.
   LocalShards& shards;
   ShardService shard_service;
@@ -36,7 +36,7 @@ struct Services {
   Gateway gateway;
   Prefetcher prefetcher;
   std::unique_ptr<SnapshotHost> snapshot_host;
-  Chair chair;
+  Coordinator coordinator;
 };
 
 // Calls wait only for lanes further down this list, so none can starve one that it needs: plain
@@ -67,18 +67,19 @@ class Routes {
   // Where such a call runs: with etcd it may wait for other servers.
   ThreadPool* ShardPool() { return placement_.on_etcd ? &shard_pool_ : nullptr; }
   template <typename Request, typename Reply, typename Part>
-  Handler ToChair(Part Chair::Office::*part,
-                  absl::StatusOr<Reply> (Part::*method)(const Request&, const client::Patience&));
+  Handler ToCoordinator(Part Coordinator::State::*part,
+                        absl::StatusOr<Reply> (Part::*method)(const Request&,
+                                                              const net::CallContext&));
   template <typename Request, typename Function>
   Handler OfCluster(Function function);
   template <typename Request, typename Reply>
-  Handler ToDecider(absl::StatusOr<Reply> (Decider::*method)(const Request&,
-                                                             const client::Patience&));
+  Handler ToCatalog(absl::StatusOr<Reply> (CatalogManager::*method)(const Request&,
+                                                                    const net::CallContext&));
   template <typename Request, typename Reply>
   Handler ToGateway(absl::StatusOr<Reply> (Gateway::*method)(Request&, Call&));
   template <typename Request, typename Reply>
   Handler ToSnapshots(absl::StatusOr<Reply> (SnapshotLeader::*method)(const Request&,
-                                                                      const client::Patience&));
+                                                                      const net::CallContext&));
   template <typename Request, typename Reply>
   Handler ToSnapshots(absl::StatusOr<Reply> (SnapshotHost::*method)(const Request&));
   absl::StatusOr<v1::MeetResponse> Meet() const;

@@ -11,9 +11,9 @@
 #include "core/random.h"
 #include "core/status.h"
 #include "rowbank/v1/change_shards.pb.h"
-#include "server/shard/change_filter.h"
-#include "server/rows/row_keys.h"
 #include "server/catalog/stored.h"
+#include "server/rows/row_keys.h"
+#include "server/shard/change_filter.h"
 
 namespace rowbank::server {
 namespace {
@@ -207,7 +207,7 @@ void ChangeLog::NoteDurable(uint32_t generation, uint64_t writes) {
   list.durable_writes = std::max(list.durable_writes, writes);
 }
 
-std::vector<std::shared_ptr<ShardTable>> ChangeLog::Tidy(const Catalog& catalog) {
+std::vector<std::shared_ptr<ShardTable>> ChangeLog::DropObsoleteFiles(const Catalog& catalog) {
   std::vector<std::shared_ptr<ShardTable>> tables;
   bool any_kept = false;
   absl::erase_if(lists_, [&](const auto& pair) {

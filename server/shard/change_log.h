@@ -67,7 +67,7 @@ class ChangeLog {
   void NoteDurable(uint32_t generation, uint64_t writes);
 
   // The tables that have blocks. It also lets go of what no table needs any more.
-  std::vector<std::shared_ptr<ShardTable>> Tidy(const Catalog& catalog);
+  std::vector<std::shared_ptr<ShardTable>> DropObsoleteFiles(const Catalog& catalog);
   // Deletes some of the blocks before `end`. Returns whether any of those are left.
   absl::StatusOr<bool> Trim(uint32_t generation, uint64_t end);
 

@@ -89,7 +89,7 @@ absl::StatusOr<v1::ChangePage> Shard::ReadChangePage(const v1::ChangePageRequest
 
 absl::Status Shard::TrimChanges() {
   writer_.Lock();
-  const std::vector<std::shared_ptr<ShardTable>> tables = changes_.Tidy(catalog_);
+  const std::vector<std::shared_ptr<ShardTable>> tables = changes_.DropObsoleteFiles(catalog_);
   writer_.Unlock();
   const auto trim = [this](const ShardTable& table) -> absl::Status {
     writer_.Lock();

@@ -113,7 +113,7 @@ std::string FreeAddress(const std::string& ip) {
                                             1 + (random >> 16) % 250);
     std::string address =
         absl::StrFormat("%s:%d", ip.empty() ? any : ip, 10'000 + (random >> 32) % 20'000);
-    if (server::CheckCanListen(address).ok()) return address;
+    if (net::CheckCanListen(address).ok()) return address;
   }
   LogFatal("there is no free port");
 }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/engine/access.h"
-#include "client/engine/staged_tables.h"
 #include "client/engine/session.h"
+#include "client/engine/staged_tables.h"
 #include "server/cluster/registry.h"
 #include "server/config/options.h"
 #include "tests/support/authority.h"
@@ -89,10 +89,10 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
   Cluster cluster(1, EtcdFlags(etcd_, {"--replicas=1"}));
   const Bank bank = cluster.Connect();
   const std::shared_ptr<client::Session> session = client::Access::SessionOf(bank);
-  const client::Patience patience = {absl::Seconds(60)};
-  client::Drafts drafts(session->cluster());
+  const net::CallContext context = {absl::Seconds(60)};
+  client::StagedTables drafts(session->cluster());
   ASSERT_OK_AND_ASSIGN(auto draft,
-                       drafts.Add(CountingSpec("t"), client::Replaces::Nothing(), patience));
+                       drafts.Add(CountingSpec("t"), client::Replaces::Nothing(), context));
   const Table hidden = client::Access::MakeTable(
       std::make_shared<client::TableState>(client::TableState{session, std::move(draft)}));
   ASSERT_OK(hidden.Assign({Range(0, 100), Floats(100, 1)}));
@@ -100,7 +100,7 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
   ASSERT_OK(Drain(cluster, 0));
   AwaitSettled(cluster, 2);
   ASSERT_OK(hidden.Assign({Range(100, 100), Floats(100, 1)}));
-  ASSERT_OK(drafts.Publish(patience));
+  ASSERT_OK(drafts.Publish(context));
   EXPECT_THAT(Read(bank.OpenTable("t").value(), Range(0, 200)), Each(1));
 }
 

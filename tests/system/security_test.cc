@@ -124,7 +124,7 @@ TEST_F(Security, AServerReachesItselfWhateverItsCertificateSays) {
 TEST_F(Security, AServerTakesNoOtherForItself) {
   const Cluster cluster(1, Small(TlsFlags(identity_, ca_)));
   const auto reaches = [&](const Authority::Identity& own) {
-    const client::TlsFiles* const files = client::TlsFiles::Watch({ca_, own.cert, own.key}).value();
+    const net::TlsFiles* const files = net::TlsFiles::Watch({ca_, own.cert, own.key}).value();
     return Connects(cluster.address(), files->ForChannelsToSelf());
   };
   EXPECT_TRUE(reaches(identity_));
@@ -156,7 +156,7 @@ TEST_F(Security, AClusterAndItsClientMoveToAnotherAuthorityWithoutARestart) {
       Connect(cluster, {.tls_ca = live_ca, .tls_cert = live.cert, .tls_key = live.key}));
   ASSERT_OK_AND_ASSIGN(const Table table, bank.CreateTable(CountingSpec("t")));
   ASSERT_OK_AND_ASSIGN(const auto reloading,
-                       client::ReloadingChannelCredentials({live_ca, live.cert, live.key}));
+                       net::ReloadingChannelCredentials({live_ca, live.cert, live.key}));
 
   Authority next("next");
   const Authority::Identity renewed = next.Issue();

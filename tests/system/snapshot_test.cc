@@ -329,10 +329,10 @@ TEST_F(Cuts, ThatAreDamagedAreNamedRestoreNothingAndCanBeDeleted) {
 }
 
 TEST_F(Cuts, ForABackupGoOnceNobodyRenewsThem) {
-  const client::Patience patience = {absl::Seconds(60)};
-  const auto cluster = *client::Cluster::Connect(cluster_.address(), client::Dialer(), patience);
+  const net::CallContext context = {absl::Seconds(60)};
+  const auto cluster = *client::Cluster::Connect(cluster_.address(), net::Dialer(), context);
   ASSERT_OK(bank_.CreateSnapshot("kept"));
-  ASSERT_OK(client::CreateSnapshot(*cluster, "abandoned", false, absl::Seconds(1), patience));
+  ASSERT_OK(client::CreateSnapshot(*cluster, "abandoned", false, absl::Seconds(1), context));
   EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == kShards; }));
   EXPECT_THAT(Names(bank_), ElementsAre("kept"));
 }

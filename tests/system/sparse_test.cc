@@ -12,8 +12,8 @@
 
 #include "absl/strings/str_format.h"
 #include "client/engine/access.h"
-#include "client/engine/staged_tables.h"
 #include "client/engine/session.h"
+#include "client/engine/staged_tables.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"
@@ -282,7 +282,7 @@ class SparseShard : public testing::Test {
   Bank bank_ = cluster_.Connect();
   SparseVariable w_ = Staircase({2, 2037}).CreateIn(bank_).value();
   const client::TableState& state_ = client::Access::StateOf(w_);
-  const client::Patience patience_ = {absl::Seconds(60)};
+  const net::CallContext context_ = {absl::Seconds(60)};
 };
 
 TEST_F(SparseShard, ChecksEveryPartAgain) {
@@ -317,24 +317,24 @@ TEST_F(SparseShard, ChecksEveryPartAgain) {
 }
 
 TEST_F(SparseShard, CountsARepeatedFillOnce) {
-  client::Drafts drafts(state_.session->cluster());
+  client::StagedTables drafts(state_.session->cluster());
   ASSERT_OK_AND_ASSIGN(const auto draft,
-                       drafts.Add(w_.spec(), client::Replaces::Anything(), patience_));
+                       drafts.Add(w_.spec(), client::Replaces::Anything(), context_));
   auto fill = For<v1::SparseRowsRequest>("parts {segments {count: 1}}");
   draft->FillRef(*fill.mutable_table());
   fill.set_payload(Payload(Ids{0}, Lengths{2}, Lengths{0, 1}, Floats{1, 1}));
   for (int i = 0; i < 2; ++i) ASSERT_OK(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft, fill));
-  ASSERT_OK(drafts.Publish(patience_));
+  ASSERT_OK(drafts.Publish(context_));
   ASSERT_OK_AND_ASSIGN(const SparseVariable half, SparseVariable::From(*bank_.OpenTable("w")));
   EXPECT_EQ(half.Describe()->rows_stored, 1);
   EXPECT_ERROR(half.Pattern(), kDataLoss, "'w'", "pattern");
 }
 
 TEST_F(SparseShard, HoldsWritesForAPruneUntilItIsGivenUp) {
-  std::optional<client::Drafts> drafts(state_.session->cluster());
+  std::optional<client::StagedTables> drafts(state_.session->cluster());
   auto hold = For<v1::PruneShardRequest>("pass: PASS_HOLD");
   state_.table->FillRef(*hold.mutable_table());
-  drafts->Add(CountingSpec("w"), client::Replaces::Nothing(), patience_)
+  drafts->Add(CountingSpec("w"), client::Replaces::Nothing(), context_)
       .value()
       ->FillRef(*hold.mutable_holder());
   ASSERT_OK(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard, hold));

@@ -211,9 +211,9 @@ TEST(Sorter, SortsFarMoreThanItsMemoryAndLeavesNoFile) {
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
-TEST(Spool, KeepsItsBytesWhereverTheyLie) {
+TEST(SpillFile, KeepsItsBytesWhereverTheyLie) {
   std::mt19937 random(1);
-  Spool spool({.spool_bytes = 40});
+  SpillFile spool({.spool_bytes = 40});
   std::string model;
   for (int step = 0; step < 300; ++step) {
     const std::string piece(random() % 60, static_cast<char>(step));

@@ -303,7 +303,7 @@ absl::Status SnapshotLeader::Sweep(const CallContext& context) {
 }
 
 void SnapshotLeader::DropObsoleteFiles() {
-  const CallContext context = {absl::Seconds(60), [this] { return stop_.HasBeenNotified(); }};
+  const net::CallContext context = {absl::Seconds(60), [this] { return stop_.HasBeenNotified(); }};
   while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
     leases_.Expire();
     for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "client/cli/workload.h"
+#include "client/cli/support/workload.h"
 
 namespace rowbank::bench {
 

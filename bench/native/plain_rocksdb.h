@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "client/cli/workload.h"
+#include "client/cli/support/workload.h"
 
 namespace rowbank::bench {
 

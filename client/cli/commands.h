@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "client/cli/command_line.h"
-#include "client/cli/context.h"
-#include "client/cli/output.h"
+#include "client/cli/support/command_line.h"
+#include "client/cli/support/context.h"
+#include "client/cli/support/output.h"
 
 namespace rowbank::cli {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/completion.h"
+#include "client/cli/support/completion.h"
 #include "client/cli/live_names.h"
 #include "core/text.h"
 

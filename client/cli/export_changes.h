@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "client/cli/command_line.h"
-#include "client/cli/context.h"
+#include "client/cli/support/command_line.h"
+#include "client/cli/support/context.h"
 #include "rowbank/transfer.h"
 
 namespace rowbank::cli {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cli/suggestion.h"
+#include "client/cli/support/suggestion.h"
 #include "core/text.h"
 #include "rowbank/bank.h"
 

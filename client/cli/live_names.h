@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/cli/syntax.h"
+#include "client/cli/support/syntax.h"
 
 namespace rowbank::cli {
 

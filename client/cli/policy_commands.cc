@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 #include "client/cli/policy_options.h"
 #include "core/policies.h"
 #include "core/status.h"

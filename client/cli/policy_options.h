@@ -1,8 +1,8 @@
 // Options for a table's policies, which `create` and `alter` share.
 #pragma once
 
-#include "client/cli/command_line.h"
-#include "client/cli/output.h"
+#include "client/cli/support/command_line.h"
+#include "client/cli/support/output.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::cli {

@@ -3,8 +3,8 @@
 
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/keys.h"
-#include "client/cli/output.h"
+#include "client/cli/support/keys.h"
+#include "client/cli/support/output.h"
 #include "core/status.h"
 
 namespace rowbank::cli {

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -7,9 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
-#include "client/cli/interrupt.h"
-#include "client/cli/keys.h"
-#include "client/cli/output.h"
+#include "client/cli/support/interrupt.h"
+#include "client/cli/support/keys.h"
+#include "client/cli/support/output.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "client/cli/command_line.h"
+#include "client/cli/support/command_line.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::cli {

@@ -17,7 +17,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
-#include "client/cli/interrupt.h"
+#include "client/cli/support/interrupt.h"
 #include "client/engine/access.h"
 #include "client/ops/activity_meter.h"
 #include "core/status.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 #include "client/engine/access.h"
 #include "core/random.h"
 #include "core/status.h"

@@ -1,4 +1,4 @@
-#include "client/cli/command_line.h"
+#include "client/cli/support/command_line.h"
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -11,7 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/suggestion.h"
+#include "client/cli/support/suggestion.h"
 #include "core/text.h"
 
 namespace rowbank::cli {

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/cli/syntax.h"
+#include "client/cli/support/syntax.h"
 
 namespace CLI {
 class App;

@@ -1,4 +1,4 @@
-#include "client/cli/completion.h"
+#include "client/cli/support/completion.h"
 
 #include <algorithm>
 #include <utility>

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cli/syntax.h"
+#include "client/cli/support/syntax.h"
 
 namespace rowbank::cli {
 

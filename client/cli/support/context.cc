@@ -1,8 +1,8 @@
-#include "client/cli/context.h"
+#include "client/cli/support/context.h"
 
 #include <cstdlib>
 
-#include "client/cli/interrupt.h"
+#include "client/cli/support/interrupt.h"
 #include "core/status.h"
 #include "core/text.h"
 

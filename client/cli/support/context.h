@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/cli/command_line.h"
+#include "client/cli/support/command_line.h"
 #include "rowbank/bank.h"
 
 namespace rowbank::cli {

@@ -1,4 +1,4 @@
-#include "client/cli/interrupt.h"
+#include "client/cli/support/interrupt.h"
 
 #include <atomic>
 #include <csignal>

@@ -1,10 +1,10 @@
-#include "client/cli/keys.h"
+#include "client/cli/support/keys.h"
 
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/command_line.h"
+#include "client/cli/support/command_line.h"
 #include "core/text.h"
 
 namespace rowbank::cli {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 #include "rowbank/keys.h"
 #include "rowbank/spec.h"
 

@@ -1,4 +1,4 @@
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -16,7 +16,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/cli/command_line.h"
+#include "client/cli/support/command_line.h"
 #include "core/text.h"
 
 namespace rowbank::cli {

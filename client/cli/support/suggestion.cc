@@ -1,4 +1,4 @@
-#include "client/cli/suggestion.h"
+#include "client/cli/support/suggestion.h"
 
 #include <algorithm>
 #include <numeric>

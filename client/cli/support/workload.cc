@@ -1,4 +1,4 @@
-#include "client/cli/workload.h"
+#include "client/cli/support/workload.h"
 
 #include <unistd.h>
 
@@ -14,7 +14,7 @@
 #include "absl/random/distributions.h"
 #include "absl/random/zipf_distribution.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/interrupt.h"
+#include "client/cli/support/interrupt.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/command_line.h"
-#include "client/cli/output.h"
+#include "client/cli/support/command_line.h"
+#include "client/cli/support/output.h"
 #include "rowbank/table.h"
 
 namespace rowbank::cli {

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <set>
 
-#include "client/cli/output.h"
-#include "client/cli/suggestion.h"
-#include "client/cli/workload.h"
+#include "client/cli/support/output.h"
+#include "client/cli/support/suggestion.h"
+#include "client/cli/support/workload.h"
 #include "tests/support/status.h"
 
 namespace rowbank::cli {

@@ -29,18 +29,18 @@ if(ROWBANK_SANITIZE)
   include(${CMAKE_CURRENT_LIST_DIR}/Sanitizers.cmake)
 endif()
 
-find_program(ROWBANK_CCACHE ccache)
-# It cannot cache what is compiled with a precompiled header.
-if(ROWBANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT ROWBANK_SANITIZE)
-  # With paths made relative, all checkouts share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-                                  ${ROWBANK_CCACHE})
+# Parsing the libraries' headers takes longer than compiling a typical file, so the files of a folder
+# are compiled together.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
 endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
 
-# rowbank_library(NAME SOURCE...) makes the static library rowbank_NAME. Its private headers are
-# included by their path from the repository's root.
-function(rowbank_library name)
-  add_library(rowbank_${name} STATIC ${ARGN})
-  target_include_directories(rowbank_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-  target_compile_features(rowbank_${name} PUBLIC cxx_std_20)
-endfunction()
+find_program(ROWBANK_CCACHE ccache)
+if(ROWBANK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With paths made relative, all checkouts share one cache. The second setting is for the
+  # sanitizers' precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+                                  CCACHE_SLOPPINESS=pch_defines,time_macros ${ROWBANK_CCACHE})
+  add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+endif()

@@ -19,6 +19,10 @@ find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 # Debian's CMake package for libzip does not load without its programs.
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
+find_library(GRPCPP_REFLECTION grpc++_reflection REQUIRED)
 
 # Programs link rowbank_allocator for jemalloc. A sanitizer brings an allocator of its own.
 add_library(rowbank_allocator INTERFACE)

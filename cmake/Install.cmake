@@ -38,6 +38,6 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The C++ client: headers, static libraries and a CMake package.")
 # gRPC's own CMake package does not load without protobuf-compiler-grpc.
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
-    "libabsl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, libssl-dev, libzip-dev, pkgconf, protobuf-compiler-grpc, zlib1g-dev")
+    "libabsl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, libssl-dev, libutf8proc-dev, libzip-dev, pkgconf, protobuf-compiler-grpc, zlib1g-dev")
 
 include(CPack)

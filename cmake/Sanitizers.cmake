@@ -9,9 +9,9 @@ if(ROWBANK_SANITIZE MATCHES thread)
 endif()
 
 # Most of such a build's time would go into parsing the libraries' headers, so all targets share one
-# precompiled header. That needs the same flags everywhere. Other builds still see a missing include.
+# precompiled header. That needs the same flags everywhere, and ccache needs it free of timestamps.
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
-add_compile_options(-pthread)
+add_compile_options(-pthread "SHELL:-Xclang -fno-pch-timestamp")
 
 function(rowbank_sanitize)
   file(CONFIGURE OUTPUT precompiled.cc CONTENT "")

@@ -13,5 +13,6 @@ find_dependency(OpenSSL)
 find_dependency(ZLIB)
 find_dependency(PkgConfig)
 pkg_check_modules(libzip REQUIRED QUIET IMPORTED_TARGET libzip)
+pkg_check_modules(utf8proc REQUIRED QUIET IMPORTED_TARGET libutf8proc)
 
 include(${CMAKE_CURRENT_LIST_DIR}/rowbank-targets.cmake)

@@ -2,28 +2,45 @@ find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
-# Tests that need no other process. The folders mirror the source's.
-file(GLOB unit_sources CONFIGURE_DEPENDS core/*.cc proto/*.cc storage/*.cc server/*.cc client/*.cc)
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
-
-# Tests spend their time in the code under test, so theirs is compiled for the compiler's speed.
+# Tests spend their time in the code under test, so theirs is built for the build's speed.
 add_compile_options(-O0)
+find_program(ROWBANK_MOLD mold)
+if(ROWBANK_MOLD AND NOT ROWBANK_SANITIZE)
+  add_link_options(-fuse-ld=mold)
+endif()
 
-rowbank_library(test_support ${support_sources})
-target_link_libraries(rowbank_test_support PUBLIC rowbank_server GTest::gmock hwy::hwy rapidcheck)
-
-add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE rowbank_test_support GTest::gmock_main)
-gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
-
-# Tests that start real servers.
-file(GLOB system_sources CONFIGURE_DEPENDS system/*.cc)
-add_executable(system_tests ${system_sources})
-target_link_libraries(system_tests PRIVATE rowbank_test_support GTest::gmock_main)
+# Some tests walk every RPC of these files.
 file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/proto
      ${PROJECT_SOURCE_DIR}/proto/rowbank/v1/*.proto)
 list(JOIN protos "\",\"" protos)
-set_source_files_properties(system/roles_test.cc PROPERTIES
-                            COMPILE_DEFINITIONS ROWBANK_PROTO_FILES="${protos}")
+
+foreach(folder support fuzz programs)
+  add_subdirectory(${folder})
+endforeach()
+
+# Tests that need no other process. The folders mirror the source's, and each of these is one
+# translation unit.
+add_executable(unit_tests)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD_MODE GROUP)
+target_link_libraries(unit_tests PRIVATE rowbank_tests_support rowbank_client_cli_support
+                                         GTest::gmock_main)
+set(folders core proto storage client server)
+if(ROWBANK_BUILD_EXAMPLES)
+  list(APPEND folders examples)
+  target_link_libraries(unit_tests PRIVATE rowbank_examples_skipgram)
+endif()
+foreach(folder ${folders})
+  rowbank_sources(sources ${folder}/*.cc ${folder}/*/*.cc)
+  target_sources(unit_tests PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+# Tests that start real servers.
+rowbank_sources(sources system/*.cc)
+add_executable(system_tests ${sources})
+set_target_properties(system_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+target_compile_definitions(system_tests PRIVATE ROWBANK_PROTO_FILES="${protos}")
+target_link_libraries(system_tests PRIVATE rowbank_tests_support GTest::gmock_main)
 add_dependencies(system_tests rowbank rowbank-server)
 gtest_discover_tests(system_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

@@ -14,10 +14,11 @@ execute_process(
 file(COPY ${installed_nanobind}/ DESTINATION nanobind PATTERN __pycache__ EXCLUDE)
 include(${CMAKE_CURRENT_BINARY_DIR}/nanobind/cmake/nanobind-config.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+rowbank_sources(sources *.cc)
+rowbank_uses(used USES client/transfer)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN rowbank ${sources})
 target_compile_definitions(_native PRIVATE ROWBANK_PYTHON_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE rowbank_client rowbank_proto ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE ${used} ${CMAKE_DL_LIBS})
 
 # The extension must not share gRPC or protobuf with its host, which may bring other versions of
 # both. So gRPC is linked in and hidden; its archives come before the shared libraries that

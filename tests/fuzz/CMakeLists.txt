@@ -1,5 +1,5 @@
 # One libFuzzer program with every target. In other builds it only gives the linter its commands.
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+rowbank_sources(sources *.cc)
 if(ROWBANK_SANITIZE MATCHES fuzzer)
   add_executable(fuzzer ${sources})
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
@@ -9,9 +9,5 @@ if(ROWBANK_SANITIZE MATCHES fuzzer)
 else()
   add_library(fuzzer OBJECT EXCLUDE_FROM_ALL ${sources})
 endif()
-target_link_libraries(fuzzer PRIVATE rowbank_server)
-
-file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/proto
-     ${PROJECT_SOURCE_DIR}/proto/rowbank/v1/*.proto)
-list(JOIN protos "\",\"" protos)
-set_source_files_properties(request.cc PROPERTIES COMPILE_DEFINITIONS ROWBANK_PROTO_FILES="${protos}")
+target_compile_definitions(fuzzer PRIVATE ROWBANK_PROTO_FILES="${protos}")
+target_link_libraries(fuzzer PRIVATE rowbank_server rowbank_client_transfer)

@@ -1,7 +1,5 @@
 # Tests of the CLI, the example, the scripts and the packaging.
 
-find_package(GTest CONFIG REQUIRED)
-include(GoogleTest)
 # Debian's own Python comes first, because it has docker-compose's YAML reader.
 find_program(ROWBANK_TEST_PYTHON python3 HINTS /usr/bin)
 
@@ -12,19 +10,12 @@ function(rowbank_program_test name file)
                                           SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
-add_executable(program_tests cli_parts_test.cc)
-target_compile_options(program_tests PRIVATE -O0)
-target_link_libraries(program_tests PRIVATE rowbank_cli GTest::gmock_main)
-gtest_discover_tests(program_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
-
 rowbank_program_test(Cli cli_test.py)
 rowbank_program_test(CliManners cli_manners_test.py)
 rowbank_program_test(Kubernetes kubernetes_test.py)
 rowbank_program_test(Scripts scripts_test.py)
 
 if(ROWBANK_BUILD_EXAMPLES)
-  target_sources(program_tests PRIVATE skipgram_parts_test.cc)
-  target_link_libraries(program_tests PRIVATE rowbank_skipgram)
   rowbank_program_test(Skipgram skipgram_test.py)
   rowbank_program_test(Compose compose_test.py)
 endif()

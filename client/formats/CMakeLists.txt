@@ -1,0 +1,1 @@
+rowbank_folder(USES client/include client/io LINKS nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+rowbank_folder(USES core LINKS PkgConfig::libzip ZLIB::ZLIB)

@@ -1,0 +1,2 @@
+rowbank_folder(USES server/coordinator server/membership server/rpc)
+target_compile_definitions(${target} PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")

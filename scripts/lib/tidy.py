@@ -2,6 +2,10 @@
 
 A source is linted again when it, a file that it includes, its flags, .clang-tidy or clang-tidy has
 changed. The checkout's path plays no part, so all checkouts share what is remembered.
+
+Sources that are compiled together are linted together, so that their headers are parsed once. Some
+checks look only at the main file, so the sources are concatenated and not included. If that gives a
+finding, each source is linted alone, and only those results count.
 """
 
 import argparse
@@ -9,6 +13,8 @@ import functools
 import hashlib
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -23,10 +29,34 @@ Command = dict[str, str]
 
 
 def read_commands() -> dict[Path, Command]:
-    """The compile command of each source that is not generated."""
-    commands = json.loads((BUILD / "compile_commands.json").read_text())
-    by_source = {Path(command["file"]).resolve(): command for command in commands}
-    return {source: by_source[source] for source in by_source if not source.is_relative_to(BUILD)}
+    """The command that compiles each source that is not generated, alone or in a unity file."""
+    commands = {}
+    for command in json.loads((BUILD / "compile_commands.json").read_text()):
+        file = Path(command["file"])
+        unity = file.parent.name == "Unity"
+        for name in re.findall(r'#include "(.+)"', file.read_text()) if unity else [file]:
+            if not (source := Path(name).resolve()).is_relative_to(BUILD):
+                commands[source] = command
+    return commands
+
+
+def flags_of(command: Command) -> str:
+    return re.sub(r" -o \S+| -c .*", "", command["command"])
+
+
+def write_database(folder: Path, commands: dict[Path, Command]) -> Path:
+    """Writes a compilation database that compiles each file with the flags of its command."""
+    entries = [
+        {
+            "directory": command["directory"],
+            "command": f"{flags_of(command)} -c {shlex.quote(str(file))}",
+            "file": str(file),
+        }
+        for file, command in commands.items()
+    ]
+    database = folder / "compile_commands.json"
+    database.write_text(json.dumps(entries))
+    return database
 
 
 def scan_includes(scanner: str, database: Path, jobs: int) -> dict[Path, set[Path]]:
@@ -48,7 +78,7 @@ def fingerprint(path: Path) -> str:
 
 
 def cache_entry(tool: str, command: Command, includes: set[Path]) -> Path:
-    flags = command["command"].replace(str(ROOT), "")
+    flags = flags_of(command).replace(str(ROOT), "")
     files = sorted(map(fingerprint, includes | {ROOT / ".clang-tidy"}))
     return CACHE / hashlib.sha256("\n".join([tool, flags, *files]).encode()).hexdigest()
 
@@ -69,6 +99,32 @@ def choose_sources(
     return sources
 
 
+def may_have_unused_declaration(source: Path) -> bool:
+    """Whether it never repeats a name that it brings in. Another source's use would hide that."""
+    text = source.read_text()
+    names = re.findall(r"^\s*(?:using [\w:]*::|namespace )(\w+)(?:;| =)", text, re.MULTILINE)
+    code = re.sub(r"//.*|#include.*", "", text)
+    return any(len(re.findall(rf"\b{name}\b", code)) < 2 for name in names)
+
+
+def group(sources: list[Path], commands: dict[Path, Command]) -> list[list[Path]]:
+    """The sources in batches to lint together, the largest first."""
+    batches: dict[object, list[Path]] = {}
+    for source in sources:
+        key = source if may_have_unused_declaration(source) else commands[source]["file"]
+        batches.setdefault(key, []).append(source)
+    return sorted(batches.values(), key=len, reverse=True)
+
+
+def concatenate(sources: list[Path]) -> str:
+    # The order is the opposite of the build's, so that a source which relies on one before it fails
+    # in one of the two. An #undef makes readability-duplicate-include start afresh.
+    return "".join(
+        f"#define ROWBANK_NEXT_SOURCE\n#undef ROWBANK_NEXT_SOURCE\n{source.read_text()}\n"
+        for source in sorted(sources, reverse=True)
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, required=True)
@@ -84,32 +140,46 @@ def main() -> int:
     tool = "".join(line for line in version.splitlines() if "version" in line)
     CACHE.mkdir(parents=True, exist_ok=True)
 
-    with tempfile.TemporaryDirectory() as folder:
-        database = Path(folder) / "compile_commands.json"
-        database.write_text(json.dumps(list(commands.values())))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        database = write_database(folder, commands)
         includes = scan_includes(options.clang_scan_deps, database, options.jobs)
         sources = choose_sources(options.files, commands, includes)
         entries = {s: cache_entry(tool, commands[s], includes[s]) for s in sources if s in includes}
         stale = [s for s in sources if s not in entries or not entries[s].exists()]
         print(f"{len(stale)} to lint, {len(sources) - len(stale)} unchanged", flush=True)
 
-        def lint(source: Path) -> bool:
-            run = subprocess.run(
-                [options.clang_tidy, "--quiet", "-p", folder, source],
+        batches = {folder / f"{i}.cc": batch for i, batch in enumerate(group(stale, commands))}
+        write_database(folder, commands | {file: commands[batches[file][0]] for file in batches})
+
+        def tidy(file: Path) -> subprocess.CompletedProcess[str]:
+            config = f"--config-file={ROOT / '.clang-tidy'}"
+            return subprocess.run(
+                [options.clang_tidy, "--quiet", config, "-p", folder, file],
                 capture_output=True,
                 text=True,
                 errors="replace",
                 check=False,
             )
+
+        def lint_alone(source: Path) -> bool:
+            run = tidy(source)
             if run.returncode != 0:
                 print(run.stdout + run.stderr, end="", flush=True)
-            elif source in entries:
-                entries[source].touch()
             return run.returncode == 0
 
+        def lint(file: Path) -> bool:
+            batch = batches[file]
+            file.write_text(concatenate(batch))
+            together = len(batch) > 1 and tidy(file).returncode == 0
+            passed = batch if together else list(filter(lint_alone, batch))
+            for source in entries.keys() & passed:
+                entries[source].touch()
+            return passed == batch
+
         with ThreadPoolExecutor(options.jobs) as pool:
-            passed = list(pool.map(lint, stale))
-    return 0 if all(passed) else 1
+            results = list(pool.map(lint, batches))
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How the scripts install packages, and what the linter remembers."""
+"""How the scripts install packages, and what the linters find and remember."""
 
 import json
 import os
@@ -66,9 +66,9 @@ class Tidy(Case):
         (root / "build/compile_commands.json").write_text(json.dumps([entry]))
         return root
 
-    def tidy(self, root, file="a.cc", status=0):
+    def tidy(self, root, files="a.cc", status=0):
         return self.run_command(
-            *(sys.executable, ROOT / "scripts/lib/tidy.py", "--jobs=1", file),
+            *(sys.executable, ROOT / "scripts/lib/tidy.py", "--jobs=1", *files.split()),
             *("--clang-tidy=clang-tidy-22", "--clang-scan-deps=clang-scan-deps-22"),
             status=status,
             cwd=root,
@@ -92,6 +92,85 @@ class Tidy(Case):
         root = self.checkout("bad", function="twice")
         for file in ("a.cc", "a.cc", "a.h"):
             self.assertIn("twice", self.tidy(root, file, status=1))
+
+    def unity_checkout(self, name, first, second):
+        """Two sources that the build compiles together."""
+        root = self.checkout(name)
+        (root / "a.h").write_text("#pragma once\n" + (root / "a.h").read_text())
+        (root / "a.cc").write_text(f'#include "a.h"\n{first}\n')
+        (root / "b.cc").write_text(f'#include "a.h"\n{second}\n')
+        unity = root / "build/Unity/unity_0_cxx.cxx"
+        unity.parent.mkdir()
+        unity.write_text(f'#include "{root}/a.cc"\n#include "{root}/b.cc"\n')
+        database = root / "build/compile_commands.json"
+        database.write_text(database.read_text().replace(f"{root}/a.cc", str(unity)))
+        return root
+
+    def test_sources_that_are_built_together_are_remembered_one_by_one(self):
+        root = self.unity_checkout("clean", "int one = Twice(1);", "int two = Twice(2);")
+        self.assertIn("2 to lint", self.tidy(root, "a.cc b.cc"))
+        (root / "b.cc").write_text("int three = 3;\n")
+        self.assertIn("1 to lint, 1 unchanged", self.tidy(root, "a.cc b.cc"))
+
+    def test_sources_that_are_built_together_hide_no_finding(self):
+        using = "#include <utility>\nusing std::swap;\n"
+        swaps = using + "void Swap(int& x, int& y) { swap(x, y); }"
+        local = "namespace { int Local() { return 1; } }\nint one = Local();"
+        for i, (first, second, where, what) in enumerate(
+            [
+                ("", "int* pointer = 0;", "b.cc:2:", "modernize-use-nullptr"),
+                ('#include "a.h"', "", "a.cc:2:", "readability-duplicate-include"),
+                (using, swaps, "a.cc:3:", "misc-unused-using-decls"),
+                (swaps, using, "b.cc:3:", "misc-unused-using-decls"),
+                (local, "int two = Local();", "b.cc:2:", "undeclared identifier 'Local'"),
+            ]
+        ):
+            with self.subTest(what):
+                root = self.unity_checkout(str(i), first, second)
+                self.assert_says(self.tidy(root, "a.cc b.cc", status=1), where, what)
+
+
+class Layers(Case):
+    """The check of includes, on a copy of the folders' real CMakeLists.txt files and headers."""
+
+    def setUp(self):
+        super().setUp()
+        for top in ("core", "proto", "net", "storage", "client", "server"):
+            for pattern in ("CMakeLists.txt", "*.h", "*.proto"):
+                for path in (ROOT / top).rglob(pattern):
+                    copy = self.tmp / path.relative_to(ROOT)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(path, copy)
+
+    def check(self, file, included, status):
+        (self.tmp / file).write_text(f"#include <string>\n#include {included}\n")
+        command = (sys.executable, ROOT / "scripts/lib/layers.py", file)
+        return self.run_command(*command, status=status, cwd=self.tmp).stdout
+
+    def test_a_folder_may_include_what_it_uses_and_what_that_uses(self):
+        for included in ("server/shard/shard.h", "storage/store.h", "rowbank/v1/shards.pb.h"):
+            self.assertEqual(self.check("server/node/new.cc", f'"{included}"', 0), "")
+
+    def test_an_include_against_the_arrows_is_named(self):
+        for folder, included, other in [
+            ("storage", '"server/shard/shard.h"', "server/shard"),
+            ("storage", '"../server/shard/shard.h"', "server/shard"),
+            ("storage", '"rowbank/v1/shards.pb.h"', "proto"),
+            ("server/shard", '"server/cluster/state.pb.h"', "server/cluster"),
+            ("server/shard", '"server/server.h"', "server"),
+            ("net", "<rowbank/bank.h>", "client/include"),
+            ("client/engine", '"tests/support/range.h"', "tests/support"),
+        ]:
+            with self.subTest(included):
+                (self.tmp / "tests/support").mkdir(parents=True, exist_ok=True)
+                (self.tmp / "tests/support/range.h").touch()
+                said = self.check(f"{folder}/new.h", included, 1)
+                self.assert_says(said, f"{folder}/new.h:2:", f"{folder} may not use {other};")
+
+    def test_a_cycle_of_folders_is_named(self):
+        (self.tmp / "storage/CMakeLists.txt").write_text("rowbank_folder(USES server/catalog)")
+        said = self.check("core/new.h", "<vector>", 1)
+        self.assert_says(said, "cycle", "storage uses server/catalog")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,29 @@ die() {
   exit 1
 }
 
+# stage NAME COMMAND... runs a command, and says how long it took. If $STAGE_TIMES names a file, the
+# time is added to that as well.
+stage() {
+  local name=$1 start=$SECONDS
+  shift
+  say "$name"
+  "$@"
+  say "$name took $((SECONDS - start)) s"
+  printf '%6d s  %s\n' $((SECONDS - start)) "$name" >>"${STAGE_TIMES:-/dev/null}"
+}
+
+# Does the same in the background, in a process group that stop_background_stages can end.
+background_stage() {
+  set -m
+  stage "$@" </dev/null &
+  set +m
+}
+
+stop_background_stages() {
+  local job
+  for job in $(jobs -p); do kill -- "-$job" 2>/dev/null || true; done
+}
+
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
@@ -33,6 +56,9 @@ job_count() {
   fit=$(awk '/^MemTotal:/ { print int($2 / 1572864) }' /proc/meminfo)
   echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
 }
+
+# Tests spend much of their time waiting for servers and disks, so more of them run than jobs.
+test_job_count() { echo $((2 * $(job_count))); }
 
 # Prints the Debian packages of the named groups of scripts/packages.txt.
 packages() {

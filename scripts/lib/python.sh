@@ -46,10 +46,8 @@ python_build() {
 }
 
 python_test() {
-  python_environment test
   unpack_package r-cran-dslabs dslabs # For its MovieLens ratings. It would bring all of R.
-  say "Running the Python tests"
-  .venv/bin/python -m pytest
+  .venv/bin/python -m pytest --numprocesses "$(test_job_count)"
 }
 
 # python_lint check|fix
@@ -65,6 +63,8 @@ python_lint() {
   fi
   .venv/bin/ruff format --quiet --check || status=1
   .venv/bin/ruff check --quiet || status=1
+  say "Python imports"
+  .venv/bin/python scripts/lib/python_imports.py client/python/rowbank || status=1
   say mypy
   git ls-files -z --cached --others --exclude-standard '*.py' '*.pyi' ':!tests/' |
     xargs -0 .venv/bin/mypy || status=1

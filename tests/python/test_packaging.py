@@ -13,7 +13,7 @@ import pytest
 import rowbank
 from support import ROOT, run, run_with_rowbank_from
 
-pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600), pytest.mark.xdist_group("wheel")]
 
 PROGRAM = """
 import subprocess, sys, rowbank
@@ -56,21 +56,32 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory, repository, environment):
-    folder = tmp_path_factory.mktemp("dist")
-    command = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, repository]
-    run(command, timeout=3000, env=environment)
-    shutil.rmtree(repository / "build-wheel")
-    (wheel,) = folder.iterdir()
+def installed_from_git(tmp_path_factory, repository, environment):
+    """The folder of an installation from a git URL, with pip's cache."""
+    folder = tmp_path_factory.mktemp("git")
+    commit = run(["git", "rev-parse", "HEAD"], cwd=repository).stdout.strip()
+    install(folder, environment, f"git+file://{repository}@{commit}", "--cache-dir=cache")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(installed_from_git):
+    """The wheel that pip built for that. It keeps one if the URL names a commit."""
+    (wheel,) = installed_from_git.glob("cache/wheels/**/rowbank-*.whl")
     return wheel
 
 
-def install_and_use(requirement, folder, environment):
-    """Installs in a new virtual environment, tries it, and returns its site-packages."""
+def install(folder, environment, *arguments):
+    """Installs in a new virtual environment."""
+    options = {"cwd": folder, "env": environment}
+    run([sys.executable, "-m", "venv", "venv"], **options)
+    run([folder / "venv/bin/pip", "install", *arguments], timeout=3000, **options)
+
+
+def use(folder, environment):
+    """Tries that installation, and returns its site-packages."""
     options = {"cwd": folder, "env": environment}
     programs = folder / "venv/bin"
-    run([sys.executable, "-m", "venv", "venv"], **options)
-    run([programs / "pip", "install", requirement], timeout=3000, **options)
     installed = run([programs / "pip", "freeze"], **options).stdout
     assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rowbank"]
 
@@ -83,7 +94,8 @@ def install_and_use(requirement, folder, environment):
 
 
 def test_a_wheel_installs_and_carries_its_libraries(tmp_path, wheel, environment):
-    site_packages = install_and_use(wheel, tmp_path, environment)
+    install(tmp_path, environment, wheel)
+    site_packages = use(tmp_path, environment)
     package = site_packages / "rowbank"
     binaries = [*package.glob("_native*.so"), *package.glob("_bin/*")]
     assert len(binaries) == 3
@@ -110,5 +122,5 @@ def test_a_wheel_has_types_and_nothing_stray(wheel):
     assert not [name for name in names if name.endswith((".pyc", ".cc", ".h", ".a"))]
 
 
-def test_a_git_url_installs(tmp_path, repository, environment):
-    install_and_use(f"git+file://{repository}", tmp_path, environment)
+def test_a_git_url_installs(installed_from_git, environment):
+    use(installed_from_git, environment)

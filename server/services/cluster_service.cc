@@ -4,7 +4,7 @@
 
 #include "core/status.h"
 #include "proto/frame.h"
-#include "server/replication/member.h"
+#include "server/replication/replica_manager.h"
 
 namespace rowbank::server {
 namespace {

@@ -1,4 +1,4 @@
-// Sending requests to servers, and sending them again.
+// The transport of clients and servers: it sends requests, and retries them until they are answered.
 #pragma once
 
 #include <cstddef>
@@ -30,38 +30,42 @@ namespace rowbank::net {
 
 class Router;
 
-// When a call gives up.
+// The timeout of a call, and the callbacks that it runs on its caller's thread while it waits.
 struct CallContext {
-  absl::Duration timeout;  // Counted from the last answer, so a large call may take longer.
+  bool IsInterrupted() const { return interrupted && interrupted(); }
+
+  absl::Duration timeout;  // It counts from the last answer, so a large call may take longer.
+  // Polled about ten times a second. If it returns true, the call ends with Cancelled.
   std::function<bool()> interrupted = {};
-  // Told, about ten times a second while the call waits, when its last answer came (InfinitePast
-  // before the first) and which servers owe one.
+  // Called as often, with the time of the last answer (InfinitePast before the first) and the names
+  // of the servers that have yet to answer.
   std::function<void(absl::Time, std::string)> waiting = {};
 };
 
-// Requests to one method, numbered from 0, that may be in flight together and may be repeated.
+// A set of requests, numbered from 0, that may be in flight together and are safe to send again.
+// Channels::Run calls these methods on its own caller's thread.
 class Exchange {
  public:
   virtual ~Exchange() = default;
 
   virtual size_t size() const = 0;
   virtual int DestinationOf(size_t request) const = 0;
-  // Shards may have moved since the request was packed. If it is for several, this leaves it with
-  // one, and adds a request for each of the others.
+  // Called before a retry, since shards may have moved. A request for several shards must be cut
+  // down to one of them, with a new request appended for each of the others.
   virtual void Unpack(size_t /*request*/) {}
-  // For a request that goes to another method than the one that the exchange is run with.
+  // Lets a request go to another method than `usual`, which is the one given to Channels::Run.
   virtual const char* MethodOf(size_t /*request*/, const char* usual) const { return usual; }
   // Called for each attempt.
   virtual grpc::ByteBuffer Encode(size_t request) = 0;
-  // Unavailable asks for another attempt. Any other error ends the exchange.
+  // Returning Unavailable asks for another attempt. Any other error ends the exchange.
   virtual absl::Status Decode(size_t request, const grpc::ByteBuffer& reply) = 0;
-  // An attempt ended without an answer from its handler, which may or may not have run.
+  // Called when an attempt ends without an answer, so that its handler may or may not have run.
   virtual void OnLost(size_t /*request*/) {}
 };
 
-// Comes before any other use of gRPC, and may be repeated.
+// Call this before any other use of gRPC. It may be called more than once.
 void StartGrpc();
-// FailedPrecondition in a process forked from one that had started gRPC.
+// Returns FailedPrecondition in a process forked from one that had started gRPC.
 absl::Status CheckNotForked();
 
 // One connection to each server of a cluster. A call runs on its caller's thread alone, which
@@ -73,24 +77,24 @@ class Channels {
   Channels(std::vector<std::string> addresses, Dialer dialer);
   // The destinations are the shards, wherever they move.
   Channels(const v1::ShardMap& map, Dialer dialer);
-  // The same, for a map that the one server of `entry` has given.
+  // The destinations are the shards of a map that the only server of `entry` has returned.
   Channels(const v1::ShardMap& map, const Channels& entry);
 
-  int size() const;  // Of the destinations.
+  int size() const;  // The number of destinations.
   std::string address(int destination) const;
   const Dialer& dialer() const;
 
-  // The latest map that it knows, and that one's version.
+  // These return the newest shard map seen so far, and its version.
   std::shared_ptr<const ShardMap> map() const;
   uint64_t version() const;
-  // Takes the map if it is a later one.
+  // Switches to `map` if it is newer.
   void Adopt(const v1::ShardMap& map) const;
 
   // Sends every request until it is answered. Errors name the server. Nothing is in flight when
   // this returns.
   absl::Status Run(const char* method, Exchange& exchange, const CallContext& context) const;
 
-  // One request to one destination.
+  // Sends one request to one destination.
   absl::Status Call(int destination, const char* method,
                     const google::protobuf::MessageLite& request,
                     google::protobuf::MessageLite& reply, const CallContext& context) const;
@@ -103,7 +107,7 @@ class Channels {
   std::shared_ptr<Router> router_;
 };
 
-// The same request to each of `destinations`, whose replies go to `decode` with their index.
+// Sends the same request to each of `destinations`, and passes each reply to `decode` with its index.
 class Broadcast : public Exchange {
  public:
   using Decoder = std::function<absl::Status(size_t, const grpc::ByteBuffer&)>;

@@ -1,16 +1,13 @@
-// A channel to one server, with what secures it.
+// A gRPC channel to one server, with its credentials.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
-#include "absl/time/time.h"
 #include "net/dialer.h"
+#include "net/tls_hint.h"
 
 namespace grpc {
 class Channel;
@@ -23,19 +20,20 @@ namespace rowbank::net {
 
 class TlsFiles;
 
+// What a Dialer holds. It does not change once it is shared.
 struct DialSettings {
-  // Both null without TLS.
+  // These two are null without TLS.
   const TlsFiles* tls = nullptr;
   std::shared_ptr<grpc::ChannelCredentials> credentials = {};
   std::string server_name = {};
-  std::function<std::string()> token = {};  // Null for none.
+  std::function<std::string()> token = {};  // Returns the current token. It is null if there is none.
 
-  // In a server: where it reaches itself, and what holds for that address instead.
+  // In a server, the address at which it reaches itself, and the settings for that address.
   std::string own_address = {};
   std::shared_ptr<const DialSettings> own = {};
 };
 
-// Thread-safe.
+// Owns the channel, signs calls, and interprets the errors of the transport. Thread-safe.
 class Link {
  public:
   // Connects only when the server is first called.
@@ -46,23 +44,18 @@ class Link {
   // Adds the token. Every call needs this.
   void Sign(grpc::ClientContext& context) const;
 
-  void NoteAnswer() { answered_.store(true, std::memory_order_relaxed); }
-  // The error for a call that the transport has failed with `message`. That is Unavailable, except
-  // that it is Unauthenticated if the two ends disagree about TLS and the server has never
-  // answered: once it has, a certificate may just be in the middle of its renewal. Finding the
-  // cause may take a second, but does not go past `deadline`.
-  absl::Status Explain(const std::string& message, absl::Time deadline);
+  // Records that the server has answered a call.
+  void NoteAnswer() { tls_hint_.NoteAnswer(); }
+  // Returns the error for a call that the transport has failed with `message`. It is Unavailable,
+  // unless TlsHint concludes that the two ends disagree about TLS.
+  absl::Status Explain(const std::string& message);
 
  private:
   const std::string address_;
   const Dialer dialer_;
   const DialSettings& settings_;
   std::shared_ptr<grpc::Channel> channel_;
-  std::atomic<bool> answered_ = false;
-
-  absl::Mutex mutex_;
-  absl::Time next_probe_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  std::string fault_ ABSL_GUARDED_BY(mutex_);
+  TlsHint tls_hint_;
 };
 
 }  // namespace rowbank::net

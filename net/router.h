@@ -1,4 +1,4 @@
-// Which connection leads to which destination.
+// Maps each destination to the link to its server.
 #pragma once
 
 #include <cstdint>
@@ -17,32 +17,33 @@ class ShardMap;
 
 namespace rowbank::net {
 
+// Whether the map has a valid number of shards, and all of its indexes of servers are in range.
 bool IsWellFormed(const v1::ShardMap& map);
 
-// One version of the map. Its `owners` have the server of each destination.
+// One version of the shard map, with a link to each server. It does not change once it is shared.
 struct RoutingTable {
   ShardMap map;
-  uint64_t version = 0;                           // 0 if it never changes.
+  uint64_t version = 0;                           // It is 0 if shards never move.
   std::vector<std::shared_ptr<Link>> links = {};  // By server.
-  // Who else may know where the shards have gone: the server by which the cluster was reached, and
-  // then the latest of those that earlier maps had.
+  // Other servers to ask for a newer map: first the one through which the cluster was reached, and
+  // then those that most recently left the map.
   std::vector<std::shared_ptr<Link>> others = {};
 };
 
-// Thread-safe.
+// Holds the current RoutingTable, and replaces it when a newer map arrives. Thread-safe.
 class Router {
  public:
   Router(std::vector<std::string> addresses, Dialer dialer);
-  // `entry` is null, or has the one server that gave the map.
+  // `entry`, if not null, has only the server that returned the map. Its link is reused.
   Router(const v1::ShardMap& map, Dialer dialer, const RoutingTable* entry);
 
   const Dialer& dialer() const { return dialer_; }
   std::shared_ptr<const RoutingTable> routes() const;
-  // Ignores a map that is not a later one of the same cluster.
+  // Switches to `map` if it is a newer map of the same cluster.
   void Adopt(const v1::ShardMap& map);
 
  private:
-  // It takes over the connections of `known` whose addresses are still there.
+  // Fills in routes.links, reusing the links of `known`, which may be null, where it can.
   void Connect(RoutingTable& routes, const RoutingTable* known) const;
 
   const Dialer dialer_;

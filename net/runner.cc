@@ -27,12 +27,12 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 // A shard that moves is back within a fraction of a second.
 constexpr absl::Duration kLongestPauseIfMoving = absl::Milliseconds(60);
 // After so long without an answer, the server may have been replaced.
-constexpr absl::Duration kSuspiciousSilence = absl::Milliseconds(300);
+constexpr absl::Duration kSilenceBeforeProbing = absl::Milliseconds(300);
 constexpr absl::Duration kProbeInterval = absl::Milliseconds(50);
 constexpr absl::Duration kProbeTimeout = absl::Seconds(1);
 
 // Whether an error of the transport says that the other end will never take this call.
-bool IsHopeless(grpc::StatusCode code) {
+bool IsPermanent(grpc::StatusCode code) {
   return code == grpc::StatusCode::UNIMPLEMENTED || code == grpc::StatusCode::UNAUTHENTICATED ||
          code == grpc::StatusCode::PERMISSION_DENIED;
 }
@@ -50,7 +50,7 @@ class Runner {
         next_interrupt_check_(now_ + kInterruptInterval),
         unanswered_(exchange.size()) {
     TakeRoutes(router.routes());
-    for (size_t i = 0; i < unanswered_; ++i) LaneOf(i).waiting.push_back(i);
+    for (size_t i = 0; i < unanswered_; ++i) QueueOf(i).waiting.push_back(i);
   }
 
   absl::Status Run() {
@@ -68,21 +68,21 @@ class Runner {
   }
 
  private:
-  // What goes to one server.
-  struct Lane {
+  // The requests for one server, and its backoff.
+  struct ServerQueue {
     std::string address;
     std::shared_ptr<Link> link;
     std::deque<size_t> waiting = {};
     int in_flight = 0;
     absl::Duration pause = {};  // Zero while the server answers.
     absl::Time resume = absl::InfinitePast();
-    std::string trouble = {};  // Why the last attempt failed.
+    std::string last_error = {};
 
     bool is_idle() const { return waiting.empty() && in_flight == 0; }
   };
 
   struct Attempt {
-    Lane* lane = nullptr;  // Null for a question about the map.
+    ServerQueue* server = nullptr;  // Null for a request for the shard map.
     size_t request = 0;
     grpc::ClientContext context;
     std::unique_ptr<grpc::GenericClientAsyncResponseReader> call;
@@ -98,7 +98,7 @@ class Runner {
     return attempt.context.GetServerTrailingMetadata().count(wire::kRefusalKey) > 0;
   }
   bool IsWanted() const { return unanswered_ > 0 && error_.ok(); }
-  Lane& LaneOf(size_t request) {
+  ServerQueue& QueueOf(size_t request) {
     return *by_server_[routes_->map.owners[exchange_.DestinationOf(request)]];
   }
 
@@ -107,11 +107,11 @@ class Runner {
     by_server_.clear();
     for (size_t i = 0; i < routes_->links.size(); ++i) {
       const auto known =
-          is_first ? lanes_.end() : std::ranges::find(lanes_, routes_->links[i], &Lane::link);
+          is_first ? servers_.end() : std::ranges::find(servers_, routes_->links[i], &ServerQueue::link);
       by_server_.push_back(
-          known != lanes_.end()
+          known != servers_.end()
               ? &*known
-              : &lanes_.emplace_back(Lane{routes_->map.servers[i], routes_->links[i]}));
+              : &servers_.emplace_back(ServerQueue{routes_->map.servers[i], routes_->links[i]}));
     }
   }
 
@@ -121,14 +121,14 @@ class Runner {
     if (latest == routes_) return;
     TakeRoutes(std::move(latest));
     std::vector<size_t> waiting;
-    for (Lane& lane : lanes_) {
-      waiting.insert(waiting.end(), lane.waiting.begin(), lane.waiting.end());
-      lane.waiting.clear();
-      lane.resume = absl::InfinitePast();
+    for (ServerQueue& server : servers_) {
+      waiting.insert(waiting.end(), server.waiting.begin(), server.waiting.end());
+      server.waiting.clear();
+      server.resume = absl::InfinitePast();
     }
-    for (const size_t request : waiting) LaneOf(request).waiting.push_back(request);
+    for (const size_t request : waiting) QueueOf(request).waiting.push_back(request);
     for (const auto& attempt : attempts_) {
-      if (attempt->lane != nullptr && attempt->lane != &LaneOf(attempt->request)) {
+      if (attempt->server != nullptr && attempt->server != &QueueOf(attempt->request)) {
         attempt->context.TryCancel();
       }
     }
@@ -138,18 +138,18 @@ class Runner {
   absl::Time Launch() {
     if (!error_.ok()) return absl::InfiniteFuture();
     absl::Time wake = deadline_;
-    for (Lane& lane : lanes_) {
-      if (!lane.waiting.empty() && lane.resume > now_) {
-        wake = std::min(wake, lane.resume);
+    for (ServerQueue& server : servers_) {
+      if (!server.waiting.empty() && server.resume > now_) {
+        wake = std::min(wake, server.resume);
         continue;
       }
-      const int window = lane.pause == absl::ZeroDuration() ? kInFlightPerServer : 1;
-      for (; !lane.waiting.empty() && lane.in_flight < window; ++lane.in_flight) {
-        const size_t request = lane.waiting.front();
-        lane.waiting.pop_front();
-        Attempt& attempt = Start(*lane.link, exchange_.MethodOf(request, method_),
+      const int window = server.pause == absl::ZeroDuration() ? kInFlightPerServer : 1;
+      for (; !server.waiting.empty() && server.in_flight < window; ++server.in_flight) {
+        const size_t request = server.waiting.front();
+        server.waiting.pop_front();
+        Attempt& attempt = Start(*server.link, exchange_.MethodOf(request, method_),
                                  exchange_.Encode(request), deadline_);
-        attempt.lane = &lane;
+        attempt.server = &server;
         attempt.request = request;
       }
     }
@@ -159,15 +159,15 @@ class Runner {
   // Asks the next server for its map, if it is time to. Returns when to look again.
   absl::Time Probe() {
     if (!may_move()) return absl::InfiniteFuture();
-    const bool in_flight = std::ranges::any_of(lanes_, &Lane::in_flight);
+    const bool in_flight = std::ranges::any_of(servers_, &ServerQueue::in_flight);
     if (gave_up_ || !(IsWanted() || in_flight)) {
       for (const auto& attempt : attempts_) attempt->context.TryCancel();
       return absl::InfiniteFuture();
     }
-    const bool refused = std::ranges::any_of(lanes_, [](const Lane& lane) {
-      return !lane.is_idle() && lane.pause > absl::ZeroDuration();
+    const bool refused = std::ranges::any_of(servers_, [](const ServerQueue& server) {
+      return !server.is_idle() && server.pause > absl::ZeroDuration();
     });
-    if (!refused && now_ - std::max(start_, last_answer_) < kSuspiciousSilence) {
+    if (!refused && now_ - std::max(start_, last_answer_) < kSilenceBeforeProbing) {
       return absl::InfiniteFuture();
     }
     if (now_ < next_probe_) return next_probe_;
@@ -191,43 +191,43 @@ class Runner {
   }
 
   void Finish(Attempt* attempt) {
-    if (attempt->lane != nullptr) {
-      Settle(*attempt, *attempt->lane);
+    if (attempt->server != nullptr) {
+      Settle(*attempt, *attempt->server);
     } else if (v1::ShardMap map; attempt->status.ok() && wire::Decode(attempt->reply, map).ok()) {
       router_.Adopt(map);
     }
     std::erase_if(attempts_, [&](const auto& other) { return other.get() == attempt; });
   }
 
-  void Settle(const Attempt& attempt, Lane& lane) {
-    --lane.in_flight;
-    const absl::Status status = Interpret(attempt, *lane.link);
+  void Settle(const Attempt& attempt, ServerQueue& server) {
+    --server.in_flight;
+    const absl::Status status = Interpret(attempt, *server.link);
     if (status.ok()) {
       --unanswered_;
-      lane.pause = absl::ZeroDuration();
-      lane.trouble.clear();
+      server.pause = absl::ZeroDuration();
+      server.last_error.clear();
       last_answer_ = now_;
       deadline_ = now_ + call_context_.timeout;
     } else if (absl::IsUnavailable(status)) {
       was_refused_ |= attempt.status.ok() || IsRefusal(attempt);
       Requeue(attempt.request);
-      if (lane.resume <= now_) {
-        lane.pause = std::clamp(lane.pause * 2, kFirstPause,
+      if (server.resume <= now_) {
+        server.pause = std::clamp(server.pause * 2, kFirstPause,
                                 routes_->version != 0 ? kLongestPauseIfMoving : kLongestPause);
-        lane.resume = now_ + lane.pause;
+        server.resume = now_ + server.pause;
       }
-      if (!status.message().empty()) lane.trouble = std::string(status.message());
+      if (!status.message().empty()) server.last_error = std::string(status.message());
     } else {
-      error_.Update(Prefixed("server " + lane.address, status));
+      error_.Update(Prefixed("server " + server.address, status));
     }
   }
 
   void Requeue(size_t request) {
     const size_t before = exchange_.size();
     if (routes_->version != 0) exchange_.Unpack(request);
-    LaneOf(request).waiting.push_front(request);
+    QueueOf(request).waiting.push_front(request);
     for (size_t i = before; i < exchange_.size(); ++i, ++unanswered_) {
-      LaneOf(i).waiting.push_back(i);
+      QueueOf(i).waiting.push_back(i);
     }
   }
 
@@ -242,13 +242,13 @@ class Runner {
       if (status.error_code() == grpc::StatusCode::UNAVAILABLE) exchange_.OnLost(attempt.request);
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
     }
-    if (IsHopeless(status.error_code())) {
+    if (IsPermanent(status.error_code())) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "it is not a Rowbank server that takes %s: %s", method_, status.error_message()));
     }
     exchange_.OnLost(attempt.request);
     const bool timed_out = status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED;
-    return timed_out ? absl::UnavailableError("") : link.Explain(status.error_message(), deadline_);
+    return timed_out ? absl::UnavailableError("") : link.Explain(status.error_message());
   }
 
   void CheckNotInterrupted() {
@@ -257,17 +257,15 @@ class Runner {
       GiveUp(TimeoutError());
     } else if (now_ >= next_interrupt_check_) {
       next_interrupt_check_ = now_ + kInterruptInterval;
-      if (call_context_.waiting) call_context_.waiting(last_answer_, Debtors());
-      if (call_context_.interrupted && call_context_.interrupted()) {
-        GiveUp(absl::CancelledError("interrupted"));
-      }
+      if (call_context_.waiting) call_context_.waiting(last_answer_, AwaitedServers());
+      if (call_context_.IsInterrupted()) GiveUp(absl::CancelledError("interrupted"));
     }
   }
 
-  std::string Debtors() const {
+  std::string AwaitedServers() const {
     std::string names;
-    for (const Lane& lane : lanes_) {
-      if (!lane.is_idle()) names += (names.empty() ? "server " : " and ") + lane.address;
+    for (const ServerQueue& server : servers_) {
+      if (!server.is_idle()) names += (names.empty() ? "server " : " and ") + server.address;
     }
     return names;
   }
@@ -280,13 +278,13 @@ class Runner {
 
   absl::Status TimeoutError() const {
     std::string message;
-    for (const Lane& lane : lanes_) {
-      if (lane.is_idle()) continue;
+    for (const ServerQueue& server : servers_) {
+      if (server.is_idle()) continue;
       absl::StrAppendFormat(
-          &message, "%sserver %s %s %s%s%s", message.empty() ? "" : "; ", lane.address,
-          lane.trouble.empty() ? "did not answer within" : "was unavailable for",
+          &message, "%sserver %s %s %s%s%s", message.empty() ? "" : "; ", server.address,
+          server.last_error.empty() ? "did not answer within" : "was unavailable for",
           absl::FormatDuration(absl::Trunc(call_context_.timeout, absl::Milliseconds(1))),
-          lane.trouble.empty() ? "" : ": ", lane.trouble);
+          server.last_error.empty() ? "" : ": ", server.last_error);
     }
     return absl::DeadlineExceededError(message);
   }
@@ -297,8 +295,8 @@ class Runner {
   const CallContext& call_context_;
   grpc::CompletionQueue queue_;
   std::shared_ptr<const RoutingTable> routes_;
-  std::list<Lane> lanes_;  // Of every server that any of its routes has had.
-  std::vector<Lane*> by_server_;
+  std::list<ServerQueue> servers_;  // Every server of every routing table seen so far.
+  std::vector<ServerQueue*> by_server_;
   std::vector<std::unique_ptr<Attempt>> attempts_;
   absl::Time now_;
   const absl::Time start_;

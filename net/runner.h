@@ -1,4 +1,4 @@
-// One run of an exchange.
+// The event loop that sends the requests of an Exchange, and retries them.
 #pragma once
 
 #include "absl/status/status.h"
@@ -7,8 +7,8 @@
 
 namespace rowbank::net {
 
-// As Channels::Run. In a cluster that changes, a request that is refused or left unanswered has it
-// ask the servers for their maps, and then follow its shard.
+// Implements Channels::Run. If shards can move and a request is refused or left unanswered, it asks
+// the servers for their shard maps, and sends the request to the shard's new server.
 absl::Status RunExchange(Router& router, const char* method, Exchange& exchange,
                          const CallContext& context);
 

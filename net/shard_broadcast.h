@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 #include <vector>
+#include <memory>
 
 #include "net/channels.h"
 #include "proto/frame.h"

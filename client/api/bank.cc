@@ -2,11 +2,15 @@
 
 #include <utility>
 
-#include "client/engine/access.h"
+#include "client/api/access.h"
 #include "client/engine/lookup.h"
-#include "client/engine/session.h"
+#include "client/api/session.h"
 #include "client/ops/sparse_create.h"
 #include "core/status.h"
+#include "client/engine/infos.h"
+#include "client/ops/backup.h"
+#include "client/ops/snapshots.h"
+#include "client/ops/prune.h"
 
 namespace rowbank {
 namespace {
@@ -16,9 +20,14 @@ using client::RemoteTable;
 using client::Session;
 using net::CallContext;
 
-Table MakeTable(std::shared_ptr<Session> session, std::shared_ptr<RemoteTable> table) {
-  return Access::MakeTable(std::make_shared<client::TableState>(
-      client::TableState{std::move(session), std::move(table)}));
+absl::StatusOr<std::vector<Table>> HandlesOf(
+    const std::shared_ptr<Session>& session,
+    const absl::StatusOr<std::vector<client::FoundTable>>& restored) {
+  RB_RETURN_IF_ERROR(restored.status());
+  std::vector<Table> tables;
+  tables.reserve(restored->size());
+  for (const auto& found : *restored) tables.push_back(Access::MakeTable(session, found.table));
+  return tables;
 }
 
 // A handle from another connection to the same cluster is as good as one of our own.
@@ -35,8 +44,8 @@ absl::StatusOr<std::vector<client::LookupInput>> InputsOf(Session& session,
   std::vector<client::LookupInput> inputs;
   for (const TableLookup& lookup : lookups) {
     RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(session, lookup.table));
-    inputs.push_back(
-        {std::move(table), lookup.ids, lookup.out, lookup.bags, lookup.saved, lookup.keys});
+    auto* const saved = lookup.saved != nullptr ? &Access::StateOf(*lookup.saved) : nullptr;
+    inputs.push_back({std::move(table), lookup.ids, lookup.out, lookup.bags, saved, lookup.keys});
   }
   return inputs;
 }
@@ -74,10 +83,6 @@ absl::StatusOr<Bank> Bank::Connect(std::string_view address, const ConnectOption
   return Bank(Session::Make(std::move(cluster), options.timeout));
 }
 
-const net::Dialer& Access::DialerOf(const Bank& bank) {
-  return bank.session_->cluster().channels().dialer();
-}
-
 ShardMap Bank::shard_map() const { return *session_->cluster().latest_map(); }
 
 absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptions& options,
@@ -86,7 +91,7 @@ absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptio
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
                       session_->cluster().CreateTable(spec, options.reset, context));
   if (options.existed != nullptr) *options.existed = found.existed;
-  return MakeTable(session_, std::move(found.table));
+  return Access::MakeTable(session_, std::move(found.table));
 }
 
 absl::StatusOr<SparseVariable> Bank::CreateSparse(const TableSpec& spec, const Coo& entries,
@@ -97,7 +102,7 @@ absl::StatusOr<SparseVariable> Bank::CreateSparse(const TableSpec& spec, const C
       client::FoundTable found,
       client::CreateSparse(session_->cluster(), spec, entries, options.reset, context));
   if (options.existed != nullptr) *options.existed = found.existed;
-  return SparseVariable::From(MakeTable(session_, std::move(found.table)));
+  return SparseVariable::From(Access::MakeTable(session_, std::move(found.table)));
 }
 
 absl::StatusOr<SparseVariable> Bank::Prune(const Table& table, const Keep& keep,
@@ -107,13 +112,13 @@ absl::StatusOr<SparseVariable> Bank::Prune(const Table& table, const Keep& keep,
   RB_RETURN_IF_ERROR(Flush(call).status());
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
                       client::Prune(session_->cluster(), *remote, keep, context));
-  return SparseVariable::From(MakeTable(session_, std::move(found.table)));
+  return SparseVariable::From(Access::MakeTable(session_, std::move(found.table)));
 }
 
 absl::StatusOr<Table> Bank::OpenTable(std::string_view name, const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found, session_->cluster().FindTable(name, context));
-  return MakeTable(session_, std::move(found.table));
+  return Access::MakeTable(session_, std::move(found.table));
 }
 
 absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call) const {
@@ -181,7 +186,77 @@ std::future<absl::StatusOr<WriteResult>> Bank::PushAsync(std::span<const TablePu
 
 absl::StatusOr<WriteResult> Bank::Flush(const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
-  return session_->writes().Run(nullptr, context);
+  return session_->writes().Flush(context);
+}
+
+const char* ToString(TableDiff::Change change) {
+  constexpr const char* kNames[] = {"kept", "created", "dropped", "reshaped"};
+  return kNames[static_cast<int>(change) - 1];
+}
+
+absl::StatusOr<SnapshotInfo> Bank::CreateSnapshot(std::string_view name,
+                                                  const SnapshotOptions& options,
+                                                  const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
+  RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info,
+                      client::CreateSnapshot(session_->cluster(), name, options.replace,
+                                             absl::ZeroDuration(), context));
+  return client::FromProto(info);
+}
+
+absl::StatusOr<std::vector<SnapshotInfo>> Bank::ListSnapshots(const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const auto found, client::ListSnapshots(session_->cluster(), context));
+  std::vector<SnapshotInfo> infos;
+  infos.reserve(found.size());
+  for (const v1::SnapshotInfo& info : found) infos.push_back(client::FromProto(info));
+  return infos;
+}
+
+absl::StatusOr<std::vector<TableInfo>> Bank::ListSnapshotTables(std::string_view name,
+                                                                const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::Snapshot snapshot,
+                      client::OpenSnapshot(session_->cluster(), name, context));
+  return std::move(snapshot.tables);
+}
+
+absl::Status Bank::DeleteSnapshot(std::string_view name, const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  return client::DeleteSnapshot(session_->cluster(), name, context);
+}
+
+absl::StatusOr<std::vector<Table>> Bank::RestoreSnapshot(std::string_view name,
+                                                         const RestoreOptions& options,
+                                                         const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
+  return HandlesOf(session_, client::RestoreSnapshot(session_->cluster(), name, options, context));
+}
+
+absl::StatusOr<std::vector<TableDiff>> Bank::DiffSnapshot(std::string_view name,
+                                                          const DiffOptions& options,
+                                                          const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
+  RB_ASSIGN_OR_RETURN(const v1::DiffSnapshotResponse found,
+                      client::DiffSnapshot(session_->cluster(), name, options, context));
+  std::vector<TableDiff> diffs;
+  diffs.reserve(found.tables_size());
+  for (const v1::TableDiff& diff : found.tables()) diffs.push_back(client::FromProto(diff));
+  return diffs;
+}
+
+absl::StatusOr<BackupInfo> Bank::Backup(const std::string& directory, const BackupOptions& options,
+                                        const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
+  return client::WriteBackup(session_->cluster(), directory, options, context);
+}
+
+absl::StatusOr<std::vector<Table>> Bank::RestoreBackup(const std::string& directory,
+                                                       const RestoreOptions& options,
+                                                       const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
+  return HandlesOf(session_,
+                   client::RestoreBackup(session_->cluster(), directory, options, context));
 }
 
 }  // namespace rowbank

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "client/engine/access.h"
-#include "client/engine/pages.h"
-#include "client/engine/session.h"
+#include "client/api/access.h"
+#include "client/engine/pager.h"
+#include "client/api/session.h"
 #include "client/ops/change_stream.h"
 #include "core/status.h"
 

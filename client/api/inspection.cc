@@ -1,10 +1,10 @@
-// Between the public structs of rowbank/inspection.h and the messages that an Inspector takes.
+// Converts between the public structs of rowbank/inspection.h and the messages of an Inspector.
 #include "rowbank/inspection.h"
 
 #include <utility>
 
-#include "client/engine/access.h"
-#include "client/engine/session.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
 #include "client/ops/inspector.h"
 #include "core/status.h"
 
@@ -12,7 +12,7 @@ namespace rowbank {
 namespace {
 
 // With `counted`, it asks the servers for the table's counts.
-absl::StatusOr<client::Inspector> Begin(const Table& table, const CallOptions& call,
+absl::StatusOr<client::Inspector> MakeInspector(const Table& table, const CallOptions& call,
                                         const ProgressCallback& progress, bool counted) {
   const client::TableState& state = client::Access::StateOf(table);
   RB_ASSIGN_OR_RETURN(net::CallContext context, state.session->Begin(call));
@@ -49,7 +49,7 @@ absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, v1::FindNearest
                                              const NearestOptions& options,
                                              const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
-                      Begin(table, call, options.progress, options.progress != nullptr));
+                      MakeInspector(table, call, options.progress, options.progress != nullptr));
   request.set_top(options.top);
   request.set_metric(static_cast<v1::Metric>(options.metric));
   AddRows(options.exclude, *request.mutable_exclude_ids(), *request.mutable_exclude_keys());
@@ -65,7 +65,7 @@ absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, v1::FindNearest
 
 absl::StatusOr<std::vector<RowState>> InspectRows(const Table& table, std::span<const IdOrKey> rows,
                                                   const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const client::Inspector inspector, Begin(table, call, {}, /*counted=*/false));
+  RB_ASSIGN_OR_RETURN(const client::Inspector inspector, MakeInspector(table, call, {}, /*counted=*/false));
   v1::InspectRowsRequest request;
   AddRows(rows, *request.mutable_ids(), *request.mutable_keys());
   RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse reply, inspector.Rows(request));
@@ -83,7 +83,7 @@ absl::StatusOr<std::vector<RowState>> InspectRows(const Table& table, std::span<
 absl::StatusOr<TableStats> GetTableStats(const Table& table, const StatsOptions& options,
                                          const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
-                      Begin(table, call, options.progress, /*counted=*/true));
+                      MakeInspector(table, call, options.progress, /*counted=*/true));
   v1::GetTableStatsRequest request;
   request.set_top(options.top);
   request.set_bins(options.bins);

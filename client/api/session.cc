@@ -1,4 +1,4 @@
-#include "client/engine/session.h"
+#include "client/api/session.h"
 
 #include "core/status.h"
 
@@ -22,6 +22,12 @@ absl::StatusOr<net::CallContext> ContextFor(const CallOptions& call, absl::Durat
 
 absl::StatusOr<net::CallContext> Session::Begin(const CallOptions& call) const {
   return ContextFor(call, timeout_);
+}
+
+absl::StatusOr<net::CallContext> Session::BeginAfterWrites(const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(net::CallContext context, Begin(call));
+  RB_RETURN_IF_ERROR(writes_.Flush(context).status());
+  return context;
 }
 
 absl::StatusOr<WriteResult> Session::Run(WriteKind kind, std::span<const WriteInput> inputs,

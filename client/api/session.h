@@ -1,4 +1,4 @@
-// What is behind a Bank and its Tables.
+// The connection that a Bank and its Tables share.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,6 @@
 #include "absl/status/statusor.h"
 #include "client/engine/cluster.h"
 #include "client/engine/prefetch.h"
-#include "client/engine/remote_table.h"
 #include "client/engine/write.h"
 #include "client/engine/write_queue.h"
 #include "core/thread_pool.h"
@@ -16,15 +15,18 @@
 
 namespace rowbank::client {
 
-// Its background tasks hold no reference to it, so its destructor can wait for them. Thread-safe.
+// Owns the cluster's channels, the queue of writes, and the threads of asynchronous calls. Those
+// threads hold no reference to the session, so its destructor can wait for them. Thread-safe.
 class Session {
  public:
   // In a forked child the session is left alone when its last handle goes: its threads are not
   // there to be joined, and its sockets are still the parent's.
   static std::shared_ptr<Session> Make(std::unique_ptr<Cluster> cluster, absl::Duration timeout);
 
-  // The start of every call. Fails in a forked child, and for a timeout that is not positive.
+  // Every call starts here. Fails in a forked child, and for a timeout that is not positive.
   absl::StatusOr<net::CallContext> Begin(const CallOptions& call) const;
+  // Does the same, and then flushes the writes that this connection has begun.
+  absl::StatusOr<net::CallContext> BeginAfterWrites(const CallOptions& call);
 
   // Checks a write, and sends it in its turn.
   absl::StatusOr<WriteResult> Run(WriteKind kind, std::span<const WriteInput> inputs,
@@ -46,13 +48,7 @@ class Session {
   PrefetchQueue prefetches_{*cluster_};
 };
 
-// How long a call waits, given the default of its connection.
+// Does what Session::Begin does for a call that has no session yet. `timeout` is the default.
 absl::StatusOr<net::CallContext> ContextFor(const CallOptions& call, absl::Duration timeout);
-
-struct TableState {
-  std::shared_ptr<Session> session;
-  std::shared_ptr<RemoteTable> table;
-  std::shared_ptr<const TableSpec> spec = table->live();  // When the handle was made.
-};
 
 }  // namespace rowbank::client

@@ -1,6 +1,6 @@
 #include "absl/strings/str_format.h"
-#include "client/engine/access.h"
-#include "client/engine/session.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
 #include "client/engine/sparse_read.h"
 #include "core/status.h"
 #include "rowbank/sparse.h"
@@ -13,7 +13,7 @@ using client::TableState;
 using client::WriteKind;
 using net::CallContext;
 
-absl::StatusOr<WriteResult> Write(const Table& table, WriteKind kind, const SparseUpdate& update,
+absl::StatusOr<WriteResult> WriteEntries(const Table& table, WriteKind kind, const SparseUpdate& update,
                                   const PushOptions& options, const CallOptions& call) {
   const TableState& state = Access::StateOf(table);
   const client::WriteInput input = {.table = state.table, .options = options, .sparse = update};
@@ -56,22 +56,22 @@ absl::StatusOr<CsrRows> SparseVariable::Rows(std::span<const int64_t> ids,
 absl::StatusOr<WriteResult> SparseVariable::Push(const SparseUpdate& gradient,
                                                  const PushOptions& options,
                                                  const CallOptions& call) const {
-  return Write(*this, WriteKind::kPush, gradient, options, call);
+  return WriteEntries(*this, WriteKind::kPush, gradient, options, call);
 }
 
 absl::StatusOr<WriteResult> SparseVariable::Assign(const SparseUpdate& entries,
                                                    const CallOptions& call) const {
-  return Write(*this, WriteKind::kAssign, entries, {}, call);
+  return WriteEntries(*this, WriteKind::kAssign, entries, {}, call);
 }
 
 absl::StatusOr<WriteResult> SparseVariable::ScatterAdd(const SparseUpdate& entries,
                                                        const CallOptions& call) const {
-  return Write(*this, WriteKind::kAdd, entries, {}, call);
+  return WriteEntries(*this, WriteKind::kAdd, entries, {}, call);
 }
 
 absl::StatusOr<WriteResult> SparseVariable::ScatterSub(const SparseUpdate& entries,
                                                        const CallOptions& call) const {
-  return Write(*this, WriteKind::kSubtract, entries, {}, call);
+  return WriteEntries(*this, WriteKind::kSubtract, entries, {}, call);
 }
 
 }  // namespace rowbank

@@ -3,9 +3,11 @@
 #include <utility>
 
 #include "client/engine/lookup.h"
-#include "client/engine/session.h"
 #include "core/status.h"
 #include "proto/protocol.h"
+#include "client/api/access.h"
+#include "client/engine/scan.h"
+#include "client/ops/policies.h"
 
 namespace rowbank {
 namespace {
@@ -37,6 +39,17 @@ absl::StatusOr<TableInfo> Table::Describe(const CallOptions& call) const {
                       state_->session->cluster().FindTable(spec().name, context));
   if (found.info.id != id()) return wire::StaleTableError(spec().name);
   return std::move(found.info);
+}
+
+absl::StatusOr<TableInfo> Table::Alter(const Alteration& alteration,
+                                       const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, state_->session->BeginAfterWrites(call));
+  return client::Alter(state_->session->cluster(), *state_->table, alteration, context);
+}
+
+absl::StatusOr<int64_t> Table::Sweep(const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, state_->session->Begin(call));
+  return client::Sweep(state_->session->cluster(), *state_->table, context);
 }
 
 absl::Status Table::Lookup(std::span<const int64_t> ids, std::span<float> out,
@@ -98,7 +111,7 @@ absl::Status Table::DeleteKeys(const Keys& keys, const CallOptions& call) const 
 absl::Status Table::Scan(const std::function<absl::Status(const RowBatch&)>& visit,
                          const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, state_->session->Begin(call));
-  return state_->session->cluster().Scan(*state_->table, visit, context);
+  return client::ScanRows(state_->session->cluster(), *state_->table, visit, context);
 }
 
 }  // namespace rowbank

@@ -1,4 +1,4 @@
-// How one table's ids in a call map to the distinct rows that travel.
+// Deduplicates the ids that a call has for one table, so that each row is sent only once.
 #pragma once
 
 #include <cstddef>

@@ -13,17 +13,19 @@
 
 namespace rowbank::client {
 
-// InvalidArgument, naming the offset or weight at fault, unless `bags` divides `ids` ids.
+// Returns InvalidArgument, naming the offset or weight at fault, unless `bags` divides `ids` ids.
 absl::Status ValidateBags(const Bags& bags, size_t ids);
 
+// Combines the rows of each bag into one.
 void Pool(const Plan& plan, const Bags& bags, const float* rows, int dim, float* pooled);
 
-// The gradient of each distinct row. Only kMax reads `rows`; for the other modes it may be null.
+// Computes the gradient of each distinct row. Only kMax reads `rows`, which may otherwise be null.
 // Under kMax a column's gradient goes to the first id of the bag that holds the maximum.
 void PoolBackward(const Plan& plan, const Bags& bags, const float* rows,
                   const float* pooled_gradient, int dim, float* row_gradients);
 
-// The gradient of each id's weight. It is zero for the padding id. Not for kMax.
+// Computes the gradient of each id's weight, which is zero for the padding id. The mode must not be
+// kMax.
 void PoolWeightGradients(const Plan& plan, const Bags& bags, const float* rows,
                          const float* pooled_gradient, int dim, float* weight_gradients);
 

@@ -1,4 +1,4 @@
-// The process's few threads that share a large call with its caller. Thread-safe.
+// Spreads the copying of a large call over the caller and a few threads of the process. Thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@ namespace rowbank::client {
 void ShareItems(size_t count, size_t floats, absl::FunctionRef<void(size_t)> work);
 
 // Cuts [0, count) into a range for each thread that `floats` are worth, and calls `work` with the
-// bounds of each. Within work that is shared already, there is one range.
+// bounds of each. When it is called from such work, there is only one range.
 void ShareRanges(size_t count, size_t floats, absl::FunctionRef<void(size_t, size_t)> work);
 
 }  // namespace rowbank::client

@@ -1,8 +1,7 @@
-// A client's view of a cluster: where its shards are, and its catalog.
+// A client's view of a cluster: the servers of its shards, and its catalog of tables.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -14,8 +13,11 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/engine/remote_table.h"
+#include "core/status.h"
 #include "net/channels.h"
-#include "rowbank/bank.h"
+#include "rowbank/call.h"
+#include "rowbank/shard_map.h"
+#include "proto/rpcs.h"
 
 namespace rowbank::v1 {
 class CatalogEntry;
@@ -23,29 +25,35 @@ class CatalogEntry;
 
 namespace rowbank::client {
 
-// A table with its counts as of now.
+// A table that the catalog has returned, with its counts at that time.
 struct FoundTable {
   std::shared_ptr<RemoteTable> table;
   TableInfo info;
   bool existed = true;  // False if this call created it.
 };
 
-// `status` with the table's name in front, unless it has that: errors of the catalog and the shards
-// name their table, and those of the transport do not.
-absl::Status About(std::string_view name, const absl::Status& status);
+// Puts the table's name in front of `status`, unless the message has it already. The errors of the
+// catalog and the shards name their table, but those of the transport do not.
+absl::Status WithTableName(std::string_view name, const absl::Status& status);
 
-// Thread-safe.
+// The error for a reply that parses, but cannot be the answer to its request.
+absl::Status MalformedReply();
+
+// Owns the channels to a cluster's servers, and creates, finds and drops tables. Every operation in
+// client/engine and client/ops runs on one. Thread-safe.
 class Cluster {
  public:
+  // Asks the server at `address` for the shard map.
   static absl::StatusOr<std::unique_ptr<Cluster>> Connect(std::string_view address,
                                                           const net::Dialer& dialer,
                                                           const net::CallContext& context,
                                                           Dtype wire_dtype = Dtype::kFloat32);
 
-  // As it was at the start. Its id and its number of shards never change.
+  // The map at the time of connecting. Shards may move, but the cluster's id never changes.
   const ShardMap& map() const { return map_; }
   std::shared_ptr<const ShardMap> latest_map() const { return channels_.map(); }
-  // Their destinations are the shards.
+  int shard_count() const { return static_cast<int>(map_.owners.size()); }
+  // The destination of a call on these channels is a shard's index.
   const net::Channels& channels() const { return channels_; }
   Dtype wire_dtype() const { return wire_dtype_; }
 
@@ -57,28 +65,26 @@ class Cluster {
   absl::StatusOr<FoundTable> FindTable(std::string_view name, const net::CallContext& context);
   absl::Status DropTable(std::string_view name, const net::CallContext& context);
 
-  absl::Status Scan(const RemoteTable& table,
-                    const std::function<absl::Status(const RowBatch&)>& visit,
-                    const net::CallContext& context) const;
+  // Sets the cluster's id in `request`, and sends it to the coordinator, which is the server of
+  // shard 0 and makes all changes to the catalog.
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> CallCoordinator(wire::Rpc<Request, Reply> method, Request request,
+                                        const net::CallContext& context) const {
+    request.set_cluster_id(map_.cluster_id);
+    Reply reply;
+    RB_RETURN_IF_ERROR(channels_.Call(0, method, request, reply, context));
+    return reply;
+  }
 
-  // Calls `method`, which takes a v1::ScanShardRequest, for every page of every shard. A page has
-  // `row_bytes` for each row, and starts with their ids. `keys`, if not null, receives its keys.
-  using PageVisitor = std::function<absl::Status(std::span<const int64_t>, const Buffer&)>;
-  absl::Status ScanPages(const char* method, const RemoteTable& table, size_t row_bytes,
-                         const PageVisitor& visit, const net::CallContext& context,
-                         Keys* keys = nullptr) const;
+  // Returns this connection's one RemoteTable for the entry, with counts of zero.
+  absl::StatusOr<FoundTable> Adopt(const v1::CatalogEntry& entry);
+  // Asks every server for its counts of the tables, and adds them to each table's `info`.
+  absl::Status Count(std::span<FoundTable> tables, const net::CallContext& context) const;
 
-  // Whether it holds on to the patterns of sparse variables, which a server has no memory for. Turn
-  // that off before any other call.
+  // Whether the patterns of sparse variables are cached. A server's gateway has no memory to spare
+  // for them, and calls KeepNoPatterns before any other method.
   bool keeps_patterns() const { return keeps_patterns_; }
   void KeepNoPatterns() { keeps_patterns_ = false; }
-
-  // The shard that decides about tables.
-  static constexpr int kCoordinatorShard = 0;
-  // The connection's one RemoteTable for the entry, with counts of zero.
-  absl::StatusOr<FoundTable> Adopt(const v1::CatalogEntry& entry);
-  // Adds every server's counts to the tables' infos.
-  absl::Status Count(std::span<FoundTable> tables, const net::CallContext& context) const;
 
  private:
   Cluster(net::Channels channels, Dtype wire_dtype)

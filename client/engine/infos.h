@@ -1,4 +1,4 @@
-// Between the wire's descriptions of tables and snapshots, and the client's.
+// Converts descriptions of tables and snapshots between protobuf messages and the public structs.
 #pragma once
 
 #include "absl/status/statusor.h"

@@ -6,22 +6,22 @@
 #include "absl/strings/str_format.h"
 #include "client/batch/pooling.h"
 #include "client/batch/workers.h"
-#include "client/engine/access.h"
 #include "client/engine/planned_keys.h"
 #include "client/engine/read_exchange.h"
 #include "client/engine/sparse_read.h"
-#include "client/engine/wire_rows.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
+#include "core/dtype.h"
+#include "proto/packed_rows.h"
 
 namespace rowbank::client {
 namespace {
 
-// One table's distinct rows, on their way.
-struct Fetch {
+// The distinct rows that a lookup fetches from one table.
+struct TableFetch {
   RemoteTable* table;
   std::shared_ptr<const Plan> plan;
   Buffer rows;
@@ -30,11 +30,21 @@ struct Fetch {
   Marks marks = {};
 };
 
+// Reads one segment's rows, and their padding, out of a reply, and converts them to float32.
+absl::Status ReceiveRows(wire::PayloadReader& reader, Dtype dtype, std::span<float> rows) {
+  const size_t bytes = PaddedBytes(dtype, rows.size());
+  if (reader.remaining() < bytes) return absl::InternalError("the reply has too few rows");
+  reader.ReadValues(dtype, rows);
+  uint32_t padding = 0;
+  reader.Read(&padding, bytes - rows.size() * SizeOf(dtype));
+  return absl::OkStatus();
+}
+
 class LookupExchange : public ReadExchange {
  public:
-  LookupExchange(std::shared_ptr<const ShardMap> map, std::span<Fetch> fetches)
+  LookupExchange(std::shared_ptr<const ShardMap> map, std::span<TableFetch> fetches)
       : ReadExchange(std::move(map)), fetches_(fetches) {
-    for (const Fetch& fetch : fetches) {
+    for (const TableFetch& fetch : fetches) {
       const size_t weight = wire::ReadWeight(RowLayout(fetch.table->spec()));
       Add(*fetch.table, fetch.plan, weight, fetch.keys.get())
           .set_read_as(wire::ToProto(fetch.sent_as));
@@ -51,7 +61,7 @@ class LookupExchange : public ReadExchange {
     }
     for (const Part& part : message(index).parts) {
       for (const Segment& segment : part.segments) {
-        const Fetch& fetch = fetches_[segment.share];
+        const TableFetch& fetch = fetches_[segment.share];
         const size_t dim = fetch.table->dim();
         RB_RETURN_IF_ERROR(
             ReceiveRows(reader, fetch.sent_as,
@@ -62,11 +72,11 @@ class LookupExchange : public ReadExchange {
   }
 
  private:
-  std::span<Fetch> fetches_;
+  std::span<TableFetch> fetches_;
 };
 
 // Returns the ids, which may be those of its keys.
-absl::StatusOr<std::span<const int64_t>> CheckInput(const LookupInput& input) {
+absl::StatusOr<std::span<const int64_t>> CheckLookup(const LookupInput& input) {
   const RemoteTable& table = *input.table;
   RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, IdsOf(table, input.ids, input.keys));
   if (input.bags) {
@@ -82,23 +92,23 @@ absl::StatusOr<std::span<const int64_t>> CheckInput(const LookupInput& input) {
   return ids;
 }
 
-absl::StatusOr<Fetch> Prepare(const LookupInput& input) {
+absl::StatusOr<TableFetch> PlanFetch(const LookupInput& input) {
   RemoteTable& table = *input.table;
-  RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckInput(input));
+  RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckLookup(input));
   RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, table.PlanFor(ids));
   RB_ASSIGN_OR_RETURN(auto keys, PlannedKeys::Make(table, *plan, input.keys));
   Buffer rows(plan->distinct().size() * table.dim() * sizeof(float));
-  return Fetch{&table, std::move(plan), std::move(rows), std::move(keys)};
+  return TableFetch{&table, std::move(plan), std::move(rows), std::move(keys)};
 }
 
-void Deliver(const LookupInput& input, Fetch fetch) {
+void Deliver(const LookupInput& input, TableFetch fetch) {
   fetch.table->lookup_marks().Remember(*fetch.plan, fetch.marks);
   const float* const rows = fetch.rows.As<float>().data();
   if (!input.bags) return fetch.plan->Expand(rows, input.table->dim(), input.out.data());
   const Bags& bags = *input.bags;
   Pool(*fetch.plan, bags, rows, input.table->dim(), input.out.data());
   if (input.saved == nullptr) return;
-  Access::StateOf(*input.saved) =
+  *input.saved =
       std::make_shared<PooledState>(PooledState{input.table,
                                                 std::move(fetch.plan),
                                                 {bags.offsets.begin(), bags.offsets.end()},
@@ -110,11 +120,11 @@ void Deliver(const LookupInput& input, Fetch fetch) {
 absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
                           const net::CallContext& context) {
   if (!input.bags) {
-    RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckInput(input));
+    RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckLookup(input));
     return ReadAsDense(cluster, *input.table, ids, input.out, context);
   }
   RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
-  RB_ASSIGN_OR_RETURN(Fetch fetch, Prepare(input));
+  RB_ASSIGN_OR_RETURN(TableFetch fetch, PlanFetch(input));
   RB_RETURN_IF_ERROR(
       ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), context));
   Deliver(input, std::move(fetch));
@@ -137,13 +147,15 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
           (input.keys != nullptr ? input.keys->size() : input.ids.size()) * input.table->dim();
     }
   }
-  std::vector<absl::StatusOr<Fetch>> prepared(dense.size());
-  ShareItems(dense.size(), floats, [&](size_t i) { prepared[i] = Prepare(*dense[i]); });
-  std::vector<Fetch> fetches;
+  std::vector<absl::StatusOr<TableFetch>> prepared(dense.size());
+  ShareItems(dense.size(), floats, [&](size_t i) { prepared[i] = PlanFetch(*dense[i]); });
+  std::vector<TableFetch> fetches;
   std::vector<const RemoteTable*> tables;
-  for (absl::StatusOr<Fetch>& fetch : prepared) {
+  for (absl::StatusOr<TableFetch>& fetch : prepared) {
     RB_RETURN_IF_ERROR(fetch.status());
-    fetch->sent_as = ReadDtype(fetch->table->spec(), cluster.wire_dtype());
+    // A 16-bit table's own dtype is exact, and no other is smaller.
+    const Dtype stored = fetch->table->spec().dtype;
+    fetch->sent_as = stored == Dtype::kFloat32 ? cluster.wire_dtype() : stored;
     tables.push_back(fetch->table);
     fetches.push_back(*std::move(fetch));
   }

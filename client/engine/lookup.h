@@ -11,25 +11,11 @@
 #include "client/engine/cluster.h"
 #include "client/engine/remote_table.h"
 #include "core/buffer.h"
-#include "rowbank/pooled_lookup.h"
 #include "rowbank/slices.h"
 
 namespace rowbank::client {
 
-// A TableLookup that does not hold its connection open.
-struct LookupInput {
-  std::shared_ptr<RemoteTable> table;
-  std::span<const int64_t> ids;
-  std::span<float> out;
-  std::optional<Bags> bags = {};
-  PooledLookup* saved = nullptr;
-  const Keys* keys = nullptr;
-};
-
-absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
-                    const net::CallContext& context);
-
-// What is behind a PooledLookup.
+// What a pooled lookup saves for its backward pass. A PooledLookup is a handle to one.
 struct PooledState {
   std::shared_ptr<const RemoteTable> table;
   std::shared_ptr<const Plan> plan;
@@ -40,5 +26,19 @@ struct PooledState {
 
   Bags bags() const { return {offsets, weights, mode}; }
 };
+
+// One table's share of a lookup. The fields are those of the public TableLookup.
+struct LookupInput {
+  std::shared_ptr<RemoteTable> table;
+  std::span<const int64_t> ids;
+  std::span<float> out;
+  std::optional<Bags> bags = {};
+  std::shared_ptr<const PooledState>* saved = nullptr;
+  const Keys* keys = nullptr;
+};
+
+// Serves all dense tables in one round trip, and each sparse variable separately.
+absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
+                    const net::CallContext& context);
 
 }  // namespace rowbank::client

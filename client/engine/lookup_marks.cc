@@ -20,7 +20,7 @@ uint64_t FingerprintOf(const Plan& plan) {
   return hash;
 }
 
-uint64_t& At(Marks& marks, int server) {
+uint64_t& EntryFor(Marks& marks, int server) {
   if (marks.size() <= server) marks.resize(server + 1);
   return marks[server];
 }
@@ -28,7 +28,7 @@ uint64_t& At(Marks& marks, int server) {
 }  // namespace
 
 void AddMark(Marks& marks, int server, uint64_t mark) {
-  uint64_t& kept = At(marks, server);
+  uint64_t& kept = EntryFor(marks, server);
   kept = kept == 0 ? mark : std::min(kept, mark);
 }
 
@@ -49,15 +49,15 @@ Marks LookupMarks::ForPush(const Plan& plan) {
   return looked_up ? recent_[(count_ - 1) % recent_.size()].marks : Marks();
 }
 
-void PushWitnesses::Mark(int server, v1::WritePartsRequest& request) {
+void PushMarks::Mark(int server, v1::WritePartsRequest& request) {
   if (tables_.empty()) return;
   for (v1::Part& part : *request.mutable_parts()) {
     const uint64_t name = (uint64_t{part.shard()} << 32 | part.number()) + 1;
     for (v1::Segment& segment : *part.mutable_segments()) {
       Table& table = tables_[segment.table()];
-      uint64_t& chosen = At(table.parts, server);
+      uint64_t& chosen = EntryFor(table.parts, server);
       if (chosen == 0) chosen = name;
-      if (chosen == name) segment.set_lookup_mark(At(table.marks, server));
+      if (chosen == name) segment.set_lookup_mark(EntryFor(table.marks, server));
     }
   }
 }

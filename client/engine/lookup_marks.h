@@ -1,5 +1,5 @@
-// How a server learns how stale a gradient is. It answers a lookup with a mark, which tells it how
-// many pushes the table had had by then, and the push of the same ids brings that mark back.
+// Lets a server measure how stale a gradient is. The server answers a lookup with a mark, which
+// counts the pushes that the table has had, and the push of the same ids brings that mark back.
 #pragma once
 
 #include <array>
@@ -20,18 +20,18 @@ namespace rowbank::client {
 
 class Plan;
 
-// By server. Zero, or the end of the list, where there is none.
+// One mark for each server. A server without one has zero, or lies past the end of the list.
 using Marks = absl::InlinedVector<uint64_t, 4>;
 
-// Keeps the earlier of the server's marks.
+// Records a server's mark, unless an earlier one is recorded.
 void AddMark(Marks& marks, int server, uint64_t mark);
 
 // The marks of a connection's last few lookups in one table. Thread-safe.
 class LookupMarks {
  public:
   void Remember(const Plan& plan, const Marks& marks);
-  // Those of the last lookup of the same ids, or else of the last one since the previous push. The
-  // ids differ if a trainer has joined the gradients of several lookups, or of several ranks.
+  // Returns the marks of the last lookup of the same ids, or else of the last lookup since the
+  // previous push. The ids differ if a trainer joins the gradients of several lookups or ranks.
   Marks ForPush(const Plan& plan);
 
  private:
@@ -46,17 +46,18 @@ class LookupMarks {
   size_t count_at_push_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// Picks, for each table of a push and each server, the one segment that stands for the push there.
-class PushWitnesses {
+// Carries the marks in a push. For each table and server exactly one segment carries the mark, so
+// that the server counts the push once. One thread may use it at a time.
+class PushMarks {
  public:
   void AddTable(Marks marks) { tables_.push_back({std::move(marks)}); }
-  // Says so in those of the request's segments, the same ones at every attempt.
+  // Sets the marks in a request to `server`. Every attempt picks the same segments.
   void Mark(int server, v1::WritePartsRequest& request);
 
  private:
   struct Table {
     Marks marks;
-    Marks parts = {};  // By server: one more than the part's shard and number, side by side.
+    Marks parts = {};  // The part picked for each server, as (shard << 32 | number) + 1.
   };
   std::vector<Table> tables_;
 };

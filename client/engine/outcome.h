@@ -1,4 +1,4 @@
-// How an error says what became of a write.
+// Attaches a WriteOutcome to an error. The public OutcomeOf and IsFrozen are implemented here too.
 #pragma once
 
 #include "absl/status/status.h"
@@ -6,10 +6,10 @@
 
 namespace rowbank::client {
 
-// The words that error messages and Python's `outcome` use.
+// Returns the words that error messages and Python's `outcome` use.
 const char* TextOf(WriteOutcome outcome);
 
-// `status`, saying what became of the write both in its message and to OutcomeOf.
+// Adds the outcome to the message of an error, and as a payload for OutcomeOf. OK stays OK.
 absl::Status WithOutcome(const absl::Status& status, WriteOutcome outcome);
 
 }  // namespace rowbank::client

@@ -20,8 +20,8 @@ class KeyList;
 
 namespace rowbank::client {
 
-// The ids of a call that names its rows by `ids` or, if not null, by `keys`. Refuses the kind that
-// the table does not have.
+// Returns the ids of a call that names its rows by `ids` or, if not null, by `keys`. Refuses keys for
+// a table of integer ids, and ids for a table of string keys.
 absl::StatusOr<std::span<const int64_t>> IdsOf(const RemoteTable& table,
                                                std::span<const int64_t> ids, const Keys* keys);
 
@@ -37,13 +37,13 @@ class PlannedKeys {
   std::string_view operator[](size_t slot) const {
     return std::string_view(bytes_).substr(starts_[slot], starts_[slot + 1] - starts_[slot]);
   }
-  // What the keys [begin, begin + count) add to the weight of their rows.
+  // Returns what the keys [begin, begin + count) add to the weight of their rows.
   size_t Weight(size_t begin, size_t count) const;
   void Fill(size_t begin, size_t count, v1::KeyList& list) const;
 
  private:
   std::string bytes_;
-  std::vector<size_t> starts_;  // And the end of the last.
+  std::vector<size_t> starts_;  // The offset of each key, and then the end of the last.
 };
 
 }  // namespace rowbank::client

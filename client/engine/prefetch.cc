@@ -13,7 +13,7 @@ namespace rowbank::client {
 namespace {
 
 // A hint is not worth waiting out a server's restart for.
-constexpr absl::Duration kTimeout = absl::Seconds(2);
+constexpr absl::Duration kPrefetchTimeout = absl::Seconds(2);
 
 class PrefetchExchange : public ReadExchange {
  public:
@@ -58,7 +58,7 @@ absl::Status PrefetchQueue::Add(std::span<const PrefetchInput> inputs) {
   const size_t bytes = ids.size() + copies.size() * sizeof(PrefetchInput);
   queue_.Add(bytes, [this, ids, copies = std::move(copies)](const std::atomic<bool>& stop) {
     // The lookup will meet the same error, and has someone to tell.
-    Prefetch(cluster_, copies, {kTimeout, [&stop] { return stop.load(); }}).IgnoreError();
+    Prefetch(cluster_, copies, {kPrefetchTimeout, [&stop] { return stop.load(); }}).IgnoreError();
   });
   return absl::OkStatus();
 }

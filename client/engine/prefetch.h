@@ -18,11 +18,12 @@ struct PrefetchInput {
   std::span<const int64_t> ids;
 };
 
-// Waits until the servers have the ids, but not for their disks.
+// Returns once the servers have received the ids, without waiting for them to read the rows.
 absl::Status Prefetch(const Cluster& cluster, std::span<const PrefetchInput> inputs,
                       const net::CallContext& context);
 
-// Does that in the background. Thread-safe. The cluster must outlive it.
+// Calls Prefetch on a thread of its own, and drops the oldest requests if too many are waiting.
+// Thread-safe. The cluster must outlive it.
 class PrefetchQueue {
  public:
   explicit PrefetchQueue(const Cluster& cluster) : cluster_(cluster) {}

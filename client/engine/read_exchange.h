@@ -1,4 +1,4 @@
-// What lookups and prefetches share: the distinct ids of some tables, as v1::ReadPartsRequests.
+// The requests that lookups and prefetches have in common.
 #pragma once
 
 #include <cstddef>
@@ -14,14 +14,15 @@
 
 namespace rowbank::client {
 
-// Add each table, then call Pack. What the replies mean is left to a subclass.
+// Sends the distinct ids of some tables as v1::ReadPartsRequests. Call Add for each table, and then
+// Pack. A subclass decodes the replies.
 class ReadExchange : public net::Exchange {
  public:
   explicit ReadExchange(std::shared_ptr<const ShardMap> map) : map_(std::move(map)) {
     request_.set_cluster_id(map_->cluster_id);
   }
 
-  // Returns how the requests name the table. `keys`, if there are any, must outlive the exchange.
+  // Returns the table's entry in the requests. `keys`, if not null, must outlive the exchange.
   v1::TableRef& Add(const RemoteTable& table, std::shared_ptr<const Plan> plan, size_t row_weight,
                     const PlannedKeys* keys = nullptr);
   void Pack() { messages_ = Split(shares_, map_->owners); }

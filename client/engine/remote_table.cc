@@ -33,6 +33,16 @@ void RemoteTable::SetLive(const TableSpec& spec) {
   expires_by_steps_ = spec.expire_after_steps > 0;
 }
 
+std::shared_ptr<const KnownPattern> RemoteTable::pattern() const {
+  const absl::MutexLock lock(&mutex_);
+  return pattern_;
+}
+
+void RemoteTable::SetPattern(std::shared_ptr<const KnownPattern> pattern) {
+  const absl::MutexLock lock(&mutex_);
+  pattern_ = std::move(pattern);
+}
+
 void RemoteTable::ObserveStep(int64_t step) {
   int64_t seen = step_;
   while (seen < step && !step_.compare_exchange_weak(seen, step)) {

@@ -7,13 +7,11 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/engine/lookup_marks.h"
-#include "client/engine/pattern_cache.h"
 #include "client/batch/plan.h"
 #include "rowbank/spec.h"
 
@@ -23,7 +21,10 @@ class TableRef;
 
 namespace rowbank::client {
 
-// Shared by all of a connection's handles to the table. Thread-safe.
+struct KnownPattern;
+
+// The identity and spec of a table, and what the connection caches about it. All of a connection's
+// handles to the table share one. Thread-safe.
 class RemoteTable {
  public:
   RemoteTable(TableSpec spec, uint64_t id, uint32_t generation, int shards)
@@ -31,12 +32,13 @@ class RemoteTable {
     SetLive(spec_);
   }
 
-  // Whatever an Alteration can change may be out of date here.
+  // The spec at the time of opening. The fields that an Alteration can change may be out of date.
   const TableSpec& spec() const { return spec_; }
-  // As the catalog last gave it.
+  // The latest spec that the catalog has returned.
   std::shared_ptr<const TableSpec> live() const;
   void SetLive(const TableSpec& spec);
-  // As the catalog or a shard last said. Every shard then has to hear of every push.
+  // Whether rows expire by steps, according to the latest reply from the catalog or a shard. If so,
+  // every push goes to every shard, so that all of them see the step advance.
   bool expires_by_steps() const { return expires_by_steps_; }
   void ObserveExpiry(bool by_steps) { expires_by_steps_ = by_steps; }
 
@@ -49,19 +51,23 @@ class RemoteTable {
   int64_t step() const { return step_; }
   void ObserveStep(int64_t step);
 
-  // Makes the plan of `ids`, unless it is one of the last two: a push usually has the ids of the
-  // lookup before it or, with prefetching, of the one before that.
+  // Returns the plan of `ids`. The last two plans are cached, because a push usually has the ids of
+  // the lookup before it or, with prefetching, of the one before that.
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(std::span<const int64_t> ids);
 
   LookupMarks& lookup_marks() { return lookup_marks_; }
 
-  // For a sparse variable.
-  PatternCache& pattern_cache() { return pattern_cache_; }
+  // The whole pattern of a sparse variable, or null if it is not cached. Until it is, each call
+  // fetches the part that it needs.
+  std::shared_ptr<const KnownPattern> pattern() const;
+  void SetPattern(std::shared_ptr<const KnownPattern> pattern);
+  // Adds to the cost of those partial fetches, which is counted in entries, and returns the total.
+  int64_t AddPatternCost(int64_t entries) { return pattern_cost_ += entries; }
 
-  // `status`, with the table's name in front.
+  // Puts the table's name in front of an error.
   absl::Status Named(const absl::Status& status) const;
-  // InvalidArgument unless `floats` is `rows` rows of this table. `what` names the floats, and
-  // `unit` what there is a row for.
+  // Returns InvalidArgument unless `rows` rows of this table have `floats` floats. The message calls
+  // the floats `what` ("the output") and the rows `unit` ("ids").
   absl::Status CheckShape(const char* what, size_t floats, size_t rows, const char* unit) const;
 
  private:
@@ -71,14 +77,15 @@ class RemoteTable {
   const int shards_;
   std::atomic<int64_t> step_ = 0;
   LookupMarks lookup_marks_;
-  PatternCache pattern_cache_;
+  std::atomic<int64_t> pattern_cost_ = 0;
   std::atomic<bool> expires_by_steps_ = false;
   mutable absl::Mutex mutex_;
   std::shared_ptr<const TableSpec> live_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const KnownPattern> pattern_ ABSL_GUARDED_BY(mutex_);
   std::array<std::shared_ptr<const Plan>, 2> recent_plans_ ABSL_GUARDED_BY(mutex_);
 };
 
-// "table 'a'", or "tables 'a', 'b' and 24 more".
+// Returns "table 'a'", or "tables 'a', 'b' and 24 more".
 std::string NameTables(std::span<const RemoteTable* const> tables);
 
 }  // namespace rowbank::client

@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "rowbank/v1/sparse_shards.pb.h"
+#include "client/engine/scan.h"
 
 namespace rowbank::client {
 namespace {
@@ -19,15 +20,13 @@ constexpr int64_t kCostOfAsking = 20'000;
 constexpr size_t kMaxPooledFloats = size_t{1} << 30;
 constexpr size_t kEntriesScannedAtOnce = size_t{1} << 20;
 
-absl::Status MalformedReply() { return absl::InternalError("the reply does not fit the request"); }
-
 absl::Status InLookup(const RemoteTable& table, const absl::Status& status) {
   return Prefixed("lookup in table " + Quoted(table.spec().name), status);
 }
 
 enum class Order { kPacked, kCsr };
 
-// Four bytes for each entry of some rows.
+// Fetches one four-byte field for each entry of some rows.
 class EntryFetch : public net::Exchange {
  public:
   EntryFetch(const Cluster& cluster, const RemoteTable& table, std::shared_ptr<const RowSet> rows,
@@ -51,14 +50,14 @@ class EntryFetch : public net::Exchange {
   static constexpr size_t kEntryBytes = 4;
 
   size_t size() const override { return messages_.size(); }
-  int DestinationOf(size_t index) const override { return messages_[index].message.destination(); }
-  void Unpack(size_t index) override { UnpackMessage(messages_, index, &SparseMessage::message); }
+  int DestinationOf(size_t index) const override { return messages_[index].destination(); }
+  void Unpack(size_t index) override { UnpackMessage(messages_, index); }
   const char* MethodOf(size_t index, const char* usual) const override {
-    return messages_[index].is_long ? wire::kReadLongRow : usual;
+    return messages_[index].is_long ? wire::kReadLongRow.path : usual;
   }
 
   grpc::ByteBuffer Encode(size_t index) override {
-    const std::vector<Part>& parts = messages_[index].message.parts;
+    const std::vector<Part>& parts = messages_[index].parts;
     request_.clear_parts();
     for (const Part& part : parts) part.Fill(*request_.add_parts());
     return wire::Encode(request_, NameRows(rows_, parts));
@@ -69,7 +68,7 @@ class EntryFetch : public net::Exchange {
     v1::ReadPartsResponse reply;
     RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
     const RowSet& rows = *rows_;
-    for (const Part& part : messages_[index].message.parts) {
+    for (const Part& part : messages_[index].parts) {
       const Segment& segment = part.segments.front();
       const size_t size = rows.EntriesOf(segment) * kEntryBytes;
       if (reader.remaining() < size) return MalformedReply();
@@ -88,7 +87,7 @@ class EntryFetch : public net::Exchange {
   const Cluster& cluster_;
   const RemoteTable& table_;
   const std::shared_ptr<const RowSet> rows_;
-  std::vector<SparseMessage> messages_;
+  std::vector<Message> messages_;
   v1::SparseRowsRequest request_;
   char* out_ = nullptr;
   Order order_ = Order::kPacked;
@@ -171,15 +170,13 @@ absl::StatusOr<Selection> SelectByAsking(const Cluster& cluster, const RemoteTab
   const auto columns = std::make_shared<std::vector<int32_t>>(end);
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, selection.rows, v1::ENTRY_FIELD_COLUMNS)
                          .Into(columns->data(), Order::kPacked, context));
-  if (!AreWithin(*columns, table.dim())) {
-    return DamagedPattern(table);
-  }
+  if (!AreWithin(*columns, table.dim())) return DamagedPattern(table);
   selection.columns = columns;
   return selection;
 }
 
 // Some rows, with their packed values.
-struct Fetched {
+struct FetchedRows {
   const float* ValuesOf(uint32_t slot) const {
     return values.As<float>().data() + selection.rows->offsets[slot];
   }
@@ -188,9 +185,9 @@ struct Fetched {
   Buffer values;
 };
 
-absl::StatusOr<Fetched> FetchRows(const Cluster& cluster, RemoteTable& table,
+absl::StatusOr<FetchedRows> FetchRows(const Cluster& cluster, RemoteTable& table,
                                   std::span<const int64_t> ids, const net::CallContext& context) {
-  Fetched fetched;
+  FetchedRows fetched;
   RB_ASSIGN_OR_RETURN(fetched.selection, Select(cluster, table, ids, Needs::kColumns, context));
   fetched.values = Buffer(fetched.selection.rows->entries() * sizeof(float));
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, fetched.selection.rows, v1::ENTRY_FIELD_VALUES)
@@ -210,31 +207,27 @@ absl::StatusOr<Selection> Select(const Cluster& cluster, RemoteTable& table,
                                  std::span<const int64_t> ids, Needs needs,
                                  const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, table.PlanFor(ids));
-  PatternCache& cache = table.pattern_cache();
-  if (cache.Get() != nullptr ||
-      (cluster.keeps_patterns() && cache.Spend(kCostOfAsking) > table.spec().pattern->nnz)) {
+  if (table.pattern() != nullptr ||
+      (cluster.keeps_patterns() && table.AddPatternCost(kCostOfAsking) > table.spec().pattern->nnz)) {
     RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, context));
     return SelectKnown(known, table, *plan);
   }
   RB_ASSIGN_OR_RETURN(Selection selection, SelectByAsking(cluster, table, *plan, needs, context));
-  cache.Spend(static_cast<int64_t>(selection.rows->entries()));
+  table.AddPatternCost(static_cast<int64_t>(selection.rows->entries()));
   return selection;
 }
 
 absl::Status ScanPattern(const Cluster& cluster, const RemoteTable& table,
                          const PatternVisitor& visit, const net::CallContext& context) {
-  constexpr size_t kRowBytes = sizeof(int64_t) + sizeof(uint32_t);
-  return cluster.ScanPages(
-      wire::kScanPattern, table, kRowBytes,
-      [&](std::span<const int64_t> ids, const Buffer& page) {
-        return visit(ids, page.As<const uint32_t>().subspan(2 * ids.size()));
-      },
-      context);
+  const auto lengths = [&](const ScanPage& page) {
+    return visit(page.ids(), page.values<uint32_t>());
+  };
+  return ScanPages(cluster, wire::kScanPattern, table, sizeof(uint32_t), lengths, context);
 }
 
 absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
                          const EntryVisitor& visit, const net::CallContext& context) {
-  const int shards = static_cast<int>(cluster.map().owners.size());
+  const int shards = cluster.shard_count();
   int64_t total = 0;
   // A page is of one shard.
   const auto fetch = [&](std::span<const int64_t> ids, std::span<const uint32_t> lengths) {
@@ -263,7 +256,7 @@ absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
 absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& cluster,
                                                                 RemoteTable& table,
                                                                 const net::CallContext& context) {
-  if (auto known = table.pattern_cache().Get()) return known;
+  if (auto known = table.pattern()) return known;
   std::vector<std::pair<int64_t, uint32_t>> listed;
   const auto note = [&](std::span<const int64_t> ids, std::span<const uint32_t> lengths) {
     for (size_t i = 0; i < ids.size(); ++i) listed.emplace_back(ids[i], lengths[i]);
@@ -281,14 +274,14 @@ absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& c
   if (pattern.starts.back() != table.spec().pattern->nnz) return DamagedPattern(table);
 
   pattern.columns.resize(pattern.starts.back());
-  auto known = std::make_shared<KnownPattern>(std::move(pattern), cluster.map().owners.size());
+  auto known = std::make_shared<KnownPattern>(std::move(pattern), cluster.shard_count());
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, {known, &known->rows}, v1::ENTRY_FIELD_COLUMNS)
                          .Into(known->pattern.columns.data(), Order::kCsr, context));
   if (Summarize(known->pattern) != table.spec().pattern ||
       !AreWithin(known->pattern.columns, table.dim())) {
     return DamagedPattern(table);
   }
-  table.pattern_cache().Set(known);
+  table.SetPattern(known);
   return known;
 }
 
@@ -309,7 +302,7 @@ absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span
 
 absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
                                 std::span<const int64_t> ids, const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const Fetched fetched, FetchRows(cluster, table, ids, context));
+  RB_ASSIGN_OR_RETURN(const FetchedRows fetched, FetchRows(cluster, table, ids, context));
   const size_t entries = fetched.selection.ListedEntries();
   CsrRows csr = {.starts = {0}};
   csr.starts.reserve(ids.size() + 1);
@@ -329,7 +322,7 @@ absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
 
 absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
                          std::span<float> out, const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const Fetched fetched, FetchRows(cluster, table, ids, context));
+  RB_ASSIGN_OR_RETURN(const FetchedRows fetched, FetchRows(cluster, table, ids, context));
   std::ranges::fill(out, 0.0F);
   for (size_t i = 0; i < ids.size(); ++i) {
     const uint32_t slot = fetched.selection.slots[i];

@@ -16,7 +16,7 @@
 
 namespace rowbank::client {
 
-// The rows that a list of ids names.
+// The rows that a list of ids names, with their lengths and perhaps their columns.
 struct Selection {
   static constexpr uint32_t kEmptyRow = UINT32_MAX;
 
@@ -25,7 +25,7 @@ struct Selection {
     if (slot == kEmptyRow) return {};
     return std::span(*columns).subspan(rows->starts[slot], rows->lengths[slot]);
   }
-  // With the repeats.
+  // Counts the entries of a row once for each time that the list names it.
   size_t ListedEntries() const;
 
   std::shared_ptr<const RowSet> rows;
@@ -35,13 +35,13 @@ struct Selection {
 
 enum class Needs { kLengths, kColumns };
 
-// Asks the shards unless the connection has the whole pattern. It fetches that once asking has cost
-// as much, unless the cluster keeps no patterns.
+// Finds the rows in the cached pattern, or else asks the shards for them. Once such requests have
+// cost as much as the whole pattern would, it loads that, if cluster.keeps_patterns().
 absl::StatusOr<Selection> Select(const Cluster& cluster, RemoteTable& table,
                                  std::span<const int64_t> ids, Needs needs,
                                  const net::CallContext& context);
 
-// The whole pattern, which the connection then keeps.
+// Returns the whole pattern, and caches it in `table`.
 absl::StatusOr<std::shared_ptr<const KnownPattern>> LoadPattern(const Cluster& cluster,
                                                                 RemoteTable& table,
                                                                 const net::CallContext& context);
@@ -59,7 +59,7 @@ using EntryVisitor =
 absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
                          const EntryVisitor& visit, const net::CallContext& context);
 
-// Bags are pooled from dense rows. ResourceExhausted if so many of those would be too large.
+// Bags are pooled from dense rows. Returns ResourceExhausted if `ids` of those would be too large.
 absl::Status CheckPoolable(const RemoteTable& table, size_t ids);
 
 // `out` has room for every value, in CSR order.

@@ -48,11 +48,11 @@ PatternSummary Summarize(const SparsePattern& pattern) {
   return summary;
 }
 
-std::vector<SparseMessage> SplitSparse(const RowSet& rows, uint32_t share,
+std::vector<Message> SplitSparse(const RowSet& rows, uint32_t share,
                                        const wire::SparseWeight& weight,
                                        std::span<const int> owners,
                                        std::span<uint32_t> part_counts) {
-  std::vector<SparseMessage> messages;
+  std::vector<Message> messages;
   Packer packer(owners);
   const auto part_of = [&](int shard, uint32_t begin, uint32_t end) {
     return Part{shard, part_counts[shard]++, {{share, begin, end - begin}}};
@@ -62,7 +62,7 @@ std::vector<SparseMessage> SplitSparse(const RowSet& rows, uint32_t share,
     const uint32_t last = rows.shard_starts[shard + 1];
     for (uint32_t begin = rows.shard_starts[shard], end = begin; begin < last; begin = end) {
       if (rows.lengths[begin] > wire::kMaxShortRow) {
-        messages.push_back({{owners[shard], {part_of(shard, begin, ++end)}}, /*is_long=*/true});
+        messages.push_back({owners[shard], {part_of(shard, begin, ++end)}, /*is_long=*/true});
         continue;
       }
       size_t sum = 0;
@@ -74,7 +74,7 @@ std::vector<SparseMessage> SplitSparse(const RowSet& rows, uint32_t share,
       packer.Add(part_of(shard, begin, end), sum);
     }
   }
-  for (Message& message : packer.Take()) messages.push_back({std::move(message)});
+  for (Message& message : packer.Take()) messages.push_back(std::move(message));
   return messages;
 }
 

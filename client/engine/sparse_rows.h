@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "client/engine/split.h"
 #include "proto/frame.h"
 #include "proto/sparse_protocol.h"
@@ -18,22 +17,22 @@ namespace rowbank::client {
 // Distinct rows, none of them empty, grouped by shard. Their entries are *packed* when they lie
 // one row after another in this order, as they travel.
 struct RowSet {
-  // Every row of the pattern.
+  // Returns the set of all rows of the pattern.
   static RowSet Of(const SparsePattern& pattern, int shards);
 
-  // Rows are added shard by shard, each of which is then ended.
+  // To build a set, add the rows of each shard in turn, and call EndShard after each shard.
   void Add(int64_t id, uint32_t length, int64_t start);
   void EndShard() { shard_starts.push_back(static_cast<uint32_t>(ids.size())); }
 
   size_t size() const { return ids.size(); }
   size_t entries() const { return offsets.back(); }
-  // The packed entries of a segment's rows.
+  // Returns the number of entries in a segment's rows.
   size_t EntriesOf(const Segment& segment) const {
     return offsets[segment.begin + segment.count] - offsets[segment.begin];
   }
 
-  // For a walk over the rows, now at row `i`, in an array in CSR order. A shard's rows lie too far
-  // apart there for the CPU to follow.
+  // Prefetches from `entries`, an array in CSR order, for a loop that has reached row `i`. A shard's
+  // rows lie too far apart in that array for the CPU's own prefetcher.
   void PrefetchAhead(size_t i, const void* entries) const {
     constexpr size_t kAhead = 16;
     if (i + kAhead >= size()) return;
@@ -49,7 +48,7 @@ struct RowSet {
   std::vector<uint32_t> shard_starts = {0};
 };
 
-// A whole pattern, ready for calls on all of its rows.
+// A whole pattern, with its rows also grouped by shard.
 struct KnownPattern {
   KnownPattern(SparsePattern whole, int shards)
       : pattern(std::move(whole)), rows(RowSet::Of(pattern, shards)) {}
@@ -60,20 +59,15 @@ struct KnownPattern {
 
 PatternSummary Summarize(const SparsePattern& pattern);
 
-struct SparseMessage {
-  Message message;
-  bool is_long = false;  // It has one row, of more than wire::kMaxShortRow entries.
-};
-
-// As Split, for one table, with long rows first. A shard's parts are numbered on from
-// `part_counts`, which it raises. Without rows there is one empty part, so that a shard still hears
-// of the call.
-std::vector<SparseMessage> SplitSparse(const RowSet& rows, uint32_t share,
+// Splits the rows of one sparse variable as Split does, with each long row in a message of its own
+// at the front. `part_counts` has the number of parts so far for each shard, and is updated. With no
+// rows there is one empty part, so that one shard still checks the call.
+std::vector<Message> SplitSparse(const RowSet& rows, uint32_t share,
                                        const wire::SparseWeight& weight,
                                        std::span<const int> owners,
                                        std::span<uint32_t> part_counts);
 
-// What every payload of sparse_shards.proto starts with: the ids of the parts, then their lengths.
+// Returns the start of every payload of sparse_shards.proto: the rows' ids, and then their lengths.
 std::vector<wire::Piece> NameRows(const std::shared_ptr<const RowSet>& rows,
                                   std::span<const Part> parts);
 

@@ -36,9 +36,9 @@ absl::Status WrongCount(size_t given, size_t entries) {
 }
 
 // Works out the packed values of one write.
-class Packing {
+class ValuePacker {
  public:
-  Packing(const Cluster& cluster, WriteKind kind, RemoteTable& table,
+  ValuePacker(const Cluster& cluster, WriteKind kind, RemoteTable& table,
           const net::CallContext& context)
       : cluster_(cluster), kind_(kind), table_(table), context_(context) {}
 
@@ -243,18 +243,18 @@ absl::StatusOr<CheckedInput> CheckSparseInput(const Cluster& cluster, WriteKind 
   if (input.sparse && (input.bags || !input.slices.indices.empty())) {
     return table.Named(absl::InvalidArgumentError("it is given both dense rows and entries"));
   }
-  Packing packing(cluster, kind, table, context);
+  ValuePacker packer(cluster, kind, table, context);
   if (input.sparse) {
     RB_RETURN_IF_ERROR(
-        std::visit([&](const auto& form) { return packing.Take(form); }, *input.sparse));
+        std::visit([&](const auto& form) { return packer.Take(form); }, *input.sparse));
   } else {
-    RB_RETURN_IF_ERROR(input.bags ? packing.Take(input.slices, *input.bags)
-                                  : packing.Take(input.slices));
+    RB_RETURN_IF_ERROR(input.bags ? packer.Take(input.slices, *input.bags)
+                                  : packer.Take(input.slices));
   }
   CheckedInput checked = {.table = input.table, .options = input.options};
   RB_ASSIGN_OR_RETURN(checked.plan,
-                      Plan::Make(table.spec(), static_cast<int>(cluster.map().owners.size()), {}));
-  packing.MoveTo(checked);
+                      Plan::Make(table.spec(), cluster.shard_count(), {}));
+  packer.MoveTo(checked);
   return checked;
 }
 

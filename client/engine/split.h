@@ -1,9 +1,9 @@
-// Cuts a call into parts, one shard each, and packs the parts into messages, one server each.
+// Cuts a call into parts, each for one shard, and packs the parts into messages, each for one server.
+// The weight of a row is the memory that it takes in the server; proto/protocol.h has the limits.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <span>
 #include <utility>
@@ -23,11 +23,11 @@ class PlannedKeys;
 struct Share {
   const Plan* plan;
   size_t row_weight;
-  // Gives the table an empty segment if it has no id, so that some shard still hears of it.
+  // If the table has no ids, it gets an empty segment, so that one shard still checks the call.
   bool always_sent = false;
-  // For a table of string keys. They add to the weight, and must outlive the result.
+  // The keys of a table of string keys. They add to the weight, and must outlive the messages.
   const PlannedKeys* keys = nullptr;
-  // Gives the table an empty segment for every shard that has none of its ids.
+  // The table gets an empty segment for every shard that has none of its ids.
   bool to_every_shard = false;
 };
 
@@ -38,38 +38,41 @@ struct Segment {
   uint32_t count;
 };
 
+// The unit that a shard applies atomically, and exactly once.
 struct Part {
   int shard = 0;
-  uint32_t number = 0;  // Among the parts for that shard.
+  uint32_t number = 0;  // Its index among the call's parts for that shard.
   std::vector<Segment> segments;
-  // Those of each segment's share, or null. It may end before the segments do.
+  // The keys of each segment's share, or null. Trailing nulls may be left out.
   std::vector<const PlannedKeys*> keys = {};
 
   void Fill(v1::Part& message) const;
 };
 
+// The parts that travel in one request.
 struct Message {
-  int server = 0;  // In the map that it was packed by.
+  int server = 0;  // An index into the shard map that was current when it was packed.
   std::vector<Part> parts;
+  bool is_long = false;  // It has one sparse row, of more than wire::kMaxShortRow entries.
 
   int destination() const { return parts.front().shard; }
 };
 
-// Exchange::Unpack for a list of messages, or of things that `message_of` finds one in.
-template <typename Item, typename Projection = std::identity>
-void UnpackMessage(std::vector<Item>& items, size_t index, Projection message_of = {}) {
+// Implements Exchange::Unpack for a list of Messages, or of a type derived from Message.
+template <typename Item>
+void UnpackMessage(std::vector<Item>& items, size_t index) {
   std::map<int, std::vector<Part>> by_shard;
-  for (Part& part : std::exchange(std::invoke(message_of, items[index]).parts, {})) {
+  for (Part& part : std::exchange(items[index].parts, {})) {
     by_shard[part.shard].push_back(std::move(part));
   }
   const Item empty = items[index];
   for (auto& [shard, parts] : by_shard) {
     Item& item = shard == by_shard.begin()->first ? items[index] : items.emplace_back(empty);
-    std::invoke(message_of, item).parts = std::move(parts);
+    item.parts = std::move(parts);
   }
 }
 
-// Adds parts to the last message of their server while it has room.
+// Adds each part to the last message for its server, or to a new one if that is full.
 class Packer {
  public:
   explicit Packer(std::span<const int> owners);
@@ -88,9 +91,9 @@ class Packer {
   std::vector<Message> messages_;
 };
 
-// Keeps to the weights of proto/protocol.h, and otherwise makes as few messages as it can. The
-// result depends on nothing but the arguments. `owners` has the server of each shard. With
-// `to_every_shard`, a shard that has no id gets an empty part.
+// Makes as few messages as the weight limits allow. The result depends only on the arguments.
+// `owners` has the server of each shard. With `to_every_shard`, a shard that has none of the ids
+// gets an empty part.
 std::vector<Message> Split(std::span<const Share> shares, std::span<const int> owners,
                            bool to_every_shard = false);
 

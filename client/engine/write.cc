@@ -10,13 +10,14 @@
 #include "client/engine/planned_keys.h"
 #include "client/engine/sparse_rows.h"
 #include "client/engine/sparse_write.h"
-#include "client/engine/wire_rows.h"
 #include "core/keys.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
+#include "core/dtype.h"
+#include "proto/packed_rows.h"
 
 namespace rowbank::client {
 namespace {
@@ -37,6 +38,17 @@ std::vector<absl::StatusOr<CheckedInput>> CheckDenseInputs(WriteKind kind,
     if (!IsSparse(inputs[i])) results[i] = CheckInput(kind, inputs[i]);
   });
   return results;
+}
+
+// Replaces the input's float32 rows with rows of `dtype`. Refuses a value that does not fit.
+absl::Status ConvertRows(Dtype dtype, CheckedInput& input) {
+  if (dtype == Dtype::kFloat32) return absl::OkStatus();
+  const std::span<const float> rows = input.rows.As<float>();
+  Buffer packed(rows.size() * SizeOf(dtype));
+  RB_RETURN_IF_ERROR(
+      input.table->Named(wire::PackRows(dtype, input.plan->distinct(), rows, packed.data())));
+  input.rows = std::move(packed);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -70,14 +82,14 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
     }
     if (!checked.ok()) return WithOutcome(checked.status(), WriteOutcome::kNotApplied);
     if (checked->entries == nullptr) {
-      RB_RETURN_IF_ERROR(WithOutcome(PackRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
+      RB_RETURN_IF_ERROR(WithOutcome(ConvertRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
     }
     shares.push_back(
         {checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
          /*always_sent=*/checked->entries == nullptr, checked->keys.get(),
          /*to_every_shard=*/kind == WriteKind::kPush && input.table->expires_by_steps()});
     if (kind == WriteKind::kPush) {
-      write->witnesses_.AddTable(input.table->lookup_marks().ForPush(*checked->plan));
+      write->marks_.AddTable(input.table->lookup_marks().ForPush(*checked->plan));
     }
     write->inputs_.push_back(*std::move(checked));
   }
@@ -98,11 +110,11 @@ void Write::AddSparseParts(std::span<const int> owners) {
   auto& part_counts = *request_->mutable_stamp()->mutable_part_counts();
   for (uint32_t share = 0; share < inputs_.size(); ++share) {
     if (inputs_[share].entries == nullptr) continue;
-    for (auto& [message, is_long] :
+    for (Message& message :
          SplitSparse(*inputs_[share].entries, share, wire::kSparseWriteWeight, owners,
                      {part_counts.mutable_data(), owners.size()})) {
-      outgoing_.push_back(
-          {std::move(message), is_long ? wire::kWriteLongRow : wire::kWriteSparseRows});
+      const char* const method = message.is_long ? wire::kWriteLongRow.path : wire::kWriteSparseRows.path;
+      outgoing_.push_back({std::move(message), method});
     }
   }
 }
@@ -129,11 +141,11 @@ void Write::Stamp(const WriteId& id) {
 
 absl::Status Write::SendOnce(const net::CallContext& context) {
   frozen_ = absl::OkStatus();
-  std::erase_if(outgoing_, [](const Outgoing& out) { return out.message.parts.empty(); });
-  // With a server away, a write that has not begun is better not begun.
+  std::erase_if(outgoing_, [](const Outgoing& out) { return out.parts.empty(); });
+  // Nothing is sent while a server is unreachable, so that the write fails whole if it has to.
   std::vector<int> shards;
   shards.reserve(outgoing_.size());
-  for (const Outgoing& out : outgoing_) shards.push_back(out.message.destination());
+  for (const Outgoing& out : outgoing_) shards.push_back(out.destination());
   RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(shards, context));
   RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, context));
   return frozen_;
@@ -141,7 +153,7 @@ absl::Status Write::SendOnce(const net::CallContext& context) {
 
 absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context) {
   absl::Status status = SendOnce(context);
-  // A freeze reaches the shards one by one. A write that got into any goes into all.
+  // A freeze reaches the shards one by one. If any shard has applied the write, all of them must.
   if (IsFrozen(status) && begun_) {
     request_->mutable_stamp()->set_begun(true);
     status = SendOnce(context);
@@ -173,13 +185,13 @@ grpc::ByteBuffer Write::Encode(size_t index) {
   std::vector<wire::Piece> pieces;
   std::vector<wire::Piece> rows;
   request_->clear_parts();
-  for (const Part& part : out.message.parts) part.Fill(*request_->add_parts());
-  witnesses_.Mark(out.message.server, *request_);
+  for (const Part& part : out.parts) part.Fill(*request_->add_parts());
+  marks_.Mark(out.server, *request_);
   if (out.sparse_method != nullptr) {
-    const CheckedInput& input = inputs_[out.message.parts.front().segments.front().share];
-    return wire::Encode(*request_, SparsePayload(input, out.message.parts));
+    const CheckedInput& input = inputs_[out.parts.front().segments.front().share];
+    return wire::Encode(*request_, SparsePayload(input, out.parts));
   }
-  for (const Part& part : out.message.parts) {
+  for (const Part& part : out.parts) {
     for (const auto [share, begin, count] : part.segments) {
       const CheckedInput& input = inputs_[share];
       pieces.push_back({input.plan, std::as_bytes(input.plan->distinct().subspan(begin, count))});
@@ -196,27 +208,27 @@ grpc::ByteBuffer Write::Encode(size_t index) {
 absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
   Outgoing& out = outgoing_[index];
   v1::WritePartsResponse reply;
-  if (!wire::Decode(bytes, reply).ok() || reply.parts_size() != out.message.parts.size()) {
+  if (!wire::Decode(bytes, reply).ok() || reply.parts_size() != out.parts.size()) {
     out.in_doubt = true;
-    return absl::InternalError("the reply does not fit the request");
+    return MalformedReply();
   }
   absl::Status error;
   std::vector<Part> failed;
   for (int i = 0; i < reply.parts_size(); ++i) {
     const v1::PartResult& result = reply.parts(i);
     if (result.code() == 0) {
-      Acknowledge(out.message.parts[i], result);
+      Acknowledge(out.parts[i], result);
       continue;
     }
     const absl::Status refusal = {static_cast<absl::StatusCode>(result.code()), result.message()};
     // The other parts still go, since their answers tell whether the write has begun.
     result.frozen() ? frozen_.Update(wire::MarkedFrozen(refusal)) : error.Update(refusal);
     out.in_doubt |= result.outcome_unknown();
-    failed.push_back(std::move(out.message.parts[i]));
+    failed.push_back(std::move(out.parts[i]));
   }
   // A frozen shard still knows a repeat, so no lost attempt has applied these.
   if (error.ok() && !failed.empty()) out.in_doubt = false;
-  out.message.parts = std::move(failed);
+  out.parts = std::move(failed);
   return error;
 }
 
@@ -232,7 +244,7 @@ void Write::Acknowledge(const Part& part, const v1::PartResult& result) {
     if (expires) ++expiring;
   }
   if (!result.has_rejections()) return;
-  rejections_.resize(cluster_.map().owners.size());
+  rejections_.resize(cluster_.shard_count());
   ShardRejections& shard = rejections_[part.shard];
   const v1::Collisions& collisions = result.rejections().collisions();
   if (collisions.count() > shard.collided && collisions.table() < inputs_.size()) {
@@ -262,7 +274,7 @@ std::optional<std::string> Write::KeyOf(uint32_t input, int64_t id) const {
 
 WriteOutcome Write::Outcome() const {
   const bool in_doubt = std::ranges::any_of(
-      outgoing_, [](const Outgoing& out) { return out.in_doubt && !out.message.parts.empty(); });
+      outgoing_, [](const Outgoing& out) { return out.in_doubt && !out.parts.empty(); });
   if (in_doubt) return WriteOutcome::kUnknown;
   return partly_applied_ ? WriteOutcome::kIncomplete : WriteOutcome::kNotApplied;
 }

@@ -1,4 +1,4 @@
-// One write, from its checking to the last shard's answer.
+// One write to one or more tables, from its validation to the last shard's acknowledgement.
 #pragma once
 
 #include <chrono>
@@ -26,7 +26,7 @@ class WritePartsRequest;
 
 namespace rowbank::client {
 
-// Makes a write apply once: see v1::WriteStamp.
+// Identifies a write, so that a shard applies it once however often it is sent. See v1::WriteStamp.
 struct WriteId {
   uint64_t client = 0;
   uint64_t sequence = 0;
@@ -34,13 +34,14 @@ struct WriteId {
   uint64_t fingerprint = 0;
 };
 
-// Who answers for a write's id.
+// Who chose a write's id.
 enum class Origin {
   kOwn,      // This process, so nobody has sent the write before.
   kRelayed,  // Some other client, which may have sent it through another server already.
 };
 
-// It owns its data, and the cluster must outlive it. One thread at a time.
+// Call Prepare, then Stamp, then Send. A Write owns a copy of its rows, and remembers which parts the
+// shards have acknowledged. One thread may use it at a time. The cluster must outlive it.
 class Write : private net::Exchange {
  public:
   // Checks all of the inputs, and fixes the split into parts. Sends none of it, but may have to ask
@@ -58,14 +59,14 @@ class Write : private net::Exchange {
   absl::StatusOr<WriteResult> Send(const net::CallContext& context);
 
   WriteKind kind() const { return kind_; }
-  // Such as "push to table 'users'".
+  // Returns a phrase such as "push to table 'users'".
   std::string Describe() const;
 
  private:
-  struct Outgoing {
-    Message message;                      // Without the parts that have been acknowledged.
-    const char* sparse_method = nullptr;  // Set if they are of one sparse variable.
-    bool in_doubt = false;
+  // A message, from which parts are removed as they are acknowledged.
+  struct Outgoing : Message {
+    const char* sparse_method = nullptr;  // Set if the parts belong to a sparse variable.
+    bool in_doubt = false;                // An attempt may have applied without an answer.
   };
   struct ShardRejections {
     int64_t count = 0;
@@ -76,8 +77,8 @@ class Write : private net::Exchange {
   Write(const Cluster& cluster, WriteKind kind, Origin origin);
 
   size_t size() const override { return outgoing_.size(); }
-  int DestinationOf(size_t index) const override { return outgoing_[index].message.destination(); }
-  void Unpack(size_t index) override { UnpackMessage(outgoing_, index, &Outgoing::message); }
+  int DestinationOf(size_t index) const override { return outgoing_[index].destination(); }
+  void Unpack(size_t index) override { UnpackMessage(outgoing_, index); }
   const char* MethodOf(size_t index, const char* usual) const override {
     return outgoing_[index].sparse_method != nullptr ? outgoing_[index].sparse_method : usual;
   }
@@ -85,7 +86,7 @@ class Write : private net::Exchange {
   absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override;
   void OnLost(size_t index) override { outgoing_[index].in_doubt = true; }
 
-  // Sends each of those parts until it is answered.
+  // Sends each unacknowledged part until it is answered.
   absl::Status SendOnce(const net::CallContext& context);
   void AddSparseParts(std::span<const int> owners);
   void Acknowledge(const Part& part, const v1::PartResult& result);
@@ -98,15 +99,15 @@ class Write : private net::Exchange {
   const Origin origin_;
   const Dtype dtype_;  // Of the inputs' rows.
   std::vector<CheckedInput> inputs_;
-  std::unique_ptr<v1::WritePartsRequest> request_;  // What all of its messages share.
+  std::unique_ptr<v1::WritePartsRequest> request_;  // The fields that all messages share.
   std::vector<Outgoing> outgoing_;
-  PushWitnesses witnesses_;
+  PushMarks marks_;
   std::vector<ShardRejections> rejections_;  // By shard; empty while there are none.
-  absl::Status collision_;                   // One of those that shards have reported.
+  absl::Status collision_;                   // One key collision that a shard reported.
   std::optional<std::chrono::steady_clock::time_point> first_sent_;
   bool partly_applied_ = false;
-  bool begun_ = false;   // Some shard has taken a part, if only one without a table.
-  absl::Status frozen_;  // Some shard has refused a part for that reason.
+  bool begun_ = false;   // Some shard has acknowledged a part, even an empty one.
+  absl::Status frozen_;  // The refusal of a shard on which a table is frozen.
 };
 
 }  // namespace rowbank::client

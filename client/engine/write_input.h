@@ -1,4 +1,4 @@
-// What a caller asks to have written, and its checking.
+// Validates a caller's write, and combines the rows of its duplicate ids.
 #pragma once
 
 #include <cstdint>
@@ -30,21 +30,21 @@ struct WriteInput {
   std::optional<SparseUpdate> sparse = {};  // In place of `slices`.
 };
 
-// The same, checked, and with one row for each distinct id in memory of its own.
+// A valid WriteInput that owns its data, and has one row for each distinct id.
 struct CheckedInput {
   std::shared_ptr<RemoteTable> table;
   std::shared_ptr<const Plan> plan;
   Buffer rows;
   PushOptions options;
-  // For a sparse variable: its rows, whose packed values `rows` has. The plan is then empty.
+  // The rows of a sparse variable. `rows` then has their packed values, and the plan is empty.
   std::shared_ptr<const RowSet> entries = {};
   std::shared_ptr<const PlannedKeys> keys = {};  // For a table of string keys.
 };
 
-// Refuses whatever a shard would. Errors name the table.
+// Refuses any input that a shard would refuse. Errors name the table.
 absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, WriteInput input);
 
-// Two of its checks, whose errors do not.
+// These checks of CheckInput also apply to sparse variables. Their errors do not name the table.
 absl::Status CheckDenseShape(const TableSpec& spec, const IndexedSlices& slices);
 absl::Status CheckSettings(const WriteInput& input);
 

@@ -79,7 +79,7 @@ absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
                           absl::FormatDuration(context.timeout)));
     }
     mutex_.Unlock();
-    if (context.interrupted && context.interrupted()) {
+    if (context.IsInterrupted()) {
       status = absl::CancelledError("interrupted while waiting for an earlier write");
     }
     mutex_.Lock();

@@ -22,16 +22,17 @@ class WriteQueue {
  public:
   WriteQueue();
 
-  // Sends `write` from this thread when its turn comes. With null, only waits for the turn and
-  // finishes a half-done write.
+  // Sends `write` from the calling thread when its turn comes.
   absl::StatusOr<WriteResult> Run(std::unique_ptr<Write> write, const net::CallContext& context);
-
+  // Waits for the earlier writes, and finishes one that is half done.
+  absl::StatusOr<WriteResult> Flush(const net::CallContext& context) { return Run(nullptr, context); }
+  // Sends `write` from the queue's own thread. Blocks while the queue is full.
   std::future<absl::StatusOr<WriteResult>> RunAsync(std::unique_ptr<Write> write,
                                                     const net::CallContext& context);
 
  private:
   // Waits until `ready`, for as long as the writes ahead get answers. `write`, which may be null,
-  // is the one that waits.
+  // is named in the error.
   absl::Status Await(const absl::Condition& ready, const Write* write,
                      const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint64_t DrawTicket() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -42,7 +43,7 @@ class WriteQueue {
   absl::Mutex mutex_;
   std::deque<uint64_t> line_ ABSL_GUARDED_BY(mutex_);
   uint64_t tickets_drawn_ ABSL_GUARDED_BY(mutex_) = 0;
-  // How the front of the line is getting on: when it last heard anything, and from whom it has not.
+  // When the write at the front last got an answer, and which servers it is still waiting for.
   absl::Time last_answer_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   std::string awaited_ ABSL_GUARDED_BY(mutex_);
 
@@ -50,7 +51,7 @@ class WriteQueue {
   const uint64_t client_id_;
   uint64_t sequence_ = 0;
   std::unique_ptr<Write> half_done_;
-  WriteResult unreported_;  // Of half-done writes that have since been finished.
+  WriteResult unreported_;  // The rejected rows of half-done writes that were finished later.
 
   ThreadPool sender_{1};
 };

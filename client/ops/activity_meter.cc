@@ -12,9 +12,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/text.h"
-#include "proto/protocol.h"
-#include "proto/sparse_protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
+#include "proto/rpcs.h"
 
 namespace rowbank::client {
 namespace {
@@ -22,7 +21,7 @@ namespace {
 using Load = v1::Activity::Load;
 
 // What histograms with the same bounds have gained.
-class Gain {
+class HistogramDelta {
  public:
   // Returns how many values this one has gained. `before` may be empty.
   double Add(const v1::Histogram& before, const v1::Histogram& now) {
@@ -95,7 +94,7 @@ class Interval {
   absl::flat_hash_map<uint32_t, const v1::TableStatus*> tables_;
 };
 
-bool IsAnyOf(const v1::MethodStatus& method, std::initializer_list<std::string_view> paths) {
+bool IsAnyOf(const v1::MethodStatus& method, std::initializer_list<const char*> paths) {
   return std::ranges::any_of(
       paths, [&](std::string_view path) { return path.ends_with("." + method.name()); });
 }
@@ -168,8 +167,8 @@ class LoadSum {
 
  private:
   Load load_;
-  Gain lookups_;
-  Gain writes_;
+  HistogramDelta lookups_;
+  HistogramDelta writes_;
   double hits_ = 0;
   double misses_ = 0;
 };
@@ -202,8 +201,8 @@ class TableSum {
 
  private:
   v1::Activity::Table table_;
-  Gain norms_;
-  Gain staleness_;
+  HistogramDelta norms_;
+  HistogramDelta staleness_;
 };
 
 }  // namespace
@@ -230,7 +229,7 @@ v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
   std::vector<v1::ServerStatus> statuses(last_.size());
   std::vector<absl::Status> answers(last_.size());
   pool_.ParallelFor(last_.size(), [&](size_t i) {
-    answers[i] = channels_.Call(static_cast<int>(i), "/rowbank.v1.Server/GetStatus",
+    answers[i] = channels_.Call(static_cast<int>(i), wire::kGetStatus,
                                 v1::GetStatusRequest(), statuses[i], context);
   });
 

@@ -11,7 +11,8 @@
 
 namespace rowbank::client {
 
-// One thread at a time.
+// Turns successive readings of the servers' counters into rates, for `rowbank top` and the status
+// page. One thread may use it at a time.
 class ActivityMeter {
  public:
   ActivityMeter(const ShardMap& map, const net::Dialer& dialer)
@@ -22,7 +23,7 @@ class ActivityMeter {
   v1::Activity Sample(const net::CallContext& context);
 
  private:
-  // Takes the list of servers from one that has a later map.
+  // Updates the list of servers from server `asked`, which has a newer shard map.
   void FollowMembers(int asked, const net::CallContext& context);
 
   const uint64_t cluster_id_;

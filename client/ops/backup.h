@@ -1,4 +1,4 @@
-// Backups, which stream through the client: no request names a path.
+// Writes and restores backups. The rows stream through the client, so no request names a path.
 #pragma once
 
 #include <string>
@@ -10,11 +10,12 @@
 
 namespace rowbank::client {
 
-// If it fails, it removes what it has written.
+// Implements Bank::Backup. If it fails, it removes what it has written.
 absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
                                        const BackupOptions& options,
                                        const net::CallContext& context);
 
+// Implements Bank::RestoreBackup.
 absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
                                                       const std::string& directory,
                                                       const RestoreOptions& options,

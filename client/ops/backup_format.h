@@ -21,13 +21,15 @@ inline constexpr char kUnfinishedName[] = "backup.json.unfinished";
 
 std::string TableFileName(size_t index);
 
-// Sets the format and the checksum.
+// Returns the text of a manifest, with its format number and checksum filled in.
 absl::StatusOr<std::string> FormatManifest(v1::BackupManifest manifest);
-// DataLoss if it is damaged, and FailedPrecondition if it is newer. Its tables' infos are valid.
+// These return DataLoss for a damaged manifest, and FailedPrecondition for one of a newer format.
+// They validate the info of every table.
 absl::StatusOr<v1::BackupManifest> ParseManifest(std::string_view text);
 absl::StatusOr<v1::BackupManifest> ReadManifest(const std::string& directory);
 
-// Writes the file of the manifest's table `index`. For one thread.
+// Writes the file of the manifest's table `index`, as one checksummed block for each page of values.
+// Only one thread may use it.
 class BlockWriter {
  public:
   static absl::StatusOr<BlockWriter> Create(const std::string& directory,
@@ -45,14 +47,15 @@ class BlockWriter {
   uint64_t bytes_ = 0;
 };
 
-// Reads it. DataLoss names the file and what is wrong with it. For one thread.
+// Reads the file of one table. Damage is a DataLoss error that names the file and the fault. Only one
+// thread may use it.
 class BlockReader {
  public:
   // Checks that the file is there, and has the right size.
   static absl::StatusOr<BlockReader> Open(const std::string& directory,
                                           const v1::BackupManifest& manifest, int index);
 
-  // The values of the next block, which last until the next call. None at the end.
+  // Returns the values of the next block, which are valid until the next call, or none at the end.
   absl::StatusOr<std::vector<wire::Value>> Next();
 
   absl::Status Damaged(std::string_view how) const;

@@ -3,13 +3,14 @@
 #include <utility>
 
 #include "client/engine/infos.h"
-#include "client/engine/pages.h"
+#include "client/engine/pager.h"
 #include "client/ops/backup.h"
 #include "client/ops/backup_format.h"
 #include "client/ops/restoration.h"
 #include "core/ids.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
+#include "client/ops/progress_counter.h"
 
 namespace rowbank {
 namespace client {
@@ -29,14 +30,14 @@ int64_t RowsOf(const std::vector<wire::Value>& values) {
   return std::ranges::count_if(values, &wire::ValueKey::begins_row, &wire::Value::key);
 }
 
-// Deals the values of each block to the shards that they belong to now.
+// Sends the values of each block to the shards that own them in this cluster.
 absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
-                       const Restoration::Target& target, RowsDone& done,
-                       const CallContext& context) {
-  const int shards = static_cast<int>(cluster.map().owners.size());
+                       const Restoration::Target& target, ProgressCounter& done,
+                       const net::CallContext& context) {
+  const int shards = cluster.shard_count();
   v1::LoadValuesRequest blank;
   blank.set_cluster_id(cluster.map().cluster_id);
-  target.draft->FillRef(*blank.mutable_draft());
+  target.staged->FillRef(*blank.mutable_draft());
   blank.set_step(target.source.step);
   for (bool more = true; more;) {
     std::vector<v1::LoadValuesRequest> requests;
@@ -55,8 +56,8 @@ absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
         requests.back().set_payload(std::move(page));
       }
     }
-    const absl::Status sent = SendToShards<v1::LoadValuesResponse>(
-        cluster, wire::kLoadValues, std::span(requests),
+    const absl::Status sent = SendToShards(
+        cluster, wire::kLoadValues, requests,
         [](size_t, v1::LoadValuesResponse&) { return absl::OkStatus(); }, context);
     if (absl::IsInvalidArgument(sent)) return reader.Damaged(std::string(sent.message()));
     RB_RETURN_IF_ERROR(sent);
@@ -67,13 +68,13 @@ absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
 
 absl::Status LoadTables(const Cluster& cluster, const std::string& directory,
                         const v1::BackupManifest& manifest, const Restoration& restoration,
-                        const ProgressCallback& progress, const CallContext& context) {
+                        const ProgressCallback& progress, const net::CallContext& context) {
   const auto open = [&](const Restoration::Target& target) {
     return BlockReader::Open(directory, manifest, static_cast<int>(target.index));
   };
   // A file that is missing or cut short is better found now than after all the others.
   for (const auto& target : restoration.targets()) RB_RETURN_IF_ERROR(open(target).status());
-  RowsDone done(progress, restoration.rows());
+  ProgressCounter done(progress, restoration.rows());
   for (const Restoration::Target& target : restoration.targets()) {
     RB_ASSIGN_OR_RETURN(BlockReader reader, open(target));
     RB_RETURN_IF_ERROR(LoadTable(cluster, reader, target, done, context));
@@ -83,7 +84,7 @@ absl::Status LoadTables(const Cluster& cluster, const std::string& directory,
 }
 
 absl::Status VerifyTable(const std::string& directory, const v1::BackupManifest& manifest,
-                         int index, RowsDone& done) {
+                         int index, ProgressCounter& done) {
   RB_ASSIGN_OR_RETURN(BlockReader reader, BlockReader::Open(directory, manifest, index));
   for (int64_t rows = 0;;) {
     RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, reader.Next());
@@ -101,7 +102,7 @@ absl::Status VerifyTable(const std::string& directory, const v1::BackupManifest&
 absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
                                                       const std::string& directory,
                                                       const RestoreOptions& options,
-                                                      const CallContext& context) {
+                                                      const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, ReadManifest(directory));
   Restoration restoration(cluster, "the backup in " + Printable(directory));
   RB_RETURN_IF_ERROR(restoration.Begin(InfoOf(manifest).tables, options, context));
@@ -124,7 +125,7 @@ std::vector<absl::Status> VerifyBackup(const std::string& directory,
   if (!manifest.ok()) return {manifest.status()};
   int64_t rows = 0;
   for (const auto& table : manifest->tables()) rows += table.info().rows_stored();
-  client::RowsDone done(progress, rows);
+  client::ProgressCounter done(progress, rows);
   std::vector<absl::Status> damage;
   for (int i = 0; i < manifest->tables_size(); ++i) {
     absl::Status status = client::VerifyTable(directory, *manifest, i, done);

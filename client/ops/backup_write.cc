@@ -11,7 +11,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "client/engine/infos.h"
-#include "client/engine/pages.h"
 #include "client/ops/backup.h"
 #include "client/ops/backup_format.h"
 #include "client/ops/restoration.h"
@@ -19,6 +18,8 @@
 #include "core/random.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
+#include "client/ops/progress_counter.h"
+#include "core/status.h"
 
 namespace rowbank::client {
 namespace {
@@ -41,13 +42,13 @@ bool IsTableFile(const std::string& name) {
 
 // The directory of a backup that is being written. Unless it is finished, it is left as empty as it
 // was found.
-class Destination {
+class BackupDirectory {
  public:
-  explicit Destination(std::string path) : path_(std::move(path)) {}
-  Destination(const Destination&) = delete;
-  Destination& operator=(const Destination&) = delete;
+  explicit BackupDirectory(std::string path) : path_(std::move(path)) {}
+  BackupDirectory(const BackupDirectory&) = delete;
+  BackupDirectory& operator=(const BackupDirectory&) = delete;
 
-  ~Destination() {
+  ~BackupDirectory() {
     if (!manifest_) return;
     RemoveTableFiles();
     std::remove(manifest_->path().c_str());
@@ -122,7 +123,7 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
   const std::set<size_t> chosen(named.begin(), named.end());
   int64_t total = 0;
   for (const size_t index : chosen) total += snapshot.tables[index].rows_stored;
-  RowsDone done(options.progress, total);
+  ProgressCounter done(options.progress, total);
   absl::Time renewed = absl::Now();
 
   v1::BackupManifest manifest;
@@ -161,7 +162,7 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
 absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
                                        const BackupOptions& options,
                                        const net::CallContext& context) {
-  Destination destination(directory);
+  BackupDirectory destination(directory);
   RB_RETURN_IF_ERROR(destination.Claim());
   const std::string name = options.snapshot.value_or(absl::StrFormat("backup-%016x", RandomId()));
   if (!options.snapshot) {

@@ -1,4 +1,4 @@
-// A cursor as text. docs/formats.md gives its bytes.
+// Converts a cursor of the change stream to and from text. docs/formats.md gives its bytes.
 #pragma once
 
 #include <string>
@@ -13,8 +13,8 @@ namespace rowbank::client {
 
 std::string EncodeCursor(const v1::ChangeCursor& cursor);
 
-// Empty text gives a cursor with no shards yet. Any other must have been given out for this very
-// table.
+// Empty text gives a cursor with no shards yet. Any other text must be a cursor of `table` in
+// this cluster.
 absl::StatusOr<v1::ChangeCursor> DecodeCursor(std::string_view text, const ShardMap& map,
                                               const RemoteTable& table);
 

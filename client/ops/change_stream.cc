@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "client/engine/pages.h"
+#include "client/engine/pager.h"
 #include "client/ops/change_cursor.h"
 #include "core/status.h"
 #include "proto/change_protocol.h"
@@ -22,7 +22,7 @@ absl::StatusOr<std::unique_ptr<ChangeStream>> ChangeStream::Open(const Cluster& 
 }
 
 absl::StatusOr<ChangeBatch> ChangeStream::Next(const net::CallContext& context) {
-  if (cursor_.shards().empty()) RB_RETURN_IF_ERROR(About(table_->spec().name, Begin(context)));
+  if (cursor_.shards().empty()) RB_RETURN_IF_ERROR(WithTableName(table_->spec().name, Begin(context)));
   while (batch_.ids.empty() && batch_.deleted.empty() && !batch_.caught_up) {
     for (; next_shard_ < cursor_.shards_size() && active_.size() < limits_.shards_at_once;
          ++next_shard_) {
@@ -34,7 +34,7 @@ absl::StatusOr<ChangeBatch> ChangeStream::Next(const net::CallContext& context) 
     const absl::Status advanced = Advance(context);
     std::erase_if(active_, [](const Active& one) { return one.follower.done(); });
     batch_.caught_up = active_.empty() && next_shard_ == cursor_.shards_size();
-    RB_RETURN_IF_ERROR(About(table_->spec().name, advanced));
+    RB_RETURN_IF_ERROR(WithTableName(table_->spec().name, advanced));
   }
   if (batch_.caught_up) {
     began_ = false;
@@ -57,12 +57,12 @@ v1::ChangePageRequest ChangeStream::RequestTo(int shard) const {
 absl::Status ChangeStream::Begin(const net::CallContext& context) {
   v1::ChangeCursor cursor = cursor_;
   std::vector<v1::ChangePageRequest> requests;
-  while (requests.size() < cluster_.map().owners.size()) {
+  while (requests.size() < cluster_.shard_count()) {
     requests.emplace_back(RequestTo(cursor.shards_size())).mutable_begin();
     cursor.add_shards()->set_scanning(true);
   }
-  RB_RETURN_IF_ERROR(SendToShards<v1::ChangePage>(
-      cluster_, wire::kReadChangePage, std::span(requests),
+  RB_RETURN_IF_ERROR(SendToShards(
+      cluster_, wire::kReadChangePage, requests,
       [&](size_t i, v1::ChangePage& page) {
         v1::ChangeCursor::Shard& shard = *cursor.mutable_shards(static_cast<int>(i));
         shard.set_block(page.end().block());
@@ -79,8 +79,8 @@ absl::Status ChangeStream::Advance(const net::CallContext& context) {
   std::vector<v1::ChangePageRequest> requests;
   requests.reserve(active_.size());
   for (const Active& one : active_) one.follower.Ask(requests.emplace_back(RequestTo(one.shard)));
-  return SendToShards<v1::ChangePage>(
-      cluster_, wire::kReadChangePage, std::span(requests),
+  return SendToShards(
+      cluster_, wire::kReadChangePage, requests,
       [this](size_t i, v1::ChangePage& page) { return active_[i].follower.Take(page, batch_); },
       context);
 }

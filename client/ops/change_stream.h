@@ -18,10 +18,11 @@ namespace rowbank::client {
 // What bounds a stream's memory.
 struct StreamLimits {
   size_t shards_at_once;  // A batch has a page of each.
-  size_t ids_remembered;  // In all of them, so as to send each row once in a pass.
+  size_t ids_remembered;  // Across those shards, so that a pass returns each row only once.
 };
 
-// What is behind a ChangeReader. The cluster must outlive it.
+// Implements ChangeReader, with one ShardFollower for each shard that is being read. One thread may
+// use it at a time. The cluster must outlive it.
 class ChangeStream {
  public:
   static absl::StatusOr<std::unique_ptr<ChangeStream>> Open(const Cluster& cluster,
@@ -41,7 +42,7 @@ class ChangeStream {
       : cluster_(cluster), table_(std::move(table)), limits_(limits) {}
 
   v1::ChangePageRequest RequestTo(int shard) const;
-  // Gives the cursor a position in every shard, from which to follow once that has been scanned.
+  // Records the end of each shard's change log in the cursor, to follow from after the scan.
   absl::Status Begin(const net::CallContext& context);
   // Takes one page of each active shard.
   absl::Status Advance(const net::CallContext& context);
@@ -50,10 +51,10 @@ class ChangeStream {
   const std::shared_ptr<RemoteTable> table_;
   const StreamLimits limits_;
   v1::ChangeCursor cursor_;
-  bool began_ = false;  // In this pass, which then has only the scans.
-  int next_shard_ = 0;  // Of this pass.
+  bool began_ = false;  // Begin ran in this pass, so the pass consists only of the scans.
+  int next_shard_ = 0;  // The first shard that this pass has not started.
   std::vector<Active> active_;
-  ChangeBatch batch_;  // What cursor_ has passed, and no caller has been given.
+  ChangeBatch batch_;  // The changes that cursor_ covers, but that Next has not yet returned.
 };
 
 }  // namespace rowbank::client

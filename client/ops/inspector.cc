@@ -10,7 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "client/engine/infos.h"
-#include "client/engine/pages.h"
+#include "client/engine/pager.h"
 #include "client/engine/planned_keys.h"
 #include "core/ids.h"
 #include "core/keys.h"
@@ -19,6 +19,7 @@
 #include "proto/inspection_protocol.h"
 #include "rowbank/inspection.h"
 #include "rowbank/keys.h"
+#include "client/ops/progress_counter.h"
 
 namespace rowbank::client {
 namespace {
@@ -46,7 +47,7 @@ absl::StatusOr<std::vector<int64_t>> IdsNamed(const Inspector& self, std::span<c
 }
 
 // One row for each id.
-absl::StatusOr<v1::InspectRowsResponse> Fetch(const Inspector& self, std::span<const int64_t> ids,
+absl::StatusOr<v1::InspectRowsResponse> FetchRowStates(const Inspector& self, std::span<const int64_t> ids,
                                               bool only_keys) {
   const ShardMap& map = self.cluster.map();
   v1::InspectRowsResponse all;
@@ -73,7 +74,7 @@ absl::StatusOr<v1::InspectRowsResponse> Fetch(const Inspector& self, std::span<c
     if (requests.empty()) return all;
     const auto take = [&](size_t i, v1::InspectRowsResponse& reply) {
       if (reply.rows().empty() || reply.rows_size() > requests[i].ids_size()) {
-        return absl::InternalError("the reply does not fit the request");
+        return MalformedReply();
       }
       bytes += reply.ByteSizeLong();
       if (bytes > self.max_bytes) {
@@ -88,8 +89,8 @@ absl::StatusOr<v1::InspectRowsResponse> Fetch(const Inspector& self, std::span<c
       }
       return absl::OkStatus();
     };
-    RB_RETURN_IF_ERROR(SendToShards<v1::InspectRowsResponse>(
-        self.cluster, wire::kReadRowStates, std::span(requests), take, self.context));
+    RB_RETURN_IF_ERROR(SendToShards(
+        self.cluster, wire::kReadRowStates, requests, take, self.context));
   }
 }
 
@@ -99,7 +100,7 @@ absl::Status AddKeys(const Inspector& self, RepeatedPtrField<Row>& rows) {
   if (!HasKeys(self)) return absl::OkStatus();
   std::vector<int64_t> ids;
   for (const Row& row : rows) ids.push_back(row.id());
-  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named, Fetch(self, ids, /*only_keys=*/true));
+  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named, FetchRowStates(self, ids, /*only_keys=*/true));
   for (int i = 0; i < rows.size(); ++i) {
     if (named.rows(i).has_key()) rows[i].set_key(named.rows(i).key());
   }
@@ -109,19 +110,18 @@ absl::Status AddKeys(const Inspector& self, RepeatedPtrField<Row>& rows) {
 }
 
 // Hands `take` every page, with its shard.
-absl::Status Walk(const Inspector& self, v1::WalkShardRequest first,
+absl::Status WalkTable(const Inspector& self, v1::WalkShardRequest first,
                   absl::FunctionRef<void(uint32_t, const v1::WalkShardResponse&)> take) {
   self.table.table->FillRef(*first.mutable_table());
-  RowsDone done(self.progress, self.table.info.rows_stored);
-  const auto advance = [&](v1::WalkShardRequest& request,
-                           const v1::WalkShardResponse& page) -> absl::StatusOr<bool> {
+  ProgressCounter done(self.progress, self.table.info.rows_stored);
+  const auto advance = [&](v1::WalkShardRequest& request, const v1::WalkShardResponse& page) {
     take(request.shard(), page);
     done.Add(page.rows());
-    request.set_first_id(page.next_id());
-    return page.has_next_id();
+    return ContinueAtNextId(request, page);
   };
-  return WalkShards<v1::WalkShardResponse>(self.cluster, wire::kWalkShard, std::move(first),
-                                           advance, self.context);
+  ShardPager pager(self.cluster, wire::kWalkShard,
+                                                                std::move(first));
+  return pager.FetchAll(advance, self.context);
 }
 
 // The stored row that a search starts from.
@@ -142,7 +142,7 @@ absl::StatusOr<v1::InspectRowsResponse> Inspector::Rows(
     const v1::InspectRowsRequest& request) const {
   RB_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
                       IdsNamed(*this, wire::SpanOf(request.ids()), request.keys()));
-  RB_ASSIGN_OR_RETURN(v1::InspectRowsResponse reply, Fetch(*this, ids, /*only_keys=*/false));
+  RB_ASSIGN_OR_RETURN(v1::InspectRowsResponse reply, FetchRowStates(*this, ids, /*only_keys=*/false));
   for (int i = 0; i < request.keys_size(); ++i) {
     v1::RowState& row = *reply.mutable_rows(i);
     if (row.has_key() && row.key() != request.keys(i)) {
@@ -167,7 +167,7 @@ absl::StatusOr<v1::TableStats> Inspector::Stats(const v1::GetTableStatsRequest& 
   v1::WalkShardRequest first;
   first.set_top(top);
   wire::Tally tally(top);
-  RB_RETURN_IF_ERROR(Walk(*this, first, [&](uint32_t index, const v1::WalkShardResponse& page) {
+  RB_RETURN_IF_ERROR(WalkTable(*this, first, [&](uint32_t index, const v1::WalkShardResponse& page) {
     v1::TableStats::Shard& shard = *stats.mutable_shards(static_cast<int>(index));
     shard.set_rows(shard.rows() + page.tally().rows());
     shard.set_bytes(shard.bytes() + page.tally().bytes());
@@ -215,7 +215,7 @@ absl::StatusOr<v1::FindNearestResponse> Inspector::Nearest(
   first.set_top(top + static_cast<int>(excluded.size()));
 
   wire::Best<double, v1::Neighbor> best(top);
-  RB_RETURN_IF_ERROR(Walk(*this, first, [&](uint32_t, const v1::WalkShardResponse& page) {
+  RB_RETURN_IF_ERROR(WalkTable(*this, first, [&](uint32_t, const v1::WalkShardResponse& page) {
     for (const v1::Neighbor& row : page.neighbors()) {
       if (!excluded.contains(row.id())) best.Offer(row.score(), row.id(), [&] { return row; });
     }

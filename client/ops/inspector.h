@@ -1,4 +1,4 @@
-// The calls of inspection.proto, made of those of inspection_shards.proto.
+// Answers the requests of inspection.proto by combining the replies of the shards.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,8 @@
 
 namespace rowbank::client {
 
-// Checks a request, and answers it for `table`, whichever name it gives. Thread-safe.
+// Each method validates its request and answers it for `table`, ignoring the table name in the
+// request. Thread-safe. The cluster must outlive it.
 struct Inspector {
   absl::StatusOr<v1::InspectRowsResponse> Rows(const v1::InspectRowsRequest& request) const;
   absl::StatusOr<v1::TableStats> Stats(const v1::GetTableStatsRequest& request) const;
@@ -20,7 +21,7 @@ struct Inspector {
   const Cluster& cluster;
   FoundTable table;  // Only Stats and `progress` need its counts.
   net::CallContext context;
-  // A call fails once the rows or the keys that it has fetched take more.
+  // A call fails once the rows or the keys that it has fetched exceed this size.
   size_t max_bytes = SIZE_MAX;
   ProgressCallback progress = {};
 };

@@ -1,4 +1,4 @@
-// A dense table's rows in the order of their ids, whatever the shards.
+// Reads a dense table in the order of its ids, by merging the scans of all shards.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace rowbank::client {
 
-// Some rows, in memory of their own.
+// A RowBatch that owns its memory.
 struct OwnedRows {
   RowBatch view() const { return {ids, values, keys.empty() ? nullptr : &keys}; }
 
@@ -19,8 +19,9 @@ struct OwnedRows {
   Keys keys;
 };
 
-// As Cluster::Scan, which evicts nothing from the caches. With `every_row`, the rows of a bounded
-// table that are not stored come too, as a lookup gives them. `visit` may swap its rows for others.
+// Passes the stored rows to `visit` in batches, without evicting anything from the servers' caches.
+// With `every_row`, the unwritten rows of a bounded table are included with their initial values.
+// `visit` may keep a batch by swapping it with another.
 absl::Status ScanInOrder(const Cluster& cluster, const RemoteTable& table, bool every_row,
                          absl::FunctionRef<absl::Status(OwnedRows&)> visit,
                          const net::CallContext& context);

@@ -2,30 +2,17 @@
 
 #include <utility>
 
-#include "client/engine/pages.h"
-#include "client/engine/session.h"
+#include "client/engine/pager.h"
 #include "core/policies.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 
-namespace rowbank {
-namespace client {
-namespace {
-
-absl::Status SettleWrites(const Cluster& cluster, const CallContext& context) {
-  v1::SettleWritesRequest request;
-  request.set_cluster_id(cluster.map().cluster_id);
-  v1::SettleWritesResponse reply;
-  return cluster.channels().Call(Cluster::kCoordinatorShard, wire::kSettleWrites, request, reply,
-                                 context);
-}
-
-}  // namespace
+namespace rowbank::client {
 
 absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
-                                const Alteration& alteration, const CallContext& context) {
+                                const Alteration& alteration, const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(table.spec().name, context));
   if (found.info.id != table.id()) return wire::StaleTableError(table.spec().name);
   RB_ASSIGN_OR_RETURN(const TableSpec after, Altered(found.info.spec, alteration));
@@ -35,49 +22,31 @@ absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
   }
 
   v1::AlterEntryRequest request;
-  request.set_cluster_id(cluster.map().cluster_id);
   table.FillRef(*request.mutable_table());
   *request.mutable_alteration() = wire::ToProto(alteration);
   request.set_step(table.step());
-  v1::AddTableResponse reply;
-  RB_RETURN_IF_ERROR(table.Named(cluster.channels().Call(
-      Cluster::kCoordinatorShard, wire::kAlterEntry, request, reply, context)));
-  RB_ASSIGN_OR_RETURN(found, cluster.Adopt(reply.table()));
-  absl::Status status =
-      alteration.frozen == true ? SettleWrites(cluster, context) : absl::OkStatus();
+  const auto reply = cluster.CallCoordinator(wire::kAlterEntry, request, context);
+  RB_RETURN_IF_ERROR(table.Named(reply.status()));
+  RB_ASSIGN_OR_RETURN(found, cluster.Adopt(reply->table()));
+  absl::Status status;
+  if (alteration.frozen == true) {
+    status = cluster.CallCoordinator(wire::kSettleWrites, v1::SettleWritesRequest(), context).status();
+  }
   if (status.ok()) status = cluster.Count({&found, 1}, context);
   RB_RETURN_IF_ERROR(table.Named(Prefixed("it has been altered, but then", status)));
   return std::move(found.info);
 }
 
 absl::StatusOr<int64_t> Sweep(const Cluster& cluster, const RemoteTable& table,
-                              const CallContext& context) {
-  v1::SweepShardRequest first;
-  table.FillRef(*first.mutable_table());
+                              const net::CallContext& context) {
   int64_t removed = 0;
   const auto take = [&](v1::SweepShardRequest& request, const v1::SweepShardResponse& page) {
     removed += page.rows_removed();
-    request.set_first_id(page.next_id());
-    return absl::StatusOr<bool>(page.has_next_id());
+    return ContinueAtNextId(request, page);
   };
-  RB_RETURN_IF_ERROR(table.Named(
-      WalkShards<v1::SweepShardResponse>(cluster, wire::kSweepShard, first, take, context)));
+  ShardPager pager(cluster, wire::kSweepShard, table);
+  RB_RETURN_IF_ERROR(table.Named(pager.FetchAll(take, context)));
   return removed;
 }
 
-}  // namespace client
-
-absl::StatusOr<TableInfo> Table::Alter(const Alteration& alteration,
-                                       const CallOptions& call) const {
-  client::Session& session = *state_->session;
-  RB_ASSIGN_OR_RETURN(const net::CallContext context, session.Begin(call));
-  RB_RETURN_IF_ERROR(session.writes().Run(nullptr, context).status());
-  return client::Alter(session.cluster(), *state_->table, alteration, context);
-}
-
-absl::StatusOr<int64_t> Table::Sweep(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const net::CallContext context, state_->session->Begin(call));
-  return client::Sweep(state_->session->cluster(), *state_->table, context);
-}
-
-}  // namespace rowbank
+}  // namespace rowbank::client

@@ -8,7 +8,7 @@
 
 namespace rowbank::client {
 
-// These are Table::Alter and Table::Sweep, without the flush.
+// These implement Table::Alter and Table::Sweep. They do not flush the connection's writes.
 absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
                                 const Alteration& alteration, const net::CallContext& context);
 absl::StatusOr<int64_t> Sweep(const Cluster& cluster, const RemoteTable& table,

@@ -1,27 +1,22 @@
-// Pruning. The shards hold the table still, count its entries by rank until the rank of the last
-// survivor is known, and copy the survivors to a draft. No value leaves its shard.
+#include "client/ops/prune.h"
+
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
-#include "client/engine/staged_tables.h"
-#include "client/ops/sparse_create.h"
+#include "client/ops/staged_tables.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "proto/frame.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"
+#include "client/engine/pager.h"
+#include "absl/functional/function_ref.h"
 
 namespace rowbank::client {
 namespace {
-
-using Request = v1::PruneShardRequest;
-using PageVisitor = std::function<void(const v1::PruneShardResponse&)>;
 
 // A table of more entries would take years.
 constexpr int64_t kMaxEntries = int64_t{1} << 53;
@@ -47,22 +42,24 @@ absl::StatusOr<int64_t> CountToKeep(const TableSpec& spec, const Keep& keep) {
                                     FormatNumber(share));
 }
 
-// The passes of one prune. A pass goes in rounds of one page from each shard that has more.
-class Passes : private net::Exchange {
+// The passes of one prune, each of which goes through every page of every shard.
+class PrunePasses {
  public:
-  Passes(const Cluster& cluster, const RemoteTable& table, const RemoteTable& holder,
+  PrunePasses(const Cluster& cluster, const RemoteTable& table, const RemoteTable& holder,
          const net::CallContext& context)
       : cluster_(cluster), table_(table), context_(context) {
-    request_.set_cluster_id(cluster.map().cluster_id);
     table.FillRef(*request_.mutable_table());
     holder.FillRef(*request_.mutable_holder());
   }
 
   // Shard 0 first, so that two prunes cannot each hold what the other waits for.
   absl::Status Hold() {
-    const PageVisitor ignore = [](const v1::PruneShardResponse&) {};
-    RB_RETURN_IF_ERROR(Run(Request::PASS_HOLD, 0, ignore, 1));
-    return Run(Request::PASS_HOLD, 0, ignore, shards());
+    request_.set_pass(Request::PASS_HOLD);
+    ShardPager pager(cluster_, wire::kPruneShard, request_);
+    const auto take = [](Request& next, const Page& page) { return ContinueAtNextId(next, page); };
+    constexpr int kFirst[] = {0};
+    while (!pager.ended(0)) RB_RETURN_IF_ERROR(InPrune(pager.Fetch(kFirst, take, context_)));
+    return Run(Request::PASS_HOLD, 0, [](const Page&) {});
   }
 
   // A rank below which there are exactly `count` entries. Each pass finds 16 more of its bits.
@@ -73,11 +70,11 @@ class Passes : private net::Exchange {
       bits = std::max(0, bits - wire::kRankBucketBits);
       request_.set_shift(bits);
       std::vector<int64_t> counts(size_t{1} << wire::kRankBucketBits);
-      const auto add = [&](const v1::PruneShardResponse& page) {
+      const auto add = [&](const Page& page) {
         const int size = std::min(page.counts_size(), static_cast<int>(counts.size()));
         for (int i = 0; i < size; ++i) counts[i] += page.counts(i);
       };
-      RB_RETURN_IF_ERROR(Run(Request::PASS_COUNT, bound, add, shards()));
+      RB_RETURN_IF_ERROR(Run(Request::PASS_COUNT, bound, add));
       for (size_t i = 0; i < counts.size() && count > 0 && counts[i] <= count; ++i) {
         count -= counts[i];
         bound += absl::uint128(1) << bits;
@@ -88,69 +85,45 @@ class Passes : private net::Exchange {
 
   absl::StatusOr<PatternSummary> SummarizeBelow(absl::uint128 bound) {
     PatternSummary summary;
-    const auto add = [&](const v1::PruneShardResponse& page) {
+    const auto add = [&](const Page& page) {
       summary.nnz += page.summary().nnz();
       summary.fingerprint += page.summary().fingerprint();
     };
-    RB_RETURN_IF_ERROR(Run(Request::PASS_SUMMARIZE, bound, add, shards()));
+    RB_RETURN_IF_ERROR(Run(Request::PASS_SUMMARIZE, bound, add));
     return summary;
   }
 
-  absl::Status CopyBelow(absl::uint128 bound, const RemoteTable& draft) {
-    draft.FillRef(*request_.mutable_draft());
-    return Run(
-        Request::PASS_COPY, bound, [](const v1::PruneShardResponse&) {}, shards());
+  absl::Status CopyBelow(absl::uint128 bound, const RemoteTable& staged) {
+    staged.FillRef(*request_.mutable_draft());
+    return Run(Request::PASS_COPY, bound, [](const Page&) {});
   }
 
  private:
-  struct Cursor {
-    uint32_t shard;
-    std::optional<int64_t> next_id = 0;
-  };
+  using Request = v1::PruneShardRequest;
+  using Page = v1::PruneShardResponse;
 
-  uint32_t shards() const { return static_cast<uint32_t>(cluster_.map().owners.size()); }
-
-  absl::Status Run(Request::Pass pass, absl::uint128 rank, const PageVisitor& visit,
-                   uint32_t shard_count) {
+  absl::Status Run(Request::Pass pass, absl::uint128 rank,
+                   absl::FunctionRef<void(const Page&)> visit) {
     request_.set_pass(pass);
     request_.mutable_rank()->set_high(absl::Uint128High64(rank));
     request_.mutable_rank()->set_low(absl::Uint128Low64(rank));
-    visit_ = visit;
-    for (uint32_t shard = 0; shard < shard_count; ++shard) cursors_.push_back({shard});
-    while (!cursors_.empty()) {
-      RB_RETURN_IF_ERROR(Prefixed("pruning table " + Quoted(table_.spec().name),
-                                  cluster_.channels().Run(wire::kPruneShard, *this, context_)));
-      if (context_.interrupted && context_.interrupted()) {
-        return absl::CancelledError("interrupted");
-      }
-      std::erase_if(cursors_, [](const Cursor& cursor) { return !cursor.next_id; });
-    }
-    return absl::OkStatus();
+    const auto take = [&](Request& next, const Page& page) {
+      visit(page);
+      return ContinueAtNextId(next, page);
+    };
+    ShardPager pager(cluster_, wire::kPruneShard, request_);
+    RB_RETURN_IF_ERROR(InPrune(pager.FetchAll(take, context_, cluster_.shard_count())));
+    return context_.IsInterrupted() ? absl::CancelledError("interrupted") : absl::OkStatus();
   }
 
-  size_t size() const override { return cursors_.size(); }
-  int DestinationOf(size_t index) const override { return static_cast<int>(cursors_[index].shard); }
-
-  grpc::ByteBuffer Encode(size_t index) override {
-    request_.set_shard(cursors_[index].shard);
-    request_.set_first_id(cursors_[index].next_id.value_or(0));
-    return wire::Encode(request_);
-  }
-
-  absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override {
-    v1::PruneShardResponse page;
-    RB_RETURN_IF_ERROR(wire::Decode(bytes, page));
-    visit_(page);
-    cursors_[index].next_id = page.has_next_id() ? std::optional(page.next_id()) : std::nullopt;
-    return absl::OkStatus();
+  absl::Status InPrune(const absl::Status& status) const {
+    return Prefixed("pruning table " + Quoted(table_.spec().name), status);
   }
 
   const Cluster& cluster_;
   const RemoteTable& table_;
   const net::CallContext& context_;
   Request request_;
-  PageVisitor visit_;
-  std::vector<Cursor> cursors_;
 };
 
 }  // namespace
@@ -163,11 +136,11 @@ absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, con
   RB_RETURN_IF_ERROR(table.Named(count.status()));
 
   // The result's spec has its pattern's summary, which is not known until the table is held. So a
-  // draft that stays empty holds it until then.
+  // staged table that stays empty holds it until then.
   StagedTables holding(cluster);
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> holder,
                       holding.Add({.name = old.name, .dim = 1}, Replaces::Nothing(), context));
-  Passes passes(cluster, table, *holder, context);
+  PrunePasses passes(cluster, table, *holder, context);
   RB_RETURN_IF_ERROR(passes.Hold());
   // It may have been altered since it was opened, but cannot be from now on.
   RB_ASSIGN_OR_RETURN(const FoundTable held, cluster.FindTable(old.name, context));
@@ -181,14 +154,14 @@ absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, con
                     .altered = held.info.spec.altered};
   RB_ASSIGN_OR_RETURN(spec.pattern, passes.SummarizeBelow(bound));
 
-  StagedTables drafts(cluster);
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> draft,
-                      drafts.Add(spec, Replaces::Only(table), context));
-  RB_RETURN_IF_ERROR(passes.CopyBelow(bound, *draft));
+  StagedTables staging(cluster);
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<RemoteTable> staged,
+                      staging.Add(spec, Replaces::Only(table), context));
+  RB_RETURN_IF_ERROR(passes.CopyBelow(bound, *staged));
   // Before it is published, so that no error can follow a prune that has happened.
-  FoundTable found = {draft, {spec, draft->id(), draft->generation()}, /*existed=*/false};
+  FoundTable found = {staged, {spec, staged->id(), staged->generation()}, /*existed=*/false};
   RB_RETURN_IF_ERROR(table.Named(cluster.Count({&found, 1}, context)));
-  RB_RETURN_IF_ERROR(table.Named(drafts.Publish(context)));
+  RB_RETURN_IF_ERROR(table.Named(staging.Publish(context)));
   return found;
 }
 

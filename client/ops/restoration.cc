@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/engine/pages.h"
+#include "client/engine/pager.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
@@ -46,18 +46,18 @@ absl::Status Restoration::Begin(std::span<const TableInfo> tables, const Restore
     }
   }
   for (size_t i = 0; i < chosen.size(); ++i) {
-    RB_ASSIGN_OR_RETURN(auto draft, drafts_.Add(specs[i], Replaces::Anything(), context));
-    targets_.push_back({chosen[i], tables[chosen[i]], std::move(draft)});
+    RB_ASSIGN_OR_RETURN(auto staged, staging_.Add(specs[i], Replaces::Anything(), context));
+    targets_.push_back({chosen[i], tables[chosen[i]], std::move(staged)});
   }
   return absl::OkStatus();
 }
 
 absl::Status Restoration::SetStep(const Target& target, const net::CallContext& context) const {
   v1::LoadValuesRequest request;
-  target.draft->FillRef(*request.mutable_draft());
+  target.staged->FillRef(*request.mutable_draft());
   request.set_step(target.source.step);
-  const auto done = [](auto&, auto&) { return absl::StatusOr<bool>(false); };
-  return WalkShards<v1::LoadValuesResponse>(cluster_, wire::kLoadValues, request, done, context);
+  ShardPager pager(cluster_, wire::kLoadValues, request);
+  return pager.FetchAll([](auto&, auto&) { return absl::StatusOr<bool>(false); }, context);
 }
 
 int64_t Restoration::rows() const {
@@ -70,23 +70,23 @@ absl::StatusOr<std::vector<FoundTable>> Restoration::Publish(const net::CallCont
   std::vector<FoundTable> tables;
   if (targets_.empty()) return tables;
   tables.reserve(targets_.size());
-  for (const auto& [index, source, draft] : targets_) {
-    tables.push_back({draft, {draft->spec(), draft->id(), draft->generation()}});
+  for (const auto& [index, source, staged] : targets_) {
+    tables.push_back({staged, {staged->spec(), staged->id(), staged->generation()}});
   }
   RB_RETURN_IF_ERROR(cluster_.Count(tables, context));
   for (size_t i = 0; i < tables.size(); ++i) {
     const TableInfo& source = targets_[i].source;
     if (tables[i].info.rows_stored == source.rows_stored) continue;
-    // A draft that has been dropped, or through which a server restarted, says so when written.
+    // If the staged table was dropped, or a server has restarted, a write gives a clearer error.
     RB_RETURN_IF_ERROR(SetStep(targets_[i], context));
     return absl::DataLossError(absl::StrFormat(
         "%s should have %d rows of table %s, but gave %d; nothing was restored", source_,
         source.rows_stored, Quoted(source.spec.name), tables[i].info.rows_stored));
   }
-  if (context.interrupted && context.interrupted()) {
+  if (context.IsInterrupted()) {
     return absl::CancelledError("nothing was restored: interrupted");
   }
-  RB_RETURN_IF_ERROR(drafts_.Publish(context));
+  RB_RETURN_IF_ERROR(staging_.Publish(context));
   return tables;
 }
 

@@ -1,4 +1,4 @@
-// What the restores of a snapshot and of a backup share.
+// The steps that restoring a snapshot and restoring a backup have in common.
 #pragma once
 
 #include <cstddef>
@@ -8,45 +8,45 @@
 #include <vector>
 
 #include "client/engine/cluster.h"
-#include "client/engine/staged_tables.h"
+#include "client/ops/staged_tables.h"
 #include "rowbank/snapshot.h"
 
 namespace rowbank::client {
 
-// The index in `tables` of each name or, with no names, all indexes. `source` is what has the
-// tables, such as "snapshot 'best'", for the error that names those that it lacks.
+// Returns the index in `tables` of each name or, with no names, all indexes. The error for a missing
+// table begins with `source`, which is a phrase such as "snapshot 'best'".
 absl::StatusOr<std::vector<size_t>> ChooseTables(std::span<const TableInfo> tables,
                                                  std::span<const std::string> names,
                                                  const std::string& source);
 
-// Makes a draft for each table that is to be restored, and publishes them once they are full. If
-// it is destroyed before that, nothing has changed. For one thread.
+// Stages a table for each one that is to be restored. The caller fills the targets, and then calls
+// Publish. If it is destroyed before that, nothing has changed. Only one thread may use it.
 class Restoration {
  public:
   struct Target {
     size_t index;  // Among the source's tables.
     TableInfo source;
-    std::shared_ptr<RemoteTable> draft;
+    std::shared_ptr<RemoteTable> staged;
   };
 
-  // `source` is as for ChooseTables.
+  // `source` names the snapshot or the backup in errors.
   Restoration(Cluster& cluster, std::string source)
-      : cluster_(cluster), source_(std::move(source)), drafts_(cluster) {}
+      : cluster_(cluster), source_(std::move(source)), staging_(cluster) {}
 
   absl::Status Begin(std::span<const TableInfo> tables, const RestoreOptions& options,
                      const net::CallContext& context);
   const std::vector<Target>& targets() const { return targets_; }
   int64_t rows() const;
-  // Gives every shard the target's step, as each page of rows does.
+  // Sets the target's step on every shard, including those that have received no rows.
   absl::Status SetStep(const Target& target, const net::CallContext& context) const;
 
-  // DataLoss if a draft has not come to hold as many rows as its source has.
+  // Returns DataLoss if a staged table does not have as many rows as its source.
   absl::StatusOr<std::vector<FoundTable>> Publish(const net::CallContext& context);
 
  private:
   Cluster& cluster_;
   const std::string source_;
-  StagedTables drafts_;
+  StagedTables staging_;
   std::vector<Target> targets_;
 };
 

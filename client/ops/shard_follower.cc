@@ -5,6 +5,7 @@
 
 #include "absl/hash/hash.h"
 #include "proto/change_protocol.h"
+#include "client/engine/cluster.h"
 
 namespace rowbank::client {
 
@@ -41,7 +42,7 @@ bool ShardFollower::Fits(const v1::ChangePage& page) const {
 }
 
 absl::Status ShardFollower::Take(const v1::ChangePage& page, ChangeBatch& batch) {
-  if (!Fits(page)) return absl::InternalError("the reply does not fit the request");
+  if (!Fits(page)) return MalformedReply();
   if (cursor_->scanning()) {
     TakeScan(page, batch);
     return absl::OkStatus();

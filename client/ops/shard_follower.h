@@ -15,13 +15,14 @@
 
 namespace rowbank::client {
 
-// It scans the shard's rows, or finishes doing so, if the cursor asks for that. Then it lists
-// the blocks up to an end, and fetches each row that they name. A row that is fetched has all of
-// its changes up to that end, so it is fetched only where it first comes.
+// If the cursor asks for a scan, the follower first reads the shard's remaining rows. Then it lists
+// the blocks of the change log up to a fixed end, and fetches each row that they name. A fetched row
+// has all of its changes up to that end, so it is fetched only for the first block that names it.
+// One thread may use it at a time.
 class ShardFollower {
  public:
-  // It moves `cursor` on past whatever it has added to a batch. It remembers `most_ids` ids, and
-  // may repeat the others. The spec and the cursor must outlive it.
+  // The follower advances `cursor` past the changes that it adds to a batch. It remembers `most_ids`
+  // ids, and may repeat the others. The spec and the cursor must outlive it.
   ShardFollower(const TableSpec& spec, v1::ChangeCursor::Shard& cursor, size_t most_ids)
       : spec_(&spec), cursor_(&cursor), most_ids_(most_ids) {}
 
@@ -30,9 +31,9 @@ class ShardFollower {
 
   bool done() const { return !cursor_->scanning() && cursor_->block() == end_block_; }
 
-  // Says which page it needs next.
+  // Fills in the request for the next page.
   void Ask(v1::ChangePageRequest& request) const;
-  // Takes that page. After an error nothing has changed.
+  // Adds the changes in that page to `batch`. After an error nothing has changed.
   absl::Status Take(const v1::ChangePage& page, ChangeBatch& batch);
 
  private:
@@ -57,7 +58,7 @@ class ShardFollower {
   size_t most_ids_;
   std::optional<uint64_t> end_block_;
   absl::flat_hash_set<uint64_t> seen_;
-  // Of the blocks that were listed last.
+  // These describe the blocks that were listed last.
   std::deque<Named> waiting_;
   Keys deleted_keys_;
   v1::ChangePosition listed_to_;

@@ -2,16 +2,17 @@
 #include <map>
 #include <utility>
 
-#include "client/engine/pages.h"
+#include "client/engine/pager.h"
 #include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
+#include "client/ops/progress_counter.h"
 
 namespace rowbank::client {
 namespace {
 
-struct Pair {
+struct TablePair {
   const TableInfo* before = nullptr;
   const TableInfo* after = nullptr;
 
@@ -23,13 +24,13 @@ struct Pair {
   }
 };
 
-absl::StatusOr<std::map<std::string, Pair>> PairUp(const Snapshot& before, const Snapshot& after,
+absl::StatusOr<std::map<std::string, TablePair>> PairUp(const Snapshot& before, const Snapshot& after,
                                                    const std::vector<std::string>& names) {
-  std::map<std::string, Pair> all;
+  std::map<std::string, TablePair> all;
   for (const TableInfo& table : before.tables) all[table.spec.name].before = &table;
   for (const TableInfo& table : after.tables) all[table.spec.name].after = &table;
   if (names.empty()) return all;
-  std::map<std::string, Pair> chosen;
+  std::map<std::string, TablePair> chosen;
   for (const std::string& name : names) {
     const auto found = all.find(name);
     if (found == all.end()) return absl::NotFoundError("neither side has a table " + Quoted(name));
@@ -39,7 +40,7 @@ absl::StatusOr<std::map<std::string, Pair>> PairUp(const Snapshot& before, const
 }
 
 absl::Status CompareRows(const Cluster& cluster, const v1::DiffRowsRequest& request,
-                         v1::TableDiff& diff, RowsDone& done, const net::CallContext& context) {
+                         v1::TableDiff& diff, ProgressCounter& done, const net::CallContext& context) {
   const auto add = [&](v1::DiffRowsRequest& next, const v1::DiffRowsResponse& page) {
     diff.set_rows_added(diff.rows_added() + page.diff().rows_added());
     diff.set_rows_removed(diff.rows_removed() + page.diff().rows_removed());
@@ -47,10 +48,10 @@ absl::Status CompareRows(const Cluster& cluster, const v1::DiffRowsRequest& requ
     diff.mutable_moved_most()->MergeFrom(page.diff().moved_most());
     wire::KeepTop(request.top(), diff);
     done.Add(page.rows());
-    next.set_first_id(page.next_id());
-    return absl::StatusOr<bool>(page.has_next_id());
+    return ContinueAtNextId(next, page);
   };
-  return WalkShards<v1::DiffRowsResponse>(cluster, wire::kDiffRows, request, add, context);
+  ShardPager pager(cluster, wire::kDiffRows, request);
+  return pager.FetchAll(add, context);
 }
 
 }  // namespace
@@ -73,7 +74,7 @@ absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(Cluster& cluster, std::str
     if (pair.change() != v1::TableDiff::CHANGE_KEPT) continue;
     rows += pair.before->rows_stored + pair.after->rows_stored;
   }
-  RowsDone done(options.progress, rows);
+  ProgressCounter done(options.progress, rows);
 
   v1::DiffSnapshotResponse response;
   for (const auto& [table, pair] : pairs) {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "client/engine/pages.h"
+#include "client/engine/pager.h"
 #include "client/ops/restoration.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -10,19 +10,10 @@
 #include "net/shard_broadcast.h"
 #include "proto/convert.h"
 #include "proto/snapshot_protocol.h"
+#include "client/ops/progress_counter.h"
 
 namespace rowbank::client {
 namespace {
-
-template <typename Reply, typename Request>
-absl::StatusOr<Reply> AskLeader(const Cluster& cluster, const char* method, Request request,
-                                const net::CallContext& context) {
-  request.set_cluster_id(cluster.map().cluster_id);
-  Reply reply;
-  RB_RETURN_IF_ERROR(
-      cluster.channels().Call(Cluster::kCoordinatorShard, method, request, reply, context));
-  return reply;
-}
 
 v1::SnapshotRef RefOf(const v1::SnapshotInfo& info) {
   v1::SnapshotRef ref;
@@ -53,7 +44,7 @@ absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::str
   request.set_replace(replace);
   request.set_lease_ms(absl::ToInt64Milliseconds(lease));
   const auto reply =
-      AskLeader<v1::AddSnapshotResponse>(cluster, wire::kAddSnapshot, request, context);
+      cluster.CallCoordinator(wire::kAddSnapshot, request, context);
   if (reply.ok()) return reply->snapshot();
   if (absl::IsAlreadyExists(reply.status())) return reply.status();
   return Prefixed("snapshot " + Quoted(name), reply.status());
@@ -62,7 +53,7 @@ absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::str
 absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
                                                             const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const auto reply,
-                      AskLeader<v1::FindSnapshotsResponse>(cluster, wire::kFindSnapshots,
+                      cluster.CallCoordinator(wire::kFindSnapshots,
                                                            v1::FindSnapshotsRequest(), context));
   return std::vector(reply.snapshots().begin(), reply.snapshots().end());
 }
@@ -72,9 +63,8 @@ absl::StatusOr<v1::SnapshotInfo> FindSnapshot(const Cluster& cluster, std::strin
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
   v1::FindSnapshotsRequest request;
   request.set_name(std::string(name));
-  RB_ASSIGN_OR_RETURN(const auto reply, AskLeader<v1::FindSnapshotsResponse>(
-                                            cluster, wire::kFindSnapshots, request, context));
-  if (reply.snapshots_size() != 1) return absl::InternalError("the reply does not fit the request");
+  RB_ASSIGN_OR_RETURN(const auto reply, cluster.CallCoordinator(wire::kFindSnapshots, request, context));
+  if (reply.snapshots_size() != 1) return MalformedReply();
   return reply.snapshots(0);
 }
 
@@ -110,12 +100,11 @@ absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
   RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info, FindSnapshot(cluster, name, context));
   v1::RemoveSnapshotRequest request;
   request.set_id(info.id());
-  return Prefixed("snapshot " + Quoted(name), AskLeader<v1::RemoveSnapshotResponse>(
-                                                  cluster, wire::kRemoveSnapshot, request, context)
-                                                  .status());
+  const auto reply = cluster.CallCoordinator(wire::kRemoveSnapshot, request, context);
+  return Prefixed("snapshot " + Quoted(name), reply.status());
 }
 
-absl::Status WalkPages(const Cluster& cluster, const char* method, const v1::PageRequest& request,
+absl::Status WalkPages(const Cluster& cluster, wire::Rpc<v1::PageRequest, v1::PageResponse> method, const v1::PageRequest& request,
                        absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
                        const net::CallContext& context) {
   const auto turn = [&](v1::PageRequest& next,
@@ -124,7 +113,7 @@ absl::Status WalkPages(const Cluster& cluster, const char* method, const v1::Pag
     *next.mutable_first() = page.next();
     return page.has_next();
   };
-  return WalkShards<v1::PageResponse>(cluster, method, request, turn, context);
+  return ShardPager(cluster, method, request).FetchAll(turn, context);
 }
 
 absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::string_view name,
@@ -133,7 +122,7 @@ absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::s
   RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, context));
   Restoration restoration(cluster, snapshot.Describe());
   RB_RETURN_IF_ERROR(restoration.Begin(snapshot.tables, options, context));
-  RowsDone done(options.progress, restoration.rows());
+  ProgressCounter done(options.progress, restoration.rows());
   const auto count = [&](const v1::PageResponse& page) {
     done.Add(page.rows());
     return absl::OkStatus();
@@ -141,7 +130,7 @@ absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::s
   for (const Restoration::Target& target : restoration.targets()) {
     v1::PageRequest request;
     *request.mutable_source() = snapshot.SourceOf(target.source);
-    target.draft->FillRef(*request.mutable_draft());
+    target.staged->FillRef(*request.mutable_draft());
     request.set_step(target.source.step);
     RB_RETURN_IF_ERROR(Prefixed("nothing was restored",
                                 WalkPages(cluster, wire::kCopyValues, request, count, context)));

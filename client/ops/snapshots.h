@@ -1,4 +1,5 @@
-// A client's calls for snapshots.
+// Creates, lists, deletes, restores and compares snapshots. These implement the methods of Bank with
+// the same names, but do not flush the connection's writes.
 #pragma once
 
 #include <string>
@@ -10,19 +11,23 @@
 #include "client/engine/cluster.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
+#include "proto/rpcs.h"
 
 namespace rowbank::client {
 
+// A snapshot, with the specs and counts of its tables.
 struct Snapshot {
-  // Such as "snapshot 'best'".
+  // Returns a phrase such as "snapshot 'best'".
   std::string Describe() const;
+  // Names one of its tables for a request to the shards.
   v1::TableSource SourceOf(const TableInfo& table) const;
 
   v1::SnapshotInfo info;
   std::vector<TableInfo> tables;  // In the order of their names.
 };
 
-// With a `lease`, the snapshot is temporary: it goes unless FindSnapshot is called that often.
+// With a `lease` other than zero the snapshot is temporary: the cluster deletes it when the lease
+// runs out. FindSnapshot renews the lease.
 absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::string_view name,
                                                 bool replace, absl::Duration lease,
                                                 const net::CallContext& context);
@@ -35,12 +40,12 @@ absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view n
 absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
                             const net::CallContext& context);
 
-// Has every shard answer `request`, a ReadValues or a CopyValues, page by page.
-absl::Status WalkPages(const Cluster& cluster, const char* method, const v1::PageRequest& request,
+// Calls `method`, which is ReadValues or CopyValues, for every page of every shard.
+absl::Status WalkPages(const Cluster& cluster, wire::Rpc<v1::PageRequest, v1::PageResponse> method, const v1::PageRequest& request,
                        absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
                        const net::CallContext& context);
 
-// The rows stay on the servers.
+// Each shard copies its own rows, so none pass through the client.
 absl::StatusOr<std::vector<FoundTable>> RestoreSnapshot(Cluster& cluster, std::string_view name,
                                                         const RestoreOptions& options,
                                                         const net::CallContext& context);

@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "client/engine/sparse_rows.h"
 #include "client/engine/sparse_write.h"
-#include "client/engine/staged_tables.h"
+#include "client/ops/staged_tables.h"
 #include "core/buffer.h"
 #include "core/initializer.h"
 #include "core/settings.h"
@@ -95,25 +95,25 @@ absl::StatusOr<Matrix> MatrixOf(const TableSpec& spec, const Coo& coo) {
   return matrix;
 }
 
-// Sends every row to a draft.
-class Filling : public net::Exchange {
+// Sends every row to a staged table.
+class FillExchange : public net::Exchange {
  public:
-  Filling(const ShardMap& map, const RemoteTable& draft, std::shared_ptr<const KnownPattern> known,
+  FillExchange(const ShardMap& map, const RemoteTable& staged, std::shared_ptr<const KnownPattern> known,
           std::span<const float> values)
       : known_(std::move(known)), values_(values) {
     std::vector<uint32_t> part_counts(map.owners.size());
     messages_ = SplitSparse(known_->rows, 0, wire::kSparseFillWeight, map.owners, part_counts);
     request_.set_cluster_id(map.cluster_id);
-    draft.FillRef(*request_.mutable_table());
+    staged.FillRef(*request_.mutable_table());
   }
 
   size_t size() const override { return messages_.size(); }
-  int DestinationOf(size_t index) const override { return messages_[index].message.destination(); }
-  void Unpack(size_t index) override { UnpackMessage(messages_, index, &SparseMessage::message); }
+  int DestinationOf(size_t index) const override { return messages_[index].destination(); }
+  void Unpack(size_t index) override { UnpackMessage(messages_, index); }
 
   grpc::ByteBuffer Encode(size_t index) override {
     const RowSet& rows = known_->rows;
-    const std::vector<Part>& parts = messages_[index].message.parts;
+    const std::vector<Part>& parts = messages_[index].parts;
     size_t entries = 0;
     request_.clear_parts();
     for (const Part& part : parts) {
@@ -142,16 +142,16 @@ class Filling : public net::Exchange {
  private:
   const std::shared_ptr<const KnownPattern> known_;
   const std::span<const float> values_;
-  std::vector<SparseMessage> messages_;
+  std::vector<Message> messages_;
   v1::SparseRowsRequest request_;
 };
 
 // A message that is too large for a server would be refused without a word about rows.
-absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, const RowSet& rows,
+absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& staged, const RowSet& rows,
                               const net::CallContext& context) {
   v1::SparseRowsRequest request;
   request.set_cluster_id(cluster.map().cluster_id);
-  draft.FillRef(*request.mutable_table());
+  staged.FillRef(*request.mutable_table());
   if (rows.size() > 0) request.set_longest_row(std::ranges::max(rows.lengths));
   if (request.longest_row() <= wire::kMaxShortRow) return absl::OkStatus();
   const std::shared_ptr<const ShardMap> map = cluster.latest_map();
@@ -165,13 +165,13 @@ absl::Status CheckLongRowsFit(const Cluster& cluster, const RemoteTable& draft, 
   return absl::OkStatus();
 }
 
-absl::Status Fill(const Cluster& cluster, const RemoteTable& draft,
+absl::Status Fill(const Cluster& cluster, const RemoteTable& staged,
                   const std::shared_ptr<const KnownPattern>& known, std::span<const float> values,
                   const net::CallContext& context) {
-  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, draft, known->rows, context));
-  Filling filling(*cluster.latest_map(), draft, known, values);
-  return Prefixed("filling table " + Quoted(draft.spec().name),
-                  cluster.channels().Run(wire::kFillDraft, filling, context));
+  RB_RETURN_IF_ERROR(CheckLongRowsFit(cluster, staged, known->rows, context));
+  FillExchange exchange(*cluster.latest_map(), staged, known, values);
+  return Prefixed("filling table " + Quoted(staged.spec().name),
+                  cluster.channels().Run(wire::kFillDraft, exchange, context));
 }
 
 // NotFound if there is no table of that name.
@@ -190,28 +190,28 @@ absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
     absl::StatusOr<FoundTable> found = OpenSame(cluster, spec, context);
     if (!absl::IsNotFound(found.status())) return found;
   }
-  StagedTables drafts(cluster);
+  StagedTables staging(cluster);
   RB_ASSIGN_OR_RETURN(
-      std::shared_ptr<RemoteTable> draft,
-      drafts.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), context));
-  RB_RETURN_IF_ERROR(Fill(cluster, *draft, known, values, context));
-  const absl::Status published = drafts.Publish(context);
+      std::shared_ptr<RemoteTable> staged,
+      staging.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), context));
+  RB_RETURN_IF_ERROR(Fill(cluster, *staged, known, values, context));
+  const absl::Status published = staging.Publish(context);
   // Another process was quicker, as one of several ranks always is.
   if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, context);
   RB_RETURN_IF_ERROR(published);
-  TableInfo info = {.spec = draft->spec(),
-                    .id = draft->id(),
-                    .generation = draft->generation(),
+  TableInfo info = {.spec = staged->spec(),
+                    .id = staged->id(),
+                    .generation = staged->generation(),
                     .rows_stored = static_cast<int64_t>(known->rows.size())};
-  return FoundTable{std::move(draft), std::move(info), /*existed=*/false};
+  return FoundTable{std::move(staged), std::move(info), /*existed=*/false};
 }
 
 }  // namespace
 
-absl::Status FillSparse(const Cluster& cluster, const RemoteTable& draft, SparsePattern rows,
+absl::Status FillSparse(const Cluster& cluster, const RemoteTable& staged, SparsePattern rows,
                         std::span<const float> values, const net::CallContext& context) {
-  const auto known = std::make_shared<KnownPattern>(std::move(rows), cluster.map().owners.size());
-  return Fill(cluster, draft, known, values, context);
+  const auto known = std::make_shared<KnownPattern>(std::move(rows), cluster.shard_count());
+  return Fill(cluster, staged, known, values, context);
 }
 
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
@@ -222,10 +222,10 @@ absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const 
   RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name), matrix.status()));
   spec.pattern = Summarize(matrix->pattern);
   const auto known =
-      std::make_shared<KnownPattern>(std::move(matrix->pattern), cluster.map().owners.size());
+      std::make_shared<KnownPattern>(std::move(matrix->pattern), cluster.shard_count());
   RB_ASSIGN_OR_RETURN(FoundTable found,
                       OpenOrFill(cluster, spec, known, matrix->values, reset, context));
-  if (cluster.keeps_patterns()) found.table->pattern_cache().Set(known);
+  if (cluster.keeps_patterns()) found.table->SetPattern(known);
   return found;
 }
 

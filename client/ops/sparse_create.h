@@ -1,4 +1,4 @@
-// The two ways in which a sparse variable comes to be. Each is all or nothing.
+// Creates a sparse variable from its entries, all or nothing.
 #pragma once
 
 #include <span>
@@ -10,16 +10,12 @@
 
 namespace rowbank::client {
 
-// See Bank::CreateSparse.
+// Implements Bank::CreateSparse.
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
                                         bool reset, const net::CallContext& context);
 
-// Gives some rows of a draft their entries, all of them. `values` are in CSR order.
-absl::Status FillSparse(const Cluster& cluster, const RemoteTable& draft, SparsePattern rows,
+// Stores some whole rows in a staged sparse variable. `values` are in CSR order.
+absl::Status FillSparse(const Cluster& cluster, const RemoteTable& staged, SparsePattern rows,
                         std::span<const float> values, const net::CallContext& context);
-
-// See Bank::Prune. It is in prune.cc.
-absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, const Keep& keep,
-                                 const net::CallContext& context);
 
 }  // namespace rowbank::client

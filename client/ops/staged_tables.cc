@@ -1,4 +1,4 @@
-#include "client/engine/staged_tables.h"
+#include "client/ops/staged_tables.h"
 
 #include <utility>
 
@@ -9,6 +9,7 @@
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
+#include "absl/time/clock.h"
 
 namespace rowbank::client {
 namespace {
@@ -19,21 +20,19 @@ constexpr absl::Duration kDropTimeout = absl::Seconds(2);
 }  // namespace
 
 StagedTables::StagedTables(Cluster& cluster, absl::Duration lease)
-    : cluster_(cluster), lease_(lease), keeper_(&StagedTables::KeepLeases, this) {}
+    : cluster_(cluster), lease_(lease) {
+  renewal_.Start(lease / 8, [this] { RenewLeases(); });
+}
 
 StagedTables::~StagedTables() {
-  stop_.Notify();
-  keeper_.join();
+  renewal_.Stop();
   const absl::Time give_up = absl::Now() + kDropTimeout;
   const net::CallContext context = {kDropTimeout, [give_up] { return absl::Now() > give_up; }};
-  for (const Draft& draft : drafts()) {
+  for (const Entry& entry : entries()) {
     v1::RemoveTableRequest request;
-    request.set_cluster_id(cluster_.map().cluster_id);
-    draft.table->FillRef(*request.mutable_table());
+    entry.table->FillRef(*request.mutable_table());
     request.set_only_draft(true);
-    v1::RemoveTableResponse reply;
-    const absl::Status dropped = cluster_.channels().Call(
-        Cluster::kCoordinatorShard, wire::kRemoveTable, request, reply, context);
+    const auto dropped = cluster_.CallCoordinator(wire::kRemoveTable, request, context);
     if (!dropped.ok() || context.interrupted()) break;
   }
 }
@@ -43,34 +42,28 @@ absl::StatusOr<std::shared_ptr<RemoteTable>> StagedTables::Add(const TableSpec& 
                                                                const net::CallContext& context) {
   RB_RETURN_IF_ERROR(Validate(spec));
   v1::AddTableRequest request;
-  request.set_cluster_id(cluster_.map().cluster_id);
   request.set_id(RandomId());
   *request.mutable_spec() = wire::ToProto(spec);
-  // So that a client which may not replace a table hears so before it fills the draft.
+  // So that a client which may not replace a table hears so before it fills the new one.
   request.set_reset(replaces.anything || replaces.table_id.has_value());
   request.set_draft_lease_ms(absl::ToInt64Milliseconds(lease_));
-  v1::AddTableResponse reply;
-  RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name),
-                              cluster_.channels().Call(Cluster::kCoordinatorShard, wire::kAddTable,
-                                                       request, reply, context)));
-  RB_ASSIGN_OR_RETURN(FoundTable found, cluster_.Adopt(reply.table()));
+  const auto reply = cluster_.CallCoordinator(wire::kAddTable, request, context);
+  RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name), reply.status()));
+  RB_ASSIGN_OR_RETURN(FoundTable found, cluster_.Adopt(reply->table()));
   const absl::MutexLock lock(&mutex_);
-  drafts_.push_back({found.table, replaces});
+  entries_.push_back({found.table, replaces});
   return std::move(found.table);
 }
 
 absl::Status StagedTables::Publish(const net::CallContext& context) {
   v1::PublishDraftsRequest request;
-  request.set_cluster_id(cluster_.map().cluster_id);
-  for (const auto& [table, replaces] : drafts()) {
-    v1::PublishDraftsRequest::Draft& draft = *request.add_drafts();
-    table->FillRef(*draft.mutable_table());
-    if (replaces.anything) draft.set_anything(true);
-    if (replaces.table_id) draft.set_table_id(*replaces.table_id);
+  for (const auto& [table, replaces] : entries()) {
+    v1::PublishDraftsRequest::Draft& staged = *request.add_drafts();
+    table->FillRef(*staged.mutable_table());
+    if (replaces.anything) staged.set_anything(true);
+    if (replaces.table_id) staged.set_table_id(*replaces.table_id);
   }
-  v1::PublishDraftsResponse reply;
-  const absl::Status published = cluster_.channels().Call(
-      Cluster::kCoordinatorShard, wire::kPublishDrafts, request, reply, context);
+  const absl::Status published = cluster_.CallCoordinator(wire::kPublishDrafts, request, context).status();
   if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
     return WithOutcome(
         Prefixed("the last step has been done for all tables or for none", published),
@@ -78,27 +71,21 @@ absl::Status StagedTables::Publish(const net::CallContext& context) {
   }
   RB_RETURN_IF_ERROR(published);
   const absl::MutexLock lock(&mutex_);
-  drafts_.clear();
+  entries_.clear();
   return absl::OkStatus();
 }
 
-std::vector<StagedTables::Draft> StagedTables::drafts() const {
+std::vector<StagedTables::Entry> StagedTables::entries() const {
   const absl::MutexLock lock(&mutex_);
-  return drafts_;
+  return entries_;
 }
 
-void StagedTables::KeepLeases() {
-  const net::CallContext context = {lease_ / 4, [this] { return stop_.HasBeenNotified(); }};
-  while (!stop_.WaitForNotificationWithTimeout(lease_ / 8)) {
-    v1::KeepDraftsRequest request;
-    request.set_cluster_id(cluster_.map().cluster_id);
-    for (const Draft& draft : drafts()) request.add_generations(draft.table->generation());
-    v1::KeepDraftsResponse reply;
-    // A lease that is lost shows in the next write, or in Publish.
-    cluster_.channels()
-        .Call(Cluster::kCoordinatorShard, wire::kKeepDrafts, request, reply, context)
-        .IgnoreError();
-  }
+void StagedTables::RenewLeases() {
+  const net::CallContext context = {lease_ / 4, [this] { return renewal_.stopping(); }};
+  v1::KeepDraftsRequest request;
+  for (const Entry& entry : entries()) request.add_generations(entry.table->generation());
+  // A lease that is lost shows in the next write, or in Publish.
+  cluster_.CallCoordinator(wire::kKeepDrafts, request, context).IgnoreError();
 }
 
 }  // namespace rowbank::client

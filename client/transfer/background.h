@@ -1,4 +1,4 @@
-// One task at a time on another thread, while the caller prepares the next.
+// Runs one task at a time on another thread, while the caller prepares the next.
 #pragma once
 
 #include <atomic>
@@ -11,19 +11,20 @@
 
 namespace rowbank::client {
 
-// For the thread that makes it. The destructor interrupts the task, and waits for it.
-class Background {
+// Only the thread that creates it may call its methods. The destructor interrupts the task, and waits
+// for it.
+class BackgroundTask {
  public:
-  // `interrupted`, which may be empty, is asked only on this thread.
-  explicit Background(std::function<bool()> interrupted) : interrupted_(std::move(interrupted)) {}
-  ~Background() { Abandon(); }
+  // `interrupted` may be empty. It is called only on the creator's thread.
+  explicit BackgroundTask(std::function<bool()> interrupted) : interrupted_(std::move(interrupted)) {}
+  ~BackgroundTask() { Abandon(); }
 
-  // For either thread to ask.
+  // Returns a function that tells either thread whether the work has been interrupted.
   std::function<bool()> Interrupted();
 
   // Waits for the last task and, unless that has failed, starts this one.
   absl::Status Start(std::function<absl::Status()> task);
-  // The result of the last task.
+  // Waits for the last task, and returns its result.
   absl::Status Wait();
   // Interrupts the task for good, and waits for it.
   void Abandon();

@@ -1,8 +1,7 @@
 #include <utility>
 
-#include "client/engine/access.h"
-#include "client/engine/pages.h"
-#include "client/engine/session.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
 #include "client/engine/sparse_read.h"
 #include "client/ops/ordered_scan.h"
 #include "client/transfer/background.h"
@@ -10,6 +9,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "rowbank/transfer.h"
+#include "client/ops/progress_counter.h"
 
 namespace rowbank {
 namespace client {
@@ -17,7 +17,7 @@ namespace {
 
 // Each batch is written while the next is fetched.
 absl::Status ExportRows(const TableState& state, bool every_row, ExportFile& file,
-                        Background& background, RowsDone& done, const CallContext& context) {
+                        BackgroundTask& background, ProgressCounter& done, const net::CallContext& context) {
   OwnedRows written;
   const auto write = [&](OwnedRows& rows) {
     RB_RETURN_IF_ERROR(background.Wait());
@@ -32,8 +32,8 @@ absl::Status ExportRows(const TableState& state, bool every_row, ExportFile& fil
   return status;
 }
 
-absl::Status ExportEntries(const TableState& state, ExportFile& file, RowsDone& done,
-                           const CallContext& context) {
+absl::Status ExportEntries(const TableState& state, ExportFile& file, ProgressCounter& done,
+                           const net::CallContext& context) {
   formats::Sorter<formats::Entry> entries(file.scratch());
   const auto add = [&](const RowSet& rows, std::span<const int32_t> columns,
                        std::span<const float> values) {
@@ -52,16 +52,16 @@ absl::Status ExportEntries(const TableState& state, ExportFile& file, RowsDone& 
 absl::StatusOr<ExportResult> Export(const Table& table, const std::string& path,
                                     const ExportOptions& options, const CallOptions& call) {
   const TableState& state = Access::StateOf(table);
-  RB_ASSIGN_OR_RETURN(CallContext context, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(net::CallContext context, state.session->Begin(call));
   RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe(call));
   const TableSpec& spec = info.spec;
   const bool every_row = spec.rows && !options.only_stored;
-  Background background(call.interrupted);
+  BackgroundTask background(call.interrupted);
   context.interrupted = background.Interrupted();
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<ExportFile> file,
                       ExportFile::Create(path, options, spec, every_row, context.interrupted));
   const int64_t rows = every_row ? *spec.rows : info.rows_stored;
-  RowsDone done(options.progress, spec.pattern ? spec.pattern->nnz : rows);
+  ProgressCounter done(options.progress, spec.pattern ? spec.pattern->nnz : rows);
   RB_RETURN_IF_ERROR(spec.pattern ? ExportEntries(state, *file, done, context)
                                   : ExportRows(state, every_row, *file, background, done, context));
   return file->Commit();

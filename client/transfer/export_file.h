@@ -14,21 +14,21 @@
 
 namespace rowbank::client {
 
-// Nothing appears under the path before Commit. For one thread at a time.
+// Writes to temporary files, which get their names only in Commit. If it is destroyed before that, it
+// removes them. One thread may use it at a time.
 class ExportFile {
  public:
-  // With `every_row`, the rows that come are those of a bounded table, all of them and in order.
-  // Otherwise they are any rows of the table.
+  // With `every_row`, the caller promises to write all rows of a bounded table, in order.
   static absl::StatusOr<std::unique_ptr<ExportFile>> Create(
       const std::string& path, const ExportOptions& options, const TableSpec& spec, bool every_row,
       const formats::Interrupted& interrupted);
   ~ExportFile();
 
-  // Beside the file.
+  // Returns a place for temporary files in the export's directory.
   const formats::Scratch& scratch() const { return scratch_; }
 
   absl::Status Write(const RowBatch& rows);
-  // For a sparse variable, once.
+  // Writes all entries of a sparse variable. Call it only once.
   absl::Status Write(formats::Sorter<formats::Entry>& entries);
   absl::StatusOr<ExportResult> Commit();
 
@@ -52,8 +52,8 @@ class ExportFile {
   const TableSpec spec_;
   ExportResult result_;
   formats::Scratch scratch_;
-  std::string made_directory_;                    // Which goes again, unless the files get into it.
-  std::vector<std::unique_ptr<Output>> outputs_;  // That of the values comes first.
+  std::string made_directory_;                    // It is removed unless Commit succeeds.
+  std::vector<std::unique_ptr<Output>> outputs_;  // The first one has the values.
   formats::Sink* keys_ = nullptr;
   std::unique_ptr<formats::RowWriter> writer_;
   bool loses_ids_ = false;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/engine/access.h"
-#include "client/engine/session.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
 #include "client/formats/key_list.h"
 #include "client/formats/names.h"
 #include "core/status.h"
@@ -16,7 +16,7 @@ namespace {
 
 // So that a mistake shows before the file is read.
 absl::Status CheckRequest(Cluster& cluster, TableSpec spec, const ImportOptions& options,
-                          const CallContext& context) {
+                          const net::CallContext& context) {
   if (options.decimal.value_or('.') != '.' && options.decimal != ',') {
     return absl::InvalidArgumentError("the decimal mark must be '.' or ','");
   }
@@ -50,15 +50,15 @@ absl::StatusOr<formats::Reader> Import::Open() const {
   RB_ASSIGN_OR_RETURN(formats::Reader reader, formats::OpenReader(file, reading));
   if (keys_file == nullptr) return reader;
   if (reader.rows == nullptr) return formats::Fault("a sparse variable cannot have keys");
-  auto keys = formats::OpenKeyList(keys_file);
+  auto keys = formats::OpenKeyList(keys_file, reading.encoding);
   RB_RETURN_IF_ERROR(Prefixed("its list of keys", keys.status()));
   RB_ASSIGN_OR_RETURN(reader.rows, formats::WithKeys(std::move(reader.rows), *std::move(keys)));
   return reader;
 }
 
-absl::Status Import::MakeDraft(const TableSpec& fitted) {
+absl::Status Import::Stage(const TableSpec& fitted) {
   const Replaces replaces = options.replace ? Replaces::Anything() : Replaces::Nothing();
-  RB_ASSIGN_OR_RETURN(draft, drafts.emplace(cluster).Add(fitted, replaces, context));
+  RB_ASSIGN_OR_RETURN(staged, staging.emplace(cluster).Add(fitted, replaces, context));
   return absl::OkStatus();
 }
 
@@ -94,22 +94,22 @@ absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const
                             .key_column = options.key_column,
                             .header = options.header,
                             .decimal = options.decimal,
+.encoding = options.encoding,
                             .scratch = scratch}};
   RB_ASSIGN_OR_RETURN(import.file, formats::InputFile::Open(path, scratch));
   if (!options.keys_file.empty()) {
     RB_ASSIGN_OR_RETURN(import.keys_file, formats::InputFile::Open(options.keys_file, scratch));
   }
   absl::StatusOr<FileFormat> format = client::Fill(import);
-  if (format.ok() && call.interrupted && call.interrupted())
+  if (format.ok() && context.IsInterrupted())
     format = absl::CancelledError("interrupted");
   const std::string source = path == "-" ? "the standard input" : Printable(path);
   RB_RETURN_IF_ERROR(Prefixed("nothing was imported from " + source, format.status()));
-  RB_RETURN_IF_ERROR(import.drafts->Publish(context));
+  RB_RETURN_IF_ERROR(import.staging->Publish(context));
 
   if (options.format_found != nullptr) *options.format_found = *format;
   if (options.note) std::ranges::for_each(import.notes, options.note);
-  return client::Access::MakeTable(
-      std::make_shared<client::TableState>(client::TableState{session, import.draft}));
+  return client::Access::MakeTable(session, import.staged);
 }
 
 }  // namespace rowbank

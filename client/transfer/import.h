@@ -1,4 +1,4 @@
-// The two kinds of import. Each fills a draft, which ImportTable then publishes.
+// The two kinds of import. Each fills a staged table, which ImportTable then publishes.
 #pragma once
 
 #include <cstdint>
@@ -8,20 +8,20 @@
 #include <vector>
 
 #include "client/engine/cluster.h"
-#include "client/engine/staged_tables.h"
+#include "client/ops/staged_tables.h"
 #include "client/formats/reader.h"
 #include "client/io/files.h"
 #include "rowbank/transfer.h"
 
 namespace rowbank::client {
 
-// For one thread. What it refers to must outlive it.
+// The state of one import. Only one thread may use it, and what it refers to must outlive it.
 struct Import {
-  // From the start of the file.
+  // Returns a new reader at the start of the file.
   absl::StatusOr<formats::Reader> Open() const;
-  // In place of any earlier one.
-  absl::Status MakeDraft(const TableSpec& fitted);
-  // `total` is unset if the file does not state it.
+  // Stages an empty table, and drops the one of an earlier attempt.
+  absl::Status Stage(const TableSpec& fitted);
+  // Reports progress. `total` is unset if the file does not state it.
   void Report(int64_t done, std::optional<int64_t> total) const;
 
   Cluster& cluster;
@@ -31,8 +31,8 @@ struct Import {
   formats::ReadOptions reading = {};
   std::shared_ptr<formats::InputFile> file = {};
   std::shared_ptr<formats::InputFile> keys_file = {};
-  std::optional<StagedTables> drafts = {};
-  std::shared_ptr<RemoteTable> draft = {};
+  std::optional<StagedTables> staging = {};
+  std::shared_ptr<RemoteTable> staged = {};
   std::vector<std::string> notes = {};
 };
 

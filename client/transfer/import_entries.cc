@@ -68,8 +68,8 @@ absl::Status Send(const Import& import, Entries& entries) {
   int64_t done = 0;
   const auto send = [&] {
     RB_RETURN_IF_ERROR(
-        FillSparse(import.cluster, *import.draft, std::exchange(some, {}), values, import.context));
-    import.Report(done += std::ssize(values), import.draft->spec().pattern->nnz);
+        FillSparse(import.cluster, *import.staged, std::exchange(some, {}), values, import.context));
+    import.Report(done += std::ssize(values), import.staged->spec().pattern->nnz);
     values.clear();
     return absl::OkStatus();
   };
@@ -113,7 +113,7 @@ absl::Status ImportEntries(Import& import, formats::EntryReader& reader) {
     import.Report(count += std::ssize(some), std::nullopt);
   } while (!some.empty());
   RB_ASSIGN_OR_RETURN(spec.pattern, Summarize(entries, import.options.on_repeat));
-  RB_RETURN_IF_ERROR(import.MakeDraft(spec));
+  RB_RETURN_IF_ERROR(import.Stage(spec));
   import.notes = contents.notes;
   return Send(import, entries);
 }

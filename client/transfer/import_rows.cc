@@ -28,7 +28,7 @@ constexpr size_t kBytesBesideValues = 128;  // For each row, in the file's keys 
 
 size_t BatchRows(int dim) { return kBatchBytes / (sizeof(float) * dim + kBytesBesideValues); }
 
-// The cause alone. What a failed write says that it has applied goes away with the draft.
+// Keeps only the cause of a write's error, since whatever applied is dropped with the staged table.
 absl::Status WithoutOutcome(const absl::Status& status) {
   std::string message(status.message());
   for (const char* tail : {" (outcome: ", ". The write left out "}) {
@@ -37,8 +37,8 @@ absl::Status WithoutOutcome(const absl::Status& status) {
   return {status.code(), message};
 }
 
-// Assigns to a draft while the next rows are read. It is a client of its own to the shards, so that
-// a write that fails does not stay with the connection.
+// Assigns to a staged table while the next rows are read. It has a client id of its own, so that a
+// write that fails does not stay with the connection.
 class Sender {
  public:
   explicit Sender(const Import& import)
@@ -46,9 +46,9 @@ class Sender {
 
   absl::Status Send(const Rows& rows) {
     IndexedSlices slices = {.indices = rows.ids, .values = rows.values};
-    if (import_.draft->spec().keys == KeyType::kString)
+    if (import_.staged->spec().keys == KeyType::kString)
       slices = {.values = rows.values, .keys = &rows.keys};
-    const WriteInput input = {import_.draft, slices};
+    const WriteInput input = {import_.staged, slices};
     RB_ASSIGN_OR_RETURN(
         const std::shared_ptr<Write> write,
         Write::Prepare(import_.cluster, WriteKind::kAssign, {&input, 1}, import_.context));
@@ -68,7 +68,7 @@ class Sender {
   const Import& import_;
   const uint64_t client_ = RandomId();
   uint64_t sequence_ = 0;
-  Background background_;
+  BackgroundTask background_;
 };
 
 // A file's rows as a table of one spec takes them: with ids, or with keys.
@@ -172,7 +172,7 @@ class RowImport {
   absl::StatusOr<bool> Run(std::unique_ptr<formats::RowReader> reader) {
     FittedRows file(std::move(reader), spec_, guessed_ids_);
     RB_ASSIGN_OR_RETURN(bool more, file.Next());
-    if (!file.word()) RB_RETURN_IF_ERROR(import_.MakeDraft(spec_));
+    if (!file.word()) RB_RETURN_IF_ERROR(import_.Stage(spec_));
     int64_t done = 0;
     while (more) {
       RB_RETURN_IF_ERROR(Take(file));
@@ -198,7 +198,7 @@ class RowImport {
  private:
   absl::Status Take(FittedRows& file) {
     const std::span<const int64_t> ids = file.ids();
-    const auto padding = std::ranges::find(ids, import_.draft->spec().padding_id);
+    const auto padding = std::ranges::find(ids, import_.staged->spec().padding_id);
     if (const size_t i = padding - ids.begin();
         i < ids.size() && std::ranges::count(file.ValuesOf(i), 0.0F) < spec_.dim) {
       padding_note_ = "the values of " + file.NameOf(i) + " were left out, since it is the padding";
@@ -210,7 +210,7 @@ class RowImport {
     return sender_.Send(file.rows());
   }
 
-  // The draft has the last row of each key.
+  // The staged table has the last row of each key.
   absl::Status SettleRepeats() {
     const OnRepeat rule = import_.options.on_repeat;
     formats::Sorter<int64_t> firsts(import_.reading.scratch);

@@ -12,7 +12,7 @@
 namespace rowbank::fuzz {
 namespace {
 
-enum Form : uint8_t { kSealed, kRaw };
+enum BackupForm : uint8_t { kSealedBackup, kRawBackup };
 
 // Returns false if the input makes no manifest.
 bool WriteSealed(const std::string& directory, std::string_view input) {
@@ -28,7 +28,7 @@ bool WriteSealed(const std::string& directory, std::string_view input) {
   return text.ok();
 }
 
-void CheckValues(const std::string& directory, const v1::BackupManifest& manifest) {
+void CheckBackupValues(const std::string& directory, const v1::BackupManifest& manifest) {
   const server::ShardTable table(1, 1, Require(wire::FromProto(manifest.tables(0).info().spec())));
   auto reader = client::BlockReader::Open(directory, manifest, 0);
   while (reader.ok()) {
@@ -40,11 +40,11 @@ void CheckValues(const std::string& directory, const v1::BackupManifest& manifes
   }
 }
 
-void Run(std::string_view input) {
+void RunBackup(std::string_view input) {
   static const test::TempDir directory;
   const std::string rows = directory / client::TableFileName(0);
   std::filesystem::remove(rows);
-  if (Take<uint8_t>(input) % 2 == kRaw) {
+  if (Take<uint8_t>(input) % 2 == kRawBackup) {
     WriteFile(directory / client::kManifestName, TakePiece(input));
     WriteFile(rows, input);
   } else if (!WriteSealed(directory.path(), input)) {
@@ -54,10 +54,10 @@ void Run(std::string_view input) {
     Require(absl::IsDataLoss(fault) || absl::IsFailedPrecondition(fault), fault.ToString());
   }
   const auto manifest = client::ReadManifest(directory.path());
-  if (manifest.ok() && !manifest->tables().empty()) CheckValues(directory.path(), *manifest);
+  if (manifest.ok() && !manifest->tables().empty()) CheckBackupValues(directory.path(), *manifest);
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> BackupSeeds() {
   Sample sample;
   sample.Furnish();
   std::vector<std::string> seeds;
@@ -66,17 +66,17 @@ std::vector<std::string> Seeds() {
     const std::string directory = parent / "backup";
     Require(sample.bank().Backup(directory, {.tables = {table.spec.name}}));
     const std::string rows = ReadFile(directory + "/" + client::TableFileName(0));
-    AppendPiece(ReadFile(directory + "/" + client::kManifestName), seeds.emplace_back(1, kRaw));
+    AppendPiece(ReadFile(directory + "/" + client::kManifestName), seeds.emplace_back(1, kRawBackup));
     seeds.back() += rows;
     AppendPiece(Require(client::ReadManifest(directory)).SerializeAsString(),
-                seeds.emplace_back(1, kSealed));
+                seeds.emplace_back(1, kSealedBackup));
     AppendPiece(rows.substr(2 * sizeof(uint64_t)), seeds.back());  // Its one block's page.
   }
   sample.StopAndCheck();
   return seeds;
 }
 
-const bool kRegistered = Register({"backup", Run, Seeds});
+const bool kBackupRegistered = Register({"backup", RunBackup, BackupSeeds});
 
 }  // namespace
 }  // namespace rowbank::fuzz

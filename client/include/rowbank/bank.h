@@ -37,11 +37,11 @@ struct Access;
 struct ConnectOptions {
   // How long a call keeps trying while nothing is answered. It covers a server's restart.
   absl::Duration timeout = absl::Seconds(60);
-  // What the rows of lookups and the gradients of pushes travel as, rounded to nearest. A call with
-  // a value that does not fit is refused. The rows of a 16-bit table always travel as they are
-  // stored, and every other call is exact.
+  // The type in which the rows of lookups and the gradients of pushes are sent, rounded to nearest.
+  // A call with a value that does not fit is refused. The rows of a 16-bit table are always sent as
+  // they are stored, and every other call is exact.
   Dtype wire_dtype = Dtype::kFloat32;
-  // For TLS and tokens. If unset, Credentials::FromEnvironment().
+  // The settings for TLS and tokens. If unset, they come from Credentials::FromEnvironment().
   std::optional<Credentials> credentials = {};
 };
 
@@ -97,7 +97,7 @@ class Bank {
   static absl::StatusOr<Bank> Connect(std::string_view address, const ConnectOptions& options = {},
                                       const CallOptions& call = {});
 
-  // The latest that this connection has needed. In a cluster on etcd, shards move.
+  // Returns the newest map that this connection has seen. In a cluster on etcd, shards can move.
   ShardMap shard_map() const;
 
   // Creates a table, or opens it if it exists with the same spec. With another spec it fails with
@@ -116,26 +116,26 @@ class Bank {
   // then fail with NotFound, as all calls on its old handles do.
   absl::StatusOr<SparseVariable> Prune(const Table& table, const Keep& keep,
                                        const CallOptions& call = {}) const;
-  // For a sparse variable, pass the result to SparseVariable::From.
+  // Opens an existing table. For a sparse variable, pass the result to SparseVariable::From.
   absl::StatusOr<Table> OpenTable(std::string_view name, const CallOptions& call = {}) const;
-  // In the order of their names.
+  // Returns all tables, in the order of their names.
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& call = {}) const;
   absl::Status DropTable(std::string_view name, const CallOptions& call = {}) const;
 
   // Serves many tables in one round trip. A table may appear more than once.
   absl::Status Lookup(std::span<const TableLookup> lookups, const CallOptions& call = {}) const;
-  // As Table::Prefetch, for many tables.
+  // Does what Table::Prefetch does, for many tables.
   absl::Status Prefetch(std::span<const TablePrefetch> prefetches) const;
-  // One step for each of the tables, each of which may appear once. All of it is checked before
-  // any of it is sent.
+  // Takes one optimizer step in each of the tables, each of which may appear once. The whole call is
+  // validated before any of it is sent.
   absl::StatusOr<WriteResult> Push(std::span<const TablePush> pushes,
                                    const CallOptions& call = {}) const;
 
-  // As Lookup, in the background. What its arguments point to must last until the future is ready.
+  // Runs Lookup in the background. What the arguments point to must last until the future is ready.
   std::future<absl::Status> LookupAsync(std::vector<TableLookup> lookups,
                                         const CallOptions& call = {}) const;
-  // As Push, but returns once the gradients are checked and copied. It blocks while eight writes
-  // are already waiting.
+  // Runs Push in the background, and returns once the gradients are checked and copied. It blocks
+  // while eight writes are already waiting.
   std::future<absl::StatusOr<WriteResult>> PushAsync(std::span<const TablePush> pushes,
                                                      const CallOptions& call = {}) const;
 
@@ -150,7 +150,7 @@ class Bank {
   absl::StatusOr<SnapshotInfo> CreateSnapshot(std::string_view name,
                                               const SnapshotOptions& options = {},
                                               const CallOptions& call = {}) const;
-  // Oldest first.
+  // Returns all snapshots, oldest first.
   absl::StatusOr<std::vector<SnapshotInfo>> ListSnapshots(const CallOptions& call = {}) const;
   absl::StatusOr<std::vector<TableInfo>> ListSnapshotTables(std::string_view name,
                                                             const CallOptions& call = {}) const;
@@ -160,7 +160,7 @@ class Bank {
   absl::StatusOr<std::vector<Table>> RestoreSnapshot(std::string_view name,
                                                      const RestoreOptions& options = {},
                                                      const CallOptions& call = {}) const;
-  // What has changed since the snapshot, in the order of the tables' names.
+  // Reports what has changed since the snapshot, in the order of the tables' names.
   absl::StatusOr<std::vector<TableDiff>> DiffSnapshot(std::string_view name,
                                                       const DiffOptions& options = {},
                                                       const CallOptions& call = {}) const;
@@ -168,8 +168,8 @@ class Bank {
   // Streams a snapshot into a new or empty directory on this machine.
   absl::StatusOr<BackupInfo> Backup(const std::string& directory, const BackupOptions& options = {},
                                     const CallOptions& call = {}) const;
-  // As RestoreSnapshot, from the backup of any cluster. DataLoss names a damaged or missing file,
-  // and then nothing has changed.
+  // Does what RestoreSnapshot does, from the backup of any cluster. If a file is damaged or missing,
+  // it returns DataLoss with the name of the file, and nothing has changed.
   absl::StatusOr<std::vector<Table>> RestoreBackup(const std::string& directory,
                                                    const RestoreOptions& options = {},
                                                    const CallOptions& call = {}) const;

@@ -1,4 +1,4 @@
-// What calls on a Bank or a Table take and give back.
+// The options, results and errors that the methods of Bank and Table have in common.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ namespace rowbank {
 struct CallOptions {
   // Replaces the Bank's timeout for this call.
   std::optional<absl::Duration> timeout = {};
-  // Asked about ten times a second while the call waits. If it returns true the call ends. It
+  // Polled about ten times a second while the call waits. If it returns true the call ends. It
   // must not itself write through the same connection.
   std::function<bool()> interrupted = {};
 };
@@ -40,7 +40,7 @@ struct CallOptions {
 struct TableInfo {
   TableSpec spec;           // With its seed filled in.
   uint64_t id = 0;          // Random, and so unique across clusters.
-  uint32_t generation = 0;  // Another one for each table that a cluster creates or resets.
+  uint32_t generation = 0;  // Differs for each table that a cluster creates or resets.
   int64_t rows_stored = 0;  // Rows that have been written and not deleted.
   int64_t step = 0;         // The highest step of any push.
 };
@@ -48,7 +48,7 @@ struct TableInfo {
 struct RejectedRow {
   std::string table;
   int64_t id = 0;
-  std::optional<std::string> key = {};  // In a table of string keys.
+  std::optional<std::string> key = {};  // Set in a table of string keys.
 };
 
 // A write that succeeded. A row whose result would not have been finite was left as it was.
@@ -64,8 +64,8 @@ enum class WriteOutcome {
   kUnknown,     // Some of it was sent, and no answer came.
 };
 
-// The outcome that the error of a write reports. After kIncomplete or kUnknown, do not send the
-// write again: see Bank::Flush.
+// Returns the outcome that the error of a write reports. After kIncomplete or kUnknown, do not send
+// the write again: see Bank::Flush.
 WriteOutcome OutcomeOf(const absl::Status& status);
 
 // Whether a write failed because one of its tables is frozen. That is a FailedPrecondition, and

@@ -25,11 +25,12 @@ struct ChangeBatch {
   Keys deleted_keys;
   // Where to go on from once this batch and those before it have been applied.
   std::string cursor;
-  // It ends a pass: the batches so far have every write that was acknowledged before that began.
+  // This batch ends a pass: the batches so far have every write acknowledged before the pass began.
   bool caught_up = false;
 };
 
-// For one thread at a time. It keeps the table's connection alive. Its errors, beyond the usual:
+// Reads a table's changes in batches. One thread may use it at a time. It keeps the table's
+// connection alive. Besides the errors of rowbank/call.h, it can return these:
 //   FailedPrecondition  the table keeps no changes: see TableSpec::keep_changes_seconds
 //   InvalidArgument     the cursor is mangled, or is of another table or cluster
 //   OutOfRange          the cursor is stale, as after a restore: begin again without one

@@ -26,10 +26,10 @@ using IdOrKey = std::variant<int64_t, std::string>;
 struct RowSummary {
   int64_t id = 0;
   std::optional<std::string> key;  // In a table with string keys.
-  double norm = 0;                 // Euclidean, of the values.
+  double norm = 0;                 // The Euclidean norm of the values.
   int64_t updates = 0;             // Pushes applied to it.
   int64_t last_step = 0;           // The table's step when it was last written.
-  absl::Time write_time;           // Then, to the second.
+  absl::Time write_time;           // The time of that write, to the second.
 };
 
 struct RowState : RowSummary {
@@ -39,14 +39,14 @@ struct RowState : RowSummary {
     std::vector<float> values;  // One for each of the row's, or one for the whole row.
   };
 
-  // If not, it has the values and the state that its first push would start from.
+  // A row that is not stored has the values and the state that its first push would start from.
   bool stored = false;
   std::vector<float> values;
-  std::vector<int32_t> columns;  // Of a sparse variable's values.
+  std::vector<int32_t> columns;  // In a sparse variable, the column of each value.
   std::vector<Tensor> state;
 };
 
-// One for each of `rows`.
+// Returns one state for each of `rows`.
 absl::StatusOr<std::vector<RowState>> InspectRows(const Table& table, std::span<const IdOrKey> rows,
                                                   const CallOptions& call = {});
 
@@ -56,7 +56,7 @@ struct StatsOptions {
   ProgressCallback progress = {};
 };
 
-// Of the stored rows.
+// Statistics of the stored rows.
 struct TableStats {
   struct Shard {
     std::string server;
@@ -74,8 +74,8 @@ struct TableStats {
   };
 
   int64_t rows = 0;
-  int64_t bytes = 0;  // Of the rows with their state, without keys, indexes and old versions.
-  int64_t step = 0;   // The table's, when the call began.
+  int64_t bytes = 0;  // The rows with their state, not counting keys, indexes and old versions.
+  int64_t step = 0;   // The table's step when the call began.
   std::vector<Shard> shards;
   Norms norms;
   // Of rows that tie, the lower id comes first.
@@ -107,11 +107,11 @@ struct Neighbor {
   double score = 0;
 };
 
-// An exact search of a dense table: the highest score first, and of equal ones the lower id.
+// Searches a dense table exactly. The highest score comes first, and of equal scores the lower id.
 absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, std::span<const float> vector,
                                                   const NearestOptions& options = {},
                                                   const CallOptions& call = {});
-// The same for the values of `row`, which is left out. NotFound if it is not stored.
+// Searches for the values of `row`, and leaves that row out. Returns NotFound if it is not stored.
 absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, const IdOrKey& row,
                                                   const NearestOptions& options = {},
                                                   const CallOptions& call = {});

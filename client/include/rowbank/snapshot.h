@@ -1,5 +1,4 @@
-// What a Bank's calls for snapshots and backups take and give back. docs/snapshots.md is the
-// manual.
+// The options and results of a Bank's calls for snapshots and backups. See docs/snapshots.md.
 #pragma once
 
 #include <cstdint>
@@ -21,11 +20,11 @@ struct SnapshotInfo {
   int table_count = 0;
   int64_t rows_stored = 0;  // In all of its tables.
   absl::Duration pause;     // For how long new writes were held back.
-  // Writes that had reached only some shards and had stopped, as a dead trainer's. Every other
-  // write is in the snapshot whole or not at all.
+  // The number of writes that had stopped after reaching only some shards, such as those of a dead
+  // trainer. Every other write is in the snapshot whole or not at all.
   int64_t unfinished_writes = 0;
-  std::vector<std::string> unfinished_tables;  // Those that they wrote to: the first 16 by name.
-  bool temporary = false;                      // It serves a backup under way.
+  std::vector<std::string> unfinished_tables;  // The tables of those writes, up to 16 by name.
+  bool temporary = false;                      // It was taken for a backup in progress.
 };
 
 struct SnapshotOptions {
@@ -33,22 +32,22 @@ struct SnapshotOptions {
   bool replace = false;
 };
 
-// Told, on the calling thread, how many rows are done and of how many.
+// Called on the calling thread with the number of rows that are done, and the total.
 using ProgressCallback = std::function<void(int64_t done, int64_t total)>;
 
 struct RestoredTable {
   std::string name;           // In the snapshot or the backup.
-  std::string new_name = {};  // If empty, the same.
+  std::string new_name = {};  // If empty, the table keeps its name.
 };
 
 struct RestoreOptions {
-  std::vector<RestoredTable> tables = {};  // None stands for all.
+  std::vector<RestoredTable> tables = {};  // If empty, all tables.
   ProgressCallback progress = {};
 };
 
 struct DiffOptions {
   std::optional<std::string> to = {};    // Another snapshot. If unset, the live tables.
-  std::vector<std::string> tables = {};  // None stands for all that either side has.
+  std::vector<std::string> tables = {};  // If empty, all tables that either side has.
   int top = 10;                          // How many of the rows that moved most to name.
   ProgressCallback progress = {};
 };
@@ -58,7 +57,7 @@ struct TableDiff {
     kKept = 1,  // Both sides have the table, and its rows have been compared.
     kCreated,   // All of its rows count as added.
     kDropped,   // All count as removed.
-    kReshaped,  // Another dim, pattern or key type. All rows count as removed or added.
+    kReshaped,  // The dim, pattern or key type differs. All rows count as removed or added.
   };
   struct MovedRow {
     int64_t id = 0;
@@ -74,20 +73,20 @@ struct TableDiff {
   std::vector<MovedRow> moved_most;  // The farthest first.
 };
 
-// "kept", "created", "dropped" or "reshaped".
+// Returns "kept", "created", "dropped" or "reshaped".
 const char* ToString(TableDiff::Change change);
 
 struct BackupOptions {
   // If unset, a snapshot is taken for the backup and deleted after it.
   std::optional<std::string> snapshot = {};
-  std::vector<std::string> tables = {};  // None stands for all.
+  std::vector<std::string> tables = {};  // If empty, all tables.
   ProgressCallback progress = {};
 };
 
 struct BackupInfo {
   SnapshotInfo snapshot;
   std::vector<TableInfo> tables;  // In the order of their names.
-  uint64_t bytes = 0;             // Of the tables' files.
+  uint64_t bytes = 0;             // The size of the tables' files.
 };
 
 // These two need no server. The first reads only the backup's list of tables.

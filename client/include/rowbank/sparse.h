@@ -44,9 +44,9 @@ using SparseUpdate = std::variant<Coo, PatternValues>;
 
 // Row rows[k] has entries in columns[starts[k], starts[k + 1]). Rows without any are left out.
 struct SparsePattern {
-  std::vector<int64_t> rows;  // Rising.
+  std::vector<int64_t> rows;  // In ascending order.
   std::vector<int64_t> starts = {0};
-  std::vector<int32_t> columns;  // Rising within a row.
+  std::vector<int32_t> columns;  // Ascending within a row.
 };
 
 // The k-th row that was asked for has the entries [starts[k], starts[k + 1]).
@@ -71,12 +71,12 @@ using Keep = std::variant<KeepShare, KeepCount>;
 // dense row that is not zero there.
 class SparseVariable : public Table {
  public:
-  // InvalidArgument if the table is dense.
+  // Returns InvalidArgument if the table is dense.
   static absl::StatusOr<SparseVariable> From(const Table& table);
 
   int64_t nnz() const { return spec().pattern->nnz; }
 
-  // The connection fetches it once, and keeps it while it has a handle to the variable.
+  // The connection fetches the pattern once, and caches it while it has a handle to the variable.
   absl::StatusOr<std::shared_ptr<const SparsePattern>> Pattern(const CallOptions& call = {}) const;
   // Writes nnz() values to `out`, in CSR order.
   absl::Status Values(std::span<float> out, const CallOptions& call = {}) const;
@@ -86,8 +86,8 @@ class SparseVariable : public Table {
   using Table::Push;
   using Table::ScatterAdd;
   using Table::ScatterSub;
-  // One step for every entry of each row that the gradient names. Those that a Coo leaves out of
-  // such a row have a gradient of zero.
+  // Takes one step for every entry of each row that the gradient names. The entries that a Coo
+  // leaves out of such a row have a gradient of zero.
   absl::StatusOr<WriteResult> Push(const SparseUpdate& gradient, const PushOptions& options = {},
                                    const CallOptions& call = {}) const;
   // These leave alone the entries that a Coo does not name.

@@ -30,7 +30,7 @@ struct PushOptions {
 // fail with NotFound. Rows are row-major floats, and a batch may be of any size.
 class Table {
  public:
-  // As it was when this handle was opened. Describe has any later alteration.
+  // Returns the spec as it was when this handle was opened. Describe shows later alterations.
   const TableSpec& spec() const;
   int dim() const { return spec().dim; }
   uint64_t id() const;
@@ -39,8 +39,8 @@ class Table {
   // Asks every server for the current counts.
   absl::StatusOr<TableInfo> Describe(const CallOptions& call = {}) const;
 
-  // Flushes, and then changes the table for every client, durably. Handles stay good. A freeze
-  // returns once the writes that had begun are whole. See docs/policies.md.
+  // Flushes, and then changes the table for every client, durably. Handles stay valid. A freeze
+  // returns once the writes that had begun have applied in full. See docs/policies.md.
   absl::StatusOr<TableInfo> Alter(const Alteration& alteration, const CallOptions& call = {}) const;
   // Deletes the expired rows now, as the servers would soon do by themselves. Returns how many.
   absl::StatusOr<int64_t> Sweep(const CallOptions& call = {}) const;
@@ -48,7 +48,7 @@ class Table {
   // Writes one row for each id to `out`. Changes nothing on the servers.
   absl::Status Lookup(std::span<const int64_t> ids, std::span<float> out,
                       const CallOptions& call = {}) const;
-  // The same in a table of string keys. To pool them, use Bank::Lookup and Bank::Push.
+  // Writes one row for each string key to `out`. To pool keys, use Bank::Lookup and Bank::Push.
   absl::Status LookupKeys(const Keys& keys, std::span<float> out,
                           const CallOptions& call = {}) const;
   // Writes one row for each bag to `out`.
@@ -60,11 +60,11 @@ class Table {
   // are refused, but later errors are not reported, and of too many the oldest are dropped.
   absl::Status Prefetch(std::span<const int64_t> ids) const;
 
-  // One step of the table's optimizer. An empty gradient counts as a step and moves no row.
+  // Takes one step of the table's optimizer. An empty gradient counts as a step and moves no row.
   absl::StatusOr<WriteResult> Push(const IndexedSlices& gradient, const PushOptions& options = {},
                                    const CallOptions& call = {}) const;
-  // The same from the gradient of a pooled lookup's result: one row for each bag. For kMax, and
-  // for the weights' gradient, see PooledLookup.
+  // Takes one step from the gradient of a pooled lookup's result, which has one row for each bag.
+  // For kMax, and for the weights' gradient, see PooledLookup.
   absl::StatusOr<WriteResult> PushPooled(std::span<const int64_t> ids, const Bags& bags,
                                          std::span<const float> pooled_gradient,
                                          const PushOptions& options = {},

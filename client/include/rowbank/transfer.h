@@ -33,9 +33,9 @@ enum class FileFormat {
   kProjector,  // A directory for TensorBoard. For export only.
 };
 
-// "npy", "word2vec-binary" and so on.
+// Returns "npy", "word2vec-binary" and so on.
 std::string_view NameOf(FileFormat format);
-// The one of that name, or an error that lists the names.
+// Returns the format of that name, or an error that lists the names.
 absl::StatusOr<FileFormat> FileFormatNamed(std::string_view name);
 
 // What to do about a key, or an entry of a sparse matrix, that a file has more than once.
@@ -46,7 +46,7 @@ enum class OnRepeat {
   kSum,  // For a sparse matrix only.
 };
 
-// "refuse", "first", "last" or "sum".
+// Parses "refuse", "first", "last" or "sum".
 absl::StatusOr<OnRepeat> OnRepeatNamed(std::string_view name);
 
 // Whatever is left unset is found from the file.
@@ -60,18 +60,21 @@ struct ImportOptions {
   std::string tensor = {};
   // The path of a list of keys, one a line, for a file whose rows have none.
   std::string keys_file = {};
-  // A column's name or its number from 1, the name of an array, or "none".
+  // Where the keys are: a column's name or its number from 1, the name of an array, or "none".
   std::string key_column = {};
   // Whether the first line names the columns.
   std::optional<bool> header = {};
-  // '.' or ','.
+  // The decimal mark, which is '.' or ','.
   std::optional<char> decimal = {};
+  // The encoding of a text file and of `keys_file`, as iconv names it, such as "UTF-16LE". A
+  // byte-order mark takes precedence. Without either, keys keep their bytes.
+  std::string encoding = {};
   OnRepeat on_repeat = OnRepeat::kRefuse;
   // The total is an estimate if the file does not state it.
   ProgressCallback progress = {};
   // If not null, receives the format that was read.
   FileFormat* format_found = nullptr;
-  // Told, once the table exists, of what was skipped, rounded or assumed.
+  // Called, once the table exists, with a note on each thing that was skipped, rounded or assumed.
   std::function<void(const std::string&)> note = {};
 };
 
@@ -84,7 +87,7 @@ absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const
                                   const ImportOptions& options = {}, const CallOptions& call = {});
 
 struct ExportOptions {
-  // By default it goes by the path's ending. So does gzip, always.
+  // If unset, the path's ending decides. A path that ends in .gz is always compressed.
   std::optional<FileFormat> format = {};
   // The name of the array of values in an .npz or safetensors file.
   std::string tensor = "weight";
@@ -100,7 +103,7 @@ struct ExportOptions {
 
 struct ExportResult {
   FileFormat format = FileFormat::kNpy;
-  int64_t rows = 0;    // Of a sparse variable: its entries.
+  int64_t rows = 0;    // For a sparse variable, the number of entries.
   uint64_t bytes = 0;  // In all files.
 };
 

@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
   program.AddCommand("work", "Take steps, as told on standard input", "").SetAction(bench::Work);
 
   bench::EchoOptions options;
-  cli::Command echo = program.AddCommand("serve-echo", "Be the echo's server", "");
+  cli::Command& echo = program.AddCommand("serve-echo", "Be the echo's server", "");
   echo.Add("--dim N", "Floats in a row", cli::Integer(options.dim, 1, rowbank::kMaxDim)).Required();
   echo.AddFlag("--zero-copy", "Leave out protobuf", options.zero_copy);
   echo.SetAction([&] { return bench::ServeEcho(options); });

@@ -80,7 +80,7 @@ absl::Status Bench(const Context& context, const BenchOptions& options) {
 
 void AddBenchCommand(Command& program, Context& context) {
   const auto options = std::make_shared<BenchOptions>();
-  Command bench =
+  Command& bench =
       context.AddCommand(program, "bench", "Time training steps on a scratch table, then remove it",
                          "  rowbank bench\n"
                          "  rowbank bench --optimizer adam --uniform --steps 1000\n"

@@ -10,19 +10,20 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
-#include "client/engine/access.h"
+#include "client/cli/admin.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/channels.h"
 #include "proto/replication_protocol.h"
 #include "rowbank/v1/cluster.pb.h"
+#include "proto/rpcs.h"
 
 namespace rowbank::cli {
 namespace {
 
-using Status = v1::ClusterStatus;
+using v1::ClusterStatus;
 
-struct Arguments {
+struct ClusterArguments {
   std::string address;
   bool cancel = false;
   bool no_wait = false;
@@ -34,19 +35,19 @@ struct Arguments {
 class Caller {
  public:
   static absl::StatusOr<Caller> Connect(const Context& context) {
-    RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-    return Caller({{context.server()}, client::Access::DialerOf(bank)},
+    RB_ASSIGN_OR_RETURN(const auto cluster, ConnectToCluster(context));
+    return Caller({{context.server()}, cluster->channels().dialer()},
                   context.timeout().value_or(absl::Seconds(10)));
   }
 
-  template <typename Reply>
-  absl::StatusOr<Reply> Call(const char* method, const google::protobuf::Message& request) const {
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Call(wire::Rpc<Request, Reply> method, const Request& request) const {
     Reply reply;
     RB_RETURN_IF_ERROR(channels_.Call(0, method, request, reply, {timeout_}));
     return reply;
   }
-  absl::StatusOr<Status> GetStatus() const {
-    return Call<Status>(wire::kGetClusterStatus, v1::GetClusterStatusRequest());
+  absl::StatusOr<ClusterStatus> GetStatus() const {
+    return Call(wire::kGetClusterStatus, v1::GetClusterStatusRequest());
   }
 
  private:
@@ -57,9 +58,9 @@ class Caller {
   absl::Duration timeout_;
 };
 
-Json JsonOf(const Status& status) {
+Json JsonOf(const ClusterStatus& status) {
   Json servers = Json::array();
-  for (const Status::Server& server : status.servers()) {
+  for (const ClusterStatus::Server& server : status.servers()) {
     servers.push_back({{"address", server.address()},
                        {"up", server.up()},
                        {"draining", server.draining()},
@@ -68,9 +69,9 @@ Json JsonOf(const Status& status) {
                        {"error", server.error()}});
   }
   Json shards = Json::array();
-  for (const Status::Shard& shard : status.shards()) {
+  for (const ClusterStatus::Shard& shard : status.shards()) {
     Json copies = Json::array();
-    for (const Status::Copy& copy : shard.copies()) {
+    for (const ClusterStatus::Copy& copy : shard.copies()) {
       copies.push_back({{"server", copy.server()},
                         {"in_sync", copy.in_sync()},
                         {"leaving", copy.leaving()},
@@ -94,19 +95,19 @@ Json JsonOf(const Status& status) {
           {"shards", shards}};
 }
 
-std::string StateOf(const Status::Server& server) {
+std::string StateOf(const ClusterStatus::Server& server) {
   std::string state = server.up() ? "up" : "down";
   if (server.up() && !server.error().empty()) state = "silent";
   if (server.draining()) state += server.copies() == 0 ? ", drained" : ", draining";
   return state;
 }
 
-std::vector<std::string> LineOf(const Status::Shard& shard) {
+std::vector<std::string> LineOf(const ClusterStatus::Shard& shard) {
   std::vector<std::string> others;
   std::vector<std::string> notes;
   std::optional<uint64_t> lag;
   if (!shard.serving()) notes.emplace_back("not serving");
-  for (const Status::Copy& copy : shard.copies()) {
+  for (const ClusterStatus::Copy& copy : shard.copies()) {
     if (copy.in_sync() && &copy != &shard.copies(0)) others.push_back(copy.server());
     if (copy.has_lag()) lag = std::max(lag.value_or(0), copy.lag());
     if (copy.leaving()) notes.push_back("leaving " + copy.server());
@@ -125,9 +126,9 @@ std::vector<std::string> LineOf(const Status::Shard& shard) {
           absl::StrJoin(notes, "; ")};
 }
 
-void Print(const Status& status) {
-  const auto is_short = [&](const Status::Shard& shard) {
-    return std::ranges::count_if(shard.copies(), &Status::Copy::in_sync) < status.replicas();
+void PrintClusterStatus(const ClusterStatus& status) {
+  const auto is_short = [&](const ClusterStatus::Shard& shard) {
+    return std::ranges::count_if(shard.copies(), &ClusterStatus::Copy::in_sync) < status.replicas();
   };
   absl::PrintF("Cluster %s: %s, %d %s of each, %s to make.\n", Printable(status.cluster_id()),
                Counted(status.shards_size(), "shard"), status.replicas(),
@@ -139,26 +140,26 @@ void Print(const Status& status) {
     absl::PrintF("Nothing can move or fail over: %s\n", Printable(status.etcd_error()));
   }
   Lines servers = {{"SERVER", "STATE", "PRIMARIES", "COPIES"}};
-  for (const Status::Server& server : status.servers()) {
+  for (const ClusterStatus::Server& server : status.servers()) {
     servers.push_back({server.address(), StateOf(server), std::to_string(server.primaries()),
                        std::to_string(server.copies())});
   }
   Lines shards = {{"SHARD", "PRIMARY", "ALSO IN SYNC", "EPOCH", "LAG", "MOVES"}};
-  for (const Status::Shard& shard : status.shards()) shards.push_back(LineOf(shard));
+  for (const ClusterStatus::Shard& shard : status.shards()) shards.push_back(LineOf(shard));
   absl::PrintF("\n%s\n%s", FormatColumns(servers, "llr"), FormatColumns(shards, "rllrrl"));
 }
 
-absl::Status ShowStatus(const Context& context, const Arguments& /*given*/) {
+absl::Status ShowStatus(const Context& context, const ClusterArguments& /*given*/) {
   RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
-  RB_ASSIGN_OR_RETURN(const Status status, caller.GetStatus());
-  context.json() ? PrintJson(JsonOf(status)) : Print(status);
+  RB_ASSIGN_OR_RETURN(const ClusterStatus status, caller.GetStatus());
+  context.json() ? PrintJson(JsonOf(status)) : PrintClusterStatus(status);
   return absl::OkStatus();
 }
 
 // A shard whose only copy is on a server that is down cannot move, and would be waited for forever.
-absl::Status CheckCanMove(const Status& status) {
-  for (const Status::Shard& shard : status.shards()) {
-    const auto is_source = [&](const Status::Copy& copy) {
+absl::Status CheckCanMove(const ClusterStatus& status) {
+  for (const ClusterStatus::Shard& shard : status.shards()) {
+    const auto is_source = [&](const ClusterStatus::Copy& copy) {
       return copy.in_sync() && std::ranges::any_of(status.servers(), [&](const auto& server) {
                return server.address() == copy.server() && server.up();
              });
@@ -173,9 +174,9 @@ absl::Status CheckCanMove(const Status& status) {
 }
 
 // Waits until `left` finds nothing to do in a status that knows of the plan, and says `outcome`.
-absl::Status Finish(const Context& context, const Caller& caller, uint64_t version, bool wait,
-                    const std::function<int64_t(const Status&)>& left, const std::string& outcome) {
-  Status status;
+absl::Status AwaitMoves(const Context& context, const Caller& caller, uint64_t version, bool wait,
+                    const std::function<int64_t(const ClusterStatus&)>& left, const std::string& outcome) {
+  ClusterStatus status;
   {
     Progress progress("Moving shards", 0);
     for (int64_t most = 0;; absl::SleepFor(absl::Milliseconds(100))) {
@@ -196,7 +197,7 @@ absl::Status Finish(const Context& context, const Caller& caller, uint64_t versi
   return absl::OkStatus();
 }
 
-absl::Status Drain(const Context& context, const Arguments& given) {
+absl::Status Drain(const Context& context, const ClusterArguments& given) {
   if (const absl::Status valid = ParseHostPort(given.address).status(); !valid.ok()) {
     return UsageError(std::string(valid.message()));
   }
@@ -205,30 +206,30 @@ absl::Status Drain(const Context& context, const Arguments& given) {
   request.set_address(given.address);
   request.set_cancel(given.cancel);
   RB_ASSIGN_OR_RETURN(const auto reply,
-                      caller.Call<v1::DrainServerResponse>(wire::kDrainServer, request));
-  const auto left = [&](const Status& status) {
+                      caller.Call(wire::kDrainServer, request));
+  const auto left = [&](const ClusterStatus& status) {
     int64_t copies = 0;
-    for (const Status::Server& server : status.servers()) {
+    for (const ClusterStatus::Server& server : status.servers()) {
       if (server.address() == given.address && !given.cancel) copies += server.copies();
     }
     return copies;
   };
-  return Finish(context, caller, reply.version(), !given.no_wait, left,
+  return AwaitMoves(context, caller, reply.version(), !given.no_wait, left,
                 given.address + (given.cancel ? " takes its share again."
                                               : " has no shards left, and can be stopped."));
 }
 
-absl::Status Rebalance(const Context& context, const Arguments& given) {
+absl::Status Rebalance(const Context& context, const ClusterArguments& given) {
   RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
   v1::RebalanceRequest request;
   request.set_replicas(given.replicas);
   RB_ASSIGN_OR_RETURN(const auto reply,
-                      caller.Call<v1::RebalanceResponse>(wire::kRebalance, request));
-  return Finish(context, caller, reply.version(), !given.no_wait, &Status::moves,
+                      caller.Call(wire::kRebalance, request));
+  return AwaitMoves(context, caller, reply.version(), !given.no_wait, &ClusterStatus::moves,
                 "The shards are spread evenly.");
 }
 
-absl::Status Promote(const Context& context, const Arguments& given) {
+absl::Status Promote(const Context& context, const ClusterArguments& given) {
   RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
   if (!given.yes) {
     RB_RETURN_IF_ERROR(Confirm("promote copies that may lack acknowledged writes",
@@ -236,10 +237,10 @@ absl::Status Promote(const Context& context, const Arguments& given) {
                                "are lost for good.",
                                "nothing was promoted"));
   }
-  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call<v1::PromoteCopiesResponse>(
+  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call(
                                             wire::kPromoteCopies, v1::PromoteCopiesRequest()));
-  return Finish(
-      context, caller, reply.version(), /*wait=*/false, [](const Status&) { return 0; },
+  return AwaitMoves(
+      context, caller, reply.version(), /*wait=*/false, [](const ClusterStatus&) { return 0; },
       reply.shards().empty()
           ? "Every shard has a copy in sync on a server that is up."
           : "Promoted a copy of these shards: " + absl::StrJoin(reply.shards(), ", ") + ".");
@@ -248,27 +249,27 @@ absl::Status Promote(const Context& context, const Arguments& given) {
 }  // namespace
 
 void AddClusterCommands(Command& program, Context& context) {
-  const auto given = std::make_shared<Arguments>();
-  Command cluster =
+  const auto given = std::make_shared<ClusterArguments>();
+  Command& cluster =
       context.AddCommand(program, "cluster", "See where the shards are, and move them",
                          "  rowbank cluster status\n"
                          "  rowbank cluster drain 10.0.0.3:7420");
-  const auto add = [&](const char* name, const char* summary, const char* examples, auto action) {
-    Command command = context.AddCommand(cluster, name, summary, examples);
+  const auto add = [&](const char* name, const char* summary, const char* examples, auto action) -> Command& {
+    Command& command = context.AddCommand(cluster, name, summary, examples);
     command.SetAction([&context, given, action] { return action(context, *given); });
     return command;
   };
   add("status", "Show each shard's primary, copies, lag and moves", "  rowbank cluster status",
       ShowStatus);
 
-  Command drain = add("drain", "Move every shard off a server, while training goes on",
+  Command& drain = add("drain", "Move every shard off a server, while training goes on",
                       "  rowbank cluster drain 10.0.0.3:7420\n"
                       "  rowbank cluster drain 10.0.0.3:7420 --cancel",
                       Drain);
   drain.Add("ADDRESS", "The server, as `cluster status` names it", Text(given->address)).Required();
   drain.AddFlag("--cancel", "Let the server take its share again", given->cancel);
 
-  Command rebalance = add("rebalance", "Even out the shards over the servers that are up",
+  Command& rebalance = add("rebalance", "Even out the shards over the servers that are up",
                           "  rowbank cluster rebalance\n"
                           "  rowbank cluster rebalance --replicas 3",
                           Rebalance);

@@ -23,14 +23,14 @@ void AddTransferCommands(Command& program, Context& context);  // import, export
 void AddCompletionCommand(Command& program, Context& context);
 
 // If the arguments are a completion script's question, answers it and returns true.
-bool AnswerShell(const CommandSyntax& program, const Context& context,
+bool AnswerShell(const Command& program, const Context& context,
                  std::span<char* const> arguments);
 
-// For `get --state`.
+// Implements `get --state`.
 absl::Status PrintRowStates(const Context& context, const Table& table,
                             std::span<const std::string> words);
 
-// As the command `tables` shows them.
+// These show tables as the command `tables` does.
 Json TablesJson(const std::vector<TableInfo>& tables);
 void PrintTables(const std::vector<TableInfo>& tables);
 

@@ -86,7 +86,7 @@ const char* KindOf(std::string_view value) {
 
 void AddCompletionCommand(Command& program, Context& context) {
   const auto shell = std::make_shared<std::string>();
-  Command command = context.AddCommand(program, "completion", "Print a shell's completion script",
+  Command& command = context.AddCommand(program, "completion", "Print a shell's completion script",
                                        "  source <(rowbank completion bash)\n"
                                        "  rowbank completion zsh > ~/.zfunc/_rowbank\n"
                                        "  rowbank completion fish | source");
@@ -108,7 +108,7 @@ void AddCompletionCommand(Command& program, Context& context) {
   });
 }
 
-bool AnswerShell(const CommandSyntax& program, const Context& context,
+bool AnswerShell(const Command& program, const Context& context,
                  std::span<char* const> arguments) {
   if (arguments.size() < 4 || std::string_view(arguments[1]) != "__complete") return false;
   const bool bash = std::string_view(arguments[2]) == "bash";

@@ -1,3 +1,5 @@
+#include "client/cli/export_changes.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -11,7 +13,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "client/cli/export_changes.h"
 #include "client/cli/support/interrupt.h"
 #include "client/cli/support/output.h"
 #include "client/io/files.h"
@@ -150,7 +151,7 @@ absl::Status CheckPaths(const std::string& path, const std::string& keys_file,
   return absl::OkStatus();
 }
 
-void Print(const Context& context, const Table& table, const std::string& path, bool whole,
+void PrintExported(const Context& context, const Table& table, const std::string& path, bool whole,
            const Exported& exported) {
   if (context.json()) {
     return PrintJson({{"name", table.spec().name},
@@ -213,7 +214,7 @@ absl::Status ChangeOptions::Export(const Context& context, const Table& table,
   }
   RB_RETURN_IF_ERROR(exported.status());
   if (lock) RB_RETURN_IF_ERROR(WriteCursor(cursor_file_, exported->cursor));
-  Print(context, table, path, since.empty(), *exported);
+  PrintExported(context, table, path, since.empty(), *exported);
   return absl::OkStatus();
 }
 

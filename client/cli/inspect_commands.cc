@@ -37,7 +37,7 @@ const char* RowHeading(const Table& table) {
 
 std::string Number(double value) { return absl::StrFormat("%.6g", value); }
 
-std::string TimeText(absl::Time time) {
+std::string UtcTimeText(absl::Time time) {
   return absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", time, absl::UTCTimeZone());
 }
 
@@ -46,7 +46,7 @@ Json SummaryJson(const RowSummary& row) {
   json.update({{"norm", row.norm},
                {"updates", row.updates},
                {"last_step", row.last_step},
-               {"write_time", TimeText(row.write_time)}});
+               {"write_time", UtcTimeText(row.write_time)}});
   return json;
 }
 
@@ -71,7 +71,7 @@ void PrintState(const RowState& row) {
   const std::string history =
       row.stored
           ? absl::StrFormat("%s, last written in step %s at %s", Counted(row.updates, "update"),
-                            WithCommas(row.last_step), TimeText(row.write_time))
+                            WithCommas(row.last_step), UtcTimeText(row.write_time))
           : "not stored";
   absl::PrintF("%s: norm %s, %s\n", Printable(RowLabel(row.key, row.id)), Number(row.norm),
                history);
@@ -181,7 +181,7 @@ void PrintStats(const Table& table, const TableStats& stats) {
   PrintColumns(lines, "lr");
 }
 
-struct Arguments {
+struct InspectArguments {
   std::string table;
   StatsOptions stats;
   NearestOptions nearest;
@@ -190,7 +190,7 @@ struct Arguments {
   std::vector<std::string> exclude;
 };
 
-absl::Status Stats(const Context& context, const Arguments& given) {
+absl::Status Stats(const Context& context, const InspectArguments& given) {
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.table));
   RB_ASSIGN_OR_RETURN(
       const TableStats stats,
@@ -199,7 +199,7 @@ absl::Status Stats(const Context& context, const Arguments& given) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, const Arguments& given) {
+absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, const InspectArguments& given) {
   NearestOptions options = given.nearest;
   options.progress = ShowProgress("Rows searched");
   RB_ASSIGN_OR_RETURN(options.exclude, ParseRows(table, given.exclude));
@@ -208,7 +208,7 @@ absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, const Arguments
   return FindNearest(table, rows.front(), options);
 }
 
-absl::Status Nearest(const Context& context, const Arguments& given) {
+absl::Status Nearest(const Context& context, const InspectArguments& given) {
   if (given.key.has_value() == given.vector.has_value()) {
     return UsageError("give either KEY or --vector");
   }
@@ -265,9 +265,9 @@ absl::Status PrintRowStates(const Context& context, const Table& table,
 }
 
 void AddInspectCommands(Command& program, Context& context) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<InspectArguments>();
 
-  Command stats = context.AddCommand(program, "stats",
+  Command& stats = context.AddCommand(program, "stats",
                                      "Show a table's size, balance, norms and outstanding rows",
                                      "  rowbank stats users\n"
                                      "  rowbank stats users --top 20 --json");
@@ -278,27 +278,20 @@ void AddInspectCommands(Command& program, Context& context) {
             Integer(given->stats.bins, 1, wire::kMaxBins));
   stats.SetAction([&context, given] { return Stats(context, *given); });
 
-  Command nearest =
+  Command& nearest =
       context.AddCommand(program, "nearest", "Find the rows most like a row or a vector",
                          "  rowbank nearest words king\n"
                          "  rowbank nearest items 42 --metric dot --top 100 --json\n"
                          "  rowbank nearest colours --vector 0.9,0.1,0 --exclude red");
   nearest.Add("TABLE", "The table's name", Text(given->table)).Required();
-  nearest.Add("KEY", "The row's key or id", [given](std::string_view text) {
-    given->key = text;
-    return absl::OkStatus();
-  });
+  nearest.Add("KEY", "The row's key or id", Text(given->key));
   nearest.Add("--vector X,Y,...", "What to search for, in place of KEY",
               Store(given->vector, ParseVector));
   nearest.Add("--top N", "How many rows to show (default 10)",
               Integer(given->nearest.top, 0, wire::kMaxNeighbors));
   nearest.Add("--metric cosine|dot", "The score (default cosine)",
               Store(given->nearest.metric, ParseMetric));
-  const Reader exclude = [given](std::string_view text) {
-    given->exclude.emplace_back(text);
-    return absl::OkStatus();
-  };
-  nearest.Add("--exclude KEY", "A row to leave out. May be repeated", exclude).Repeated();
+  nearest.Add("--exclude KEY", "A row to leave out. May be repeated", Texts(given->exclude)).Repeated();
   nearest.SetAction([&context, given] { return Nearest(context, *given); });
 }
 

@@ -10,14 +10,14 @@ namespace rowbank::cli {
 namespace {
 
 // Somebody is waiting at a prompt.
-constexpr absl::Duration kTimeout = absl::Seconds(1);
+constexpr absl::Duration kPromptTimeout = absl::Seconds(1);
 
 }  // namespace
 
 std::vector<std::string> LiveNames(const std::string& server, std::string_view value) {
   std::vector<std::string> names;
   if (value != "TABLE" && value != "SNAPSHOT" && value != "LATER") return names;
-  const absl::StatusOr<Bank> bank = Bank::Connect(server, {.timeout = kTimeout});
+  const absl::StatusOr<Bank> bank = Bank::Connect(server, {.timeout = kPromptTimeout});
   if (!bank.ok()) return names;
   if (value == "TABLE") {
     for (const TableInfo& table : bank->ListTables().value_or(std::vector<TableInfo>())) {
@@ -31,11 +31,11 @@ std::vector<std::string> LiveNames(const std::string& server, std::string_view v
   return names;
 }
 
-std::string SuggestName(const std::string& server, const CommandSyntax& command,
+std::string SuggestName(const std::string& server, const Command& command,
                         const absl::Status& error) {
   if (!absl::IsNotFound(error)) return "";
   const std::string message(error.message());
-  for (const OptionSyntax& option : command.options) {
+  for (const Option& option : command.options()) {
     for (const std::string& given : option.given) {
       if (message.find(Quoted(given)) == std::string::npos) continue;
       const std::vector<std::string> names = LiveNames(server, option.value);

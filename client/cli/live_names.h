@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/cli/support/syntax.h"
+#include "client/cli/support/command_line.h"
 
 namespace rowbank::cli {
 
-// What a value that the help calls `value` may be: a table for "TABLE", and a snapshot for
-// "SNAPSHOT" or "LATER". Nothing for any other, or if the server does not answer at once.
+// Returns the tables if `value` is "TABLE", and the snapshots if it is "SNAPSHOT" or "LATER". Returns
+// nothing for any other value, or if the server does not answer at once.
 std::vector<std::string> LiveNames(const std::string& server, std::string_view value);
 
-// "; did you mean 'users'?", if the error is about such a name that the command was given.
-std::string SuggestName(const std::string& server, const CommandSyntax& command,
+// Returns "; did you mean 'users'?" if the error is that a name on the command line was not found.
+std::string SuggestName(const std::string& server, const Command& command,
                         const absl::Status& error);
 
 }  // namespace rowbank::cli

@@ -22,8 +22,8 @@ int main(int argc, char** argv) {
   cli::AddVerifyCommand(program, context);
   cli::AddBenchCommand(program, context);
   cli::AddCompletionCommand(program, context);
-  if (cli::AnswerShell(program.syntax(), context, {argv, argv + argc})) return 0;
-  return program.Run(argc, argv, [&](const cli::CommandSyntax& command, const absl::Status& error) {
+  if (cli::AnswerShell(program, context, {argv, argv + argc})) return 0;
+  return program.Run(argc, argv, [&](const cli::Command& command, const absl::Status& error) {
     return cli::SuggestName(context.server(), command, error);
   });
 }

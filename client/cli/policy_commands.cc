@@ -13,7 +13,7 @@
 namespace rowbank::cli {
 namespace {
 
-struct Arguments {
+struct PolicyArguments {
   std::string name;
   Alteration alteration;
   bool freeze = false;
@@ -21,7 +21,7 @@ struct Arguments {
   bool yes = false;
 };
 
-absl::StatusOr<Alteration> AlterationOf(const Arguments& given) {
+absl::StatusOr<Alteration> AlterationOf(const PolicyArguments& given) {
   if (given.freeze && given.unfreeze) return UsageError("give --freeze or --unfreeze, not both");
   Alteration alteration = given.alteration;
   if (given.freeze || given.unfreeze) alteration.frozen = given.freeze;
@@ -29,7 +29,7 @@ absl::StatusOr<Alteration> AlterationOf(const Arguments& given) {
   return alteration;
 }
 
-absl::Status Alter(const Context& context, const Arguments& given) {
+absl::Status Alter(const Context& context, const PolicyArguments& given) {
   RB_ASSIGN_OR_RETURN(const Alteration alteration, AlterationOf(given));
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.name));
   RB_ASSIGN_OR_RETURN(const TableInfo before, table.Describe());
@@ -70,9 +70,9 @@ absl::Status Sweep(const Context& context, const std::string& name) {
 }  // namespace
 
 void AddPolicyCommands(Command& program, Context& context) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<PolicyArguments>();
 
-  Command alter =
+  Command& alter =
       context.AddCommand(program, "alter", "Change a live table's rate or policies, or freeze it",
                          "  rowbank alter users --lr 0.01\n"
                          "  rowbank alter users --admit-after 3 --expire-after 30d\n"
@@ -88,7 +88,7 @@ void AddPolicyCommands(Command& program, Context& context) {
   AddPolicyOptions(alter, given->alteration);
   alter.SetAction([&context, given] { return Alter(context, *given); });
 
-  Command sweep = context.AddCommand(program, "sweep", "Delete a table's expired rows now",
+  Command& sweep = context.AddCommand(program, "sweep", "Delete a table's expired rows now",
                                      "  rowbank sweep users");
   sweep.Add("TABLE", "The table's name", Text(given->name)).Required();
   sweep.SetAction([&context, given] { return Sweep(context, given->name); });

@@ -28,7 +28,7 @@ absl::StatusOr<int64_t> ParseSeconds(std::string_view text) {
   return UsageError(Quoted(text) + " is not a time in whole seconds, such as 90, 15m, 12h or 30d");
 }
 
-std::string TimeText(int64_t seconds) {
+std::string DurationText(int64_t seconds) {
   return seconds % kDay == 0 ? absl::StrFormat("%dd", seconds / kDay)
                              : absl::FormatDuration(absl::Seconds(seconds));
 }
@@ -44,7 +44,7 @@ std::string ExpiryText(const TableSpec& spec) {
   if (const int64_t steps = spec.expire_after_steps; steps > 0) {
     terms.push_back(WithCommas(steps) + (steps == 1 ? " step" : " steps"));
   }
-  if (spec.expire_after_seconds > 0) terms.push_back(TimeText(spec.expire_after_seconds));
+  if (spec.expire_after_seconds > 0) terms.push_back(DurationText(spec.expire_after_seconds));
   if (terms.empty()) return "never";
   return "after " + absl::StrJoin(terms, " or ") + " without a write";
 }
@@ -73,7 +73,7 @@ Lines PolicyLines(const TableSpec& spec) {
   const int64_t changes = spec.keep_changes_seconds;
   Lines lines = {{"admission", AdmissionText(spec)},
                  {"expiry", ExpiryText(spec)},
-                 {"changes", changes > 0 ? "kept for " + TimeText(changes) : "not kept"},
+                 {"changes", changes > 0 ? "kept for " + DurationText(changes) : "not kept"},
                  {"frozen", spec.frozen ? "yes" : "no"}};
   if (!spec.altered.empty()) lines.push_back({"altered", absl::StrJoin(spec.altered, ", ")});
   return lines;

@@ -10,7 +10,7 @@ namespace rowbank::cli {
 // What is typed goes to `typed`, which must outlive the command.
 void AddPolicyOptions(Command& command, Alteration& typed);
 
-// The policies as `describe` shows them.
+// These show the policies as `describe` does.
 Lines PolicyLines(const TableSpec& spec);
 void AddPolicyJson(const TableSpec& spec, Json& json);
 

@@ -75,15 +75,12 @@ void AddRowCommands(Command& program, Context& context) {
   };
   const auto given = std::make_shared<Arguments>();
 
-  Command get = context.AddCommand(program, "get", "Print rows, each after its id or key",
+  Command& get = context.AddCommand(program, "get", "Print rows, each after its id or key",
                                    "  rowbank get users 7 42 -1\n"
                                    "  rowbank get words king 'New York'\n"
                                    "  rowbank get users 7 --state --json");
   get.Add("TABLE", "The table's name", Text(given->name)).Required();
-  const Reader add_key = [given](std::string_view text) {
-    return Text(given->keys.emplace_back())(text);
-  };
-  get.Add("KEY", "The rows' ids, or their string keys", add_key).Required().Repeated();
+  get.Add("KEY", "The rows' ids, or their string keys", Texts(given->keys)).Required().Repeated();
   get.AddFlag("--state", "Also show the optimizer's state, the updates and the last step",
               given->state);
   get.SetAction([&context, given] { return Get(context, given->name, given->keys, given->state); });

@@ -16,7 +16,7 @@
 namespace rowbank::cli {
 namespace {
 
-struct Arguments {
+struct SnapshotArguments {
   std::string name;  // Of a snapshot, or of a backup's directory.
   std::optional<std::string> other;
   std::vector<std::string> tables;
@@ -31,7 +31,7 @@ std::string QuotedList(const std::vector<std::string>& names) {
                        [](std::string* out, const std::string& name) { *out += Quoted(name); });
 }
 
-std::string TimeText(absl::Time time) {
+std::string LocalTimeText(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
 }
 
@@ -55,22 +55,22 @@ void WarnOfUnfinished(const SnapshotInfo& info) {
 }
 
 // `verb` is "Delete", say.
-absl::Status ConfirmLoss(const Bank& bank, const std::string& verb, const std::string& name) {
+absl::Status ConfirmSnapshotLoss(const Bank& bank, const std::string& verb, const std::string& name) {
   const std::string what = "snapshot " + Quoted(name);
   // One that is damaged can be deleted too, so this does not open it.
   RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
   const auto found = std::ranges::find(snapshots, name, &SnapshotInfo::name);
   if (found == snapshots.end()) return absl::NotFoundError("there is no " + what);
   return Confirm(absl::AsciiStrToLower(verb) + " " + what,
-                 absl::StrFormat("%s %s, of %s?", verb, what, TimeText(found->created)),
+                 absl::StrFormat("%s %s, of %s?", verb, what, LocalTimeText(found->created)),
                  what + " is kept");
 }
 
-absl::Status Create(const Context& context, const Arguments& given) {
+absl::Status CreateSnapshot(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   // In a script, --replace is consent enough.
   if (given.replace && !given.yes && CanAsk()) {
-    absl::Status confirmed = ConfirmLoss(bank, "Replace", given.name);
+    absl::Status confirmed = ConfirmSnapshotLoss(bank, "Replace", given.name);
     if (!confirmed.ok() && !absl::IsNotFound(confirmed)) return confirmed;
   }
   RB_ASSIGN_OR_RETURN(const SnapshotInfo info,
@@ -86,7 +86,7 @@ absl::Status Create(const Context& context, const Arguments& given) {
   return absl::OkStatus();
 }
 
-absl::Status List(const Context& context, const Arguments& given) {
+absl::Status ListSnapshots(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   if (given.other) {
     RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, bank.ListSnapshotTables(*given.other));
@@ -100,16 +100,16 @@ absl::Status List(const Context& context, const Arguments& given) {
     json.push_back(SnapshotJson(info));
     std::string note = info.temporary ? "for a backup under way" : "";
     if (info.unfinished_writes > 0) note = Counted(info.unfinished_writes, "unfinished write");
-    lines.push_back({info.name, TimeText(info.created), WithCommas(info.table_count),
+    lines.push_back({info.name, LocalTimeText(info.created), WithCommas(info.table_count),
                      WithCommas(info.rows_stored), note});
   }
   context.json() ? PrintJson(json) : PrintColumns(lines, "llrrl");
   return absl::OkStatus();
 }
 
-absl::Status Delete(const Context& context, const Arguments& given) {
+absl::Status DeleteSnapshot(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  if (!given.yes) RB_RETURN_IF_ERROR(ConfirmLoss(bank, "Delete", given.name));
+  if (!given.yes) RB_RETURN_IF_ERROR(ConfirmSnapshotLoss(bank, "Delete", given.name));
   RB_RETURN_IF_ERROR(bank.DeleteSnapshot(given.name));
   if (context.json()) {
     PrintJson({{"name", given.name}, {"deleted", true}});
@@ -121,7 +121,7 @@ absl::Status Delete(const Context& context, const Arguments& given) {
 
 // Asks before any table is replaced.
 absl::Status ConfirmRestore(const Bank& bank, const std::vector<TableInfo>& source,
-                            const Arguments& given) {
+                            const SnapshotArguments& given) {
   std::vector<std::string> targets;
   for (const TableInfo& table : source) {
     if (!given.tables.empty() && std::ranges::count(given.tables, table.spec.name) == 0) continue;
@@ -142,7 +142,7 @@ absl::Status ConfirmRestore(const Bank& bank, const std::vector<TableInfo>& sour
                  "nothing was restored");
 }
 
-absl::Status Restore(const Context& context, const Arguments& given, bool from_backup) {
+absl::Status Restore(const Context& context, const SnapshotArguments& given, bool from_backup) {
   if (!given.new_name.empty() && given.tables.size() != 1) {
     return UsageError("--as needs exactly one --table");
   }
@@ -189,7 +189,7 @@ Json DiffJson(const TableDiff& diff) {
           {"moved_most", moved}};
 }
 
-absl::Status Diff(const Context& context, const Arguments& given) {
+absl::Status Diff(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   RB_ASSIGN_OR_RETURN(const std::vector<TableDiff> diffs,
                       bank.DiffSnapshot(given.name, {given.other, given.tables, given.top,
@@ -219,7 +219,7 @@ absl::Status Diff(const Context& context, const Arguments& given) {
   return absl::OkStatus();
 }
 
-absl::Status Backup(const Context& context, const Arguments& given) {
+absl::Status Backup(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   CatchInterrupts();
   RB_ASSIGN_OR_RETURN(
@@ -241,15 +241,11 @@ absl::Status Backup(const Context& context, const Arguments& given) {
   return absl::OkStatus();
 }
 
-void AddTableOption(Command& command, Arguments& given) {
-  const auto add = [&given](std::string_view name) {
-    given.tables.emplace_back(name);
-    return absl::OkStatus();
-  };
-  command.Add("--table TABLE", "Only this table; may be repeated", add).Repeated();
+void AddTableOption(Command& command, SnapshotArguments& given) {
+  command.Add("--table TABLE", "Only this table; may be repeated", Texts(given.tables)).Repeated();
 }
 
-void AddRestoreOptions(Command& command, Arguments& given) {
+void AddRestoreOptions(Command& command, SnapshotArguments& given) {
   AddTableOption(command, given);
   command.Add("--as NAME", "A new name for the one --table", [&given](std::string_view name) {
     given.new_name = name;
@@ -261,28 +257,27 @@ void AddRestoreOptions(Command& command, Arguments& given) {
 }  // namespace
 
 void AddSnapshotCommands(Command& program, Context& context) {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<SnapshotArguments>();
   const auto add = [&](Command& parent, const char* name, const char* summary, const char* examples,
-                       auto action) {
-    Command command = context.AddCommand(parent, name, summary, examples);
+                       auto action) -> Command& {
+    Command& command = context.AddCommand(parent, name, summary, examples);
     command.SetAction([&context, given, action] { return action(context, *given); });
     return command;
   };
   const auto restore_from = [](bool backup) {
-    return [backup](const Context& own, const Arguments& all) { return Restore(own, all, backup); };
+    return [backup](const Context& own, const SnapshotArguments& all) { return Restore(own, all, backup); };
   };
-  const Reader other =
-      Store(given->other, [](std::string_view text) { return absl::StatusOr<std::string>(text); });
+  const Reader other = Text(given->other);
 
-  Command snapshot =
+  Command& snapshot =
       context.AddCommand(program, "snapshot", "Keep, compare and restore moments of all tables",
                          "  rowbank snapshot create epoch-3\n"
                          "  rowbank snapshot diff epoch-3\n"
                          "  rowbank snapshot restore epoch-3");
-  Command create = add(snapshot, "create", "Keep every table as it is now, while training goes on",
+  Command& create = add(snapshot, "create", "Keep every table as it is now, while training goes on",
                        "  rowbank snapshot create epoch-3\n"
                        "  rowbank snapshot create latest --replace",
-                       Create);
+                       CreateSnapshot);
   create.Add("NAME", "The snapshot's name", Text(given->name)).Required();
   create.AddFlag("--replace", "Take the place of a snapshot of this name", given->replace);
   create.AddFlag("-y,--yes", "Do not ask before --replace", given->yes);
@@ -290,17 +285,17 @@ void AddSnapshotCommands(Command& program, Context& context) {
   add(snapshot, "list", "List the snapshots, or the tables of one",
       "  rowbank snapshot list\n"
       "  rowbank snapshot list epoch-3",
-      List)
+      ListSnapshots)
       .Add("SNAPSHOT", "A snapshot whose tables to list", other);
 
-  Command restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
+  Command& restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
                         "  rowbank snapshot restore epoch-3\n"
                         "  rowbank snapshot restore epoch-3 --table users --as users-fork",
                         restore_from(false));
   restore.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
   AddRestoreOptions(restore, *given);
 
-  Command diff = add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
+  Command& diff = add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
                      "  rowbank snapshot diff epoch-3\n"
                      "  rowbank snapshot diff epoch-2 epoch-3 --table users --top 50",
                      Diff);
@@ -310,12 +305,12 @@ void AddSnapshotCommands(Command& program, Context& context) {
   diff.Add("--top N", "How many of the rows that moved most to show (default 10)",
            Integer(given->top, 0, 1000));
 
-  Command remove = add(snapshot, "delete", "Delete a snapshot, and free its space",
-                       "  rowbank snapshot delete epoch-2 --yes", Delete);
+  Command& remove = add(snapshot, "delete", "Delete a snapshot, and free its space",
+                       "  rowbank snapshot delete epoch-2 --yes", DeleteSnapshot);
   remove.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
   remove.AddFlag("-y,--yes", "Do not ask first", given->yes);
 
-  Command backup = add(program, "backup", "Copy the tables into a directory on this machine",
+  Command& backup = add(program, "backup", "Copy the tables into a directory on this machine",
                        "  rowbank backup backups/monday\n"
                        "  rowbank backup best --snapshot epoch-3 --table users",
                        Backup);
@@ -324,7 +319,7 @@ void AddSnapshotCommands(Command& program, Context& context) {
              other);
   AddTableOption(backup, *given);
 
-  Command load = add(program, "restore", "Load a backup, whatever cluster it came from",
+  Command& load = add(program, "restore", "Load a backup, whatever cluster it came from",
                      "  rowbank restore backups/monday\n"
                      "  rowbank restore backups/monday --table users --as users-monday",
                      restore_from(true));

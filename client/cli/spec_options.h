@@ -17,13 +17,13 @@ namespace rowbank::cli {
 class SpecOptions {
  public:
   enum class Shape {
-    kTyped,
+    kTyped,  // The command line gives the table's shape.
     kFromFile,  // Spec() then has a dim of 0 unless one is typed.
   };
 
   void AddTo(Command& command, Shape shape = Shape::kTyped);
 
-  // The valid spec that was typed, or else a UsageError.
+  // Returns the spec that was typed, or a UsageError if it is not valid.
   absl::StatusOr<TableSpec> Spec() const;
 
   // With kFromFile, these two are not in the spec.

@@ -74,7 +74,7 @@ Json TableJson(const TableInfo& info) {
 }
 
 // `verb` is "Drop", say.
-absl::Status ConfirmLoss(const Bank& bank, const std::string& verb, const std::string& name) {
+absl::Status ConfirmTableLoss(const Bank& bank, const std::string& verb, const std::string& name) {
   RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(name));
   RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
   const std::string what = "table " + Quoted(name);
@@ -89,7 +89,7 @@ absl::Status Create(const Context& context, const SpecOptions& options, bool res
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   // In a script, --reset is consent enough.
   if (reset && !yes && CanAsk()) {
-    absl::Status confirmed = ConfirmLoss(bank, "Reset", spec.name);
+    absl::Status confirmed = ConfirmTableLoss(bank, "Reset", spec.name);
     if (!confirmed.ok() && !absl::IsNotFound(confirmed)) return confirmed;
   }
   bool existed = false;
@@ -148,7 +148,7 @@ absl::Status Describe(const Context& context, const std::string& name) {
 
 absl::Status Drop(const Context& context, const std::string& name, bool yes) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  if (!yes) RB_RETURN_IF_ERROR(ConfirmLoss(bank, "Drop", name));
+  if (!yes) RB_RETURN_IF_ERROR(ConfirmTableLoss(bank, "Drop", name));
   RB_RETURN_IF_ERROR(bank.DropTable(name));
   if (context.json()) {
     PrintJson({{"name", name}, {"dropped", true}});
@@ -184,7 +184,7 @@ void AddTableCommands(Command& program, Context& context) {
   };
   const auto given = std::make_shared<Arguments>();
 
-  Command create = context.AddCommand(
+  Command& create = context.AddCommand(
       program, "create", "Create a table, unless it exists with the same spec",
       "  rowbank create users --dim 64 --lr 0.05\n"
       "  rowbank create words --dim 100 --keys string\n"
@@ -199,12 +199,12 @@ void AddTableCommands(Command& program, Context& context) {
   context.AddCommand(program, "tables", "List the tables", "  rowbank tables --json")
       .SetAction([&context] { return List(context); });
 
-  Command describe = context.AddCommand(program, "describe", "Show a table's spec and size",
+  Command& describe = context.AddCommand(program, "describe", "Show a table's spec and size",
                                         "  rowbank describe users");
   describe.Add("TABLE", "The table's name", Text(given->name)).Required();
   describe.SetAction([&context, given] { return Describe(context, given->name); });
 
-  Command drop = context.AddCommand(program, "drop", "Remove a table and all of its rows",
+  Command& drop = context.AddCommand(program, "drop", "Remove a table and all of its rows",
                                     "  rowbank drop users\n"
                                     "  rowbank drop users --yes");
   drop.Add("TABLE", "The table's name", Text(given->name)).Required();

@@ -18,7 +18,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
 #include "client/cli/support/interrupt.h"
-#include "client/engine/access.h"
+#include "client/cli/admin.h"
 #include "client/ops/activity_meter.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -29,7 +29,7 @@ namespace {
 
 using Load = v1::Activity::Load;
 
-struct Arguments {
+struct TopArguments {
   absl::Duration interval = absl::Seconds(1);
   std::optional<int64_t> count;
 };
@@ -82,7 +82,7 @@ std::string Totals(const Load& load) {
       "l");
 }
 
-std::string Servers(const v1::Activity& activity) {
+std::string ServerLines(const v1::Activity& activity) {
   Lines lines = {{"SERVER", "READ/S", "WRITTEN/S", "P99 MS", "HITS", "MEMORY", "LOG", "CPU"}};
   std::string errors;
   for (const v1::Activity::Server& server : activity.servers()) {
@@ -102,7 +102,7 @@ std::string Servers(const v1::Activity& activity) {
 }
 
 // The busiest first.
-std::string Tables(const v1::Activity& activity) {
+std::string TableLines(const v1::Activity& activity) {
   std::vector<v1::Activity::Table> tables(activity.tables().begin(), activity.tables().end());
   std::ranges::stable_sort(tables, std::greater(), [](const v1::Activity::Table& table) {
     return table.rows_read_per_second() + table.rows_written_per_second();
@@ -123,7 +123,7 @@ std::string View(const v1::Activity& activity) {
   const absl::Time time = absl::UnixEpoch() + absl::Seconds(activity.time());
   return absl::StrFormat("Cluster %s at %s\n%s\n%s\n%s", activity.cluster_id(),
                          absl::FormatTime("%H:%M:%S", time, absl::LocalTimeZone()),
-                         Totals(activity.total()), Servers(activity), Tables(activity));
+                         Totals(activity.total()), ServerLines(activity), TableLines(activity));
 }
 
 // Draws over the last view, as much as the terminal has lines for. Long lines are cut.
@@ -147,10 +147,10 @@ bool SleepUntil(absl::Time time) {
   return CheckInterrupt().ok();
 }
 
-absl::Status Top(const Context& context, const Arguments& given) {
-  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+absl::Status Top(const Context& context, const TopArguments& given) {
+  RB_ASSIGN_OR_RETURN(const auto cluster, ConnectToCluster(context));
   CatchInterrupts();
-  client::ActivityMeter meter(bank.shard_map(), client::Access::DialerOf(bank));
+  client::ActivityMeter meter(cluster->map(), cluster->channels().dialer());
   const net::CallContext call_context = {context.timeout().value_or(absl::Seconds(2)),
                                          Interruptible().interrupted};
   const bool live = !context.json() && !given.count && isatty(STDOUT_FILENO) != 0;
@@ -177,8 +177,8 @@ absl::Status Top(const Context& context, const Arguments& given) {
 }  // namespace
 
 void AddTopCommand(Command& program, Context& context) {
-  const auto given = std::make_shared<Arguments>();
-  Command top = context.AddCommand(program, "top",
+  const auto given = std::make_shared<TopArguments>();
+  Command& top = context.AddCommand(program, "top",
                                    "Watch the cluster's rates, latency, cache hits and memory",
                                    "  rowbank top\n"
                                    "  rowbank top --count 1\n"

@@ -172,7 +172,7 @@ absl::Status Export(const Context& context, const ExportArguments& given) {
 void AddImport(Command& program, Context& context) {
   const auto given = std::make_shared<ImportArguments>();
   ImportOptions& options = given->options;
-  Command command =
+  Command& command =
       context.AddCommand(program, "import", "Create a table from a file, all or nothing",
                          "  rowbank import words cc.en.300.vec.gz\n"
                          "  rowbank import items items.npy --optimizer adam --lr 0.001\n"
@@ -196,6 +196,7 @@ void AddImport(Command& program, Context& context) {
   command
       .Add("--decimal MARK", "The decimal mark: . or ,", Store(options.decimal, ParseDecimalMark))
       .Group(kReadingGroup);
+  command.Add("--encoding NAME", "Of text without a byte-order mark, such as UTF-16LE", Text(options.encoding)).Group(kReadingGroup);
   command
       .Add("--on-repeat refuse|first|last|sum",
            "What to do about a repeated key or entry (default refuse)",
@@ -207,7 +208,7 @@ void AddImport(Command& program, Context& context) {
 void AddExport(Command& program, Context& context) {
   const auto given = std::make_shared<ExportArguments>();
   ExportOptions& options = given->options;
-  Command command =
+  Command& command =
       context.AddCommand(program, "export", "Write a table's keys and values to a file",
                          "  rowbank export words words.vec.gz\n"
                          "  rowbank export users users.npy --keys-file users.txt\n"

@@ -9,7 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
 #include "client/cli/support/output.h"
-#include "client/engine/access.h"
+#include "client/cli/admin.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -17,6 +17,7 @@
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/verify.pb.h"
 #include "server/node/verify.h"
+#include "proto/rpcs.h"
 
 namespace rowbank::cli {
 namespace {
@@ -25,9 +26,9 @@ using storage::Findings;
 
 // The servers work side by side, and one that does not answer is a problem like any other.
 absl::StatusOr<Findings> VerifyCluster(const Context& context) {
-  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  const ShardMap map = bank.shard_map();
-  const net::Channels channels(map.servers, client::Access::DialerOf(bank));
+  RB_ASSIGN_OR_RETURN(const auto cluster, ConnectToCluster(context));
+  const ShardMap& map = cluster->map();
+  const net::Channels channels(map.servers, cluster->channels().dialer());
   v1::VerifyRequest request;
   request.set_cluster_id(map.cluster_id);
   request.set_id(RandomId());
@@ -42,7 +43,7 @@ absl::StatusOr<Findings> VerifyCluster(const Context& context) {
       v1::VerifyResponse& reply = replies[server];
       checked += reply.shards_checked();
       if (reply.done()) continue;
-      absl::Status asked = channels.Call(server, server::kVerifyMethod, request, reply,
+      absl::Status asked = channels.Call(server, wire::kVerify, request, reply,
                                          {context.timeout().value_or(absl::Seconds(10))});
       if (absl::IsPermissionDenied(asked)) return asked;
       if (!asked.ok()) {
@@ -114,16 +115,13 @@ absl::Status Verify(const Context& context, const std::optional<std::string>& di
 
 void AddVerifyCommand(Command& program, Context& context) {
   const auto directory = std::make_shared<std::optional<std::string>>();
-  Command command = context.AddCommand(
+  Command& command = context.AddCommand(
       program, "verify", "Look for damage in a cluster, a stopped server's data or a backup",
       "  rowbank verify\n"
       "  rowbank verify /var/lib/rowbank\n"
       "  rowbank verify backups/epoch-3 --json");
   command.Add("DIR", "A data directory or a backup (default: the running cluster)",
-              [directory](std::string_view text) {
-                *directory = text;
-                return absl::OkStatus();
-              });
+              Text(*directory));
   command.SetAction([&context, directory] { return Verify(context, *directory); });
 }
 

@@ -13,20 +13,15 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/support/suggestion.h"
 #include "core/text.h"
+#include "absl/strings/match.h"
 
 namespace rowbank::cli {
 namespace {
 
 constexpr char kUsagePayload[] = "rowbank.cli/usage";
 
-// Carries an action's error out through CLI11, which reports by exceptions.
-struct ActionFailed {
-  absl::Status status;
-};
-
-OptionSyntax HelpOption() { return {.names = {"-h", "--help"}, .help = "Show this help"}; }
-
-std::string Footer(const std::string& examples) { return "Examples:\n" + examples; }
+constexpr char kHelpHelp[] = "Show this help";
+constexpr char kVersionHelp[] = "Show the version";
 
 template <typename T>
 std::errc ParseAll(std::string_view text, T& value) {
@@ -49,50 +44,36 @@ std::string Unshielded(const std::string& word) {
 }
 
 // The index of the "--" that ends the command's options, or else `argc`.
-int EndOfOptions(const CommandSyntax& program, int argc, char** argv) {
-  const CommandSyntax* command = &program;
+int EndOfOptions(const Command& program, int argc, char** argv) {
+  const Command* command = &program;
   for (int i = 1; i < argc; ++i) {
     const std::string word = argv[i];
-    if (word == "--" && command->commands.empty()) return i;
-    const auto takes_value = [&](const OptionSyntax& option) {
-      return !option.value.empty() && std::ranges::count(option.names, word) > 0;
-    };
-    if (std::ranges::any_of(command->options, takes_value)) ++i;
-    const auto chosen = std::ranges::find(command->commands, word, &CommandSyntax::name);
-    if (chosen != command->commands.end()) command = &*chosen;
+    if (word == "--" && command->commands().empty()) return i;
+    const Option* const option = command->FindOption(word);
+    if (option != nullptr && !option->value.empty()) ++i;
+    if (const Command* const chosen = command->FindCommand(word)) command = chosen;
   }
   return argc;
 }
 
 // The arguments as CLI11 takes them: the last one first.
-std::vector<std::string> WordsOf(const CommandSyntax& program, int argc, char** argv) {
+std::vector<std::string> WordsOf(const Command& program, int argc, char** argv) {
   // To CLI11, a "--" that follows the first of several keys would end the command itself.
   const int end = EndOfOptions(program, argc, argv);
   std::vector<std::string> words;
   for (int i = argc - 1; i > end; --i) words.push_back('\0' + std::string(argv[i]));
   for (int i = end - 1; i > 0; --i) words.push_back(Shielded(argv[i]));
-  if (!program.commands.empty() && !words.empty() && words.back() == "help") {
+  if (!program.commands().empty() && !words.empty() && words.back() == "help") {
     words.pop_back();
     words.insert(words.begin(), "--help");
   }
   return words;
 }
 
-// The program, and then the commands that the line has chosen.
-std::vector<const CommandSyntax*> Chosen(const CLI::App& app, const CommandSyntax& program) {
-  std::vector<const CommandSyntax*> path = {&program};
-  for (const CLI::App* command = &app; !command->get_subcommands().empty();) {
-    command = command->get_subcommands().front();
-    path.push_back(
-        &*std::ranges::find(path.back()->commands, command->get_name(), &CommandSyntax::name));
-  }
-  return path;
-}
-
-absl::Status UnknownOption(const CommandSyntax& command, const std::string& word) {
+absl::Status UnknownOption(const Command& command, const std::string& word) {
   std::vector<std::string> names;
   bool takes_text = false;
-  for (const OptionSyntax& option : command.options) {
+  for (const Option& option : command.options()) {
     if (!option.names.empty()) names.push_back(option.names.back());
     takes_text |= option.names.empty() && option.value == "KEY";
   }
@@ -100,32 +81,6 @@ absl::Status UnknownOption(const CommandSyntax& command, const std::string& word
   std::string advice = DidYouMean(name, names);
   if (advice.empty() && takes_text) advice = "; put -- before a key that begins with a dash";
   return UsageError("unknown option " + Quoted(name) + advice);
-}
-
-absl::Status UnknownCommand(const CommandSyntax& parent, const std::string& word) {
-  std::vector<std::string> names;
-  for (const CommandSyntax& command : parent.commands) names.push_back(command.name);
-  return UsageError("unknown command " + Quoted(word) + DidYouMean(word, names));
-}
-
-// Says what was not understood, in preference to what is missing for that reason.
-absl::Status Explain(const CLI::App& app, const CommandSyntax& program,
-                     const CLI::ParseError& error) {
-  const CommandSyntax& last = *Chosen(app, program).back();
-  const bool wants_command = !last.commands.empty();
-  for (const std::string& word : app.remaining(/*recurse=*/true)) {
-    if (word == "--") continue;
-    if (word.starts_with('-')) return UnknownOption(last, word);
-    if (wants_command) return UnknownCommand(last, Unshielded(word));
-    return UsageError("unexpected argument " + Quoted(Unshielded(word)));
-  }
-  if (!wants_command || dynamic_cast<const CLI::RequiredError*>(&error) == nullptr) {
-    return UsageError(error.what());
-  }
-  return UsageError("a command is required: " +
-                    absl::StrJoin(last.commands, ", ", [](std::string* out, const auto& command) {
-                      *out += command.name;
-                    }));
 }
 
 // A message may end in a list, with each item on an indented line.
@@ -136,30 +91,109 @@ std::string PrintableMessage(const absl::Status& status) {
   return absl::StrJoin(lines, kItem);
 }
 
-absl::Status ParseAndAct(CLI::App& app, const CommandSyntax& program,
-                         std::vector<std::string> words) {
-  try {
-    app.parse(words);
-  } catch (const CLI::Success& help_or_version) {
-    // Such as `help tabels`.
-    if (!Chosen(app, program).back()->commands.empty() && app.remaining_size(true) > 0) {
-      return Explain(app, program, help_or_version);
+void AddToApp(Option& option, CLI::App& app) {
+  const std::string name = option.names.empty() ? option.value : absl::StrJoin(option.names, ",");
+  const CLI::callback_t read = [name, &option](const CLI::results_t& values) {
+    for (const std::string& word : values) {
+      const std::string& value = option.given.emplace_back(Unshielded(word));
+      if (const absl::Status status = option.reader(value); !status.ok()) {
+        throw CLI::ValidationError(
+            name, std::string(status.message()) + DidYouMean(value, option.choices));
+      }
     }
-    app.exit(help_or_version);
-  } catch (const CLI::ParseError& error) {
-    return Explain(app, program, error);
-  } catch (const ActionFailed& failure) {
-    return failure.status;
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of memory");
+    return true;
+  };
+  CLI::Option& added = option.flag != nullptr ? *app.add_flag(name, *option.flag, std::as_const(option.help))
+                                              : *app.add_option(name, read, option.help);
+  if (option.flag == nullptr && !option.names.empty()) {
+    added.type_name(option.value)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-    return absl::UnavailableError("cannot write to standard output");
-  }
-  return absl::OkStatus();
+  if (option.required) added.required();
+  if (option.repeated) added.multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  if (option.repeated && option.names.empty()) added.expected(1, -1)->allow_extra_args();
+  if (!option.group.empty()) added.group(option.group);
 }
 
 }  // namespace
+
+// Builds CLI11's parser from a tree of commands, and turns its exceptions into statuses.
+class Parser {
+ public:
+  explicit Parser(Command& program) : program_(program), app_(program.summary_, program.name_) {
+    app_.set_help_flag("-h,--help", kHelpHelp);
+    app_.set_version_flag("--version", program.name_ + " " ROWBANK_VERSION, kVersionHelp);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_.get_formatter()->label("Positionals", "Arguments");
+    app_.get_formatter()->label("REQUIRED", "(required)");
+    app_.get_formatter()->column_width(33);
+    Build(program, app_);
+  }
+
+  absl::Status ParseAndAct(std::vector<std::string> words) {
+    try {
+      app_.parse(words);
+      if (absl::Status status = Chosen().back()->action_(); !status.ok()) return status;
+    } catch (const CLI::Success& help_or_version) {
+      // Such as `help tabels`.
+      if (!Chosen().back()->commands_.empty() && app_.remaining_size(true) > 0) {
+        return Explain(help_or_version);
+      }
+      app_.exit(help_or_version);
+    } catch (const CLI::ParseError& error) {
+      return Explain(error);
+    } catch (const std::bad_alloc&) {
+      return absl::ResourceExhaustedError("out of memory");
+    }
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      return absl::UnavailableError("cannot write to standard output");
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns the program, and then the commands that the line has chosen.
+  std::vector<const Command*> Chosen() const {
+    std::vector<const Command*> path = {&program_};
+    for (const CLI::App* command = &app_; !command->get_subcommands().empty();) {
+      command = command->get_subcommands().front();
+      path.push_back(path.back()->FindCommand(command->get_name()));
+    }
+    return path;
+  }
+
+ private:
+  static void Build(Command& command, CLI::App& app) {
+    app.footer("Examples:\n" + command.examples_);
+    for (Option& option : command.options_) {
+      // CLI11 handles --help and --version itself.
+      if (option.reader || option.flag != nullptr) AddToApp(option, app);
+    }
+    for (Command& child : command.commands_) {
+      CLI::App* const added = app.require_subcommand(1)->add_subcommand(child.name_, child.summary_);
+      Build(child, *added->group("Commands")->require_subcommand(0, 1));
+    }
+  }
+
+  // Says what was not understood, in preference to what is missing for that reason.
+  absl::Status Explain(const CLI::ParseError& error) const {
+    const Command& last = *Chosen().back();
+    std::vector<std::string> commands;
+    for (const Command& command : last.commands_) commands.push_back(command.name_);
+    for (const std::string& word : app_.remaining(/*recurse=*/true)) {
+      if (word == "--") continue;
+      if (word.starts_with('-')) return UnknownOption(last, word);
+      const std::string typed = Unshielded(word);
+      if (commands.empty()) return UsageError("unexpected argument " + Quoted(typed));
+      return UsageError("unknown command " + Quoted(typed) + DidYouMean(typed, commands));
+    }
+    if (commands.empty() || dynamic_cast<const CLI::RequiredError*>(&error) == nullptr) {
+      return UsageError(error.what());
+    }
+    return UsageError("a command is required: " + absl::StrJoin(commands, ", "));
+  }
+
+  const Command& program_;
+  CLI::App app_;
+};
 
 absl::Status UsageError(std::string_view message) {
   absl::Status status = absl::InvalidArgumentError(std::string(message));
@@ -200,111 +234,81 @@ absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
   return duration;
 }
 
-Reader Text(std::string& target) {
-  return [&target](std::string_view text) {
-    target = text;
-    return absl::OkStatus();
-  };
+Reader Texts(std::vector<std::string>& target) {
+  return [&target](std::string_view text) { return Text(target.emplace_back())(text); };
 }
 
 Option& Option::Required() {
-  option_->required();
+  required = true;
   return *this;
 }
 
 Option& Option::Repeated() {
-  syntax_->repeated = true;
-  option_->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  if (option_->get_positional()) option_->expected(1, -1)->allow_extra_args();
+  repeated = true;
   return *this;
 }
 
-Option& Option::Group(const std::string& heading) {
-  option_->group(heading);
+Option& Option::Group(std::string heading) {
+  group = std::move(heading);
   return *this;
 }
 
-Option& Option::Choices(std::vector<std::string> choices) {
-  syntax_->choices = std::move(choices);
+Option& Option::Choices(std::vector<std::string> values) {
+  choices = std::move(values);
   return *this;
 }
 
-Command Command::AddCommand(const std::string& name, const std::string& summary,
-                            const std::string& examples) {
-  app_->require_subcommand(1);
-  CLI::App* command = app_->add_subcommand(name, summary);
-  command->group("Commands")->require_subcommand(0, 1)->footer(Footer(examples));
-  syntax_->commands.push_back({name, summary, {HelpOption()}});
-  return Command(command, &syntax_->commands.back());
+Command::Command(std::string name, std::string summary, std::string examples)
+    : name_(std::move(name)), summary_(std::move(summary)), examples_(std::move(examples)) {
+  options_.push_back({.names = {"-h", "--help"}, .help = kHelpHelp});
 }
 
-Option Command::Add(const std::string& usage, const std::string& help, Reader reader) {
+Command& Command::AddCommand(const std::string& name, const std::string& summary,
+                             const std::string& examples) {
+  return commands_.emplace_back(name, summary, examples);
+}
+
+Option& Command::Add(const std::string& usage, const std::string& help, Reader reader) {
   const size_t space = usage.find(' ');
-  const std::string name = usage.substr(0, space);
-  OptionSyntax& syntax = syntax_->options.emplace_back();
-  syntax.value = space == std::string::npos ? name : usage.substr(space + 1);
-  syntax.help = help;
-  if (name.starts_with('-')) syntax.names = absl::StrSplit(name, ',');
-  if (syntax.value.find('|') != std::string::npos)
-    syntax.choices = absl::StrSplit(syntax.value, '|');
-  const CLI::callback_t read = [name, &syntax,
-                                reader = std::move(reader)](const CLI::results_t& values) {
-    for (const std::string& word : values) {
-      const std::string& value = syntax.given.emplace_back(Unshielded(word));
-      if (const absl::Status status = reader(value); !status.ok()) {
-        throw CLI::ValidationError(
-            name, std::string(status.message()) + DidYouMean(value, syntax.choices));
-      }
-    }
-    return true;
-  };
-  CLI::Option* option = app_->add_option(name, read, help);
-  if (space != std::string::npos) {
-    option->type_name(usage.substr(space + 1));
-    option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  Option& option = options_.emplace_back(Option{.help = help, .reader = std::move(reader)});
+  option.value = space == std::string::npos ? usage : usage.substr(space + 1);
+  if (usage.starts_with('-')) option.names = absl::StrSplit(usage.substr(0, space), ',');
+  if (absl::StrContains(option.value, '|')) option.choices = absl::StrSplit(option.value, '|');
+  return option;
+}
+
+Option& Command::AddFlag(const std::string& names, const std::string& help, bool& target) {
+  return options_.emplace_back(
+      Option{.names = absl::StrSplit(names, ','), .help = help, .flag = &target});
+}
+
+const Option* Command::FindOption(const std::string& name) const {
+  for (const Option& option : options_) {
+    if (std::ranges::count(option.names, name) > 0) return &option;
   }
-  return Option(option, &syntax);
+  return nullptr;
 }
 
-Option Command::AddFlag(const std::string& names, const std::string& help, bool& target) {
-  syntax_->options.push_back({.names = absl::StrSplit(names, ','), .help = help});
-  return Option(app_->add_flag(names, target, help), &syntax_->options.back());
-}
-
-void Command::SetAction(std::function<absl::Status()> action) {
-  app_->callback([action = std::move(action)] {
-    if (absl::Status status = action(); !status.ok()) throw ActionFailed{std::move(status)};
-  });
+const Command* Command::FindCommand(const std::string& name) const {
+  const auto found = std::ranges::find(commands_, name, &Command::name_);
+  return found != commands_.end() ? &*found : nullptr;
 }
 
 Program::Program(const std::string& name, const std::string& summary, const std::string& examples)
-    : Command(nullptr, nullptr),
-      owned_(std::make_unique<CLI::App>(summary, name)),
-      owned_syntax_{
-          name, summary, {HelpOption(), {.names = {"--version"}, .help = "Show the version"}}} {
-  app_ = owned_.get();
-  syntax_ = &owned_syntax_;
-  app_->footer(Footer(examples));
-  app_->set_help_flag("-h,--help", HelpOption().help);
-  app_->set_version_flag("--version", name + " " ROWBANK_VERSION,
-                         owned_syntax_.options.back().help);
-  app_->get_formatter()->label("SUBCOMMAND", "COMMAND");
-  app_->get_formatter()->label("Positionals", "Arguments");
-  app_->get_formatter()->label("REQUIRED", "(required)");
-  app_->get_formatter()->column_width(33);
+    : Command(name, summary, examples) {
+  options_.push_back({.names = {"--version"}, .help = kVersionHelp});
 }
 
-Program::~Program() = default;
-
 int Program::Run(int argc, char** argv, const Adviser& adviser) {
-  const absl::Status status = ParseAndAct(*app_, *syntax_, WordsOf(*syntax_, argc, argv));
+  Parser parser(*this);
+  const absl::Status status = parser.ParseAndAct(WordsOf(*this, argc, argv));
   if (status.ok()) return 0;
-  const std::vector<const CommandSyntax*> chosen = Chosen(*app_, *syntax_);
-  absl::FPrintF(stderr, "%s: %s%s\n", syntax_->name, PrintableMessage(status),
+  const std::vector<const Command*> chosen = parser.Chosen();
+  absl::FPrintF(stderr, "%s: %s%s\n", name(), PrintableMessage(status),
                 adviser ? adviser(*chosen.back(), status) : "");
   if (!status.GetPayload(kUsagePayload)) return 1;
   std::string path;
-  for (const CommandSyntax* command : chosen) path += command->name + " ";
+  for (const Command* command : chosen) path += command->name() + " ";
   absl::FPrintF(stderr, "Try '%s--help'.\n", path);
   return 2;
 }

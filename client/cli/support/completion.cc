@@ -15,15 +15,14 @@ bool IsOption(std::string_view word) {
 // Follows a command line word by word.
 class Walk {
  public:
-  explicit Walk(const CommandSyntax& program) : command_(&program) {}
+  explicit Walk(const Command& program) : command_(&program) {}
 
   void Take(const std::string& word) {
     if (awaited_ != nullptr) return TakeValue(word);
     if (!options_ended_ && IsOption(word)) return TakeOption(word);
-    if (word == "help" && !command_->commands.empty()) return;
-    const auto chosen = std::ranges::find(command_->commands, word, &CommandSyntax::name);
-    if (chosen != command_->commands.end()) {
-      command_ = &*chosen;
+    if (word == "help" && !command_->commands().empty()) return;
+    if (const Command* const chosen = command_->FindCommand(word)) {
+      command_ = chosen;
     } else {
       ++positionals_;
     }
@@ -34,15 +33,15 @@ class Walk {
     if (awaited_ != nullptr) {
       OfferValues(awaited_);
     } else if (options_ended_ || !IsOption(word)) {
-      for (const CommandSyntax& command : command_->commands) {
-        if (positionals_ == 0) result_.candidates.push_back({command.name, command.summary});
+      for (const Command& command : command_->commands()) {
+        if (positionals_ == 0) result_.candidates.push_back({command.name(), command.summary()});
       }
-      const OptionSyntax* const positional = NextPositional();
+      const Option* const positional = NextPositional();
       OfferValues(positional);
-      if (positional == nullptr && command_->commands.empty() && !options_ended_) OfferOptions();
+      if (positional == nullptr && command_->commands().empty() && !options_ended_) OfferOptions();
     } else if (equals != std::string::npos) {
       result_.prefix = word.substr(0, equals + 1);
-      OfferValues(Find(word.substr(0, equals)));
+      OfferValues(command_->FindOption(word.substr(0, equals)));
     } else {
       OfferOptions();
     }
@@ -50,16 +49,9 @@ class Walk {
   }
 
  private:
-  const OptionSyntax* Find(const std::string& name) const {
-    for (const OptionSyntax& option : command_->options) {
-      if (std::ranges::count(option.names, name) > 0) return &option;
-    }
-    return nullptr;
-  }
-
-  const OptionSyntax* NextPositional() const {
+  const Option* NextPositional() const {
     size_t before = 0;
-    for (const OptionSyntax& option : command_->options) {
+    for (const Option& option : command_->options()) {
       if (option.names.empty() && (before++ == positionals_ || option.repeated)) return &option;
     }
     return nullptr;
@@ -68,7 +60,7 @@ class Walk {
   void TakeOption(const std::string& word) {
     options_ended_ = word == "--";
     const size_t equals = word.find('=');
-    const OptionSyntax* const option = Find(word.substr(0, equals));
+    const Option* const option = command_->FindOption(word.substr(0, equals));
     if (option == nullptr || option->value.empty()) return;
     awaited_ = option;
     if (equals != std::string::npos) TakeValue(word.substr(equals + 1));
@@ -78,20 +70,20 @@ class Walk {
     if (std::exchange(awaited_, nullptr)->names.back() == "--server") result_.server = value;
   }
 
-  void OfferValues(const OptionSyntax* option) {
+  void OfferValues(const Option* option) {
     if (option == nullptr) return;
     result_.value = option->value;
     for (const std::string& choice : option->choices) result_.candidates.push_back({choice});
   }
 
   void OfferOptions() {
-    for (const OptionSyntax& option : command_->options) {
+    for (const Option& option : command_->options()) {
       if (!option.names.empty()) result_.candidates.push_back({option.names.back(), option.help});
     }
   }
 
-  const CommandSyntax* command_;
-  const OptionSyntax* awaited_ = nullptr;  // The next word is its value.
+  const Command* command_;
+  const Option* awaited_ = nullptr;  // The next word is its value.
   size_t positionals_ = 0;
   bool options_ended_ = false;
   Completion result_;
@@ -123,7 +115,7 @@ TypedLine SplitLine(std::string_view line) {
   return typed;
 }
 
-Completion Complete(const CommandSyntax& program, const std::vector<std::string>& words) {
+Completion Complete(const Command& program, const std::vector<std::string>& words) {
   Walk walk(program);
   for (size_t i = 1; i + 1 < words.size(); ++i) walk.Take(words[i]);
   return std::move(walk).Finish(words.back());

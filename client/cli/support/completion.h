@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cli/support/syntax.h"
+#include "client/cli/support/command_line.h"
 
 namespace rowbank::cli {
 
@@ -27,10 +27,10 @@ struct Completion {
   // those.
   std::string value;
   std::string prefix;  // What stands before the value in its word: "--table=".
-  std::string server;  // As given by --server.
+  std::string server;  // The value of --server, if the line has one.
 };
 
-// For the last of `words`, whose first is the program.
-Completion Complete(const CommandSyntax& program, const std::vector<std::string>& words);
+// Completes the last of `words`. The first word is the program's name.
+Completion Complete(const Command& program, const std::vector<std::string>& words);
 
 }  // namespace rowbank::cli

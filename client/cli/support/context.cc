@@ -35,21 +35,24 @@ void Context::AddOptions(Command& command) {
   command.AddFlag("--json", "Print the result as JSON", json_).Group(kGroup);
 }
 
-Command Context::AddCommand(Command& parent, const std::string& name, const std::string& summary,
+Command& Context::AddCommand(Command& parent, const std::string& name, const std::string& summary,
                             const std::string& examples) {
-  Command command = parent.AddCommand(name, summary, examples);
+  Command& command = parent.AddCommand(name, summary, examples);
   AddOptions(command);
   return command;
 }
 
-absl::StatusOr<Bank> Context::Connect(Dtype wire_dtype) const {
+absl::StatusOr<CallOptions> Context::ConnectCall() const {
   if (const absl::Status valid = ParseHostPort(server_).status(); !valid.ok()) {
     return UsageError("--server or ROWBANK_SERVER: " + std::string(valid.message()));
   }
+  return CallOptions{timeout_.value_or(kConnectTimeout), Interruptible().interrupted};
+}
+
+absl::StatusOr<Bank> Context::Connect(Dtype wire_dtype) const {
+  RB_ASSIGN_OR_RETURN(const CallOptions call, ConnectCall());
   ConnectOptions options = {.wire_dtype = wire_dtype};
   options.timeout = timeout_.value_or(options.timeout);
-  CallOptions call = Interruptible();
-  call.timeout = timeout_.value_or(kConnectTimeout);
   return Bank::Connect(server_, options, call);
 }
 

@@ -12,23 +12,25 @@
 namespace rowbank::cli {
 
 // The options that may stand before or after a command, and the connection that they describe.
-// It must outlive the commands that it is added to. For the main thread only.
+// It must outlive the commands that it is added to. Only the main thread may use it.
 class Context {
  public:
   Context();
 
   // Adds --server and --timeout.
   void AddConnectionOptions(Command& command);
-  // Adds those and --json.
+  // Adds --server, --timeout and --json.
   void AddOptions(Command& command);
-  // Adds a command that takes those three.
-  Command AddCommand(Command& parent, const std::string& name, const std::string& summary,
+  // Adds a command that takes all three options.
+  Command& AddCommand(Command& parent, const std::string& name, const std::string& summary,
                      const std::string& examples);
 
   const std::string& server() const { return server_; }
   std::optional<absl::Duration> timeout() const { return timeout_; }
   bool json() const { return json_; }
 
+  // Checks the address of the server, and returns the options for the call that connects to it.
+  absl::StatusOr<CallOptions> ConnectCall() const;
   absl::StatusOr<Bank> Connect(Dtype wire_dtype = Dtype::kFloat32) const;
   absl::StatusOr<Table> OpenTable(const std::string& name) const;
 

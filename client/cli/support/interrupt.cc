@@ -6,13 +6,13 @@
 namespace rowbank::cli {
 namespace {
 
-std::atomic<bool> interrupted = false;
+std::atomic<bool> signalled = false;
 
 }  // namespace
 
 void CatchInterrupts() {
   struct sigaction action = {};
-  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_handler = [](int) { signalled = true; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction before = {};
@@ -23,11 +23,11 @@ void CatchInterrupts() {
 }
 
 absl::Status CheckInterrupt() {
-  return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
+  return signalled ? absl::CancelledError("interrupted") : absl::OkStatus();
 }
 
 CallOptions Interruptible() {
-  return {.interrupted = [] { return interrupted.load(); }};
+  return {.interrupted = [] { return signalled.load(); }};
 }
 
 }  // namespace rowbank::cli

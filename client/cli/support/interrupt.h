@@ -9,10 +9,10 @@ namespace rowbank::cli {
 // From now on the first SIGINT, SIGTERM or SIGHUP is only noted; a second ends the process.
 void CatchInterrupts();
 
-// Cancelled, once such a signal has come.
+// Returns Cancelled once such a signal has come.
 absl::Status CheckInterrupt();
 
-// Options for a call that gives up once such a signal has come.
+// Returns options for a call that gives up once such a signal has come.
 CallOptions Interruptible();
 
 }  // namespace rowbank::cli

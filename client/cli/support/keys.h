@@ -24,17 +24,17 @@ struct RowNames {
   }
 };
 
-// A UsageError if the table has integer ids and a word is not one.
+// Returns a UsageError if the table has integer ids and a word is not one.
 absl::StatusOr<RowNames> ParseRowNames(const TableSpec& spec, std::span<const std::string> words);
 
-// For a cell of FormatColumns, which makes it safe.
+// Returns a row's key or id for a cell of FormatColumns, which escapes it for the terminal.
 std::string RowLabel(const std::optional<std::string>& key, int64_t id);
 
 // Sets `field` to the key. JSON holds only Unicode, so a key that is not UTF-8 also gets its exact
 // bytes, in `field`_hex.
 void SetKey(Json& object, std::string_view key, const std::string& field = "key");
 
-// An object with "id" and, if there is a key, what SetKey adds.
+// Returns an object with "id" and, if there is a key, what SetKey adds.
 Json RowJson(const std::optional<std::string>& key, int64_t id);
 
 }  // namespace rowbank::cli

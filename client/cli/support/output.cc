@@ -5,9 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
-#include <clocale>
 #include <cstdlib>
-#include <cwchar>
 #include <iostream>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -21,22 +19,6 @@
 
 namespace rowbank::cli {
 namespace {
-
-// How many columns of a terminal some printable UTF-8 takes.
-size_t DisplayWidth(const std::string& text) {
-  static const auto utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const auto before = uselocale(utf8);
-  std::wstring wide(text.size(), 0);
-  const size_t length = std::mbstowcs(wide.data(), text.c_str(), wide.size());
-  // Without that locale, bytes will have to do.
-  size_t width = length <= wide.size() ? 0 : text.size();
-  for (size_t i = 0; length <= wide.size() && i < length; ++i) {
-    const int own = wcwidth(wide[i]);
-    width += own < 0 ? 1 : own;  // A character that is newer than the C library.
-  }
-  uselocale(before);
-  return width;
-}
 
 size_t TerminalColumns() {
   winsize size = {};

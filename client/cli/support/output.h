@@ -23,15 +23,15 @@ void PrintJson(const Json& json);
 std::string FormatColumns(const Lines& lines, std::string_view alignment);
 void PrintColumns(const Lines& lines, std::string_view alignment);
 
-// "4,000,000".
+// Returns a number such as "4,000,000".
 std::string WithCommas(int64_t number);
 
-// "1 row", "4,000 rows".
+// Returns a phrase such as "1 row" or "4,000 rows".
 std::string Counted(int64_t count, const char* noun);
 
-// The fewest digits that read back as `value`.
+// Returns the fewest digits that read back as `value`.
 std::string ShortestText(float value);
-// The same digits, so that JSON does not have the float 0.1 as 0.10000000149011612.
+// Returns the double with those digits, so that JSON does not show 0.1F as 0.10000000149011612.
 double JsonNumber(float value);
 
 // Whether there is a terminal to ask on.
@@ -42,13 +42,13 @@ bool CanAsk();
 absl::Status Confirm(const std::string& act, const std::string& question,
                      const std::string& refusal);
 
-// "Rows [#####---------]  38%  1,520 of 4,000  12s left", with as much of that as fits `columns`.
+// Returns "Rows [#####---------]  38%  1,520 of 4,000  12s left", or as much as fits `columns`.
 // A `total` of zero or less is unknown.
 std::string FormatProgress(std::string_view label, int64_t done, int64_t total,
                            absl::Duration elapsed, size_t columns);
 
 // A bar that shows how far some work has come, and is erased at the end. It shows only on a
-// terminal. For one thread.
+// terminal. Only one thread may use it.
 class Progress {
  public:
   Progress(std::string label, int64_t total);
@@ -67,7 +67,7 @@ class Progress {
   absl::Time next_draw_ = absl::InfinitePast();
 };
 
-// Such a bar, which is erased when the last copy of the result goes.
+// Returns a callback that draws a Progress bar. The bar is erased when its last copy is destroyed.
 std::function<void(int64_t done, int64_t total)> ShowProgress(const char* label);
 
 }  // namespace rowbank::cli

@@ -13,10 +13,10 @@ namespace rowbank::cli {
 namespace {
 
 constexpr size_t kMaxSuggestions = 3;
-constexpr size_t kMaxSlips = 3;
+constexpr size_t kMaxEdits = 3;
 constexpr size_t kMinPrefix = 3;
 
-// Without what is no slip at all: case, an option's dashes, and '_' for '-'.
+// Removes the differences that do not count: case, an option's dashes, and '_' for '-'.
 std::string Plain(std::string_view name) {
   name.remove_prefix(std::min(name.find_first_not_of('-'), name.size()));
   std::string plain(name);
@@ -25,7 +25,7 @@ std::string Plain(std::string_view name) {
 }
 
 // The fewest insertions, deletions, replacements and swaps of neighbours that make `a` into `b`.
-size_t Slips(std::string_view a, std::string_view b) {
+size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> before(b.size() + 1);
   std::vector<size_t> last(b.size() + 1);
   std::vector<size_t> row(b.size() + 1);
@@ -48,12 +48,12 @@ size_t Slips(std::string_view a, std::string_view b) {
 // Lower is nearer.
 std::optional<size_t> Distance(const std::string& typed, const std::string& name) {
   const auto [shorter, longer] = std::minmax({typed.size(), name.size()});
-  const size_t allowed = std::min(kMaxSlips, (shorter + 1) / 3);
+  const size_t allowed = std::min(kMaxEdits, (shorter + 1) / 3);
   if (longer - shorter <= allowed) {
-    if (const size_t slips = Slips(typed, name); slips <= allowed) return 2 * slips;
+    if (const size_t edits = EditDistance(typed, name); edits <= allowed) return 2 * edits;
   }
   const bool is_prefix = name.starts_with(typed) || typed.starts_with(name);
-  // Further than one slip, and nearer than two.
+  // Further than one edit, and nearer than two.
   return is_prefix && shorter >= kMinPrefix ? std::optional<size_t>(3) : std::nullopt;
 }
 

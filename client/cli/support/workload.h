@@ -31,7 +31,7 @@ struct Batch {
   int64_t distinct = 0;
 };
 
-// Whatever keeps the rows.
+// The store that the steps run against: a Rowbank table, or one of the baselines in bench/.
 class StepTarget {
  public:
   virtual ~StepTarget() = default;
@@ -68,7 +68,7 @@ Json ToJson(const StepTimes& times);
 // calls end with Cancelled after an interrupt.
 class Workload {
  public:
-  // A UsageError if the batches would not fit in half of the machine's memory.
+  // Returns a UsageError if the batches would not fit in half of the machine's memory.
   static absl::StatusOr<Workload> Draw(const WorkloadOptions& options);
 
   const WorkloadOptions& options() const { return options_; }
@@ -82,7 +82,7 @@ class Workload {
   // Times the first `steps` steps after the warm-up.
   absl::StatusOr<StepTimes> Measure(StepTarget& target, int64_t steps);
 
-  // Two lines for a reader, and the same as JSON.
+  // These describe the workload, in two lines of text or as JSON.
   std::string Describe() const;
   Json ToJson() const;
 

@@ -1,5 +1,3 @@
-#include "client/python/changes.h"
-
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
@@ -11,6 +9,8 @@
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
 #include "rowbank/changes.h"
+#include "client/python/bindings.h"
+#include "client/python/arrays.h"
 
 namespace rowbank::python {
 namespace {
@@ -20,12 +20,8 @@ namespace nb = nanobind;
 template <typename T>
 nb::ndarray<nb::numpy, T> ToArray(std::vector<T> values) {
   values.reserve(1);  // So that an empty array has an address.
-  auto held = std::make_unique<std::vector<T>>(std::move(values));
-  T* const data = held->data();
-  const size_t size = held->size();
-  const nb::capsule owner(
-      held.release(), [](void* vector) noexcept { delete static_cast<std::vector<T>*>(vector); });
-  return nb::ndarray<nb::numpy, T>(data, {size}, owner);
+  const auto held = std::make_shared<std::vector<T>>(std::move(values));
+  return ArrayIn(*held, OwnerOf(held));
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include "client/python/inspection.h"
-
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -10,6 +8,7 @@
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
 #include "rowbank/inspection.h"
+#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {

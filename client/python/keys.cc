@@ -1,6 +1,5 @@
 #include "client/python/keys.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -9,14 +8,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "client/python/interpreter.h"
 #include "core/keys.h"
+#include "client/python/arrays.h"
+#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
 
 namespace nb = nanobind;
-
-template <typename T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
 // Returns false if it is neither bytes nor a str that stands for some.
 bool AddObject(PyObject* key, Keys& keys) {

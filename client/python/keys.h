@@ -17,9 +17,7 @@ namespace rowbank::python {
 nanobind::object KeyText(std::string_view key);
 nanobind::list KeyTexts(const Keys& keys);
 
-// What a user calls a row: its key if it has one, and otherwise its id.
+// Returns a row's key if it has one, and otherwise its id.
 nanobind::object KeyOrId(const std::optional<std::string>& key, int64_t id);
-
-void BindKeys(nanobind::module_& module);
 
 }  // namespace rowbank::python

@@ -23,20 +23,16 @@
 
 #include "absl/synchronization/mutex.h"
 #include "client/python/background_call.h"
-#include "client/python/changes.h"
-#include "client/python/inspection.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
-#include "client/python/policies.h"
-#include "client/python/product.h"
-#include "client/python/snapshots.h"
 #include "client/python/sparse.h"
 #include "client/python/spec_dict.h"
-#include "client/python/steps.h"
-#include "client/python/transfer.h"
 #include "core/buffer.h"
 #include "core/dtype.h"
 #include "rowbank/bank.h"
+#include "client/python/arrays.h"
+#include "client/python/bindings.h"
+#include "client/api/access.h"
 
 namespace rowbank::python {
 namespace {
@@ -44,9 +40,6 @@ namespace {
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-// Each keeps its Python array alive.
-template <typename T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 using Ids = Array<const int64_t>;
 using Floats = Array<const float>;
 using Out = Array<float>;
@@ -58,11 +51,6 @@ using LookupArgument = std::tuple<Table, Names, BagsArgument, Out, std::optional
 using PushArgument = std::tuple<Table, Names, BagsArgument, Floats, Shape, std::optional<double>,
                                 std::optional<int64_t>, std::optional<UpdateArgument>>;
 using PendingPush = BackgroundCall<absl::StatusOr<WriteResult>>;
-
-template <typename T>
-std::span<T> SpanOf(const Array<T>& array) {
-  return {array.data(), array.size()};
-}
 
 std::span<const int64_t> IdsOf(const Names& names) {
   const Ids* const ids = std::get_if<Ids>(&names);
@@ -376,6 +364,9 @@ void Bind(nb::module_& module) {
   module.def("empty", NewArray<float>);
   module.def("pushes_taken", [] { return pushes_taken; });
   module.def("add_rows", AddRows);
+  // The ranks of a job use this to agree on the number of their next step.
+  module.def("known_step",
+             [](const Table& table) { return client::Access::StateOf(table).table->step(); });
   BindKeys(module);
   BindProduct(module);
   BindTable(module);
@@ -386,7 +377,6 @@ void Bind(nb::module_& module) {
   BindSnapshots(module);
   BindSparse(module);
   BindPolicies(module);
-  BindSteps(module);
   BindTransfer(module);
 }
 

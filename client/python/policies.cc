@@ -1,5 +1,3 @@
-#include "client/python/policies.h"
-
 #include <nanobind/stl/optional.h>
 
 #include <optional>
@@ -8,6 +6,7 @@
 #include "client/python/spec_dict.h"
 #include "core/policies.h"
 #include "rowbank/table.h"
+#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
@@ -15,16 +14,16 @@ namespace {
 namespace nb = nanobind;
 
 template <typename T>
-void Read(const nb::dict& settings, const char* name, std::optional<T>& value) {
+void ReadSetting(const nb::dict& settings, const char* name, std::optional<T>& value) {
   if (settings.contains(name)) value = nb::cast<T>(settings[name]);
 }
 
 nb::dict Alter(const Table& table, const nb::dict& settings) {
   Alteration alteration;
-  Read(settings, "lr", alteration.lr);
-  Read(settings, "weight_decay", alteration.weight_decay);
-  for (const Policy& policy : kPolicies) Read(settings, policy.name, alteration.*policy.change);
-  Read(settings, "frozen", alteration.frozen);
+  ReadSetting(settings, "lr", alteration.lr);
+  ReadSetting(settings, "weight_decay", alteration.weight_decay);
+  for (const Policy& policy : kPolicies) ReadSetting(settings, policy.name, alteration.*policy.change);
+  ReadSetting(settings, "frozen", alteration.frozen);
   return ToDict(
       Call(Kind::kRead, [&](const CallOptions& call) { return table.Alter(alteration, call); }));
 }

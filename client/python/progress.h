@@ -14,7 +14,7 @@ namespace rowbank::python {
 // A path is bytes, which need not be text.
 inline std::string PathOf(const nanobind::bytes& path) { return {path.c_str(), path.size()}; }
 
-// As Call, for a `function(ProgressCallback, CallOptions)`. If `report` raises, the call ends.
+// Runs `function(ProgressCallback, CallOptions)` as Call does. If `report` raises, the call ends.
 template <typename Function>
 auto CallWithProgress(const nanobind::callable& report, const Function& function) {
   auto result = [&] {

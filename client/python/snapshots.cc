@@ -1,5 +1,3 @@
-#include "client/python/snapshots.h"
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -14,6 +12,7 @@
 #include "client/python/progress.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
+#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
@@ -21,7 +20,7 @@ namespace {
 namespace nb = nanobind;
 
 using python::ToDict;
-using Names = std::vector<std::string>;
+using TableNames = std::vector<std::string>;
 using OptionalName = std::optional<std::string>;
 
 nb::dict ToDict(const SnapshotInfo& info) {
@@ -78,7 +77,7 @@ std::vector<Table> Restore(const Bank& bank, const nb::bytes& source, bool is_ba
 }
 
 nb::list Diff(const Bank& bank, const std::string& name, const OptionalName& to,
-              const Names& tables, int top, const nb::callable& report) {
+              const TableNames& tables, int top, const nb::callable& report) {
   return ToList(
       CallWithProgress(report, [&](const ProgressCallback& progress, const CallOptions& call) {
         return bank.DiffSnapshot(name, {to, tables, top, progress}, call);
@@ -86,7 +85,7 @@ nb::list Diff(const Bank& bank, const std::string& name, const OptionalName& to,
 }
 
 nb::object Backup(const Bank& bank, const nb::bytes& directory, const OptionalName& snapshot,
-                  const Names& tables, const nb::callable& report) {
+                  const TableNames& tables, const nb::callable& report) {
   const std::string path = PathOf(directory);
   return ToTuple(
       CallWithProgress(report, [&](const ProgressCallback& progress, const CallOptions& call) {

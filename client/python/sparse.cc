@@ -7,37 +7,18 @@
 #include <nanobind/stl/tuple.h>
 
 #include <memory>
-#include <span>
 #include <utility>
 #include <vector>
 
 #include "client/python/interpreter.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
+#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
 
 namespace nb = nanobind;
-
-template <typename T>
-std::span<const T> View(const Vector<T>& array) {
-  return {array.data(), array.size()};
-}
-
-// A capsule that keeps `held` alive for the arrays that lie in it.
-template <typename T>
-nb::capsule OwnerOf(std::shared_ptr<T> held) {
-  return {new std::shared_ptr<T>(std::move(held)),
-          [](void* owner) noexcept { delete static_cast<std::shared_ptr<T>*>(owner); }};
-}
-
-// Read-only if the vector is const.
-template <typename Elements>
-auto ArrayIn(Elements& elements, const nb::capsule& owner) {
-  using Element = std::remove_pointer_t<decltype(elements.data())>;
-  return nb::ndarray<nb::numpy, Element>(elements.data(), {elements.size()}, owner);
-}
 
 std::pair<Table, bool> Create(const Bank& bank, const nb::dict& fields,
                               const UpdateArgument& entries, bool reset) {
@@ -65,17 +46,17 @@ nb::object Pattern(const Table& table) {
                         ArrayIn(pattern->columns, owner));
 }
 
-void Values(const Table& table, const nb::ndarray<float, nb::c_contig, nb::device::cpu>& out) {
+void Values(const Table& table, const Array<float>& out) {
   const SparseVariable variable = Check(SparseVariable::From(table));
   Call(Kind::kRead, [&](const CallOptions& call) {
-    return variable.Values({out.data(), out.size()}, call);
+    return variable.Values(SpanOf(out), call);
   });
 }
 
-nb::object Rows(const Table& table, const Vector<int64_t>& ids) {
+nb::object Rows(const Table& table, const Array<const int64_t>& ids) {
   const SparseVariable variable = Check(SparseVariable::From(table));
   const auto rows = std::make_shared<CsrRows>(
-      Call(Kind::kRead, [&](const CallOptions& call) { return variable.Rows(View(ids), call); }));
+      Call(Kind::kRead, [&](const CallOptions& call) { return variable.Rows(SpanOf(ids), call); }));
   const nb::capsule owner = OwnerOf(rows);
   return nb::make_tuple(ArrayIn(rows->starts, owner), ArrayIn(rows->columns, owner),
                         ArrayIn(rows->values, owner));
@@ -97,9 +78,9 @@ nb::object Write(const Table& table, const UpdateArgument& argument) {
 std::optional<SparseUpdate> ToUpdate(const std::optional<UpdateArgument>& argument) {
   if (!argument) return std::nullopt;
   const auto& [rows, columns, values, shape] = *argument;
-  if (!rows) return PatternValues{View(values)};
-  if (!columns) return PatternValues{View(values), View(*rows)};
-  return Coo{View(*rows), View(*columns), View(values), shape};
+  if (!rows) return PatternValues{SpanOf(values)};
+  if (!columns) return PatternValues{SpanOf(values), SpanOf(*rows)};
+  return Coo{SpanOf(*rows), SpanOf(*columns), SpanOf(values), shape};
 }
 
 void BindSparse(nb::module_& module) {

@@ -1,8 +1,5 @@
-// The extension's part for sparse variables.
+// A write to a sparse variable, as Python passes it.
 #pragma once
-
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 
 #include <array>
 #include <cstdint>
@@ -10,18 +7,16 @@
 #include <tuple>
 
 #include "rowbank/sparse.h"
+#include "client/python/arrays.h"
 
 namespace rowbank::python {
 
-// Rows, columns, values and the dense shape. With columns it is a Coo, and without, PatternValues.
-template <typename T>
-using Vector = nanobind::ndarray<const T, nanobind::c_contig, nanobind::device::cpu>;
-using UpdateArgument = std::tuple<std::optional<Vector<int64_t>>, std::optional<Vector<int64_t>>,
-                                  Vector<float>, std::optional<std::array<int64_t, 2>>>;
+// The rows, columns, values and dense shape of an update. It stands for a Coo if it has columns, and
+// otherwise for PatternValues.
+using UpdateArgument = std::tuple<std::optional<Array<const int64_t>>, std::optional<Array<const int64_t>>,
+                                  Array<const float>, std::optional<std::array<int64_t, 2>>>;
 
-// A view of the argument's arrays.
+// Returns a view of the argument's arrays.
 std::optional<SparseUpdate> ToUpdate(const std::optional<UpdateArgument>& argument);
-
-void BindSparse(nanobind::module_& module);
 
 }  // namespace rowbank::python

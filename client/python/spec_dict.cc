@@ -49,7 +49,7 @@ std::optional<std::string> OnlyKey(const nb::object& keys) {
   return std::string(nb::cast<const Keys&>(keys)[0]);
 }
 
-nb::dict ToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
+nb::dict SpecToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
   nb::dict fields;
   fields["name"] = spec.name;
   fields["dim"] = spec.dim;
@@ -90,10 +90,10 @@ TableSpec SpecFromDict(const nb::dict& fields) {
   return spec;
 }
 
-nb::dict ToDict(const Table& table) { return ToDict(table.spec(), table.id(), table.generation()); }
+nb::dict ToDict(const Table& table) { return SpecToDict(table.spec(), table.id(), table.generation()); }
 
 nb::dict ToDict(const TableInfo& info) {
-  nb::dict fields = ToDict(info.spec, info.id, info.generation);
+  nb::dict fields = SpecToDict(info.spec, info.id, info.generation);
   fields["rows_stored"] = info.rows_stored;
   fields["step"] = info.step;
   return fields;

@@ -11,12 +11,12 @@ namespace rowbank::python {
 
 TableSpec SpecFromDict(const nanobind::dict& fields);
 
-// The spec, the id and the generation.
+// Returns the fields of the spec, the id and the generation.
 nanobind::dict ToDict(const Table& table);
-// Those and the counts.
+// Returns those fields, and the counts.
 nanobind::dict ToDict(const TableInfo& info);
 
-// How many rows were rejected, and the table and id of some.
+// Returns the number of rejected rows, and a list with the table and the key or id of some of them.
 nanobind::object Rejected(const WriteResult& result);
 
 }  // namespace rowbank::python

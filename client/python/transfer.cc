@@ -1,5 +1,3 @@
-#include "client/python/transfer.h"
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -14,6 +12,7 @@
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
 #include "rowbank/transfer.h"
+#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
@@ -42,6 +41,7 @@ nb::object Import(const Bank& bank, const nb::dict& fields, const nb::dict& give
       .key_column = nb::cast<std::string>(given["key_column"]),
       .header = nb::cast<std::optional<bool>>(given["header"]),
       .decimal = nb::cast<std::optional<char>>(given["decimal"]),
+      .encoding = nb::cast<std::string>(given["encoding"]),
       .on_repeat = Check(OnRepeatNamed(nb::cast<std::string>(given["on_repeat"]))),
       .note = [&](const std::string& note) { notes.push_back(note); }};
   if (nb::cast<bool>(given["has_dtype"])) options.dtype = spec.dtype;

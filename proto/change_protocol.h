@@ -6,13 +6,12 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "proto/rpcs.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::wire {
 
-inline constexpr char kReadChangePage[] = "/rowbank.v1.ChangeShards/ReadChangePage";
-
-// About what a page holds at most.
+// A page ends once it has about this many bytes.
 inline constexpr size_t kChangePageBytes = size_t{512} << 10;
 
 // The rows that fill a page, if they have no keys.
@@ -20,10 +19,10 @@ inline size_t RowsInChangePage(int dim) {
   return std::max<size_t>(1, kChangePageBytes / (32 + sizeof(float) * dim));
 }
 
-// InvalidArgument for a sparse variable.
+// Returns InvalidArgument for a sparse variable.
 absl::Status CheckFollowable(const TableSpec& spec);
 
-// For a cursor that was once good. `why` follows "the cursor".
+// The error for a cursor that is no longer valid. `why` follows "the cursor" in its message.
 absl::Status StaleCursorError(std::string_view table, std::string_view why);
 
 }  // namespace rowbank::wire

@@ -1,4 +1,4 @@
-// Between the wire's messages and the types of core/.
+// Conversions between the wire's messages and the types of core/.
 #pragma once
 
 #include "absl/status/statusor.h"

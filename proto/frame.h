@@ -29,7 +29,7 @@ struct Piece {
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& message,
                         std::span<const Piece> payload = {});
 
-// InvalidArgument if the bytes are not such a message.
+// Returns InvalidArgument if the bytes are not such a message.
 absl::Status Decode(const grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message);
 
 // Decodes a message whose field 1 is a payload.

@@ -1,5 +1,5 @@
-// What both ends of inspection_shards.proto must agree on: its methods, its limits, and how the
-// results of pages add up.
+// What both ends of inspection_shards.proto must agree on: its limits, and how the results of pages
+// add up.
 #pragma once
 
 #include <algorithm>
@@ -12,12 +12,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "core/row_layout.h"
+#include "proto/rpcs.h"
 #include "rowbank/v1/inspection_shards.pb.h"
 
 namespace rowbank::wire {
-
-inline constexpr char kReadRowStates[] = "/rowbank.v1.InspectionShards/ReadRowStates";
-inline constexpr char kWalkShard[] = "/rowbank.v1.InspectionShards/WalkShard";
 
 inline constexpr int kMaxListedRows = 1000;
 inline constexpr int kMaxBins = 1000;
@@ -29,13 +27,13 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
   return {field.data(), static_cast<size_t>(field.size())};
 }
 
-// InvalidArgument, naming `what`, unless low <= value <= high.
+// Returns InvalidArgument, naming `what`, unless low <= value <= high.
 absl::Status CheckBetween(const char* what, int64_t value, int64_t low, int64_t high);
-// InvalidArgument unless the table can be searched for this vector.
+// Returns InvalidArgument unless the table can be searched for this vector.
 absl::Status CheckSearch(const TableSpec& spec, std::span<const float> vector, v1::Metric metric);
 absl::Status CheckSearchable(const TableSpec& spec);
 
-// The `count` items of highest score, and of equal ones those of lower id.
+// Keeps the `count` items of highest score. Of equal scores, the lower id wins.
 template <typename Score, typename Item>
 class Best {
  public:
@@ -53,7 +51,7 @@ class Best {
     std::ranges::push_heap(heap_, Beats, &Entry::first);
   }
 
-  // The best first.
+  // Moves the items out, best first.
   void MoveTo(google::protobuf::RepeatedPtrField<Item>& out) {
     std::ranges::sort_heap(heap_, Beats, &Entry::first);
     for (Entry& entry : std::exchange(heap_, {})) out.Add(std::move(entry.second));
@@ -77,14 +75,14 @@ class Best {
 // A stored row, without its values.
 v1::RowState Summary(int64_t id, double norm, const RowHeader& header);
 
-// Adds up rows, or the tallies of pages, in any order. For one thread.
+// Adds up rows, or the tallies of pages, in any order. It is not thread-safe.
 class Tally {
  public:
   explicit Tally(size_t top) : largest_(top), most_updated_(top), stalest_(top) {}
 
   void Add(int64_t id, size_t bytes, double norm, const RowHeader& header);
   void Merge(const v1::RowTally& page);
-  // Leaves this one unusable.
+  // Returns the result. The tally cannot be used afterwards.
   v1::RowTally Take();
 
  private:

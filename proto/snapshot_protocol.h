@@ -4,23 +4,11 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "proto/rpcs.h"
 #include "rowbank/spec.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
 
 namespace rowbank::wire {
-
-inline constexpr char kAddSnapshot[] = "/rowbank.v1.SnapshotShards/AddSnapshot";
-inline constexpr char kFindSnapshots[] = "/rowbank.v1.SnapshotShards/FindSnapshots";
-inline constexpr char kRemoveSnapshot[] = "/rowbank.v1.SnapshotShards/RemoveSnapshot";
-inline constexpr char kCountSnapshot[] = "/rowbank.v1.SnapshotShards/CountSnapshot";
-inline constexpr char kReadValues[] = "/rowbank.v1.SnapshotShards/ReadValues";
-inline constexpr char kCopyValues[] = "/rowbank.v1.SnapshotShards/CopyValues";
-inline constexpr char kLoadValues[] = "/rowbank.v1.SnapshotShards/LoadValues";
-inline constexpr char kDiffRows[] = "/rowbank.v1.SnapshotShards/DiffRows";
-inline constexpr char kSurvey[] = "/rowbank.v1.SnapshotPeers/Survey";
-inline constexpr char kCut[] = "/rowbank.v1.SnapshotPeers/Cut";
-inline constexpr char kKeepCut[] = "/rowbank.v1.SnapshotPeers/KeepCut";
-inline constexpr char kSweepSnapshots[] = "/rowbank.v1.SnapshotPeers/SweepSnapshots";
 
 inline constexpr int kMaxSnapshots = 1024;
 
@@ -34,7 +22,7 @@ inline bool AreComparable(const TableSpec& a, const TableSpec& b) {
   return a.dim == b.dim && a.keys == b.keys && a.pattern == b.pattern;
 }
 
-// InvalidArgument unless a diff may name so many rows.
+// Returns InvalidArgument unless a diff may name so many rows.
 absl::Status CheckTop(int top);
 // Leaves the `top` rows that moved most, in order. Of equals, the lower id comes first.
 void KeepTop(int top, v1::TableDiff& diff);

@@ -5,17 +5,10 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "proto/rpcs.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::wire {
-
-inline constexpr char kReadSparseRows[] = "/rowbank.v1.SparseShards/ReadSparseRows";
-inline constexpr char kReadLongRow[] = "/rowbank.v1.SparseShards/ReadLongRow";
-inline constexpr char kWriteSparseRows[] = "/rowbank.v1.SparseShards/WriteSparseRows";
-inline constexpr char kWriteLongRow[] = "/rowbank.v1.SparseShards/WriteLongRow";
-inline constexpr char kScanPattern[] = "/rowbank.v1.SparseShards/ScanPattern";
-inline constexpr char kFillDraft[] = "/rowbank.v1.SparseShards/FillDraft";
-inline constexpr char kPruneShard[] = "/rowbank.v1.SparseShards/PruneShard";
 
 // A row with more entries is long, and travels alone.
 inline constexpr size_t kMaxShortRow = 65'536;
@@ -30,13 +23,13 @@ inline constexpr SparseWeight kSparseReadWeight = {32, 4};
 inline constexpr SparseWeight kSparseWriteWeight = {48, 6};
 inline constexpr SparseWeight kSparseFillWeight = {96, 10};
 
-// InvalidArgument, naming the table, unless it is of that kind.
+// These return InvalidArgument, naming the table, unless it is of that kind.
 absl::Status CheckDense(const TableSpec& spec);
 absl::Status CheckSparse(const TableSpec& spec);
-// InvalidArgument unless the table has a number of rows.
+// Returns InvalidArgument unless the table has a number of rows.
 absl::Status CheckPrunable(const TableSpec& spec);
 
-// See v1::Rank. These are the bits of a rank that tell an entry's position, and all of its bits.
+// How many bits of a v1::Rank tell an entry's position, and how many bits it has in all.
 int PositionBits(const TableSpec& spec);
 inline int RankBits(const TableSpec& spec) { return 31 + PositionBits(spec); }
 inline constexpr int kRankBucketBits = 16;

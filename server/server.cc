@@ -5,18 +5,22 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "core/buffer.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "rocksdb/file_system.h"
-#include "rowbank/v1/server.pb.h"
-#include "server/coordinator/peer_handshake.h"
+#include "server/gateway/gateway.h"
 #include "server/http/site.h"
-#include "server/replication/member.h"
+#include "server/membership/etcd_membership.h"
+#include "server/membership/fixed_membership.h"
+#include "server/replication/bootstrap.h"
 #include "server/rpc/rpc_server.h"
-#include "server/security/guard.h"
+#include "server/security/security_policy.h"
+#include "server/services/cluster_service.h"
 #include "server/services/routes.h"
+#include "server/services/server_service.h"
 
 namespace rowbank::server {
 namespace {
@@ -38,9 +42,9 @@ std::string LocalAddress(const HostPort& listen) {
 
 Server::Server(ServerOptions options) : options_(std::move(options)) {}
 
-// Writes that wait for other copies end first, and the member calls the services until it stops.
+// Halting ends the writes that wait for followers, and the ticks that call the coordinator.
 Server::~Server() {
-  if (member_ != nullptr) member_->Halt();
+  if (membership_ != nullptr) membership_->Halt();
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
@@ -53,145 +57,83 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
 absl::Status Server::Open() {
   RB_ASSIGN_OR_RETURN(placement_, Placement::FromOptions(options_));
   RB_RETURN_IF_ERROR(CheckEtcdOptions(options_.etcd));
-  if (placement_.on_etcd) {
-    RB_ASSIGN_OR_RETURN(etcd_, Etcd::Open(options_.etcd));
+  const bool replicated = placement_.on_etcd;
+  std::unique_ptr<Etcd> etcd;
+  if (replicated) {
+    RB_ASSIGN_OR_RETURN(etcd, Etcd::Open(options_.etcd));
   }
   // All but the cache is the same for any number of shards.
-  RB_ASSIGN_OR_RETURN(memory_, PlanMemory(options_.memory, 1, placement_.on_etcd));
+  RB_ASSIGN_OR_RETURN(memory_, PlanMemory(options_.memory, 1, replicated));
   if (!options_.http.empty()) {
     RB_RETURN_IF_ERROR(Prefixed("--http", ParseHostPort(options_.http).status()));
   }
-  RB_ASSIGN_OR_RETURN(guard_, Guard::Open(options_.security, /*clustered=*/placement_.size() > 1 ||
-                                                                 placement_.on_etcd));
-  RB_RETURN_IF_ERROR(guard_->CheckExposure("--listen", options_.listen));
-  if (!options_.http.empty()) RB_RETURN_IF_ERROR(guard_->CheckExposure("--http", options_.http));
+  const bool clustered = replicated || placement_.size() > 1;
+  RB_ASSIGN_OR_RETURN(security_, SecurityPolicy::Open(options_.security, clustered));
+  RB_RETURN_IF_ERROR(security_->CheckExposure("--listen", options_.listen));
+  if (!options_.http.empty()) RB_RETURN_IF_ERROR(security_->CheckExposure("--http", options_.http));
   RB_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.file_system, options_.data,
                                                       placement_, options_.shards));
-  if (!placement_.on_etcd) RB_RETURN_IF_ERROR(PlanCache());
+  const Membership::Host host = {options_, placement_, memory_, *directory_, address_, dialer_};
+  if (etcd != nullptr) {
+    membership_ = std::make_unique<EtcdMembership>(host, std::move(etcd));
+  } else {
+    RB_ASSIGN_OR_RETURN(membership_, FixedMembership::Create(host));
+  }
   Buffer::SetSpareLimit(memory_.spare_buffers);
 
-  routes_ = std::make_unique<Routes>(Launch{options_.memory}, memory_, placement_, *directory_);
+  methods_ = std::make_unique<MethodTable>(memory_, replicated,
+                                           [this] { return membership_->StartingError(); });
+  routes_ = std::make_unique<Routes>(*methods_);
+  gateway_ = std::make_unique<Gateway>(memory_, *methods_);
+  server_service_ =
+      std::make_unique<ServerService>(options_.memory, *membership_, traffic_, *methods_);
+  AddClusterMethods(*membership_, *methods_);
   RB_ASSIGN_OR_RETURN(rpc_, RpcServer::Start({.listen = options_.listen,
                                               .threads = HandlerThreads(options_.sync),
                                               .stream_window = memory_.stream_window,
                                               .max_buffered_bytes = options_.memory / 2,
                                               .stalled_bytes = memory_.stalled_calls,
-                                              .traffic = routes_->traffic(),
-                                              .guard = *guard_},
-                                             routes_->Methods()));
+                                              .traffic = traffic_,
+                                              .security = *security_},
+                                             *methods_));
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
-  dialer_ = guard_->DialerFor(LocalAddress(*ParseHostPort(address_)));
-  if (!options_.http.empty()) RB_RETURN_IF_ERROR(StartSite());
-  return placement_.on_etcd ? absl::OkStatus() : OpenFixedShards();
+  const std::string local_address = LocalAddress(*ParseHostPort(address_));
+  dialer_ = security_->DialerFor(local_address);
+  gateway_->SetServer(local_address, dialer_);
+  if (!options_.http.empty()) RB_RETURN_IF_ERROR(StartSite(local_address));
+  return membership_->Recover();
 }
 
-std::vector<int> Server::PossibleShards() const {
-  return placement_.OwnShards(static_cast<int>(directory_->identities().size()));
-}
-
-absl::Status Server::PlanCache() {
-  RB_ASSIGN_OR_RETURN(
-      const MemoryPlan plan,
-      PlanMemory(options_.memory, static_cast<int>(PossibleShards().size()), placement_.on_etcd));
-  memory_.cache_per_shard = options_.test_cache_per_shard.value_or(plan.cache_per_shard);
-  return absl::OkStatus();
-}
-
-absl::Status Server::OpenFixedShards() {
-  const absl::Time start = absl::Now();
-  const bool blank = directory_->is_blank();
-  const std::vector<int> own = PossibleShards();
-  shards_ = std::make_unique<LocalShards>(*directory_, options_, memory_, own.size());
-  RB_RETURN_IF_ERROR(shards_->OpenFixed(own));
-  LogInfo("%s %d of %d shards in %s in %.2f s, with %s of row cache%s", blank ? "made" : "opened",
-          own.size(), shards_->count(), directory_->path(),
-          absl::ToDoubleSeconds(absl::Now() - start),
-          FormatBytes(memory_.cache_per_shard * own.size()),
-          options_.sync ? ", syncing every write" : "");
-  routes_->StartMeeting();
-  return absl::OkStatus();
-}
-
-absl::Status Server::StartSite() {
+absl::Status Server::StartSite(const std::string& local_address) {
   const size_t memory = std::min(memory_.block_cache / 8, kMostSiteMemory);
   memory_.block_cache -= memory;
   RB_ASSIGN_OR_RETURN(
-      site_, Site::Start({options_.http, memory, LocalAddress(*ParseHostPort(address_)), dialer_,
-                          *guard_, [this] { return routes_->Status(); }}));
+      site_, Site::Start({options_.http, memory, local_address, dialer_,
+                          *security_, [this] { return server_service_->GetStatus(); }}));
   LogInfo("the status page and /metrics are at %s", site_->url());
   return absl::OkStatus();
 }
 
 absl::Status Server::Join(const std::function<bool()>& interrupted) {
-  return placement_.on_etcd ? JoinEtcd(interrupted) : JoinPeers(interrupted);
-}
-
-absl::Status Server::JoinPeers(const std::function<bool()>& interrupted) {
-  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> identities,
-                      MeetPeers(placement_, net::Channels(placement_.servers, dialer_),
-                                directory_->identities(), interrupted));
-  if (identities != directory_->identities()) {
-    RB_RETURN_IF_ERROR(directory_->RecordIdentities(identities));
-  }
-  v1::ShardMap map;
-  map.set_cluster_id(ClusterIdOf(identities));
-  map.set_self(placement_.self);
-  map.mutable_servers()->Assign(placement_.servers.begin(), placement_.servers.end());
-  if (options_.peers.empty() && options_.advertise.empty()) map.set_servers(0, address_);
-  for (int shard = 0; shard < static_cast<int>(identities.size()); ++shard) {
-    map.add_owners(placement_.OwnerOf(shard));
-  }
-  peers_ = std::make_unique<net::Channels>(map, dialer_);
-  Serve(*peers_, [map] { return map; });
-  return absl::OkStatus();
-}
-
-absl::Status Server::JoinEtcd(const std::function<bool()>& interrupted) {
-  const std::string address = options_.advertise.empty() ? address_ : options_.advertise;
-  RB_ASSIGN_OR_RETURN(Enrolment enrolment,
-                      Enrol(options_, std::move(etcd_), *directory_, address, interrupted));
-  RB_RETURN_IF_ERROR(PlanCache());
-  const size_t count = PossibleShards().size();
-  shards_ = std::make_unique<LocalShards>(*directory_, options_, memory_, count);
-  member_ = std::make_unique<Member>(std::move(enrolment), options_, address, *directory_, *shards_,
-                                     dialer_);
-  RB_RETURN_IF_ERROR(member_->Join(interrupted));
-  LogInfo("joined cluster %016x of %d shards as %s, with %s of row cache%s", member_->cluster_id(),
-          count, address, FormatBytes(memory_.cache_per_shard * count),
-          options_.sync ? ", syncing every write" : "");
-  Serve(member_->peers(), [this] { return member_->map(); });
-  member_->Start([this] { services_->coordinator.Refresh(); });
-  return absl::OkStatus();
-}
-
-void Server::Serve(const net::Channels& peers, std::function<v1::ShardMap()> map) {
-  const uint64_t cluster_id = peers.map()->cluster_id;
-  auto host = std::make_unique<SnapshotHost>(*shards_);
-  SnapshotHost& snapshots = *host;
-  // NOLINTNEXTLINE(modernize-make-unique): its members can be neither copied nor moved.
-  services_.reset(new Services{std::move(map), dialer_, member_.get(), *shards_,
-                               ShardService(*shards_, cluster_id, options_.sync),
-                               VerifyService(directory_->path(), *shards_),
-                               Gateway(LocalAddress(*ParseHostPort(address_)), dialer_, memory_),
-                               Prefetcher(memory_.prefetch_queue), std::move(host),
-                               Coordinator(*shards_, peers, snapshots, cluster_id)});
-  routes_->StartServing(*services_);
+  RB_RETURN_IF_ERROR(membership_->Join(interrupted));
+  services_ = std::make_unique<Services>(*membership_, options_, memory_);
+  routes_->Bind(*services_);
+  server_service_->Bind(services_->shard_service.meters());
+  methods_->StartServing();
   rpc_->ReportServing(true);
+  membership_->Start([this] { services_->coordinator.Refresh(); });
+  return absl::OkStatus();
 }
 
-absl::Status Server::failure() const {
-  return member_ != nullptr ? member_->failure() : absl::OkStatus();
-}
+absl::Status Server::failure() const { return membership_->failure(); }
 
 absl::Status Server::Stop() {
-  // Meanwhile, since its threads take up to two seconds to notice.
+  // The status page closes alongside, since its threads may take a while to notice.
   const std::jthread closing([this] { site_ = nullptr; });
-  if (member_ != nullptr) member_->Stop();
+  membership_->Leave();
   rpc_->Stop(kDrainTime);
   if (services_ != nullptr) services_->coordinator.Stop();
-  if (shards_ == nullptr) return absl::OkStatus();
-  RB_RETURN_IF_ERROR(shards_->Close());
-  return member_ != nullptr ? member_->RecordCleanStop() : absl::OkStatus();
+  return membership_->Close();
 }
 
 }  // namespace rowbank::server

@@ -26,7 +26,7 @@ void Plan(ClusterState& state, std::span<const uint64_t> alive, absl::Time now,
 // Has the next Plan replace a member that is down without waiting for it.
 void GiveUpOn(MemberState& member);
 
-// What an operator asks for. The plan is made at once.
+// These carry out an operator's requests, and place the replicas anew.
 absl::Status Drain(ClusterState& state, const std::string& address, bool cancel);
 absl::Status Rebalance(ClusterState& state, uint32_t replicas);
 
@@ -39,8 +39,8 @@ struct CopyReport {
   uint64_t catalog_version;
   uint32_t last_generation;
 };
-// As the RPC PromoteCopies, given the copies of the members that are up. Returns the shards. After
-// an error the state is of no use.
+// Does what the RPC PromoteCopies asks, given the replicas of the members that are up. Returns the
+// shards that it has changed. After an error, the state must be discarded.
 absl::StatusOr<std::vector<int>> Promote(ClusterState& state, std::span<const CopyReport> copies);
 
 }  // namespace rowbank::server

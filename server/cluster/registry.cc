@@ -86,26 +86,26 @@ absl::Status Registry::Read() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Registry::Roll> Registry::Poll() {
+absl::StatusOr<Registry::Liveness> Registry::Poll() {
   RB_RETURN_IF_ERROR(Refusal());
   RB_ASSIGN_OR_RETURN(std::vector<Etcd::Entry> entries, etcd_->List(prefix_));
   std::ranges::sort(entries, {}, &Etcd::Entry::created);
-  Roll roll;
+  Liveness liveness;
   int64_t revision = -1;
   const std::string alive = prefix_ + kAlive;
   for (const Etcd::Entry& entry : entries) {
     if (entry.key == key_) revision = entry.changed;
     if (!entry.key.starts_with(alive)) continue;
     std::from_chars(entry.key.data() + alive.size(), entry.key.data() + entry.key.size(),
-                    roll.alive.emplace_back(), 16);
+                    liveness.alive.emplace_back(), 16);
   }
   const auto state_then = [&] {
     const absl::MutexLock lock(&mutex_);
     return revision == revision_ ? state_ : nullptr;
   };
   if (state_then() == nullptr) RB_RETURN_IF_ERROR(Read());
-  roll.state = state_then();
-  return roll;
+  liveness.state = state_then();
+  return liveness;
 }
 
 absl::StatusOr<bool> Registry::TryCommit(const std::vector<Pending*>& batch) {
@@ -160,7 +160,7 @@ absl::StatusOr<StatePtr> Registry::Update(Change change) {
   return own.result;
 }
 
-absl::Status Registry::Plant(const ClusterState& state) {
+absl::Status Registry::PutIfNewer(const ClusterState& state) {
   RB_ASSIGN_OR_RETURN(const std::optional<Etcd::Entry> entry, etcd_->Get(key_));
   if (entry) {
     RB_ASSIGN_OR_RETURN(const ClusterState there, ParseState(entry->value));

@@ -22,33 +22,34 @@ using StatePtr = std::shared_ptr<const ClusterState>;
 // since that other history may come to have higher versions too. Thread-safe.
 class Registry {
  public:
-  // Returns an error, which is then Update's, to leave the state as it was. It may be called
-  // several times, on any thread, and must not wait.
+  // Edits the state, or returns an error, which Update then returns with the state unchanged. It may
+  // be called several times, on any thread, and must not wait.
   using Change = std::function<absl::Status(ClusterState&)>;
 
-  struct Roll {
-    std::vector<uint64_t> alive;  // The one whose lease is oldest comes first.
-    StatePtr state;               // At the same moment, or null if it has changed since.
+  struct Liveness {
+    std::vector<uint64_t> alive;  // The members that hold a lease, oldest lease first.
+    StatePtr state;               // As of the same moment, or null if it has changed since.
   };
 
-  // No state of a version below `oldest` is taken.
+  // A state whose version is below `oldest` is refused.
   Registry(std::unique_ptr<Etcd> etcd, std::string prefix, uint64_t oldest);
 
-  // Null until one has been read or written.
+  // Returns null until a state has been read or written.
   StatePtr state() const;
-  // Whether the view reaches that version in time. It asks for a Poll.
+  // Asks for a Poll if the view is behind `version`, and returns whether it gets there in time.
   bool AwaitVersion(uint64_t version, absl::Duration timeout);
   // Waits until somebody asks for a Poll, or the view has changed since this was last called.
   void AwaitNews(absl::Duration timeout);
+  // Asks for a Poll.
   void Wake();
 
   // Brings the view up to date.
-  absl::StatusOr<Roll> Poll();
+  absl::StatusOr<Liveness> Poll();
   // Returns the state that etcd took, which always has a new version. So an earlier Update of this
-  // server that had failed can no longer take effect. Those made at once share one write.
+  // server that had failed can no longer take effect. Concurrent updates share one write.
   absl::StatusOr<StatePtr> Update(Change change);
   // Writes a whole state, unless etcd has one of that version or a later one.
-  absl::Status Plant(const ClusterState& state);
+  absl::Status PutIfNewer(const ClusterState& state);
 
   // Takes this member's lease, or renews it. One thread at a time.
   absl::Status KeepAlive(uint64_t member, absl::Duration lease);
@@ -61,10 +62,10 @@ class Registry {
   };
 
   absl::Status Read();
-  // Notes `status` if it is the first of its kind, and returns that one.
+  // Returns the first error that it was ever given, or OK.
   absl::Status Refusal(const absl::Status& status = absl::OkStatus());
   void Adopt(ClusterState state, int64_t revision);
-  // Returns whether it has settled their results.
+  // Returns false if another server has changed the state first.
   absl::StatusOr<bool> TryCommit(const std::vector<Pending*>& batch);
 
   const std::unique_ptr<Etcd> etcd_;

@@ -21,31 +21,32 @@ using MemberIds = google::protobuf::RepeatedField<uint64_t>;
 
 inline constexpr uint32_t kStateFormat = 1;
 
-// DataLoss if it breaks the rules, and FailedPrecondition if its format is newer.
+// Returns DataLoss if it breaks the rules, and FailedPrecondition if its format is newer.
 absl::StatusOr<ClusterState> ParseState(const std::string& bytes);
 
 inline bool Has(const MemberIds& ids, uint64_t member) {
   return std::ranges::find(ids, member) != ids.end();
 }
 void Erase(MemberIds& ids, uint64_t member);
-// The others keep their order.
+// The other ids keep their order.
 void MoveToFront(MemberIds& ids, uint64_t member);
 
-// Null if there is no such member.
+// Returns null if there is no such member.
 const MemberState* FindMember(const ClusterState& state, uint64_t id);
 MemberState* FindMember(ClusterState& state, uint64_t id);
 bool IsUp(const ClusterState& state, uint64_t member);
-// For messages too, so it has a text for one that is gone.
+// For a member that has left, it returns words that suit a message.
 std::string AddressOf(const ClusterState& state, uint64_t member);
 
-// Takes a member out of those in sync. False, with nothing changed, if it is the last.
+// Removes a member from the in-sync set. Returns false, and changes nothing, if it is the last.
 bool Leave(ShardState& shard, uint64_t member);
-// For a primary that has stopped serving, with every copy level with its own. It stays in sync.
+// Makes `successor` the primary at once. The last primary must have stopped serving, with all its
+// records on every follower. It stays in the in-sync set.
 void HandOver(ShardState& shard, uint64_t successor);
 // Whether a member that is in sync but not wanted has been replaced.
 bool MayGo(const ClusterState& state, const ShardState& shard, uint64_t member);
 
-// It lists `self`, those that are up, and every primary.
+// Returns the map for clients. It lists `self`, those that are up, and every primary.
 v1::ShardMap MapOf(const ClusterState& state, uint64_t cluster_id, uint64_t self);
 
 }  // namespace rowbank::server

@@ -12,19 +12,19 @@ inline constexpr uint64_t kMinMemory = uint64_t{128} << 20;
 
 // In bytes. docs/limits.md shows the shares for some budgets.
 struct MemoryPlan {
-  // Row caches and their indexes: what the rest leaves.
+  // Row caches and their indexes get what the other shares leave.
   size_t cache_per_shard;
   // RocksDB's indexes, filters and blocks.
   size_t block_cache;
   // Calls of the Shards service, from before they are read until they are answered.
   size_t shard_calls;
-  // The same for calls that bring other servers' records and files. 0 without etcd.
+  // Calls that bring other servers' log records and files. It is 0 without etcd.
   size_t replica_calls;
   // The most entries that a row of a sparse variable may have, so that its write fits them.
   size_t max_row_entries;
   // The largest call of the Rowbank service, which a server has to split by itself.
   size_t max_plain_call;
-  // Such calls while they are read and wait, and then while they are worked on.
+  // Calls of the Rowbank service while they are read and queued, and while they are worked on.
   size_t plain_requests;
   size_t plain_work;
   // Calls of any kind whose clients are slow to send or to read.
@@ -39,7 +39,7 @@ struct MemoryPlan {
   size_t prefetch_queue;
 };
 
-// InvalidArgument, naming the least that would do, if `memory` is too little for so many shards.
+// Returns InvalidArgument, with the least that would do, if `memory` is too little for the shards.
 absl::StatusOr<MemoryPlan> PlanMemory(uint64_t memory, int shards_here, bool on_etcd = false);
 
 }  // namespace rowbank::server

@@ -34,21 +34,21 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:7420";
   std::string data = "rowbank-data";
   uint64_t memory = uint64_t{2} << 30;
-  // Of all its shards together. If unset, it follows `memory`.
+  // The size of all the shards' redo logs together. If unset, it follows `memory`.
   std::optional<uint64_t> log_size = {};
-  // If unset: what the data directory has or, for a new one, kDefaultShards.
+  // If unset, it is the data directory's number, or kDefaultShards for a new directory.
   std::optional<int> shards = {};
   bool sync = false;
   bool direct_reads = false;
   std::vector<std::string> peers = {};
   EtcdOptions etcd = {};
   std::string advertise = {};
-  std::string http = {};  // Empty for none.
+  std::string http = {};  // If empty, there is no status page.
   SecurityOptions security = {};
 
   // For tests, which want evictions with few rows.
   std::optional<size_t> test_cache_per_shard = {};
-  // Null stands for the operating system's.
+  // Null stands for the operating system's file system.
   std::shared_ptr<rocksdb::FileSystem> file_system = {};
 };
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/ids.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -56,6 +57,12 @@ std::vector<int> Placement::OtherServers() const {
     if (server != self) others.push_back(server);
   }
   return others;
+}
+
+uint64_t ClusterIdOf(std::span<const uint64_t> identities) {
+  uint64_t id = 0;
+  for (const uint64_t identity : identities) id = Mix64(id ^ identity);
+  return id;
 }
 
 }  // namespace rowbank::server

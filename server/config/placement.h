@@ -1,6 +1,8 @@
 // Which server has which shard.
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,8 +11,8 @@
 
 namespace rowbank::server {
 
-// A fixed list of servers, over which the shards are dealt in turn. A lone server is a list of one.
-// So is a member of a cluster on etcd, whose shards are placed there instead.
+// A fixed list of servers, to which the shards are assigned round-robin. A lone server is a list of
+// one. So is a member of a cluster on etcd, since etcd places its shards instead.
 struct Placement {
   // Finds this server among --peers. InvalidArgument says which flag to mend.
   static absl::StatusOr<Placement> FromOptions(const ServerOptions& options);
@@ -25,5 +27,8 @@ struct Placement {
   int self = 0;
   bool on_etcd = false;
 };
+
+// Derives the cluster's id from the random ids of all its shards, so every server gets the same.
+uint64_t ClusterIdOf(std::span<const uint64_t> identities);
 
 }  // namespace rowbank::server

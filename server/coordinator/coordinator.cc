@@ -8,9 +8,10 @@ namespace rowbank::server {
 
 Coordinator::State::State(const Coordinator& coordinator, std::shared_ptr<Shard> shard)
     : first(std::move(shard)),
-      catalog(coordinator.shards_, *first, coordinator.peers_, coordinator.cluster_id_),
-      snapshots({coordinator.cluster_id_, coordinator.shards_, coordinator.peers_, first->catalog(),
-                 catalog, coordinator.host_}) {}
+      committer(coordinator.shards_, *first, coordinator.peers_, coordinator.cluster_id_),
+      tables(committer),
+      staged(committer),
+      snapshots(committer, coordinator.host_) {}
 
 Coordinator::Coordinator(LocalShards& shards, const net::Channels& peers, SnapshotHost& host,
                          uint64_t cluster_id)

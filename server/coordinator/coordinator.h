@@ -1,4 +1,3 @@
-// What runs on the primary of shard 0, for as long as this server is that.
 #pragma once
 
 #include <cstdint>
@@ -9,10 +8,13 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/coordinator/catalog_manager.h"
-#include "server/coordinator/snapshot_leader.h"
+#include "server/coordinator/snapshot_manager.h"
+#include "server/coordinator/staged_table_manager.h"
 
 namespace rowbank::server {
 
+// The primary of shard 0 coordinates the cluster's tables and snapshots. This class makes the objects
+// that do so when this server becomes that primary, and ends them when it no longer is.
 // Thread-safe. The arguments of the constructor must outlive it.
 class Coordinator {
  public:
@@ -20,19 +22,21 @@ class Coordinator {
     State(const Coordinator& coordinator, std::shared_ptr<Shard> shard);
 
     const std::shared_ptr<Shard> first;
-    CatalogManager catalog;
-    SnapshotLeader snapshots;
+    CatalogCommitter committer;
+    CatalogManager tables;
+    StagedTableManager staged;
+    SnapshotManager snapshots;
   };
 
   Coordinator(LocalShards& shards, const net::Channels& peers, SnapshotHost& host,
               uint64_t cluster_id);
 
-  // Fails as LocalShards::Find does for shard 0.
+  // Fails, as LocalShards::Find does, unless this server can answer for shard 0.
   absl::StatusOr<std::shared_ptr<State>> Find();
 
-  // Begins or ends the background work, to fit who has shard 0. It may wait for that work.
+  // Starts or ends the background work, if shard 0 has come or gone. It may wait for that work.
   void Refresh();
-  // Ends it for good. Call it before the shards close, once no call is under way.
+  // Ends that work for good. Call it before the shards close, once no call is under way.
   void Stop();
 
  private:

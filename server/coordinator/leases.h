@@ -1,4 +1,3 @@
-// Until when the client of each draft, or of each temporary snapshot, is taken to be alive.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +9,8 @@
 
 namespace rowbank::server {
 
-// Kept in memory only. Thread-safe.
+// Tells until when the client of each staged table, or of each temporary snapshot, is taken to be
+// alive. Leases are kept in memory only. Thread-safe.
 class Leases {
  public:
   void Grant(uint64_t key, absl::Duration length) {

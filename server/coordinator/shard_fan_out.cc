@@ -1,23 +1,23 @@
-#include "server/coordinator/peers.h"
+#include "server/coordinator/shard_fan_out.h"
 
 #include <algorithm>
 
 namespace rowbank::server {
 namespace {
 
-// Short, so that a client with little patience still learns which server is away.
+// Short, so that a client with a short timeout still learns which server is away.
 constexpr absl::Duration kConnectTimeout = absl::Milliseconds(300);
 
 }  // namespace
 
-Peers::Peers(const LocalShards& shards, const net::Channels& channels) : channels_(channels) {
+ShardFanOut::ShardFanOut(const LocalShards& shards, const net::Channels& channels) : channels_(channels) {
   for (int shard = 0; shard < shards.count(); ++shard) {
     // Shard 0 is asked here in any case, so that a server that has lost it fails.
     (shard == 0 || shards.Served(shard) != nullptr ? here_ : elsewhere_).push_back(shard);
   }
 }
 
-absl::Status Peers::Run(const char* method, net::Exchange& exchange, absl::Duration timeout,
+absl::Status ShardFanOut::Run(const char* method, net::Exchange& exchange, absl::Duration timeout,
                         const net::CallContext& context) const {
   const auto gone = [&] { return !channels_.AreConnected(elsewhere_) || context.interrupted(); };
   absl::Status sent =

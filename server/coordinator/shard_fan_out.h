@@ -12,22 +12,22 @@
 namespace rowbank::server {
 
 // Divides the shards, at the moment that it is made, into those that this server serves and the
-// rest. `channels` are those of the cluster's map. For one thread.
-class Peers {
+// rest. `channels` are those of the cluster's map. It is not thread-safe.
+class ShardFanOut {
  public:
-  Peers(const LocalShards& shards, const net::Channels& channels);
+  ShardFanOut(const LocalShards& shards, const net::Channels& channels);
 
   bool alone() const { return elsewhere_.empty(); }
 
-  // The request for the shards here.
+  // Returns the request, addressed to this server's shards.
   template <typename Request>
   Request Here(Request request) const {
     request.mutable_shards()->Assign(here_.begin(), here_.end());
     return request;
   }
 
-  // Sends it to the rest. Unavailable, and soon, if a server is away or silent for `timeout`: the
-  // caller's own client tries again.
+  // Sends the request to the other shards. Returns Unavailable soon if a server is away, or silent
+  // for `timeout`, so that the caller's own client tries again.
   template <typename Request>
   absl::Status Call(const char* method, const Request& request, net::Broadcast::Decoder decode,
                     absl::Duration timeout, const net::CallContext& context) const {

@@ -1,4 +1,4 @@
-#include "server/coordinator/snapshot_leader.h"
+#include "server/coordinator/snapshot_manager.h"
 
 #include <algorithm>
 #include <future>
@@ -15,7 +15,7 @@
 #include "core/text.h"
 #include "proto/frame.h"
 #include "proto/snapshot_protocol.h"
-#include "server/coordinator/peers.h"
+#include "server/coordinator/shard_fan_out.h"
 
 namespace rowbank::server {
 namespace {
@@ -35,29 +35,24 @@ constexpr auto kKey = &UnfinishedWrites::value_type::first;
 
 }  // namespace
 
-SnapshotLeader::SnapshotLeader(const Cluster& cluster) : cluster_(cluster) {
+SnapshotManager::SnapshotManager(CatalogCommitter& committer, SnapshotHost& host)
+    : committer_(committer), host_(host) {
   // A backup goes on through a restart.
-  for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
-    if (entry.lease_ms() > 0)
-      leases_.Grant(entry.info().id(), absl::Milliseconds(entry.lease_ms()));
+  for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
+    if (entry.lease_ms() == 0) continue;
+    leases_.Grant(entry.info().id(), absl::Milliseconds(entry.lease_ms()));
   }
-  tidier_ = std::thread(&SnapshotLeader::DropObsoleteFiles, this);
-}
-
-void SnapshotLeader::StopTidying() {
-  if (!tidier_.joinable()) return;
-  stop_.Notify();
-  tidier_.join();
+  cleaner_.Start(absl::Seconds(1), [this] { DropObsoleteSnapshots(); });
 }
 
 template <typename Request, typename Reply>
-absl::StatusOr<std::vector<Reply>> SnapshotLeader::Everywhere(
+absl::StatusOr<std::vector<Reply>> SnapshotManager::Everywhere(
     const char* method, absl::StatusOr<Reply> (SnapshotHost::*here)(const Request&),
     Request request, absl::Duration timeout, const CallContext& context) const {
-  request.set_cluster_id(cluster_.id);
-  const Peers peers(cluster_.shards, cluster_.peers);
+  request.set_cluster_id(committer_.cluster_id());
+  const ShardFanOut peers = committer_.FanOut();
   auto own = std::async(peers.alone() ? std::launch::deferred : std::launch::async, here,
-                        &cluster_.host, peers.Here(request));
+                        &host_, peers.Here(request));
   std::vector<Reply> replies;
   const auto decode = [&](size_t, const grpc::ByteBuffer& bytes) {
     return wire::Decode(bytes, replies.emplace_back());
@@ -68,21 +63,21 @@ absl::StatusOr<std::vector<Reply>> SnapshotLeader::Everywhere(
   return replies;
 }
 
-std::optional<v1::SnapshotEntry> SnapshotLeader::Named(std::string_view name) const {
-  for (v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
+std::optional<v1::SnapshotEntry> SnapshotManager::Named(std::string_view name) const {
+  for (v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
     if (entry.info().name() == name) return std::move(entry);
   }
   return std::nullopt;
 }
 
-absl::Status SnapshotLeader::Settle(const CallContext& context) const {
-  return cluster_.catalog.Transact(context, [](v1::CatalogChange&) { return absl::OkStatus(); });
+absl::Status SnapshotManager::Settle(const CallContext& context) const {
+  return committer_.Transact(context, [](v1::CatalogChange&) { return absl::OkStatus(); });
 }
 
-absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapshotRequest& request,
+absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapshotRequest& request,
                                                             const CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(request.name()));
-  const absl::MutexLock lock(&turn_);
+  const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Settle(context));
   v1::AddSnapshotResponse reply;
   const std::optional<v1::SnapshotEntry> existing = Named(request.name());
@@ -94,7 +89,7 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapsho
     return absl::AlreadyExistsError(absl::StrFormat(
         "snapshot %s exists: use another name, or ask to replace it", Quoted(request.name())));
   }
-  if (!existing && cluster_.catalog.Snapshots().size() >= wire::kMaxSnapshots) {
+  if (!existing && committer_.catalog().Snapshots().size() >= wire::kMaxSnapshots) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "a cluster keeps at most %d snapshots: delete one first", wire::kMaxSnapshots));
   }
@@ -112,7 +107,7 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapsho
   }
   KillPoint("snapshot.everywhere");
   if (info.temporary()) leases_.Grant(info.id(), absl::Milliseconds(request.lease_ms()));
-  RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange& change) {
+  RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
     if (existing) change.add_dropped_snapshots(existing->info().id());
     v1::SnapshotEntry& entry = *change.mutable_added_snapshot();
     *entry.mutable_info() = info;
@@ -131,9 +126,9 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotLeader::Add(const v1::AddSnapsho
   return reply;
 }
 
-absl::StatusOr<v1::SettleWritesResponse> SnapshotLeader::SettleWrites(
+absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
     const v1::SettleWritesRequest& /*request*/, const CallContext& context) {
-  const absl::MutexLock lock(&turn_);
+  const absl::MutexLock lock(&mutex_);
   const uint64_t id = RandomId();
   unfinished_.clear();
   absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
@@ -148,7 +143,7 @@ absl::StatusOr<v1::SettleWritesResponse> SnapshotLeader::SettleWrites(
   return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
 }
 
-absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const CallContext& context) {
+absl::Status SnapshotManager::Take(v1::SnapshotInfo& info, const CallContext& context) {
   v1::CutRequest request;
   request.mutable_snapshot()->set_id(info.id());
   unfinished_.clear();
@@ -165,14 +160,14 @@ absl::Status SnapshotLeader::Take(v1::SnapshotInfo& info, const CallContext& con
   return absl::OkStatus();
 }
 
-absl::Status SnapshotLeader::Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
+absl::Status SnapshotManager::Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
                                  const CallContext& context) {
   for (int pause = 1; info.created_unix_ms() == 0; ++pause) {
     RB_ASSIGN_OR_RETURN(
         stuck_, AwaitWrites(info.id(), v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context));
     // No table may come or go between the first shard's cut and the last one's.
-    RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange&) {
-      turn_.AssertHeld();
+    RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange&) {
+      mutex_.AssertHeld();
       const absl::Time start = absl::Now();
       RB_ASSIGN_OR_RETURN(
           const UnfinishedWrites stopped,
@@ -190,7 +185,7 @@ absl::Status SnapshotLeader::Cut(const v1::CutRequest& request, v1::SnapshotInfo
   return absl::OkStatus();
 }
 
-absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const CallContext& context) {
+absl::Status SnapshotManager::Survey(uint64_t id, Gate gate, const CallContext& context) {
   v1::SurveyRequest request;
   request.set_snapshot_id(id);
   request.set_gate(gate);
@@ -204,27 +199,27 @@ absl::Status SnapshotLeader::Survey(uint64_t id, Gate gate, const CallContext& c
   RB_ASSIGN_OR_RETURN(const auto replies,
                       Everywhere(wire::kSurvey, &SnapshotHost::Survey, std::move(request),
                                  hurried ? WriteGate::kClosedLease : kSurveyTimeout, context));
-  WriteCensus census;
-  for (const v1::SurveyResponse& reply : replies) census.Add(reply);
-  unfinished_ = census.Unfinished();
-  // A write to drafts, or to tables that have gone, leaves nothing in the snapshot.
+  UnfinishedWriteFinder finder;
+  for (const v1::SurveyResponse& reply : replies) finder.Add(reply);
+  unfinished_ = finder.Unfinished();
+  // A write to staged tables, or to tables that have gone, leaves nothing in the snapshot.
   std::erase_if(unfinished_, [&](const auto& pair) {
     return std::ranges::none_of(pair.second.generations, [&](uint32_t generation) {
-      const std::shared_ptr<ShardTable> table = cluster_.catalog.Find(generation);
-      return table != nullptr && !table->is_draft();
+      const std::shared_ptr<ShardTable> table = committer_.catalog().Find(generation);
+      return table != nullptr && !table->is_staged();
     });
   });
   return absl::OkStatus();
 }
 
-absl::StatusOr<UnfinishedWrites> SnapshotLeader::AwaitWrites(uint64_t id, Gate gate,
+absl::StatusOr<UnfinishedWrites> SnapshotManager::AwaitWrites(uint64_t id, Gate gate,
                                                              absl::Duration quiet,
                                                              const CallContext& context) {
   RB_RETURN_IF_ERROR(Survey(id, gate, context));
   UnfinishedWrites awaited = unfinished_;
   for (absl::Time moved = absl::Now(); absl::Now() - moved < quiet;) {
     const bool all_stuck = std::ranges::all_of(awaited, [this](const auto& pair) {
-      turn_.AssertHeld();
+      mutex_.AssertHeld();
       const auto stuck = stuck_.find(pair.first);
       return stuck != stuck_.end() && stuck->second.missing_parts == pair.second.missing_parts;
     });
@@ -242,12 +237,12 @@ absl::StatusOr<UnfinishedWrites> SnapshotLeader::AwaitWrites(uint64_t id, Gate g
   return awaited;
 }
 
-void SnapshotLeader::ReportUnfinished(v1::SnapshotInfo& info) const {
+void SnapshotManager::ReportUnfinished(v1::SnapshotInfo& info) const {
   info.set_unfinished_writes(static_cast<int64_t>(unfinished_.size()));
   std::set<std::string> names;
   for (const auto& [key, write] : unfinished_) {
     for (const uint32_t generation : write.generations) {
-      if (const auto table = cluster_.catalog.Find(generation)) names.insert(table->spec.name);
+      if (const auto table = committer_.catalog().Find(generation)) names.insert(table->spec.name);
     }
   }
   for (const std::string& name : names) {
@@ -255,11 +250,11 @@ void SnapshotLeader::ReportUnfinished(v1::SnapshotInfo& info) const {
   }
 }
 
-absl::StatusOr<v1::FindSnapshotsResponse> SnapshotLeader::Find(
+absl::StatusOr<v1::FindSnapshotsResponse> SnapshotManager::Find(
     const v1::FindSnapshotsRequest& request, const CallContext& context) {
   v1::FindSnapshotsResponse reply;
-  RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange&) {
-    for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
+  RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange&) {
+    for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
       const bool named = entry.info().name() == request.name();
       if (named) leases_.Renew(entry.info().id());
       if (named || request.name().empty()) *reply.add_snapshots() = entry.info();
@@ -270,13 +265,13 @@ absl::StatusOr<v1::FindSnapshotsResponse> SnapshotLeader::Find(
   return absl::NotFoundError("there is no snapshot " + Quoted(request.name()));
 }
 
-absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotLeader::Remove(
+absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotManager::Remove(
     const v1::RemoveSnapshotRequest& request, const CallContext& context) {
-  const absl::MutexLock lock(&turn_);
+  const absl::MutexLock lock(&mutex_);
   needs_sweep_ = true;
-  RB_RETURN_IF_ERROR(cluster_.catalog.Transact(context, [&](v1::CatalogChange& change) {
+  RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
     // If it is gone already, this is a repeat.
-    if (cluster_.catalog.HasSnapshot(request.id())) change.add_dropped_snapshots(request.id());
+    if (committer_.catalog().HasSnapshot(request.id())) change.add_dropped_snapshots(request.id());
     return absl::OkStatus();
   }));
   KillPoint("snapshot.deleted");
@@ -284,7 +279,7 @@ absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotLeader::Remove(
   return v1::RemoveSnapshotResponse();
 }
 
-absl::Status SnapshotLeader::Sweep(const CallContext& context) {
+absl::Status SnapshotManager::Sweep(const CallContext& context) {
   const auto sweep = [&](const v1::SweepSnapshotsRequest& request) {
     return Everywhere(wire::kSweepSnapshots, &SnapshotHost::Sweep, request, context.timeout,
                       context);
@@ -302,20 +297,18 @@ absl::Status SnapshotLeader::Sweep(const CallContext& context) {
   return absl::OkStatus();
 }
 
-void SnapshotLeader::DropObsoleteFiles() {
-  const net::CallContext context = {absl::Seconds(60), [this] { return stop_.HasBeenNotified(); }};
-  while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
-    leases_.Expire();
-    for (const v1::SnapshotEntry& entry : cluster_.catalog.Snapshots()) {
-      if (entry.lease_ms() == 0 || leases_.Has(entry.info().id())) continue;
-      v1::RemoveSnapshotRequest request;
-      request.set_id(entry.info().id());
-      if (!Remove(request, context).ok()) break;
-      LogInfo("deleted snapshot %s, whose backup was abandoned", Quoted(entry.info().name()));
-    }
-    const absl::MutexLock lock(&turn_);
-    if (needs_sweep_) Sweep(context).IgnoreError();
+void SnapshotManager::DropObsoleteSnapshots() {
+  const net::CallContext context = {absl::Seconds(60), [this] { return cleaner_.stopping(); }};
+  leases_.Expire();
+  for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
+    if (entry.lease_ms() == 0 || leases_.Has(entry.info().id())) continue;
+    v1::RemoveSnapshotRequest request;
+    request.set_id(entry.info().id());
+    if (!Remove(request, context).ok()) break;
+    LogInfo("deleted snapshot %s, whose backup was abandoned", Quoted(entry.info().name()));
   }
+  const absl::MutexLock lock(&mutex_);
+  if (needs_sweep_) Sweep(context).IgnoreError();
 }
 
 }  // namespace rowbank::server

@@ -1,15 +1,16 @@
-// The life of a draft, as the CatalogManager sees it: added, kept, and then published or swept
-// away.
+#include "server/coordinator/staged_table_manager.h"
+
 #include <algorithm>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "core/log.h"
+#include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/coordinator/catalog_manager.h"
 
 namespace rowbank::server {
 namespace {
@@ -17,111 +18,115 @@ namespace {
 constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 constexpr absl::Duration kSweepTimeout = absl::Seconds(20);
 constexpr absl::Duration kLongestLease = absl::Hours(1);
+// For a table that was staged under another primary.
+constexpr absl::Duration kInheritedLease = absl::Seconds(60);
 
 using Publication = v1::PublishDraftsRequest::Draft;
 
-// `existing` has the draft's name, or is null.
-absl::Status CheckMayReplace(const Publication& draft, const ShardTable* existing) {
-  if (draft.has_table_id() && (existing == nullptr || existing->id != draft.table_id())) {
-    return wire::StaleTableError(draft.table().name());
+// `existing` has the staged table's name, or is null.
+absl::Status CheckMayReplace(const Publication& staged, const ShardTable* existing) {
+  if (staged.has_table_id() && (existing == nullptr || existing->id != staged.table_id())) {
+    return wire::StaleTableError(staged.table().name());
   }
-  if (existing == nullptr || draft.has_table_id() || draft.anything()) return absl::OkStatus();
+  if (existing == nullptr || staged.has_table_id() || staged.anything()) return absl::OkStatus();
   return absl::AlreadyExistsError(
       absl::StrFormat("table %s exists already", Quoted(existing->spec.name)));
 }
 
 }  // namespace
 
-absl::StatusOr<v1::AddTableResponse> CatalogManager::AddDraft(const v1::AddTableRequest& request,
-                                                              const TableSpec& spec,
-                                                              const net::CallContext& context) {
-  const Catalog& catalog = first_.catalog();
-  const std::vector<std::shared_ptr<ShardTable>> drafts = catalog.StagedTables();
+StagedTableManager::StagedTableManager(CatalogCommitter& committer) : committer_(committer) {
+  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().StagedTables()) {
+    if (table->stage == ShardTable::Stage::kStaged) leases_.Grant(table->generation, kInheritedLease);
+  }
+  sweeper_.Start(kSweepInterval, [this] { DropAbandoned(); });
+}
+
+absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableRequest& request,
+                                                             const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const TableSpec wanted, wire::FromProto(request.spec()));
+  const TableSpec spec = WithSeed(wanted);
+  const absl::MutexLock lock(&committer_.mutex());
+  RB_RETURN_IF_ERROR(committer_.Finish(context));
+  const Catalog& catalog = committer_.catalog();
+  const std::vector<std::shared_ptr<ShardTable>> all_staged = catalog.StagedTables();
   v1::AddTableResponse reply;
   v1::CatalogChange change;
-  // An earlier attempt's draft is still empty, but a restart may have stranded it on some shard.
-  for (const std::shared_ptr<ShardTable>& draft : drafts) {
-    if (draft->id == request.id()) change.add_dropped(draft->generation);
+  // An earlier attempt's table is still empty, but a restart may have stranded it on some shard.
+  for (const std::shared_ptr<ShardTable>& staged : all_staged) {
+    if (staged->id == request.id()) change.add_dropped(staged->generation);
   }
-  RB_RETURN_IF_ERROR(wire::CheckTableCount(drafts.size() - change.dropped_size() + 1));
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(all_staged.size() - change.dropped_size() + 1));
   const uint32_t generation = catalog.last_generation() + 1;
   *reply.mutable_table() = ShardTable(request.id(), generation, spec).ToEntry();
   reply.mutable_table()->set_draft(true);
   *change.add_added() = reply.table();
-  RB_RETURN_IF_ERROR(Decide(std::move(change), context));
+  RB_RETURN_IF_ERROR(committer_.Commit(std::move(change), context));
   leases_.Grant(generation, std::min(absl::Milliseconds(request.draft_lease_ms()), kLongestLease));
   return reply;
 }
 
-absl::StatusOr<v1::KeepDraftsResponse> CatalogManager::Keep(const v1::KeepDraftsRequest& request,
+absl::StatusOr<v1::KeepDraftsResponse> StagedTableManager::Keep(const v1::KeepDraftsRequest& request,
                                                             const net::CallContext& /*context*/) {
   for (const uint32_t generation : request.generations()) leases_.Renew(generation);
   return v1::KeepDraftsResponse();
 }
 
-absl::StatusOr<v1::PublishDraftsResponse> CatalogManager::Publish(
+absl::StatusOr<v1::PublishDraftsResponse> StagedTableManager::Publish(
     const v1::PublishDraftsRequest& request, const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.drafts_size()));
-  const absl::MutexLock lock(&mutex_);
-  RB_RETURN_IF_ERROR(Finish(context));
-  const Catalog& catalog = first_.catalog();
+  const absl::MutexLock lock(&committer_.mutex());
+  RB_RETURN_IF_ERROR(committer_.Finish(context));
+  const Catalog& catalog = committer_.catalog();
   v1::CatalogChange change;
   absl::flat_hash_set<std::string> names;
-  for (const Publication& draft : request.drafts()) {
-    const absl::StatusOr<std::shared_ptr<ShardTable>> table = catalog.Find(draft.table());
+  for (const Publication& staged : request.drafts()) {
+    const absl::StatusOr<std::shared_ptr<ShardTable>> table = catalog.Find(staged.table());
     if (absl::IsNotFound(table.status())) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "table %s was given up while it was being filled, because a server restarted or this "
           "client fell silent: try again",
-          Quoted(draft.table().name())));
+          Quoted(staged.table().name())));
     }
     RB_RETURN_IF_ERROR(table.status());
-    if (!(*table)->is_draft()) return v1::PublishDraftsResponse();  // This is a repeat.
+    if (!(*table)->is_staged()) return v1::PublishDraftsResponse();  // This is a repeat.
     const std::string& name = (*table)->spec.name;
     if (!names.insert(name).second) {
       return absl::InvalidArgumentError(absl::StrFormat("table %s comes twice", Quoted(name)));
     }
     const std::shared_ptr<ShardTable> existing = catalog.FindByName(name);
-    RB_RETURN_IF_ERROR(CheckMayReplace(draft, existing.get()));
+    RB_RETURN_IF_ERROR(CheckMayReplace(staged, existing.get()));
     if (existing != nullptr) change.add_dropped(existing->generation);
     change.add_published((*table)->generation);
   }
   if (names.empty()) return v1::PublishDraftsResponse();
   RB_RETURN_IF_ERROR(
       wire::CheckTableCount(catalog.All().size() + names.size() - change.dropped_size()));
-  RB_RETURN_IF_ERROR(Decide(std::move(change), context));
+  RB_RETURN_IF_ERROR(committer_.Commit(std::move(change), context));
   for (const std::string& name : names) LogInfo("filled table %s", Quoted(name));
   return v1::PublishDraftsResponse();
 }
 
-std::vector<uint32_t> CatalogManager::AbandonedDrafts() {
+std::vector<uint32_t> StagedTableManager::Abandoned() {
   leases_.Expire();
   std::vector<uint32_t> abandoned;
-  for (const std::shared_ptr<ShardTable>& draft : first_.catalog().StagedTables()) {
-    if (!leases_.Has(draft->generation)) abandoned.push_back(draft->generation);
+  for (const std::shared_ptr<ShardTable>& staged : committer_.catalog().StagedTables()) {
+    if (!leases_.Has(staged->generation)) abandoned.push_back(staged->generation);
   }
   return abandoned;
 }
 
-void CatalogManager::Sweep() {
-  const net::CallContext context = {kSweepTimeout, [this] { return stop_.HasBeenNotified(); }};
-  while (!stop_.WaitForNotificationWithTimeout(kSweepInterval)) {
-    if (AbandonedDrafts().empty()) continue;
-    const absl::MutexLock lock(&mutex_);
-    v1::CatalogChange change;
-    for (const uint32_t generation : AbandonedDrafts()) change.add_dropped(generation);
-    const int count = change.dropped_size();
-    // While a server is away this fails, and is tried again.
-    if (count > 0 && Decide(std::move(change), context).ok()) {
-      LogInfo("dropped %d table(s) that had been left half filled", count);
-    }
+void StagedTableManager::DropAbandoned() {
+  if (Abandoned().empty()) return;
+  const net::CallContext context = {kSweepTimeout, [this] { return sweeper_.stopping(); }};
+  const absl::MutexLock lock(&committer_.mutex());
+  v1::CatalogChange change;
+  for (const uint32_t generation : Abandoned()) change.add_dropped(generation);
+  const int count = change.dropped_size();
+  // While a server is away this fails, and is tried again.
+  if (count > 0 && committer_.Commit(std::move(change), context).ok()) {
+    LogInfo("dropped %d table(s) that had been left half filled", count);
   }
-}
-
-void CatalogManager::StopSweeping() {
-  if (!sweeper_.joinable()) return;
-  stop_.Notify();
-  sweeper_.join();
 }
 
 }  // namespace rowbank::server

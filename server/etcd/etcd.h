@@ -29,24 +29,24 @@ class Etcd {
   struct Entry {
     std::string key;
     std::string value;
-    int64_t created = 0;  // Revisions.
+    int64_t created = 0;  // This and the next are etcd's revisions.
     int64_t changed = 0;
   };
 
-  // Connects only when it is first called. InvalidArgument names the flag to mend.
+  // Connects only when it is first called. An error is InvalidArgument, and names the flag.
   static absl::StatusOr<std::unique_ptr<Etcd>> Open(const EtcdOptions& options);
 
   absl::StatusOr<std::optional<Entry>> Get(const std::string& key);
-  // Without their values. The prefix ends in a slash.
+  // Returns the keys under `prefix`, which ends in a slash, without their values.
   absl::StatusOr<std::vector<Entry>> List(const std::string& prefix);
   // Writes the key if its last change is `changed` or, with 0, if it does not exist. Returns the
-  // new revision, or nullopt if it was otherwise.
+  // new revision, or nullopt if that condition did not hold.
   absl::StatusOr<std::optional<int64_t>> Swap(const std::string& key, int64_t changed,
                                               const std::string& value);
 
-  // Writes a key that goes unless the lease that this returns is renewed in time.
+  // Writes a key and returns its lease. etcd deletes the key unless the lease is renewed in time.
   absl::StatusOr<int64_t> Hold(const std::string& key, absl::Duration lease);
-  // False if the lease has run out.
+  // Returns false if the lease has run out.
   absl::StatusOr<bool> Renew(int64_t lease, absl::Duration timeout);
 
  private:

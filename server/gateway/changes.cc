@@ -17,19 +17,16 @@ void GiveKeys(const Keys& keys, google::protobuf::RepeatedPtrField<std::string>&
   for (size_t i = 0; i < keys.size(); ++i) listed.Add(std::string(keys[i]));
 }
 
-}  // namespace
-
-absl::Status Gateway::ReadChanges(const v1::ReadChangesRequest& request, Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
+absl::Status ReadChanges(GatewayCall& call, v1::ReadChangesRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      cluster->FindTable(request.table(), ContextOf(call)));
+                      call.cluster().FindTable(request.table(), call.context()));
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<client::ChangeStream> stream,
-                      client::ChangeStream::Open(*cluster, found.table, request.since(), kLimits));
+                      client::ChangeStream::Open(call.cluster(), found.table, request.since(), kLimits));
   const bool as_bytes = request.as_bytes();
   for (bool caught_up = false; !caught_up;) {
     v1::ReadChangesResponse reply;
     {
-      RB_ASSIGN_OR_RETURN(const ChangeBatch batch, stream->Next(ContextOf(call)));
+      RB_ASSIGN_OR_RETURN(const ChangeBatch batch, stream->Next(call.context()));
       caught_up = batch.caught_up;
       reply.set_dim(found.table->dim());
       GiveTensor<int64_t>(batch.ids, as_bytes, *reply.mutable_ids(), *reply.mutable_ids_bytes());
@@ -44,6 +41,12 @@ absl::Status Gateway::ReadChanges(const v1::ReadChangesRequest& request, Call& c
     RB_RETURN_IF_ERROR(call.Send(wire::Encode(reply)));
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddChangeMethods(Gateway& gateway) {
+  gateway.Add(wire::kReadChanges, gateway.lanes().scan, Role::kRead, ReadChanges);
 }
 
 }  // namespace rowbank::server

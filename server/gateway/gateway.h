@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -13,119 +14,110 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/engine/cluster.h"
-#include "client/engine/write.h"
-#include "rowbank/v1/inspection.pb.h"
-#include "rowbank/v1/rowbank.pb.h"
-#include "rowbank/v1/snapshots.pb.h"
 #include "server/config/memory_plan.h"
-#include "server/rpc/budget.h"
-#include "server/rpc/method.h"
-
-namespace rowbank::client {
-struct Inspector;
-}  // namespace rowbank::client
-
-namespace rowbank::v1 {
-class ReadChangesRequest;
-}  // namespace rowbank::v1
+#include "server/rpc/method_table.h"
 
 namespace rowbank::server {
 
-// Does for such a client what the C++ client does, by being one: it connects to its own server
-// like any other, but with the server role, since its caller's role has been checked. Thread-safe.
-// Its methods wait for other calls, so they run on a pool.
+using RemoteTables = std::vector<std::shared_ptr<client::RemoteTable>>;
+
+class GatewayCall;
+
+// The gateway does for a plain gRPC client what the C++ client does, by being one. It connects to
+// its own server like any other client, but with the server role, since its caller's role has been
+// checked. This class is that connection, which all the gateway's services share. Their handlers
+// wait for other calls, so their lanes need a pool.
+//
+// Thread-safe. It must outlive the RpcServer.
 class Gateway {
  public:
-  Gateway(std::string own_address, net::Dialer dialer, const MemoryPlan& memory)
-      : own_address_(std::move(own_address)),
-        dialer_(std::move(dialer)),
-        max_call_bytes_(memory.max_plain_call),
-        work_(memory.plain_work) {}
+  // Adds the methods of every service to `methods`.
+  Gateway(const MemoryPlan& memory, MethodTable& methods);
 
-  absl::StatusOr<v1::CreateTableResponse> CreateTable(v1::CreateTableRequest& request, Call& call);
-  absl::StatusOr<v1::DescribeTableResponse> DescribeTable(v1::DescribeTableRequest& request,
-                                                          Call& call);
-  absl::StatusOr<v1::ListTablesResponse> ListTables(v1::ListTablesRequest& request, Call& call);
-  absl::StatusOr<v1::DropTableResponse> DropTable(v1::DropTableRequest& request, Call& call);
-  absl::StatusOr<v1::AlterTableResponse> AlterTable(v1::AlterTableRequest& request, Call& call);
-  absl::StatusOr<v1::SweepTableResponse> SweepTable(v1::SweepTableRequest& request, Call& call);
-  absl::StatusOr<v1::LookupResponse> Lookup(v1::LookupRequest& request, Call& call);
-  absl::StatusOr<v1::PrefetchResponse> Prefetch(v1::PrefetchRequest& request, Call& call);
-  absl::Status ScanRows(const v1::ScanRowsRequest& request, Call& call);
-  absl::Status ReadChanges(const v1::ReadChangesRequest& request, Call& call);
-
-  absl::StatusOr<v1::CreateTableResponse> CreateSparse(v1::CreateSparseRequest& request,
-                                                       Call& call);
-  absl::Status ReadEntries(v1::ReadEntriesRequest& request, Call& call);
-  absl::StatusOr<v1::PruneResponse> Prune(v1::PruneRequest& request, Call& call);
-
-  absl::StatusOr<v1::WriteResponse> Push(v1::PushRequest& request, Call& call);
-  template <client::WriteKind kKind>
-  absl::StatusOr<v1::WriteResponse> WriteRows(v1::WriteRowsRequest& request, Call& call) {
-    return Write(kKind, *request.mutable_tables(), request.write_id(), call);
+  // Says where the server listens. Call it before MethodTable::StartServing.
+  void SetServer(std::string address, net::Dialer dialer) {
+    own_address_ = std::move(address);
+    dialer_ = std::move(dialer);
   }
-  absl::StatusOr<v1::WriteResponse> DeleteRows(v1::DeleteRowsRequest& request, Call& call);
 
-  absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(v1::CreateSnapshotRequest& request,
-                                                            Call& call);
-  absl::StatusOr<v1::DescribeSnapshotResponse> DescribeSnapshot(
-      v1::DescribeSnapshotRequest& request, Call& call);
-  absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots(v1::ListSnapshotsRequest& request,
-                                                          Call& call);
-  absl::StatusOr<v1::DeleteSnapshotResponse> DeleteSnapshot(v1::DeleteSnapshotRequest& request,
-                                                            Call& call);
-  absl::StatusOr<v1::RestoreSnapshotResponse> RestoreSnapshot(v1::RestoreSnapshotRequest& request,
-                                                              Call& call);
-  absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(v1::DiffSnapshotRequest& request,
-                                                        Call& call);
+  // Connects, if this is the first call.
+  absl::StatusOr<GatewayCall> Begin(Call& call);
 
-  absl::StatusOr<v1::InspectRowsResponse> InspectRows(v1::InspectRowsRequest& request, Call& call);
-  absl::StatusOr<v1::TableStats> GetTableStats(v1::GetTableStatsRequest& request, Call& call);
-  absl::StatusOr<v1::FindNearestResponse> FindNearest(v1::FindNearestRequest& request, Call& call);
+  MethodTable& methods() { return methods_; }
+  const Lanes& lanes() const { return methods_.lanes(); }
+  // Adds a method whose handler takes (GatewayCall&, Request&).
+  template <typename Request, typename Reply, typename Result>
+  void Add(wire::Rpc<Request, Reply> rpc, const Lane& lane, const Rule& rule,
+           Result (*handler)(GatewayCall&, Request&));
 
  private:
-  using Tables = std::vector<std::shared_ptr<client::RemoteTable>>;
-  using Slices = google::protobuf::RepeatedPtrField<v1::IndexedSlices>;
+  friend class GatewayCall;
 
-  absl::StatusOr<client::Cluster*> Connect(const net::CallContext& context);
-  absl::StatusOr<client::Inspector> Inspect(const std::string& table, size_t max_bytes, Call& call);
-
-  // The tables of these names as they are now, with their steps.
-  absl::StatusOr<Tables> Open(std::span<const std::string> names, const net::CallContext& context);
-  // As they were when last opened, or nothing if one has not been.
-  Tables Remembered(std::span<const std::string> names);
-  static absl::Status CheckGeneration(const client::RemoteTable& table, uint32_t generation);
-  // If the ids are those of string keys, they lie in `keys`.
-  static absl::StatusOr<std::span<const int64_t>> IdsOf(const client::RemoteTable& table,
-                                                        v1::TableIds& asked, Keys& keys);
-  // Refuses a call whose rows are past the limit, and otherwise waits for the memory to serve it.
-  absl::Status Admit(size_t weight, Call& call);
-
-  absl::StatusOr<v1::LookupResponse> LookupIn(const Tables& tables, v1::LookupRequest& request,
-                                              Call& call);
-  absl::Status PrefetchIn(const Tables& tables, v1::PrefetchRequest& request, Call& call);
-  absl::StatusOr<v1::WriteResponse> Write(client::WriteKind kind, Slices& tables,
-                                          const v1::WriteId& id, Call& call);
-  // The result points into `tables`, and into `keys`, which has a list for each of them.
-  absl::StatusOr<std::vector<client::WriteInput>> InputsOf(client::WriteKind kind, Slices& tables,
-                                                           std::span<Keys> keys, Call& call);
-  // A few coordinates of a sparse variable can stand for long rows.
-  absl::StatusOr<size_t> WeightOfEntries(const client::WriteInput& input, Call& call);
-  // A write without an id is made exactly-once between here and the shards by a borrowed one.
-  client::WriteId BorrowId();
-  void ReturnId(const client::WriteId& id);
-
-  const std::string own_address_;
-  const net::Dialer dialer_;
+  MethodTable& methods_;
   const size_t max_call_bytes_;
   Budget work_;
+  std::string own_address_;
+  net::Dialer dialer_;
 
   absl::Mutex connect_mutex_;
   std::unique_ptr<client::Cluster> cluster_ ABSL_GUARDED_BY(connect_mutex_);
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<client::RemoteTable>> opened_
       ABSL_GUARDED_BY(mutex_);
-  std::vector<client::WriteId> spare_ids_ ABSL_GUARDED_BY(mutex_);
 };
+
+// One call to the gateway, for its handler's thread alone.
+class GatewayCall {
+ public:
+  GatewayCall(Gateway& gateway, client::Cluster& cluster, Call& call)
+      : gateway_(gateway), cluster_(cluster), call_(call) {}
+
+  client::Cluster& cluster() const { return cluster_; }
+  net::CallContext context() const { return ContextOf(call_); }
+  size_t max_bytes() const { return gateway_.max_call_bytes_; }
+
+  // Returns the tables of these names as they are now, with their steps.
+  absl::StatusOr<RemoteTables> Open(std::span<const std::string> names);
+  // Opens one table, which must be of that generation unless that is 0.
+  absl::StatusOr<std::shared_ptr<client::RemoteTable>> Open(const std::string& name,
+                                                            uint32_t generation);
+  // Returns the tables as they were when last opened, or none if one of them has not been.
+  RemoteTables Remembered(std::span<const std::string> names);
+
+  // Refuses a call whose rows are past the limit, and otherwise waits for the memory to serve it.
+  absl::Status Admit(size_t weight);
+  // Gives back the memory that the call holds, and waits for `bytes` instead.
+  void Reserve(size_t bytes);
+  absl::Status Send(const grpc::ByteBuffer& reply) { return call_.Send(reply); }
+
+ private:
+  Gateway& gateway_;
+  client::Cluster& cluster_;
+  Call& call_;
+};
+
+template <typename Request, typename Reply, typename Result>
+void Gateway::Add(wire::Rpc<Request, Reply> rpc, const Lane& lane, const Rule& rule,
+                  Result (*handler)(GatewayCall&, Request&)) {
+  methods_.Add(rpc, lane, rule, [this, handler](Request& request, Call& call) -> Result {
+    RB_ASSIGN_OR_RETURN(GatewayCall begun, Begin(call));
+    return handler(begun, request);
+  });
+}
+
+// Fails if the table has been replaced since a client saw `generation`. 0 matches any table.
+absl::Status CheckGeneration(const client::RemoteTable& table, uint32_t generation);
+// Returns the ids that a request names. If they are those of string keys, they lie in `keys`.
+absl::StatusOr<std::span<const int64_t>> TakeIds(const client::RemoteTable& table,
+                                                 v1::TableIds& asked, Keys& keys);
+
+// Each service has a file of its own, which ends with one of these.
+void AddTableMethods(Gateway& gateway);
+void AddReadMethods(Gateway& gateway);
+void AddWriteMethods(Gateway& gateway);
+void AddSparseMethods(Gateway& gateway);
+void AddSnapshotMethods(Gateway& gateway);
+void AddChangeMethods(Gateway& gateway);
+void AddInspectionMethods(Gateway& gateway);
 
 }  // namespace rowbank::server

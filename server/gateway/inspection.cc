@@ -1,4 +1,4 @@
-// The gateway's calls of inspection.proto.
+// The gateway's methods of inspection.proto.
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -16,41 +16,42 @@ constexpr size_t kMostKeyBytes = size_t{1} << 20;
 // A message for a row, beside its values.
 constexpr size_t kRowMessageBytes = 256;
 
-}  // namespace
-
-absl::StatusOr<client::Inspector> Gateway::Inspect(const std::string& table, size_t max_bytes,
-                                                   Call& call) {
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect(ContextOf(call)));
-  RB_ASSIGN_OR_RETURN(client::FoundTable found, cluster->FindTable(table, ContextOf(call)));
-  return client::Inspector{*cluster, std::move(found), ContextOf(call), max_bytes};
+absl::StatusOr<client::Inspector> InspectorOf(GatewayCall& call, const std::string& table, size_t max_bytes) {
+  RB_ASSIGN_OR_RETURN(client::FoundTable found, call.cluster().FindTable(table, call.context()));
+  return client::Inspector{call.cluster(), std::move(found), call.context(), max_bytes};
 }
 
-absl::StatusOr<v1::InspectRowsResponse> Gateway::InspectRows(v1::InspectRowsRequest& request,
-                                                             Call& call) {
+absl::StatusOr<v1::InspectRowsResponse> InspectRows(GatewayCall& call, v1::InspectRowsRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
-                      Inspect(request.table(), max_call_bytes_, call));
+                      InspectorOf(call, request.table(), call.max_bytes()));
   const TableSpec& spec = inspector.table.info.spec;
   const size_t rows = request.ids_size() + request.keys_size();
   const size_t weight = request.ByteSizeLong() + rows * kRowMessageBytes;
   // How long the rows of a sparse variable are shows only once they are read.
-  RB_RETURN_IF_ERROR(Admit(spec.pattern ? std::max(weight, max_call_bytes_)
-                                        : weight + rows * RowLayout(spec).floats() * sizeof(float),
-                           call));
+  RB_RETURN_IF_ERROR(call.Admit(spec.pattern ? std::max(weight, call.max_bytes())
+                                        : weight + rows * RowLayout(spec).floats() * sizeof(float)));
   return inspector.Rows(request);
 }
 
-absl::StatusOr<v1::TableStats> Gateway::GetTableStats(v1::GetTableStatsRequest& request,
-                                                      Call& call) {
+absl::StatusOr<v1::TableStats> GetTableStats(GatewayCall& call, v1::GetTableStatsRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
-                      Inspect(request.table(), kMostKeyBytes, call));
+                      InspectorOf(call, request.table(), kMostKeyBytes));
   return inspector.Stats(request);
 }
 
-absl::StatusOr<v1::FindNearestResponse> Gateway::FindNearest(v1::FindNearestRequest& request,
-                                                             Call& call) {
+absl::StatusOr<v1::FindNearestResponse> FindNearest(GatewayCall& call, v1::FindNearestRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
-                      Inspect(request.table(), kMostKeyBytes, call));
+                      InspectorOf(call, request.table(), kMostKeyBytes));
   return inspector.Nearest(request);
+}
+
+}  // namespace
+
+void AddInspectionMethods(Gateway& gateway) {
+  const Lanes& lanes = gateway.lanes();
+  gateway.Add(wire::kInspectRows, lanes.small_plain, Role::kRead, InspectRows);
+  gateway.Add(wire::kGetTableStats, lanes.scan, Role::kRead, GetTableStats);
+  gateway.Add(wire::kFindNearest, lanes.scan, Role::kRead, FindNearest);
 }
 
 }  // namespace rowbank::server

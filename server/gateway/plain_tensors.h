@@ -1,6 +1,7 @@
 // The tensors of rowbank.proto, which come as repeated fields or as bytes.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -11,6 +12,9 @@
 #include "rowbank/keys.h"
 
 namespace rowbank::server {
+
+// The size of a sparse variable's entry in a plain call: a row, a column and a value.
+inline constexpr size_t kEntryBytes = 2 * sizeof(int64_t) + sizeof(float);
 
 // Moves `bytes`, if there are any, into `listed`, where they are aligned, and returns its elements.
 template <typename T>

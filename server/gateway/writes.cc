@@ -1,14 +1,20 @@
 // The gateway's writes.
 #include <algorithm>
 #include <bit>
+#include <iterator>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "client/engine/planned_keys.h"
+#include "client/engine/sparse_read.h"
+#include "client/engine/write.h"
 #include "core/ids.h"
 #include "core/random.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
+#include "proto/sparse_protocol.h"
 #include "server/gateway/gateway.h"
 #include "server/gateway/plain_tensors.h"
 #include "storage/files.h"
@@ -18,6 +24,7 @@ namespace {
 
 using client::WriteInput;
 using client::WriteKind;
+using Slices = google::protobuf::RepeatedPtrField<v1::IndexedSlices>;
 
 // Turns 16-bit values_bytes into values.
 absl::Status UnpackValues(v1::IndexedSlices& message) {
@@ -99,7 +106,7 @@ absl::Status CheckId(const v1::WriteId& id) {
       "write_id needs a client, and a sequence from 1 that is not below lowest_unfinished");
 }
 
-v1::WriteResponse ToProto(const WriteResult& result) {
+v1::WriteResponse WriteReply(const WriteResult& result) {
   v1::WriteResponse reply;
   reply.set_rejected_count(result.rejected_count);
   for (const RejectedRow& row : result.rejected) {
@@ -111,13 +118,9 @@ v1::WriteResponse ToProto(const WriteResult& result) {
   return reply;
 }
 
-}  // namespace
-
-absl::StatusOr<v1::WriteResponse> Gateway::Push(v1::PushRequest& request, Call& call) {
-  return Write(WriteKind::kPush, *request.mutable_tables(), request.write_id(), call);
-}
-
-absl::StatusOr<v1::WriteResponse> Gateway::DeleteRows(v1::DeleteRowsRequest& request, Call& call) {
+Slices& SlicesOf(v1::PushRequest& request) { return *request.mutable_tables(); }
+Slices& SlicesOf(v1::WriteRowsRequest& request) { return *request.mutable_tables(); }
+Slices SlicesOf(v1::DeleteRowsRequest& request) {
   Slices tables;
   for (v1::TableIds& ids : *request.mutable_tables()) {
     v1::IndexedSlices& slices = *tables.Add();
@@ -127,15 +130,30 @@ absl::StatusOr<v1::WriteResponse> Gateway::DeleteRows(v1::DeleteRowsRequest& req
     slices.mutable_indices_bytes()->swap(*ids.mutable_ids_bytes());
     slices.mutable_keys()->Swap(ids.mutable_keys());
   }
-  return Write(WriteKind::kDelete, tables, request.write_id(), call);
+  return tables;
 }
 
-absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices& tables,
-                                                          std::span<Keys> keys, Call& call) {
+// A few coordinates of a sparse variable can stand for long rows.
+absl::StatusOr<size_t> WeightOfEntries(GatewayCall& call, const WriteInput& input) {
+  if (!input.sparse || !input.table->spec().pattern) return 0;
+  const Coo& coo = std::get<Coo>(*input.sparse);
+  RB_RETURN_IF_ERROR(call.Admit(coo.rows.size() * kEntryBytes));
+  std::vector<int64_t> runs;
+  std::ranges::unique_copy(coo.rows, std::back_inserter(runs));
+  RB_ASSIGN_OR_RETURN(
+      const client::Selection selection,
+      client::Select(call.cluster(), *input.table, runs, client::Needs::kLengths, call.context()));
+  return coo.rows.size() * kEntryBytes +
+         wire::kSparseReadWeight.Of(selection.rows->size(), selection.rows->entries());
+}
+
+// The result points into `tables`, and into `keys`, which has a list for each of them.
+absl::StatusOr<std::vector<WriteInput>> InputsOf(GatewayCall& call, WriteKind kind, Slices& tables,
+                                                          std::span<Keys> keys) {
   std::vector<std::string> names;
   for (const v1::IndexedSlices& slices : tables) names.push_back(slices.table());
   // Afresh each time, because other servers' pushes move the step too.
-  RB_ASSIGN_OR_RETURN(const Tables opened, Open(names, ContextOf(call)));
+  RB_ASSIGN_OR_RETURN(const RemoteTables opened, call.Open(names));
   std::vector<WriteInput> inputs;
   size_t weight = 0;
   for (int i = 0; i < tables.size(); ++i) {
@@ -146,52 +164,82 @@ absl::StatusOr<std::vector<WriteInput>> Gateway::InputsOf(WriteKind kind, Slices
     keys[i] = KeysFrom(tables[i].keys());
     slices.keys = &keys[i];
     RB_ASSIGN_OR_RETURN(slices.indices, client::IdsOf(*opened[i], slices.indices, slices.keys));
-    RB_ASSIGN_OR_RETURN(const size_t of_entries, WeightOfEntries(*input, call));
+    RB_ASSIGN_OR_RETURN(const size_t of_entries, WeightOfEntries(call, *input));
     weight += of_entries + WeightOf(keys[i]) + slices.indices.size() * wire::kRowOverhead +
               slices.values.size_bytes();
     inputs.push_back(*std::move(input));
   }
-  RB_RETURN_IF_ERROR(Admit(weight, call));
+  RB_RETURN_IF_ERROR(call.Admit(weight));
   return inputs;
 }
 
-absl::StatusOr<v1::WriteResponse> Gateway::Write(WriteKind kind, Slices& tables,
-                                                 const v1::WriteId& id, Call& call) {
-  const auto unsent = [](const absl::Status& status) {
-    return client::WithOutcome(status, WriteOutcome::kNotApplied);
+// Relays the writes of plain clients to the shards. Thread-safe.
+class WriteService {
+ public:
+  explicit WriteService(Gateway& gateway) : gateway_(gateway) {}
+
+  absl::StatusOr<v1::WriteResponse> Write(WriteKind kind, Slices& tables, const v1::WriteId& id,
+                                          Call& plain_call) {
+    const auto unsent = [](const absl::Status& status) {
+      return client::WithOutcome(status, WriteOutcome::kNotApplied);
+    };
+    RB_RETURN_IF_ERROR(unsent(CheckId(id)));
+    absl::StatusOr<GatewayCall> call = gateway_.Begin(plain_call);
+    RB_RETURN_IF_ERROR(unsent(call.status()));
+    std::vector<Keys> keys(tables.size());
+    const absl::StatusOr<std::vector<WriteInput>> inputs = InputsOf(*call, kind, tables, keys);
+    RB_RETURN_IF_ERROR(unsent(inputs.status()));
+
+    const bool relayed = !id.client().empty();
+    RB_ASSIGN_OR_RETURN(
+        const auto write,
+        client::Write::Prepare(call->cluster(), kind, *inputs, call->context(),
+                               relayed ? client::Origin::kRelayed : client::Origin::kOwn));
+    const client::WriteId stamp = relayed ? RelayedId(id, kind, *inputs) : BorrowId();
+    write->Stamp(stamp);
+    const absl::StatusOr<WriteResult> result = write->Send(call->context());
+    if (!relayed) ReturnId(stamp);
+    RB_RETURN_IF_ERROR(result.status());
+    return WriteReply(*result);
+  }
+
+ private:
+  // A write without an id is made exactly-once between here and the shards by a borrowed one.
+  client::WriteId BorrowId() {
+    const absl::MutexLock lock(&mutex_);
+    if (spare_ids_.empty()) spare_ids_.push_back({.client = RandomId()});
+    client::WriteId id = spare_ids_.back();
+    spare_ids_.pop_back();
+    id.lowest_unfinished = ++id.sequence;
+    return id;
+  }
+
+  void ReturnId(const client::WriteId& id) {
+    const absl::MutexLock lock(&mutex_);
+    spare_ids_.push_back(id);
+  }
+
+  Gateway& gateway_;
+  absl::Mutex mutex_;
+  std::vector<client::WriteId> spare_ids_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+void AddWriteMethods(Gateway& gateway) {
+  const auto service = std::make_shared<WriteService>(gateway);
+  const auto add = [&](auto rpc, WriteKind kind) {
+    gateway.methods().Add(rpc, gateway.lanes().plain, Role::kTrain,
+                          [service, kind](auto& request, Call& call) {
+                            auto&& tables = SlicesOf(request);
+                            return service->Write(kind, tables, request.write_id(), call);
+                          });
   };
-  RB_RETURN_IF_ERROR(unsent(CheckId(id)));
-  const absl::StatusOr<client::Cluster*> cluster = Connect(ContextOf(call));
-  RB_RETURN_IF_ERROR(unsent(cluster.status()));
-  std::vector<Keys> keys(tables.size());
-  const absl::StatusOr<std::vector<WriteInput>> inputs = InputsOf(kind, tables, keys, call);
-  RB_RETURN_IF_ERROR(unsent(inputs.status()));
-
-  const bool relayed = !id.client().empty();
-  RB_ASSIGN_OR_RETURN(
-      const auto write,
-      client::Write::Prepare(**cluster, kind, *inputs, ContextOf(call),
-                             relayed ? client::Origin::kRelayed : client::Origin::kOwn));
-  const client::WriteId stamp = relayed ? RelayedId(id, kind, *inputs) : BorrowId();
-  write->Stamp(stamp);
-  const absl::StatusOr<WriteResult> result = write->Send(ContextOf(call));
-  if (!relayed) ReturnId(stamp);
-  RB_RETURN_IF_ERROR(result.status());
-  return ToProto(*result);
-}
-
-client::WriteId Gateway::BorrowId() {
-  const absl::MutexLock lock(&mutex_);
-  if (spare_ids_.empty()) spare_ids_.push_back({.client = RandomId()});
-  client::WriteId id = spare_ids_.back();
-  spare_ids_.pop_back();
-  id.lowest_unfinished = ++id.sequence;
-  return id;
-}
-
-void Gateway::ReturnId(const client::WriteId& id) {
-  const absl::MutexLock lock(&mutex_);
-  spare_ids_.push_back(id);
+  add(wire::kPush, WriteKind::kPush);
+  add(wire::kAssign, WriteKind::kAssign);
+  add(wire::kScatterAdd, WriteKind::kAdd);
+  add(wire::kScatterSub, WriteKind::kSubtract);
+  add(wire::kDeleteRows, WriteKind::kDelete);
 }
 
 }  // namespace rowbank::server

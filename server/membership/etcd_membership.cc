@@ -1,4 +1,4 @@
-#include "server/services/cluster_service.h"
+#include "server/membership/etcd_membership.h"
 
 #include <algorithm>
 #include <map>
@@ -9,16 +9,13 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "proto/protocol.h"
-#include "proto/replication_protocol.h"
+#include "core/thread_pool.h"
+#include "proto/rpcs.h"
 #include "server/cluster/planner.h"
-#include "server/replication/member.h"
+#include "server/replication/bootstrap.h"
 
 namespace rowbank::server {
 namespace {
-
-constexpr absl::Duration kAnswerTimeout = absl::Seconds(1);
-constexpr int kAskedAtOnce = 32;
 
 // By member and shard.
 using Copies = std::map<std::pair<uint64_t, int>, v1::DescribeCopiesResponse::Copy>;
@@ -36,12 +33,12 @@ Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::C
       server.set_copies(server.copies() + (Has(shard.in_sync(), member.id()) ? 1 : 0));
     }
   }
-  ThreadPool(kAskedAtOnce).ParallelFor(replies.size(), [&](size_t i) {
+  ThreadPool(Membership::kAskedAtOnce).ParallelFor(replies.size(), [&](size_t i) {
     v1::ClusterStatus::Server& server = *out.mutable_servers(static_cast<int>(i));
     if (!server.up()) return;
     const absl::Status asked =
-        context.links.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies, request,
-                           replies[i], {kAnswerTimeout});
+        context.members.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies, request,
+                           replies[i], {Membership::kAnswerTimeout});
     server.set_error(Printable(std::string(asked.message())));
   });
   Copies copies;
@@ -51,7 +48,7 @@ Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::C
   return copies;
 }
 
-// Returns its moves.
+// Returns how many moves the shard has yet to make.
 int ReportShard(const ClusterState& state, const Copies& copies, int index,
                 v1::ClusterStatus::Shard& out) {
   const ShardState& shard = state.shards(index);
@@ -88,31 +85,61 @@ int ReportShard(const ClusterState& state, const Copies& copies, int index,
   return moves;
 }
 
-// A refusal is to rest on the latest state.
-absl::Status Refresh(Member* member) {
-  if (member == nullptr) {
-    return absl::FailedPreconditionError(
-        "shards move only in a cluster that was started with --etcd");
-  }
-  return member->context().registry.Poll().status();
-}
-
-absl::StatusOr<uint64_t> Change(Member* member, const Registry::Change& change) {
-  RB_RETURN_IF_ERROR(Refresh(member));
-  RB_ASSIGN_OR_RETURN(const StatePtr state, member->context().registry.Update(change));
-  return state->version();
+// Changes the state in etcd, and fills in the reply's version. It polls first, so that a refusal
+// rests on the latest state.
+template <typename Reply>
+absl::StatusOr<Reply> ChangeState(Registry& registry, const Registry::Change& change) {
+  RB_RETURN_IF_ERROR(registry.Poll().status());
+  RB_ASSIGN_OR_RETURN(const StatePtr state, registry.Update(change));
+  Reply reply;
+  reply.set_version(state->version());
+  return reply;
 }
 
 }  // namespace
 
-v1::ClusterStatus StatusOfCluster(const Member& member) {
-  const StatePtr state = member.context().registry.state();
+absl::Status EtcdMembership::Join(const std::function<bool()>& interrupted) {
+  const ServerOptions& options = host_.options;
+  const std::string address = options.advertise.empty() ? host_.address : options.advertise;
+  RB_ASSIGN_OR_RETURN(BootstrapResult bootstrap,
+                      Bootstrap(options, std::move(etcd_), host_.directory, address, interrupted));
+  RB_RETURN_IF_ERROR(PlanCache());
+  const size_t count = PossibleShards().size();
+  shards_ = std::make_unique<LocalShards>(host_.directory, options, host_.memory, count);
+  replicas_ = std::make_unique<ReplicaManager>(std::move(bootstrap), options, address,
+                                               host_.directory, *shards_, host_.dialer);
+  RB_RETURN_IF_ERROR(replicas_->Join(interrupted));
+  LogInfo("joined cluster %016x of %d shards as %s, with %s of row cache%s", cluster_id(), count,
+          address, FormatBytes(host_.memory.cache_per_shard * count),
+          options.sync ? ", syncing every write" : "");
+  return absl::OkStatus();
+}
+
+void EtcdMembership::Leave() {
+  if (replicas_ != nullptr) replicas_->Stop();
+}
+
+absl::Status EtcdMembership::Close() {
+  RB_RETURN_IF_ERROR(Membership::Close());
+  return replicas_ != nullptr ? replicas_->RecordCleanStop() : absl::OkStatus();
+}
+
+void EtcdMembership::Halt() {
+  if (replicas_ != nullptr) replicas_->Halt();
+}
+
+absl::Status EtcdMembership::failure() const {
+  return replicas_ != nullptr ? replicas_->failure() : absl::OkStatus();
+}
+
+v1::ClusterStatus EtcdMembership::GetClusterStatus() const {
+  const StatePtr state = replicas_->context().registry.state();
   v1::ClusterStatus status;
-  status.set_cluster_id(absl::StrFormat("%016x", member.cluster_id()));
+  status.set_cluster_id(absl::StrFormat("%016x", cluster_id()));
   status.set_version(state->version());
   status.set_replicas(state->replicas());
-  status.set_etcd_error(Printable(std::string(member.etcd_trouble().message())));
-  const Copies copies = AskMembers(member.context(), *state, status);
+  status.set_etcd_error(Printable(std::string(replicas_->etcd_status().message())));
+  const Copies copies = AskMembers(replicas_->context(), *state, status);
   for (int index = 0; index < state->shards_size(); ++index) {
     status.set_moves(status.moves() + ReportShard(*state, copies, index, *status.add_shards()));
   }
@@ -122,84 +149,44 @@ v1::ClusterStatus StatusOfCluster(const Member& member) {
   return status;
 }
 
-v1::ReplicationStatus Summarize(const Member& member) {
-  const StatePtr state = member.context().registry.state();
+void EtcdMembership::ReportReplication(v1::ServerStatus& out) const {
+  const StatePtr state = replicas_->context().registry.state();
   const auto count_shards_below = [&](int64_t copies) {
     return std::ranges::count_if(state->shards(), [&](const ShardState& shard) {
       return std::ranges::count_if(shard.in_sync(), [&](uint64_t id) { return IsUp(*state, id); }) <
              copies;
     });
   };
-  v1::ReplicationStatus status;
+  v1::ReplicationStatus& status = *out.mutable_replication();
   status.set_version(state->version());
-  status.set_etcd_answers(member.etcd_trouble().ok());
+  status.set_etcd_answers(replicas_->etcd_status().ok());
   status.set_servers_down(std::ranges::count_if(
       state->members(), [](const MemberState& one) { return one.down_since_ms() != 0; }));
   status.set_shards_down(count_shards_below(1));
   status.set_shards_short_of_copies(count_shards_below(state->replicas()));
-  return status;
 }
 
-v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const net::Dialer& dialer) {
-  v1::ClusterStatus status;
-  status.set_cluster_id(absl::StrFormat("%016x", map.cluster_id()));
-  status.set_replicas(1);
-  for (const std::string& address : map.servers()) status.add_servers()->set_address(address);
-  const net::Channels channels({map.servers().begin(), map.servers().end()}, dialer);
-  ThreadPool(kAskedAtOnce).ParallelFor(map.servers_size(), [&](size_t i) {
-    const auto index = static_cast<int>(i);
-    v1::ShardMap reply;
-    const absl::Status asked =
-        i == map.self() ? absl::OkStatus()
-                        : channels.Call(index, wire::kGetShardMap, v1::GetShardMapRequest(), reply,
-                                        {kAnswerTimeout});
-    v1::ClusterStatus::Server& server = *status.mutable_servers(index);
-    server.set_up(asked.ok());
-    server.set_error(Printable(std::string(asked.message())));
-    server.set_primaries(std::ranges::count(map.owners(), i));
-    server.set_copies(server.primaries());
-  });
-  for (const uint32_t owner : map.owners()) {
-    const v1::ClusterStatus::Server& server = status.servers(static_cast<int>(owner));
-    v1::ClusterStatus::Shard& shard = *status.add_shards();
-    shard.set_index(status.shards_size() - 1);
-    shard.set_primary(server.address());
-    shard.set_serving(server.up());
-    v1::ClusterStatus::Copy& copy = *shard.add_copies();
-    copy.set_server(server.address());
-    copy.set_in_sync(true);
-    if (server.up()) copy.set_lag(0);
-  }
-  return status;
+absl::StatusOr<v1::DrainServerResponse> EtcdMembership::DrainServer(
+    const v1::DrainServerRequest& request) {
+  return ChangeState<v1::DrainServerResponse>(
+      replicas_->context().registry,
+      [&](ClusterState& state) { return Drain(state, request.address(), request.cancel()); });
 }
 
-absl::StatusOr<v1::DrainServerResponse> DrainServer(Member* member,
-                                                    const v1::DrainServerRequest& request) {
-  RB_ASSIGN_OR_RETURN(const uint64_t version, Change(member, [&](ClusterState& state) {
-                        return Drain(state, request.address(), request.cancel());
-                      }));
-  v1::DrainServerResponse reply;
-  reply.set_version(version);
-  return reply;
+absl::StatusOr<v1::RebalanceResponse> EtcdMembership::Rebalance(
+    const v1::RebalanceRequest& request) {
+  return ChangeState<v1::RebalanceResponse>(
+      replicas_->context().registry,
+      [&](ClusterState& state) { return server::Rebalance(state, request.replicas()); });
 }
 
-absl::StatusOr<v1::RebalanceResponse> Rebalance(Member* member,
-                                                const v1::RebalanceRequest& request) {
-  RB_ASSIGN_OR_RETURN(const uint64_t version, Change(member, [&](ClusterState& state) {
-                        return Rebalance(state, request.replicas());
-                      }));
-  v1::RebalanceResponse reply;
-  reply.set_version(version);
-  return reply;
-}
-
-absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(Member* member) {
-  RB_RETURN_IF_ERROR(Refresh(member));
+absl::StatusOr<v1::PromoteCopiesResponse> EtcdMembership::PromoteCopies() {
+  const MemberContext& context = replicas_->context();
+  RB_RETURN_IF_ERROR(context.registry.Poll().status());
   v1::DescribeCopiesRequest request;
   request.set_catalogs(true);
   v1::ClusterStatus asked;
   std::vector<CopyReport> reports;
-  const MemberContext& context = member->context();
   for (const auto& [key, copy] : AskMembers(context, *context.registry.state(), asked, request)) {
     if (!copy.has_catalog_version()) continue;
     reports.push_back({key.second, key.first, copy.epoch(), copy.position(), copy.catalog_version(),
@@ -208,14 +195,13 @@ absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(Member* member) {
   for (const v1::ClusterStatus::Server& server : asked.servers()) {
     if (!server.error().empty()) return absl::UnavailableError(server.error());
   }
-  v1::PromoteCopiesResponse reply;
+  std::vector<int> shards;
   const auto promote = [&](ClusterState& state) -> absl::Status {
-    RB_ASSIGN_OR_RETURN(const std::vector<int> shards, Promote(state, reports));
-    reply.mutable_shards()->Assign(shards.begin(), shards.end());
+    RB_ASSIGN_OR_RETURN(shards, Promote(state, reports));
     return absl::OkStatus();
   };
-  RB_ASSIGN_OR_RETURN(const uint64_t version, Change(member, promote));
-  reply.set_version(version);
+  RB_ASSIGN_OR_RETURN(auto reply, ChangeState<v1::PromoteCopiesResponse>(context.registry, promote));
+  reply.mutable_shards()->Assign(shards.begin(), shards.end());
   if (!reply.shards().empty()) {
     LogWarning("promoted copies that were out of sync, of %d shards", reply.shards_size());
   }

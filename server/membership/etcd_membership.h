@@ -1,27 +1,50 @@
-// The calls of cluster.proto.
 #pragma once
 
-#include "absl/status/statusor.h"
-#include "net/dialer.h"
-#include "rowbank/v1/cluster.pb.h"
-#include "rowbank/v1/rowbank.pb.h"
-#include "rowbank/v1/server.pb.h"
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "server/etcd/etcd.h"
+#include "server/membership/membership.h"
+#include "server/replication/replica_manager.h"
 
 namespace rowbank::server {
 
-class Member;
+// For a server that was started with --etcd. The cluster's state in etcd says where each shard's
+// replicas are, and a ReplicaManager acts on it.
+class EtcdMembership final : public Membership {
+ public:
+  EtcdMembership(const Host& host, std::unique_ptr<Etcd> etcd)
+      : Membership(host), etcd_(std::move(etcd)) {}
 
-// These ask every server that may be up, and wait a second for it at most.
-v1::ClusterStatus StatusOfCluster(const Member& member);
-v1::ClusterStatus StatusOfFixedCluster(const v1::ShardMap& map, const net::Dialer& dialer);
-// It asks no other server.
-v1::ReplicationStatus Summarize(const Member& member);
+  absl::Status Join(const std::function<bool()>& interrupted) override;
+  void Start(const std::function<void()>& on_tick) override { replicas_->Start(on_tick); }
+  void Leave() override;
+  absl::Status Close() override;
+  void Halt() override;
+  absl::Status failure() const override;
 
-// `member` is null in a cluster without etcd, which refuses them.
-absl::StatusOr<v1::DrainServerResponse> DrainServer(Member* member,
-                                                    const v1::DrainServerRequest& request);
-absl::StatusOr<v1::RebalanceResponse> Rebalance(Member* member,
-                                                const v1::RebalanceRequest& request);
-absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(Member* member);
+  absl::Status StartingError() const override {
+    return absl::UnavailableError("it is starting, or waiting for etcd");
+  }
+  absl::StatusOr<v1::MeetResponse> Meet() const override {
+    return absl::FailedPreconditionError("it was started with --etcd");
+  }
+
+  v1::ShardMap map() const override { return replicas_->map(); }
+  const net::Channels& peers() const override { return replicas_->peers(); }
+  absl::StatusOr<ReplicaManager*> replicas() const override { return replicas_.get(); }
+  void ReportReplication(v1::ServerStatus& out) const override;
+
+  v1::ClusterStatus GetClusterStatus() const override;
+  absl::StatusOr<v1::DrainServerResponse> DrainServer(
+      const v1::DrainServerRequest& request) override;
+  absl::StatusOr<v1::RebalanceResponse> Rebalance(const v1::RebalanceRequest& request) override;
+  absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies() override;
+
+ private:
+  std::unique_ptr<Etcd> etcd_;                // Join hands it on.
+  std::unique_ptr<ReplicaManager> replicas_;  // Null until Join has read the cluster's state.
+};
 
 }  // namespace rowbank::server

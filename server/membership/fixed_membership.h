@@ -1,29 +1,56 @@
-// How servers that were started with --peers become a cluster.
 #pragma once
 
-#include <cstdint>
+#include <atomic>
 #include <functional>
-#include <span>
-#include <vector>
+#include <memory>
 
-#include "absl/status/statusor.h"
-#include "net/channels.h"
-#include "server/config/placement.h"
+#include "server/membership/membership.h"
 
 namespace rowbank::server {
 
-// Asks every other server who its shards are, for as long as that takes, and returns the identity
-// of every shard. `identities` has this server's. Each server does so once, at its first start,
-// and records the result.
-//
-// So a server that asks, and finds that the others know other shards in its place, has lost its
-// data. It gets DataLoss, where it would otherwise serve trained rows as fresh ones.
-absl::StatusOr<std::vector<uint64_t>> MeetPeers(const Placement& placement,
-                                                const net::Channels& peers,
-                                                std::vector<uint64_t> identities,
-                                                const std::function<bool()>& interrupted);
+// For a lone server, or one that was started with --peers. Each shard has one replica, which never
+// moves.
+class FixedMembership final : public Membership {
+ public:
+  static absl::StatusOr<std::unique_ptr<Membership>> Create(const Host& host);
 
-// Every server that knows all identities arrives at the same id.
-uint64_t ClusterIdOf(std::span<const uint64_t> identities);
+  absl::Status Recover() override;
+  // At its first start, a server waits until every peer has told it the identities of its shards,
+  // and records them. If the peers know other shards in this server's place, it has lost its data.
+  // It then gets DataLoss, where it would otherwise serve trained rows as fresh ones.
+  absl::Status Join(const std::function<bool()>& interrupted) override;
+
+  absl::Status StartingError() const override;
+  absl::StatusOr<v1::MeetResponse> Meet() const override;
+
+  v1::ShardMap map() const override { return map_; }
+  const net::Channels& peers() const override { return *peers_; }
+  absl::StatusOr<ReplicaManager*> replicas() const override {
+    return absl::FailedPreconditionError("it was not started with --etcd");
+  }
+
+  v1::ClusterStatus GetClusterStatus() const override;
+  absl::StatusOr<v1::DrainServerResponse> DrainServer(
+      const v1::DrainServerRequest& /*request*/) override {
+    return CannotMove();
+  }
+  absl::StatusOr<v1::RebalanceResponse> Rebalance(
+      const v1::RebalanceRequest& /*request*/) override {
+    return CannotMove();
+  }
+  absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies() override { return CannotMove(); }
+
+ private:
+  explicit FixedMembership(const Host& host) : Membership(host) {}
+
+  static absl::Status CannotMove() {
+    return absl::FailedPreconditionError(
+        "shards move only in a cluster that was started with --etcd");
+  }
+
+  std::atomic<bool> recovered_ = false;
+  v1::ShardMap map_;
+  std::unique_ptr<net::Channels> peers_;
+};
 
 }  // namespace rowbank::server

@@ -1,4 +1,4 @@
-#include "server/replication/enrolment.h"
+#include "server/replication/bootstrap.h"
 
 #include <algorithm>
 #include <fstream>
@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kDefaultReplicas = 2;
 
-// One that cannot be read matches no other.
+// An id that cannot be read is replaced by a random one, which matches no other.
 std::string BootId() {
   std::string id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
@@ -37,10 +37,10 @@ ClusterState FirstState(const ServerOptions& options, const DataDirectory& direc
   state.set_format(kStateFormat);
   state.set_version(1);
   state.set_replicas(options.etcd.replicas.value_or(kDefaultReplicas));
-  MemberState& founder = *state.add_members();
-  founder.set_id(member);
-  founder.set_address(address);
-  founder.set_down_since_ms(absl::ToUnixMillis(absl::Now()));
+  MemberState& creator = *state.add_members();
+  creator.set_id(member);
+  creator.set_address(address);
+  creator.set_down_since_ms(absl::ToUnixMillis(absl::Now()));
   const bool has_shards = directory.has_shards();
   for (const uint64_t identity : directory.identities()) {
     ShardState& shard = *state.add_shards();
@@ -77,20 +77,20 @@ absl::Status TakeIdentities(const ServerOptions& options, const ClusterState& st
 
 // From here on, a crash leaves the directory either intact or known not to be.
 absl::Status BeginRun(const ServerOptions& options, DataDirectory& directory,
-                      Enrolment& enrolment) {
-  const StatePtr state = enrolment.registry->state();
-  stored::Membership& membership = enrolment.membership;
+                      BootstrapResult& bootstrap) {
+  const StatePtr state = bootstrap.registry->state();
+  stored::Membership& membership = bootstrap.membership;
   const MemberState* const known = FindMember(*state, membership.member());
   const std::string boot = BootId();
-  enrolment.intact = known != nullptr && Has(membership.runs(), known->run()) &&
+  bootstrap.intact = known != nullptr && Has(membership.runs(), known->run()) &&
                      (membership.boot_id().empty() || membership.boot_id() == boot);
-  if (!enrolment.intact && known != nullptr && known->run() != 0) {
+  if (!bootstrap.intact && known != nullptr && known->run() != 0) {
     LogWarning("%s may lack its last writes, after a loss of power or as an older copy",
                directory.path());
   }
   membership.clear_runs();
-  if (enrolment.intact) membership.add_runs(known->run());
-  membership.add_runs(enrolment.run = RandomId());
+  if (bootstrap.intact) membership.add_runs(known->run());
+  membership.add_runs(bootstrap.run = RandomId());
   // With --sync the logs are synced as they are opened, and until then the last run's risk stays.
   if (!options.sync) membership.set_boot_id(boot);
   membership.set_state(state->SerializeAsString());
@@ -134,30 +134,30 @@ absl::Status AwaitEtcd(absl::FunctionRef<absl::Status()> attempt,
   }
 }
 
-absl::StatusOr<Enrolment> Enrol(const ServerOptions& options, std::unique_ptr<Etcd> etcd,
+absl::StatusOr<BootstrapResult> Bootstrap(const ServerOptions& options, std::unique_ptr<Etcd> etcd,
                                 DataDirectory& directory, const std::string& address,
                                 const std::function<bool()>& interrupted) {
-  Enrolment enrolment = {.membership = directory.membership().value_or(stored::Membership())};
-  stored::Membership& membership = enrolment.membership;
+  BootstrapResult bootstrap = {.membership = directory.membership().value_or(stored::Membership())};
+  stored::Membership& membership = bootstrap.membership;
   const bool is_new = membership.state().empty();
   ClusterState saved;
   if (!is_new) {
     RB_ASSIGN_OR_RETURN(saved, ParseState(membership.state()));
   }
-  enrolment.registry =
+  bootstrap.registry =
       std::make_unique<Registry>(std::move(etcd), options.etcd.prefix, saved.version());
-  Registry& registry = *enrolment.registry;
+  Registry& registry = *bootstrap.registry;
   const auto read = [&] {
     return AwaitEtcd([&] { return registry.Poll().status(); }, interrupted);
   };
-  const auto plant = [&](const ClusterState& state) {
-    return AwaitEtcd([&] { return registry.Plant(state); }, interrupted);
+  const auto put = [&](const ClusterState& state) {
+    return AwaitEtcd([&] { return registry.PutIfNewer(state); }, interrupted);
   };
   if (options.etcd.restore) {
     if (is_new) {
       return absl::FailedPreconditionError("--restore-etcd needs the directory of a member");
     }
-    RB_RETURN_IF_ERROR(plant(saved));
+    RB_RETURN_IF_ERROR(put(saved));
   }
   RB_RETURN_IF_ERROR(read());
 
@@ -170,7 +170,7 @@ absl::StatusOr<Enrolment> Enrol(const ServerOptions& options, std::unique_ptr<Et
     if (blank) RB_RETURN_IF_ERROR(directory.FinishShards());
   }
   while (registry.state() == nullptr) {
-    RB_RETURN_IF_ERROR(plant(FirstState(options, directory, membership.member(), address)));
+    RB_RETURN_IF_ERROR(put(FirstState(options, directory, membership.member(), address)));
     RB_RETURN_IF_ERROR(read());
   }
   const StatePtr state = registry.state();
@@ -178,12 +178,11 @@ absl::StatusOr<Enrolment> Enrol(const ServerOptions& options, std::unique_ptr<Et
   if (options.etcd.replicas && *options.etcd.replicas != state->replicas()) {
     LogWarning(
         "the cluster keeps %d copies, and --replicas %d counts only for a new one: change that "
-        "with "
-        "`rowbank cluster rebalance --replicas N`",
+        "with `rowbank cluster rebalance --replicas N`",
         state->replicas(), *options.etcd.replicas);
   }
-  RB_RETURN_IF_ERROR(BeginRun(options, directory, enrolment));
-  return enrolment;
+  RB_RETURN_IF_ERROR(BeginRun(options, directory, bootstrap));
+  return bootstrap;
 }
 
 }  // namespace rowbank::server

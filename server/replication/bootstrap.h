@@ -14,21 +14,22 @@
 
 namespace rowbank::server {
 
-struct Enrolment {
-  std::unique_ptr<Registry> registry;  // It has a state.
+struct BootstrapResult {
+  std::unique_ptr<Registry> registry;  // It has read the cluster's state.
   stored::Membership membership;       // As the directory now has it.
   uint64_t run = 0;
-  // The copies have all that they had when the last run ended. Not so after a loss of power, or if
-  // the directory has been put back to an older one.
+  // Whether the replicas have every write that they had when the last run ended. They may not after
+  // a loss of power, or if the directory has been restored from an older copy.
   bool intact = false;
 };
 
-// InvalidArgument names the flag to mend.
+// Returns InvalidArgument, which names the flag, if the flags do not fit together.
 absl::Status CheckEtcdOptions(const EtcdOptions& options);
 
-// Founds the cluster if etcd has none, with the directory's shards if it is a lone server's. It
-// waits for etcd until `interrupted`, which is Cancelled. The member is not up yet.
-absl::StatusOr<Enrolment> Enrol(const ServerOptions& options, std::unique_ptr<Etcd> etcd,
+// Reads the cluster's state and checks the directory against it. If etcd has no cluster, this creates
+// one, with the directory's shards if it is a lone server's. It waits for etcd, and returns Cancelled
+// once `interrupted`. It does not yet mark the server as up.
+absl::StatusOr<BootstrapResult> Bootstrap(const ServerOptions& options, std::unique_ptr<Etcd> etcd,
                                 DataDirectory& directory, const std::string& address,
                                 const std::function<bool()>& interrupted);
 

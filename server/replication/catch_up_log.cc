@@ -14,7 +14,7 @@ namespace rowbank::server {
 namespace {
 
 constexpr absl::Duration kLongestWait = absl::Milliseconds(100);
-// While it is squeezed, the writer may add this share of what has been taken.
+// While writes are throttled, the writer may add this share of what has been taken.
 constexpr double kWriterShare = 0.75;
 // A copy is given up long before the shards' own writes would be refused.
 constexpr uint64_t kLeastFreeBytes = uint64_t{256} << 20;
@@ -23,7 +23,7 @@ constexpr uint64_t kLeastFreeBytes = uint64_t{256} << 20;
 
 absl::StatusOr<std::unique_ptr<CatchUpLog>> CatchUpLog::Create(storage::Environment& environment,
                                                                const std::string& path,
-                                                               Point start) {
+                                                               LogPoint start) {
   std::unique_ptr<CatchUpLog> catch_up_log(new CatchUpLog(environment, path, start));
   rocksdb::FileSystem& fs = environment.fs();
   std::unique_ptr<rocksdb::FSWritableFile> empty;
@@ -34,7 +34,7 @@ absl::StatusOr<std::unique_ptr<CatchUpLog>> CatchUpLog::Create(storage::Environm
   return catch_up_log;
 }
 
-CatchUpLog::CatchUpLog(storage::Environment& environment, std::string path, Point start)
+CatchUpLog::CatchUpLog(storage::Environment& environment, std::string path, LogPoint start)
     : environment_(environment), path_(std::move(path)), taken_(start) {}
 
 CatchUpLog::~CatchUpLog() = default;
@@ -76,14 +76,14 @@ absl::Status CatchUpLog::Read(uint64_t offset, size_t size, char* out) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Records> CatchUpLog::Take() {
+absl::StatusOr<LogRecords> CatchUpLog::Take() {
   mutex_.Lock();
   const uint64_t begin = begin_;
   const uint64_t end = end_;
   const absl::Status error = error_;
   mutex_.Unlock();
   RB_RETURN_IF_ERROR(error);
-  Records records = {.after = taken_, .last = taken_};
+  LogRecords records = {.after = taken_, .last = taken_};
   while (begin + records.bytes < end) {
     std::array<char, storage::Batch::kRecordHeaderBytes> header = {};
     RB_RETURN_IF_ERROR(Read(begin + records.bytes, header.size(), header.data()));
@@ -93,7 +93,7 @@ absl::StatusOr<Records> CatchUpLog::Take() {
     }
     if (records.bytes > 0 && records.bytes + next.bytes > wire::kMaxShippedBytes) break;
     records.bytes += next.bytes;
-    records.last = Point::Of(next);
+    records.last = LogPoint::Of(next);
   }
   if (records.bytes == 0) return records;
   records.buffer = Buffer(records.bytes);

@@ -1,4 +1,3 @@
-// What the parts of a member share.
 #pragma once
 
 #include <cstdint>
@@ -8,22 +7,23 @@
 #include "rowbank/v1/replication.pb.h"
 #include "server/cluster/registry.h"
 #include "server/node/local_shards.h"
-#include "server/replication/links.h"
+#include "server/replication/member_channels.h"
 
 namespace rowbank::server {
 
+// What the replicas of one server share. The ReplicaManager owns it.
 struct MemberContext {
-  uint64_t member;
-  uint64_t run;
+  uint64_t member;  // The id of the server's data directory.
+  uint64_t run;     // A random number that is new at each start.
   bool sync;
   absl::Duration failover_after;
   Registry& registry;
-  Links& links;
+  MemberChannels& members;
   LocalShards& shards;
 };
 
-// A primary serves for kLease from when it sent a call that a copy has taken. That copy does not
-// serve for kPromise from when it took the call. The margin is for clocks that run unevenly.
+// A primary serves for kLease from when it sent a call that a follower has taken. That follower
+// does not serve for kPromise from when it took the call. The margin is for clocks that run unevenly.
 inline constexpr absl::Duration kLease = absl::Milliseconds(1500);
 inline constexpr absl::Duration kPromise = absl::Milliseconds(1700);
 inline constexpr absl::Duration kRenewTimeout = absl::Seconds(1);
@@ -35,27 +35,27 @@ inline absl::Duration SinceBoot() {
   return absl::DurationFromTimespec(now);
 }
 
-// v1::LogPoint, to compare.
-struct Point {
-  static Point Of(const storage::LogCursor& cursor) { return {cursor.position, cursor.epoch}; }
-  static Point Of(const storage::RecordInfo& record) { return {record.position, record.epoch}; }
-  static Point Of(const v1::LogPoint& point) { return {point.position(), point.epoch()}; }
+// Names a record of a shard's log. No two records ever have the same position and epoch.
+struct LogPoint {
+  static LogPoint Of(const storage::LogCursor& cursor) { return {cursor.position, cursor.epoch}; }
+  static LogPoint Of(const storage::RecordInfo& record) { return {record.position, record.epoch}; }
+  static LogPoint Of(const v1::LogPoint& point) { return {point.position(), point.epoch()}; }
   v1::LogPoint ToProto() const {
     v1::LogPoint point;
     point.set_position(position);
     point.set_epoch(epoch);
     return point;
   }
-  bool operator==(const Point&) const = default;
+  bool operator==(const LogPoint&) const = default;
 
   uint64_t position = 0;
   uint64_t epoch = 0;
 };
 
-// Log records, one after another.
-struct Records {
-  Point after;
-  Point last;
+// Consecutive log records, from the one that follows `after` up to `last`.
+struct LogRecords {
+  LogPoint after;
+  LogPoint last;
   Buffer buffer;
   size_t bytes = 0;
 };

@@ -1,4 +1,4 @@
-#include "server/replication/staging.h"
+#include "server/replication/incoming_files.h"
 
 #include <filesystem>
 #include <memory>
@@ -35,15 +35,15 @@ void RemoveTree(const std::string& path) {
   std::filesystem::remove_all(path, ignored);
 }
 
-std::string Staging::PathOf(uint64_t file) const {
+std::string IncomingFiles::PathOf(uint64_t file) const {
   return absl::StrFormat("%s/%d", directory_, file);
 }
 
-absl::Status Staging::MakeDirectory(const std::string& path) {
+absl::Status IncomingFiles::MakeDirectory(const std::string& path) {
   return ToStatus(environment_.fs().CreateDirIfMissing(path, {}, nullptr));
 }
 
-absl::Status Staging::Receive(const v1::StageRequest& request, std::string_view bytes) {
+absl::Status IncomingFiles::Receive(const v1::StageRequest& request, std::string_view bytes) {
   RB_RETURN_IF_ERROR(environment_.reserve().CheckRoom());
   RB_RETURN_IF_ERROR(MakeDirectory(directory_));
   std::unique_ptr<rocksdb::FSWritableFile> file;
@@ -59,7 +59,7 @@ absl::Status Staging::Receive(const v1::StageRequest& request, std::string_view 
   return ToStatus(file->Close({}, nullptr));
 }
 
-absl::Status Staging::Assemble(const v1::InstallRequest& request, const std::string& path) {
+absl::Status IncomingFiles::Assemble(const v1::InstallRequest& request, const std::string& path) {
   rocksdb::FileSystem& fs = environment_.fs();
   RB_RETURN_IF_ERROR(MakeDirectory(path));
   for (const v1::InstallRequest::File& listed : request.files()) {
@@ -86,7 +86,7 @@ absl::Status Staging::Assemble(const v1::InstallRequest& request, const std::str
   return storage::SyncDirectory(fs, path);
 }
 
-absl::Status Staging::InstallSnapshot(const v1::InstallRequest& request, const std::string& store) {
+absl::Status IncomingFiles::InstallSnapshot(const v1::InstallRequest& request, const std::string& store) {
   const std::string path = SnapshotPath(store, request.snapshot());
   if (environment_.fs().FileExists(path, {}, nullptr).ok()) return absl::OkStatus();
   const std::string made = directory_ + "/snapshot";
@@ -96,7 +96,7 @@ absl::Status Staging::InstallSnapshot(const v1::InstallRequest& request, const s
   return Rename(environment_.fs(), made, path);
 }
 
-absl::Status Staging::InstallStore(const v1::InstallRequest& request, const std::string& store,
+absl::Status IncomingFiles::InstallStore(const v1::InstallRequest& request, const std::string& store,
                                    uint64_t identity) {
   rocksdb::FileSystem& fs = environment_.fs();
   const std::string made = directory_ + "/store";
@@ -111,7 +111,7 @@ absl::Status Staging::InstallStore(const v1::InstallRequest& request, const std:
   return storage::SyncDirectory(fs, ParentOf(store));
 }
 
-absl::Status Staging::Discard(const std::string& store) {
+absl::Status IncomingFiles::Discard(const std::string& store) {
   rocksdb::FileSystem& fs = environment_.fs();
   if (fs.FileExists(store, {}, nullptr).IsNotFound()) return absl::OkStatus();
   const std::string old = directory_ + "/old";
@@ -122,7 +122,7 @@ absl::Status Staging::Discard(const std::string& store) {
   return absl::OkStatus();
 }
 
-void Staging::Clear() {
+void IncomingFiles::Clear() {
   sound_.clear();
   RemoveTree(directory_);
 }

@@ -1,4 +1,3 @@
-// Files that a primary sends, until they make a database or a snapshot.
 #pragma once
 
 #include <cstdint>
@@ -16,16 +15,18 @@ namespace rowbank::server {
 // Removes a directory with all that is in it, if it is there.
 void RemoveTree(const std::string& path);
 
-// It keeps them under their numbers, so a request names no path. One thread at a time.
-class Staging {
+// Holds the files that a primary sends, until they make a store or a snapshot. It keeps them under
+// their numbers, so that a request names no path. One thread at a time may use it.
+class IncomingFiles {
  public:
-  Staging(storage::Environment& environment, std::string directory)
+  IncomingFiles(storage::Environment& environment, std::string directory)
       : environment_(environment), directory_(std::move(directory)) {}
 
-  // A repeat changes nothing.
+  // Appends a piece to a file. Repeating a call changes nothing.
   absl::Status Receive(const v1::StageRequest& request, std::string_view bytes);
 
-  // Make, durably, a snapshot in the store's directory, or a whole store in place of that.
+  // The first adds a snapshot to the directory `store`, and the second replaces that directory. Both
+  // are durable when they return.
   absl::Status InstallSnapshot(const v1::InstallRequest& request, const std::string& store);
   absl::Status InstallStore(const v1::InstallRequest& request, const std::string& store,
                             uint64_t identity);

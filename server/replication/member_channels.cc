@@ -1,10 +1,10 @@
-#include "server/replication/links.h"
+#include "server/replication/member_channels.h"
 
 #include <vector>
 
 namespace rowbank::server {
 
-absl::Status Links::Call(uint64_t member, const char* method,
+absl::Status MemberChannels::Call(uint64_t member, const char* method,
                          const google::protobuf::MessageLite& request,
                          google::protobuf::MessageLite& reply, const net::CallContext& context,
                          std::span<const wire::Piece> payload) {
@@ -14,7 +14,7 @@ absl::Status Links::Call(uint64_t member, const char* method,
     const StatePtr state = registry_.state();
     const MemberState* const found = FindMember(*state, member);
     if (found == nullptr) return absl::NotFoundError("it has left the cluster");
-    // A founder's run is 0 at first, like that of a new entry.
+    // The run of the member that created the cluster is 0 at first, like that of a new entry.
     if (!connections_.contains(member) || connections_[member].run != found->run()) {
       connections_[member] = {
           found->run(), std::make_shared<net::Channels>(std::vector{found->address()}, dialer_)};

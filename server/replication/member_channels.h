@@ -1,4 +1,3 @@
-// Calls to the other members, by their ids.
 #pragma once
 
 #include <cstdint>
@@ -15,13 +14,13 @@
 
 namespace rowbank::server {
 
-// Thread-safe. The registry must outlive it.
-class Links {
+// Calls the other members of the cluster by their ids. Thread-safe. The registry must outlive it.
+class MemberChannels {
  public:
-  Links(const Registry& registry, net::Dialer dialer)
+  MemberChannels(const Registry& registry, net::Dialer dialer)
       : registry_(registry), dialer_(std::move(dialer)) {}
 
-  // As Channels::Call, to the address that the member has now.
+  // Calls the address that the member has now. Returns NotFound if it has left the cluster.
   absl::Status Call(uint64_t member, const char* method,
                     const google::protobuf::MessageLite& request,
                     google::protobuf::MessageLite& reply, const net::CallContext& context,
@@ -31,7 +30,7 @@ class Links {
   const Registry& registry_;
   const net::Dialer dialer_;
   absl::Mutex mutex_;
-  // A member that has restarted gets a new connection, which waits out no backoff of the old one.
+  // A member that has restarted gets a new connection, so that the old one's backoff ends.
   struct Connection {
     uint64_t run = 0;
     std::shared_ptr<const net::Channels> channels;

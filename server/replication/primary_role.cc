@@ -1,4 +1,5 @@
-// What the cluster's state asks of a replica: to lead, to bring copies in and out, to hand over.
+#include "server/replication/primary_role.h"
+
 #include <algorithm>
 #include <iterator>
 #include <utility>
@@ -9,33 +10,33 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "proto/replication_protocol.h"
+#include "proto/rpcs.h"
 #include "server/catalog/snapshot_files.h"
-#include "server/replication/replica.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {
 
 constexpr absl::Duration kMatchTimeout = absl::Seconds(1);
 constexpr absl::Duration kHandoverPause = absl::Milliseconds(250);
-constexpr absl::Duration kFirstJoinBackoff = absl::Milliseconds(500);
-constexpr absl::Duration kLongestJoinBackoff = absl::Seconds(30);
+constexpr absl::Duration kFirstBuildBackoff = absl::Milliseconds(500);
+constexpr absl::Duration kLongestBuildBackoff = absl::Seconds(30);
 
-absl::Status CheckStillLeads(const ClusterState& state, const ReplicatedJournal& term) {
-  if (state.shards(term.index()).epoch() == term.epoch()) return absl::OkStatus();
+absl::Status CheckStillLeads(const ClusterState& state, const ReplicatedJournal& journal) {
+  if (state.shards(journal.index()).epoch() == journal.epoch()) return absl::OkStatus();
   return absl::CancelledError("the epoch has ended");
 }
 
-// Why the primary should go on without it, if it should.
+// Returns why the follower should leave the in-sync set, or OK if it should stay.
 absl::Status CheckKept(const MemberContext& context, const ClusterState& state,
-                       const ReplicatedJournal& term, const Follower& follower) {
+                       const ReplicatedJournal& journal, const RemoteFollower& follower) {
   RB_RETURN_IF_ERROR(follower.failure());
-  const ShardState& shard = state.shards(term.index());
+  const ShardState& shard = state.shards(journal.index());
   if (state.version() >= follower.listed_from) {
     if (!Has(shard.in_sync(), follower.member())) return absl::CancelledError("it has left");
     if (MayGo(state, shard, follower.member())) return absl::CancelledError("it is not needed");
   }
-  if (!term.is_in_use()) return absl::OkStatus();
+  if (!journal.is_in_use()) return absl::OkStatus();
   if (!IsUp(state, follower.member())) return absl::UnavailableError("it is down");
   if (follower.HasBeenSilentFor(context.failover_after)) {
     return absl::UnavailableError("it does not answer");
@@ -45,14 +46,14 @@ absl::Status CheckKept(const MemberContext& context, const ClusterState& state,
 
 }  // namespace
 
-void Replica::Observe(const ClusterState& state) {
-  const std::shared_ptr<ReplicatedJournal> own = term();
+void PrimaryRole::Observe(const ClusterState& state) {
+  const std::shared_ptr<ReplicatedJournal> own = replica_.journal();
   if (own != nullptr && !own->is_retired() && state.shards(index_).epoch() > own->epoch()) {
     own->Retire();
   }
 }
 
-void Replica::Step() {
+void PrimaryRole::Step() {
   const absl::Status status = Advance();
   // What etcd or another member fails at is reported once, and not for each shard.
   const bool is_passing = absl::IsUnavailable(status) || absl::IsCancelled(status);
@@ -62,26 +63,26 @@ void Replica::Step() {
   }
 }
 
-absl::Status Replica::Advance() {
-  std::shared_ptr<ReplicatedJournal> own = term();
+absl::Status PrimaryRole::Advance() {
+  std::shared_ptr<ReplicatedJournal> own = replica_.journal();
   if (own != nullptr && own->is_retired()) {
     own = nullptr;
-    const absl::MutexLock lock(&writer_);
-    EndTerm();
+    const absl::MutexLock lock(&replica_.writer_lock());
+    replica_.EndJournal();
   }
   if (stopping_) return absl::OkStatus();
-  if (own == nullptr) DropObsoleteFiles();
+  if (own == nullptr) replica_.DropObsoleteFiles();
   const StatePtr state = context_.registry.state();
   const ShardState& shard = state->shards(index_);
   if (!Has(shard.in_sync(), context_.member)) return absl::OkStatus();
   if (shard.in_sync_size() > 1) {
-    if (const absl::Status sound = Copy().status(); !sound.ok()) return Resign(sound);
+    if (const absl::Status sound = replica_.WritableStore().status(); !sound.ok()) return Resign(sound);
     if (!unservable_.ok()) {
       RB_RETURN_IF_ERROR(Resign(unservable_));
       unservable_ = absl::OkStatus();
       // Its log may be sound, and then it would be let back in as it is.
-      const absl::MutexLock lock(&writer_);
-      CloseCopy();
+      const absl::MutexLock lock(&replica_.writer_lock());
+      replica_.Close();
       return absl::OkStatus();
     }
   }
@@ -93,8 +94,8 @@ absl::Status Replica::Advance() {
   return Lead(own);
 }
 
-absl::Status Replica::Resign(const absl::Status& cause) {
-  if (const std::shared_ptr<ReplicatedJournal> own = term()) own->Retire();
+absl::Status PrimaryRole::Resign(const absl::Status& cause) {
+  if (const std::shared_ptr<ReplicatedJournal> own = replica_.journal()) own->Retire();
   RB_RETURN_IF_ERROR(context_.registry
                          .Update([this](ClusterState& state) {
                            return Leave(*state.mutable_shards(index_), context_.member)
@@ -106,9 +107,9 @@ absl::Status Replica::Resign(const absl::Status& cause) {
   return absl::OkStatus();
 }
 
-// A term begins only at an epoch that this call has had from etcd. So no two records ever have the
+// A primary begins only at an epoch that this call has had from etcd. So no two records ever have the
 // same position and epoch, and a handover whose outcome was unknown can no longer happen.
-absl::StatusOr<std::shared_ptr<ReplicatedJournal>> Replica::Claim() {
+absl::StatusOr<std::shared_ptr<ReplicatedJournal>> PrimaryRole::Claim() {
   std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return absl::DataLossError("its only copy is missing or damaged");
   const uint64_t logged = std::exchange(store, nullptr)->committed().epoch;
@@ -127,105 +128,95 @@ absl::StatusOr<std::shared_ptr<ReplicatedJournal>> Replica::Claim() {
   }));
   KillPoint("replication.claimed");
   // From here on no call of the last primary is under way, and none is admitted.
-  const absl::MutexLock lock(&writer_);
+  const absl::MutexLock lock(&replica_.writer_lock());
   store = context_.shards.StoreOf(index_);
   if (store == nullptr || state->shards(index_).epoch() != epoch ||
       context_.registry.state()->shards(index_).epoch() != epoch) {
     return absl::CancelledError("the epoch has ended");
   }
-  mutex_.Lock();
-  const absl::Duration start = released ? absl::ZeroDuration() : promised_until_;
-  mutex_.Unlock();
+  const absl::Duration start = released ? absl::ZeroDuration() : follower_role_.promised_until();
   auto claimed = std::make_shared<ReplicatedJournal>(context_, index_, store, *state, start);
   unservable_ = context_.shards.Serve(index_, claimed, state->shards(index_).stranded_through());
   RB_RETURN_IF_ERROR(unservable_);
-  {
-    const absl::MutexLock term_lock(&mutex_);
-    term_ = claimed;
-  }
+  replica_.SetJournal(claimed);
   if (stopping_) claimed->Retire();
   LogInfo("shard %d: primary at epoch %d", index_, epoch);
   return claimed;
 }
 
-absl::Status Replica::Lead(const std::shared_ptr<ReplicatedJournal>& term) {
+absl::Status PrimaryRole::Lead(const std::shared_ptr<ReplicatedJournal>& journal) {
   const StatePtr state = context_.registry.state();
-  RB_RETURN_IF_ERROR(CheckStillLeads(*state, *term));
-  for (const std::shared_ptr<Follower>& follower : term->followers()) {
+  RB_RETURN_IF_ERROR(CheckStillLeads(*state, *journal));
+  for (const std::shared_ptr<RemoteFollower>& follower : journal->followers()) {
     if (follower->matched || !IsUp(*state, follower->member()) ||
-        !CheckKept(context_, *state, *term, *follower).ok()) {
+        !CheckKept(context_, *state, *journal, *follower).ok()) {
       continue;
     }
-    const absl::Status matched = Match(*term, *follower);
+    const absl::Status matched = Match(*journal, *follower);
     if (absl::IsOutOfRange(matched)) return Resign(matched);
-    if (absl::IsAborted(matched)) term->Retire();
-    if (term->is_retired()) return absl::OkStatus();
+    if (absl::IsAborted(matched)) journal->Retire();
+    if (journal->is_retired()) return absl::OkStatus();
     if (!absl::IsDeadlineExceeded(matched)) follower->Fail(matched);
     follower->matched = matched.ok();
   }
-  RB_RETURN_IF_ERROR(DropUnkept(*term));
-  if (!term->is_serving()) return absl::OkStatus();
+  RB_RETURN_IF_ERROR(DropUnkept(*journal));
+  if (!journal->is_serving()) return absl::OkStatus();
   const StatePtr latest = context_.registry.state();
-  StartJoiner(term, *latest);
-  return HandOverIfWanted(*term, *latest);
+  StartBuilder(journal, *latest);
+  return HandOverIfWanted(*journal, *latest);
 }
 
-absl::Status Replica::Match(ReplicatedJournal& term, Follower& follower) {
-  const net::CallContext call_context = {kMatchTimeout, [&] { return term.is_retired(); }};
+absl::Status PrimaryRole::Match(ReplicatedJournal& journal, RemoteFollower& follower) {
+  const net::CallContext call_context = {kMatchTimeout, [&] { return journal.is_retired(); }};
   v1::GreetResponse theirs;
   RB_RETURN_IF_ERROR(follower.Call(wire::kGreet, v1::GreetRequest(), theirs, call_context));
   if (!theirs.has_at()) return absl::DataLossError("its copy is missing or damaged");
-  const Point at = Point::Of(theirs.at());
-  const Point head = Point::Of(term.store().committed());
+  const LogPoint at = LogPoint::Of(theirs.at());
+  const LogPoint head = LogPoint::Of(journal.store().committed());
   if (at.position > head.position) {
     // No follower is ever ahead of its primary, unless that has lost records.
     return absl::OutOfRangeError(absl::StrFormat("it ends at record %d, and another copy at %d",
                                                  head.position, at.position));
   }
   if (at != head) {
-    mutex_.Lock();
-    Records last = last_record_;
-    mutex_.Unlock();
+    LogRecords last = replica_.last_record();
     if (last.after != at || last.last != head) {
       if (at.position + 1 != head.position) return absl::DataLossError("it lacks records");
-      absl::Status read;
-      term.store().WithoutCheckpoints([&](uint64_t) {
-        read = term.store().log().ReadAfter(at.position, at.epoch, head.position,
-                                            [&](const Buffer& record) {
-                                              last = {at, head, record, record.size()};
-                                              return absl::OkStatus();
-                                            });
-      });
-      RB_RETURN_IF_ERROR(read);
+      const auto keep = [&](const Buffer& record) {
+        last = {at, head, record, record.size()};
+        return absl::OkStatus();
+      };
+      RB_RETURN_IF_ERROR(
+          journal.store().checkpointer().ReadLogAfter(at.position, at.epoch, head.position, keep));
     }
     RB_RETURN_IF_ERROR(follower.Append(last, {.urgent = true}, call_context));
   }
   // The last primary may have ended between a record and its sync, and a repeat is acknowledged.
   if (context_.sync) RB_RETURN_IF_ERROR(follower.Sync(call_context));
-  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(term.store()));
+  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(journal.store()));
   return follower.RemoveStrays(theirs, ours, call_context);
 }
 
-// Until etcd has taken a follower out it gets every write, so one that is well holds nothing up.
-absl::Status Replica::DropUnkept(ReplicatedJournal& term) {
-  Followers followers = term.followers();
+// A follower gets every write until etcd has removed it, so a healthy one never delays writes.
+absl::Status PrimaryRole::DropUnkept(ReplicatedJournal& journal) {
+  Followers followers = journal.followers();
   // A copy is not spare if its replacement goes at the same time.
   std::ranges::stable_partition(followers, [&, state = context_.registry.state()](const auto& one) {
     return Has(state->shards(index_).wanted(), one->member());
   });
   std::vector<absl::Status> causes(followers.size());
   const auto drop = [&](ClusterState& state) {
-    RB_RETURN_IF_ERROR(CheckStillLeads(state, term));
+    RB_RETURN_IF_ERROR(CheckStillLeads(state, journal));
     for (size_t i = 0; i < followers.size(); ++i) {
-      causes[i] = CheckKept(context_, state, term, *followers[i]);
+      causes[i] = CheckKept(context_, state, journal, *followers[i]);
       if (!causes[i].ok()) Leave(*state.mutable_shards(index_), followers[i]->member());
     }
     const bool keeps_all = std::ranges::all_of(causes, &absl::Status::ok);
-    return keeps_all || term.is_retired() ? absl::CancelledError("") : absl::OkStatus();
+    return keeps_all || journal.is_retired() ? absl::CancelledError("") : absl::OkStatus();
   };
   const StatePtr before = context_.registry.state();
   if (std::ranges::all_of(followers, [&](const auto& follower) {
-        return CheckKept(context_, *before, term, *follower).ok();
+        return CheckKept(context_, *before, journal, *follower).ok();
       })) {
     return absl::OkStatus();
   }
@@ -233,7 +224,7 @@ absl::Status Replica::DropUnkept(ReplicatedJournal& term) {
   for (size_t i = 0; i < followers.size(); ++i) {
     if (causes[i].ok()) continue;
     followers[i]->Fail(causes[i]);
-    term.Drop(*followers[i]);
+    journal.Drop(*followers[i]);
     LogLine(absl::IsCancelled(causes[i]) ? "info" : "warning",
             absl::StrFormat("shard %d: going on without the copy on %s: %s", index_,
                             AddressOf(*before, followers[i]->member()), causes[i].message()));
@@ -241,72 +232,72 @@ absl::Status Replica::DropUnkept(ReplicatedJournal& term) {
   return absl::OkStatus();
 }
 
-void Replica::StartJoiner(const std::shared_ptr<ReplicatedJournal>& term,
+void PrimaryRole::StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal,
                           const ClusterState& state) {
-  const Followers followers = term->followers();
+  const Followers followers = journal->followers();
   const auto is_missing = [&](uint64_t member) {
     return member != context_.member && IsUp(state, member) &&
-           std::ranges::count(followers, member, &Follower::member) == 0;
+           std::ranges::count(followers, member, &RemoteFollower::member) == 0;
   };
   std::vector<uint64_t> missing;
   std::ranges::copy_if(state.shards(index_).wanted(), std::back_inserter(missing), is_missing);
   const absl::MutexLock lock(&mutex_);
-  // A joiner that has ended since `followers` was read may have added one.
-  if (missing.empty() || joiner_ != nullptr || SinceBoot() < next_join_ ||
-      term->followers() != followers) {
+  // A builder that has ended since `followers` was read may have added one.
+  if (missing.empty() || builder_ != nullptr || SinceBoot() < next_build_ ||
+      journal->followers() != followers) {
     return;
   }
-  if (++joiners_.busy > JoinerPool::kSize) {
-    --joiners_.busy;
+  if (++builders_.busy > BuilderPool::kSize) {
+    --builders_.busy;
     return;
   }
   // One that keeps failing does not hold up the others.
-  const uint64_t member = missing[failed_joins_ % missing.size()];
-  joiner_ = std::make_shared<Joiner>(context_, term, member);
-  joiners_.threads.Schedule([this, joiner = joiner_, address = AddressOf(state, member)] {
+  const uint64_t member = missing[failed_builds_ % missing.size()];
+  builder_ = std::make_shared<ReplicaBuilder>(context_, journal, member);
+  builders_.threads.Schedule([this, builder = builder_, address = AddressOf(state, member)] {
     const absl::Time start = absl::Now();
-    const absl::Status joined = joiner->Run();
-    const bool failed = !joined.ok() && !absl::IsCancelled(joined) && !absl::IsAborted(joined);
-    if (joined.ok()) {
+    const absl::Status built = builder->Run();
+    const bool failed = !built.ok() && !absl::IsCancelled(built) && !absl::IsAborted(built);
+    if (built.ok()) {
       LogInfo("shard %d: the copy on %s is in sync, after %s in %.2f s", index_, address,
-              FormatBytes(joiner->bytes_sent()), absl::ToDoubleSeconds(absl::Now() - start));
+              FormatBytes(builder->bytes_sent()), absl::ToDoubleSeconds(absl::Now() - start));
     } else if (failed) {
-      LogWarning("shard %d: cannot bring a copy in sync: %s", index_, joined.message());
+      LogWarning("shard %d: cannot bring a copy in sync: %s", index_, built.message());
     }
     {
       const absl::MutexLock end_lock(&mutex_);
-      join_backoff_ = failed ? std::clamp(2 * join_backoff_, kFirstJoinBackoff, kLongestJoinBackoff)
+      build_backoff_ = failed ? std::clamp(2 * build_backoff_, kFirstBuildBackoff, kLongestBuildBackoff)
                              : absl::ZeroDuration();
-      failed_joins_ += failed ? 1 : 0;
-      next_join_ = SinceBoot() + join_backoff_;
-      joiner_ = nullptr;
+      failed_builds_ += failed ? 1 : 0;
+      next_build_ = SinceBoot() + build_backoff_;
+      builder_ = nullptr;
     }
-    --joiners_.busy;
+    --builders_.busy;
     context_.registry.Wake();
   });
 }
 
-absl::Status Replica::HandOverIfWanted(ReplicatedJournal& term, const ClusterState& state) {
+absl::Status PrimaryRole::HandOverIfWanted(ReplicatedJournal& journal, const ClusterState& state) {
   const uint64_t successor = state.shards(index_).wanted(0);
   const auto can_take_over = [&](const ClusterState& now) {
     return Has(now.shards(index_).in_sync(), successor) && IsUp(now, successor);
   };
   const auto all_well = [&] {
-    return std::ranges::all_of(term.followers(), [](const auto& follower) {
+    return std::ranges::all_of(journal.followers(), [](const auto& follower) {
       return follower->failure().ok() && follower->answers();
     });
   };
   mutex_.Lock();
-  const bool joining = joiner_ != nullptr;
+  const bool building = builder_ != nullptr;
   mutex_.Unlock();
-  if (successor == context_.member || joining || !can_take_over(state)) return absl::OkStatus();
+  if (successor == context_.member || building || !can_take_over(state)) return absl::OkStatus();
   // Once it has stopped serving, only etcd can start it again.
   RB_RETURN_IF_ERROR(context_.registry.Poll().status());
-  if (!all_well() || !term.Pause(kHandoverPause)) return absl::OkStatus();
-  term.Retire();
+  if (!all_well() || !journal.Pause(kHandoverPause)) return absl::OkStatus();
+  journal.Retire();
   KillPoint("replication.released");
   RB_ASSIGN_OR_RETURN(const StatePtr next, context_.registry.Update([&](ClusterState& now) {
-    RB_RETURN_IF_ERROR(CheckStillLeads(now, term));
+    RB_RETURN_IF_ERROR(CheckStillLeads(now, journal));
     if (!can_take_over(now)) return absl::CancelledError("the successor has gone");
     HandOver(*now.mutable_shards(index_), successor);
     return absl::OkStatus();
@@ -315,17 +306,40 @@ absl::Status Replica::HandOverIfWanted(ReplicatedJournal& term, const ClusterSta
   v1::RenewRequest news;
   news.set_version(next->version());
   v1::RenewResponse reply;
-  context_.links.Call(successor, wire::kRenew, news, reply, {kHandoverPause}).IgnoreError();
+  context_.members.Call(successor, wire::kRenew, news, reply, {kHandoverPause}).IgnoreError();
   return absl::OkStatus();
 }
 
-std::optional<uint64_t> Replica::StepDown(absl::Duration timeout) {
+std::optional<uint64_t> PrimaryRole::StepDown(absl::Duration timeout) {
   stopping_ = true;
-  const std::shared_ptr<ReplicatedJournal> own = term();
+  const std::shared_ptr<ReplicatedJournal> own = replica_.journal();
   if (own == nullptr) return std::nullopt;
   const bool level = own->is_serving() && own->Pause(timeout);
   own->Retire();
   return level ? std::optional(own->epoch()) : std::nullopt;
+}
+
+void PrimaryRole::Describe(const v1::DescribeCopiesRequest& request,
+                       v1::DescribeCopiesResponse& reply) const {
+  const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
+  if (store == nullptr) return;
+  v1::DescribeCopiesResponse::Copy& out = *reply.add_copies();
+  out.set_shard(index_);
+  const LogPoint at = LogPoint::Of(store->committed());
+  out.set_position(at.position);
+  out.set_epoch(at.epoch);
+  if (stored::Catalog catalog; request.catalogs() && Load(*store, kCatalogKey, catalog).ok()) {
+    out.set_catalog_version(catalog.last_change().version());
+    out.set_last_generation(catalog.last_generation());
+  }
+  const std::shared_ptr<ReplicatedJournal> own = replica_.journal();
+  out.set_serving(own != nullptr && own->is_serving());
+  const absl::MutexLock lock(&mutex_);
+  if (builder_ != nullptr) {
+    out.set_joiner(builder_->member());
+    out.set_bytes_sent(builder_->bytes_sent());
+    out.set_bytes_left(builder_->bytes_left());
+  }
 }
 
 }  // namespace rowbank::server

@@ -1,4 +1,4 @@
-#include "server/replication/follower.h"
+#include "server/replication/remote_follower.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 
 namespace rowbank::server {
 
-absl::Status Follower::Append(const Records& records, const storage::WriteOptions& options,
+absl::Status RemoteFollower::Append(const LogRecords& records, const storage::WriteOptions& options,
                               const net::CallContext& context) {
   v1::AppendRequest request;
   *request.mutable_after() = records.after.ToProto();
@@ -20,20 +20,20 @@ absl::Status Follower::Append(const Records& records, const storage::WriteOption
   const bool is_long = records.bytes > wire::kMaxShippedBytes;
   RB_RETURN_IF_ERROR(
       Call(is_long ? wire::kAppendLong : wire::kAppend, request, at, context, {&piece, 1}));
-  if (Point::Of(at) == records.last) return absl::OkStatus();
+  if (LogPoint::Of(at) == records.last) return absl::OkStatus();
   return absl::DataLossError(
       absl::StrFormat("its log ends at record %d of epoch %d, and not at record %d of epoch %d",
                       at.position(), at.epoch(), records.last.position, records.last.epoch));
 }
 
-absl::Status Follower::Sync(const net::CallContext& context) {
+absl::Status RemoteFollower::Sync(const net::CallContext& context) {
   v1::AppendRequest request;
   request.set_sync(true);
   v1::LogPoint at;
   return Call(wire::kAppend, request, at, context);
 }
 
-absl::Status Follower::RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
+absl::Status RemoteFollower::RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
                                     const net::CallContext& context) {
   v1::MirrorSnapshotsRequest request;
   for (const uint64_t id : theirs.snapshots()) {
@@ -45,26 +45,26 @@ absl::Status Follower::RemoveStrays(const v1::GreetResponse& theirs, std::span<c
 }
 
 // Of two answers at once the earlier may win, which only shortens the lease.
-void Follower::NoteAnswer(absl::Duration sent) {
+void RemoteFollower::NoteAnswer(absl::Duration sent) {
   lease_end_ = std::max(lease_end_.load(), absl::ToInt64Nanoseconds(sent + kLease));
   silences_ = 0;
 }
 
-void Follower::NoteSilence(absl::Duration sent) {
+void RemoteFollower::NoteSilence(absl::Duration sent) {
   if (silences_ == 0) silent_since_ = absl::ToInt64Nanoseconds(sent);
   ++silences_;
 }
 
-bool Follower::HasBeenSilentFor(absl::Duration time) const {
+bool RemoteFollower::HasBeenSilentFor(absl::Duration time) const {
   return silences_ > 1 && SinceBoot() - absl::Nanoseconds(silent_since_.load()) >= time;
 }
 
-void Follower::Fail(const absl::Status& cause) {
+void RemoteFollower::Fail(const absl::Status& cause) {
   const absl::MutexLock lock(&mutex_);
   failure_.Update(cause);
 }
 
-absl::Status Follower::failure() const {
+absl::Status RemoteFollower::failure() const {
   const absl::MutexLock lock(&mutex_);
   return failure_;
 }

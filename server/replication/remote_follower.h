@@ -1,11 +1,9 @@
-// Another member's copy of a shard, as its primary calls it.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
 #include <span>
-#include <vector>
+#include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -14,11 +12,11 @@
 
 namespace rowbank::server {
 
-// Keeps the lease that the copy has granted, and whether the primary has given up on it. A call
-// fails with Aborted if the copy knows of a later epoch. Thread-safe.
-class Follower {
+// A primary's handle on another server's replica. It makes the calls, and keeps the lease that their
+// answers grant. A call fails with Aborted if the follower knows of a later epoch. Thread-safe.
+class RemoteFollower {
  public:
-  Follower(Links& links, v1::CopyRef ref) : links_(links), ref_(std::move(ref)) {}
+  RemoteFollower(MemberChannels& members, v1::CopyRef ref) : members_(members), ref_(std::move(ref)) {}
 
   const v1::CopyRef& ref() const { return ref_; }
   uint64_t member() const { return ref_.member(); }
@@ -29,38 +27,39 @@ class Follower {
                     std::span<const wire::Piece> payload = {}) {
     *request.mutable_copy() = ref_;
     const absl::Duration sent = SinceBoot();
-    absl::Status status = links_.Call(member(), method, request, reply, call_context, payload);
+    absl::Status status = members_.Call(member(), method, request, reply, call_context, payload);
     if (status.ok()) NoteAnswer(sent);
     return status;
   }
-  // Fails unless the copy then ends with the last of the records. There may be none.
-  absl::Status Append(const Records& records, const storage::WriteOptions& options,
+  // Fails unless the follower's log then ends at `records.last`. There may be no records.
+  absl::Status Append(const LogRecords& records, const storage::WriteOptions& options,
                       const net::CallContext& call_context);
   absl::Status Sync(const net::CallContext& call_context);
-  // Removes those of `theirs` that are not among `ours`.
+  // Deletes the follower's snapshots that are not among `ours`.
   absl::Status RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
                             const net::CallContext& call_context);
 
-  // It took a call that was sent at that time, or has let such a renewal go unanswered.
+  // These record that a call that was sent at `sent` was taken, or that a renewal went unanswered.
   void NoteAnswer(absl::Duration sent);
   void NoteSilence(absl::Duration sent);
   bool has_lease() const { return absl::ToInt64Nanoseconds(SinceBoot()) < lease_end_; }
   bool answers() const { return silences_ == 0; }
-  // One silence does not count, as it may be this server that stood still.
+  // A single unanswered renewal does not count, since this server may have been the one to stall.
   bool HasBeenSilentFor(absl::Duration time) const;
 
-  // For good. Writes then wait until etcd no longer has it in sync, and it is `dropped`.
+  // Gives up on the follower for good. Writes then wait until it has left the in-sync set in etcd.
   void Fail(const absl::Status& cause);
   absl::Status failure() const;
 
-  // It is known to have all of the primary's records.
+  // The follower is known to have all of the primary's records.
   std::atomic<bool> matched = false;
-  // From this version of the state on, it is listed as in sync, unless it has been taken out.
+  // The version of the state that put it in the in-sync set.
   std::atomic<uint64_t> listed_from = UINT64_MAX;
+  // It has left the in-sync set, so writes no longer wait for it.
   std::atomic<bool> dropped = false;
 
  private:
-  Links& links_;
+  MemberChannels& members_;
   const v1::CopyRef ref_;
   std::atomic<int64_t> lease_end_ = 0;  // In nanoseconds of SinceBoot.
   std::atomic<int> silences_ = 0;       // In a row.

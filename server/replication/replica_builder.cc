@@ -1,4 +1,4 @@
-#include "server/replication/joiner.h"
+#include "server/replication/replica_builder.h"
 
 #include <sys/stat.h>
 
@@ -15,7 +15,7 @@
 #include "rocksdb/file_system.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/node/manifest.h"
-#include "server/replication/staging.h"
+#include "server/replication/incoming_files.h"
 #include "storage/files.h"
 
 namespace rowbank::server {
@@ -24,49 +24,49 @@ namespace {
 constexpr absl::Duration kCallTimeout = absl::Seconds(20);
 // An Install syncs the files, and may wait for readers of the copy that it replaces.
 constexpr absl::Duration kInstallTimeout = absl::Minutes(10);
-// How long writes may pause: for the one under way, and for the rest of the spool.
+// How long writes may pause: for the one under way, and for the rest of the catch-up log.
 constexpr absl::Duration kPauseTimeout = absl::Milliseconds(250);
 constexpr absl::Duration kLastRecordsTimeout = absl::Milliseconds(500);
 
 }  // namespace
 
-Joiner::Joiner(const MemberContext& context, std::shared_ptr<ReplicatedJournal> term,
+ReplicaBuilder::ReplicaBuilder(const MemberContext& context, std::shared_ptr<ReplicatedJournal> journal,
                uint64_t member)
     : context_(context),
-      term_(std::move(term)),
-      store_(term_->store()),
+      journal_(std::move(journal)),
+      store_(journal_->store()),
       began_(context.registry.state()),
-      follower_(term_->MakeFollower(member, *began_)),
-      directory_(OutgoingPathIn(context.shards.directory().path(), term_->index())),
+      follower_(journal_->MakeFollower(member, *began_)),
+      directory_(OutgoingPathIn(context.shards.directory().path(), journal_->index())),
       call_context_{kCallTimeout,
                     [this] { return !CheckWanted(*context_.registry.state()).ok(); }} {}
 
 // A member that was not wanted for a while may have deleted what it had been sent, and one that has
 // restarted may have lost some of it.
-absl::Status Joiner::CheckWanted(const ClusterState& state) const {
-  const ShardState& shard = state.shards(term_->index());
+absl::Status ReplicaBuilder::CheckWanted(const ClusterState& state) const {
+  const ShardState& shard = state.shards(journal_->index());
   const bool unchanged =
-      !term_->is_retired() && shard.epoch() == term_->epoch() &&
-      shard.wanted_changes() == began_->shards(term_->index()).wanted_changes() &&
+      !journal_->is_retired() && shard.epoch() == journal_->epoch() &&
+      shard.wanted_changes() == began_->shards(journal_->index()).wanted_changes() &&
       Has(shard.wanted(), member()) && IsUp(state, member()) && IsUp(*began_, member()) &&
       FindMember(state, member())->run() == FindMember(*began_, member())->run();
   return unchanged ? absl::OkStatus() : absl::CancelledError("the plan has changed");
 }
 
-absl::Status Joiner::Run() {
+absl::Status ReplicaBuilder::Run() {
   RemoveTree(directory_);
   const absl::Status caught_up = CatchUp();
-  term_->Tap(nullptr);
+  journal_->CopyRecordsTo(nullptr);
   catch_up_log_ = nullptr;
   RemoveTree(directory_);
   RB_RETURN_IF_ERROR(caught_up);
   KillPoint("replication.attached");
-  absl::Status enlisted = Enlist();
-  if (!enlisted.ok()) follower_->Fail(enlisted);  // etcd may have taken it all the same.
-  return enlisted;
+  absl::Status added = AddToInSyncSet();
+  if (!added.ok()) follower_->Fail(added);  // etcd may have taken it all the same.
+  return added;
 }
 
-absl::Status Joiner::CatchUp() {
+absl::Status ReplicaBuilder::CatchUp() {
   RB_RETURN_IF_ERROR(CheckWanted(*began_));
   RB_RETURN_IF_ERROR(follower_->Call(wire::kGreet, v1::GreetRequest(), theirs_, call_context_));
   RB_RETURN_IF_ERROR(StartCatchUpLog());
@@ -81,66 +81,61 @@ absl::Status Joiner::CatchUp() {
   return absl::OkStatus();
 }
 
-absl::Status Joiner::StartCatchUpLog() {
+absl::Status ReplicaBuilder::StartCatchUpLog() {
   storage::Environment& environment = store_.environment();
   RB_RETURN_IF_ERROR(storage::ToStatus(environment.fs().CreateDir(directory_, {}, nullptr)));
-  while (!term_->Pause(kPauseTimeout)) {
+  while (!journal_->Pause(kPauseTimeout)) {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
     absl::SleepFor(absl::Milliseconds(10));
   }
-  const absl::Cleanup resume = [this] { term_->Resume(); };
-  spool_start_ = Point::Of(store_.committed());
+  const absl::Cleanup resume = [this] { journal_->Resume(); };
+  catch_up_start_ = LogPoint::Of(store_.committed());
   RB_ASSIGN_OR_RETURN(catch_up_log_,
-                      CatchUpLog::Create(environment, directory_ + "/spool", spool_start_));
-  term_->Tap(catch_up_log_);
+                      CatchUpLog::Create(environment, directory_ + "/spool", catch_up_start_));
+  journal_->CopyRecordsTo(catch_up_log_);
   return absl::OkStatus();
 }
 
-absl::Status Joiner::SendLog() {
+absl::Status ReplicaBuilder::SendLog() {
   if (!theirs_.has_at()) return absl::NotFoundError("it has no copy");
-  at_ = Point::Of(theirs_.at());
-  if (at_ == spool_start_) return absl::OkStatus();
+  at_ = LogPoint::Of(theirs_.at());
+  if (at_ == catch_up_start_) return absl::OkStatus();
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<CatchUpLog> missed,
                       CatchUpLog::Create(store_.environment(), directory_ + "/missed", at_));
-  absl::Status read;
-  store_.WithoutCheckpoints([&](uint64_t) {
-    read = store_.log().ReadAfter(at_.position, at_.epoch, spool_start_.position,
-                                  [&](const Buffer& record) {
-                                    missed->Add({record.data(), record.size()});
-                                    return absl::OkStatus();
-                                  });
-  });
-  RB_RETURN_IF_ERROR(read);
+  const auto add = [&](const Buffer& record) {
+    missed->Add({record.data(), record.size()});
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(
+      store_.checkpointer().ReadLogAfter(at_.position, at_.epoch, catch_up_start_.position, add));
   return Drain(*missed, 0, call_context_);
 }
 
-absl::Status Joiner::SendDatabase() {
+absl::Status ReplicaBuilder::SendDatabase() {
   const std::string path = directory_ + "/db";
-  // The files must reach to where the spool begins.
-  RB_RETURN_IF_ERROR(store_.Checkpoint());
-  absl::Status linked;
-  store_.WithoutCheckpoints([&](uint64_t) { linked = store_.database().Link(path); });
-  RB_RETURN_IF_ERROR(linked);
+  // The files must reach to where the catch-up log begins.
+  RB_RETURN_IF_ERROR(store_.checkpointer().Checkpoint());
+  RB_RETURN_IF_ERROR(store_.checkpointer().LinkDatabase(path));
   RB_ASSIGN_OR_RETURN(at_, SendDirectory(path, 0));
   theirs_.clear_snapshots();
   return absl::OkStatus();
 }
 
-absl::Status Joiner::SendSnapshots() {
+absl::Status ReplicaBuilder::SendSnapshots() {
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(store_));
   RB_RETURN_IF_ERROR(follower_->RemoveStrays(theirs_, ours, call_context_));
-  const uint64_t changes = term_->snapshot_changes();
+  const uint64_t changes = journal_->snapshot_changes();
   for (const uint64_t id : ours) {
     if (std::ranges::count(theirs_.snapshots(), id) > 0) continue;
     const absl::Status sent = SendDirectory(SnapshotPath(store_, id), id).status();
     if (sent.ok()) theirs_.add_snapshots(id);
     // One may have been deleted meanwhile, and then Attach starts over.
-    if (term_->snapshot_changes() == changes) RB_RETURN_IF_ERROR(sent);
+    if (journal_->snapshot_changes() == changes) RB_RETURN_IF_ERROR(sent);
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Point> Joiner::SendDirectory(const std::string& path, uint64_t snapshot) {
+absl::StatusOr<LogPoint> ReplicaBuilder::SendDirectory(const std::string& path, uint64_t snapshot) {
   std::vector<std::string> names;
   RB_RETURN_IF_ERROR(
       storage::ToStatus(store_.environment().fs().GetChildren(path, {}, &names, nullptr)));
@@ -175,10 +170,10 @@ absl::StatusOr<Point> Joiner::SendDirectory(const std::string& path, uint64_t sn
   v1::LogPoint at;
   RB_RETURN_IF_ERROR(
       follower_->Call(wire::kInstall, request, at, {kInstallTimeout, call_context_.interrupted}));
-  return Point::Of(at);
+  return LogPoint::Of(at);
 }
 
-absl::Status Joiner::SendFile(const std::string& path, uint64_t number, uint64_t bytes) {
+absl::Status ReplicaBuilder::SendFile(const std::string& path, uint64_t number, uint64_t bytes) {
   std::unique_ptr<rocksdb::FSSequentialFile> file;
   RB_RETURN_IF_ERROR(
       storage::ToStatus(store_.environment().fs().NewSequentialFile(path, {}, &file, nullptr)));
@@ -205,12 +200,12 @@ absl::Status Joiner::SendFile(const std::string& path, uint64_t number, uint64_t
   return absl::OkStatus();
 }
 
-absl::Status Joiner::Drain(CatchUpLog& catch_up_log, uint64_t rest,
+absl::Status ReplicaBuilder::Drain(CatchUpLog& catch_up_log, uint64_t rest,
                            const net::CallContext& call_context) {
   do {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
-    RB_ASSIGN_OR_RETURN(const Records records, catch_up_log.Take());
-    // The files may be of a later position than the spool's first.
+    RB_ASSIGN_OR_RETURN(const LogRecords records, catch_up_log.Take());
+    // The files may be of a later position than the catch-up log's first.
     if (records.bytes > 0 && records.last.position > at_.position) {
       RB_RETURN_IF_ERROR(follower_->Append(records, {}, call_context));
       at_ = records.last;
@@ -220,42 +215,42 @@ absl::Status Joiner::Drain(CatchUpLog& catch_up_log, uint64_t rest,
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Joiner::Attach() {
-  const uint64_t snapshot_changes = term_->snapshot_changes();
+absl::StatusOr<bool> ReplicaBuilder::Attach() {
+  const uint64_t snapshot_changes = journal_->snapshot_changes();
   catch_up_log_->ThrottleWrites(false);
   RB_RETURN_IF_ERROR(SendSnapshots());
   catch_up_log_->ThrottleWrites(true);
   RB_RETURN_IF_ERROR(Drain(*catch_up_log_, wire::kMaxShippedBytes, call_context_));
-  if (!term_->Pause(kPauseTimeout)) {
+  if (!journal_->Pause(kPauseTimeout)) {
     absl::SleepFor(absl::Milliseconds(10));
     return false;
   }
-  const absl::Cleanup resume = [this] { term_->Resume(); };
-  if (term_->snapshot_changes() != snapshot_changes) return false;
+  const absl::Cleanup resume = [this] { journal_->Resume(); };
+  if (journal_->snapshot_changes() != snapshot_changes) return false;
   const net::CallContext hurried = {kLastRecordsTimeout, call_context_.interrupted};
   RB_RETURN_IF_ERROR(Drain(*catch_up_log_, 0, hurried));
-  // That it is level, and a fresh lease.
-  const Point head = Point::Of(store_.committed());
+  // This checks that the follower has every record, and gets a fresh lease from it.
+  const LogPoint head = LogPoint::Of(store_.committed());
   RB_RETURN_IF_ERROR(follower_->Append({.after = head, .last = head}, {}, hurried));
-  term_->Attach(follower_);
+  journal_->Attach(follower_);
   return true;
 }
 
-absl::Status Joiner::Enlist() {
+absl::Status ReplicaBuilder::AddToInSyncSet() {
   // The copies in sync have every change of the catalog on disk.
   RB_RETURN_IF_ERROR(follower_->Sync(call_context_));
-  const auto enlist = [this](ClusterState& next) {
+  const auto add = [this](ClusterState& next) {
     RB_RETURN_IF_ERROR(CheckWanted(next));
     if (!follower_->failure().ok()) return absl::CancelledError("it has failed since");
-    MemberIds& in_sync = *next.mutable_shards(term_->index())->mutable_in_sync();
+    MemberIds& in_sync = *next.mutable_shards(journal_->index())->mutable_in_sync();
     if (!Has(in_sync, member())) in_sync.Add(member());
     return absl::OkStatus();
   };
   // Writes go on while etcd is away. They would not if the follower were given up on.
-  absl::StatusOr<StatePtr> state = context_.registry.Update(enlist);
-  while (!state.ok() && !absl::IsCancelled(state.status()) && !term_->is_retired()) {
+  absl::StatusOr<StatePtr> state = context_.registry.Update(add);
+  while (!state.ok() && !absl::IsCancelled(state.status()) && !journal_->is_retired()) {
     absl::SleepFor(absl::Milliseconds(100));
-    state = context_.registry.Update(enlist);
+    state = context_.registry.Update(add);
   }
   RB_RETURN_IF_ERROR(state.status());
   follower_->listed_from = (*state)->version();

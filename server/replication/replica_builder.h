@@ -1,4 +1,3 @@
-// Bringing one more copy of a shard in sync, while its primary goes on serving.
 #pragma once
 
 #include <atomic>
@@ -13,17 +12,19 @@
 
 namespace rowbank::server {
 
-//   1. From now on the term's records go to a spool too.
-//   2. If the copy is at a record that the log still has, it gets those since. Otherwise it gets
-//      the files of a checkpoint, which replace all that it has.
-//   3. It gets the files of the snapshots that it lacks, and then the spool.
-//   4. Once little is left, writes pause for the rest, and from then on wait for it too.
-//   5. etcd lists it as in sync.
+// Brings one more replica of a shard into the in-sync set, while the primary goes on serving:
 //
-// Only the last three methods may be called beside Run.
-class Joiner {
+//   1. From now on the primary's records also go to a CatchUpLog.
+//   2. If the replica ends at a record that the redo log still has, it gets the later ones.
+//      Otherwise it gets the files of a checkpoint, which replace all that it has.
+//   3. It gets the files of the snapshots that it lacks, and then the catch-up log.
+//   4. Once little is left, writes pause for the rest. From then on they wait for the replica too.
+//   5. The replica is added to the in-sync set in etcd.
+//
+// One thread calls Run, once. Other threads may call the three accessors meanwhile.
+class ReplicaBuilder {
  public:
-  Joiner(const MemberContext& context, std::shared_ptr<ReplicatedJournal> term, uint64_t member);
+  ReplicaBuilder(const MemberContext& context, std::shared_ptr<ReplicatedJournal> journal, uint64_t member);
 
   absl::Status Run();
 
@@ -34,35 +35,35 @@ class Joiner {
  private:
   absl::Status CatchUp();
   absl::Status StartCatchUpLog();
-  // NotFound if the copy has to be replaced.
+  // Returns NotFound if the replica has to be replaced.
   absl::Status SendLog();
   absl::Status SendDatabase();
   absl::Status SendSnapshots();
-  // Returns where the copy then is.
-  absl::StatusOr<Point> SendDirectory(const std::string& path, uint64_t snapshot);
+  // Returns where the replica's log then ends.
+  absl::StatusOr<LogPoint> SendDirectory(const std::string& path, uint64_t snapshot);
   absl::Status SendFile(const std::string& path, uint64_t number, uint64_t bytes);
-  // Until at most so many bytes are left.
+  // Sends records until at most `rest` bytes are left.
   absl::Status Drain(CatchUpLog& catch_up_log, uint64_t rest, const net::CallContext& call_context);
-  // False if it has to be tried again.
+  // Does steps 3 and 4. Returns false if they have to be tried again.
   absl::StatusOr<bool> Attach();
-  absl::Status Enlist();
-  // Whether `state` still wants this.
+  absl::Status AddToInSyncSet();
+  // Returns Cancelled unless `state` still wants the replica.
   absl::Status CheckWanted(const ClusterState& state) const;
 
   const MemberContext& context_;
-  const std::shared_ptr<ReplicatedJournal> term_;
+  const std::shared_ptr<ReplicatedJournal> journal_;
   storage::Store& store_;
   const StatePtr began_;
-  const std::shared_ptr<Follower> follower_;
+  const std::shared_ptr<RemoteFollower> follower_;
   const std::string directory_;
   const net::CallContext call_context_;
 
   v1::GreetResponse theirs_;
-  Point at_;           // Where the copy is.
-  Point spool_start_;  // What the spool follows.
+  LogPoint at_;           // Where the replica's log ends.
+  LogPoint catch_up_start_;  // The record that the catch-up log follows.
   std::shared_ptr<CatchUpLog> catch_up_log_;
-  // Snapshots share files with the database and with one another, and do on the copy too. The
-  // number of each that has been sent, by its inode, size and time.
+  // Snapshots share files with the database and with one another, and do on the replica too.
+  // This has the number of each file that has been sent, by its inode, size and time.
   std::map<std::tuple<uint64_t, uint64_t, int64_t>, uint64_t> files_;
   uint64_t next_file_ = 1;
   std::atomic<uint64_t> sent_ = 0;

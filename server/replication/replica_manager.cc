@@ -1,4 +1,4 @@
-#include "server/replication/member.h"
+#include "server/replication/replica_manager.h"
 
 #include <algorithm>
 #include <optional>
@@ -7,10 +7,10 @@
 #include "absl/strings/str_format.h"
 #include "core/log.h"
 #include "core/status.h"
-#include "proto/replication_protocol.h"
+#include "proto/rpcs.h"
 #include "rowbank/v1/rowbank.pb.h"
 #include "server/cluster/planner.h"
-#include "server/coordinator/peer_handshake.h"
+#include "server/config/placement.h"
 
 namespace rowbank::server {
 namespace {
@@ -31,7 +31,7 @@ void LogChanges(const ClusterState& before, const ClusterState& after) {
 
 }  // namespace
 
-void Member::Chore::Run(ThreadPool& pool, std::function<void()> work) {
+void ReplicaManager::SingleFlight::Run(ThreadPool& pool, std::function<void()> work) {
   if (busy_.exchange(true)) return;
   pool.Schedule([this, work = std::move(work)] {
     work();
@@ -39,53 +39,51 @@ void Member::Chore::Run(ThreadPool& pool, std::function<void()> work) {
   });
 }
 
-Member::Member(Enrolment enrolment, const ServerOptions& options, std::string address,
+ReplicaManager::ReplicaManager(BootstrapResult bootstrap, const ServerOptions& options, std::string address,
                DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer)
-    : registry_(std::move(enrolment.registry)),
+    : registry_(std::move(bootstrap.registry)),
       address_(std::move(address)),
-      intact_(enrolment.intact),
+      intact_(bootstrap.intact),
       rebuild_after_(options.etcd.rebuild_after),
       directory_(directory),
       cluster_id_(ClusterIdOf(directory.identities())),
       dialer_(dialer),
-      links_(*registry_, dialer),
-      context_{enrolment.membership.member(),
-               enrolment.run,
+      members_(*registry_, dialer),
+      context_{bootstrap.membership.member(),
+               bootstrap.run,
                options.sync,
                options.etcd.failover_after,
                *registry_,
-               links_,
+               members_,
                shards},
-      membership_(std::move(enrolment.membership)),
-      steps_(shards.count()) {
+      membership_(std::move(bootstrap.membership)) {
   for (int index = 0; index < shards.count(); ++index) {
-    replicas_.push_back(std::make_unique<Replica>(context_, index, *joiners_));
+    slots_.push_back(std::make_unique<Slot>(context_, index, *builders_));
   }
 }
 
-Member::~Member() { Halt(); }
-
-void Member::Halt() {
-  for (const std::unique_ptr<Replica>& replica : replicas_) replica->StepDown(absl::ZeroDuration());
+void ReplicaManager::Halt() {
+  for (const auto& slot : slots_) slot->primary.StepDown(absl::ZeroDuration());
   StopThreads();
 }
 
-void Member::StopThreads() {
-  if (stop_.HasBeenNotified()) return;
-  stop_.Notify();
+void ReplicaManager::StopThreads() {
+  poller_.request_stop();
   registry_->Wake();
-  for (std::thread& thread : threads_) thread.join();
+  lease_renewer_.Stop();
+  keep_alive_.Stop();
+  if (poller_.joinable()) poller_.join();
   step_pool_ = nullptr;
-  chore_pool_ = nullptr;
-  joiners_ = nullptr;
+  task_pool_ = nullptr;
+  builders_ = nullptr;
 }
 
-absl::Status Member::CheckNoRival(const Registry::Roll& roll) const {
+absl::Status ReplicaManager::CheckNoDuplicate(const Registry::Liveness& liveness) const {
   const StatePtr state = registry_->state();
   for (const MemberState& other : state->members()) {
     // With both the same it is this server's last run, since this one has the port.
     if ((other.id() == context_.member) == (other.address() == address_) || other.stopped() ||
-        std::ranges::count(roll.alive, other.id()) == 0) {
+        std::ranges::count(liveness.alive, other.id()) == 0) {
       continue;
     }
     if (other.id() == context_.member) {
@@ -98,7 +96,7 @@ absl::Status Member::CheckNoRival(const Registry::Roll& roll) const {
   return absl::OkStatus();
 }
 
-absl::Status Member::Register(ClusterState& state, const std::vector<uint32_t>& generations) const {
+absl::Status ReplicaManager::Register(ClusterState& state, const std::vector<uint32_t>& generations) const {
   for (MemberState& other : *state.mutable_members()) {
     if (other.id() == context_.member || other.address() != address_) continue;
     other.set_stopped(true);
@@ -120,56 +118,52 @@ absl::Status Member::Register(ClusterState& state, const std::vector<uint32_t>& 
   return absl::OkStatus();
 }
 
-absl::Status Member::Join(const std::function<bool()>& interrupted) {
+absl::Status ReplicaManager::Join(const std::function<bool()>& interrupted) {
   ExpectCopies(*registry_->state());
-  std::vector<uint32_t> generations(replicas_.size());
-  RB_RETURN_IF_ERROR(context_.shards.InParallel(replicas_.size(), [&](size_t i) -> absl::Status {
-    RB_RETURN_IF_ERROR(replicas_[i]->Open());
-    RB_ASSIGN_OR_RETURN(generations[i], replicas_[i]->LastGeneration());
+  std::vector<uint32_t> generations(slots_.size());
+  RB_RETURN_IF_ERROR(context_.shards.InParallel(slots_.size(), [&](size_t i) -> absl::Status {
+    RB_RETURN_IF_ERROR(slots_[i]->replica.Open());
+    RB_ASSIGN_OR_RETURN(generations[i], slots_[i]->replica.LastGeneration());
     return absl::OkStatus();
   }));
   const auto enter = [&]() -> absl::Status {
-    RB_ASSIGN_OR_RETURN(const Registry::Roll roll, registry_->Poll());
-    RB_RETURN_IF_ERROR(CheckNoRival(roll));
+    RB_ASSIGN_OR_RETURN(const Registry::Liveness liveness, registry_->Poll());
+    RB_RETURN_IF_ERROR(CheckNoDuplicate(liveness));
     RB_RETURN_IF_ERROR(registry_->KeepAlive(context_.member, context_.failover_after));
     return registry_->Update([&](ClusterState& state) { return Register(state, generations); })
         .status();
   };
   RB_RETURN_IF_ERROR(AwaitEtcd(enter, interrupted));
-  threads_.emplace_back(&Member::KeepAlive, this);
+  keep_alive_.StartPaced(absl::ZeroDuration(), [this] {
+    // Tick reports what is wrong with etcd.
+    if (failure().ok()) {
+      registry_->KeepAlive(context_.member, context_.failover_after).IgnoreError();
+    }
+    return context_.failover_after / 8;
+  });
   peers_ = std::make_unique<net::Channels>(map(), dialer_);
   return absl::OkStatus();
 }
 
-void Member::Start(std::function<void()> on_tick) {
+void ReplicaManager::Start(std::function<void()> on_tick) {
   on_tick_ = std::move(on_tick);
-  threads_.emplace_back([this] {
-    for (; !stop_.HasBeenNotified(); registry_->AwaitNews(kPollInterval)) Tick();
+  poller_ = std::jthread([this](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); registry_->AwaitNews(kPollInterval)) Tick();
   });
-  threads_.emplace_back([this] {
-    while (!stop_.WaitForNotificationWithTimeout(kRenewInterval)) RenewLeases();
-  });
+  lease_renewer_.Start(kRenewInterval, [this] { RenewLeases(); });
 }
 
-void Member::KeepAlive() {
-  do {
-    // Tick reports what is wrong with etcd.
-    if (failure().ok())
-      registry_->KeepAlive(context_.member, context_.failover_after).IgnoreError();
-  } while (!stop_.WaitForNotificationWithTimeout(context_.failover_after / 8));
-}
-
-void Member::NoteEtcd(const absl::Status& status) {
+void ReplicaManager::NoteEtcd(const absl::Status& status) {
   const absl::MutexLock lock(&mutex_);
-  if (status.code() != etcd_trouble_.code()) {
+  if (status.code() != etcd_status_.code()) {
     status.ok()
         ? LogInfo("etcd answers again")
         : LogWarning("%s. Until that is mended, no shard can move or fail over", status.message());
   }
-  etcd_trouble_ = status;
+  etcd_status_ = status;
 }
 
-bool Member::CheckListed(const ClusterState& state) {
+bool ReplicaManager::CheckListed(const ClusterState& state) {
   const MemberState* const self = FindMember(state, context_.member);
   const bool address_taken = std::ranges::any_of(state.members(), [&](const MemberState& other) {
     return other.id() != context_.member && other.address() == address_ && !other.stopped();
@@ -177,7 +171,7 @@ bool Member::CheckListed(const ClusterState& state) {
   if (!address_taken && self != nullptr && self->run() == context_.run) return true;
   if (self == nullptr && !address_taken) {
     // It was out of reach for so long that the others went on without it.
-    planning_.Run(*chore_pool_, [this] {
+    planning_.Run(*task_pool_, [this] {
       const auto enter = [this](ClusterState& next) {
         return leaving_ || FindMember(next, context_.member) != nullptr ? absl::CancelledError("")
                                                                         : Register(next, {});
@@ -193,94 +187,94 @@ bool Member::CheckListed(const ClusterState& state) {
   return false;
 }
 
-void Member::Tick() {
-  const absl::StatusOr<Registry::Roll> roll = registry_->Poll();
-  NoteEtcd(roll.status());
+void ReplicaManager::Tick() {
+  const absl::StatusOr<Registry::Liveness> liveness = registry_->Poll();
+  NoteEtcd(liveness.status());
   const StatePtr state = registry_->state();
-  for (const std::unique_ptr<Replica>& replica : replicas_) replica->Observe(*state);
+  for (const auto& slot : slots_) slot->primary.Observe(*state);
   if (!CheckListed(*state)) return;
-  if (roll.ok()) PlanIfFirst(*roll);
+  if (liveness.ok()) PlanIfFirst(*liveness);
   if (state->version() > peers_->version()) {
     peers_->Adopt(MapOf(*state, cluster_id_, context_.member));
     ExpectCopies(*state);
   }
-  for (size_t i = 0; i < replicas_.size(); ++i) {
-    steps_[i].Run(*step_pool_, [this, i] { replicas_[i]->Step(); });
+  for (const auto& slot : slots_) {
+    slot->stepping.Run(*step_pool_, [primary = &slot->primary] { primary->Step(); });
   }
-  ticking_.Run(*chore_pool_, on_tick_);
+  ticking_.Run(*task_pool_, on_tick_);
   if (state->version() > saved_version_) {
-    saving_.Run(*chore_pool_, [this] { Save(/*clean=*/false).IgnoreError(); });
+    saving_.Run(*task_pool_, [this] { Save(/*clean=*/false).IgnoreError(); });
   }
 }
 
-void Member::PlanIfFirst(const Registry::Roll& roll) {
-  if (roll.state == nullptr || leaving_) return;
-  const auto first = std::ranges::find_if(roll.alive, [&](uint64_t id) {
-    const MemberState* const member = FindMember(*roll.state, id);
+void ReplicaManager::PlanIfFirst(const Registry::Liveness& liveness) {
+  if (liveness.state == nullptr || leaving_) return;
+  const auto first = std::ranges::find_if(liveness.alive, [&](uint64_t id) {
+    const MemberState* const member = FindMember(*liveness.state, id);
     return member != nullptr && !member->stopped();
   });
-  if (first == roll.alive.end() || *first != context_.member) return;
-  planning_.Run(*chore_pool_, [this, roll] {
+  if (first == liveness.alive.end() || *first != context_.member) return;
+  planning_.Run(*task_pool_, [this, liveness] {
     const absl::StatusOr<StatePtr> planned = registry_->Update([&](ClusterState& state) {
-      // A member that has started since is missing from the roll, but is not down.
-      std::vector<uint64_t> alive = roll.alive;
+      // A member that has started since is missing from the list, but is not down.
+      std::vector<uint64_t> alive = liveness.alive;
       for (const MemberState& member : state.members()) {
-        const MemberState* const then = FindMember(*roll.state, member.id());
+        const MemberState* const then = FindMember(*liveness.state, member.id());
         if (then == nullptr || then->run() != member.run()) alive.push_back(member.id());
       }
       const std::string before = state.SerializeAsString();
       Plan(state, alive, absl::Now(), rebuild_after_);
       return state.SerializeAsString() == before ? absl::CancelledError("") : absl::OkStatus();
     });
-    if (planned.ok()) LogChanges(*roll.state, **planned);
+    if (planned.ok()) LogChanges(*liveness.state, **planned);
   });
 }
 
-void Member::ExpectCopies(const ClusterState& state) {
+void ReplicaManager::ExpectCopies(const ClusterState& state) {
   const auto count = std::ranges::count_if(state.shards(), [this](const ShardState& shard) {
     return Has(shard.wanted(), context_.member) || Has(shard.in_sync(), context_.member);
   });
   context_.shards.ExpectCopies(static_cast<int>(count));
 }
 
-void Member::RenewLeases() {
-  using Renewal = std::pair<std::shared_ptr<ReplicatedJournal>, std::shared_ptr<Follower>>;
+void ReplicaManager::RenewLeases() {
+  using Renewal = std::pair<std::shared_ptr<ReplicatedJournal>, std::shared_ptr<RemoteFollower>>;
   std::map<uint64_t, std::vector<Renewal>> by_member;
-  for (const std::unique_ptr<Replica>& replica : replicas_) {
-    const std::shared_ptr<ReplicatedJournal> term = replica->term();
-    if (term == nullptr || term->is_retired()) continue;
-    for (const auto& follower : term->followers()) {
-      by_member[follower->member()].emplace_back(term, follower);
+  for (const auto& slot : slots_) {
+    const std::shared_ptr<ReplicatedJournal> journal = slot->replica.journal();
+    if (journal == nullptr || journal->is_retired()) continue;
+    for (const auto& follower : journal->followers()) {
+      by_member[follower->member()].emplace_back(journal, follower);
     }
   }
   for (auto& [member, list] : by_member) {
-    renewals_[member].Run(*chore_pool_, [this, member = member, renewals = std::move(list)] {
+    renewals_[member].Run(*task_pool_, [this, member = member, renewals = std::move(list)] {
       v1::RenewRequest request;
       request.set_version(registry_->state()->version());
-      for (const auto& [term, follower] : renewals) {
+      for (const auto& [journal, follower] : renewals) {
         *request.add_copies() = follower->ref();
-        request.add_positions(follower->matched ? term->store().committed().position : 0);
+        request.add_positions(follower->matched ? journal->store().committed().position : 0);
       }
       v1::RenewResponse reply;
       const absl::Duration sent = SinceBoot();
       const absl::Status called =
-          links_.Call(member, wire::kRenew, request, reply, {kRenewTimeout});
+          members_.Call(member, wire::kRenew, request, reply, {kRenewTimeout});
       for (int i = 0; i < std::ssize(renewals); ++i) {
-        const auto& [term, follower] = renewals[i];
+        const auto& [journal, follower] = renewals[i];
         const absl::Status status =
             called.ok() && i < reply.codes_size()
                 ? absl::Status(static_cast<absl::StatusCode>(reply.codes(i)),
                                "its copy is missing, is damaged or lacks records")
                 : absl::UnavailableError("");
         status.ok() ? follower->NoteAnswer(sent) : follower->NoteSilence(sent);
-        if (absl::IsAborted(status)) term->Retire();
+        if (absl::IsAborted(status)) journal->Retire();
         if (absl::IsDataLoss(status)) follower->Fail(status);
       }
     });
   }
 }
 
-absl::Status Member::Save(bool clean) {
+absl::Status ReplicaManager::Save(bool clean) {
   const absl::MutexLock lock(&save_mutex_);
   const StatePtr state = registry_->state();
   membership_.set_state(state->SerializeAsString());
@@ -290,12 +284,12 @@ absl::Status Member::Save(bool clean) {
   return absl::OkStatus();
 }
 
-void Member::Stop() {
+void ReplicaManager::Stop() {
   leaving_ = true;
-  std::vector<std::optional<uint64_t>> level_at(replicas_.size());
+  std::vector<std::optional<uint64_t>> level_at(slots_.size());
   const absl::Time deadline = absl::Now() + kStepDownTime;
-  for (size_t i = 0; i < replicas_.size(); ++i) {
-    level_at[i] = replicas_[i]->StepDown(deadline - absl::Now());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    level_at[i] = slots_[i]->primary.StepDown(deadline - absl::Now());
   }
   const auto leave = [&](ClusterState& state) {
     MemberState* const self = FindMember(state, context_.member);
@@ -304,38 +298,46 @@ void Member::Stop() {
     if (self->down_since_ms() == 0) self->set_down_since_ms(absl::ToUnixMillis(absl::Now()));
     for (int i = 0; i < state.shards_size(); ++i) {
       ShardState& shard = *state.mutable_shards(i);
-      const auto heir =
+      const auto successor =
           std::ranges::find_if(shard.in_sync(), [&](uint64_t id) { return IsUp(state, id); });
-      if (level_at[i] == shard.epoch() && heir != shard.in_sync().end()) HandOver(shard, *heir);
+      if (level_at[i] == shard.epoch() && successor != shard.in_sync().end()) HandOver(shard, *successor);
     }
     return absl::OkStatus();
   };
   // Otherwise its lease runs out, as after a crash.
-  if (peers_ != nullptr && etcd_trouble().ok()) registry_->Update(leave).status().IgnoreError();
+  if (peers_ != nullptr && etcd_status().ok()) registry_->Update(leave).status().IgnoreError();
   StopThreads();
 }
 
-absl::Status Member::RecordCleanStop() {
+absl::Status ReplicaManager::RecordCleanStop() {
   return peers_ != nullptr ? Save(/*clean=*/true) : absl::OkStatus();
 }
 
-absl::Status Member::failure() const {
+absl::Status ReplicaManager::failure() const {
   const absl::MutexLock lock(&mutex_);
   return failure_;
 }
 
-absl::Status Member::etcd_trouble() const {
+absl::Status ReplicaManager::etcd_status() const {
   const absl::MutexLock lock(&mutex_);
-  return etcd_trouble_;
+  return etcd_status_;
 }
 
-v1::ShardMap Member::map() const {
+v1::ShardMap ReplicaManager::map() const {
   return MapOf(*registry_->state(), cluster_id_, context_.member);
 }
 
-absl::StatusOr<Replica*> Member::Find(uint32_t shard) const {
-  if (shard < replicas_.size()) return replicas_[shard].get();
+absl::StatusOr<FollowerRole*> ReplicaManager::FindFollower(uint32_t shard) const {
+  if (shard < slots_.size()) return &slots_[shard]->follower;
   return absl::InvalidArgumentError(absl::StrFormat("there is no shard %d", shard));
+}
+
+v1::DescribeCopiesResponse ReplicaManager::Describe(
+    const v1::DescribeCopiesRequest& request) const {
+  v1::DescribeCopiesResponse reply;
+  reply.set_member(context_.member);
+  for (const auto& slot : slots_) slot->primary.Describe(request, reply);
+  return reply;
 }
 
 }  // namespace rowbank::server

@@ -1,4 +1,3 @@
-// A server as a member of a cluster on etcd.
 #pragma once
 
 #include <atomic>
@@ -13,49 +12,53 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
+#include "core/periodic_task.h"
 #include "core/thread_pool.h"
 #include "net/channels.h"
-#include "server/replication/enrolment.h"
-#include "server/replication/replica.h"
+#include "server/replication/bootstrap.h"
+#include "server/replication/primary_role.h"
 
 namespace rowbank::server {
 
-// Keeps its lease in etcd, follows the cluster's state, and has each of its replicas act on that.
-// The member whose lease is oldest also plans. Thread-safe, but one thread calls Join, Start and
-// Stop, in that order. The directory and the shards must outlive it.
-class Member {
+// Runs all the replicas of a server that is a member of a cluster on etcd. It keeps the server's
+// lease in etcd, polls the cluster's state, and has each shard's PrimaryRole act on that. The member
+// whose lease is oldest also plans where the replicas go.
+//
+// Thread-safe, but one thread calls Join, Start and Stop, in that order. The directory and the
+// shards must outlive it.
+class ReplicaManager {
  public:
-  Member(Enrolment enrolment, const ServerOptions& options, std::string address,
-         DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer);
-  ~Member();
+  ReplicaManager(BootstrapResult bootstrap, const ServerOptions& options, std::string address,
+                 DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer);
+  ~ReplicaManager() { Halt(); }
 
-  // Opens the copies, and tells etcd that this member is up. Cancelled once `interrupted`.
+  // Opens the replicas, and tells etcd that this server is up. Returns Cancelled once `interrupted`.
   absl::Status Join(const std::function<bool()>& interrupted);
-  // Begins to act. `on_tick` is called a few times a second, and may wait.
+  // Begins to act on the state. `on_tick` is called a few times a second, and may wait.
   void Start(std::function<void()> on_tick);
-  // Hands its primaries over, if etcd answers, and acts no more. It goes on following.
+  // Hands the primaries over, if etcd answers, and stops. The followers go on taking calls.
   void Stop();
-  // The same, telling nobody.
+  // Stops without handing over primaries or updating etcd.
   void Halt();
-  // For after the shards have been checkpointed and closed.
+  // Records that no write can have been lost. Call it once the shards have been closed.
   absl::Status RecordCleanStop();
 
-  // Set once it cannot go on, as when another server has taken its place.
+  // Returns an error once the server cannot go on, as when another has taken its place.
   absl::Status failure() const;
-  absl::Status etcd_trouble() const;
+  // Returns the result of the latest poll of etcd.
+  absl::Status etcd_status() const;
 
   const MemberContext& context() const { return context_; }
-  uint64_t cluster_id() const { return cluster_id_; }
   v1::ShardMap map() const;
-  // They follow the map. Null before Join.
+  // These channels follow the map. They exist once Join has succeeded.
   const net::Channels& peers() const { return *peers_; }
-  // InvalidArgument if there is no such shard.
-  absl::StatusOr<Replica*> Find(uint32_t shard) const;
+  // Returns InvalidArgument if there is no such shard.
+  absl::StatusOr<FollowerRole*> FindFollower(uint32_t shard) const;
+  v1::DescribeCopiesResponse Describe(const v1::DescribeCopiesRequest& request) const;
 
  private:
-  // Work that is skipped while its last run lasts.
-  class Chore {
+  // Schedules work, unless the work that it last scheduled has yet to end.
+  class SingleFlight {
    public:
     void Run(ThreadPool& pool, std::function<void()> work);
 
@@ -63,17 +66,27 @@ class Member {
     std::atomic<bool> busy_ = false;
   };
 
-  // Unavailable while another live server has this one's address or its directory.
-  absl::Status CheckNoRival(const Registry::Roll& roll) const;
+  // What this server keeps for each shard of the cluster, whether it has a replica or not.
+  struct Slot {
+    Slot(const MemberContext& context, int index, BuilderPool& builders)
+        : replica(context, index), follower(replica), primary(replica, follower, builders) {}
+
+    Replica replica;
+    FollowerRole follower;
+    PrimaryRole primary;
+    SingleFlight stepping;
+  };
+
+  // Returns Unavailable while another live server has this one's address or its directory.
+  absl::Status CheckNoDuplicate(const Registry::Liveness& liveness) const;
   absl::Status Register(ClusterState& state, const std::vector<uint32_t>& generations) const;
   void Tick();
   void NoteEtcd(const absl::Status& status);
-  // False if the state has it no longer, or has another run in its place.
+  // Returns false if the state no longer lists this server, or lists another run in its place.
   bool CheckListed(const ClusterState& state);
-  void PlanIfFirst(const Registry::Roll& roll);
+  void PlanIfFirst(const Registry::Liveness& liveness);
   void ExpectCopies(const ClusterState& state);
   absl::Status Save(bool clean);
-  void KeepAlive();
   void RenewLeases();
   void StopThreads();
 
@@ -84,7 +97,7 @@ class Member {
   DataDirectory& directory_;
   const uint64_t cluster_id_;
   const net::Dialer dialer_;
-  Links links_;
+  MemberChannels members_;
   const MemberContext context_;
   std::unique_ptr<net::Channels> peers_;
   std::function<void()> on_tick_;
@@ -94,21 +107,21 @@ class Member {
   std::atomic<uint64_t> saved_version_ = 0;
   mutable absl::Mutex mutex_;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
-  absl::Status etcd_trouble_ ABSL_GUARDED_BY(mutex_);
+  absl::Status etcd_status_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> leaving_ = false;
 
-  std::vector<std::unique_ptr<Replica>> replicas_;
-  std::vector<Chore> steps_;            // By shard.
-  std::map<uint64_t, Chore> renewals_;  // By member. For the thread that renews.
-  Chore planning_;
-  Chore saving_;
-  Chore ticking_;
+  std::vector<std::unique_ptr<Slot>> slots_;
+  std::map<uint64_t, SingleFlight> renewals_;  // By member. Only lease_renewer_ uses it.
+  SingleFlight planning_;
+  SingleFlight saving_;
+  SingleFlight ticking_;
   // These run tasks that use all of the above.
-  std::unique_ptr<JoinerPool> joiners_ = std::make_unique<JoinerPool>();
+  std::unique_ptr<BuilderPool> builders_ = std::make_unique<BuilderPool>();
   std::unique_ptr<ThreadPool> step_pool_ = std::make_unique<ThreadPool>(64);
-  std::unique_ptr<ThreadPool> chore_pool_ = std::make_unique<ThreadPool>(256);
-  absl::Notification stop_;
-  std::vector<std::thread> threads_;
+  std::unique_ptr<ThreadPool> task_pool_ = std::make_unique<ThreadPool>(256);
+  PeriodicTask keep_alive_;
+  PeriodicTask lease_renewer_;
+  std::jthread poller_;  // It is woken early by news, so it has no fixed period.
 };
 
 }  // namespace rowbank::server

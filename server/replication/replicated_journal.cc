@@ -35,7 +35,7 @@ ReplicatedJournal::ReplicatedJournal(const MemberContext& context, int index,
   }
 }
 
-std::shared_ptr<Follower> ReplicatedJournal::MakeFollower(uint64_t member,
+std::shared_ptr<RemoteFollower> ReplicatedJournal::MakeFollower(uint64_t member,
                                                           const ClusterState& state) {
   v1::CopyRef ref;
   ref.set_member(member);
@@ -43,7 +43,7 @@ std::shared_ptr<Follower> ReplicatedJournal::MakeFollower(uint64_t member,
   ref.set_epoch(epoch_);
   ref.set_version(state.version());
   ref.set_attempt(++attempts_);
-  return std::make_shared<Follower>(context_.links, std::move(ref));
+  return std::make_shared<RemoteFollower>(context_.members, std::move(ref));
 }
 
 Followers ReplicatedJournal::followers() const {
@@ -61,7 +61,7 @@ absl::Status ReplicatedJournal::Readiness(bool leased) const {
     return absl::UnavailableError(absl::StrFormat("it is taking over shard %d", index_));
   }
   const absl::ReaderMutexLock lock(&mutex_);
-  for (const std::shared_ptr<Follower>& follower : followers_) {
+  for (const std::shared_ptr<RemoteFollower>& follower : followers_) {
     if (follower->matched && (!leased || follower->has_lease())) continue;
     return absl::UnavailableError(
         absl::StrFormat("it is waiting to hear from the copy of shard %d on %s, or from etcd",
@@ -98,7 +98,7 @@ void ReplicatedJournal::EndChange() {
 }
 
 absl::Status ReplicatedJournal::OnEach(Send send) {
-  for (const std::shared_ptr<Follower>& follower : followers()) {
+  for (const std::shared_ptr<RemoteFollower>& follower : followers()) {
     const auto is_over = [&] {
       used_at_ = NowMs();
       return retired_ || follower->dropped;
@@ -119,7 +119,7 @@ absl::Status ReplicatedJournal::OnEach(Send send) {
 absl::StatusOr<storage::LogCursor> ReplicatedJournal::Append(storage::Batch& batch,
                                                              const storage::WriteOptions& options) {
   RB_RETURN_IF_ERROR(BeginChange());
-  const Point after = Point::Of(store().committed());
+  const LogPoint after = LogPoint::Of(store().committed());
   absl::StatusOr<storage::LogCursor> cursor =
       store().Append(batch, {.sync = options.sync, .urgent = options.urgent, .epoch = epoch_});
   if (!cursor.ok()) {
@@ -130,14 +130,14 @@ absl::StatusOr<storage::LogCursor> ReplicatedJournal::Append(storage::Batch& bat
     return RetiredError();
   }
   KillPoint("replication.logged");
-  const Records record = {after, Point::Of(*cursor), batch.buffer(), batch.record_bytes()};
-  absl::Status shipped = OnEach([&](Follower& follower, const net::CallContext& call_context) {
+  const LogRecords record = {after, LogPoint::Of(*cursor), batch.buffer(), batch.record_bytes()};
+  absl::Status shipped = OnEach([&](RemoteFollower& follower, const net::CallContext& call_context) {
     absl::Status sent = follower.Append(record, options, call_context);
     KillPoint("replication.shipped");
     return sent;
   });
   if (!shipped.ok()) {
-    // The store must agree with its log. Nobody reads it any more through this term.
+    // The store must agree with its log. Nobody reads it any more through this journal.
     Commit(batch, *cursor);
     return shipped;
   }
@@ -156,11 +156,11 @@ void ReplicatedJournal::Commit(const storage::Batch& batch, const storage::LogCu
 absl::Status ReplicatedJournal::Sync() {
   RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
   RB_RETURN_IF_ERROR(Journal::Sync());
-  return OnEach(&Follower::Sync);
+  return OnEach(&RemoteFollower::Sync);
 }
 
 absl::Status ReplicatedJournal::Mirror(const v1::MirrorSnapshotsRequest& request) {
-  return OnEach([&](Follower& follower, net::CallContext call_context) {
+  return OnEach([&](RemoteFollower& follower, net::CallContext call_context) {
     if (request.keep() != 0) call_context.timeout = absl::Hours(1);  // Silence still drops it.
     v1::LogPoint at;
     return follower.Call(wire::kMirrorSnapshots, request, at, call_context);
@@ -208,19 +208,19 @@ void ReplicatedJournal::Resume() {
   paused_ = false;
 }
 
-void ReplicatedJournal::Tap(std::shared_ptr<CatchUpLog> catch_up_log) {
+void ReplicatedJournal::CopyRecordsTo(std::shared_ptr<CatchUpLog> catch_up_log) {
   const absl::MutexLock lock(&mutex_);
   catch_up_log_ = std::move(catch_up_log);
 }
 
-void ReplicatedJournal::Attach(std::shared_ptr<Follower> follower) {
+void ReplicatedJournal::Attach(std::shared_ptr<RemoteFollower> follower) {
   follower->matched = true;
   const absl::MutexLock lock(&mutex_);
   catch_up_log_ = nullptr;
   followers_.push_back(std::move(follower));
 }
 
-void ReplicatedJournal::Drop(Follower& follower) {
+void ReplicatedJournal::Drop(RemoteFollower& follower) {
   const absl::MutexLock lock(&mutex_);
   follower.dropped = true;
   std::erase_if(followers_, [&](const auto& one) { return one.get() == &follower; });

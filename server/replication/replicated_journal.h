@@ -1,4 +1,3 @@
-// One epoch of being a shard's primary.
 #pragma once
 
 #include <atomic>
@@ -12,15 +11,15 @@
 #include "server/catalog/journal.h"
 #include "server/replication/catch_up_log.h"
 #include "server/replication/context.h"
-#include "server/replication/follower.h"
+#include "server/replication/remote_follower.h"
 
 namespace rowbank::server {
 
-using Followers = std::vector<std::shared_ptr<Follower>>;
+using Followers = std::vector<std::shared_ptr<RemoteFollower>>;
 
-// A change is logged here, then on each follower in turn, and only then committed. A follower that
-// does not answer is waited for until it is dropped. One change is under way at a time, so copies
-// differ by a record at most.
+// The journal of a shard's primary, for one epoch. A change is logged here, then on each follower in
+// turn, and only then committed. It waits for an unresponsive follower until that has been removed
+// from the in-sync set. One change is under way at a time, so replicas differ by a record at most.
 //
 //   matching --every follower is matched, and the last primary's lease has ended--> serving
 //   serving <--Pause, Resume--> paused
@@ -44,39 +43,41 @@ class ReplicatedJournal final : public Journal {
 
   int index() const { return index_; }
   uint64_t epoch() const { return epoch_; }
-  // For a member that is to be called as of that state.
-  std::shared_ptr<Follower> MakeFollower(uint64_t member, const ClusterState& state);
+  // Makes a handle whose calls require the member to have read `state`.
+  std::shared_ptr<RemoteFollower> MakeFollower(uint64_t member, const ClusterState& state);
   Followers followers() const;
-  // As CheckCurrent, but it does not count as a call.
+  // Whether CheckCurrent would succeed. Unlike that, it does not mark the shard as in use.
   bool is_serving() const { return Readiness(/*leased=*/true).ok(); }
   // Whether a call has needed the followers lately. An idle shard keeps those that are away.
   bool is_in_use() const;
   // Rises with each snapshot that is cut or removed.
   uint64_t snapshot_changes() const { return snapshot_changes_; }
 
-  // Holds back changes, if the one under way ends in time. All followers are then level.
+  // Holds back changes, and returns true, if the one under way ends in time. Every follower then has
+  // every record.
   bool Pause(absl::Duration timeout);
   void Resume();
-  // While paused: has every later record go to `spool` too, and to `follower` instead of a spool.
-  void Tap(std::shared_ptr<CatchUpLog> catch_up_log);
-  void Attach(std::shared_ptr<Follower> follower);
-  // Once etcd has taken it out.
-  void Drop(Follower& follower);
+  // Call these two while paused. The first sends every later record to `catch_up_log` too, until it
+  // is called with null. The second sends them to `follower` instead.
+  void CopyRecordsTo(std::shared_ptr<CatchUpLog> catch_up_log);
+  void Attach(std::shared_ptr<RemoteFollower> follower);
+  // Call it once the follower has left the in-sync set in etcd.
+  void Drop(RemoteFollower& follower);
 
-  // Withdraws the shard. It waits for nothing.
+  // Stops serving the shard for good. It waits for nothing.
   void Retire();
   bool is_retired() const { return retired_; }
-  // After that: waits until the store has no writer.
+  // Waits until the change under way has ended. Call it after Retire.
   void AwaitWriter();
 
  private:
-  using Send = absl::FunctionRef<absl::Status(Follower&, const net::CallContext&)>;
+  using Send = absl::FunctionRef<absl::Status(RemoteFollower&, const net::CallContext&)>;
 
   absl::Status Readiness(bool leased) const;
   absl::Status RetiredError() const;
   absl::Status BeginChange();
   void EndChange();
-  // Returns once each follower has taken the call or has been dropped, or the term is retired.
+  // Returns once each follower has taken the call or has been dropped, or the journal is retired.
   absl::Status OnEach(Send send);
   absl::Status Mirror(const v1::MirrorSnapshotsRequest& request);
 

@@ -1,4 +1,3 @@
-// Admission by bytes.
 #pragma once
 
 #include <cstddef>
@@ -45,9 +44,9 @@ class Budget {
   // Calls `granted` now, or later from the thread that frees the bytes, so it must not block.
   // Asking for more than the whole budget gets the whole budget.
   void Acquire(size_t bytes, std::function<void(Lease)> granted);
-  // The same, waiting.
+  // Blocks until the bytes are free.
   Lease Acquire(size_t bytes);
-  // The same, if the bytes are free now.
+  // Returns nullopt unless the bytes are free now.
   std::optional<Lease> TryAcquire(size_t bytes);
 
  private:

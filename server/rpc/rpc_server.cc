@@ -18,7 +18,7 @@
 #include "net/listen.h"
 #include "proto/protocol.h"
 #include "server/rpc/health.h"
-#include "server/security/guard.h"
+#include "server/security/security_policy.h"
 
 namespace rowbank::server {
 namespace {
@@ -70,17 +70,6 @@ void AwaitZero(const std::atomic<int>& count, absl::Time deadline) {
 
 }  // namespace
 
-// Who may call a method.
-struct RpcServer::Access {
-  explicit Access(const std::string& path)
-      : rule(RuleOf(path).value_or(Rule())),
-        purpose("to call " + path.substr(path.rfind('/') + 1) +
-                (rule.needs_admin != nullptr ? " (and the admin role to destroy anything)" : "")) {}
-
-  const Rule rule;
-  const std::string purpose;
-};
-
 // What generated code would be, with every method a stream of raw messages.
 class RpcServer::Service : public grpc::Service {
  public:
@@ -106,7 +95,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     Service& service;
     int index;
     MethodTraffic& traffic;
-    const Access& access;
+    const std::string& purpose;
   };
 
   static void Accept(const Route& route) {
@@ -161,12 +150,12 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   enum class Stage { kAccepting, kReading, kSending, kFinishing };
 
   // Counts something for as long as it lives.
-  class Tally {
+  class ScopedCount {
    public:
-    explicit Tally(std::atomic<int>& count) : count_(count) { ++count_; }
-    Tally(const Tally&) = delete;
-    Tally& operator=(const Tally&) = delete;
-    ~Tally() { --count_; }
+    explicit ScopedCount(std::atomic<int>& count) : count_(count) { ++count_; }
+    ScopedCount(const ScopedCount&) = delete;
+    ScopedCount& operator=(const ScopedCount&) = delete;
+    ~ScopedCount() { --count_; }
 
    private:
     std::atomic<int>& count_;
@@ -190,18 +179,18 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   }
 
   absl::Status CheckRole() const {
-    return route_.server.guard_.Check(context_, route_.access.rule.role, route_.access.purpose);
+    return route_.server.security_.Check(context_, route_.method.rule.role, route_.purpose);
   }
 
   absl::Status CheckRequest() const {
-    const Guard& guard = route_.server.guard_;
-    const auto needs_admin = route_.access.rule.needs_admin;
+    const SecurityPolicy& security = route_.server.security_;
+    const auto& needs_admin = route_.method.rule.needs_admin;
     // That spares an admin's request a second parse.
-    if (needs_admin == nullptr || guard.Check(context_, Role::kAdmin, "").ok()) {
+    if (needs_admin == nullptr || security.Check(context_, Role::kAdmin, "").ok()) {
       return absl::OkStatus();
     }
     const char* const purpose = needs_admin(request_);
-    return purpose == nullptr ? absl::OkStatus() : guard.Check(context_, Role::kAdmin, purpose);
+    return purpose == nullptr ? absl::OkStatus() : security.Check(context_, Role::kAdmin, purpose);
   }
 
   void Queue() override {
@@ -261,9 +250,9 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     stream_.Finish(ToGrpc(status), this);
   }
 
-  const Tally alive_;  // First, so that it is the last to go.
-  std::optional<Tally> accepted_;
-  std::optional<Tally> pooled_;
+  const ScopedCount alive_;  // First, so that it is the last to go.
+  std::optional<ScopedCount> accepted_;
+  std::optional<ScopedCount> pooled_;
   const Route route_;
   const Lane& lane_;
   Budget::Lease reserve_;
@@ -279,28 +268,29 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
 };
 
 RpcServer::RpcServer(const RpcOptions& options)
-    : traffic_(options.traffic), guard_(options.guard), stall_watch_(options.stalled_bytes) {}
+    : traffic_(options.traffic), security_(options.security), stall_watch_(options.stalled_bytes) {}
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
-                                                            std::vector<Method> methods) {
+                                                            const MethodTable& methods) {
   RB_RETURN_IF_ERROR(net::CheckCanListen(options.listen));
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> server(new RpcServer(options));
-  server->methods_ = std::move(methods);
 
   grpc::ServerBuilder builder;
   std::map<std::string, Service*> services;
   std::vector<ServerCall::Route> routes;
   size_t max_request_bytes = 0;
-  for (const Method& method : server->methods_) {
+  for (const Method& method : methods.methods()) {
     Service*& service = services[ServiceOf(method)];
     if (service == nullptr) {
       service = server->services_.emplace_back(std::make_unique<Service>()).get();
       builder.RegisterService(service);
     }
-    const Access& access = *server->access_.emplace_back(std::make_unique<Access>(method.path));
+    const std::string& purpose = server->purposes_.emplace_back(
+        "to call " + method.path.substr(method.path.rfind('/') + 1) +
+        (method.rule.needs_admin != nullptr ? " (and the admin role to destroy anything)" : ""));
     routes.push_back({*server, method, *service, service->Add(method),
-                      options.traffic.methods[method.path], access});
+                      options.traffic.methods[method.path], purpose});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
   }
   std::set<std::string> names;
@@ -308,7 +298,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   server->health_ = std::make_unique<HealthService>(std::move(names));
   builder.RegisterService(server->health_.get());
   Configure(builder, options, max_request_bytes);
-  builder.AddListeningPort(options.listen, options.guard.ListenerCredentials(), &server->port_);
+  builder.AddListeningPort(options.listen, options.security.ListenerCredentials(), &server->port_);
   server->queue_ = builder.AddCompletionQueue();
   server->server_ = builder.BuildAndStart();
   if (server->server_ == nullptr) {
@@ -321,7 +311,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   for (int i = 0; i < options.threads; ++i) {
     server->threads_.emplace_back(&RpcServer::Poll, server.get());
   }
-  server->watcher_ = std::thread(&RpcServer::WatchStalls, server.get());
+  server->stall_ticks_.Start(StallWatch::kTick, [self = server.get()] {
+    if (self->idle_threads_ > 0) self->stall_watch_.Tick();
+  });
   return server;
 }
 
@@ -333,12 +325,6 @@ void RpcServer::Poll() {
   for (++idle_threads_; queue_->Next(&tag, &ok); ++idle_threads_) {
     --idle_threads_;
     static_cast<ServerCall*>(tag)->Proceed(ok);
-  }
-}
-
-void RpcServer::WatchStalls() {
-  while (!stopped_.WaitForNotificationWithTimeout(StallWatch::kTick)) {
-    if (idle_threads_ > 0) stall_watch_.Tick();
   }
 }
 
@@ -356,8 +342,7 @@ void RpcServer::Stop(absl::Duration grace) {
   // gRPC would go on to wait for idle clients to acknowledge its goodbye, which they do not read.
   server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(20)));
   AwaitZero(calls_, absl::InfiniteFuture());
-  stopped_.Notify();
-  watcher_.join();
+  stall_ticks_.Stop();
   queue_->Shutdown();
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();

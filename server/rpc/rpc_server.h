@@ -3,15 +3,16 @@
 
 #include <atomic>
 #include <cstddef>
+#include <deque>
 #include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
-#include "server/rpc/method.h"
+#include "core/periodic_task.h"
+#include "server/rpc/method_table.h"
 #include "server/rpc/stall_watch.h"
 #include "server/rpc/traffic.h"
 
@@ -22,8 +23,8 @@ class ServerCompletionQueue;
 
 namespace rowbank::server {
 
-class Guard;
 class HealthService;
+class SecurityPolicy;
 
 struct RpcOptions {
   std::string listen;
@@ -31,10 +32,10 @@ struct RpcOptions {
   size_t stream_window = 0;
   // If gRPC comes to hold more than this, it cancels calls.
   size_t max_buffered_bytes = 0;
-  // For calls that have stalled: see StallWatch.
+  // The StallWatch's allowance for calls that have stalled.
   size_t stalled_bytes = 0;
   Traffic& traffic;
-  const Guard& guard;
+  const SecurityPolicy& security;
 };
 
 // gRPC reads the whole request of a unary method before it tells anyone, however many there are.
@@ -43,9 +44,9 @@ struct RpcOptions {
 // room. Thread-safe.
 class RpcServer {
  public:
-  // Health reports NOT_SERVING at first. What the methods refer to must outlive Stop.
+  // Health reports NOT_SERVING at first. `methods` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
-                                                          std::vector<Method> methods);
+                                                          const MethodTable& methods);
   ~RpcServer();
 
   int port() const { return port_; }
@@ -56,22 +57,20 @@ class RpcServer {
   void Stop(absl::Duration grace);
 
  private:
-  struct Access;
   class Service;
   class ServerCall;
 
-  // Each may move only to the next. A handler on a pool may itself call this server, so the other
-  // methods are the last to close.
+  // The server passes through these in order. A handler on a pool may itself call this server, so
+  // the other methods are the last to close.
   enum class State { kOpen, kDrainingPools, kDraining, kAbandoning };
 
   explicit RpcServer(const RpcOptions& options);
   void Poll();
-  void WatchStalls();
 
   Traffic& traffic_;
-  const Guard& guard_;
-  std::vector<Method> methods_;
-  std::vector<std::unique_ptr<Access>> access_;
+  const SecurityPolicy& security_;
+  // For each method, the words by which a refusal names it, as in "to call Push".
+  std::deque<std::string> purposes_;
   std::vector<std::unique_ptr<Service>> services_;
   std::unique_ptr<HealthService> health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
@@ -81,8 +80,7 @@ class RpcServer {
 
   StallWatch stall_watch_;
   std::atomic<int> idle_threads_ = 0;
-  absl::Notification stopped_;
-  std::thread watcher_;
+  PeriodicTask stall_ticks_;
 
   std::atomic<State> state_ = State::kOpen;
   // Calls in any state, those that have been accepted, and those of them that run on a pool.

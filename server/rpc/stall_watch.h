@@ -27,15 +27,15 @@ class StallWatch {
  public:
   static constexpr absl::Duration kTick = absl::Milliseconds(50);
   static constexpr int kTicksToStall = 3;
-  // And one more second for each 4 MiB that the call holds.
+  // A stalled call may be cancelled after this, plus one second for each 4 MiB that it holds.
   static constexpr int kTicksToCancel = 20;
-  // In case the client will go on with its stalled call only after a parked one.
+  // Parking ends after this, since a client may resume its stalled call only after a parked one.
   static constexpr int kTicksParked = 100;
 
   // What the watch needs of a call. The first two are called under its lock.
   class Subject {
    public:
-    // Tells connections apart.
+    // Returns a name that differs for each connection.
     virtual std::string Peer() const = 0;
     virtual void Cancel() = 0;
     // Asks for the budget again, after Park.
@@ -45,7 +45,7 @@ class StallWatch {
     ~Subject() = default;
   };
 
-  // One call, for the thread that is running it.
+  // The watch's record of one call. Only the thread that is running the call may use it.
   class Call {
    public:
     // The leases are the call's own. From Await until Proceed they are the watch's to change.
@@ -58,7 +58,7 @@ class StallWatch {
     // Whether the call has to give back the lease that it was just granted, and wait for Queue,
     // which may come at once from another thread.
     bool Park();
-    // The call waits for its client, and then no longer does.
+    // These mark the beginning and the end of a wait for the client.
     void Await();
     void Proceed();
 

@@ -21,7 +21,7 @@ struct MethodTraffic {
   Histogram<kCallSeconds> seconds;
 };
 
-// The messages that an RpcServer has moved. Thread-safe, once that has started.
+// Counts the messages of an RpcServer. It is thread-safe once the server has started.
 struct Traffic {
   std::atomic<uint64_t> requests = 0;
   std::atomic<uint64_t> bytes_received = 0;

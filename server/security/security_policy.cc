@@ -1,4 +1,4 @@
-#include "server/security/guard.h"
+#include "server/security/security_policy.h"
 
 #include <map>
 #include <utility>
@@ -91,7 +91,7 @@ class ServerCertificates {
 
 }  // namespace
 
-struct Guard::State {
+struct SecurityPolicy::State {
   SecurityOptions options;
   const net::TlsFiles* tls = nullptr;
   std::shared_ptr<grpc::ChannelCredentials> to_others;
@@ -102,11 +102,11 @@ struct Guard::State {
   ServerCertificates server_certificates;
 };
 
-Guard::Guard(std::unique_ptr<State> state) : state_(std::move(state)) {}
+SecurityPolicy::SecurityPolicy(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
-Guard::~Guard() = default;
+SecurityPolicy::~SecurityPolicy() = default;
 
-absl::StatusOr<std::unique_ptr<Guard>> Guard::Open(const SecurityOptions& options, bool clustered) {
+absl::StatusOr<std::unique_ptr<SecurityPolicy>> SecurityPolicy::Open(const SecurityOptions& options, bool clustered) {
   RB_RETURN_IF_ERROR(CheckFlags(options));
   auto state = std::make_unique<State>();
   state->options = options;
@@ -127,10 +127,10 @@ absl::StatusOr<std::unique_ptr<Guard>> Guard::Open(const SecurityOptions& option
     state->to_others = state->tls->ForChannels();
     state->to_self = state->tls->ForChannelsToSelf();
   }
-  return std::unique_ptr<Guard>(new Guard(std::move(state)));
+  return std::unique_ptr<SecurityPolicy>(new SecurityPolicy(std::move(state)));
 }
 
-absl::Status Guard::CheckExposure(const char* flag, const std::string& address) const {
+absl::Status SecurityPolicy::CheckExposure(const char* flag, const std::string& address) const {
   const bool checks_callers = state_->tokens != nullptr || requires_client_cert();
   RB_ASSIGN_OR_RETURN(const bool exposed, net::IsBeyondLoopback(address));
   if (!exposed || (tls() != nullptr && checks_callers)) return absl::OkStatus();
@@ -147,16 +147,16 @@ absl::Status Guard::CheckExposure(const char* flag, const std::string& address) 
       flag, address, risk));
 }
 
-const net::TlsFiles* Guard::tls() const { return state_->tls; }
+const net::TlsFiles* SecurityPolicy::tls() const { return state_->tls; }
 
-bool Guard::requires_client_cert() const { return state_->options.tls_require_client_cert; }
+bool SecurityPolicy::requires_client_cert() const { return state_->options.tls_require_client_cert; }
 
-std::shared_ptr<grpc::ServerCredentials> Guard::ListenerCredentials() const {
+std::shared_ptr<grpc::ServerCredentials> SecurityPolicy::ListenerCredentials() const {
   return tls() != nullptr ? tls()->ForServer(requires_client_cert())
                           : grpc::InsecureServerCredentials();
 }
 
-net::Dialer Guard::DialerFor(const std::string& own_address) const {
+net::Dialer SecurityPolicy::DialerFor(const std::string& own_address) const {
   net::DialSettings own = {.tls = tls(), .credentials = state_->to_self};
   net::DialSettings others = {.tls = tls(),
                               .credentials = state_->to_others,
@@ -170,7 +170,7 @@ net::Dialer Guard::DialerFor(const std::string& own_address) const {
   return net::Dialer(std::make_shared<net::DialSettings>(std::move(others)));
 }
 
-absl::Status Guard::Check(const grpc::ServerContext& call, Role needed,
+absl::Status SecurityPolicy::Check(const grpc::ServerContext& call, Role needed,
                           std::string_view purpose) const {
   if (state_->tokens == nullptr) {
     if (needed < Role::kServer || !requires_client_cert() ||
@@ -192,7 +192,7 @@ absl::Status Guard::Check(const grpc::ServerContext& call, Role needed,
                       std::string(purpose), NameOf(role)));
 }
 
-absl::Status Guard::CheckReader(std::string_view authorization) const {
+absl::Status SecurityPolicy::CheckReader(std::string_view authorization) const {
   if (state_->tokens == nullptr) return absl::OkStatus();
   if (!TokenIn(authorization)) {
     return absl::UnauthenticatedError(

@@ -1,4 +1,3 @@
-// A server's credentials: what it shows to others, and what it asks of them.
 #pragma once
 
 #include <memory>
@@ -21,37 +20,38 @@ class TlsFiles;
 
 namespace rowbank::server {
 
-// Thread-safe.
-class Guard {
+// Holds the credentials that a server shows to others, and checks those of its callers. It reloads
+// their files when they change. Thread-safe.
+class SecurityPolicy {
  public:
   // Reads the files. A server that is `clustered` calls others, so it needs a token for them.
   // Errors are InvalidArgument, and name the flag.
-  static absl::StatusOr<std::unique_ptr<Guard>> Open(const SecurityOptions& options,
+  static absl::StatusOr<std::unique_ptr<SecurityPolicy>> Open(const SecurityOptions& options,
                                                      bool clustered);
-  ~Guard();
+  ~SecurityPolicy();
 
   // Refuses an address beyond loopback, unless callers are checked under TLS or --insecure is set.
   absl::Status CheckExposure(const char* flag, const std::string& address) const;
 
-  // Null without TLS.
+  // Returns null without TLS.
   const net::TlsFiles* tls() const;
   bool requires_client_cert() const;
   std::shared_ptr<grpc::ServerCredentials> ListenerCredentials() const;
 
-  // For this server's calls, which have the server role: to others, and to itself at
-  // `own_address`. The result may outlive the guard.
+  // Returns the credentials for this server's calls to others, and to itself at `own_address`.
+  // They have the server role. The result may outlive the policy.
   net::Dialer DialerFor(const std::string& own_address) const;
 
-  // Unauthenticated for a missing or unknown token, and PermissionDenied if the role is too low.
-  // `purpose` is as in "to reset a table".
+  // Returns Unauthenticated for a missing or unknown token, and PermissionDenied if the role is too
+  // low. `purpose` goes into the message, and reads like "to reset a table".
   absl::Status Check(const grpc::ServerContext& call, Role needed, std::string_view purpose) const;
-  // For the status page, given the request's Authorization header.
+  // Checks a request for the status page, given its Authorization header.
   absl::Status CheckReader(std::string_view authorization) const;
 
  private:
   struct State;
 
-  explicit Guard(std::unique_ptr<State> state);
+  explicit SecurityPolicy(std::unique_ptr<State> state);
 
   const std::unique_ptr<State> state_;
 };

@@ -1,4 +1,3 @@
-// The file that --tokens names.
 #pragma once
 
 #include <array>
@@ -12,6 +11,7 @@
 
 namespace rowbank::server {
 
+// The tokens of the file that --tokens names, each with its role. Only their digests are compared.
 class Tokens {
  public:
   // Errors give a line's number, and none of its text.
@@ -21,7 +21,7 @@ class Tokens {
 
   // The time that it takes tells nothing about the tokens that are known.
   std::optional<Role> RoleOf(std::string_view token) const;
-  // The first that has the server role, which is the one to show to other servers. May be empty.
+  // The token to show to other servers: the first that has the server role, or empty if none has.
   const std::string& server_token() const { return server_token_; }
 
  private:

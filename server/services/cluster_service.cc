@@ -1,83 +1,101 @@
-#include "server/services/replication_service.h"
-
-#include <utility>
+#include "server/services/cluster_service.h"
 
 #include "core/status.h"
 #include "proto/frame.h"
+#include "proto/rpcs.h"
 #include "server/replication/replica_manager.h"
 
 namespace rowbank::server {
 namespace {
 
-template <typename Request, typename Reply>
-absl::StatusOr<grpc::ByteBuffer> Pass(Member& member, const grpc::ByteBuffer& bytes,
-                                      absl::StatusOr<Reply> (Replica::*method)(const Request&)) {
+// Hands a primary's request to the follower of the shard that it names.
+template <auto kMethod, typename Request>
+absl::StatusOr<grpc::ByteBuffer> ToFollower(ReplicaManager& replicas,
+                                            const grpc::ByteBuffer& bytes) {
   Request request;
   RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
-  RB_ASSIGN_OR_RETURN(Replica* const replica, member.Find(request.copy().shard()));
-  RB_ASSIGN_OR_RETURN(const Reply reply, (replica->*method)(request));
+  RB_ASSIGN_OR_RETURN(FollowerRole* const follower, replicas.FindFollower(request.copy().shard()));
+  RB_ASSIGN_OR_RETURN(const auto reply, (follower->*kMethod)(request));
   return wire::Encode(reply);
+}
+
+template <auto kMethod, typename Request>
+absl::StatusOr<grpc::ByteBuffer> ToFollowerWithPayload(ReplicaManager& replicas,
+                                                       const grpc::ByteBuffer& bytes) {
+  wire::PayloadReader payload;
+  Request request;
+  RB_RETURN_IF_ERROR(payload.Open(bytes, request));
+  RB_ASSIGN_OR_RETURN(FollowerRole* const follower, replicas.FindFollower(request.copy().shard()));
+  RB_ASSIGN_OR_RETURN(const auto reply, (follower->*kMethod)(request, payload));
+  return wire::Encode(reply);
+}
+
+absl::StatusOr<grpc::ByteBuffer> RenewLeases(ReplicaManager& replicas,
+                                             const grpc::ByteBuffer& bytes) {
+  v1::RenewRequest request;
+  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
+  replicas.context().registry.AwaitVersion(request.version(), absl::ZeroDuration());
+  if (request.positions_size() != request.copies_size()) {
+    return absl::InvalidArgumentError("malformed message: each copy needs a position");
+  }
+  v1::RenewResponse reply;
+  for (int i = 0; i < request.copies_size(); ++i) {
+    const v1::CopyRef& copy = request.copies(i);
+    RB_ASSIGN_OR_RETURN(FollowerRole* const follower, replicas.FindFollower(copy.shard()));
+    reply.add_codes(static_cast<int>(follower->Renew(copy, request.positions(i)).code()));
+  }
+  return wire::Encode(reply);
+}
+
+absl::StatusOr<grpc::ByteBuffer> DescribeCopies(ReplicaManager& replicas,
+                                                const grpc::ByteBuffer& bytes) {
+  v1::DescribeCopiesRequest request;
+  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
+  return wire::Encode(replicas.Describe(request));
+}
+
+void AddReplicationMethods(Membership& membership, MethodTable& methods) {
+  const Lanes& lanes = methods.lanes();
+  using Function = absl::StatusOr<grpc::ByteBuffer> (*)(ReplicaManager&, const grpc::ByteBuffer&);
+  const auto add = [&](auto rpc, const Lane& lane, Function function) {
+    methods.Add(rpc, lane, Role::kServer,
+                [&membership, function](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
+                  RB_ASSIGN_OR_RETURN(ReplicaManager* const replicas, membership.replicas());
+                  return function(*replicas, call.TakeRequest());
+                });
+  };
+  add(wire::kRenew, lanes.lease, RenewLeases);
+  add(wire::kDescribeCopies, lanes.replica_control, DescribeCopies);
+  add(wire::kGreet, lanes.replica_control, ToFollower<&FollowerRole::Greet, v1::GreetRequest>);
+  add(wire::kMirrorSnapshots, lanes.replica_control,
+      ToFollower<&FollowerRole::MirrorSnapshots, v1::MirrorSnapshotsRequest>);
+  add(wire::kInstall, lanes.replica_control,
+      ToFollower<&FollowerRole::Install, v1::InstallRequest>);
+  add(wire::kStage, lanes.replica_data,
+      ToFollowerWithPayload<&FollowerRole::Stage, v1::StageRequest>);
+  const Function append = ToFollowerWithPayload<&FollowerRole::Append, v1::AppendRequest>;
+  add(wire::kAppend, lanes.replica_data, append);
+  add(wire::kAppendLong, lanes.long_record, append);
 }
 
 }  // namespace
 
-absl::StatusOr<grpc::ByteBuffer> Greet(Member& member, const grpc::ByteBuffer& bytes) {
-  return Pass(member, bytes, &Replica::Greet);
-}
-
-absl::StatusOr<grpc::ByteBuffer> MirrorSnapshots(Member& member, const grpc::ByteBuffer& bytes) {
-  return Pass(member, bytes, &Replica::Mirror);
-}
-
-absl::StatusOr<grpc::ByteBuffer> Install(Member& member, const grpc::ByteBuffer& bytes) {
-  return Pass(member, bytes, &Replica::Install);
-}
-
-absl::StatusOr<grpc::ByteBuffer> Renew(Member& member, const grpc::ByteBuffer& bytes) {
-  v1::RenewRequest request;
-  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
-  member.context().registry.AwaitVersion(request.version(), absl::ZeroDuration());
-  v1::RenewResponse reply;
-  if (request.positions_size() != request.copies_size()) {
-    return absl::InvalidArgumentError("malformed message: each copy needs a position");
-  }
-  for (int i = 0; i < request.copies_size(); ++i) {
-    const v1::CopyRef& copy = request.copies(i);
-    RB_ASSIGN_OR_RETURN(Replica* const replica, member.Find(copy.shard()));
-    reply.add_codes(static_cast<int>(replica->Renew(copy, request.positions(i)).code()));
-  }
-  return wire::Encode(reply);
-}
-
-absl::StatusOr<grpc::ByteBuffer> Append(Member& member, const grpc::ByteBuffer& bytes) {
-  wire::PayloadReader reader;
-  v1::AppendRequest request;
-  RB_RETURN_IF_ERROR(reader.Open(bytes, request));
-  RB_ASSIGN_OR_RETURN(Replica* const replica, member.Find(request.copy().shard()));
-  RB_ASSIGN_OR_RETURN(const v1::LogPoint reply, replica->Append(request, reader));
-  return wire::Encode(reply);
-}
-
-absl::StatusOr<grpc::ByteBuffer> Stage(Member& member, const grpc::ByteBuffer& bytes) {
-  wire::PayloadReader reader;
-  v1::StageRequest request;
-  RB_RETURN_IF_ERROR(reader.Open(bytes, request));
-  RB_ASSIGN_OR_RETURN(Replica* const replica, member.Find(request.copy().shard()));
-  const Buffer piece = reader.ReadAll();
-  RB_RETURN_IF_ERROR(replica->Stage(request, {piece.data(), piece.size()}));
-  return wire::Encode(v1::StageResponse());
-}
-
-absl::StatusOr<grpc::ByteBuffer> DescribeCopies(Member& member, const grpc::ByteBuffer& bytes) {
-  v1::DescribeCopiesRequest request;
-  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
-  v1::DescribeCopiesResponse reply;
-  reply.set_member(member.context().member);
-  for (int shard = 0; shard < member.context().shards.count(); ++shard) {
-    RB_ASSIGN_OR_RETURN(const Replica* const replica, member.Find(shard));
-    if (!replica->Describe(request, *reply.add_copies())) reply.mutable_copies()->RemoveLast();
-  }
-  return wire::Encode(reply);
+void AddClusterMethods(Membership& membership, MethodTable& methods) {
+  using enum Role;
+  const Lanes& lanes = methods.lanes();
+  methods.AddDuringStart(wire::kMeet, lanes.quick, kServer,
+                         HandlerOf(wire::kMeet, [&](auto&, Call&) { return membership.Meet(); }));
+  methods.Add(wire::kGetShardMap, lanes.quick, kRead,
+              [&](auto&, Call&) { return membership.map(); });
+  methods.Add(wire::kGetClusterStatus, lanes.cluster, kRead,
+              [&](auto&, Call&) { return membership.GetClusterStatus(); });
+  methods.Add(wire::kDrainServer, lanes.cluster, kAdmin,
+              [&](auto& request, Call&) { return membership.DrainServer(request); });
+  methods.Add(wire::kRebalance, lanes.cluster, kAdmin,
+              [&](auto& request, Call&) { return membership.Rebalance(request); });
+  methods.Add(wire::kPromoteCopies, lanes.cluster, kAdmin,
+              [&](auto&, Call&) { return membership.PromoteCopies(); });
+  AddReplicationMethods(membership, methods);
 }
 
 }  // namespace rowbank::server

@@ -11,24 +11,11 @@
 
 #include "core/status.h"
 #include "proto/frame.h"
+#include "proto/rpcs.h"
 #include "rocksdb/cache.h"
-#include "rowbank/v1/server.pb.h"
 
 namespace rowbank::server {
 namespace {
-
-void ReportProcess(const Launch& launch, v1::ServerStatus& out) {
-  out.set_version(ROWBANK_VERSION);
-  out.set_start_time(absl::ToDoubleSeconds(launch.time - absl::UnixEpoch()));
-  out.set_uptime_seconds(
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - launch.steady_time).count());
-  out.set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-  uint64_t mapped_pages = 0;
-  uint64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  out.set_resident_bytes(resident_pages * sysconf(_SC_PAGESIZE));
-  out.set_memory_budget(launch.memory_budget);
-}
 
 void ReportTraffic(const Traffic& traffic, v1::ServerStatus& out) {
   constexpr std::string_view kPackage = "/rowbank.v1.";
@@ -51,16 +38,15 @@ void ReportTraffic(const Traffic& traffic, v1::ServerStatus& out) {
 
 void ReportStore(storage::Store& store, v1::ShardStatus& out) {
   const storage::StoreStatus status = store.status();
-  const storage::CompactionCounts& compactions = store.database().compactions();
   out.set_checkpoints(status.checkpoints);
   out.set_checkpointing(status.checkpointing);
   out.set_checkpoint_seconds(absl::ToDoubleSeconds(status.checkpoint_time));
-  out.set_compacting(store.database().IsCompacting());
-  out.set_compactions(compactions.count);
-  out.set_compaction_seconds(static_cast<double>(compactions.microseconds) / 1e6);
-  out.set_compaction_bytes_written(compactions.bytes_written);
-  out.set_log_bytes(store.log().live_bytes());
-  out.set_log_capacity(store.log().limit());
+  out.set_compacting(status.compacting);
+  out.set_compactions(status.compactions);
+  out.set_compaction_seconds(absl::ToDoubleSeconds(status.compaction_time));
+  out.set_compaction_bytes_written(status.compaction_bytes_written);
+  out.set_log_bytes(status.log_bytes);
+  out.set_log_capacity(status.log_capacity);
   out.set_log_bytes_written(status.logged_bytes);
   out.set_log_failed(!store.failure().ok());
   out.set_cache_bytes(status.cache_bytes);
@@ -68,7 +54,7 @@ void ReportStore(storage::Store& store, v1::ShardStatus& out) {
   out.set_cache_hits(status.cache_hits);
   out.set_cache_misses(status.cache_misses);
   out.set_cache_evictions(status.cache_evictions);
-  out.set_database_bytes(store.database().LiveBytes());
+  out.set_database_bytes(status.database_bytes);
 }
 
 void ReportTable(const ShardList& shards, const ShardTable& table, v1::TableStatus& out) {
@@ -85,12 +71,39 @@ void ReportTable(const ShardList& shards, const ShardTable& table, v1::TableStat
 
 }  // namespace
 
-v1::ServerStatus GetStatus(const Launch& launch, LocalShards& shards, const Traffic& traffic,
-                           TableMeters& meters) {
+ServerService::ServerService(uint64_t memory_budget, Membership& membership, const Traffic& traffic,
+                             MethodTable& methods)
+    : memory_budget_(memory_budget), membership_(membership), traffic_(traffic), methods_(methods) {
+  methods.AddDuringStart(wire::kGetStatus, methods.lanes().small_plain, Role::kRead,
+                         HandlerOf(wire::kGetStatus, [this](auto&, Call&) { return GetStatus(); }));
+  methods.Add(wire::kCheckpoint, methods.lanes().scan, Role::kAdmin,
+              [this](Call&) -> absl::StatusOr<grpc::ByteBuffer> {
+                RB_RETURN_IF_ERROR(membership_.shards().Checkpoint());
+                return wire::Encode(v1::CheckpointResponse());
+              });
+}
+
+void ServerService::ReportProcess(v1::ServerStatus& out) const {
+  out.set_version(ROWBANK_VERSION);
+  out.set_start_time(absl::ToDoubleSeconds(start_time_ - absl::UnixEpoch()));
+  out.set_uptime_seconds(
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - steady_start_).count());
+  out.set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+  uint64_t mapped_pages = 0;
+  uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  out.set_resident_bytes(resident_pages * sysconf(_SC_PAGESIZE));
+  out.set_memory_budget(memory_budget_);
+}
+
+absl::StatusOr<v1::ServerStatus> ServerService::GetStatus() const {
+  RB_RETURN_IF_ERROR(methods_.CheckServing());
+  LocalShards& shards = membership_.shards();
   v1::ServerStatus reply;
-  ReportProcess(launch, reply);
-  ReportTraffic(traffic, reply);
-  reply.set_refused_parts(meters.refused_parts());
+  ReportProcess(reply);
+  ReportTraffic(traffic_, reply);
+  membership_.ReportReplication(reply);
+  reply.set_refused_parts(meters_->refused_parts());
   for (int index = 0; index < shards.count(); ++index) {
     const std::shared_ptr<storage::Store> store = shards.StoreOf(index);
     if (store == nullptr) continue;
@@ -109,14 +122,9 @@ v1::ServerStatus GetStatus(const Launch& launch, LocalShards& shards, const Traf
   for (const std::shared_ptr<ShardTable>& table : served.front()->catalog().All()) {
     v1::TableStatus& out = *reply.add_tables();
     ReportTable(served, *table, out);
-    meters.Report(out);
+    meters_->Report(out);
   }
   return reply;
-}
-
-absl::StatusOr<grpc::ByteBuffer> Checkpoint(LocalShards& shards) {
-  RB_RETURN_IF_ERROR(shards.Checkpoint());
-  return wire::Encode(v1::CheckpointResponse());
 }
 
 }  // namespace rowbank::server

@@ -1,4 +1,4 @@
-// The calls of server.proto.
+// The methods of server.proto.
 #pragma once
 
 #include <chrono>
@@ -6,26 +6,38 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
-#include "grpcpp/support/byte_buffer.h"
-#include "server/node/local_shards.h"
+#include "rowbank/v1/server.pb.h"
+#include "server/membership/membership.h"
 #include "server/node/table_meters.h"
+#include "server/rpc/method_table.h"
 #include "server/rpc/traffic.h"
-
-namespace rowbank::v1 {
-class ServerStatus;
-}  // namespace rowbank::v1
 
 namespace rowbank::server {
 
-// What is fixed when a server starts.
-struct Launch {
-  uint64_t memory_budget = 0;
-  absl::Time time = absl::Now();
-  std::chrono::steady_clock::time_point steady_time = std::chrono::steady_clock::now();
-};
+// Reports the state of this server, and checkpoints its shards on request. Thread-safe. What it is
+// given must outlive it, and it must outlive the RpcServer.
+class ServerService {
+ public:
+  // Adds its methods to `methods`.
+  ServerService(uint64_t memory_budget, Membership& membership, const Traffic& traffic,
+                MethodTable& methods);
 
-v1::ServerStatus GetStatus(const Launch& launch, LocalShards& shards, const Traffic& traffic,
-                           TableMeters& meters);
-absl::StatusOr<grpc::ByteBuffer> Checkpoint(LocalShards& shards);
+  // Call it before MethodTable::StartServing.
+  void Bind(TableMeters& meters) { meters_ = &meters; }
+
+  // Returns Unavailable until the server is serving.
+  absl::StatusOr<v1::ServerStatus> GetStatus() const;
+
+ private:
+  void ReportProcess(v1::ServerStatus& out) const;
+
+  const uint64_t memory_budget_;
+  const absl::Time start_time_ = absl::Now();
+  const std::chrono::steady_clock::time_point steady_start_ = std::chrono::steady_clock::now();
+  Membership& membership_;
+  const Traffic& traffic_;
+  const MethodTable& methods_;
+  TableMeters* meters_ = nullptr;
+};
 
 }  // namespace rowbank::server

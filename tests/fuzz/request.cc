@@ -67,7 +67,7 @@ class Session {
     Require(!absl::IsInternal(status) && !absl::IsUnknown(status) &&
                 (published_ || !absl::IsDataLoss(status)),
             PathOf(method) + ": " + status.ToString());
-    published_ |= PathOf(method) == wire::kPublishDrafts && status.ok();
+    published_ |= PathOf(method) == wire::kPublishDrafts.path && status.ok();
     const auto is_sample = [&](const v1::CatalogEntry& now) {
       const auto then = tables_.find(now.spec().name());
       return then != tables_.end() && then->second.SerializeAsString() == now.SerializeAsString();
@@ -90,7 +90,7 @@ class Session {
   }
 
   v1::FindTablesResponse FindTables() const {
-    return Call<v1::FindTablesResponse>(wire::kFindTables, v1::FindTablesRequest());
+    return Call<v1::FindTablesResponse>(wire::kFindTables.path, v1::FindTablesRequest());
   }
 
   void Furnish() {
@@ -104,7 +104,7 @@ class Session {
       draft.set_id(table.id() + 1);
       *draft.mutable_spec() = table.spec();
       draft.set_draft_lease_ms(60'000);
-      drafts_[table.spec().name()] = Call<v1::AddTableResponse>(wire::kAddTable, draft).table();
+      drafts_[table.spec().name()] = Call<v1::AddTableResponse>(wire::kAddTable.path, draft).table();
     }
   }
 
@@ -164,7 +164,7 @@ class Session {
   bool published_ = false;
 };
 
-void Run(std::string_view input) {
+void RunRequest(std::string_view input) {
   // Stopped at exit, before the statics of RocksDB that its threads use.
   static auto session = std::make_unique<Session>();
   const pb::MethodDescriptor& method = *Methods()[Take<uint8_t>(input) % Methods().size()];
@@ -235,7 +235,7 @@ constexpr std::array kPlainRequests = {
     "snapshot: 's' tables {name: 'dense' new_name: 'fork'}",
 };
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> RequestSeeds() {
   static auto* const recorder = new Recorder();
   grpc::experimental::RegisterGlobalClientInterceptorFactory(recorder);
   Sample sample;
@@ -264,7 +264,7 @@ std::vector<std::string> Seeds() {
   return seeds;
 }
 
-const bool kRegistered = Register({"request", Run, Seeds});
+const bool kRequestRegistered = Register({"request", RunRequest, RequestSeeds});
 
 }  // namespace
 }  // namespace rowbank::fuzz

@@ -9,7 +9,7 @@ namespace rowbank::fuzz {
 namespace {
 
 // The first byte has a bit for each member that holds a lease.
-void Run(std::string_view input) {
+void RunState(std::string_view input) {
   const auto leases = Take<uint8_t>(input);
   absl::StatusOr<server::ClusterState> state = server::ParseState(std::string(input));
   if (!state.ok()) return;
@@ -29,7 +29,7 @@ void Run(std::string_view input) {
   }
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> StateSeeds() {
   server::ClusterState state;
   state.set_format(server::kStateFormat);
   state.set_replicas(2);
@@ -47,7 +47,7 @@ std::vector<std::string> Seeds() {
   return {"\x0d" + state.SerializeAsString(), "\x01" + state.SerializeAsString()};
 }
 
-const bool kRegistered = Register({"state", Run, Seeds});
+const bool kStateRegistered = Register({"state", RunState, StateSeeds});
 
 }  // namespace
 }  // namespace rowbank::fuzz

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-std::vector<std::string> Flags(int shards) {
+std::vector<std::string> ShardFlags(int shards) {
   return {"--shards", std::to_string(shards), "--memory", "128MiB"};
 }
 
@@ -29,7 +29,7 @@ void WriteFile(const std::string& path, const std::string& bytes) {
 }
 
 // Steps [first, last) of a run whose gradients are the rows, so that one wrong bit spreads.
-void Train(const std::vector<Table>& tables, int first, int last) {
+void TrainSteps(const std::vector<Table>& tables, int first, int last) {
   for (int step = first; step < last; ++step) {
     std::mt19937_64 random(step);
     Ids ids(4000);
@@ -43,21 +43,21 @@ void Train(const std::vector<Table>& tables, int first, int last) {
 
 TEST(Backups, ResumeBitForBitOnAnyNumberOfServersAndShards) {
   const TempDir directory;
-  const Cluster two(2, Flags(2));
+  const Cluster two(2, ShardFlags(2));
   const Bank bank = two.Connect();
   const std::vector<Table> tables = {
       *bank.CreateTable({.name = "adam", .dim = 67, .optimizer = Adam{.lr = 0.01}}),
       *bank.CreateTable({.name = "decaying", .dim = 1, .optimizer = Adagrad{.lr_decay = 0.1}}),
       *bank.CreateTable(
           {.name = "half", .dim = 5, .optimizer = RowwiseAdam{}, .dtype = Dtype::kBfloat16})};
-  Train(tables, 0, 4);
+  TrainSteps(tables, 0, 4);
   ASSERT_OK(bank.CreateSnapshot("s"));
-  Train(tables, 4, 7);
+  TrainSteps(tables, 4, 7);
   std::vector<Rows> expected(tables.size());
   std::ranges::transform(tables, expected.begin(), ScanAll);
   const auto expect_same_end = [&](const absl::StatusOr<std::vector<Table>>& resumed) {
     ASSERT_OK(resumed);
-    Train(*resumed, 4, 7);
+    TrainSteps(*resumed, 4, 7);
     for (size_t i = 0; i < tables.size(); ++i) {
       EXPECT_TRUE(ScanAll(resumed->at(i)) == expected[i]) << i;
       EXPECT_EQ(resumed->at(i).Describe()->rows_stored, expected[i].size());
@@ -73,7 +73,7 @@ TEST(Backups, ResumeBitForBitOnAnyNumberOfServersAndShards) {
   EXPECT_THAT(VerifyBackup(directory / "a/b"), IsEmpty());
   expect_same_end(bank.RestoreSnapshot("s"));
   for (const auto& [servers, shards] : {std::pair(3, 7), std::pair(1, 1)}) {
-    const Cluster other(servers, Flags(shards));
+    const Cluster other(servers, ShardFlags(shards));
     expect_same_end(other.Connect().RestoreBackup(directory / "a/b"));
   }
 }
@@ -110,7 +110,7 @@ class Backup : public testing::Test {
   const std::string path_ = directory_ / "backup";
   const std::string manifest_ = path_ + "/backup.json";
   const std::string rows_ = path_ + "/table-0001.rows";
-  const Cluster cluster_{1, Flags(1)};
+  const Cluster cluster_{1, ShardFlags(1)};
   const Bank bank_ = cluster_.Connect();
   const Table a_ = *bank_.CreateTable(CountingSpec("a"));
   const Table b_ =

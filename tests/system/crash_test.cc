@@ -17,12 +17,12 @@ namespace rowbank::test {
 namespace {
 
 // A server dies at the Nth time that it passes a point, for a random N up to `passes`.
-struct Point {
+struct CrashPoint {
   const char* name;
   int passes;
   bool on_first_server = false;  // Only that of shard 0 passes it.
 };
-constexpr Point kPoints[] = {
+constexpr CrashPoint kCrashPoints[] = {
     {"append.computed", 30},
     {"append.logged", 30},
     {"append.committed", 30},
@@ -68,7 +68,7 @@ class Crash : public testing::Test {
   }
 
   // Starts a server that is down, and has it die again. Returns whether it did so at the point.
-  bool KillAt(int server, const Point& point) {
+  bool KillAt(int server, const CrashPoint& point) {
     ChooseCache(std::string(point.name).starts_with("eviction") || random_() % 3 > 0);
     cluster_.Launch(server, {absl::StrFormat("ROWBANK_TEST_KILL_AT=%s:%d", point.name,
                                              1 + random_() % point.passes)});
@@ -103,7 +103,7 @@ TEST_F(Crash, LosesAndDoublesNothing) {
   const int64_t wanted = Knob("KILLS", 0);
   CrashClients clients(cluster_, seed_);
   // It goes on until each point has had a turn. A point that is never reached fails the test.
-  for (size_t turn = 0; (kills_ < wanted || turn < std::size(kPoints)) && misses_ < 6;) {
+  for (size_t turn = 0; (kills_ < wanted || turn < std::size(kCrashPoints)) && misses_ < 6;) {
     if (!clients.AwaitProgress()) {
       ADD_FAILURE() << "the clients have stopped";
       break;
@@ -115,7 +115,7 @@ TEST_F(Crash, LosesAndDoublesNothing) {
     relay.LoseAnswers(dies_unheard);
     Pause(30);
 
-    const auto point = [&] { return kPoints[(seed_ + turn) % std::size(kPoints)]; };
+    const auto point = [&] { return kCrashPoints[(seed_ + turn) % std::size(kCrashPoints)]; };
     const int server = point().on_first_server ? 0 : static_cast<int>(random_() % 2);
     KillAtRandom(server);
     relay.LoseAnswers(false);

@@ -1,8 +1,8 @@
 // Tables that are filled out of sight and then published, on real servers.
 #include "absl/time/clock.h"
-#include "client/engine/access.h"
-#include "client/engine/session.h"
-#include "client/engine/staged_tables.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
+#include "client/ops/staged_tables.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
@@ -22,8 +22,7 @@ class StagedTables : public testing::Test {
   StagedTables() { EXPECT_OK(old_.Assign({ids_, Floats(ids_.size(), 1)})); }
 
   Table HandleTo(std::shared_ptr<client::RemoteTable> table) const {
-    return client::Access::MakeTable(
-        std::make_shared<client::TableState>(client::TableState{session_, std::move(table)}));
+    return client::Access::MakeTable(session_, std::move(table));
   }
 
   // A draft whose rows are all 2.

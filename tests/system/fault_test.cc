@@ -25,11 +25,11 @@ constexpr int kClientHost = 0;
 constexpr int kEtcdHost = kServers + 1;
 
 // A server dies at the Nth time that it passes a point, for a random N up to `passes`.
-struct Point {
+struct FaultPoint {
   const char* name;
   int passes;
 };
-constexpr Point kPoints[] = {
+constexpr FaultPoint kFaultPoints[] = {
     {"replication.logged", 10},  {"replication.shipped", 10}, {"replication.followed", 30},
     {"replication.claimed", 1},  {"replication.sent", 1},     {"replication.replacing", 1},
     {"replication.attached", 1}, {"replication.released", 1},
@@ -159,7 +159,7 @@ class Nemesis {
   }
 
   std::string KillAtPoint(int server) {
-    const Point point = kPoints[next_point_++ % std::size(kPoints)];
+    const FaultPoint point = kFaultPoints[next_point_++ % std::size(kFaultPoints)];
     busy_.insert(server);
     cluster_.Kill(server);
     cluster_.Launch(server, {absl::StrFormat("ROWBANK_TEST_KILL_AT=%s:%d", point.name,

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "client/engine/access.h"
-#include "client/engine/session.h"
-#include "client/engine/staged_tables.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
+#include "client/ops/staged_tables.h"
 #include "server/cluster/registry.h"
 #include "server/config/options.h"
 #include "tests/support/authority.h"
@@ -93,8 +93,7 @@ TEST_F(Membership, ATableThatIsBeingImportedMovesToo) {
   client::StagedTables drafts(session->cluster());
   ASSERT_OK_AND_ASSIGN(auto draft,
                        drafts.Add(CountingSpec("t"), client::Replaces::Nothing(), context));
-  const Table hidden = client::Access::MakeTable(
-      std::make_shared<client::TableState>(client::TableState{session, std::move(draft)}));
+  const Table hidden = client::Access::MakeTable(session, std::move(draft));
   ASSERT_OK(hidden.Assign({Range(0, 100), Floats(100, 1)}));
   Grow(cluster);
   ASSERT_OK(Drain(cluster, 0));

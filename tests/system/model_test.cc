@@ -46,7 +46,7 @@ struct ModelTable {
   int64_t step = 0;
   std::map<int64_t, Row> rows;
 };
-using Tables = std::map<std::string, ModelTable>;
+using ModelTables = std::map<std::string, ModelTable>;
 
 class Model : public testing::Test {
  protected:
@@ -202,8 +202,8 @@ class Model : public testing::Test {
   std::mt19937_64 random_{static_cast<uint64_t>(Knob("SEED", 1))};
   Cluster cluster_{2, {"--shards", "3", "--log-size", "1MiB", "--test-cache-per-shard", "262144"}};
   Bank bank_ = cluster_.Connect();
-  Tables tables_;
-  std::map<std::string, Tables> snapshots_;
+  ModelTables tables_;
+  std::map<std::string, ModelTables> snapshots_;
 };
 
 TEST_F(Model, AgreesWithAClusterThroughRandomOperationsAndRestarts) {

@@ -13,6 +13,7 @@
 #include "tests/support/cluster.h"
 #include "tests/support/range.h"
 #include "tests/support/tables.h"
+#include "tests/support/eventually.h"
 
 namespace rowbank::test {
 namespace {
@@ -39,16 +40,7 @@ std::string Refusal(int status, const Words& command, const Words& environment =
   return server.err();
 }
 
-bool Eventually(const std::function<bool()>& condition) {
-  const absl::Time deadline = absl::Now() + absl::Seconds(60);
-  while (!condition()) {
-    if (absl::Now() > deadline) return false;
-    absl::SleepFor(absl::Milliseconds(50));
-  }
-  return true;
-}
-
-void Replace(const std::string& directory, const std::string& copy) {
+void ReplaceDirectory(const std::string& directory, const std::string& copy) {
   fs::remove_all(directory);
   fs::copy(copy, directory, fs::copy_options::recursive);
 }
@@ -145,7 +137,7 @@ TEST(Start, RefusesABlankVolumeInACluster) {
     for (int attempt = 0; attempt < 2; ++attempt) {
       EXPECT_THAT(Refusal(1, cluster.Command(server)), HasSubstr("must be blank or replaced"));
     }
-    Replace(cluster.data(server), cluster.data(server) + "-aside");
+    ReplaceDirectory(cluster.data(server), cluster.data(server) + "-aside");
     cluster.Start(server);
   }
   EXPECT_THAT(Read(table, Range(0, 8)), Each(-1));
@@ -191,7 +183,7 @@ TEST(Start, FinishesACatalogChangeThatWasCutShortAndRefusesAnOlderCopy) {
   const std::string copy = cluster.data(1) + "-copy";
   const auto restart_with = [&](const std::string& to, const std::string& from) {
     for (const int server : {0, 1}) cluster.Kill(server);
-    Replace(to, from);
+    ReplaceDirectory(to, from);
     for (const int server : {0, 1}) cluster.Start(server);
   };
   ASSERT_OK_AND_ASSIGN(const Table old, bank.CreateTable(CountingSpec("t")));

@@ -22,16 +22,16 @@ using testing::Each;
 using testing::HasSubstr;
 using testing::Not;
 
-constexpr int kDim = 1024;
+constexpr int kWideDim = 1024;
 
 TEST(Overload, By200ClientsWithTheLargestMessagesStaysWithinAQuarterOverTheBudget) {
   constexpr int kClients = 200;
   constexpr int kBlocks = 50;
   // With 32 bytes for each, as many rows as one plain call may have at this --memory.
-  constexpr size_t kRows = (8 << 20) / (sizeof(float) * kDim + 32);
+  constexpr size_t kRows = (8 << 20) / (sizeof(float) * kWideDim + 32);
   Cluster cluster(1, {"--memory", "512MiB"});
-  ASSERT_OK_AND_ASSIGN(const Table table, cluster.Connect().CreateTable(CountingSpec("t", kDim)));
-  const Floats ones(kRows * kDim, 1);
+  ASSERT_OK_AND_ASSIGN(const Table table, cluster.Connect().CreateTable(CountingSpec("t", kWideDim)));
+  const Floats ones(kRows * kWideDim, 1);
   // The table is larger than the cache, which is full from the start.
   for (int block = 0; block < kBlocks; ++block) {
     ASSERT_OK(table.Push({Range(block * kRows, kRows), ones}));
@@ -97,7 +97,7 @@ class FrozenClients : public testing::Test {
     cluster_.process().Signal(SIGSTOP);
     relay.FreezeAfter(2000);
     calls_.push_back(std::async(std::launch::async, [this, table, in_push] {
-      Floats rows(ids_.size() * kDim, 1);
+      Floats rows(ids_.size() * kWideDim, 1);
       return in_push ? table.Push({ids_, rows}).status() : table.Lookup(ids_, rows);
     }));
     const auto await_frozen = [&] {
@@ -118,12 +118,12 @@ class FrozenClients : public testing::Test {
   // It would take 20 seconds for their connections to be dropped.
   void ExpectOthersToGoOn() {
     for (int i = 0; i < 20; ++i) {
-      ASSERT_OK(table_.Push({Ids{-1}, Floats(kDim, 1)}, {}, {.timeout = absl::Seconds(12)}));
+      ASSERT_OK(table_.Push({Ids{-1}, Floats(kWideDim, 1)}, {}, {.timeout = absl::Seconds(12)}));
     }
   }
 
   Cluster cluster_{1, {"--memory", "128MiB", "--shards", "2"}};
-  Table table_ = *cluster_.Connect().CreateTable(CountingSpec("t", kDim));
+  Table table_ = *cluster_.Connect().CreateTable(CountingSpec("t", kWideDim));
   const Ids ids_ = Range(0, 4000);
   std::deque<Relay> relays_;
   std::vector<std::future<absl::Status>> calls_;

@@ -20,9 +20,9 @@
 namespace rowbank::test {
 namespace {
 
-constexpr int kShards = 2;
+constexpr int kLossShards = 2;
 constexpr int kRows = 32;
-constexpr int kDim = 1024;  // A shard's log then takes three pushes.
+constexpr int kPushDim = 1024;  // A shard's log then takes three pushes.
 
 enum class Fault { kOneFailure, kPowerLoss, kPowerLossWithSync };
 
@@ -98,7 +98,7 @@ class ShortRun {
                                                         .data = directory_.path(),
                                                         .memory = 128 << 20,
                                                         .log_size = 0,
-                                                        .shards = kShards,
+                                                        .shards = kLossShards,
                                                         .sync = fault_ == Fault::kPowerLossWithSync,
                                                         .test_cache_per_shard = cache_bytes_,
                                                         .file_system = fs_}));
@@ -113,22 +113,22 @@ class ShortRun {
   }
   absl::Status Create(const std::string& name) {
     tried_.tables[name] = 0;
-    return Note(bank_->CreateTable(CountingSpec(name, kDim), {}, kCall).status());
+    return Note(bank_->CreateTable(CountingSpec(name, kPushDim), {}, kCall).status());
   }
   absl::Status Push(const std::string& name) {
     RB_ASSIGN_OR_RETURN(const Table table, bank_->OpenTable(name, kCall));
     ++tried_.tables[name];
     return Note(
-        table.Push({Range(0, kRows), Floats(size_t{kRows} * kDim, -1)}, {}, kCall).status());
+        table.Push({Range(0, kRows), Floats(size_t{kRows} * kPushDim, -1)}, {}, kCall).status());
   }
 
   // How many pushes each shard has. All of a shard's values must agree.
   static std::vector<float> Counts(const Table& table) {
-    std::vector<float> counts(kShards, -1);
+    std::vector<float> counts(kLossShards, -1);
     const Floats rows = Read(table, Range(0, kRows));
     int mixed = 0;
     for (size_t i = 0; i < rows.size(); ++i) {
-      float& count = counts[ShardOf(static_cast<int64_t>(i / kDim), kShards)];
+      float& count = counts[ShardOf(static_cast<int64_t>(i / kPushDim), kLossShards)];
       mixed += count >= 0 && count != rows[i] ? 1 : 0;
       count = rows[i];
     }
@@ -149,9 +149,9 @@ class ShortRun {
     if (fault_ == Fault::kPowerLoss && name != "copy") least = name == "t" ? done_.durable : 0;
 
     const std::vector<float> counts = Counts(*table);
-    ASSERT_OK(table->Push({Range(0, kRows), Floats(size_t{kRows} * kDim, -1)}));
+    ASSERT_OK(table->Push({Range(0, kRows), Floats(size_t{kRows} * kPushDim, -1)}));
     const std::vector<float> after = Counts(*table);
-    for (int shard = 0; shard < kShards; ++shard) {
+    for (int shard = 0; shard < kLossShards; ++shard) {
       EXPECT_THAT(counts[shard], testing::AllOf(testing::Ge(least), testing::Le(most)));
       EXPECT_EQ(after[shard], counts[shard] + 1);
       pushes_lost_ += std::max(0, done_.tables[name] - static_cast<int>(counts[shard]));

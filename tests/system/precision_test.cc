@@ -70,11 +70,11 @@ TEST_F(Precision, AShardPadsEachSegmentOfItsReply) {
   Fill(*request.mutable_tables(0));
   const PlainClient plain(cluster_.address());
   ASSERT_OK_AND_ASSIGN(const auto reply,
-                       plain.Call<v1::ReadPartsResponse>(wire::kReadParts, request));
+                       plain.Call<v1::ReadPartsResponse>(wire::kReadParts.path, request));
   const std::string row = "\x00\x3c\x00\xc0\x00\x38\x00\x00"s;
   EXPECT_EQ(reply.payload(), row + row);
   request.mutable_tables(0)->set_read_as(static_cast<v1::Dtype>(3));
-  EXPECT_ERROR(plain.Call<v1::ReadPartsResponse>(wire::kReadParts, request), kInvalidArgument,
+  EXPECT_ERROR(plain.Call<v1::ReadPartsResponse>(wire::kReadParts.path, request), kInvalidArgument,
                "dtype 3");
 }
 
@@ -87,7 +87,7 @@ TEST_F(Precision, AShardRefusesAnInfiniteHalf) {
   Fill(*request.mutable_tables(0)->mutable_table());
   ASSERT_OK_AND_ASSIGN(
       const auto reply,
-      PlainClient(cluster_.address()).Call<v1::WritePartsResponse>(wire::kWriteParts, request));
+      PlainClient(cluster_.address()).Call<v1::WritePartsResponse>(wire::kWriteParts.path, request));
   EXPECT_THAT(reply.parts(0).message(), testing::HasSubstr("finite"));
   EXPECT_EQ(table_.Describe()->rows_stored, 0);
 }

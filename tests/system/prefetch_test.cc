@@ -11,15 +11,10 @@
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/watched_fs.h"
+#include "tests/support/eventually.h"
 
 namespace rowbank::test {
 namespace {
-
-template <typename Done>
-bool Eventually(Done done) {
-  for (int i = 0; i < 6000 && !done(); ++i) absl::SleepFor(absl::Milliseconds(10));
-  return done();
-}
 
 // Table 't' has 24 MiB of ones on the disk: three times the block cache, and half the row cache.
 class Prefetch : public testing::Test {
@@ -127,7 +122,7 @@ TEST_F(Prefetch, RefusesAMalformedPart) {
     ref.set_generation(table_->generation());
     ref.set_dim(kDim);
     return PlainClient(server_->address())
-        .Call<v1::PrefetchResponse>(wire::kPrefetchParts, request);
+        .Call<v1::PrefetchResponse>(wire::kPrefetchParts.path, request);
   };
   EXPECT_OK(call("parts {shard: 1 segments {count: 1}}"));
   EXPECT_ERROR(call("parts {shard: 0 segments {count: 1}}"), kInvalidArgument, "shard 0");

@@ -1,6 +1,4 @@
 // Who may call what, on real servers.
-#include "server/security/roles.h"
-
 #include <array>
 #include <filesystem>
 #include <string>
@@ -116,7 +114,6 @@ TEST_F(Roles, EveryRpcRefusesAllBelowItsRoleBeforeItReadsTheRequest) {
   for (const pb::MethodDescriptor* const method : AllMethods()) {
     const std::string path = PathOf(*method);
     SCOPED_TRACE(path);
-    EXPECT_TRUE(server::RuleOf(path)) << "server/security/roles.cc states no role";
     EXPECT_ERROR(client_.Call(path, "", {}), kUnauthenticated, "a token is required");
     EXPECT_ERROR(client_.Call(path, TokenOf("nobody"), {}), kUnauthenticated, "not one that");
     const int lowest = LowestRoleFor(*method);
@@ -128,6 +125,13 @@ TEST_F(Roles, EveryRpcRefusesAllBelowItsRoleBeforeItReadsTheRequest) {
     for (int role = lowest; role < kRoles.size(); ++role) {
       EXPECT_PRED1(ReachedItsHandler, client_.Call(path, TokenOf(kRoles[role]), kMalformed));
     }
+  }
+}
+
+TEST_F(Roles, AMethodWithoutARuleIsNotServed) {
+  for (const char* path : {"/rowbank.v1.Rowbank/LookupMore", "/rowbank.v1.PeersToo/Meet",
+                           "/other.v1.Rowbank/Lookup"}) {
+    EXPECT_TRUE(absl::IsUnimplemented(client_.Call(path, TokenOf("server"), ""))) << path;
   }
 }
 

@@ -9,17 +9,18 @@
 #include "tests/support/cluster.h"
 #include "tests/support/secure_client.h"
 #include "tests/support/tables.h"
+#include "tests/support/eventually.h"
 
 namespace rowbank::test {
 namespace {
 
-using Flags = std::vector<std::string>;
+using FlagList = std::vector<std::string>;
 using testing::HasSubstr;
 using testing::Not;
 
 constexpr char kListTables[] = "/rowbank.v1.Rowbank/ListTables";
 
-Flags Small(Flags flags, const Flags& more = {}) {
+FlagList Small(FlagList flags, const FlagList& more = {}) {
   flags.insert(flags.end(), more.begin(), more.end());
   flags.insert(flags.end(), {"--shards=2", "--memory=128MiB"});
   return flags;
@@ -43,14 +44,6 @@ bool Connects(const std::string& address,
        state = channel->GetState(true)) {
     if (state == GRPC_CHANNEL_READY) return true;
     channel->WaitForStateChange(state, absl::ToChronoTime(absl::Now() + absl::Seconds(1)));
-  }
-  return false;
-}
-
-bool Eventually(const std::function<bool()>& condition) {
-  for (const absl::Time end = absl::Now() + absl::Seconds(20); absl::Now() < end;) {
-    if (condition()) return true;
-    absl::SleepFor(absl::Milliseconds(50));
   }
   return false;
 }
@@ -204,7 +197,7 @@ TEST_F(Security, TheServersTokenIsRotatedOneServerAtATime) {
     cluster.Launch(server);
   }
   ASSERT_OK_AND_ASSIGN(const Bank bank, Connect(cluster, {.token = TokenOf("admin")}));
-  for (const Flags& roles : {Flags{"old", "new"}, Flags{"new", "old"}, Flags{"new"}}) {
+  for (const FlagList& roles : {FlagList{"old", "new"}, FlagList{"new", "old"}, FlagList{"new"}}) {
     for (const int server : {1, 0}) {
       file(server, roles);
       absl::SleepFor(absl::Seconds(1));
@@ -288,7 +281,7 @@ TEST_F(Security, AStreamEndsWhenItsTokenIsRevoked) {
 TEST_F(Security, AServerThatIsSetUpWronglySaysSoBeforeItTouchesItsData) {
   const std::string no_server = Replace(files_ / "no-server", "read " + TokenOf("read"));
   const std::string own = FreeAddress();
-  for (const auto& [flags, cause] : std::vector<std::pair<Flags, std::string>>{
+  for (const auto& [flags, cause] : std::vector<std::pair<FlagList, std::string>>{
            {Small({"--listen=0.0.0.0:0"}), "--insecure"},
            {Small({"--listen=127.0.0.1:0", "--http=[::]:0"}), "--http [::]:0 is beyond loopback"},
            {Small({"--listen", own, "--tls-cert", identity_.cert}), "--tls-key"},
@@ -298,7 +291,7 @@ TEST_F(Security, AServerThatIsSetUpWronglySaysSoBeforeItTouchesItsData) {
            {Small(TlsFlags(authority_.Issue("IP:127.0.0.1", "serverAuth"), ca_),
                   {"--listen", own, "--tls-require-client-cert"}),
             "allow client authentication"}}) {
-    Flags command = {ProgramPath("rowbank-server"), "--data", files_ / "data"};
+    FlagList command = {ProgramPath("rowbank-server"), "--data", files_ / "data"};
     command.insert(command.end(), flags.begin(), flags.end());
     Process server(command);
     EXPECT_EQ(server.Wait(), 2) << cause;

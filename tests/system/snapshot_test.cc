@@ -4,7 +4,6 @@
 #include <csignal>
 #include <filesystem>
 #include <future>
-#include <numeric>
 #include <set>
 #include <thread>
 #include <vector>
@@ -19,6 +18,8 @@
 #include "tests/support/cluster.h"
 #include "tests/support/plain_client.h"
 #include "tests/support/tables.h"
+#include "tests/support/eventually.h"
+#include "tests/support/range.h"
 
 namespace rowbank::test {
 namespace {
@@ -31,12 +32,6 @@ using testing::IsEmpty;
 
 constexpr int kShards = 4;
 const std::vector<std::string> kSmall = {"--shards", "4", "--memory", "128MiB"};
-
-Ids Range(int64_t count, int64_t first = 0) {
-  Ids ids(count);
-  std::iota(ids.begin(), ids.end(), first);
-  return ids;
-}
 
 // Adds `amount` to every value of these rows of a counting table.
 absl::Status Add(const Table& table, const Ids& ids, float amount = 1,
@@ -62,12 +57,6 @@ int SnapshotDirectories(const Cluster& cluster) {
     count += static_cast<int>(std::distance(fs::directory_iterator(path, none), {}));
   }
   return count;
-}
-
-template <typename Done>
-bool Eventually(Done done) {
-  for (int i = 0; i < 3000 && !done(); ++i) absl::SleepFor(absl::Milliseconds(10));
-  return done();
 }
 
 // The values of a table in a snapshot.
@@ -131,7 +120,7 @@ TEST_P(Snapshots, BringBackRowsAndStepsAndShutOutOlderHandles) {
 
 // Every push adds one to all rows of two tables, in several messages for each server.
 TEST_P(Snapshots, HoldEachPushWholeOrNotAtAllWhileTrainersRun) {
-  const Ids ids = Range(6000);
+  const Ids ids = Range(0, 6000);
   std::atomic<int> acknowledged = 0;
   std::atomic<int> begun = 0;
   std::vector<std::jthread> trainers(3);
@@ -175,15 +164,15 @@ TEST_P(Snapshots, HoldEachPushWholeOrNotAtAllWhileTrainersRun) {
 TEST_P(Snapshots, TellWhichRowsWereAddedRemovedAndMovedMost) {
   // Several pages on each shard.
   const Table table = *bank_.CreateTable(CountingSpec("t", 100));
-  ASSERT_OK(Add(table, Range(24'000)));
+  ASSERT_OK(Add(table, Range(0, 24'000)));
   ASSERT_OK(Add(*bank_.CreateTable(CountingSpec("gone")), {1, 2}));
   ASSERT_OK(Add(*bank_.CreateTable(CountingSpec("wider")), {1, 2}));
   ASSERT_OK(bank_.CreateSnapshot("before"));
-  ASSERT_OK(Add(table, Range(9000, 20'000), 0.5));
+  ASSERT_OK(Add(table, Range(20'000, 9000), 0.5));
   ASSERT_OK(Add(table, {5}, 0));
   ASSERT_OK(Add(table, {23'999, 17}, 3));
   ASSERT_OK(Add(table, {INT64_MAX}, -2));
-  ASSERT_OK(table.Delete(Range(3000, 100)));
+  ASSERT_OK(table.Delete(Range(100, 3000)));
   ASSERT_OK(bank_.DropTable("gone"));
   ASSERT_OK(Add(*bank_.CreateTable(CountingSpec("new")), {1}));
   ASSERT_OK(Add(*bank_.CreateTable(CountingSpec("wider", 2), {.reset = true}), {1}));

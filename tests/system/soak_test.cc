@@ -22,8 +22,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kDim = 64;
-constexpr int64_t kMiB = 1 << 20;
+constexpr int kSoakDim = 64;
+constexpr int64_t kSoakMiB = 1 << 20;
 
 // Of the files that `counts`. Hard links count once. Files may come and go meanwhile.
 template <typename Predicate>
@@ -71,7 +71,7 @@ class Soak : public testing::Test {
   void Train(uint64_t seed) {
     std::mt19937_64 random(seed);
     Ids ids(2000);
-    const Floats ones(ids.size() * kDim, 1);
+    const Floats ones(ids.size() * kSoakDim, 1);
     while (!stop_) {
       ASSERT_OK_AND_ASSIGN(const Table table, cluster_.Connect().OpenTable("t"));
       for (int step = 0; step < 10 && !stop_; ++step, ++steps_) {
@@ -89,10 +89,10 @@ class Soak : public testing::Test {
   void Meddle() {
     const Bank bank = cluster_.Connect();
     const Ids ids = Range(0, 5000);
-    const Floats ones(ids.size() * kDim, 1);
+    const Floats ones(ids.size() * kSoakDim, 1);
     for (; !stop_; ++rounds_) {
       ASSERT_OK_AND_ASSIGN(const Table side,
-                           bank.CreateTable(CountingSpec("side", kDim), {.reset = true}));
+                           bank.CreateTable(CountingSpec("side", kSoakDim), {.reset = true}));
       ASSERT_OK(side.Push({ids, ones}));
       ASSERT_OK(bank.CreateSnapshot("s", {.replace = true}));
       ASSERT_OK_AND_ASSIGN(const auto forks, bank.RestoreSnapshot("s", {{{"side", "fork"}}}));
@@ -114,8 +114,8 @@ class Soak : public testing::Test {
 TEST_F(Soak, KeepsMemoryFilesAndDiskFlatAndADropGivesItsSpaceBack) {
   const int64_t seconds = Knob("SOAK_SECONDS", 12);
   const Bank bank = cluster_.Connect();
-  ASSERT_OK_AND_ASSIGN(const Table table, bank.CreateTable(CountingSpec("t", kDim)));
-  ASSERT_OK(table.Assign({Range(0, kRows), Floats(kRows * kDim)}));
+  ASSERT_OK_AND_ASSIGN(const Table table, bank.CreateTable(CountingSpec("t", kSoakDim)));
+  ASSERT_OK(table.Assign({Range(0, kRows), Floats(kRows * kSoakDim)}));
 
   // A short run ends before the first compactions, and would not see the disk level off.
   Gauge memory = {"resident MiB", 16};
@@ -129,10 +129,10 @@ TEST_F(Soak, KeepsMemoryFilesAndDiskFlatAndADropGivesItsSpaceBack) {
     const std::string process = absl::StrFormat("/proc/%d/", cluster_.process().pid());
     for (int i = 0; i < 240 && !HasFailure(); ++i) {
       absl::SleepFor(absl::Seconds(seconds) / 240);
-      memory.samples.push_back(static_cast<int64_t>(cluster_.process().Memory()) / kMiB);
+      memory.samples.push_back(static_cast<int64_t>(cluster_.process().Memory()) / kSoakMiB);
       files.samples.push_back(CountEntries(process + "fd"));
       threads.samples.push_back(CountEntries(process + "task"));
-      disk.samples.push_back(BytesOnDisk(cluster_.data(), [](auto&) { return true; }) / kMiB);
+      disk.samples.push_back(BytesOnDisk(cluster_.data(), [](auto&) { return true; }) / kSoakMiB);
     }
     stop_ = true;
   }
@@ -147,15 +147,15 @@ TEST_F(Soak, KeepsMemoryFilesAndDiskFlatAndADropGivesItsSpaceBack) {
   }
 
   const int64_t before = TableFileBytes();
-  EXPECT_GT(before, 100 * kMiB);
+  EXPECT_GT(before, 100 * kSoakMiB);
   ASSERT_OK(bank.DeleteSnapshot("s"));
   ASSERT_OK(bank.DropTable("t"));
-  for (int i = 0; i < 600 && TableFileBytes() > 8 * kMiB; ++i) {
+  for (int i = 0; i < 600 && TableFileBytes() > 8 * kSoakMiB; ++i) {
     absl::SleepFor(absl::Milliseconds(100));
   }
-  std::cout << "table files: " << before / kMiB << " MiB, and after the drop "
-            << TableFileBytes() / kMiB << " MiB\n";
-  EXPECT_LE(TableFileBytes(), 8 * kMiB);
+  std::cout << "table files: " << before / kSoakMiB << " MiB, and after the drop "
+            << TableFileBytes() / kSoakMiB << " MiB\n";
+  EXPECT_LE(TableFileBytes(), 8 * kSoakMiB);
 }
 
 }  // namespace

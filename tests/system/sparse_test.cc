@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/engine/access.h"
-#include "client/engine/session.h"
-#include "client/engine/staged_tables.h"
+#include "client/api/access.h"
+#include "client/api/session.h"
+#include "client/ops/staged_tables.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"
@@ -307,10 +307,10 @@ TEST_F(SparseShard, ChecksEveryPartAgain) {
   auto fill = For<v1::SparseRowsRequest>("parts {segments {count: 1}}");
   state_.table->FillRef(*fill.mutable_table());
   fill.set_payload(Payload(Ids{0}, Lengths{2}, Lengths{1, 1}, Floats{1, 1}));
-  EXPECT_ERROR(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft, fill), kInvalidArgument,
+  EXPECT_ERROR(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft.path, fill), kInvalidArgument,
                "rise");
   fill.set_payload(Payload(Ids{0}, Lengths{2}, Lengths{0, 1}, Floats{1, 1}));
-  EXPECT_ERROR(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft, fill), kFailedPrecondition,
+  EXPECT_ERROR(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft.path, fill), kFailedPrecondition,
                "not a draft");
   EXPECT_THAT(ValuesOf(w_), Each(0));
   EXPECT_EQ(w_.Describe()->step, 0);
@@ -323,7 +323,7 @@ TEST_F(SparseShard, CountsARepeatedFillOnce) {
   auto fill = For<v1::SparseRowsRequest>("parts {segments {count: 1}}");
   draft->FillRef(*fill.mutable_table());
   fill.set_payload(Payload(Ids{0}, Lengths{2}, Lengths{0, 1}, Floats{1, 1}));
-  for (int i = 0; i < 2; ++i) ASSERT_OK(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft, fill));
+  for (int i = 0; i < 2; ++i) ASSERT_OK(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft.path, fill));
   ASSERT_OK(drafts.Publish(context_));
   ASSERT_OK_AND_ASSIGN(const SparseVariable half, SparseVariable::From(*bank_.OpenTable("w")));
   EXPECT_EQ(half.Describe()->rows_stored, 1);
@@ -337,7 +337,7 @@ TEST_F(SparseShard, HoldsWritesForAPruneUntilItIsGivenUp) {
   drafts->Add(CountingSpec("w"), client::Replaces::Nothing(), context_)
       .value()
       ->FillRef(*hold.mutable_holder());
-  ASSERT_OK(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard, hold));
+  ASSERT_OK(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard.path, hold));
 
   const Ids rows = {0};
   const Floats ones = {1, 1};
@@ -351,7 +351,7 @@ TEST_F(SparseShard, HoldsWritesForAPruneUntilItIsGivenUp) {
   }
   ASSERT_OK(bank_.Flush());
   EXPECT_THAT(w_.Rows(rows)->values, ElementsAre(-1, -1));
-  EXPECT_ERROR(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard, hold), kFailedPrecondition,
+  EXPECT_ERROR(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard.path, hold), kFailedPrecondition,
                "given up");
 }
 

@@ -240,7 +240,7 @@ TEST_F(Wire, HasARouteForEveryMethodWhichRefusesMalformedBytes) {
   const auto read = [&](const std::string& text) {
     auto request = Parse<v1::ReadPartsRequest>(text);
     request.set_cluster_id(bank_.shard_map().cluster_id);
-    return plain_.CallRaw(wire::kReadParts, request.SerializeAsString());
+    return plain_.CallRaw(wire::kReadParts.path, request.SerializeAsString());
   };
   EXPECT_ERROR(read("parts {segments {table: 1}}"), kInvalidArgument, "names no table");
   EXPECT_ERROR(read("tables {dim: -1} parts {segments {}}"), kInvalidArgument, "a dim of -1");

@@ -52,7 +52,7 @@ TEST_F(CatchUpLogTest, GivesAsManyRecordsAsFitAMessageAndALongOneAlone) {
   for (const int kib : {900, 900, 900, 3000, 1}) Add(kib);
   uint64_t after = 0;
   for (const uint64_t last : {2, 3, 4, 5, 5}) {
-    ASSERT_OK_AND_ASSIGN(const Records records, catch_up_log_->Take());
+    ASSERT_OK_AND_ASSIGN(const LogRecords records, catch_up_log_->Take());
     EXPECT_EQ(records.after.position, std::exchange(after, last));
     EXPECT_EQ(records.last.position, last);
     EXPECT_EQ(records.bytes > wire::kMaxShippedBytes, last == 4);

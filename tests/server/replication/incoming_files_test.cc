@@ -1,4 +1,4 @@
-#include "server/replication/staging.h"
+#include "server/replication/incoming_files.h"
 
 #include <filesystem>
 
@@ -34,7 +34,7 @@ class StagingTest : public testing::Test {
   const std::string store_ = directory_ / "store";
   storage::Environment environment_{directory_ / "", 1 << 20, rocksdb::FileSystem::Default(),
                                     false};
-  Staging staging_{environment_, directory_ / "incoming"};
+  IncomingFiles staging_{environment_, directory_ / "incoming"};
 };
 
 TEST_F(StagingTest, TakesARepeatedPieceOnceAndNoFileWithAGap) {

@@ -1,7 +1,9 @@
 #include <string>
+#include <type_traits>
 
 #include "server/http/http_request.h"
-#include "server/security/guard.h"
+#include "server/rpc/method_table.h"
+#include "server/security/security_policy.h"
 #include "server/security/tokens.h"
 #include "tests/support/authority.h"
 #include "tests/support/status.h"
@@ -44,21 +46,18 @@ TEST(Tokens, ComeAsBearerOrAsAPassword) {
   }
 }
 
-TEST(Rules, AMethodWithoutOneIsForServers) {
-  for (const char* method : {"/rowbank.v1.Rowbank/LookupMore", "/rowbank.v1.PeersToo/Meet",
-                             "/other.v1.Rowbank/Lookup"}) {
-    EXPECT_FALSE(RuleOf(method)) << method;
-  }
-  EXPECT_EQ(Rule().role, Role::kServer);
+TEST(Rules, AMethodCannotBeAddedWithoutOne) {
+  EXPECT_FALSE(std::is_default_constructible_v<Rule>);
+  EXPECT_EQ(Rule(Role::kServer).role, Role::kServer);
 }
 
-TEST(Guard, BeyondLoopbackNeedsTlsAndCheckedCallersOrTheFlag) {
+TEST(SecurityPolicy, BeyondLoopbackNeedsTlsAndCheckedCallersOrTheFlag) {
   test::Authority authority;
   const auto [cert, key] = authority.Issue();
   const test::TempDir files;
   const std::string tokens = test::Replace(files / "tokens", test::TokenLines());
   const auto check = [](const SecurityOptions& options, const char* address = "0.0.0.0:1") {
-    return Guard::Open(options, false).value()->CheckExposure("--listen", address);
+    return SecurityPolicy::Open(options, false).value()->CheckExposure("--listen", address);
   };
   for (const char* near : {"127.0.0.1:1", "127.8.9.1:1", "[::1]:1", "localhost:1"}) {
     EXPECT_OK(check({}, near)) << near;

@@ -1,0 +1,58 @@
+#include "server/coordinator/catalog_committer.h"
+
+#include <utility>
+
+#include "core/status.h"
+#include "proto/rpcs.h"
+
+namespace rowbank::server {
+namespace {
+
+// A change waits for the logs to be synced.
+constexpr absl::Duration kChangeTimeout = absl::Seconds(20);
+
+}  // namespace
+
+absl::Status CatalogCommitter::Transact(const net::CallContext& context,
+                                      absl::FunctionRef<absl::Status(v1::CatalogChange&)> work) {
+  const absl::MutexLock lock(&mutex_);
+  RB_RETURN_IF_ERROR(Finish(context));
+  v1::CatalogChange change;
+  RB_RETURN_IF_ERROR(work(change));
+  return change.ByteSizeLong() == 0 ? absl::OkStatus() : Commit(std::move(change), context);
+}
+
+absl::Status CatalogCommitter::Finish(const net::CallContext& context) {
+  RB_RETURN_IF_ERROR(first_.journal().CheckCurrent());
+  return spread_ ? absl::OkStatus() : Spread(context);
+}
+
+absl::Status CatalogCommitter::Spread(const net::CallContext& context,
+                                    std::span<const uint32_t> sealed) {
+  v1::ChangeCatalogRequest request;
+  request.set_cluster_id(cluster_id_);
+  *request.mutable_change() = first_.catalog().last_change();
+  request.mutable_sealed()->Add(sealed.begin(), sealed.end());
+  // After a restart shard 0 may have replayed a change that it had not synced yet.
+  if (!spread_) RB_RETURN_IF_ERROR(first_.journal().Sync());
+  const ShardFanOut peers = FanOut();
+  RB_RETURN_IF_ERROR(shards_.ChangeCatalog(peers.Here(request)));
+
+  const auto ignore = [](size_t, const grpc::ByteBuffer&) { return absl::OkStatus(); };
+  RB_RETURN_IF_ERROR(peers.Call(wire::kChangeCatalog, request, ignore, kChangeTimeout, context));
+  spread_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status CatalogCommitter::Commit(v1::CatalogChange change, const net::CallContext& context) {
+  // Spreading the last change again finds out whether a server is away, while that changes nothing.
+  RB_RETURN_IF_ERROR(
+      Spread(context, {change.published().data(), static_cast<size_t>(change.published_size())}));
+  if (context.interrupted()) return absl::UnavailableError("");
+  change.set_version(first_.catalog().last_change().version() + 1);
+  spread_ = false;
+  RB_RETURN_IF_ERROR(first_.ChangeCatalog(change));
+  return Spread(context);
+}
+
+}  // namespace rowbank::server

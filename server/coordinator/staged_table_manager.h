@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/periodic_task.h"
+#include "server/coordinator/catalog_committer.h"
+#include "server/coordinator/leases.h"
+
+namespace rowbank::server {
+
+// A staged table is hidden while a client fills it, and is then published under its name in one
+// step. The client holds a lease on it meanwhile, and the table is dropped in the background if
+// that runs out. Thread-safe. The committer must outlive it.
+class StagedTableManager {
+ public:
+  explicit StagedTableManager(CatalogCommitter& committer);
+
+  absl::StatusOr<v1::AddTableResponse> Add(const v1::AddTableRequest& request,
+                                           const net::CallContext& context);
+  absl::StatusOr<v1::KeepDraftsResponse> Keep(const v1::KeepDraftsRequest& request,
+                                              const net::CallContext& context);
+  absl::StatusOr<v1::PublishDraftsResponse> Publish(const v1::PublishDraftsRequest& request,
+                                                    const net::CallContext& context);
+
+ private:
+  std::vector<uint32_t> Abandoned();
+  void DropAbandoned();
+
+  CatalogCommitter& committer_;
+  Leases leases_;
+  PeriodicTask sweeper_;
+};
+
+}  // namespace rowbank::server

@@ -1,0 +1,138 @@
+#include "server/replication/replica.h"
+
+#include <utility>
+
+#include "core/log.h"
+#include "core/status.h"
+#include "rocksdb/file_system.h"
+#include "server/catalog/stored.h"
+#include "server/node/manifest.h"
+
+namespace rowbank::server {
+
+Replica::Replica(const MemberContext& context, int index)
+    : context_(context),
+      index_(index),
+      incoming_(context.shards.environment(),
+                IncomingPathIn(context.shards.directory().path(), index)) {}
+
+absl::Status Replica::Open() {
+  const absl::MutexLock lock(&writer_);
+  const ShardState shard = context_.registry.state()->shards(index_);
+  RemoveTree(OutgoingPathIn(context_.shards.directory().path(), index_));
+  if (shard.epoch() == 0 && shard.in_sync(0) == context_.member) {
+    RB_RETURN_IF_ERROR(incoming_.Discard(path()));
+    RB_RETURN_IF_ERROR(context_.shards.CreateStore(index_));
+  }
+  incoming_.Clear();
+  has_directory_ =
+      context_.shards.environment().fs().FileExists(path(), {}, nullptr).ok();
+  const bool is_last = shard.in_sync_size() == 1 && shard.in_sync(0) == context_.member;
+  if (!has_directory_ && !is_last) return absl::OkStatus();
+  absl::Status opened = OpenStore();
+  if (opened.ok()) opened = LastGeneration().status();
+  if (is_last || !absl::IsDataLoss(opened)) return opened;
+  Close();
+  LogWarning("%s. Another copy will replace it", opened.message());
+  return absl::OkStatus();
+}
+
+absl::Status Replica::OpenStore() {
+  RB_ASSIGN_OR_RETURN(const auto store, context_.shards.OpenStore(index_));
+  return context_.sync ? store->Sync() : absl::OkStatus();
+}
+
+void Replica::Close() {
+  context_.shards.CloseStore(index_);
+  SetLastRecord({});
+}
+
+absl::StatusOr<uint32_t> Replica::LastGeneration() {
+  stored::Catalog catalog;
+  if (const auto store = context_.shards.StoreOf(index_)) {
+    RB_RETURN_IF_ERROR(Load(*store, kCatalogKey, catalog).status());
+  }
+  return catalog.last_generation();
+}
+
+absl::StatusOr<std::shared_ptr<storage::Store>> Replica::WritableStore() const {
+  std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
+  if (store == nullptr) return absl::DataLossError("its copy is missing or damaged");
+  if (!store->failure().ok()) return absl::DataLossError(store->failure().message());
+  return store;
+}
+
+std::shared_ptr<ReplicatedJournal> Replica::journal() const {
+  const absl::MutexLock lock(&mutex_);
+  return journal_;
+}
+
+void Replica::SetJournal(std::shared_ptr<ReplicatedJournal> journal) {
+  const absl::MutexLock lock(&mutex_);
+  journal_ = std::move(journal);
+}
+
+void Replica::EndJournal() {
+  mutex_.Lock();
+  const std::shared_ptr<ReplicatedJournal> ended = std::move(journal_);
+  mutex_.Unlock();
+  if (ended == nullptr) return;
+  ended->Retire();
+  ended->AwaitWriter();
+}
+
+LogRecords Replica::last_record() const {
+  const absl::MutexLock lock(&mutex_);
+  return last_record_;
+}
+
+void Replica::SetLastRecord(LogRecords record) {
+  const absl::MutexLock lock(&mutex_);
+  last_record_ = std::move(record);
+}
+
+IncomingFiles& Replica::BeginReceiving() {
+  has_incoming_ = true;
+  return incoming_;
+}
+
+absl::Status Replica::Replace(const v1::InstallRequest& request) {
+  Close();
+  has_directory_ = true;
+  const uint64_t identity = context_.registry.state()->shards(index_).identity();
+  RB_RETURN_IF_ERROR(incoming_.InstallStore(request, path(), identity));
+  return OpenStore();
+}
+
+void Replica::DropIncomingFiles() {
+  if (has_incoming_.exchange(false)) incoming_.Clear();
+}
+
+void Replica::DropObsoleteFiles() {
+  if (!has_incoming_ && !has_directory_) return;
+  const auto is_needed = [this](const ClusterState& state) {
+    const ShardState& shard = state.shards(index_);
+    // While the primary is down, a stale copy may be the best that is left.
+    return Has(shard.in_sync(), context_.member) || Has(shard.wanted(), context_.member) ||
+           !IsUp(state, shard.in_sync(0));
+  };
+  const auto has_leftovers = [this](const ClusterState& state) {
+    return has_incoming_ && Has(state.shards(index_).in_sync(), context_.member);
+  };
+  StatePtr state = context_.registry.state();
+  if (is_needed(*state) && !has_leftovers(*state)) return;
+  const absl::MutexLock lock(&writer_);
+  state = context_.registry.state();
+  if (!is_needed(*state)) {
+    EndJournal();
+    Close();
+    if (!incoming_.Discard(path()).ok()) return;
+    if (has_directory_.exchange(false)) LogInfo("shard %d: deleted the copy here", index_);
+  } else if (!has_leftovers(*state)) {
+    return;
+  }
+  has_incoming_ = false;
+  incoming_.Clear();
+}
+
+}  // namespace rowbank::server

@@ -22,7 +22,7 @@ class Batch {
 
   enum class Op : uint8_t { kPut = 1, kDelete = 2, kDropTable = 3 };
 
-  // Followed by the value, padded with zeros to a multiple of 8 bytes.
+  // An entry is followed by its value, padded with zeros to a multiple of 8 bytes.
   struct Entry {
     int64_t id;
     uint32_t table;
@@ -53,7 +53,7 @@ class Batch {
   void Put(const Key& key, std::string_view value) {
     value.copy(Put(key, value.size()), value.size());
   }
-  // Takes back the last Put.
+  // Removes the entry of the last Put.
   void UndoPut() {
     end_ = offsets_.back();
     offsets_.pop_back();
@@ -67,10 +67,10 @@ class Batch {
     return *reinterpret_cast<const Entry*>(buffer_.data() + offsets_[i]);
   }
 
-  // The record, whose first kRecordHeaderBytes are the log's to fill.
+  // Returns the record. The log fills in its first kRecordHeaderBytes.
   char* record() { return buffer_.data(); }
   size_t record_bytes() const { return end_; }
-  // Keeps the record's bytes alive.
+  // A copy of the buffer keeps the record's bytes alive.
   const Buffer& buffer() const { return buffer_; }
 
  private:
@@ -89,7 +89,7 @@ class Batch {
 
   Buffer buffer_;
   size_t end_ = kRecordHeaderBytes;
-  std::vector<uint32_t> offsets_;  // Of the entries.
+  std::vector<uint32_t> offsets_;  // Where each entry starts in the buffer.
 };
 
 }  // namespace rowbank::storage

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/kill_point.h"
 #include "core/status.h"
@@ -17,7 +18,6 @@
 #include "rocksdb/listener.h"
 #include "rocksdb/sst_file_writer.h"
 #include "rocksdb/utilities/checkpoint.h"
-#include "storage/deferred_deletes.h"
 #include "storage/disk_key.h"
 #include "storage/files.h"
 #include "storage/job_counting_env.h"
@@ -78,6 +78,10 @@ absl::Status ReadStatus(const rocksdb::Status& status) {
   return absl::IsNotFound(result) ? absl::DataLossError(result.message()) : result;
 }
 
+bool IsTableFile(std::string_view name) {
+  return name.ends_with(".sst") && name.find_first_not_of("0123456789") == name.rfind('.');
+}
+
 }  // namespace
 
 Database::Database(Environment& environment, std::string path, uint64_t identity)
@@ -96,18 +100,6 @@ absl::Status Database::Create(Environment& environment, const std::string& path,
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environment,
-                                                         const std::string& path,
-                                                         uint64_t identity) {
-  return Open(environment, path, identity, Mode::kOpen);
-}
-
-absl::StatusOr<std::unique_ptr<Database>> Database::OpenReadOnly(Environment& environment,
-                                                                 const std::string& path,
-                                                                 uint64_t identity) {
-  return Open(environment, path, identity, Mode::kReadOnly);
-}
-
-absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environment,
                                                          const std::string& path, uint64_t identity,
                                                          Mode mode) {
   if (environment.fs().FileExists(path + "/CURRENT", {}, nullptr).IsNotFound()) {
@@ -117,6 +109,23 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
   RB_RETURN_IF_ERROR(database->Start(mode));
   RB_RETURN_IF_ERROR(database->ReadCheckpoint());
   return database;
+}
+
+// RocksDB takes a manifest that is cut short, or has a wrong length in a record, for one with a
+// torn tail, and opens an earlier state. A live database's log gives that away. Here the later
+// files do, since only those of the manifest were linked.
+absl::StatusOr<std::unique_ptr<Database>> Database::OpenLinked(Environment& environment,
+                                                     const std::string& path, uint64_t identity) {
+  RB_ASSIGN_OR_RETURN(std::unique_ptr<Database> database,
+                      Open(environment, path, identity, Mode::kReadOnly));
+  std::vector<std::string> names;
+  RB_RETURN_IF_ERROR(ToStatus(environment.fs().GetChildren(path, {}, &names, nullptr)));
+  const auto present = std::ranges::count_if(names, IsTableFile);
+  const auto listed = std::ssize(database->Files());
+  if (present <= listed) return database;
+  return absl::DataLossError(absl::StrFormat(
+      "the database %s is damaged: its manifest lists only %d of its %d table files", path, listed,
+      present));
 }
 
 absl::Status Database::Start(Mode mode) {
@@ -208,15 +217,10 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
   return error;
 }
 
-absl::Status Database::Scan(const Key& first, ScanVisitor visit) {
-  return ScanPrefix(first, DiskKey::kTableAndKindBytes, visit);
-}
-
-absl::Status Database::ScanTable(const Key& first, ScanVisitor visit) {
-  return ScanPrefix(first, DiskKey::kTableBytes, visit);
-}
-
-absl::Status Database::ScanPrefix(const Key& first, size_t prefix_bytes, ScanVisitor visit) {
+absl::Status Database::Scan(const Key& first, ScanVisitor visit, Scope scope) {
+  const size_t prefix_bytes = scope == Scope::kKind    ? DiskKey::kTableAndKindBytes
+                              : scope == Scope::kTable ? DiskKey::kTableBytes
+                                                       : 0;
   const DiskKey start(first);
   const rocksdb::Slice prefix(start.slice().data(), prefix_bytes);
   rocksdb::ReadOptions options;
@@ -232,7 +236,7 @@ absl::Status Database::ScanPrefix(const Key& first, size_t prefix_bytes, ScanVis
 }
 
 absl::Status Database::ScanAll(ScanVisitor visit) {
-  return ScanPrefix({.table = 0, .kind = Kind::kRow, .id = INT64_MIN}, 0, visit);
+  return Scan({.table = 0, .kind = Kind::kRow, .id = INT64_MIN}, visit, Scope::kAll);
 }
 
 std::vector<Database::File> Database::Files() const {
@@ -304,12 +308,11 @@ absl::Status Database::IngestFile(const std::string& path) {
   rocksdb::IngestExternalFileOptions options;
   options.move_files = true;
   options.write_global_seqno = false;
-  std::vector<std::string> obsolete;
+  // When an ingestion fails to sync the manifest, RocksDB deletes the new file although the
+  // manifest may name it, and the database then never opens again. So deletions are deferred.
   absl::Status status;
-  {
-    const DeferredDeletes guard(obsolete);
-    status = ToStatus(db_->IngestExternalFile({path}, options));
-  }
+  const std::vector<std::string> obsolete = Environment::DeferDeletes(
+      [&] { status = ToStatus(db_->IngestExternalFile({path}, options)); });
   if (!status.ok()) {
     // An error such as a full disk stops the database until it is told to go on. It then writes a
     // new manifest, and removes the files that this does not name, as it does at every open.

@@ -25,10 +25,10 @@ namespace rowbank::storage {
 
 class JobCountingEnv;
 
-// Gets a key and its value, which is not aligned. Returns whether to go on.
+// Receives a key and its value, which is not aligned. It returns false to end the scan.
 using ScanVisitor = absl::FunctionRef<bool(const Key&, std::string_view)>;
 
-// Of the compactions that have succeeded since a database was opened.
+// Totals over the compactions that have succeeded since a database was opened.
 struct CompactionCounts {
   std::atomic<uint64_t> count = 0;
   std::atomic<uint64_t> bytes_written = 0;
@@ -42,17 +42,21 @@ struct CompactionCounts {
 // RocksDB before 7.10 can misorder an ingested file against a memtable, and can race it against a
 // compaction that changes levels. Here no memtable is ever written, and there is only one level.
 //
-// Thread-safe, with one Ingest at a time.
+// Thread-safe, except that only one Ingest may run at a time.
 class Database {
  public:
+  enum class Mode { kCreate, kReadWrite, kReadOnly };
+  enum class Scope { kKind, kTable, kAll };
+
   static absl::Status Create(Environment& environment, const std::string& path, uint64_t identity,
                              const LogCursor& cursor);
   static absl::StatusOr<std::unique_ptr<Database>> Open(Environment& environment,
-                                                        const std::string& path, uint64_t identity);
-  // Leaves the files as they are. It cannot ingest or reclaim.
-  static absl::StatusOr<std::unique_ptr<Database>> OpenReadOnly(Environment& environment,
-                                                                const std::string& path,
-                                                                uint64_t identity);
+                                                        const std::string& path, uint64_t identity,
+                                                        Mode mode);
+  // Opens what Link has made, read-only. Returns DataLoss unless it holds the linked state.
+  static absl::StatusOr<std::unique_ptr<Database>> OpenLinked(Environment& environment,
+                                                              const std::string& path,
+                                                              uint64_t identity);
   ~Database();
 
   // The position that the database had when it was opened.
@@ -62,28 +66,25 @@ class Database {
   // is slow to answer, `visit` is called from several threads, one at a time.
   absl::Status Read(std::span<const Key> keys, std::span<uint32_t> indexes, ValueVisitor visit);
 
-  // Visits, in order, the keys from `first` on that share its table and kind.
-  absl::Status Scan(const Key& first, ScanVisitor visit);
-  // The same through all of the table's later kinds.
-  absl::Status ScanTable(const Key& first, ScanVisitor visit);
+  // Visits, in order, the keys from `first` on that share its table and kind, or a wider scope.
+  absl::Status Scan(const Key& first, ScanVisitor visit, Scope scope = Scope::kKind);
+  // Visits every key but the checkpoint's own, in order.
+  absl::Status ScanAll(ScanVisitor visit);
 
-  // Makes, durably, a database in a new directory that shares this one's table files by hard links.
+  // Makes a durable copy in a new directory, which shares the table files through hard links.
   absl::Status Link(const std::string& path);
 
   // Moves the database to `cursor`, durably. `changes` is all that has changed up to there.
   absl::Status Ingest(const RowCache::Frozen& changes, const LogCursor& cursor);
 
-  // Visits every key but the checkpoint's own, in order.
-  absl::Status ScanAll(ScanVisitor visit);
-
   struct File {
     std::string name;
     uint64_t bytes;
   };
-  // Oldest first.
+  // Lists the table files, oldest first.
   std::vector<File> Files() const;
-  // Takes the oldest file out of the database, and with it every value that no newer file has.
-  // Returns false, having done nothing, if it is another file or a compaction is due.
+  // Removes `file` from the database, and with it every value that no newer file has. Returns
+  // false, having done nothing, if it is not the oldest file or a compaction is due.
   bool DiscardOldest(const File& file);
   // With `eager`, files are merged early, which costs writes and makes reads cheaper.
   void SetCompaction(bool eager);
@@ -93,14 +94,14 @@ class Database {
   bool IsCompacting() const;
   const CompactionCounts& compactions() const { return compactions_; }
 
-  // Says that so great a share of a table's values has been deleted, up to the last Ingest. Their
-  // space then counts as a dropped table's does.
+  // Declares that ingested files have deleted this share of a table's values. Their space then
+  // counts as garbage, like that of a dropped table.
   void NoteDeleted(uint32_t table, double share);
   // Whether dropped tables take enough space to be worth rewriting the rest.
   bool WantsReclaim() const;
   absl::Status Reclaim();
 
-  // Between these two no file is deleted, even one that the database no longer needs. They nest.
+  // Between these two calls no file is deleted, not even an obsolete one. The calls may be nested.
   void KeepFiles();
   void StopKeepingFiles();
 
@@ -110,13 +111,7 @@ class Database {
  private:
   Database(Environment& environment, std::string path, uint64_t identity);
 
-  enum class Mode { kCreate, kOpen, kReadOnly };
-
-  static absl::StatusOr<std::unique_ptr<Database>> Open(Environment& environment,
-                                                        const std::string& path, uint64_t identity,
-                                                        Mode mode);
   absl::Status Start(Mode mode);
-  absl::Status ScanPrefix(const Key& first, size_t prefix_bytes, ScanVisitor visit);
   absl::Status ReadCheckpoint();
   absl::Status WriteFile(const std::string& path, const RowCache::Frozen& changes,
                          const LogCursor& cursor, uint64_t garbage_bytes);
@@ -133,7 +128,7 @@ class Database {
   LogCursor opened_at_;
   absl::Mutex reclaim_mutex_;  // Keeps a Reclaim and a discard apart.
   std::atomic<bool> eager_ = false;
-  std::atomic<uint64_t> garbage_bytes_ = 0;  // Of dropped tables; an estimate.
+  std::atomic<uint64_t> garbage_bytes_ = 0;  // Estimates the space that Reclaim would free.
 };
 
 }  // namespace rowbank::storage

@@ -1,4 +1,4 @@
-// A key as RocksDB has it. Part of the data format.
+// The encoding of a key in RocksDB, which is part of the data format.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Keeps a full disk from trapping the server.
+// Lets the server drop a table even when the disk is full.
 #pragma once
 
 #include <atomic>
@@ -21,10 +21,10 @@ class DiskReserve {
  public:
   DiskReserve(rocksdb::FileSystem& fs, std::string directory);
 
-  // ResourceExhausted while the disk is full.
+  // Returns ResourceExhausted while the disk is full.
   absl::Status CheckRoom() const;
 
-  // Takes note of how a write to the disk went, and returns `result`.
+  // Gives up the reserve if `result`, the outcome of a write, shows a full disk. Returns `result`.
   absl::Status Observe(absl::Status result);
 
   // Looks at the free space, and gives up or takes the reserve accordingly. Call it regularly.

@@ -5,27 +5,37 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/thread_pool.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
 #include "rocksdb/file_system.h"
-#include "storage/deferred_deletes.h"
 
 namespace rowbank::storage {
 namespace {
 
-class CreditedFileSystem : public rocksdb::FileSystemWrapper {
+thread_local std::vector<std::string>* deferred_deletes = nullptr;
+
+// The file system as RocksDB sees it, which obeys CreditSpace and DeferDeletes.
+class DatabaseFileSystem : public rocksdb::FileSystemWrapper {
  public:
-  CreditedFileSystem(const std::shared_ptr<FileSystem>& base, const std::atomic<int64_t>& credit)
+  DatabaseFileSystem(const std::shared_ptr<FileSystem>& base, const std::atomic<int64_t>& credit)
       : FileSystemWrapper(base), credit_(credit) {}
-  const char* Name() const override { return "CreditedFileSystem"; }
+  const char* Name() const override { return "DatabaseFileSystem"; }
 
   rocksdb::IOStatus GetFreeSpace(const std::string& path, const rocksdb::IOOptions& options,
                                  uint64_t* bytes, rocksdb::IODebugContext* debug) override {
     rocksdb::IOStatus status = target()->GetFreeSpace(path, options, bytes, debug);
     if (status.ok()) *bytes += credit_;
     return status;
+  }
+
+  rocksdb::IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
+                               rocksdb::IODebugContext* debug) override {
+    if (deferred_deletes == nullptr) return target()->DeleteFile(path, options, debug);
+    deferred_deletes->push_back(path);
+    return rocksdb::IOStatus::OK();
   }
 
  private:
@@ -36,8 +46,8 @@ class CreditedFileSystem : public rocksdb::FileSystemWrapper {
 
 Environment::Environment(const std::string& directory, size_t block_cache_bytes,
                          const std::shared_ptr<rocksdb::FileSystem>& fs, bool direct_reads)
-    : fs_(DeferredDeletes::Wrap(fs != nullptr ? fs : rocksdb::FileSystem::Default())),
-      env_(rocksdb::NewCompositeEnv(std::make_shared<CreditedFileSystem>(fs_, space_credit_))),
+    : fs_(fs != nullptr ? fs : rocksdb::FileSystem::Default()),
+      env_(rocksdb::NewCompositeEnv(std::make_shared<DatabaseFileSystem>(fs_, space_credit_))),
       // Indexes and filters, which have priority, may take nearly all of it: rows have their own
       // cache.
       block_cache_(rocksdb::NewLRUCache(block_cache_bytes, /*num_shard_bits=*/-1,
@@ -51,8 +61,18 @@ Environment::Environment(const std::string& directory, size_t block_cache_bytes,
 
 Environment::~Environment() = default;
 
-// Not to the lowest priority: a writer may have to wait for this work, on a machine that is busy.
+std::vector<std::string> Environment::DeferDeletes(absl::FunctionRef<void()> work) {
+  std::vector<std::string> paths;
+  deferred_deletes = &paths;
+  work();
+  deferred_deletes = nullptr;
+  return paths;
+}
+
+// The priority is not the lowest, because on a busy machine a writer may be waiting for this work.
 void Environment::EnterBackground(const char* name) {
+  thread_local bool entered = false;
+  if (std::exchange(entered, true)) return;
   pthread_setname_np(pthread_self(), name);
   setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + 10);
 }

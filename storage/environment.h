@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/thread_pool.h"
 #include "storage/disk_reserve.h"
 
@@ -18,7 +20,8 @@ class FileSystem;
 
 namespace rowbank::storage {
 
-// Thread-safe. It must outlive its stores.
+// Owns the block cache, the disk reserve and the reader threads. It must outlive its stores.
+// Thread-safe.
 class Environment {
  public:
   // `directory` must exist. A null `fs` stands for the operating system's. With
@@ -32,16 +35,18 @@ class Environment {
   const std::shared_ptr<rocksdb::Cache>& block_cache() const { return block_cache_; }
   DiskReserve& reserve() { return reserve_; }
   bool direct_reads() const { return direct_reads_; }
-  // For reads that wait for the disk, which serves many at once nearly as fast as one.
+  // These threads issue reads in parallel, since a disk serves many nearly as fast as one.
   ThreadPool& readers() { return readers_; }
 
-  // Has RocksDB count so many more bytes as free. Once the disk has been full, it starts no
-  // compaction without room for all of its input, even one that is to discard nearly all of it.
+  // Makes RocksDB see `bytes` more of free space. Once the disk has been full, RocksDB starts no
+  // compaction without room for all of its input, even one that would discard nearly all of it.
   void CreditSpace(int64_t bytes) { space_credit_ += bytes; }
+  // Runs `work`. Files that RocksDB deletes on this thread meanwhile are kept, and are returned.
+  static std::vector<std::string> DeferDeletes(absl::FunctionRef<void()> work);
 
   // How many checkpoints, and how many compactions, run at once in the background.
   static int BackgroundThreads();
-  // Names the calling thread, and has it give way to those that serve calls.
+  // Names the calling thread and lowers its priority. Later calls on that thread do nothing.
   static void EnterBackground(const char* name);
 
  private:

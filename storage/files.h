@@ -19,10 +19,10 @@ namespace rowbank::storage {
 // A full disk becomes ResourceExhausted, damage DataLoss, and a missing file NotFound.
 absl::Status ToStatus(const rocksdb::Status& status);
 
-// XXH3.
+// Returns the 64-bit XXH3 hash.
 uint64_t Checksum(std::string_view bytes, uint64_t seed = 0);
 
-// FailedPrecondition if `version` is newer than `supported`.
+// Returns FailedPrecondition if `version` is newer than `supported`.
 absl::Status CheckFormatVersion(std::string_view what, uint32_t version, uint32_t supported);
 
 absl::StatusOr<std::string> ReadFile(rocksdb::FileSystem& fs, const std::string& path);

@@ -5,7 +5,7 @@ namespace {
 
 struct Job {
   void (*run)(void*);
-  void (*call_off)(void*);
+  void (*cancel)(void*);
   void* argument;
   std::shared_ptr<std::atomic<int>> count;
 };
@@ -26,10 +26,10 @@ JobCountingEnv::JobCountingEnv(rocksdb::Env* base) : EnvWrapper(base) {
 }
 
 void JobCountingEnv::Schedule(void (*run)(void*), void* argument, Priority priority, void* tag,
-                              void (*call_off)(void*)) {
+                              void (*cancel)(void*)) {
   ++*jobs_;
-  EnvWrapper::Schedule(EndJob<&Job::run>, new Job{run, call_off, argument, jobs_}, priority, tag,
-                       EndJob<&Job::call_off>);
+  EnvWrapper::Schedule(EndJob<&Job::run>, new Job{run, cancel, argument, jobs_}, priority, tag,
+                       EndJob<&Job::cancel>);
 }
 
 }  // namespace rowbank::storage

@@ -14,12 +14,12 @@ class JobCountingEnv : public rocksdb::EnvWrapper {
  public:
   explicit JobCountingEnv(rocksdb::Env* base);
 
-  // A job counts from when it is scheduled until it has returned or been called off.
+  // A job counts from when it is scheduled until it has returned or been cancelled.
   bool has_jobs() const { return *jobs_ > 0; }
 
   const char* Name() const override { return "JobCountingEnv"; }
   void Schedule(void (*run)(void*), void* argument, Priority priority, void* tag,
-                void (*call_off)(void*)) override;
+                void (*cancel)(void*)) override;
 
  private:
   // Shared with the jobs, since a database can close a moment before its last one returns.

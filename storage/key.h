@@ -1,4 +1,4 @@
-// What the store files its values under.
+// The keys of a store.
 #pragma once
 
 #include <compare>
@@ -11,7 +11,7 @@ namespace rowbank::storage {
 // The version of a shard's log and database. docs/formats.md describes it.
 inline constexpr uint32_t kFormatVersion = 1;
 
-// What a value is. The store reads only kCheckpoint; the numbers are part of the data format.
+// The type of a value. The store interprets only kCheckpoint. The numbers are part of the format.
 enum class Kind : uint8_t {
   kCheckpoint = 0,
   kRow = 1,
@@ -38,7 +38,7 @@ struct Key {
   auto operator<=>(const Key&) const = default;
 };
 
-// For the cache's index only. It takes the half of the hash that does not pick the shard.
+// Hashes a key for the cache's index, using the half of the hash that does not pick the shard.
 inline uint32_t HashOf(const Key& key) {
   const uint64_t rest =
       (uint64_t{key.table} << 32 | key.chunk) + (static_cast<uint64_t>(key.kind) << 24);

@@ -1,10 +1,11 @@
 #include "storage/maintenance.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/time/clock.h"
 #include "core/log.h"
+#include "storage/prefetch.h"
+#include "storage/store_state.h"
 
 namespace rowbank::storage {
 namespace {
@@ -15,40 +16,43 @@ namespace {
 constexpr double kMeanPressure = 0.38;
 constexpr double kMaxPressure = 0.78;
 
-bool IsOverdue(Store& store) { return absl::Now() - store.log().at_risk_since() >= kSyncInterval; }
+// A record is made durable after this long, by a sync or a checkpoint. That bounds what a loss of
+// power can take from a server without --sync.
+constexpr absl::Duration kSyncInterval = absl::Seconds(10);
+
+bool IsOverdue(Store& store) { return absl::Now() - store.at_risk_since() >= kSyncInterval; }
 
 // A sync of a busy log writes every version of its rows, and all that earlier checkpoints have
 // freed. A checkpoint makes the same writes durable with a fraction of the bytes.
-bool IsBusy(const Store& store) { return store.pressure() >= 0.25; }
+bool IsBusy(Store& store) { return store.checkpointer().pressure() >= 0.25; }
 
 }  // namespace
 
 Maintenance::Maintenance(Environment& environment, const std::vector<Store*>& stores)
     : environment_(environment) {
   for (Store* const store : stores) Add(*store);
-  // More than there are cores for: a checkpoint mostly waits, and a disk needs several writes at
-  // once.
-  for (int i = 0; i < 3 + Environment::BackgroundThreads(); ++i) {
-    threads_.emplace_back([this] { RunCheckpoints(); });
-  }
-  threads_.emplace_back([this] { RunSyncs(); });
-  threads_.emplace_back([this] { RunReclaims(); });
-  threads_.emplace_back([this] { RunPreloads(); });
+  const auto start = [this](absl::Duration (Maintenance::*round)()) {
+    tasks_.emplace_back().StartPaced(absl::ZeroDuration(), [this, round] { return (this->*round)(); });
+  };
+  // There are more of these than cores, because a checkpoint mostly waits, and a disk needs several
+  // writes at once.
+  for (int i = 0; i < 3 + Environment::BackgroundThreads(); ++i) start(&Maintenance::CheckpointOne);
+  tasks_.emplace_back().Start(absl::Milliseconds(200), [this] { SyncLogs(); });
+  start(&Maintenance::ReclaimSpace);
+  start(&Maintenance::PreloadCaches);
 }
 
 Maintenance::~Maintenance() {
-  stop_.Notify();
   ForEach([](Entry& entry) {
     entry.removed.Notify();
-    entry.store->database().CancelReclaim();
+    entry.store->state().database->CancelReclaim();
   });
-  for (std::thread& thread : threads_) thread.join();
+  for (PeriodicTask& task : tasks_) task.Stop();
 }
 
 void Maintenance::Add(Store& store) {
   const absl::MutexLock lock(&mutex_);
-  entries_.push_back(std::make_shared<Entry>());
-  entries_.back()->store = &store;
+  entries_.push_back(std::make_shared<Entry>(store));
 }
 
 void Maintenance::Remove(Store& store) {
@@ -60,7 +64,7 @@ void Maintenance::Remove(Store& store) {
     entries_.erase(found);
     entry->removed.Notify();
   }
-  store.database().CancelReclaim();
+  store.state().database->CancelReclaim();
   const absl::MutexLock lock(&mutex_);
   mutex_.Await(absl::Condition(
       +[](Entry* gone) { return gone->users == 0; }, entry.get()));
@@ -85,11 +89,11 @@ std::shared_ptr<Maintenance::Entry> Maintenance::PickStore() {
   double highest = 0;
   double total = 0;
   for (const std::shared_ptr<Entry>& entry : entries_) {
-    if (entry->busy_until > now) continue;
+    if (entry->busy_until > now || entry->removed.HasBeenNotified()) continue;
     Store& store = *entry->store;
-    const double pressure = store.pressure();
+    const double pressure = store.checkpointer().pressure();
     total += pressure;
-    const bool due = store.has_pending_drop() || (IsBusy(store) && IsOverdue(store));
+    const bool due = store.state().pending_drop || (IsBusy(store) && IsOverdue(store));
     const double urgency = due ? 1 + pressure : pressure;
     if (urgency > highest) {
       highest = urgency;
@@ -105,58 +109,49 @@ std::shared_ptr<Maintenance::Entry> Maintenance::PickStore() {
   return picked;
 }
 
-void Maintenance::RunCheckpoints() {
+absl::Duration Maintenance::CheckpointOne() {
   Environment::EnterBackground("checkpoint");
-  absl::Duration pause = absl::ZeroDuration();
-  while (!stop_.WaitForNotificationWithTimeout(pause)) {
-    const std::shared_ptr<Entry> picked = PickStore();
-    pause = picked == nullptr ? absl::Milliseconds(20) : absl::ZeroDuration();
-    if (picked == nullptr) continue;
-    const absl::Status written = picked->store->CheckpointAndTidy();
-    if (!written.ok()) LogWarning("%s", written.message());
-    const absl::MutexLock lock(&mutex_);
-    picked->busy_until = written.ok() ? absl::InfinitePast() : absl::Now() + absl::Seconds(5);
-    --picked->users;
-  }
+  const std::shared_ptr<Entry> picked = PickStore();
+  if (picked == nullptr) return absl::Milliseconds(20);
+  const absl::Status written = picked->discarder.CheckpointAndDiscard();
+  if (!written.ok()) LogWarning("%s", written.message());
+  const absl::MutexLock lock(&mutex_);
+  picked->busy_until = written.ok() ? absl::InfinitePast() : absl::Now() + absl::Seconds(5);
+  --picked->users;
+  return absl::ZeroDuration();
 }
 
-void Maintenance::RunSyncs() {
-  while (!stop_.WaitForNotificationWithTimeout(absl::Milliseconds(200))) {
-    environment_.reserve().Refresh();
-    ForEach([](Entry& entry) {
-      Store& store = *entry.store;
-      if (!store.failure().ok() || !IsOverdue(store)) return;
-      // If its checkpoint is long in coming, as on a full disk, a busy log is synced after all.
-      if (IsBusy(store) && absl::Now() - store.log().at_risk_since() < 3 * kSyncInterval) return;
-      if (const absl::Status synced = store.log().Sync(); !synced.ok()) {
-        LogWarning("%s", synced.message());
-      }
-    });
-  }
+void Maintenance::SyncLogs() {
+  environment_.reserve().Refresh();
+  ForEach([](Entry& entry) {
+    Store& store = *entry.store;
+    if (!store.failure().ok() || !IsOverdue(store)) return;
+    // If its checkpoint is long in coming, as on a full disk, a busy log is synced after all.
+    if (IsBusy(store) && absl::Now() - store.at_risk_since() < 3 * kSyncInterval) return;
+    if (const absl::Status synced = store.Sync(); !synced.ok()) LogWarning("%s", synced.message());
+  });
 }
 
-void Maintenance::RunPreloads() {
+absl::Duration Maintenance::PreloadCaches() {
   Environment::EnterBackground("preload");
-  do {
-    ForEach([](Entry& entry) {
-      if (!entry.preloaded) entry.preloaded = entry.store->Preload(entry.removed);
-    });
-  } while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1)));
+  ForEach([](Entry& entry) {
+    if (!entry.preloaded) entry.preloaded = Preload(*entry.store, entry.removed);
+  });
+  return absl::Seconds(1);
 }
 
-void Maintenance::RunReclaims() {
-  absl::Duration pause = absl::ZeroDuration();
-  while (!stop_.WaitForNotificationWithTimeout(pause)) {
-    pause = absl::Milliseconds(500);
-    ForEach([&](Entry& entry) {
-      if (!entry.store->database().WantsReclaim()) return;
-      const absl::Status reclaimed = entry.store->database().Reclaim();
-      if (reclaimed.ok() || entry.removed.HasBeenNotified()) return;
-      LogWarning("cannot free the space of dropped tables and expired rows in %s: %s",
-                 entry.store->directory(), reclaimed.message());
-      pause = absl::Seconds(5);
-    });
-  }
+absl::Duration Maintenance::ReclaimSpace() {
+  absl::Duration pause = absl::Milliseconds(500);
+  ForEach([&](Entry& entry) {
+    Database& database = *entry.store->state().database;
+    if (!database.WantsReclaim()) return;
+    const absl::Status reclaimed = database.Reclaim();
+    if (reclaimed.ok() || entry.removed.HasBeenNotified()) return;
+    LogWarning("cannot free the space of dropped tables and expired rows in %s: %s",
+               entry.store->directory(), reclaimed.message());
+    pause = absl::Seconds(5);
+  });
+  return pause;
 }
 
 }  // namespace rowbank::storage

@@ -1,8 +1,8 @@
 // The background work of a server's stores.
 #pragma once
 
+#include <deque>
 #include <memory>
-#include <thread>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -10,53 +10,54 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
+#include "core/periodic_task.h"
 #include "storage/environment.h"
+#include "storage/file_discarder.h"
 #include "storage/store.h"
 
 namespace rowbank::storage {
-
-// After this long a record is made durable, by a sync or a checkpoint. That bounds what a loss of
-// power can take from a server without --sync.
-inline constexpr absl::Duration kSyncInterval = absl::Seconds(10);
 
 // Checkpoints stores before their writers have to, syncs their logs, reclaims the space of dropped
 // tables, loads those that fit into their caches, and watches the disk. The stores are correct
 // without it. Thread-safe.
 class Maintenance {
  public:
-  // The stores must outlive it, or their removal.
+  // Each store must stay open until it is removed or this object is destroyed.
   explicit Maintenance(Environment& environment, const std::vector<Store*>& stores = {});
   ~Maintenance();
 
   void Add(Store& store);
-  // Waits for the work under way on it. The store can reclaim no more.
+  // Waits for the work under way on the store, which cannot reclaim space afterwards.
   void Remove(Store& store);
 
  private:
   struct Entry {
-    Store* store = nullptr;
-    // InfiniteFuture while it is checkpointed, and a little ahead after a failure.
+    explicit Entry(Store& store) : store(&store), discarder(store) {}
+
+    Store* const store;
+    FileDiscarder discarder;
+    // No checkpoint starts before this time. It is InfiniteFuture while one is under way.
     absl::Time busy_until = absl::InfinitePast();
     bool preloaded = false;
     int users = 0;
     absl::Notification removed;
   };
 
-  // Calls `work` for each store, which stays meanwhile.
+  // Calls `work` for each store. Remove waits for it to return.
   void ForEach(absl::FunctionRef<void(Entry&)> work);
-  void RunCheckpoints();
-  void RunSyncs();
-  void RunReclaims();
-  void RunPreloads();
+  void SyncLogs();
+  // Each of these does one round of its work, and returns the pause before the next.
+  absl::Duration CheckpointOne();
+  absl::Duration ReclaimSpace();
+  absl::Duration PreloadCaches();
 
-  // The store to checkpoint now, which is then marked as busy and in use, or null.
+  // Returns the store to checkpoint now, marked as busy and in use, or null if none is due.
   std::shared_ptr<Entry> PickStore();
 
   Environment& environment_;
-  absl::Notification stop_;
   absl::Mutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::thread> threads_;
+  std::deque<PeriodicTask> tasks_;
 };
 
 }  // namespace rowbank::storage

@@ -1,4 +1,4 @@
-// Memory that is read at random, where the time goes to misses of the CPU's caches and TLB.
+// Helpers for memory that is read at random, where misses of the CPU's caches and TLB dominate.
 #pragma once
 
 #include <cstddef>
@@ -14,8 +14,8 @@ inline void Prefetch(const void* start, size_t bytes = 1) {
   asm volatile("");
 }
 
-// Zeroed pages of its own, which become resident as they are touched. Aborts if there is no
-// address space.
+// Owns an anonymous mapping of zeroed pages, which become resident as they are touched. It aborts
+// the process if there is no address space.
 class Mapping {
  public:
   static constexpr size_t kHugePageBytes = size_t{2} << 20;
@@ -33,7 +33,7 @@ class Mapping {
   void Release(size_t offset, size_t bytes) const;
 
  private:
-  char* mapped_;  // With room to align.
+  char* mapped_;  // The mapping starts here, and data_ at the next huge page.
   char* data_;
   size_t size_;
 };

@@ -9,7 +9,7 @@ class FileSystem;
 
 namespace rowbank::storage {
 
-// The operating system's. A file that is opened for reading and writing can only be read.
+// Wraps the operating system's. A file that is opened for reading and writing can only be read.
 std::shared_ptr<rocksdb::FileSystem> ReadOnlyFileSystem();
 
 }  // namespace rowbank::storage

@@ -24,29 +24,29 @@ namespace rowbank::storage {
 
 // The place just after one record.
 struct LogCursor {
-  uint64_t position = 0;  // Records count from 1.
+  uint64_t position = 0;  // The number of the record. The first is 1.
   uint64_t epoch = 0;
   uint64_t checksum = 0;  // The next record's checksum is seeded with it.
   uint64_t offset = 0;    // The next record is here, or at the start of the file.
 };
 
-// What a record's header says of it.
+// The fields of a record's header that replication needs.
 struct RecordInfo {
-  size_t bytes;  // With the header.
+  size_t bytes;  // Includes the header.
   uint64_t position;
   uint64_t epoch;
 };
 // `header` has Batch::kRecordHeaderBytes, and need not be aligned.
 RecordInfo InfoOfRecord(const char* header);
 
-// One file, used as a ring: writing over old pages costs a fraction of growing a file. The records
-// after the tail are live. A checkpoint moves the tail, and what lies before it is written over.
+// The log is one file used as a ring, because overwriting pages costs a fraction of growing a file.
+// The records after the tail are live. A checkpoint moves the tail, which frees those before it.
 //
 // One thread at a time may call Replay, HasRoom, Append and Shrink. Any thread may call the rest.
 class RedoLog {
  public:
   static constexpr size_t kMaxRecordBytes = size_t{64} << 20;
-  // Urgent records may use this much room that others leave free.
+  // Ordinary records leave this much room free for urgent ones.
   static constexpr size_t kUrgentBytes = size_t{64} << 10;
 
   // Writes an empty log, and returns its tail.
@@ -60,7 +60,7 @@ class RedoLog {
                                                        const LogCursor& tail, uint64_t limit);
   ~RedoLog();
 
-  // The identity that a log claims, unchecked, or 0 if it cannot be read.
+  // Returns the identity in the log's header without checking it, or 0 if it is unreadable.
   static uint64_t PeekIdentity(rocksdb::FileSystem& fs, const std::string& path);
 
   // Hands each live record to `apply`, in order. A damaged record ends the log: it is a torn tail,
@@ -71,16 +71,16 @@ class RedoLog {
   bool HasRoom(size_t record_bytes, bool urgent) const;
 
   // Hands the record to the operating system, so that it outlives the process. After an error it
-  // is not in the log, unless failure() is now set. With an `epoch` of 0 it has the last record's.
+  // is not in the log, unless failure() is now set. An `epoch` of 0 keeps the previous one.
   absl::StatusOr<LogCursor> Append(Batch& batch, bool urgent, uint64_t epoch = 0);
 
-  // Visits the records after the one of that position and epoch, up to position `last`. NotFound
-  // unless that one is live or is the tail. Nothing may call Release meanwhile.
+  // Visits the records that follow the one at `position` and `epoch`, up to position `last`.
+  // Returns NotFound unless that record is live or is the tail. Nothing may call Release meanwhile.
   absl::Status ReadAfter(uint64_t position, uint64_t epoch, uint64_t last,
                          absl::FunctionRef<absl::Status(const Buffer&)> visit);
 
   uint64_t limit() const { return limit_; }
-  // A file that is longer already stays so until Shrink.
+  // A file that is already longer keeps its size until Shrink.
   void SetLimit(uint64_t bytes) { limit_ = bytes; }
 
   // Makes every appended record outlive a loss of power.
@@ -95,9 +95,9 @@ class RedoLog {
 
   // The bytes of the live records.
   uint64_t live_bytes() const;
-  // Since when a loss of power could take a record. InfiniteFuture if it could take none.
+  // Returns the time of the oldest record that a loss of power could take, or InfiniteFuture.
   absl::Time at_risk_since() const;
-  // Set once nobody can tell what the file holds, as after a failed sync. Every later write fails.
+  // Returns an error once the contents are unknown, as after a failed sync. Later writes then fail.
   absl::Status failure() const;
 
  private:
@@ -123,8 +123,8 @@ class RedoLog {
   rocksdb::FileSystem& fs_;
   const std::string path_;
   std::atomic<uint64_t> limit_;
-  // New at every open, so that a record written again over a torn one has another checksum, and
-  // what once followed the torn one cannot follow it.
+  // This is random at every open. A record written over a torn one thus gets another checksum, and
+  // the stale records behind the torn one cannot chain to it.
   const uint64_t generation_;
   std::unique_ptr<rocksdb::FSRandomRWFile> file_;
 
@@ -134,7 +134,7 @@ class RedoLog {
   mutable absl::Mutex mutex_;
   LogCursor tail_ ABSL_GUARDED_BY(mutex_);
   LogCursor head_ ABSL_GUARDED_BY(mutex_);
-  uint64_t wrap_position_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the record at the start of the file.
+  uint64_t wrap_position_ ABSL_GUARDED_BY(mutex_) = 0;  // The first record in the file.
   uint64_t wrap_offset_ ABSL_GUARDED_BY(mutex_) = 0;    // Where the record before it ends.
   absl::Time at_risk_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);

@@ -9,8 +9,8 @@
 
 namespace rowbank::storage {
 
-// `keys` is how many the file will have, if that is known. Blocks are quicker to write if they are
-// large, which suits a file whose rows `stay_cached`, and quicker to take one row from if small.
+// `keys` is the number of keys in the file, if that is known. A file whose rows `stay_cached` gets
+// large blocks, which are faster to write. Others get small ones, which make a miss cheaper.
 rocksdb::Options MakeOptions(const Environment& environment, size_t keys = SIZE_MAX,
                              bool stay_cached = false);
 

@@ -112,7 +112,7 @@ void RowCache::Peek(std::span<const Key> keys, ValueVisitor visit,
 void RowCache::Walk(CacheWalk& walk, absl::FunctionRef<void(const Slot&)> visit) const {
   constexpr size_t kBytesAtOnce = size_t{128} << 10;
   if (walk.next > 0 && walk.buckets != index_.buckets()) {
-    walk.state = CacheWalk::State::kUpset;
+    walk.state = CacheWalk::State::kRehashed;
     return;
   }
   walk.buckets = index_.buckets();
@@ -151,7 +151,7 @@ bool RowCache::Fill(const Key& key, std::optional<std::string_view> value) {
   return true;
 }
 
-std::optional<size_t> RowCache::Renew(uint64_t ticket, size_t page) {
+std::optional<size_t> RowCache::MarkDirtyBelow(uint64_t ticket, size_t page) {
   constexpr size_t kPagesAtOnce = 32;
   constexpr size_t kAhead = 16;
   for (const size_t end = std::min(page + kPagesAtOnce, heap_.pages()); page < end; ++page) {
@@ -173,13 +173,13 @@ size_t RowCache::SetCapacity(size_t capacity) {
   return capacity_;
 }
 
-void RowCache::Lend(ptrdiff_t bytes) {
-  lent_bytes_ += bytes;
+void RowCache::Charge(ptrdiff_t bytes) {
+  charged_bytes_ += bytes;
   MakeRoom(std::nullopt);
 }
 
 size_t RowCache::OverheadBytes() const {
-  return lent_bytes_ + index_.bytes() + sizeof(Hint) * hints_.size() +
+  return charged_bytes_ + index_.bytes() + sizeof(Hint) * hints_.size() +
          sizeof(void*) * (dirty_.slots.capacity() + frozen_.slots.capacity() + retired_.capacity() +
                           (sealed_ ? sealed_->values.slots.capacity() : 0));
 }
@@ -279,7 +279,7 @@ void RowCache::MarkDirtyAgain(const Frozen& values) {
                                values.dropped_tables.end());
 }
 
-// Or a stream of deletes would fill the cache with them.
+// Without this, a stream of deletes would fill the cache with tombstones.
 void RowCache::ForgetDeletes(const Frozen& written) {
   // Until one of the two holds, the store may be filling the cache from an older scan.
   if (!written.has_deletes || !(complete_ || has_evicted())) return;

@@ -17,18 +17,18 @@
 
 namespace rowbank::storage {
 
-// Gets the index of a key and its value, aligned to 8, or nullopt if it has none.
+// Receives the index of a key, and its value, aligned to 8 bytes, or nullopt if it has none.
 using ValueVisitor = absl::FunctionRef<void(size_t, std::optional<std::string_view>)>;
 
-// A way through the cached keys of one table and kind, a few at a time, with writes in between.
+// A cursor over the cached keys of one table and kind. Writes may come between its steps.
 struct CacheWalk {
   uint32_t table = 0;
   Kind kind = Kind::kRow;
   size_t bytes_wanted = 0;  // How much of each value the visitor reads.
   bool only_unwritten = false;
 
-  // A key that stays cached is visited exactly once, unless the walk ends as kUpset.
-  enum class State { kUnderWay, kDone, kUpset };
+  // A key that stays cached is visited exactly once, unless the walk ends as kRehashed.
+  enum class State { kUnderWay, kDone, kRehashed };
   State state = State::kUnderWay;
   bool saw_all = true;  // The cache has had every value of the table so far.
   size_t buckets = 0;
@@ -41,7 +41,7 @@ struct CacheWalk {
 //                      ^------------------+------Thaw(not written)
 //
 // Only clean slots are evicted. A frozen slot neither changes nor moves, so a checkpoint reads it
-// without a lock; a write to its key goes to a new slot. Otherwise not thread-safe.
+// without a lock; a write to its key goes to a new slot. Every method needs the store's lock.
 class RowCache {
  public:
   // Everything that changed before a Freeze.
@@ -49,10 +49,10 @@ class RowCache {
     std::vector<Slot*> slots;  // In no order. Some are null.
     std::vector<uint32_t> dropped_tables;
     bool has_deletes = false;
-    bool stay_cached = false;  // A guess: nothing has been evicted since the last Freeze.
+    bool stay_cached = false;  // A hint, set if nothing was evicted since the last Freeze.
   };
 
-  // `most` is how far SetCapacity can raise it.
+  // SetCapacity can later raise the capacity up to `most`.
   explicit RowCache(size_t capacity, size_t most = 0);
 
   // Visits the keys whose value, or lack of one, is known, and appends the indexes of the others
@@ -60,9 +60,9 @@ class RowCache {
   void Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit,
             std::vector<uint32_t>& misses);
 
-  // As Read, but counts as no use of the values.
+  // Reads like Read, but does not mark the values as recently used.
   void Peek(std::span<const Key> keys, ValueVisitor visit, std::vector<uint32_t>& misses) const;
-  // Takes the next step, which counts as no use either.
+  // Advances the walk by a few keys, also without marking them as used.
   void Walk(CacheWalk& walk, absl::FunctionRef<void(const Slot&)> visit) const;
 
   // Remembers what the database holds for a key that missed. Returns false if that would take the
@@ -74,15 +74,15 @@ class RowCache {
   // Cannot fail. Without room it overshoots the capacity until the next Thaw.
   void Apply(const Batch& batch);
 
-  // Evicts what no longer fits. Returns the capacity that it has taken.
+  // Evicts what no longer fits. Returns the new capacity, which may be less than requested.
   size_t SetCapacity(size_t capacity);
-  // Leaves so many more bytes of the capacity, or so many fewer, to memory that others hold.
-  void Lend(ptrdiff_t bytes);
+  // Counts memory that others hold against the capacity. A negative number returns it.
+  void Charge(ptrdiff_t bytes);
 
-  // Says that the database has nothing of a new table. Until one of its values is evicted, a key
-  // that is not cached is then known to be absent.
+  // Declares that the database has nothing of a new table. Until one of its values is evicted, a
+  // key that is not cached is then known to be absent.
   void NoteEmpty(uint32_t table) { complete_tables_.insert(table); }
-  // Says that every value of the store is cached, which stays so until one is evicted.
+  // Declares that every value of the store is cached, which holds until one is evicted.
   void NoteComplete() { complete_ = true; }
   bool is_complete() const { return complete_; }
   bool has_evicted() const { return evictions_ > 0; }
@@ -90,21 +90,22 @@ class RowCache {
   // Rises whenever a slot is evicted, moved or dropped.
   uint64_t layout_version() const { return layout_version_; }
 
-  // A slot draws the next ticket whenever it turns dirty. One that was filled has ticket 0.
+  // A ticket is a sequence number. A slot gets the next one whenever it turns dirty, and a slot
+  // that was filled from the database has ticket 0.
   uint64_t next_ticket() const { return first_dirty_ticket_ + dirty_.slots.size(); }
-  // The tickets of all that has ever been frozen lie below this one.
+  // Every value that has ever been frozen has a lower ticket than this.
   uint64_t first_dirty_ticket() const { return first_dirty_ticket_; }
   // Every value that was dirty when this was the next ticket has been written since, or replaced.
   uint64_t written_ticket() const { return written_ticket_; }
   // Makes the clean values with tickets below `ticket` dirty, in some pages from `page` on. Returns
-  // the page to go on from, or nullopt at the end. It may miss a slot if upheavals() rises.
-  std::optional<size_t> Renew(uint64_t ticket, size_t page);
+  // the page to go on from, or nullopt at the end. It may miss a slot if layout_version() rises.
+  std::optional<size_t> MarkDirtyBelow(uint64_t ticket, size_t page);
 
-  // Takes constant time. The result is valid, for any thread, until Thaw.
+  // Freezes the dirty values in constant time. Any thread may read the result until Thaw.
   const Frozen& Freeze();
   void Thaw(bool written);
-  // Freezes the dirty values at once, though others may be frozen already, and sets them aside as
-  // all that the next Freeze returns. A Thaw(not written) before then undoes it. One at a time.
+  // Freezes the dirty values now, even during a checkpoint, and makes the next Freeze return
+  // exactly those. A Thaw(false) before then undoes it. Only one seal may be pending.
   void Seal();
 
   // The dirty and frozen slots from `first` on that share its table and kind, in no order.
@@ -124,7 +125,7 @@ class RowCache {
   size_t OverheadBytes() const;
   size_t DirtyLimit() const;
 
-  // Calls `use` with each index, its key's hash, and its slot, prefetched, or null.
+  // Calls `use` with each index, the hash of its key, and its prefetched slot or null.
   template <typename KeyAt, typename Use>
   void Pipeline(size_t count, KeyAt key_at, size_t value_bytes, Use use);
   Slot* Find(const Key& key, uint32_t hash) const;
@@ -146,7 +147,7 @@ class RowCache {
 
   const size_t most_;
   size_t capacity_;
-  size_t lent_bytes_ = 0;
+  size_t charged_bytes_ = 0;
   SlotHeap heap_;
   SlotIndex index_;
   absl::flat_hash_set<uint32_t> complete_tables_;
@@ -172,7 +173,7 @@ class RowCache {
   Frozen frozen_;
   std::vector<Slot*> retired_;
   size_t dirty_bytes_ = 0;
-  size_t frozen_bytes_ = 0;  // With those of sealed_.
+  size_t frozen_bytes_ = 0;  // Includes the bytes of sealed_.
   struct Sealed {
     Frozen values;
     uint64_t first_ticket;
@@ -183,7 +184,7 @@ class RowCache {
   size_t hand_page_ = 0;
   size_t hand_slot_ = 0;
   uint64_t laps_ = 0;
-  bool evicted_ = false;    // Since the last Freeze.
+  bool evicted_ = false;    // Something has been evicted since the last Freeze.
   bool exhausted_ = false;  // Nothing more can be evicted before the next Thaw.
 };
 

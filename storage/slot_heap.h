@@ -29,9 +29,9 @@ struct alignas(16) Slot {
   uint32_t size;
   Kind kind;
   State state;
-  uint8_t heat;     // For the cache: how many sweeps it survives unused.
-  bool retired;     // For the cache: replaced, but still read by a checkpoint.
-  uint64_t ticket;  // For the cache: tells clean from dirty.
+  uint8_t heat;     // How many laps of the cache's clock it survives unused.
+  bool retired;     // The value was replaced, but a checkpoint still reads it.
+  uint64_t ticket;  // Tells clean from dirty: see RowCache::next_ticket.
 
   Key key() const { return {table, kind, id, chunk}; }
   bool large() const { return size > kMaxInlineBytes; }
@@ -96,7 +96,7 @@ class SlotHeap {
   // How often a page has lost its last slot.
   uint64_t pages_emptied() const { return pages_emptied_; }
 
-  // Never zero.
+  // A handle is never zero.
   uint32_t HandleOf(const Slot* slot) const {
     return static_cast<uint32_t>((reinterpret_cast<const char*>(slot) - base_) / 16 + 1);
   }
@@ -104,7 +104,7 @@ class SlotHeap {
     return reinterpret_cast<Slot*>(base_ + size_t{handle - 1} * 16);
   }
 
-  // For walking over all slots. An empty page has none; some of another page's may be kFree.
+  // These three enumerate all slots. An empty page has none, and other pages may have free ones.
   size_t pages() const { return pages_.size(); }
   size_t SlotsIn(size_t page) const { return pages_[page].carved; }
   Slot* SlotAt(size_t page, size_t number) const {

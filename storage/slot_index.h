@@ -15,7 +15,7 @@ namespace rowbank::storage {
 class SlotIndex {
  public:
   static constexpr uint32_t kNotFound = 0;
-  // So few that they and the longest run of pairs do not reach around the smallest table.
+  // This is so small that ForHomes cannot wrap all the way around the smallest table.
   static constexpr size_t kMostHomes = 128;
 
   SlotIndex() { Rehash(kMinBuckets); }
@@ -43,7 +43,7 @@ class SlotIndex {
   }
 
   void Insert(uint32_t hash, uint32_t handle);
-  // For these two, the pair must be present.
+  // These two require that the pair is present.
   void Replace(uint32_t hash, uint32_t handle, uint32_t new_handle);
   void Erase(uint32_t hash, uint32_t handle);
 
@@ -67,7 +67,7 @@ class SlotIndex {
   void Rehash(size_t buckets);
 
   Mapping memory_{0, false};
-  std::span<Bucket> buckets_;  // A power of two.
+  std::span<Bucket> buckets_;  // Their number is a power of two.
   size_t size_ = 0;
 };
 

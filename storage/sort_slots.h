@@ -7,7 +7,7 @@
 
 namespace rowbank::storage {
 
-// The slots that are not null, in the order of their keys.
+// Returns the slots that are not null, in the order of their keys.
 std::vector<const Slot*> SortedByKey(std::span<Slot* const> slots);
 
 }  // namespace rowbank::storage

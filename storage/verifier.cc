@@ -11,8 +11,8 @@
 #include "rocksdb/sst_file_reader.h"
 #include "rocksdb/table.h"
 #include "storage/files.h"
-#include "storage/linked.h"
 #include "storage/read_only_fs.h"
+#include "storage/store_state.h"
 
 namespace rowbank::storage {
 namespace {
@@ -66,7 +66,7 @@ std::optional<std::string> Verifier::CheckStore(const std::string& directory,
   absl::Status database_status;
   const auto check_log = [&](uint64_t committed) {
     files = ListFiles(database_path);
-    const auto database = Database::OpenReadOnly(environment_, database_path, identity_);
+    const auto database = Database::Open(environment_, database_path, identity_, Database::Mode::kReadOnly);
     database_status = database.status();
     std::optional<LogCursor> start;
     if (database.ok()) {
@@ -79,17 +79,17 @@ std::optional<std::string> Verifier::CheckStore(const std::string& directory,
     if (!Note(CheckLog(log_path, start, committed, wanted, value))) value.reset();
   };
 
-  if (open != nullptr) open->database().KeepFiles();
-  open != nullptr ? open->WithoutCheckpoints(check_log) : check_log(0);
+  if (open != nullptr) open->state().database->KeepFiles();
+  open != nullptr ? open->checkpointer().WithoutCheckpoints(check_log) : check_log(0);
   // A database that does not open has most likely been explained already.
   if (files && CheckFiles(*files)) Note(database_status);
-  if (open != nullptr) open->database().StopKeepingFiles();
+  if (open != nullptr) open->state().database->StopKeepingFiles();
   return value;
 }
 
 void Verifier::CheckCut(const std::string& path) {
   const std::optional<std::vector<TableFile>> files = ListFiles(path);
-  if (files && CheckFiles(*files)) Note(OpenLinked(environment_, path, identity_).status());
+  if (files && CheckFiles(*files)) Note(Database::OpenLinked(environment_, path, identity_).status());
 }
 
 std::optional<std::vector<Verifier::TableFile>> Verifier::ListFiles(const std::string& database) {

@@ -7,13 +7,19 @@
 
 #include "absl/time/clock.h"
 #include "core/status.h"
-#include "storage/store.h"
+#include "storage/store_state.h"
 
 namespace rowbank::storage {
 namespace {
 
 constexpr size_t kBytesPeekedAtOnce = size_t{64} << 10;
 constexpr size_t kMostPeekedAtOnce = 128;
+
+void StepThroughCache(StoreState& state, CacheWalk& walk,
+                      absl::FunctionRef<void(const Slot&)> visit) {
+  const absl::MutexLock lock(&state.mutex);
+  state.cache.Walk(walk, visit);
+}
 
 // Values taken under the store's lock, to be visited after it.
 class Copies {
@@ -66,7 +72,7 @@ Unwritten FindUnwritten(const Store& store, const WalkOptions& options, int64_t 
     Unwritten found;
     CacheWalk walk = {.table = options.table, .kind = options.kind, .only_unwritten = true};
     while (walk.state == CacheWalk::State::kUnderWay) {
-      store.WalkCache(walk, [&](const Slot& slot) {
+      StepThroughCache(store.state(), walk, [&](const Slot& slot) {
         if (slot.chunk == 0 && slot.id >= first_id && slot.id <= found.last_id) {
           found.ids.push_back(slot.id);
         }
@@ -75,7 +81,7 @@ Unwritten FindUnwritten(const Store& store, const WalkOptions& options, int64_t 
         found.KeepLowest(options.most_unwritten);
       }
     }
-    if (walk.state == CacheWalk::State::kUpset) continue;  // The index has doubled or halved.
+    if (walk.state == CacheWalk::State::kRehashed) continue;  // The index has doubled or halved.
     found.KeepLowest(options.most_unwritten);
     std::ranges::sort(found.ids);
     return found;
@@ -106,7 +112,7 @@ bool WalkCached(const Store& store, const WalkOptions& options, WalkVisitor visi
   Copies copies(options.bytes_wanted);
   CacheWalk walk = {options.table, options.kind, options.bytes_wanted};
   while (walk.state == CacheWalk::State::kUnderWay) {
-    store.WalkCache(walk, [&](const Slot& slot) {
+    StepThroughCache(store.state(), walk, [&](const Slot& slot) {
       if (slot.chunk == 0 && slot.state == Slot::State::kPresent) copies.Add(slot.id, slot.value());
     });
     if (!walk.saw_all || absl::Now() > deadline) return false;
@@ -124,7 +130,7 @@ absl::StatusOr<std::optional<int64_t>> WalkPage(Store& store, const WalkOptions&
   int64_t last_id = unwritten.last_id;
   auto newer = unwritten.ids.begin();
   size_t count = 0;
-  RB_RETURN_IF_ERROR(store.database().Scan(
+  RB_RETURN_IF_ERROR(store.state().database->Scan(
       {options.table, options.kind, first_id}, [&](const Key& key, std::string_view value) {
         if (key.id > last_id) return false;
         while (newer != unwritten.ids.end() && *newer < key.id) ++newer;
@@ -136,6 +142,15 @@ absl::StatusOr<std::optional<int64_t>> WalkPage(Store& store, const WalkOptions&
   const auto end = std::ranges::upper_bound(unwritten.ids, last_id);
   RB_RETURN_IF_ERROR(VisitLatest(store, options, {unwritten.ids.begin(), end}, visit));
   return last_id == INT64_MAX ? std::nullopt : std::optional(last_id + 1);
+}
+
+std::vector<Key> UnwrittenKeys(const Store& store, uint32_t table, Kind kind) {
+  StoreState& state = store.state();
+  const absl::MutexLock lock(&state.mutex);
+  const std::vector<Slot*> slots = state.cache.Unwritten({table, kind, INT64_MIN});
+  std::vector<Key> keys(slots.size());
+  std::ranges::transform(slots, keys.begin(), &Slot::key);
+  return keys;
 }
 
 }  // namespace rowbank::storage

@@ -10,28 +10,17 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
-#include "server/catalog/snapshot_change.h"
 #include "server/catalog/stored.h"
-#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 namespace {
 
 using Stage = ShardTable::Stage;
 
-absl::StatusOr<std::shared_ptr<ShardTable>> MakeTable(const v1::CatalogEntry& entry,
-                                                      Stage if_draft) {
-  RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
-  auto table = std::make_shared<ShardTable>(entry.id(), entry.generation(), WithSeed(spec));
-  if (entry.draft()) table->stage = if_draft;
-  return table;
-}
-
 absl::Status StrandedError(const ShardTable& table) {
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "table %s: a server restarted while it was being filled, so it was given up and nothing has "
-      "changed: try again",
-      Quoted(table.spec.name)));
+  return table.Annotate(absl::FailedPreconditionError(
+      "a server restarted while it was being filled, so it was given up and nothing has changed: "
+      "try again"));
 }
 
 absl::Status ChangeSnapshots(const v1::CatalogChange& change, stored::Catalog& catalog,
@@ -54,7 +43,7 @@ absl::Status ChangeSnapshots(const v1::CatalogChange& change, stored::Catalog& c
 // Adds the change to `batch`, and returns the table's new spec.
 absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const ShardTable* table,
                                      storage::Store& store, storage::Batch& batch) {
-  if (table == nullptr || table->is_draft() || !change.dropped().empty()) {
+  if (table == nullptr || table->is_staged() || !change.dropped().empty()) {
     return absl::InvalidArgumentError("no such table to alter");
   }
   RB_ASSIGN_OR_RETURN(TableSpec spec, wire::FromProto(change.altered().spec()));
@@ -68,13 +57,39 @@ absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const Shar
 
 }  // namespace
 
+absl::StatusOr<std::shared_ptr<ShardTable>> ShardTable::FromEntry(const v1::CatalogEntry& entry,
+                                                                  const stored::TableState& state) {
+  RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
+  auto table = std::make_shared<ShardTable>(entry.id(), entry.generation(), WithSeed(spec));
+  if (entry.draft()) table->stage = Stage::kStaged;
+  table->rows_stored = state.rows_stored();
+  table->step = state.step();
+  table->held_by = state.held_by();
+  return table;
+}
+
 v1::CatalogEntry ShardTable::ToEntry() const {
   v1::CatalogEntry entry;
   entry.set_id(id);
   entry.set_generation(generation);
   *entry.mutable_spec() = wire::ToProto(*live());
-  entry.set_draft(is_draft());
+  entry.set_draft(is_staged());
   return entry;
+}
+
+std::vector<storage::Key> ShardTable::KeysFor(storage::Kind kind,
+                                              std::span<const int64_t> ids) const {
+  std::vector<storage::Key> keys(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) keys[i] = {generation, kind, ids[i]};
+  return keys;
+}
+
+absl::Status ShardTable::Annotate(const absl::Status& status) const {
+  return status.ok() ? status : Prefixed("table " + Quoted(spec.name), status);
+}
+
+absl::Status ShardTable::CheckNotDropped() const {
+  return dropped ? wire::StaleTableError(spec.name) : absl::OkStatus();
 }
 
 std::shared_ptr<const TableSpec> ShardTable::live() const {
@@ -99,11 +114,8 @@ absl::Status Catalog::Load(uint32_t stranded_through) {
     if (!found) return absl::DataLossError("a table is missing from " + store_.directory());
     stored::TableState state;
     RB_RETURN_IF_ERROR(server::Load(store_, TableStateKey(generation), state).status());
-    const Stage if_draft = generation <= stranded_through ? Stage::kStranded : Stage::kDraft;
-    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, MakeTable(entry, if_draft));
-    table->rows_stored = state.rows_stored();
-    table->step = state.step();
-    table->held_by = state.held_by();
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, ShardTable::FromEntry(entry, state));
+    if (table->is_staged() && generation <= stranded_through) table->stage = Stage::kStranded;
     tables_[generation] = std::move(table);
   }
   for (const uint64_t id : catalog.snapshots()) {
@@ -123,10 +135,16 @@ absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(const v1::TableRef& re
   if (table == nullptr || table->id != ref.id()) return wire::StaleTableError(ref.name());
   if (table->stage == Stage::kStranded) return StrandedError(*table);
   if (ref.dim() != table->spec.dim) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("table %s: wrong shape: its dim is %d, not %d", Quoted(table->spec.name),
-                        table->spec.dim, ref.dim()));
+    return table->Annotate(absl::InvalidArgumentError(
+        absl::StrFormat("wrong shape: its dim is %d, not %d", table->spec.dim, ref.dim())));
   }
+  return table;
+}
+
+absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(
+    const v1::TableRef& ref, absl::Status (*check)(const TableSpec&)) const {
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, Find(ref));
+  RB_RETURN_IF_ERROR(check(table->spec));
   return table;
 }
 
@@ -139,34 +157,30 @@ std::shared_ptr<ShardTable> Catalog::Find(uint32_t generation) const {
 std::shared_ptr<ShardTable> Catalog::FindByName(std::string_view name) const {
   const absl::ReaderMutexLock lock(&mutex_);
   for (const auto& [generation, table] : tables_) {
-    if (!table->is_draft() && table->spec.name == name) return table;
+    if (!table->is_staged() && table->spec.name == name) return table;
   }
   return nullptr;
 }
 
-std::vector<std::shared_ptr<ShardTable>> Catalog::Select(bool drafts) const {
+std::vector<std::shared_ptr<ShardTable>> Catalog::Select(bool staged) const {
   std::vector<std::shared_ptr<ShardTable>> selected;
   const absl::ReaderMutexLock lock(&mutex_);
   for (const auto& [generation, table] : tables_) {
-    if (table->is_draft() == drafts) selected.push_back(table);
+    if (table->is_staged() == staged) selected.push_back(table);
   }
   return selected;
 }
 
 std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
-  std::vector<std::shared_ptr<ShardTable>> all = Select(/*drafts=*/false);
+  std::vector<std::shared_ptr<ShardTable>> all = Select(/*staged=*/false);
   std::ranges::sort(all, [](const auto& a, const auto& b) { return a->spec.name < b->spec.name; });
   return all;
 }
 
-std::vector<std::shared_ptr<ShardTable>> Catalog::StagedTables() const {
-  return Select(/*drafts=*/true);
-}
-
 absl::Status Catalog::CheckNotPruned(const ShardTable& table, uint64_t holder,
-                                     uint64_t draft) const {
+                                     uint64_t result) const {
   const uint64_t held_by = table.held_by;
-  if (held_by == 0 || held_by == holder || held_by == draft ||
+  if (held_by == 0 || held_by == holder || held_by == result ||
       std::ranges::none_of(StagedTables(), [&](const auto& one) { return one->id == held_by; })) {
     return absl::OkStatus();
   }
@@ -223,7 +237,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
     if (entry.generation() <= catalog.last_generation() || entry.generation() == UINT32_MAX) {
       return absl::InvalidArgumentError("a new table needs a new generation");
     }
-    RB_ASSIGN_OR_RETURN(added.emplace_back(), MakeTable(entry, Stage::kDraft));
+    RB_ASSIGN_OR_RETURN(added.emplace_back(), ShardTable::FromEntry(entry, {}));
     generations.Add(entry.generation());
     catalog.set_last_generation(entry.generation());
     Put(batch, CatalogEntryKey(entry.generation()), entry);
@@ -278,13 +292,13 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   return absl::OkStatus();
 }
 
-absl::Status Catalog::Seal(std::span<const uint32_t> drafts) const {
-  for (const uint32_t generation : drafts) {
+absl::Status Catalog::SyncStaged(std::span<const uint32_t> generations) const {
+  for (const uint32_t generation : generations) {
     const std::shared_ptr<ShardTable> table = Find(generation);
     if (table == nullptr) return absl::InvalidArgumentError("no such draft to seal");
     if (table->stage == Stage::kStranded) return StrandedError(*table);
   }
-  if (drafts.empty()) return absl::OkStatus();
+  if (generations.empty()) return absl::OkStatus();
   KillPoint("publish.sealing");
   return journal_.Sync();
 }

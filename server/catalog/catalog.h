@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,11 +16,19 @@
 #include "rowbank/spec.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog/journal.h"
+#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 
-// One shard's part of a table.
+// One shard's part of a table. The catalog and the calls in progress share ownership of it. Any
+// thread may read it. Only the shard's writer changes it, except for rows_swept and
+// pattern_checkpointed.
 struct ShardTable {
+  // A staged table (a draft, in v1::CatalogEntry) is being filled and cannot be found by name. If
+  // it may have lost rows in a restart it is stranded: it can then only be dropped, or be published
+  // by a change that was decided before the restart.
+  enum class Stage { kStaged, kStranded, kPublished };
+
   ShardTable(uint64_t id, uint32_t generation, TableSpec spec)
       : id(id),
         generation(generation),
@@ -29,80 +36,96 @@ struct ShardTable {
         layout(this->spec),
         live_(std::make_shared<TableSpec>(this->spec)) {}
 
+  static absl::StatusOr<std::shared_ptr<ShardTable>> FromEntry(const v1::CatalogEntry& entry,
+ const stored::TableState& state);
   v1::CatalogEntry ToEntry() const;
+  bool is_staged() const { return stage != Stage::kPublished; }
+  bool has_keys() const { return spec.keys == KeyType::kString; }
+  // Returns the store's key for each id.
+  std::vector<storage::Key> KeysFor(storage::Kind kind, std::span<const int64_t> ids) const;
 
-  // The spec with its latest alteration. Only the shard's writer sets it.
+  // Puts the table's name before the message of an error.
+  absl::Status Annotate(const absl::Status& status) const;
+  // A reader for whom this succeeds after reading has read real rows.
+  absl::Status CheckNotDropped() const;
+
+  // Returns the spec with its latest alteration.
   std::shared_ptr<const TableSpec> live() const;
   void SetLive(TableSpec altered);
 
   const uint64_t id;
   const uint32_t generation;
-  // With its seed. Whatever an Alteration can change is out of date here: see live().
+  // The seed is always set. Fields that an Alteration can change are out of date: see live().
   const TableSpec spec;
   const RowLayout layout;
-  // Only the shard's writer changes these.
+  std::atomic<Stage> stage = Stage::kPublished;
+  std::atomic<bool> dropped = false;  // It is set before the rows are deleted.
+  // These three mirror stored::TableState.
   std::atomic<int64_t> rows_stored = 0;
   std::atomic<int64_t> step = 0;
-  std::atomic<uint64_t> held_by = 0;  // See stored::TableState.
-  // Expired rows deleted since their space was last asked back.
+  std::atomic<uint64_t> held_by = 0;
+  // Counts the expired rows that were deleted since their space was last reclaimed.
   std::atomic<int64_t> rows_swept = 0;
-  // For a sparse variable: a checkpoint is known to hold its whole pattern.
+  // True once a checkpoint is known to hold the whole pattern of a sparse variable.
   std::atomic<bool> pattern_checkpointed = false;
-  // Set before the rows go. A reader that finds it unset after reading has read real rows.
-  std::atomic<bool> dropped = false;
-  // See v1::CatalogEntry. A draft that may have lost rows in a restart is stranded: it can only
-  // be dropped, or be published by a change that was decided before the restart.
-  enum class Stage { kDraft, kStranded, kPublished };
-  std::atomic<Stage> stage = Stage::kPublished;
-  bool is_draft() const { return stage != Stage::kPublished; }
 
  private:
   mutable absl::Mutex mutex_;
   std::shared_ptr<const TableSpec> live_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Thread-safe, but only the store's writer may call Apply.
+// No write depends on a change of snapshots, so writes go on while it is synced. Under load that
+// sync writes the whole log, and can take seconds.
+inline bool ChangesSnapshots(const v1::CatalogChange& change) {
+  return change.has_added_snapshot() || !change.dropped_snapshots().empty();
+}
+
+// One shard's copy of the list of tables and snapshots, which it keeps in the shard's store. The
+// journal must outlive it. Thread-safe, but only the shard's writer may call Apply.
 class Catalog {
  public:
   explicit Catalog(Journal& journal) : journal_(journal), store_(journal.store()) {}
 
-  // Drafts up to that generation may have lost rows, and are stranded.
+  // Reads the catalog from the store. Staged tables up to the given generation become stranded.
   absl::Status Load(uint32_t stranded_through);
 
-  // NotFound if the table is gone, FailedPrecondition if it is a stranded draft, and
-  // InvalidArgument if the dimension is not its own.
+  // Returns NotFound if the table is gone, FailedPrecondition if it is stranded, and
+  // InvalidArgument if `ref` has the wrong dimension. The second form also checks the spec.
   absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref) const;
-  // These two return null if there is no such table. A name finds no draft.
+  absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref,
+                                                   absl::Status (*check)(const TableSpec&)) const;
+  // These two return null if there is no such table. A name never finds a staged table.
   std::shared_ptr<ShardTable> Find(uint32_t generation) const;
   std::shared_ptr<ShardTable> FindByName(std::string_view name) const;
-  // The published tables, in the order of their names.
+  // Returns the published tables, in the order of their names.
   std::vector<std::shared_ptr<ShardTable>> All() const;
-  std::vector<std::shared_ptr<ShardTable>> StagedTables() const;
+  std::vector<std::shared_ptr<ShardTable>> StagedTables() const { return Select(/*staged=*/true); }
 
-  // Unavailable while a prune holds the table, other than the one of this holder and this draft.
+  // Returns Unavailable while a prune holds the table, unless it does so through one of the staged
+  // tables whose ids are `holder` and `result`.
   absl::Status CheckNotPruned(const ShardTable& table, uint64_t holder = 0,
-                              uint64_t draft = 0) const;
+                              uint64_t result = 0) const;
 
-  // Oldest first.
+  // Returns the snapshots, oldest first.
   std::vector<v1::SnapshotEntry> Snapshots() const;
   bool HasSnapshot(uint64_t id) const;
 
   uint32_t last_generation() const;
   v1::CatalogChange last_change() const;
 
-  // Takes the next change, durably, and ignores the last one again. Any other means that this
-  // shard, or shard 0, has been put back to an older copy: DataLoss.
+  // Applies the next change durably, and ignores a repeat of the last one. Any other version means
+  // that this shard or shard 0 has been restored from an older copy, which is DataLoss.
   absl::Status Apply(const v1::CatalogChange& change);
 
-  // Makes the rows of these drafts durable. Fails if one is gone or stranded.
-  absl::Status Seal(std::span<const uint32_t> drafts) const;
+  // Makes the rows of these staged tables durable. Fails if one is gone or stranded.
+  absl::Status SyncStaged(std::span<const uint32_t> generations) const;
 
  private:
-  std::vector<std::shared_ptr<ShardTable>> Select(bool drafts) const;
+  std::vector<std::shared_ptr<ShardTable>> Select(bool staged) const;
 
   Journal& journal_;
   storage::Store& store_;
-  bool synced_ = false;  // The last change is known to be on disk. For the store's writer.
+  bool synced_ = false;  // The last change is known to be on disk. Only the writer uses it.
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::shared_ptr<ShardTable>> tables_ ABSL_GUARDED_BY(mutex_);
   std::vector<v1::SnapshotEntry> snapshots_ ABSL_GUARDED_BY(mutex_);

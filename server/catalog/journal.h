@@ -1,4 +1,4 @@
-// Where a shard's changes go.
+// The path from a shard to its store, which replication can extend.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +11,10 @@
 namespace rowbank::server {
 
 // Every change that a Shard makes to its store passes through here. This class serves a shard that
-// has one copy. A Term extends each call to the other copies, and fails it with Unavailable once
-// this server is no longer the primary.
+// has one replica. ReplicatedJournal extends each call to the other replicas, and fails it with
+// Unavailable once this server is no longer the primary. It shares ownership of the store.
 //
-// Append, Commit, Write and Cut are for the store's writer. Any thread may call the rest.
+// Only the shard's writer may call Append, Commit, Write and Cut. Any thread may call the rest.
 class Journal {
  public:
   explicit Journal(std::shared_ptr<storage::Store> store) : store_(std::move(store)) {}
@@ -22,20 +22,24 @@ class Journal {
 
   storage::Store& store() const { return *store_; }
 
-  // As those of the store.
+  // Append logs a batch, Commit makes it visible to readers, and Write does both.
   virtual absl::StatusOr<storage::LogCursor> Append(storage::Batch& batch,
-                                                    const storage::WriteOptions& options);
-  virtual void Commit(const storage::Batch& batch, const storage::LogCursor& cursor);
+                                                    const storage::WriteOptions& options) {
+ return store_->Append(batch, options);
+ }
+  virtual void Commit(const storage::Batch& batch, const storage::LogCursor& cursor) {
+ store_->Commit(batch, cursor);
+ }
   absl::Status Write(storage::Batch& batch, const storage::WriteOptions& options = {});
-  // Makes all that has been committed outlive a loss of power.
+  // Makes every committed batch survive a loss of power.
   virtual absl::Status Sync();
 
-  // As those of the store, for the files of a snapshot.
+  // Cut marks the last commit as a snapshot's state. FinishCut waits until its files are on disk.
   virtual absl::Status Cut(uint64_t snapshot);
   virtual absl::Status FinishCut(uint64_t snapshot);
   virtual absl::Status RemoveSnapshot(uint64_t snapshot);
 
-  // Whether, at this moment, no other server can have changed the shard.
+  // Fails if another server may have become the primary and changed the shard.
   virtual absl::Status CheckCurrent() { return absl::OkStatus(); }
 
  private:

@@ -6,22 +6,16 @@
 
 #include "absl/strings/str_format.h"
 #include "core/kill_point.h"
-#include "core/settings.h"
 #include "core/status.h"
-#include "proto/convert.h"
 #include "rocksdb/file_system.h"
 #include "server/catalog/stored.h"
 #include "storage/files.h"
-#include "server/catalog/stored.pb.h"
 
 namespace rowbank::server {
 namespace {
 
 constexpr size_t kIdDigits = 16;
-
 constexpr char kFolder[] = "/snapshots";
-
-std::string FolderOf(const storage::Store& store) { return store.directory() + kFolder; }
 
 absl::StatusOr<std::vector<std::string>> Children(rocksdb::FileSystem& fs,
                                                   const std::string& path) {
@@ -66,7 +60,7 @@ std::string SnapshotPath(const storage::Store& store, uint64_t id) {
 }
 
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store) {
-  RB_ASSIGN_OR_RETURN(const auto names, Children(store.environment().fs(), FolderOf(store)));
+  RB_ASSIGN_OR_RETURN(const auto names, Children(store.environment().fs(), store.directory() + kFolder));
   std::vector<uint64_t> ids;
   for (const std::string_view name : names) {
     uint64_t id = 0;
@@ -78,7 +72,7 @@ absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& st
 }
 
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store) {
-  store.SettleCut();
+  store.checkpointer().SettleCut();
   RB_ASSIGN_OR_RETURN(std::vector<uint64_t> ids, ListSnapshotFiles(store));
   std::erase_if(ids, [&](uint64_t id) {
     return !store.environment().fs().FileExists(SnapshotPath(store, id), {}, nullptr).ok();
@@ -96,7 +90,7 @@ absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
 absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(const storage::Store& store,
                                                                    uint64_t id) {
   std::unique_ptr<ShardSnapshot> snapshot(new ShardSnapshot);
-  RB_ASSIGN_OR_RETURN(snapshot->database_, store.OpenCut(SnapshotPath(store, id)));
+  RB_ASSIGN_OR_RETURN(snapshot->database_, storage::Database::OpenLinked(store.environment(), SnapshotPath(store, id), store.identity()));
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(Read(*snapshot->database_, kCatalogKey, catalog));
   for (const uint32_t generation : catalog.generations()) {
@@ -105,11 +99,7 @@ absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(const storage
     RB_RETURN_IF_ERROR(Read(*snapshot->database_, CatalogEntryKey(generation), entry));
     RB_RETURN_IF_ERROR(Read(*snapshot->database_, TableStateKey(generation), state));
     if (entry.draft()) continue;
-    RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
-    const auto table = std::make_shared<ShardTable>(entry.id(), generation, WithSeed(spec));
-    table->rows_stored = state.rows_stored();
-    table->step = state.step();
-    snapshot->tables_[generation] = table;
+    RB_ASSIGN_OR_RETURN(snapshot->tables_[generation], ShardTable::FromEntry(entry, state));
   }
   return snapshot;
 }

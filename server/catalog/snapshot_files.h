@@ -17,21 +17,21 @@ namespace rowbank::server {
 std::string SnapshotPath(const std::string& store_directory, uint64_t id);
 std::string SnapshotPath(const storage::Store& store, uint64_t id);
 
-// The ids that have files, whole or in part, whether or not the catalog has them.
+// Returns the ids that have any files, whether or not the catalog lists them.
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store);
-// Those whose files are whole, once a cut that is pending has been written.
+// Settles a pending cut, and returns the ids whose files are complete.
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store);
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id);
 
-// One of those directories, open for reading. Thread-safe.
+// One shard's part of a snapshot, open for reading. It owns the database. Thread-safe.
 class ShardSnapshot {
  public:
-  // DataLoss names what is damaged or missing.
+  // A DataLoss error names what is damaged or missing.
   static absl::StatusOr<std::unique_ptr<ShardSnapshot>> Open(const storage::Store& store,
                                                              uint64_t id);
 
   storage::Database& database() const { return *database_; }
-  // By generation. Drafts are left out.
+  // Returns the published tables by generation.
   const std::map<uint32_t, std::shared_ptr<ShardTable>>& tables() const { return tables_; }
   v1::CountSnapshotResponse Count() const;
 

@@ -1,12 +1,10 @@
 #include "server/catalog/stored.h"
 
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "absl/strings/str_format.h"
 #include "core/status.h"
-#include "google/protobuf/message_lite.h"
 
 namespace rowbank::server {
 

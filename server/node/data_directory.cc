@@ -66,14 +66,14 @@ absl::Status DataDirectory::Lock() {
 
 absl::Status DataDirectory::ReadManifest(const Placement& placement, std::optional<int> shards) {
   const absl::MutexLock lock(&mutex_);
-  const absl::StatusOr<std::string> text = storage::ReadFile(*fs_, ManifestPath());
+  const absl::StatusOr<std::string> text = storage::ReadFile(*fs_, ManifestPathIn(path_));
   if (absl::IsNotFound(text.status())) {
     if (!ShardDirectoriesIn(path_).empty()) {
-      return absl::DataLossError(ManifestPath() + " is missing, though the directory has shards");
+      return absl::DataLossError(ManifestPathIn(path_) + " is missing, though the directory has shards");
     }
   } else {
     RB_RETURN_IF_ERROR(text.status());
-    RB_ASSIGN_OR_RETURN(manifest_, ParseManifest(ManifestPath(), *text));
+    RB_ASSIGN_OR_RETURN(manifest_, ParseManifest(ManifestPathIn(path_), *text));
   }
   const bool other_shards = shards && *shards != manifest_.identities_size();
   const bool other_place =
@@ -129,7 +129,7 @@ absl::StatusOr<stored::Manifest> DataDirectory::NewManifest(const Placement& pla
 }
 
 absl::Status DataDirectory::WriteManifest() {
-  return storage::ReplaceFile(*fs_, ManifestPath(), PrintManifest(manifest_));
+  return storage::ReplaceFile(*fs_, ManifestPathIn(path_), PrintManifest(manifest_));
 }
 
 std::string DataDirectory::ShardPath(int shard) const { return ShardPathIn(path_, shard); }

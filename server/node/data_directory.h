@@ -33,18 +33,18 @@ class DataDirectory {
   const std::string& path() const { return path_; }
   std::string ShardPath(int shard) const;
 
-  // For each shard of the cluster. Those of other servers are 0 until RecordIdentities.
+  // Returns every shard's identity. Those on other servers are 0 until RecordIdentities.
   std::vector<uint64_t> identities() const;
   absl::Status RecordIdentities(const std::vector<uint64_t>& identities);
 
-  // Unset unless the directory belongs to a cluster on etcd. There the shards come and go.
+  // Returns nullopt unless the directory belongs to a cluster on etcd.
   std::optional<stored::Membership> membership() const;
   absl::Status RecordMembership(const stored::Membership& membership);
   bool has_shards() const;
 
-  // Whether the shards have yet to be made, between a call of each of the next two.
+  // Whether the shards have yet to be created. Create them between BeginShards and FinishShards.
   bool is_blank() const;
-  // Clears away whatever an earlier attempt left.
+  // Writes the manifest, and deletes whatever an earlier attempt has left.
   absl::Status BeginShards();
   absl::Status FinishShards();
 
@@ -52,7 +52,6 @@ class DataDirectory {
   DataDirectory(std::shared_ptr<rocksdb::FileSystem> fs, std::string path)
       : fs_(std::move(fs)), path_(std::move(path)) {}
 
-  std::string ManifestPath() const { return path_ + "/rowbank.json"; }
   absl::Status Lock();
   absl::Status ReadManifest(const Placement& placement, std::optional<int> shards);
   static absl::StatusOr<stored::Manifest> NewManifest(const Placement& placement, int shards);

@@ -1,13 +1,12 @@
-// The calls of inspection_shards.proto, for one shard. They trust no request, and are thread-safe.
+// The calls of inspection_shards.proto, for one shard. They check the request. Thread-safe.
 #pragma once
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/inspection_shards.pb.h"
+#include "server/shard/shard.h"
 
 namespace rowbank::server {
-
-class Shard;
 
 absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
                                                       const v1::ReadRowStatesRequest& request);

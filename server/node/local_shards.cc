@@ -9,6 +9,7 @@
 #include "core/kill_point.h"
 #include "core/log.h"
 #include "core/status.h"
+#include "server/shard/change_pages.h"
 
 namespace rowbank::server {
 namespace {
@@ -28,6 +29,14 @@ uint64_t LogSize(const ServerOptions& options) {
 
 }  // namespace
 
+absl::Status RunInParallel(ThreadPool& pool, size_t count,
+                           absl::FunctionRef<absl::Status(size_t)> work) {
+  std::vector<absl::Status> results(count);
+  pool.ParallelFor(count, [&](size_t i) { results[i] = work(i); });
+  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
 LocalShards::LocalShards(DataDirectory& directory, const ServerOptions& options,
                          const MemoryPlan& memory, int planned)
     : directory_(directory),
@@ -40,19 +49,9 @@ LocalShards::LocalShards(DataDirectory& directory, const ServerOptions& options,
       slots_(identities_.size()),
       expected_(planned),
       maintenance_(std::make_unique<storage::Maintenance>(environment_)),
-      sweeper_(std::make_unique<Sweeper>([this] { return AllServed(); })),
-      expirer_(&LocalShards::ExpireClients, this),
-      trimmer_(&LocalShards::TrimChanges, this) {}
-
-LocalShards::~LocalShards() { StopBackgroundWork(); }
-
-void LocalShards::StopBackgroundWork() {
-  if (!expirer_.joinable()) return;
-  stop_.Notify();
-  expirer_.join();
-  trimmer_.join();
-  sweeper_ = nullptr;
-  maintenance_ = nullptr;
+      sweeper_(std::make_unique<ExpirySweeper>([this] { return AllServed(); })) {
+  expirer_.Start(absl::Seconds(10), [this] { ExpireClients(); });
+  trimmer_.Start(absl::Seconds(1), [this] { TrimAllChanges(); });
 }
 
 absl::Status LocalShards::OpenFixed(std::span<const int> own) {
@@ -95,7 +94,7 @@ absl::StatusOr<std::shared_ptr<storage::Store>> LocalShards::OpenStore(int index
     const absl::MutexLock lock(&mutex_);
     slots_[index].store = store;
   }
-  if (!is_fixed_) Divide();
+  if (!is_fixed_) DivideMemory();
   return store;
 }
 
@@ -107,17 +106,17 @@ void LocalShards::CloseStore(int index) {
   maintenance_->Remove(*store);
   while (store.use_count() > 1) absl::SleepFor(absl::Milliseconds(5));
   store = nullptr;
-  Divide();
+  DivideMemory();
 }
 
 void LocalShards::ExpectCopies(int count) {
   mutex_.Lock();
   const bool changed = std::exchange(expected_, count) != count;
   mutex_.Unlock();
-  if (changed) Divide();
+  if (changed) DivideMemory();
 }
 
-void LocalShards::Divide() {
+void LocalShards::DivideMemory() {
   const absl::MutexLock lock(&divide_mutex_);
   const storage::StoreOptions share = OptionsOf(0);
   for (int index = 0; index < count(); ++index) {
@@ -191,34 +190,29 @@ absl::StatusOr<ShardList> LocalShards::Select(
   return selected;
 }
 
-absl::Status LocalShards::InParallel(size_t count, absl::FunctionRef<absl::Status(size_t)> work) {
-  std::vector<absl::Status> results(count);
-  pool_.ParallelFor(count, [&](size_t i) { results[i] = work(i); });
-  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
-  return absl::OkStatus();
-}
-
 absl::Status LocalShards::ChangeCatalog(const v1::ChangeCatalogRequest& request) {
   RB_ASSIGN_OR_RETURN(const ShardList shards, Select(request.shards()));
   return InParallel(shards.size(), [&](size_t i) {
     RB_RETURN_IF_ERROR(shards[i]->ChangeCatalog(request.change()));
-    return shards[i]->catalog().Seal(
+    return shards[i]->catalog().SyncStaged(
         {request.sealed().data(), static_cast<size_t>(request.sealed_size())});
   });
 }
 
 absl::Status LocalShards::Checkpoint() {
   // Each takes buffers out of --memory, so only enough run at once to keep the cores busy.
-  std::vector<absl::Status> results(count());
-  ThreadPool(UsableCores() + 1).ParallelFor(count(), [&](size_t i) {
-    if (const auto store = StoreOf(static_cast<int>(i))) results[i] = store->Checkpoint();
+  ThreadPool pool(UsableCores() + 1);
+  return RunInParallel(pool, count(), [&](size_t i) {
+    const std::shared_ptr<storage::Store> store = StoreOf(static_cast<int>(i));
+    return store != nullptr ? store->checkpointer().Checkpoint() : absl::OkStatus();
   });
-  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
-  return absl::OkStatus();
 }
 
 absl::Status LocalShards::Close() {
-  StopBackgroundWork();
+  expirer_.Stop();
+  trimmer_.Stop();
+  sweeper_ = nullptr;
+  maintenance_ = nullptr;
   return InParallel(count(), [&](size_t i) {
     const std::shared_ptr<storage::Store> store = StoreOf(static_cast<int>(i));
     return store != nullptr ? store->Close() : absl::OkStatus();
@@ -226,29 +220,23 @@ absl::Status LocalShards::Close() {
 }
 
 void LocalShards::ExpireClients() {
-  absl::Time next_sweep = absl::Now() + absl::Hours(1);
-  while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(10))) {
-    const bool sweep = absl::Now() >= next_sweep;
-    if (sweep) next_sweep = absl::Now() + absl::Hours(6);
-    for (const std::shared_ptr<Shard>& shard : AllServed()) {
-      if (stop_.HasBeenNotified() || !(sweep || shard->IsCrowded())) continue;
-      const absl::Status expired = shard->ExpireClients();
-      if (expired.ok() || absl::IsUnavailable(expired)) continue;
-      LogWarning("cannot expire idle clients: %s", expired.message());
-    }
+  const bool all_due = absl::Now() >= next_expiry_;
+  if (all_due) next_expiry_ = absl::Now() + absl::Hours(6);
+  for (const std::shared_ptr<Shard>& shard : AllServed()) {
+    if (expirer_.stopping() || !(all_due || shard->ledger().IsCrowded())) continue;
+    const absl::Status expired = shard->ExpireClients();
+    if (expired.ok() || absl::IsUnavailable(expired)) continue;
+    LogWarning("cannot expire idle clients: %s", expired.message());
   }
 }
 
-void LocalShards::TrimChanges() {
-  absl::Time next_warning = absl::InfinitePast();
-  while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
-    for (const std::shared_ptr<Shard>& shard : AllServed()) {
-      if (stop_.HasBeenNotified()) return;
-      const absl::Status trimmed = shard->TrimChanges();
-      if (trimmed.ok() || absl::IsUnavailable(trimmed) || absl::Now() < next_warning) continue;
-      LogWarning("cannot trim old changes: %s", trimmed.message());
-      next_warning = absl::Now() + absl::Minutes(1);
-    }
+void LocalShards::TrimAllChanges() {
+  for (const std::shared_ptr<Shard>& shard : AllServed()) {
+    if (trimmer_.stopping()) return;
+    const absl::Status trimmed = TrimChanges(*shard);
+    if (trimmed.ok() || absl::IsUnavailable(trimmed) || absl::Now() < next_warning_) continue;
+    LogWarning("cannot trim old changes: %s", trimmed.message());
+    next_warning_ = absl::Now() + absl::Minutes(1);
   }
 }
 

@@ -7,8 +7,9 @@
 
 namespace rowbank::server {
 
-// In float64, where no product of floats is rounded and no sum overflows, and in one fixed order.
-inline double Dot(std::span<const float> a, std::span<const float> b) {
+// Computes in float64, where no product of floats is rounded and no sum overflows. The order of the
+// additions is fixed, so every CPU gives the same result.
+inline double DotProduct(std::span<const float> a, std::span<const float> b) {
   constexpr size_t kSums = 8;
   std::array<double, kSums> sums = {};
   size_t i = 0;
@@ -22,6 +23,6 @@ inline double Dot(std::span<const float> a, std::span<const float> b) {
   return total;
 }
 
-inline double Norm(std::span<const float> values) { return std::sqrt(Dot(values, values)); }
+inline double Norm(std::span<const float> values) { return std::sqrt(DotProduct(values, values)); }
 
 }  // namespace rowbank::server

@@ -1,7 +1,6 @@
 #include "server/node/open_snapshots.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/time/clock.h"
 #include "core/status.h"
@@ -14,9 +13,12 @@ constexpr absl::Duration kMaxIdle = absl::Seconds(3);
 
 }  // namespace
 
-OpenSnapshots::~OpenSnapshots() {
-  stop_.Notify();
-  closer_.join();
+OpenSnapshots::OpenSnapshots() {
+  closer_.Start(kMaxIdle, [this] {
+    const absl::Time since = absl::Now() - kMaxIdle;
+    const absl::MutexLock lock(&mutex_);
+    std::erase_if(entries_, [since](const Entry& entry) { return entry.used < since; });
+  });
 }
 
 absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage::Store& store,
@@ -41,14 +43,6 @@ absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage:
 void OpenSnapshots::Close(uint64_t id) {
   const absl::MutexLock lock(&mutex_);
   std::erase_if(entries_, [id](const Entry& entry) { return entry.id == id; });
-}
-
-void OpenSnapshots::CloseIdle() {
-  while (!stop_.WaitForNotificationWithTimeout(kMaxIdle)) {
-    const absl::Time since = absl::Now() - kMaxIdle;
-    const absl::MutexLock lock(&mutex_);
-    std::erase_if(entries_, [since](const Entry& entry) { return entry.used < since; });
-  }
 }
 
 }  // namespace rowbank::server

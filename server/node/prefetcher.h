@@ -13,18 +13,18 @@
 
 namespace rowbank::server {
 
-// It has threads of its own, so no call waits for its reads. Thread-safe.
+// Reads the rows on threads of its own, so that no call waits for the disk. Thread-safe.
 class Prefetcher {
  public:
-  // Of the ids that wait their turn it keeps the newest `max_bytes`.
+  // When more than `max_bytes` of ids are queued, it drops the oldest.
   explicit Prefetcher(size_t max_bytes) : queue_(kThreads, max_bytes) {}
 
-  // Refuses the table and the ids that a lookup would, and otherwise returns at once.
+  // Queues the ids and returns at once. It refuses whatever a lookup would refuse.
   absl::Status Add(const std::shared_ptr<Shard>& shard, const v1::TableRef& ref,
                    std::vector<int64_t> ids);
 
  private:
-  // They mostly wait for the disk, which serves several reads as quickly as one.
+  // The threads mostly wait for the disk, which serves several reads as quickly as one.
   static constexpr int kThreads = 8;
 
   HintQueue queue_;

@@ -10,7 +10,7 @@
 #include "core/status.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/values.h"
-#include "server/rows/row_keys.h"
+#include "server/catalog/stored.h"
 #include "server/rows/table_values.h"
 
 namespace rowbank::server {
@@ -77,7 +77,7 @@ double Distance(const std::vector<float>& a, const std::vector<float>& b) {
 
 // Gives the row its key, if it has none yet and this side stores it.
 absl::Status AddKey(const DiffSide& side, v1::TableDiff::MovedRow& row) {
-  if (!HasKeys(side.table) || row.has_key()) return absl::OkStatus();
+  if (!side.table.has_keys() || row.has_key()) return absl::OkStatus();
   return side.scan(NameKey(side.table.generation, row.id()),
                    [&](const storage::Key& at, std::string_view name) {
                      if (at.id == row.id()) row.set_key(std::string(name));

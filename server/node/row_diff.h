@@ -1,4 +1,4 @@
-// Comparing one shard's rows of two tables.
+// Compares one shard's rows of two tables, each of which is live or in a snapshot.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@
 namespace rowbank::server {
 
 struct DiffSide {
-  // As Database::Scan.
+  // Visits the keys of one table and kind in order, starting at the given key.
   std::function<absl::Status(const storage::Key&, storage::ScanVisitor)> scan;
   const ShardTable& table;
 };

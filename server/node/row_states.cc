@@ -14,14 +14,12 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/inspection_protocol.h"
-#include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
 #include "server/rows/expiry.h"
-#include "server/node/dot.h"
+#include "server/node/norm.h"
 #include "server/node/inspection.h"
 #include "server/rows/optimizer.h"
-#include "server/rows/row_keys.h"
-#include "server/shard/shard.h"
+#include "server/rows/sparse_rows.h"
 #include "server/catalog/stored.h"
 
 namespace rowbank::server {
@@ -112,8 +110,7 @@ absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
                                                       const v1::ReadRowStatesRequest& request) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table,
                       shard.catalog().Find(request.table()));
-  RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(table->spec.name),
-                              shard.CheckIds(*table, wire::SpanOf(request.ids()))));
+  RB_RETURN_IF_ERROR(shard.CheckIds(*table, wire::SpanOf(request.ids())));
   const auto read = table->spec.pattern ? SparseRow : DenseRow;
   v1::InspectRowsResponse reply;
   size_t bytes = 0;
@@ -123,14 +120,14 @@ absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
     if (!request.only_keys()) {
       RB_ASSIGN_OR_RETURN(row, read(shard, *table, id));
     }
-    if (HasKeys(*table)) {
+    if (table->has_keys()) {
       RB_ASSIGN_OR_RETURN(const auto key, PeekOne(shard.store(), NameKey(table->generation, id)));
       if (key) row.set_key(*key);
     }
     bytes += row.SpaceUsedLong();
     if (bytes >= kReplyBytes) break;
   }
-  if (table->dropped) return wire::StaleTableError(table->spec.name);
+  RB_RETURN_IF_ERROR(table->CheckNotDropped());
   return reply;
 }
 

@@ -9,40 +9,63 @@
 #include "core/kill_point.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "proto/protocol.h"
 #include "proto/snapshot_protocol.h"
 #include "proto/values.h"
 #include "server/node/row_diff.h"
-#include "server/node/write_census.h"
+#include "server/node/unfinished_writes.h"
 #include "server/rows/table_values.h"
+#include "server/shard/locked_writer.h"
+#include "server/shard/staged_writes.h"
 
 namespace rowbank::server {
 namespace {
 
-// To be asked after a read too: a checkpoint may write over the files of a deleted snapshot.
+// Call it after a read too: a checkpoint may write over the files of a deleted snapshot.
 absl::Status CheckKept(const Shard& shard, const v1::SnapshotRef& ref) {
   if (shard.catalog().HasSnapshot(ref.id())) return absl::OkStatus();
   return absl::NotFoundError("snapshot " + Quoted(ref.name()) + " has been deleted");
 }
 
-// Unavailable would have the leader send the same call again, when it has to start over.
-absl::Status Final(const absl::Status& status) {
+// On Unavailable the coordinator would repeat the call, but it has to start the snapshot over.
+absl::Status NotRetriable(const absl::Status& status) {
   return absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
 }
 
-// As many at once as other checkpoints, and the fullest first. They keep the priority of calls,
-// since on a busy machine a lower one would run out the caller's timeout.
+// Runs as many checkpoints at once as Maintenance would, the fullest first. They keep the priority
+// of calls, since on a busy machine a lower one would run out the caller's timeout.
 absl::Status FinishCuts(const ShardList& shards, uint64_t id) {
   std::vector<std::pair<double, Shard*>> order;
   order.reserve(shards.size());
-  for (const auto& shard : shards) order.emplace_back(-shard->store().pressure(), shard.get());
+  for (const auto& shard : shards) order.emplace_back(-shard->store().checkpointer().pressure(), shard.get());
   std::ranges::sort(order);
-  std::vector<absl::Status> results(order.size());
-  ThreadPool(storage::Environment::BackgroundThreads()).ParallelFor(order.size(), [&](size_t i) {
-    results[i] = order[i].second->journal().FinishCut(id);
-  });
-  for (const absl::Status& result : results) RB_RETURN_IF_ERROR(result);
-  return absl::OkStatus();
+  ThreadPool pool(storage::Environment::BackgroundThreads());
+  return RunInParallel(pool, order.size(),
+                       [&](size_t i) { return order[i].second->journal().FinishCut(id); });
+}
+
+// Sets the shard's gate, and visits the records of the clients that the survey is about.
+absl::Status SurveyShard(Shard& shard, const v1::SurveyRequest& request,
+                         ClientLedger::Visitor visit) {
+  // A write that stopped half way longer ago than this is no longer reported.
+  constexpr absl::Duration kSurveyedAge = absl::Hours(24);
+  {
+    LockedWriter writer(shard);
+    RB_RETURN_IF_ERROR(writer.gate().Set(request, shard.now()));
+    if (request.gate() != v1::SurveyRequest::GATE_BEGIN) {
+      for (const uint64_t client : writer.gate().noted()) {
+        RB_RETURN_IF_ERROR(shard.ledger().Visit(client, visit));
+      }
+      return absl::OkStatus();
+    }
+  }
+  return shard.ledger().VisitRecent(shard.now() - kSurveyedAge, visit);
+}
+
+// Opens the gate, and cuts the store if the gate had stayed closed for this snapshot.
+absl::Status CutShard(Shard& shard, uint64_t snapshot) {
+  LockedWriter writer(shard);
+  RB_RETURN_IF_ERROR(writer.gate().EndForCut(snapshot, shard.now()));
+  return shard.journal().Cut(snapshot);
 }
 
 }  // namespace
@@ -53,21 +76,21 @@ absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest&
     RB_RETURN_IF_ERROR(shards_.environment().reserve().CheckRoom());
   }
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
-  WriteCensus census;
+  UnfinishedWriteFinder finder;
   for (const std::shared_ptr<Shard>& shard : shards) {
     RB_RETURN_IF_ERROR(
-        Final(shard->Survey(request, [&](uint64_t client, const stored::Client& record) {
-          census.Add(client, record);
+        NotRetriable(SurveyShard(*shard, request, [&](uint64_t client, const stored::Client& record) {
+          finder.Add(client, record);
         })));
   }
   if (request.gate() == v1::SurveyRequest::GATE_CLOSED) KillPoint("snapshot.closed");
-  return census.ToResponse();
+  return finder.ToResponse();
 }
 
 absl::StatusOr<v1::CutResponse> SnapshotHost::Cut(const v1::CutRequest& request) {
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   for (const std::shared_ptr<Shard>& shard : shards) {
-    RB_RETURN_IF_ERROR(Final(shard->Cut(request.snapshot().id())));
+    RB_RETURN_IF_ERROR(NotRetriable(CutShard(*shard, request.snapshot().id())));
     KillPoint("snapshot.cut");
   }
   return v1::CutResponse();
@@ -76,7 +99,7 @@ absl::StatusOr<v1::CutResponse> SnapshotHost::Cut(const v1::CutRequest& request)
 absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutRequest& request) {
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   const uint64_t id = request.snapshot().id();
-  RB_RETURN_IF_ERROR(Final(FinishCuts(shards, id)));
+  RB_RETURN_IF_ERROR(NotRetriable(FinishCuts(shards, id)));
   v1::CountSnapshotResponse total;
   for (const std::shared_ptr<Shard>& shard : shards) {
     RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(shard->store(), id));
@@ -91,7 +114,7 @@ absl::StatusOr<v1::SweepSnapshotsResponse> SnapshotHost::Sweep(
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   std::set<uint64_t> strays;
   for (const std::shared_ptr<Shard>& shard : shards) {
-    shard->store().SettleCut();
+    shard->store().checkpointer().SettleCut();
     RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListSnapshotFiles(shard->store()));
     for (const uint64_t id : ids) {
       if (shard->catalog().HasSnapshot(id)) continue;
@@ -179,7 +202,7 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
   };
   absl::Status scanned;
   while (from && scanned.ok()) {
-    scanned = source.snapshot->database().ScanTable(*std::exchange(from, std::nullopt), add);
+    scanned = source.snapshot->database().Scan(*std::exchange(from, std::nullopt), add, storage::Database::Scope::kTable);
   }
   RB_RETURN_IF_ERROR(CheckKept(*shard, request.source().snapshot()));
   RB_RETURN_IF_ERROR(Prefixed("snapshot " + Quoted(request.source().snapshot().name()), scanned));
@@ -187,11 +210,11 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
   return response;
 }
 
-absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& draft, const std::string& page,
+absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& staged, const std::string& page,
                                 int64_t step) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> target, shards_.Find(shard));
   RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, wire::ParseValues(page));
-  return target->Load(draft, values, step);
+  return StageValues(*target, staged, values, step);
 }
 
 absl::StatusOr<v1::PageResponse> SnapshotHost::CopyValues(const v1::PageRequest& request) {
@@ -228,7 +251,7 @@ absl::StatusOr<v1::DiffRowsResponse> SnapshotHost::Diff(const v1::DiffRowsReques
                            request.has_first_id() ? request.first_id() : INT64_MIN, request.top());
   RB_RETURN_IF_ERROR(CheckKept(*shard, request.before().snapshot()));
   if (!live) RB_RETURN_IF_ERROR(CheckKept(*shard, request.after().snapshot()));
-  if (after.table->dropped) return wire::StaleTableError(after.table->spec.name);
+  RB_RETURN_IF_ERROR(after.table->CheckNotDropped());
   return response;
 }
 

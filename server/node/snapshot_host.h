@@ -12,7 +12,8 @@
 
 namespace rowbank::server {
 
-// Thread-safe. Its methods wait for the disk or for writers, so they run on a pool.
+// Takes this server's part in snapshots, restores and diffs, which the coordinator or a client
+// leads. Its methods wait for the disk or for writers, so they must run on a pool. Thread-safe.
 class SnapshotHost {
  public:
   explicit SnapshotHost(LocalShards& shards) : shards_(shards) {}
@@ -34,10 +35,10 @@ class SnapshotHost {
     std::shared_ptr<ShardTable> table;
   };
 
-  // NotFound unless the shard's catalog has it.
+  // Returns NotFound unless the shard's catalog has the snapshot.
   absl::StatusOr<std::shared_ptr<ShardSnapshot>> Open(Shard& shard, const v1::SnapshotRef& ref);
   absl::StatusOr<Source> Open(Shard& shard, const v1::TableSource& source);
-  absl::Status Load(uint32_t shard, const v1::TableRef& draft, const std::string& page,
+  absl::Status Load(uint32_t shard, const v1::TableRef& staged, const std::string& page,
                     int64_t step);
 
   LocalShards& shards_;

@@ -7,33 +7,35 @@
 #include "core/policies.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "server/catalog/stored.h"
 #include "server/rows/expiry.h"
+#include "server/shard/locked_writer.h"
 #include "storage/walk.h"
 
 namespace rowbank::server {
 namespace {
 
-constexpr absl::Duration kPageTime = absl::Seconds(1);
+constexpr absl::Duration kSweepPageTime = absl::Seconds(1);
 // What one log record deletes, and so how long a write may have to wait.
 constexpr size_t kMostRowsAtOnce = 1024;
 constexpr size_t kMostBytesAtOnce = size_t{128} << 10;
 // A deleted row takes about this much of the cache until the next checkpoint.
 constexpr size_t kDeletedRowBytes = 64;
 
-constexpr absl::Duration kShortestRest = absl::Milliseconds(500);
-constexpr absl::Duration kRestAfterError = absl::Seconds(10);
-constexpr int kRestOverWork = 9;
-constexpr int kSweepsInTerm = 8;
+constexpr absl::Duration kShortestPause = absl::Milliseconds(500);
+constexpr absl::Duration kPauseAfterError = absl::Seconds(10);
+constexpr int kPauseOverWork = 9;
+constexpr int kSweepsPerLifetime = 8;
 constexpr absl::Duration kLongestBetweenSweeps = absl::Hours(1);
 
-absl::Status Remove(Shard& shard, ShardTable& table, std::vector<int64_t>& ids, SweptPage& page) {
-  RB_ASSIGN_OR_RETURN(const int64_t removed, shard.Expire(table, ids));
+absl::Status RemoveExpired(Shard& shard, ShardTable& table, std::vector<int64_t>& ids, SweptPage& page) {
+  RB_ASSIGN_OR_RETURN(const int64_t removed, ExpireRows(shard, table, ids));
   ids.clear();
   page.removed += removed;
   // The deletes get an eighth of the cache at most.
   const auto most = static_cast<int64_t>(shard.store().cache_capacity() / 8 / kDeletedRowBytes) + 1;
   const int64_t before = table.rows_swept.fetch_add(removed);
-  return before / most == (before + removed) / most ? absl::OkStatus() : shard.store().Checkpoint();
+  return before / most == (before + removed) / most ? absl::OkStatus() : shard.store().checkpointer().Checkpoint();
 }
 
 // Compaction would come to deleted rows only if writes went on. So once they are a quarter of the
@@ -42,8 +44,8 @@ absl::Status ReclaimSpace(storage::Store& store, ShardTable& table) {
   const int64_t swept = table.rows_swept;
   const int64_t all = swept + table.rows_stored;
   if (swept == 0 || swept < all / 4) return absl::OkStatus();
-  RB_RETURN_IF_ERROR(store.Checkpoint());
-  store.database().NoteDeleted(table.generation, static_cast<double>(table.rows_swept.exchange(0)) /
+  RB_RETURN_IF_ERROR(store.checkpointer().Checkpoint());
+  store.NoteDeleted(table.generation, static_cast<double>(table.rows_swept.exchange(0)) /
                                                      static_cast<double>(all));
   return absl::OkStatus();
 }
@@ -54,6 +56,25 @@ void KeepOldest(const RowHeader& header, RowHeader& oldest) {
 }
 
 }  // namespace
+
+absl::StatusOr<int64_t> ExpireRows(Shard& shard, ShardTable& table, std::span<const int64_t> ids) {
+  const std::vector<storage::Key> keys = table.KeysFor(storage::Kind::kRow, ids);
+  storage::Batch batch((2 * ids.size() + 2) * storage::Batch::EntryBytes(0));
+  int64_t removed = 0;
+
+  LockedWriter writer(shard);
+  RB_RETURN_IF_ERROR(table.CheckNotDropped());
+  const Expiry expiry(table, shard.now());
+  RB_RETURN_IF_ERROR(shard.store().Peek(keys, [&](size_t i, std::optional<std::string_view> row) {
+    if (!row || row->size() != table.layout.stored_bytes() || !expiry.Covers(&row->front())) return;
+    batch.Delete(keys[i]);
+    if (table.has_keys()) batch.Delete(NameKey(table.generation, ids[i]));
+    ++removed;
+  }));
+  if (removed == 0) return 0;
+  RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, {table, table.rows_stored - removed, table.step}));
+  return removed;
+}
 
 absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
                                     std::optional<int64_t> first_id) {
@@ -74,10 +95,10 @@ absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
     const RowHeader header = Expiry::HeaderOf(row.head.data());
     if (!expiry.Covers(header)) return KeepOldest(header, page.oldest);
     ids.push_back(row.id);
-    if (ids.size() == at_once) status = Remove(shard, table, ids, page);
+    if (ids.size() == at_once) status = RemoveExpired(shard, table, ids, page);
   };
   const storage::WalkOptions options = {
-      .table = table.generation, .bytes_wanted = sizeof(RowHeader), .time_limit = kPageTime};
+      .table = table.generation, .bytes_wanted = sizeof(RowHeader), .time_limit = kSweepPageTime};
   if (first_id || !storage::WalkCached(shard.store(), options, visit)) {
     // The rows that are still there come again, and an id that came twice would count twice.
     ids.clear();
@@ -86,24 +107,17 @@ absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
                                                         first_id.value_or(INT64_MIN), visit));
   }
   RB_RETURN_IF_ERROR(status);
-  RB_RETURN_IF_ERROR(Remove(shard, table, ids, page));
+  RB_RETURN_IF_ERROR(RemoveExpired(shard, table, ids, page));
   if (!page.next_id) RB_RETURN_IF_ERROR(ReclaimSpace(shard.store(), table));
   return page;
 }
 
-Sweeper::Sweeper(std::function<Shards()> shards)
-    : shards_(std::move(shards)), thread_([this] {
-        absl::Duration rest = kShortestRest;
-        while (!stop_.WaitForNotificationWithTimeout(rest)) rest = std::max(Round(), kShortestRest);
-      }) {}
-
-Sweeper::~Sweeper() {
-  stop_.Notify();
-  thread_.join();
+ExpirySweeper::ExpirySweeper(std::function<Shards()> shards) : shards_(std::move(shards)) {
+  task_.StartPaced(kShortestPause, [this] { return std::max(Round(), kShortestPause); });
 }
 
 // A sweep reads every row, so while the table is trained it waits until there is more to find.
-bool Sweeper::IsDue(const ShardTable& table, absl::Time now, Progress& progress) {
+bool ExpirySweeper::IsDue(const ShardTable& table, absl::Time now, Progress& progress) {
   const std::shared_ptr<const TableSpec> spec = table.live();
   if (progress.spec != spec) progress = {.spec = spec};
   const int64_t step = table.step;
@@ -111,17 +125,17 @@ bool Sweeper::IsDue(const ShardTable& table, absl::Time now, Progress& progress)
   if (!Expiry(table, now).Covers(progress.oldest)) return false;
   const bool by_steps =
       spec->expire_after_steps > 0 && step > progress.swept_step &&
-      (at_rest || step - progress.swept_step >= spec->expire_after_steps / kSweepsInTerm);
+      (at_rest || step - progress.swept_step >= spec->expire_after_steps / kSweepsPerLifetime);
   const absl::Duration between =
-      std::min(absl::Seconds(spec->expire_after_seconds) / kSweepsInTerm, kLongestBetweenSweeps);
+      std::min(absl::Seconds(spec->expire_after_seconds) / kSweepsPerLifetime, kLongestBetweenSweeps);
   return by_steps || (spec->expire_after_seconds > 0 && now - progress.swept_time >= between);
 }
 
-absl::Duration Sweeper::Round() {
-  absl::Duration rest;
+absl::Duration ExpirySweeper::Round() {
+  absl::Duration pause;
   auto known = std::exchange(progress_, {});
   Shards served = shards_();
-  if (served.empty()) return rest;
+  if (served.empty()) return pause;
   const auto tables = served.front()->catalog().All();
   // A shard that moves away is not kept waiting for the others' sweeps.
   const std::vector<std::weak_ptr<Shard>> shards(served.begin(), served.end());
@@ -136,20 +150,20 @@ absl::Duration Sweeper::Round() {
       Progress& progress = progress_[key] = std::move(known[key]);
       if (table == nullptr || !IsDue(*table, shard->now(), progress)) continue;
       const absl::StatusOr<absl::Duration> swept = Sweep(*shard, *table, progress);
-      if (stop_.HasBeenNotified()) return rest;
+      if (task_.stopping()) return pause;
       if (swept.ok()) {
-        rest += *swept;
+        pause += *swept;
       } else if (!table->dropped && !absl::IsUnavailable(swept.status())) {
         LogWarning("cannot delete the expired rows of table %s: %s", Quoted(table->spec.name),
                    swept.status().message());
-        rest = std::max(rest, kRestAfterError);
+        pause = std::max(pause, kPauseAfterError);
       }
     }
   }
-  return rest;
+  return pause;
 }
 
-absl::StatusOr<absl::Duration> Sweeper::Sweep(Shard& shard, ShardTable& table, Progress& progress) {
+absl::StatusOr<absl::Duration> ExpirySweeper::Sweep(Shard& shard, ShardTable& table, Progress& progress) {
   const absl::Time start = absl::Now();
   Progress done = progress;
   done.oldest = {.last_step = INT64_MAX, .write_time = UINT32_MAX};
@@ -164,10 +178,10 @@ absl::StatusOr<absl::Duration> Sweeper::Sweep(Shard& shard, ShardTable& table, P
     seen += page.seen;
     removed += page.removed;
     next_id = page.next_id;
-  } while (next_id && !stop_.HasBeenNotified());
+  } while (next_id && !task_.stopping());
   progress = done;
-  // Looking takes a tenth of a core at most, but rows that pile up are not left to.
-  return removed > seen / 4 ? absl::ZeroDuration() : kRestOverWork * (absl::Now() - start);
+  // Sweeping takes a tenth of a core at most, unless expired rows are piling up.
+  return removed > seen / 4 ? absl::ZeroDuration() : kPauseOverWork * (absl::Now() - start);
 }
 
 }  // namespace rowbank::server

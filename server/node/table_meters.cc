@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "absl/time/clock.h"
 #include "core/ids.h"
 #include "core/random.h"
-#include "rowbank/v1/server.pb.h"
-#include "server/node/dot.h"
+#include "server/node/norm.h"
 #include "core/histogram.h"
-#include "server/shard/shard.h"
 
 namespace rowbank::server {
 namespace {
@@ -90,9 +87,9 @@ void TableMeters::With(uint32_t generation, absl::FunctionRef<void(Meter&)> use)
   }
   if (!exists_(generation)) return;
   const absl::MutexLock lock(&mutex_);
-  if (meters_.size() >= tidy_at_) {
+  if (meters_.size() >= cleanup_size_) {
     absl::erase_if(meters_, [&](const auto& item) { return !exists_(item.first); });
-    tidy_at_ = 2 * meters_.size() + 16;
+    cleanup_size_ = 2 * meters_.size() + 16;
   }
   std::unique_ptr<Meter>& meter = meters_[generation];
   if (meter == nullptr) meter = std::make_unique<Meter>();

@@ -1,4 +1,4 @@
-// What lookups and writes do to each table, as far as they reach this server.
+// Each table's metrics, for the lookups and writes that reach this server.
 #pragma once
 
 #include <atomic>
@@ -11,21 +11,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
-
-namespace rowbank::v1 {
-class Part;
-class ReadPartsRequest;
-class ReadPartsResponse;
-class TableStatus;
-class WritePartsRequest;
-class WritePartsResponse;
-}  // namespace rowbank::v1
+#include "rowbank/v1/server.pb.h"
+#include "server/rows/rows.h"
 
 namespace rowbank::server {
 
-struct PartData;
-
-// The segments of the requests that it is given must name tables of theirs. Thread-safe.
+// Counts rows, pushes, staleness and gradient norms. The caller must have checked that each segment
+// names one of its request's tables. Thread-safe.
 class TableMeters {
  public:
   // `exists` tells whether there is a table of a generation.
@@ -35,7 +27,7 @@ class TableMeters {
   // Call it before the rows are read. It adds each table's mark to the reply.
   void NoteLookup(const v1::ReadPartsRequest& request, v1::ReadPartsResponse& reply);
   void NoteRowsRead(uint32_t generation, size_t rows);
-  // For a part that has applied. Of a push, it takes the norm of about one row in 128.
+  // Call it for a part that has applied. In a push it measures the norm of about one row in 128.
   void SampleGradients(const v1::WritePartsRequest& request, const v1::Part& part,
                        const PartData& data);
   void NoteWrite(const v1::WritePartsRequest& request, const v1::WritePartsResponse& reply);
@@ -54,7 +46,7 @@ class TableMeters {
   std::atomic<uint64_t> refused_parts_ = 0;
   absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::unique_ptr<Meter>> meters_ ABSL_GUARDED_BY(mutex_);
-  size_t tidy_at_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t cleanup_size_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace rowbank::server

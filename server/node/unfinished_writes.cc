@@ -1,11 +1,11 @@
-#include "server/node/write_census.h"
+#include "server/node/unfinished_writes.h"
 
 #include <algorithm>
 #include <bit>
 
 namespace rowbank::server {
 
-void WriteCensus::Add(uint64_t client, const stored::Client& record) {
+void UnfinishedWriteFinder::Add(uint64_t client, const stored::Client& record) {
   v1::SurveyResponse::Client more;
   more.set_id(client);
   more.set_lowest_sequence(record.lowest_sequence());
@@ -22,11 +22,11 @@ void WriteCensus::Add(uint64_t client, const stored::Client& record) {
   Add(more);
 }
 
-void WriteCensus::Add(const v1::SurveyResponse& response) {
+void UnfinishedWriteFinder::Add(const v1::SurveyResponse& response) {
   for (const v1::SurveyResponse::Client& client : response.clients()) Add(client);
 }
 
-void WriteCensus::Add(const v1::SurveyResponse::Client& more) {
+void UnfinishedWriteFinder::Add(const v1::SurveyResponse::Client& more) {
   v1::SurveyResponse::Client& client = clients_[more.id()];
   client.set_id(more.id());
   client.set_lowest_sequence(std::max(client.lowest_sequence(), more.lowest_sequence()));
@@ -42,13 +42,13 @@ void WriteCensus::Add(const v1::SurveyResponse::Client& more) {
   }
 }
 
-v1::SurveyResponse WriteCensus::ToResponse() const {
+v1::SurveyResponse UnfinishedWriteFinder::ToResponse() const {
   v1::SurveyResponse response;
   for (const auto& [id, client] : clients_) *response.add_clients() = client;
   return response;
 }
 
-UnfinishedWrites WriteCensus::Unfinished() const {
+UnfinishedWrites UnfinishedWriteFinder::Unfinished() const {
   UnfinishedWrites unfinished;
   for (const auto& [id, client] : clients_) {
     for (const v1::SurveyResponse::Write& write : client.writes()) {

@@ -17,19 +17,19 @@ struct UnfinishedWrite {
   std::vector<uint32_t> generations;
 };
 
-// By client and sequence.
+// The key is a client's id and the write's sequence number.
 using UnfinishedWrites = std::map<std::pair<uint64_t, uint64_t>, UnfinishedWrite>;
 
-// For one thread at a time.
-class WriteCensus {
+// Sums the applied parts of each write over shards, and then over servers. Not thread-safe.
+class UnfinishedWriteFinder {
  public:
-  // One shard's record of a client.
+  // Adds one shard's record of a client.
   void Add(uint64_t client, const stored::Client& record);
-  // What another census has counted.
+  // Adds the sums of another server.
   void Add(const v1::SurveyResponse& response);
 
   v1::SurveyResponse ToResponse() const;
-  // Right once every shard's records are in. A shard's that are missing can only add to it.
+  // The result is exact once every shard has been added. Before that it may list finished writes.
   UnfinishedWrites Unfinished() const;
 
  private:

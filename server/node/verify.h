@@ -11,9 +11,7 @@ namespace rowbank::server {
 
 class LocalShards;
 
-inline constexpr char kVerifyMethod[] = "/rowbank.v1.Verifier/Verify";
-
-// Told how many shards have been checked. Returns whether to go on.
+// Receives how many shards have been checked. It returns false to stop the check.
 using VerifyProgress = std::function<bool(int done, int total)>;
 
 // Whether the directory looks like a server's, damaged or not.
@@ -24,7 +22,7 @@ bool IsDataDirectory(const std::string& path);
 storage::Findings VerifyDataDirectory(const std::string& path, const LocalShards* running,
                                       const VerifyProgress& progress);
 
-// The same for a directory that no server may be using. FailedPrecondition if one is.
+// Checks a directory while no server is using it. Returns FailedPrecondition if one is.
 absl::StatusOr<storage::Findings> VerifyStoppedDirectory(const std::string& path,
                                                          const VerifyProgress& progress);
 

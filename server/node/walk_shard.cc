@@ -12,13 +12,10 @@
 #include "core/row_codec.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
-#include "core/text.h"
 #include "proto/inspection_protocol.h"
-#include "proto/protocol.h"
 #include "server/rows/expiry.h"
-#include "server/node/dot.h"
+#include "server/node/norm.h"
 #include "server/node/inspection.h"
-#include "server/shard/shard.h"
 #include "storage/walk.h"
 
 namespace rowbank::server {
@@ -32,9 +29,9 @@ constexpr absl::Duration kCachedWalkTime = absl::Seconds(3);
 constexpr absl::Duration kPageTime = absl::Milliseconds(500);
 
 // Makes the reply of the values that a walk visits.
-class Page {
+class WalkReply {
  public:
-  Page(Shard& shard, const ShardTable& table, const v1::WalkShardRequest& request)
+  WalkReply(Shard& shard, const ShardTable& table, const v1::WalkShardRequest& request)
       : store_(shard.store()),
         table_(table),
         expiry_(table, shard.now()),
@@ -52,7 +49,7 @@ class Page {
   }
 
   absl::StatusOr<v1::WalkShardResponse> Finish(std::optional<int64_t> next_id) {
-    if (table_.dropped) return wire::StaleTableError(table_.spec.name);
+    RB_RETURN_IF_ERROR(table_.CheckNotDropped());
     RB_RETURN_IF_ERROR(status_);
     v1::WalkShardResponse reply;
     if (next_id) reply.set_next_id(*next_id);
@@ -64,16 +61,14 @@ class Page {
 
  private:
   absl::Status Damage(int64_t id) const {
-    return absl::DataLossError(
-        absl::StrFormat("table %s: row %d is damaged: its size is wrong, or a value is not finite",
-                        Quoted(table_.spec.name), id));
+    return table_.Annotate(absl::DataLossError(
+        absl::StrFormat("row %d is damaged: its size is wrong, or a value is not finite", id)));
   }
 
   absl::Status AddDense(const WalkedValue& row) {
     if (row.size != table_.layout.stored_bytes()) return Damage(row.id);
     const char* const bytes = &row.head.front();
-    RowHeader header;
-    std::memcpy(&header, bytes, sizeof(header));
+    const RowHeader header = Expiry::HeaderOf(bytes);
     if (expiry_.Covers(header)) return absl::OkStatus();
     codec_.DecodeValues(bytes, values_.data());
     const double measure = query_.empty() ? Norm(values_) : Score();
@@ -92,7 +87,7 @@ class Page {
   }
 
   double Score() const {
-    const double dot = Dot(query_, values_);
+    const double dot = DotProduct(query_, values_);
     if (metric_ == v1::METRIC_DOT || dot == 0) return dot;
     return std::clamp(dot / (query_norm_ * Norm(values_)), -1.0, 1.0);
   }
@@ -117,7 +112,7 @@ class Page {
         std::memcpy(static_cast<void*>(&header), values.data(), sizeof(header));
         values = values.subspan(sizeof(header) / sizeof(float));
       }
-      squares += Dot(values, values);
+      squares += DotProduct(values, values);
     }
     if (!std::isfinite(squares)) return Damage(columns.id);
     tally_.Add(columns.id, row_bytes + SparseLayout::ColumnBytes(length), std::sqrt(squares),
@@ -153,8 +148,7 @@ absl::StatusOr<v1::WalkShardResponse> WalkShard(Shard& shard, const v1::WalkShar
                                                 absl::Time deadline) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table,
                       shard.catalog().Find(request.table()));
-  RB_RETURN_IF_ERROR(
-      Prefixed("table " + Quoted(table->spec.name), CheckRequest(table->spec, request)));
+  RB_RETURN_IF_ERROR(table->Annotate(CheckRequest(table->spec, request)));
   const absl::Duration longest = (deadline - absl::Now()) / 3;
   if (longest <= absl::ZeroDuration()) return absl::UnavailableError("it is busy with other walks");
   const bool sparse = table->spec.pattern.has_value();
@@ -164,10 +158,10 @@ absl::StatusOr<v1::WalkShardResponse> WalkShard(Shard& shard, const v1::WalkShar
       .bytes_wanted = sparse ? sizeof(uint32_t) : table->layout.state_offset(),
       .time_limit = std::min(kCachedWalkTime, longest)};
   if (!request.has_first_id()) {
-    Page whole(shard, *table, request);
+    WalkReply whole(shard, *table, request);
     if (WalkCached(shard.store(), options, std::ref(whole))) return whole.Finish(std::nullopt);
   }
-  Page page(shard, *table, request);
+  WalkReply page(shard, *table, request);
   options.time_limit = std::min(kPageTime, longest);
   const int64_t first_id = request.has_first_id() ? request.first_id() : INT64_MIN;
   RB_ASSIGN_OR_RETURN(const std::optional<int64_t> next_id,

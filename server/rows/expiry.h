@@ -1,4 +1,4 @@
-// Which rows are past their age.
+// Decides which rows of a table have expired.
 #pragma once
 
 #include <algorithm>
@@ -12,18 +12,17 @@
 
 namespace rowbank::server {
 
-// Whatever reads or writes a row takes one that this covers for absent. So no result depends on
-// when the sweep comes to delete it.
-//
-// A push is judged at its own step, as the sweep may be once any part of that push has applied.
+// Every read and write treats a row that this covers as absent, so no result depends on when the
+// sweep deletes it. A push tests rows at its own step, because the sweep may already use that step
+// once another part of the push has applied. The object is immutable.
 class Expiry {
  public:
   // Covers no row.
   Expiry() = default;
-  // At the shard's step, or at `step` if that is higher.
+  // Tests rows at the table's step, or at `step` if that is higher.
   Expiry(const ShardTable& table, absl::Time now, int64_t step = 0) {
     const std::shared_ptr<const TableSpec> spec = table.live();
-    if (!Expires(*spec) || table.is_draft()) return;
+    if (!Expires(*spec) || table.is_staged()) return;
     if (spec->expire_after_steps > 0) {
       first_step_ = std::max(step, table.step.load()) - spec->expire_after_steps;
     }
@@ -48,7 +47,7 @@ class Expiry {
   }
 
  private:
-  // A row lives if it was written at or after both.
+  // A row is kept if it was written at or after both.
   int64_t first_step_ = INT64_MIN;
   int64_t first_time_ = INT64_MIN;
 };

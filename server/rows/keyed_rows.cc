@@ -1,7 +1,5 @@
-#include "server/shard/named_rows.h"
+#include "server/rows/keyed_rows.h"
 
-#include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -10,39 +8,37 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/key_list.h"
-#include "server/rows/row_keys.h"
-#include "server/shard/shard.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {
 
-// Of a stored key, for an error message. It stays in the client's record.
+// How much of a stored key an error message shows. That much stays in the client's record.
 constexpr size_t kMaxReportedKeyBytes = 260;
 
-struct Survey {
+struct NameComparison {
   absl::flat_hash_map<int64_t, std::string_view> unnamed;  // The keys that have no row yet.
   std::vector<bool> collides;                              // Empty while none does.
   v1::Collisions collisions;
 };
 
-absl::StatusOr<Survey> SurveyNames(storage::Store& store, const ShardTable& table,
+absl::StatusOr<NameComparison> CompareNames(storage::Store& store, const ShardTable& table,
                                    std::span<const int64_t> ids,
                                    std::span<const std::string_view> keys) {
-  std::vector<storage::Key> places(keys.size());
-  for (size_t i = 0; i < keys.size(); ++i) places[i] = NameKey(table.generation, ids[i]);
-  Survey survey;
+  const auto places = table.KeysFor(storage::Kind::kKey, ids.first(keys.size()));
+  NameComparison compared;
   RB_RETURN_IF_ERROR(store.Read(places, 1, [&](size_t i, std::optional<std::string_view> name) {
     if (!name) {
-      survey.unnamed.emplace(ids[i], keys[i]);
+      compared.unnamed.emplace(ids[i], keys[i]);
     } else if (*name != keys[i]) {
-      survey.collides.resize(keys.size());
-      survey.collides[i] = true;
-      survey.collisions.set_count(survey.collisions.count() + 1);
-      survey.collisions.set_id(ids[i]);
-      survey.collisions.set_stored_key(std::string(name->substr(0, kMaxReportedKeyBytes)));
+      compared.collides.resize(keys.size());
+      compared.collides[i] = true;
+      compared.collisions.set_count(compared.collisions.count() + 1);
+      compared.collisions.set_id(ids[i]);
+      compared.collisions.set_stored_key(std::string(name->substr(0, kMaxReportedKeyBytes)));
     }
   }));
-  return survey;
+  return compared;
 }
 
 // The elements of `all`, `width` at a time, whose group is not left out.
@@ -61,7 +57,7 @@ absl::StatusOr<std::vector<std::string_view>> KeysOf(const ShardTable& table,
                                                      const v1::Segment& segment,
                                                      std::span<const int64_t> ids) {
   if (!segment.has_keys()) return std::vector<std::string_view>();
-  if (!HasKeys(table)) return absl::InvalidArgumentError("it has integer ids, not string keys");
+  if (!table.has_keys()) return absl::InvalidArgumentError("it has integer ids, not string keys");
   RB_ASSIGN_OR_RETURN(std::vector<std::string_view> keys, wire::KeysIn(segment.keys(), ids.size()));
   for (size_t i = 0; i < keys.size(); ++i) {
     if (keys[i].size() > kMaxKeyBytes) return CheckKeySize(keys[i]);
@@ -73,65 +69,54 @@ absl::StatusOr<std::vector<std::string_view>> KeysOf(const ShardTable& table,
   return keys;
 }
 
-absl::Status CheckWrittenKeys(const ShardTable& table, v1::WriteKind kind,
-                              const v1::Segment& segment, std::span<const int64_t> ids) {
-  if (HasKeys(table) && !segment.has_keys() && !ids.empty() && kind != v1::WRITE_KIND_DELETE) {
-    return absl::InvalidArgumentError("it has string keys, but the write gives only ids");
-  }
-  return KeysOf(table, segment, ids).status();
-}
-
-absl::StatusOr<ChangedRows> ComputeNamedRows(storage::Store& store, const ShardTable& table,
-                                             const RowChanges& changes, const v1::KeyList& keys,
-                                             storage::Batch& batch) {
+absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowChanges& changes,
+                                             absl::Time now, storage::Batch& batch) {
+  const ShardTable& table = changes.table;
+  const v1::KeyList& keys = changes.segment.keys();
   RB_ASSIGN_OR_RETURN(const auto names, wire::KeysIn(keys, keys.sizes_size()));
-  RB_ASSIGN_OR_RETURN(Survey survey, SurveyNames(store, table, changes.ids, names));
+  RB_ASSIGN_OR_RETURN(NameComparison compared, CompareNames(store, table, changes.rows.ids, names));
   RowChanges allowed = changes;
   std::vector<int64_t> ids;
   std::vector<float> values;
-  if (!survey.collides.empty()) {
-    ids = Without(survey.collides, changes.ids.data(), 1);
-    values = Without(survey.collides, changes.values,
+  if (!compared.collides.empty()) {
+    ids = Without(compared.collides, changes.rows.ids.data(), 1);
+    values = Without(compared.collides, changes.rows.values.data(),
                      changes.kind == v1::WRITE_KIND_DELETE ? 0 : table.spec.dim);
-    allowed.ids = ids;
-    allowed.values = values.data();
+    allowed.rows = {ids, values};
   }
 
   const size_t first = batch.count();
-  RB_ASSIGN_OR_RETURN(ChangedRows changed, ComputeRows(store, table, allowed, batch));
-  // Not every id has got an entry, and so the batch says which names are due.
+  RB_ASSIGN_OR_RETURN(ChangedRows changed, ComputeRows(store, allowed, now, batch));
+  // Some ids were rejected or not admitted, so the batch tells which names to change.
   for (size_t i = first, end = batch.count(); i < end; ++i) {
     const storage::Batch::Entry entry = batch.entry(i);
     if (entry.kind != storage::Kind::kRow) continue;
     if (entry.op == storage::Batch::Op::kDelete) {
-      EraseKey(table, entry.id, batch);
-    } else if (const auto found = survey.unnamed.find(entry.id); found != survey.unnamed.end()) {
+      batch.Delete(NameKey(table.generation, entry.id));
+    } else if (const auto found = compared.unnamed.find(entry.id); found != compared.unnamed.end()) {
       batch.Put(NameKey(table.generation, entry.id), found->second);
     }
   }
-  changed.collisions = std::move(survey.collisions);
+  changed.collisions = std::move(compared.collisions);
   return changed;
 }
 
-absl::StatusOr<int64_t> NameRows(storage::Store& store, const ShardTable& table, size_t max_bytes,
-                                 ScanPage& page) {
-  RB_ASSIGN_OR_RETURN(const StoredKeys names, ScanKeys(store, table, page.ids, max_bytes));
-  const int64_t last = page.ids[names.size() - 1];
-  const size_t dim = table.spec.dim;
-  size_t kept = 0;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::optional<std::string>& name = names[i];
-    if (!name) continue;
-    wire::AddKey(*name, page.keys);
-    if (kept != i) {
-      page.ids[kept] = page.ids[i];
-      std::copy_n(&page.values[i * dim], dim, &page.values[kept * dim]);
-    }
-    ++kept;
-  }
-  page.ids.resize(kept);
-  page.values.resize(kept * dim);
-  return last;
+absl::StatusOr<StoredKeys> ScanKeys(storage::Store& store, const ShardTable& table,
+                                    std::span<const int64_t> ids, size_t max_bytes) {
+  StoredKeys names(ids.size());
+  size_t next = 0;
+  size_t bytes = 0;
+  RB_RETURN_IF_ERROR(store.ScanCheckpoint(
+      NameKey(table.generation, ids.front()), [&](const storage::Key& at, std::string_view name) {
+        for (; next < ids.size() && ids[next] <= at.id; ++next) {
+          if (ids[next] != at.id) continue;
+          names[next] = name;
+          bytes += name.size();
+        }
+        return next < ids.size() && bytes <= max_bytes;
+      }));
+  if (bytes > max_bytes) names.resize(next);
+  return names;
 }
 
 }  // namespace rowbank::server

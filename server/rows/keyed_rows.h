@@ -1,38 +1,35 @@
-// What a shard's calls do on a table of string keys, beyond what they do on any other.
+// The rows of a table with string keys. A row's id is the hash of its key. The key itself, called
+// the row's name, is stored beside the row and changes in the same batch as the row.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "rowbank/v1/shards.pb.h"
 #include "server/rows/rows.h"
 
 namespace rowbank::server {
 
-struct ScanPage;
+using StoredKeys = std::vector<std::optional<std::string>>;
 
-// The segment's keys, which point into it, or none if it has none. InvalidArgument unless they hash
-// to `ids` and the table has string keys.
+// Returns the segment's keys, if it has any, as views into it. Returns InvalidArgument unless they
+// hash to `ids` and the table has string keys.
 absl::StatusOr<std::vector<std::string_view>> KeysOf(const ShardTable& table,
                                                      const v1::Segment& segment,
                                                      std::span<const int64_t> ids);
 
-// The same check for a write, which cannot store a row without its key.
-absl::Status CheckWrittenKeys(const ShardTable& table, v1::WriteKind kind,
-                              const v1::Segment& segment, std::span<const int64_t> ids);
+// Computes rows like ComputeRows, and puts or deletes each name with its row. A row that is stored
+// under another key is left alone and reported as a collision. Only a delete may come without keys.
+absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowChanges& changes,
+                                             absl::Time now, storage::Batch& batch);
 
-// As ComputeRows, and puts and deletes each name with its row. A row that is stored under another
-// key is left alone. `keys` has been checked, and only a delete may have none.
-absl::StatusOr<ChangedRows> ComputeNamedRows(storage::Store& store, const ShardTable& table,
-                                             const RowChanges& changes, const v1::KeyList& keys,
-                                             storage::Batch& batch);
-
-// Gives the rows of a scan their keys. It takes out those that have been deleted meanwhile, and
-// cuts the page short after `max_bytes` of keys. Returns the last id that it has dealt with.
-absl::StatusOr<int64_t> NameRows(storage::Store& store, const ShardTable& table, size_t max_bytes,
-                                 ScanPage& page);
+// Returns the name of each id's row as Store::ScanCheckpoint sees it, or nullopt if there is none.
+// The ids must ascend and not be empty. After `max_bytes` of names it stops, and returns fewer.
+absl::StatusOr<StoredKeys> ScanKeys(storage::Store& store, const ShardTable& table,
+                                    std::span<const int64_t> ids, size_t max_bytes);
 
 }  // namespace rowbank::server

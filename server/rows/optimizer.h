@@ -15,7 +15,7 @@ void InitializeState(const Optimizer& optimizer, int dim, float* state);
 // The constants of one push, worked out in doubles and rounded once.
 struct UpdateConstants {
   size_t dim = 0;
-  float rate = 0;      // After its decay, or Adam's correction of bias.
+  float rate = 0;      // Includes the rate's decay, or Adam's bias correction.
   float l2_decay = 0;  // The gradient gains this much of the row,
   float shrink = 1;    // and the row is multiplied by this before the step.
   float max_norm = 0;
@@ -28,7 +28,7 @@ struct UpdateConstants {
   // FTRL.
   float power = 0;  // -lr_power
   float l1 = 0;
-  float twice_l2 = 0;  // With beta's share.
+  float twice_l2 = 0;  // Includes the term that beta adds.
   float twice_shrinkage = 0;
 };
 
@@ -45,7 +45,7 @@ class RowUpdater {
     return kernel_(constants_, before, gradient, after);
   }
 
-  // For the rows of a sparse variable, which differ in length.
+  // Sets the length of the next row of a sparse variable. This method is not thread-safe.
   void set_dim(size_t dim) { constants_.dim = dim; }
 
  private:

@@ -12,7 +12,6 @@
 #include "server/rows/optimizer.h"
 #include "server/rows/rows.h"
 #include "server/rows/sparse_rows.h"
-#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {
@@ -70,9 +69,8 @@ absl::Status PrunePass::LoadDenseState(std::span<const int64_t> ids) {
   const size_t dim = table_.spec.dim;
   const size_t floats = layout_.Floats(dim);
   std::vector<float> whole(ids.size() * floats);
-  std::vector<storage::Key> keys(ids.size());
+  const std::vector<storage::Key> keys = table_.KeysFor(storage::Kind::kRow, ids);
   for (size_t i = 0; i < ids.size(); ++i) {
-    keys[i] = RowKey(table_.generation, ids[i]);
     std::copy_n(rows_[i].floats, dim, &whole[i * floats]);
     rows_[i].floats = &whole[i * floats];
   }
@@ -154,7 +152,7 @@ void PrunePass::Summarize(v1::PatternSummary& summary) const {
   summary.set_fingerprint(fingerprint);
 }
 
-void PrunePass::Copy(const ShardTable& draft, storage::Batch& batch,
+void PrunePass::Copy(const ShardTable& staged, storage::Batch& batch,
                      std::vector<int64_t>& ids) const {
   std::vector<int32_t> kept;  // The survivors' indexes, and then their columns.
   std::vector<float> floats;
@@ -172,7 +170,7 @@ void PrunePass::Copy(const ShardTable& draft, storage::Batch& batch,
     }
     std::copy_n(vector, layout_.scalars(), out);
     for (int32_t& i : kept) i = row.columns[i];
-    PutNewRow(draft, row.id, kept, row.header, floats, batch);
+    PutNewRow(staged, row.id, kept, row.header, floats, batch);
     ids.push_back(row.id);
   }
 }

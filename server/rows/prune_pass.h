@@ -19,22 +19,23 @@
 namespace rowbank::server {
 
 // Does what a v1::PruneShardRequest asks, a few rows at a time. The rows of a dense table that
-// were never written count with their initial values. The table must not change meanwhile.
+// were never written count with their initial values. The table must not change meanwhile. One
+// thread at a time may call it.
 class PrunePass {
  public:
-  // The request has been checked. All three must outlive the pass.
+  // The caller has checked the request. The store, the table and the request must outlive the pass.
   PrunePass(storage::Store& store, ShardTable& table, const v1::PruneShardRequest& request,
             int shard_count);
 
   // Loads the next rows. Returns false if the page is full or no row is left.
   absl::StatusOr<bool> Advance();
-  // Where the next page starts, unless this was the last.
+  // Returns the id at which the next page starts, or nullopt after the last page.
   std::optional<int64_t> next_id() const { return next_id_; }
 
-  // Each of these takes in the rows that are loaded. Copy adds to `ids` those that keep an entry.
+  // Each of these processes the loaded rows. Copy adds to `ids` the rows that keep an entry.
   void Count(std::span<uint32_t> counts) const;
   void Summarize(v1::PatternSummary& summary) const;
-  void Copy(const ShardTable& draft, storage::Batch& batch, std::vector<int64_t>& ids) const;
+  void Copy(const ShardTable& staged, storage::Batch& batch, std::vector<int64_t>& ids) const;
 
  private:
   struct Row {

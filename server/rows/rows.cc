@@ -5,15 +5,15 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
+#include "core/dtype.h"
 #include "core/initializer.h"
 #include "core/keys.h"
+#include "core/row_codec.h"
 #include "core/row_math.h"
 #include "core/status.h"
-#include "core/text.h"
-#include "server/rows/half_rows.h"
+#include "proto/packed_rows.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/push_counts.h"
-#include "server/rows/row_keys.h"
 #include "server/catalog/stored.h"
 
 namespace rowbank::server {
@@ -53,20 +53,48 @@ absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span
         if (i < ids.size()) return visit_row(i, value);
         const std::string_view name = names[i - ids.size()];
         if (!value || *value == name) return;
-        damage.Update(Prefixed("table " + Quoted(table.spec.name),
-                               CollisionError(name, "the stored key", *value)));
+        damage.Update(table.Annotate(CollisionError(name, "the stored key", *value)));
       }));
   return damage;
 }
 
-// An id of a write that starts afresh.
+// Does the work of ReadRows if the rows are stored or sent as 16-bit floats.
+absl::Status ReadConverted(storage::Store& store, const ShardTable& table,
+                           std::span<const int64_t> ids, char* out, Dtype dtype,
+                           std::span<const std::string_view> keys, const Expiry& expiry) {
+  const TableSpec& spec = table.spec;
+  const RowCodec codec(spec);
+  const size_t bytes = spec.dim * SizeOf(dtype);
+  std::fill(out + ids.size() * bytes, out + PaddedBytes(dtype, ids.size() * spec.dim), 0);
+  std::vector<float> decoded(spec.dim);
+  absl::Status unfit;
+  const auto convert = [&](size_t i, const char* row) {
+    std::span<const float> values = decoded;
+    if (row == nullptr) {
+      codec.InitialValues(ids[i], decoded.data());
+    } else if (dtype == spec.dtype) {
+      std::memcpy(out + i * bytes, row + sizeof(RowHeader), bytes);
+      return;
+    } else if (spec.dtype == Dtype::kFloat32) {
+      values = {RowLayout::Floats(row), decoded.size()};
+    } else {
+      codec.DecodeValues(row, decoded.data());
+    }
+    if (unfit.ok()) unfit = wire::PackRows(dtype, ids.subspan(i, 1), values, out + i * bytes);
+  };
+  RB_RETURN_IF_ERROR(
+      VisitRows(store, table, ids, table.layout.state_offset(), convert, keys, expiry));
+  return table.Annotate(unfit);
+}
+
+// An id of a write whose row starts from its initial values.
 struct NewRow {
   size_t index;
   bool expired;  // Its old row has yet to be swept.
 };
 
 // Gives `write` the rows that are stored and have not expired. Returns the other ids, in order.
-absl::StatusOr<std::vector<NewRow>> WriteLiving(
+absl::StatusOr<std::vector<NewRow>> WriteUnexpired(
     storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
     const Expiry& expiry, absl::FunctionRef<void(size_t, const char*)> write) {
   std::vector<NewRow> rest;
@@ -111,9 +139,8 @@ bool Combine(v1::WriteKind kind, const RowLayout& layout, const float* before, c
 
 absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view row) {
   if (row.size() == table.layout.stored_bytes()) return absl::OkStatus();
-  return absl::DataLossError(absl::StrFormat("table %s: row %d is damaged: it has %d bytes, not %d",
-                                             Quoted(table.spec.name), id, row.size(),
-                                             table.layout.stored_bytes()));
+  return table.Annotate(absl::DataLossError(absl::StrFormat(
+      "row %d is damaged: it has %d bytes, not %d", id, row.size(), table.layout.stored_bytes())));
 }
 
 absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
@@ -121,11 +148,7 @@ absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<
                       const Expiry& expiry) {
   const TableSpec& spec = table.spec;
   if (dtype != Dtype::kFloat32 || table.layout.is_half()) {
-    HalfReader reader(spec, dtype, ids, static_cast<char*>(out));
-    RB_RETURN_IF_ERROR(VisitRows(
-        store, table, ids, table.layout.state_offset(),
-        [&](size_t i, const char* row) { reader.Read(i, row); }, keys, expiry));
-    return reader.status();
+    return ReadConverted(store, table, ids, static_cast<char*>(out), dtype, keys, expiry);
   }
   const size_t value_bytes = table.layout.value_bytes();
   return VisitRows(
@@ -143,9 +166,10 @@ absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<
       keys, expiry);
 }
 
-absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable& table,
-                                        const RowChanges& changes, storage::Batch& batch) {
-  const std::span<const int64_t> ids = changes.ids;
+absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges& changes,
+                                        absl::Time now, storage::Batch& batch) {
+  const ShardTable& table = changes.table;
+  const std::span<const int64_t> ids = changes.rows.ids;
   const bool is_push = changes.kind == v1::WRITE_KIND_PUSH;
   ChangedRows changed = {.step = std::max(table.step.load(), changes.settings.step())};
   if (changes.kind == v1::WRITE_KIND_DELETE) {
@@ -168,34 +192,40 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
   }
   const RowHeader header = {
       .last_step = changed.step,
-      .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(changes.now)),
+      .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now)),
   };
+  // A 16-bit row is decoded into `decoded`, computed into `computed`, and encoded from there.
+  const bool half = layout.is_half();
+  const RowCodec codec(spec);
+  const Rounding rounding =
+      changes.kind == v1::WRITE_KIND_ASSIGN ? Rounding::kNearest : Rounding::kStochastic;
+  std::vector<float> decoded(half ? layout.floats() : 0);
+  std::vector<float> computed(decoded.size());
   std::vector<float> fresh;  // A row that has never been written.
-  std::optional<HalfWriter> half;
-  if (layout.is_half())
-    half.emplace(
-        spec, changes.kind == v1::WRITE_KIND_ASSIGN ? Rounding::kNearest : Rounding::kStochastic);
 
-  // A row's values and state.
+  // Returns a row's values and state.
   const auto floats_of = [&](int64_t id, const char* row) -> const float* {
-    if (half) return half->Decode(id, row);
-    if (row != nullptr) return RowLayout::Floats(row);
+    if (row != nullptr) {
+      if (!half) return RowLayout::Floats(row);
+      codec.Decode(row, decoded.data());
+      return decoded.data();
+    }
     if (fresh.empty()) {
       fresh.resize(layout.floats());
       InitializeState(spec.optimizer, spec.dim, fresh.data() + spec.dim);
     }
-    InitializeRow(spec.init, *spec.seed, id, spec.dim, fresh.data());
+    codec.InitialValues(id, fresh.data());
     return fresh.data();
   };
 
   const auto write = [&](size_t i, const char* row) {
     const float* const before = floats_of(ids[i], row);
-    const float* const values = changes.values + i * spec.dim;
+    const float* const values = changes.rows.values.data() + i * spec.dim;
     char* const result = batch.Put(RowKey(table.generation, ids[i]), layout.stored_bytes());
-    float* const after = half ? half->after() : RowLayout::Floats(result);
+    float* const after = half ? computed.data() : RowLayout::Floats(result);
     const bool finite = is_push ? updater->Apply(before, values, after)
                                 : Combine(changes.kind, layout, before, values, after);
-    if (!finite || (half && !half->Encode(ids[i], row, result))) {
+    if (!finite || (half && !codec.Encode(ids[i], after, rounding, row, result))) {
       batch.UndoPut();
       changed.rejected.push_back(ids[i]);
       return;
@@ -206,10 +236,10 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable&
     changed.added += row == nullptr ? 1 : 0;
   };
 
-  const Expiry expiry(table, changes.now, changed.step);
-  const bool counted = is_push && spec.admit_after > 1 && !table.is_draft();
+  const Expiry expiry(table, now, changed.step);
+  const bool counted = is_push && spec.admit_after > 1 && !table.is_staged();
   if (counted || expiry.is_active()) {
-    RB_ASSIGN_OR_RETURN(std::vector<NewRow> rest, WriteLiving(store, table, ids, expiry, write));
+    RB_ASSIGN_OR_RETURN(std::vector<NewRow> rest, WriteUnexpired(store, table, ids, expiry, write));
     if (counted) RB_RETURN_IF_ERROR(KeepAdmitted(store, table.generation, spec, ids, rest, batch));
     for (const auto [index, expired] : rest) {
       const int64_t added = changed.added;

@@ -1,7 +1,8 @@
-// Reading rows out of a store, and working out what a write makes of them.
+// Reads dense rows from a store, and computes the result of a write to them.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -23,27 +24,35 @@ absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<
                       void* out, Dtype dtype = Dtype::kFloat32,
                       std::span<const std::string_view> keys = {}, const Expiry& expiry = {});
 
-// DataLoss unless `row` has the size of the table's rows.
+// Returns DataLoss unless `row` has the size of the table's rows.
 absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view row);
 
-// One table's share of a part. It has been checked.
+// The tensors of a part or of one of its segments: ids, and the values of their rows in that order.
+struct PartData {
+  std::span<const int64_t> ids;
+  std::span<const float> values;
+  // The number of entries in each row. Only a sparse part has them, and it has a single segment.
+  std::optional<std::span<const uint32_t>> lengths = {};
+};
+
+// One table's share of a part of a write. It points into the request.
 struct RowChanges {
+  const ShardTable& table;
   v1::WriteKind kind;
   const v1::TableWrite& settings;
-  std::span<const int64_t> ids;
-  const float* values;
-  absl::Time now;
+  const v1::Segment& segment;
+  PartData rows = {};
 };
 
 struct ChangedRows {
-  int64_t added = 0;  // Negative after a delete.
+  int64_t added = 0;  // It is negative after a delete.
   int64_t step = 0;
-  std::vector<int64_t> rejected;   // Left out, because their result was not finite.
-  v1::Collisions collisions = {};  // Without their table.
+  std::vector<int64_t> rejected;   // The rows that were skipped because a result was not finite.
+  v1::Collisions collisions = {};  // Its `table` is left for the caller to set.
 };
 
-// Adds the resulting rows to `batch`, and changes nothing else.
-absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const ShardTable& table,
-                                        const RowChanges& changes, storage::Batch& batch);
+// Adds the rows that result from checked `changes` to `batch`, and changes nothing else.
+absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges& changes,
+                                        absl::Time now, storage::Batch& batch);
 
 }  // namespace rowbank::server

@@ -22,22 +22,22 @@ using storage::Key;
 using storage::Kind;
 
 // A row whose chunks do not have the sizes that its stated length gives.
-struct Misfit {
+struct SizeMismatch {
   int64_t id;
   uint32_t length;
 };
 
 // Either the request is wrong, or the store is. The row's columns tell which.
-absl::Status Explain(storage::Store& store, const ShardTable& table, std::optional<Misfit> misfit) {
-  if (!misfit) return absl::OkStatus();
+absl::Status ExplainMismatch(storage::Store& store, const ShardTable& table, std::optional<SizeMismatch> mismatch) {
+  if (!mismatch) return absl::OkStatus();
   uint32_t length = 0;
-  RB_RETURN_IF_ERROR(ReadLengths(store, table, {&misfit->id, 1}, &length));
-  const std::string row = absl::StrFormat("table %s: row %d", Quoted(table.spec.name), misfit->id);
-  if (length == misfit->length && length > 0) {
+  RB_RETURN_IF_ERROR(ReadLengths(store, table, {&mismatch->id, 1}, &length));
+  const std::string row = absl::StrFormat("table %s: row %d", Quoted(table.spec.name), mismatch->id);
+  if (length == mismatch->length && length > 0) {
     return absl::DataLossError(row + " is damaged: a chunk is missing or of the wrong size");
   }
   return absl::InvalidArgumentError(
-      absl::StrFormat("%s has %d entries, and cannot be taken as %d", row, length, misfit->length));
+      absl::StrFormat("%s has %d entries, and cannot be taken as %d", row, length, mismatch->length));
 }
 
 // The length that the first chunk of a row's columns gives, or 0 if that is damaged.
@@ -80,12 +80,12 @@ absl::Status CopyRows(storage::Store& store, const ShardTable& table, Kind kind,
   if (keys.empty()) return absl::OkStatus();
 
   const size_t typical = extract_of(0).skip + (next - static_cast<char*>(out)) / keys.size();
-  std::optional<Misfit> misfit;
+  std::optional<SizeMismatch> mismatch;
   const auto copy = [&](size_t k, std::optional<std::string_view> chunk) {
     const Extract extract = extract_of(places[k].length);
     const size_t start = keys[k].chunk * kChunkBytes;
     if (!chunk || chunk->size() != std::min(kChunkBytes, extract.total - start)) {
-      misfit = {keys[k].id, places[k].length};
+      mismatch = {keys[k].id, places[k].length};
       return;
     }
     const size_t from = std::max(start, extract.skip);
@@ -94,7 +94,7 @@ absl::Status CopyRows(storage::Store& store, const ShardTable& table, Kind kind,
     std::memcpy(places[k].out + (from - extract.skip), chunk->data() + (from - start), to - from);
   };
   RB_RETURN_IF_ERROR(rows.uncached ? store.Peek(keys, copy) : store.Read(keys, typical, copy));
-  return Explain(store, table, misfit);
+  return ExplainMismatch(store, table, mismatch);
 }
 
 // Adds `head` and then `body` to `batch`, in chunks. `head` is shorter than one.
@@ -113,11 +113,11 @@ void PutChunks(Key key, std::span<const std::byte> head, std::span<const std::by
 // What one write does to each of a table's rows.
 class RowRule {
  public:
-  RowRule(const ShardTable& table, const RowChanges& changes, int64_t table_step)
+  RowRule(const ShardTable& table, const RowChanges& changes, absl::Time now, int64_t table_step)
       : kind_(changes.kind),
         layout_(table.spec.optimizer),
         header_{.last_step = table_step,
-                .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(changes.now))} {
+                .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now))} {
     if (kind_ != v1::WRITE_KIND_PUSH) return;
     const v1::TableWrite& settings = changes.settings;
     header_.last_step = settings.step();
@@ -155,9 +155,7 @@ class RowRule {
 
 absl::Status ReadLengths(storage::Store& store, const ShardTable& table,
                          std::span<const int64_t> ids, uint32_t* out) {
-  std::vector<Key> keys(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i)
-    keys[i] = {table.generation, Kind::kSparseColumns, ids[i]};
+  const std::vector<Key> keys = table.KeysFor(Kind::kSparseColumns, ids);
   absl::Status damage;
   RB_RETURN_IF_ERROR(
       store.Read(keys, sizeof(uint32_t), [&](size_t i, std::optional<std::string_view> chunk) {
@@ -194,8 +192,8 @@ absl::Status ReadStored(storage::Store& store, const ShardTable& table, const Sp
 absl::StatusOr<PatternPage> ListRows(storage::Store& store, ShardTable& table, int64_t first_id,
                                      size_t max_rows, size_t max_entries) {
   if (!table.pattern_checkpointed) {
-    const bool complete = !table.is_draft();
-    store.PrepareScans();
+    const bool complete = !table.is_staged();
+    store.checkpointer().PrepareScans();
     table.pattern_checkpointed = complete;
   }
   PatternPage page;
@@ -257,14 +255,14 @@ void PutNewRow(const ShardTable& table, int64_t id, std::span<const int32_t> col
             std::as_bytes(floats), batch);
 }
 
-absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const ShardTable& table,
-                                              const RowChanges& changes,
-                                              std::span<const uint32_t> lengths,
-                                              storage::Batch& batch) {
+absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowChanges& changes,
+                                              absl::Time now, storage::Batch& batch) {
+  const ShardTable& table = changes.table;
+  const std::span<const uint32_t> lengths = *changes.rows.lengths;
   const bool is_push = changes.kind == v1::WRITE_KIND_PUSH;
   ChangedRows changed;
   changed.step = std::max(table.step.load(), is_push ? changes.settings.step() : 0);
-  RowRule rule(table, changes, changed.step);
+  RowRule rule(table, changes, now, changed.step);
   const SparseLayout layout(table.spec.optimizer);
 
   // A row of several chunks is put together, so that the optimizer sees it whole.
@@ -275,9 +273,9 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const Shard
   std::vector<Key> keys(lengths.size());
   std::vector<Given> given(lengths.size());
   size_t small = 0;
-  const float* values = changes.values;
+  const float* values = changes.rows.values.data();
   for (size_t i = 0; i < lengths.size(); values += lengths[i++]) {
-    const Key key = {table.generation, Kind::kSparseRow, changes.ids[i]};
+    const Key key = {table.generation, Kind::kSparseRow, changes.rows.ids[i]};
     const size_t bytes = layout.RowBytes(lengths[i]);
     if (bytes < kChunkBytes) {
       keys[small] = key;
@@ -287,7 +285,7 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const Shard
     const Buffer after(bytes);
     {
       const Buffer before(bytes);
-      const SparseRows row = {changes.ids.subspan(i, 1), lengths.subspan(i, 1)};
+      const SparseRows row = {changes.rows.ids.subspan(i, 1), lengths.subspan(i, 1)};
       RB_RETURN_IF_ERROR(ReadStored(store, table, row, before.data()));
       if (!rule.Apply(lengths[i], before.data(), values, after.data())) {
         changed.rejected.push_back(key.id);
@@ -299,12 +297,12 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const Shard
 
   // The others go straight from the cache into the batch.
   keys.resize(small);
-  std::optional<Misfit> misfit;
-  const size_t typical = layout.RowBytes((values - changes.values) / (lengths.size() + 1) + 1);
+  std::optional<SizeMismatch> mismatch;
+  const size_t typical = layout.RowBytes((values - changes.rows.values.data()) / (lengths.size() + 1) + 1);
   RB_RETURN_IF_ERROR(store.Read(keys, typical, [&](size_t k, std::optional<std::string_view> row) {
     const size_t bytes = layout.RowBytes(given[k].length);
     if (!row || row->size() != bytes) {
-      misfit = {keys[k].id, given[k].length};
+      mismatch = {keys[k].id, given[k].length};
       // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
     } else if (!rule.Apply(given[k].length, row->data(), given[k].values,
                            batch.Put(keys[k], bytes))) {
@@ -312,7 +310,7 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const Shard
       changed.rejected.push_back(keys[k].id);
     }
   }));
-  RB_RETURN_IF_ERROR(Explain(store, table, misfit));
+  RB_RETURN_IF_ERROR(ExplainMismatch(store, table, mismatch));
   std::ranges::sort(changed.rejected);  // The order of the visits depends on the cache.
   return changed;
 }

@@ -1,4 +1,4 @@
-// A sparse variable's rows in a store: their chunks, and what a write makes of them.
+// Reads the rows of a sparse variable, which are stored in chunks, and computes writes to them.
 #pragma once
 
 #include <cstddef>
@@ -13,15 +13,9 @@
 #include "storage/batch.h"
 #include "storage/store.h"
 
-namespace rowbank::v1 {
-enum EntryField : int;
-class PruneShardRequest;
-class PruneShardResponse;
-}  // namespace rowbank::v1
-
 namespace rowbank::server {
 
-// Some rows. `columns` and `values`, where a call has them, hold one row's entries after another's.
+// A view of some rows. If a call has `columns` and `values`, they hold the entries row after row.
 struct SparseRows {
   std::span<const int64_t> ids;
   std::span<const uint32_t> lengths;
@@ -45,31 +39,29 @@ absl::Status ReadColumns(storage::Store& store, const ShardTable& table, const S
                          int32_t* out);
 absl::Status ReadValues(storage::Store& store, const ShardTable& table, const SparseRows& rows,
                         float* out);
-// Each row as it is stored, with its header and its state.
+// This one writes each row as it is stored, with its header and its state.
 absl::Status ReadStored(storage::Store& store, const ShardTable& table, const SparseRows& rows,
                         char* out);
 
-// The rows that have entries, from `first_id` on: at least one, if any is left, and otherwise no
-// more than `max_rows`, with about `max_entries`. The first call for a table prepares the store for
-// scans.
+// Lists the rows that have entries, from `first_id` on. A page has at most `max_rows` rows and,
+// unless it is a single row, `max_entries` entries. The first call for a table takes a checkpoint.
 absl::StatusOr<PatternPage> ListRows(storage::Store& store, ShardTable& table, int64_t first_id,
                                      size_t max_rows, size_t max_entries);
 
-// DataLoss unless this could be a chunk of the table, as far as that shows without the others. The
+// Returns DataLoss unless this, taken by itself, is a valid chunk of the table. The
 // key's kind is kSparseColumns or kSparseRow. `chunk` need not be aligned.
 absl::Status CheckChunk(const TableSpec& spec, const storage::Key& key, std::string_view chunk);
 
-// About what so many rows, without their columns, take in a batch.
+// Estimates the bytes that these rows take in a batch, without their columns.
 size_t BatchBytes(const ShardTable& table, size_t rows, size_t entries);
 
 // Adds a new row to `batch`. `floats` has its values and their state.
 void PutNewRow(const ShardTable& table, int64_t id, std::span<const int32_t> columns,
                const RowHeader& header, std::span<const float> floats, storage::Batch& batch);
 
-// As ComputeRows. Except in a push, a value that is NaN leaves its entry alone.
-absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const ShardTable& table,
-                                              const RowChanges& changes,
-                                              std::span<const uint32_t> lengths,
-                                              storage::Batch& batch);
+// Adds the rows that result from checked `changes` to `batch`. In any write but a push, a value
+// that is NaN leaves its entry unchanged.
+absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowChanges& changes,
+                                              absl::Time now, storage::Batch& batch);
 
 }  // namespace rowbank::server

@@ -10,9 +10,7 @@
 #include "core/row_math.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
-#include "core/text.h"
 #include "rowbank/keys.h"
-#include "server/rows/row_keys.h"
 #include "server/rows/rows.h"
 #include "server/rows/sparse_rows.h"
 
@@ -27,7 +25,7 @@ const char* FaultOf(const ShardTable& table, const storage::Key& key, std::strin
   if (key.id == spec.padding_id || (spec.rows && (key.id < 0 || key.id >= *spec.rows))) {
     return "is not one that the table can store";
   }
-  if (key.kind == Kind::kKey && key.chunk == 0 && HasKeys(table)) {
+  if (key.kind == Kind::kKey && key.chunk == 0 && table.has_keys()) {
     const bool is_its_key = value.size() <= kMaxKeyBytes && KeyId(value) == key.id;
     return is_its_key ? nullptr : "has a key that is not its own";
   }
@@ -48,8 +46,7 @@ absl::Status DecodeEntries(const ShardTable& table, int64_t id,
   const size_t length = (std::max(stored.size(), layout.RowBytes(0)) - layout.RowBytes(0)) /
                         (sizeof(float) * layout.vectors());
   if (length == 0 || stored.size() != layout.RowBytes(length)) {
-    return absl::DataLossError(
-        absl::StrFormat("table %s: row %d is damaged", Quoted(table.spec.name), id));
+    return table.Annotate(absl::DataLossError(absl::StrFormat("row %d is damaged", id)));
   }
   row.resize(length);
   std::memcpy(row.data(), stored.data() + sizeof(RowHeader), sizeof(float) * length);
@@ -67,17 +64,16 @@ bool HoldsRows(storage::Kind kind) {
          kind != Kind::kPushCounts && kind != Kind::kChangeState && kind != Kind::kChangeBlock;
 }
 
-absl::StatusOr<ValueCounts> CheckValue(const ShardTable& table, const storage::Key& key,
+absl::StatusOr<int> CheckValue(const ShardTable& table, const storage::Key& key,
                                        std::string_view value) {
   if (table.spec.pattern && (key.kind == Kind::kSparseColumns || key.kind == Kind::kSparseRow)) {
     const absl::Status valid = CheckChunk(table.spec, key, value);
     if (!valid.ok()) return absl::InvalidArgumentError(valid.message());
-    return ValueCounts{.rows = key.kind == Kind::kSparseRow && key.chunk == 0 ? 1 : 0};
+    return key.kind == Kind::kSparseRow && key.chunk == 0 ? 1 : 0;
   }
   const char* const fault = FaultOf(table, key, value);
-  if (fault == nullptr) return ValueCounts{.rows = key.kind == Kind::kRow ? 1 : 0};
-  return absl::InvalidArgumentError(
-      absl::StrFormat("table %s: row %d %s", Quoted(table.spec.name), key.id, fault));
+  if (fault == nullptr) return key.kind == Kind::kRow ? 1 : 0;
+  return table.Annotate(absl::InvalidArgumentError(absl::StrFormat("row %d %s", key.id, fault)));
 }
 
 absl::Status DecodeRow(const ShardTable& table, int64_t id,

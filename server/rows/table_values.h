@@ -13,24 +13,19 @@
 
 namespace rowbank::server {
 
-// Whether values of this kind hold rows. A table's other values speak of one shard only.
+// Whether values of this kind hold rows. A table's other values are bookkeeping of one shard.
 bool HoldsRows(storage::Kind kind);
 
-// What one value adds to its shard's stored::TableState.
-struct ValueCounts {
-  int64_t rows = 0;
-};
+// Returns InvalidArgument unless a write to the table could have stored this value, which need not
+// be aligned. Otherwise returns what the value adds to the count of stored rows, which is 0 or 1.
+absl::StatusOr<int> CheckValue(const ShardTable& table, const storage::Key& key,
+                               std::string_view value);
 
-// InvalidArgument unless a write to the table could have stored this value, which need not be
-// aligned. It does not check the shard.
-absl::StatusOr<ValueCounts> CheckValue(const ShardTable& table, const storage::Key& key,
-                                       std::string_view value);
-
-// The kind that holds the numbers of the table's rows.
+// Returns the kind that holds the values of the table's rows.
 storage::Kind RowKindOf(const ShardTable& table);
 
 // Sets `row` to what a lookup gives for a row, or for a sparse one to its entries. `stored` has its
-// chunks of RowKindOf in order, or none if it was never written. DataLoss if they are not a row.
+// chunks of RowKindOf in order, or none if it was never written. Damage is a DataLoss error.
 absl::Status DecodeRow(const ShardTable& table, int64_t id,
                        std::span<const std::string_view> stored, std::vector<float>& row);
 

@@ -12,7 +12,11 @@
 #include "proto/frame.h"
 #include "proto/key_list.h"
 #include "proto/protocol.h"
+#include "proto/rpcs.h"
 #include "server/node/sweep.h"
+#include "server/services/routes.h"
+#include "server/shard/read.h"
+#include "server/shard/write.h"
 
 namespace rowbank::server {
 namespace {
@@ -64,6 +68,131 @@ absl::Status CheckPayloadSize(size_t bytes, const Extent& extent, Dtype dtype = 
       "malformed message: its payload has %d bytes, but its segments need %d", bytes, expected));
 }
 
+absl::StatusOr<grpc::ByteBuffer> ReadParts(Services& services, Call& call) {
+  wire::PayloadReader reader;
+  v1::ReadPartsRequest request;
+  RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
+  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_ASSIGN_OR_RETURN(const std::vector<Extent> extents, Measure(request));
+  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = extents.back().ids}));
+
+  v1::ReadPartsResponse reply;
+  services.shard_service.meters().NoteLookup(request, reply);
+  const Buffer payload = reader.ReadAll();
+  const Buffer rows(extents.back().floats * sizeof(float));
+  const int64_t* ids = payload.As<int64_t>().data();
+  char* out = rows.data();
+  for (const v1::Part& part : request.parts()) {
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(part.shard()));
+    for (const v1::Segment& segment : part.segments()) {
+      const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
+      RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
+      RB_RETURN_IF_ERROR(LookupRows(*shard, table, {ids, segment.count()}, out, dtype, segment));
+      ids += segment.count();
+      out += PaddedBytes(dtype, size_t{segment.count()} * table.dim());
+    }
+  }
+  const wire::Piece piece = {rows.owner(), rows.As<std::byte>().first(out - rows.data())};
+  return wire::Encode(reply, {&piece, 1});
+}
+
+absl::StatusOr<grpc::ByteBuffer> PrefetchParts(Services& services, Call& call) {
+  wire::PayloadReader reader;
+  v1::ReadPartsRequest request;
+  RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
+  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
+  if (reader.remaining() / sizeof(int64_t) * wire::kRowOverhead > wire::kMaxMessageWeight) {
+    return wire::TooHeavyError("message", wire::kMaxMessageWeight);
+  }
+  const auto malformed = [] {
+    return absl::InvalidArgumentError(
+        "malformed message: its segments do not fit its tables and its payload");
+  };
+  for (const v1::Part& part : request.parts()) {
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(part.shard()));
+    for (const v1::Segment& segment : part.segments()) {
+      const size_t size = segment.count() * sizeof(int64_t);
+      if (segment.table() >= request.tables_size() || size > reader.remaining()) return malformed();
+      std::vector<int64_t> ids(segment.count());
+      reader.Read(ids.data(), size);
+      const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
+      RB_RETURN_IF_ERROR(services.prefetcher.Add(shard, table, std::move(ids)));
+    }
+  }
+  if (reader.remaining() > 0) return malformed();
+  return wire::Encode(v1::PrefetchResponse());
+}
+
+absl::StatusOr<grpc::ByteBuffer> WriteParts(Services& services, Call& call) {
+  wire::PayloadReader reader;
+  v1::WritePartsRequest request;
+  RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
+  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_ASSIGN_OR_RETURN(std::vector<Extent> extents, Measure(request));
+  if (request.kind() == v1::WRITE_KIND_DELETE) {
+    for (Extent& extent : extents) extent.floats = 0;
+  }
+  RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
+  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back(), dtype));
+  ShardList shards;
+  std::vector<Buffer> ids;
+  for (const v1::Part& part : request.parts()) {
+    RB_ASSIGN_OR_RETURN(shards.emplace_back(), services.shards.Find(part.shard()));
+    ids.push_back(reader.ReadBuffer(extents[ids.size()].ids * sizeof(int64_t)));
+  }
+  return services.shard_service.Dispatch(request, [&](int i) {
+    const Buffer values(extents[i].floats * sizeof(float));
+    reader.ReadValues(dtype, values.As<float>());
+    return DecodedPart{*shards[i], {ids[i].As<int64_t>(), values.As<float>()}, values};
+  });
+}
+
+absl::StatusOr<grpc::ByteBuffer> ScanShard(Services& services, Call& call) {
+  v1::ScanShardRequest request;
+  RB_RETURN_IF_ERROR(wire::Decode(call.TakeRequest(), request));
+  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
+  const auto page = std::make_shared<ScanPage>();
+  RB_ASSIGN_OR_RETURN(
+      *page, ScanStoredRows(*shard, request.table(), request.has_after_id() ? std::optional(request.after_id())
+                                                                 : std::nullopt));
+  const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
+                                {page, std::as_bytes(std::span(page->values))}};
+  v1::ScanShardResponse reply;
+  if (page->keys.sizes_size() > 0) reply.mutable_keys()->Swap(&page->keys);
+  return wire::Encode(reply, pieces);
+}
+
+absl::StatusOr<v1::SweepShardResponse> SweepShard(Services& services, const v1::SweepShardRequest& request, Call& /*call*/) {
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const auto table, shard->catalog().Find(request.table()));
+  RB_ASSIGN_OR_RETURN(
+      const SweptPage page,
+      SweepPage(*shard, *table,
+                request.has_first_id() ? std::optional(request.first_id()) : std::nullopt));
+  v1::SweepShardResponse reply;
+  reply.set_rows_removed(page.removed);
+  if (page.next_id) reply.set_next_id(*page.next_id);
+  return reply;
+}
+
+absl::StatusOr<v1::CountRowsResponse> CountRows(Services& services, const v1::CountRowsRequest& request, Call& /*call*/) {
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(request.generations_size()));
+  RB_ASSIGN_OR_RETURN(const ShardList shards, services.shards.Select(request.shards()));
+  v1::CountRowsResponse reply;
+  for (const uint32_t generation : request.generations()) {
+    v1::CountRowsResponse::Counts& counts = *reply.add_tables();
+    for (const std::shared_ptr<Shard>& shard : shards) {
+      if (const std::shared_ptr<ShardTable> table = shard->catalog().Find(generation)) {
+        counts.set_rows_stored(counts.rows_stored() + table->rows_stored);
+        counts.set_step(std::max(counts.step(), table->step.load()));
+      }
+    }
+  }
+  return reply;
+}
+
 }  // namespace
 
 ShardService::ShardService(LocalShards& shards, uint64_t cluster_id, bool sync)
@@ -82,130 +211,39 @@ absl::Status ShardService::CheckCluster(uint64_t cluster_id) const {
       "started on a blank or a different data directory");
 }
 
-absl::StatusOr<grpc::ByteBuffer> ShardService::ReadParts(const grpc::ByteBuffer& bytes) const {
-  wire::PayloadReader reader;
-  v1::ReadPartsRequest request;
-  RB_RETURN_IF_ERROR(reader.Open(bytes, request));
-  RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
-  RB_ASSIGN_OR_RETURN(const std::vector<Extent> extents, Measure(request));
-  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = extents.back().ids}));
-
-  v1::ReadPartsResponse reply;
-  meters_.NoteLookup(request, reply);
-  const Buffer payload = reader.ReadAll();
-  const Buffer rows(extents.back().floats * sizeof(float));
-  const int64_t* ids = payload.As<int64_t>().data();
-  char* out = rows.data();
-  for (const v1::Part& part : request.parts()) {
-    RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(part.shard()));
-    for (const v1::Segment& segment : part.segments()) {
-      const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
-      RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
-      RB_RETURN_IF_ERROR(shard->Read(table, {ids, segment.count()}, out, dtype, segment));
-      ids += segment.count();
-      out += PaddedBytes(dtype, size_t{segment.count()} * table.dim());
-    }
-  }
-  const wire::Piece piece = {rows.owner(), rows.As<std::byte>().first(out - rows.data())};
-  return wire::Encode(reply, {&piece, 1});
-}
-
-absl::StatusOr<grpc::ByteBuffer> ShardService::WriteParts(grpc::ByteBuffer& bytes) const {
-  wire::PayloadReader reader;
-  v1::WritePartsRequest request;
-  RB_RETURN_IF_ERROR(reader.Open(bytes, request));
-  RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
-  RB_ASSIGN_OR_RETURN(std::vector<Extent> extents, Measure(request));
-  if (request.kind() == v1::WRITE_KIND_DELETE) {
-    for (Extent& extent : extents) extent.floats = 0;
-  }
-  RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
-  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back(), dtype));
-  bytes.Clear();
-  ShardList shards;
+absl::StatusOr<grpc::ByteBuffer> ShardService::Dispatch(
+    const v1::WritePartsRequest& request, absl::FunctionRef<DecodedPart(int)> decode) const {
   v1::WritePartsResponse reply;
-  for (const v1::Part& part : request.parts()) {
-    RB_ASSIGN_OR_RETURN(shards.emplace_back(), shards_.Find(part.shard()));
-    reply.add_parts();
-  }
-
-  std::vector<Buffer> ids(shards.size());
-  for (size_t i = 0; i < shards.size(); ++i) {
-    ids[i] = reader.ReadBuffer(extents[i].ids * sizeof(int64_t));
-  }
-  const auto next_values = [&](size_t i) {
-    Buffer values(extents[i].floats * sizeof(float));
-    reader.ReadValues(dtype, values.As<float>());
-    return values;
-  };
-  const auto write = [&](size_t i, const Buffer& values) {
-    const int index = static_cast<int>(i);
-    const PartData data = {ids[i].As<int64_t>(), values.As<float>()};
-    *reply.mutable_parts(index) = shards[i]->Write(request, request.parts(index), data);
-    if (reply.parts(index).code() == 0)
-      meters_.SampleGradients(request, request.parts(index), data);
+  for (int i = 0; i < request.parts_size(); ++i) reply.add_parts();
+  const auto write = [&](int i, const DecodedPart& part) {
+    *reply.mutable_parts(i) = WritePart(part.shard, request, request.parts(i), part.data);
+    if (reply.parts(i).code() == 0) meters_.SampleGradients(request, request.parts(i), part.data);
   };
   if (writes_wait_) {
-    // Messages in flight together keep the cores busy, but waits are best made side by side.
-    std::vector<Buffer> values(shards.size());
-    for (size_t i = 0; i < shards.size(); ++i) values[i] = next_values(i);
-    RB_RETURN_IF_ERROR(shards_.InParallel(shards.size(), [&](size_t i) {
-      write(i, values[i]);
+    // Other messages keep the cores busy, but the parts of this one should wait side by side.
+    std::vector<DecodedPart> parts;
+    parts.reserve(request.parts_size());
+    for (int i = 0; i < request.parts_size(); ++i) parts.push_back(decode(i));
+    RB_RETURN_IF_ERROR(shards_.InParallel(parts.size(), [&](size_t i) {
+      write(static_cast<int>(i), parts[i]);
       return absl::OkStatus();
     }));
   } else {
     // One part at a time, so that its values are still in the CPU's cache when they are used.
-    for (size_t i = 0; i < shards.size(); ++i) write(i, next_values(i));
+    for (int i = 0; i < request.parts_size(); ++i) write(i, decode(i));
   }
   meters_.NoteWrite(request, reply);
   return wire::Encode(reply);
 }
 
-absl::StatusOr<grpc::ByteBuffer> ShardService::ScanShard(const grpc::ByteBuffer& bytes) const {
-  v1::ScanShardRequest request;
-  RB_RETURN_IF_ERROR(wire::Decode(bytes, request));
-  RB_RETURN_IF_ERROR(CheckCluster(request.cluster_id()));
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
-  const auto page = std::make_shared<ScanPage>();
-  RB_ASSIGN_OR_RETURN(
-      *page, shard->Scan(request.table(), request.has_after_id() ? std::optional(request.after_id())
-                                                                 : std::nullopt));
-  const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
-                                {page, std::as_bytes(std::span(page->values))}};
-  v1::ScanShardResponse reply;
-  if (page->keys.sizes_size() > 0) reply.mutable_keys()->Swap(&page->keys);
-  return wire::Encode(reply, pieces);
-}
-
-absl::StatusOr<v1::SweepShardResponse> ShardService::SweepShard(
-    const v1::SweepShardRequest& request) const {
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
-  RB_ASSIGN_OR_RETURN(const auto table, shard->catalog().Find(request.table()));
-  RB_ASSIGN_OR_RETURN(
-      const SweptPage page,
-      SweepPage(*shard, *table,
-                request.has_first_id() ? std::optional(request.first_id()) : std::nullopt));
-  v1::SweepShardResponse reply;
-  reply.set_rows_removed(page.removed);
-  if (page.next_id) reply.set_next_id(*page.next_id);
-  return reply;
-}
-
-absl::StatusOr<v1::CountRowsResponse> ShardService::CountRows(
-    const v1::CountRowsRequest& request) const {
-  RB_RETURN_IF_ERROR(wire::CheckTableCount(request.generations_size()));
-  RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
-  v1::CountRowsResponse reply;
-  for (const uint32_t generation : request.generations()) {
-    v1::CountRowsResponse::Counts& counts = *reply.add_tables();
-    for (const std::shared_ptr<Shard>& shard : shards) {
-      if (const std::shared_ptr<ShardTable> table = shard->catalog().Find(generation)) {
-        counts.set_rows_stored(counts.rows_stored() + table->rows_stored);
-        counts.set_step(std::max(counts.step(), table->step.load()));
-      }
-    }
-  }
-  return reply;
+void AddShardMethods(Routes& routes) {
+  const Lanes& lanes = routes.lanes();
+  routes.AddOnShards(wire::kReadParts, lanes.shard, Role::kRead, ReadParts);
+  routes.Add(wire::kPrefetchParts, lanes.shard, Role::kRead, PrefetchParts);
+  routes.AddOnShards(wire::kWriteParts, lanes.shard, Role::kTrain, WriteParts);
+  routes.AddOnShards(wire::kScanShard, lanes.shard, Role::kRead, ScanShard);
+  routes.AddOnShards(wire::kSweepShard, lanes.page, Role::kAdmin, SweepShard);
+  routes.AddOnShards(wire::kCountRows, lanes.quick, Role::kRead, CountRows);
 }
 
 }  // namespace rowbank::server

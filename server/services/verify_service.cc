@@ -3,12 +3,15 @@
 #include "absl/time/clock.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "proto/rpcs.h"
 #include "server/node/verify.h"
+#include "server/services/routes.h"
 
 namespace rowbank::server {
 namespace {
 
-constexpr absl::Duration kPatience = absl::Seconds(30);
+// A check is given up if its client has not asked about it for this long.
+constexpr absl::Duration kAbandonedAfter = absl::Seconds(30);
 
 }  // namespace
 
@@ -21,7 +24,7 @@ v1::VerifyResponse VerifyService::Verify(const v1::VerifyRequest& request) {
     running_ = true;
     thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
   }
-  wanted_until_ = state_.done() ? absl::InfinitePast() : absl::Now() + kPatience;
+  wanted_until_ = state_.done() ? absl::InfinitePast() : absl::Now() + kAbandonedAfter;
   return state_;
 }
 
@@ -42,6 +45,13 @@ void VerifyService::Run(const std::stop_token& stop) {
   state_.set_bytes(findings.bytes);
   state_.set_done(true);
   running_ = false;
+}
+
+void AddVerifyMethods(Routes& routes) {
+  routes.AddOnShards(wire::kVerify, routes.lanes().quick, Role::kAdmin,
+                     [](Services& services, const v1::VerifyRequest& request, Call& /*call*/) {
+                       return services.verify_service.Verify(request);
+                     });
 }
 
 }  // namespace rowbank::server

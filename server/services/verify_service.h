@@ -15,7 +15,8 @@
 
 namespace rowbank::server {
 
-// Thread-safe. The shards must outlive it.
+// Checks a running server's files on a thread of its own, one check at a time. A client starts a
+// check and polls it by calling Verify with the same id. The shards must outlive it. Thread-safe.
 class VerifyService {
  public:
   VerifyService(std::string directory, const LocalShards& shards)
@@ -30,7 +31,7 @@ class VerifyService {
   const LocalShards& shards_;
   absl::Mutex mutex_;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
-  // Of the latest check. It has no id once it has been given up.
+  // These describe the latest check, whose id is cleared once it has been given up.
   std::optional<uint64_t> id_ ABSL_GUARDED_BY(mutex_);
   v1::VerifyResponse state_ ABSL_GUARDED_BY(mutex_);
   absl::Time wanted_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();

@@ -1,4 +1,4 @@
-// Which rows a shard has lately listed as changed.
+// Remembers which rows a shard has recently listed as changed, so that it lists them only once.
 #pragma once
 
 #include <array>
@@ -11,9 +11,9 @@
 
 namespace rowbank::server {
 
-// A set of (salt, id) pairs in fixed memory, which forgets those that it has not met for longest.
-// Salts are random, so drawing a new one empties a table's share at no cost, and a pair passes for
-// another once in 2^61 tries. Not thread-safe.
+// A set of (salt, id) pairs in fixed memory, which forgets the least recently used ones. Salts are
+// random, so a new salt clears a table's entries at no cost. One lookup in 2^61 is a false
+// positive. Not thread-safe.
 class ChangeFilter {
  public:
   explicit ChangeFilter(size_t bytes);

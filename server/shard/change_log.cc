@@ -12,8 +12,6 @@
 #include "core/status.h"
 #include "rowbank/v1/change_shards.pb.h"
 #include "server/catalog/stored.h"
-#include "server/rows/row_keys.h"
-#include "server/shard/change_filter.h"
 
 namespace rowbank::server {
 namespace {
@@ -32,14 +30,13 @@ void PutRange(storage::Batch& batch, uint32_t generation, const ChangeRange& ran
   std::memcpy(batch.Put(RangeKey(generation), sizeof(range)), &range, sizeof(range));
 }
 
-// Of stored rows that are about to go, and so not through the cache. None if the table has no keys.
-absl::StatusOr<std::vector<std::string>> KeysOf(const storage::Store& store,
+// Returns the string keys, if any, of rows that are about to be deleted and so not worth caching.
+absl::StatusOr<std::vector<std::string>> PeekNames(const storage::Store& store,
                                                 const ShardTable& table,
                                                 std::span<const int64_t> ids) {
-  std::vector<std::string> keys(HasKeys(table) ? ids.size() : 0);
+  std::vector<std::string> keys(table.has_keys() ? ids.size() : 0);
   if (keys.empty()) return keys;
-  std::vector<storage::Key> places(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) places[i] = NameKey(table.generation, ids[i]);
+  const std::vector<storage::Key> places = table.KeysFor(storage::Kind::kKey, ids);
   RB_RETURN_IF_ERROR(store.Peek(
       places, [&](size_t i, std::optional<std::string_view> key) { keys[i] = key.value_or(""); }));
   return keys;
@@ -48,7 +45,7 @@ absl::StatusOr<std::vector<std::string>> KeysOf(const storage::Store& store,
 }  // namespace
 
 absl::Duration ChangesKeptFor(const ShardTable& table) {
-  if (table.is_draft() || table.spec.pattern) return absl::ZeroDuration();
+  if (table.is_staged() || table.spec.pattern) return absl::ZeroDuration();
   return absl::Seconds(table.live()->keep_changes_seconds);
 }
 
@@ -60,16 +57,10 @@ struct ChangeLog::Addition {
   ChangeRange range = {};  // Afterwards.
 };
 
-ChangeLog::List::List() : salt(RandomId()) {}
-
-ChangeLog::ChangeLog(Journal& journal) : journal_(journal), store_(journal.store()) {}
-
-ChangeLog::~ChangeLog() { DropFilter(); }
-
 void ChangeLog::DropFilter() {
   if (filter_ == nullptr) return;
   filter_ = nullptr;
-  store_.Lend(-lent_bytes_);
+  store_.ChargeCache(-charged_bytes_);
 }
 
 absl::Status ChangeLog::Load(const Catalog& catalog) {
@@ -129,14 +120,14 @@ absl::Status ChangeLog::Add(Addition& addition, absl::Time now, storage::Batch& 
   const uint32_t generation = addition.table->generation;
   const List& list = lists_[generation];
   if (filter_ == nullptr) {
-    lent_bytes_ = static_cast<ptrdiff_t>(store_.cache_capacity() / kCacheOverFilter);
-    store_.Lend(lent_bytes_);
-    filter_ = std::make_unique<ChangeFilter>(lent_bytes_);
+    charged_bytes_ = static_cast<ptrdiff_t>(store_.cache_capacity() / kCacheOverFilter);
+    store_.ChargeCache(charged_bytes_);
+    filter_ = std::make_unique<ChangeFilter>(charged_bytes_);
   }
   // Deletes are always listed, since nothing else tells their keys.
   filter_->KeepNew(generation, list.salt, addition.changed);
   RB_ASSIGN_OR_RETURN(std::vector<std::string> keys,
-                      KeysOf(store_, *addition.table, addition.deleted));
+                      PeekNames(store_, *addition.table, addition.deleted));
 
   ChangeRange& range = addition.range = list.range;
   v1::ChangeBlock block;
@@ -192,14 +183,11 @@ ChangeRange ChangeLog::RangeOf(uint32_t generation) const {
   return found == lists_.end() ? ChangeRange() : found->second.range;
 }
 
-uint64_t ChangeLog::WritesOf(uint32_t generation) const {
+std::optional<uint64_t> ChangeLog::WritesToSync(uint32_t generation) const {
   const auto found = lists_.find(generation);
-  return found == lists_.end() ? 1 : found->second.writes;
-}
-
-bool ChangeLog::IsDurable(uint32_t generation, uint64_t writes) const {
-  const auto found = lists_.find(generation);
-  return found != lists_.end() && found->second.durable_writes >= writes;
+  if (found == lists_.end()) return 1;
+  const List& list = found->second;
+  return list.durable_writes >= list.writes ? std::nullopt : std::optional(list.writes);
 }
 
 void ChangeLog::NoteDurable(uint32_t generation, uint64_t writes) {
@@ -207,7 +195,7 @@ void ChangeLog::NoteDurable(uint32_t generation, uint64_t writes) {
   list.durable_writes = std::max(list.durable_writes, writes);
 }
 
-std::vector<std::shared_ptr<ShardTable>> ChangeLog::DropObsoleteFiles(const Catalog& catalog) {
+std::vector<std::shared_ptr<ShardTable>> ChangeLog::TablesToTrim(const Catalog& catalog) {
   std::vector<std::shared_ptr<ShardTable>> tables;
   bool any_kept = false;
   absl::erase_if(lists_, [&](const auto& pair) {

@@ -1,6 +1,7 @@
 #include "server/shard/change_pages.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,7 +12,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/change_protocol.h"
-#include "server/rows/row_keys.h"
+#include "server/shard/locked_writer.h"
 #include "server/rows/rows.h"
 #include "server/catalog/stored.h"
 
@@ -43,8 +44,7 @@ absl::StatusOr<size_t> ReadBlocks(const storage::Store& store, const ShardTable&
     if (whole) bytes += value->size();
   }));
   if (whole) return bytes;
-  return absl::DataLossError(absl::StrFormat("table %s: its list of changes in %s is damaged",
-                                             Quoted(table.spec.name), store.directory()));
+  return table.Annotate(absl::DataLossError("its list of changes in " + store.directory() + " is damaged"));
 }
 
 absl::Status AddRow(const ShardTable& table, const RowCodec& codec, int64_t id,
@@ -57,8 +57,22 @@ absl::Status AddRow(const ShardTable& table, const RowCodec& codec, int64_t id,
   return absl::OkStatus();
 }
 
-}  // namespace
+absl::Status CheckKeepsChanges(const ShardTable& table) {
+  RB_RETURN_IF_ERROR(table.CheckNotDropped());
+  RB_RETURN_IF_ERROR(wire::CheckFollowable(table.spec));
+  if (KeepsChanges(table)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "table " + Quoted(table.spec.name) +
+      " keeps no changes: set its keep_changes_seconds, as with rowbank alter --keep-changes 1h");
+}
 
+// Where in the list of changes the request's cursor stands, if it says.
+const v1::ChangePosition* PositionOf(const v1::ChangePageRequest& request) {
+  if (request.has_list()) return &request.list().from();
+  return request.has_scan() ? &request.scan().from() : nullptr;
+}
+
+// Returns OutOfRange unless every change from `from` on is within the range.
 absl::Status CheckPosition(const ShardTable& table, const ChangeRange& range,
                            const v1::ChangePosition& from) {
   if (from.block() < range.kept_from) {
@@ -76,6 +90,7 @@ absl::Status CheckPosition(const ShardTable& table, const ChangeRange& range,
   return absl::OkStatus();
 }
 
+// Lists some blocks from `from` up to `end_block`. Returns DataLoss if one has been trimmed.
 absl::Status ListBlocks(const storage::Store& store, const ShardTable& table,
                         const ChangeRange& range, const v1::ChangePosition& from,
                         uint64_t end_block, v1::ChangePage& page) {
@@ -104,10 +119,11 @@ absl::Status ListBlocks(const storage::Store& store, const ShardTable& table,
   return absl::OkStatus();
 }
 
+// Adds the latest rows of as many of `ids` as fit the page.
 absl::Status FetchRows(const storage::Store& store, const ShardTable& table,
                        std::span<const int64_t> ids, v1::ChangePage& page) {
   const RowCodec codec(table.spec);
-  const bool has_keys = HasKeys(table);
+  const bool has_keys = table.has_keys();
   const size_t per_id = has_keys ? 2 : 1;
   ids = ids.first(std::min(ids.size(), wire::RowsInChangePage(table.spec.dim)));
   std::vector<storage::Key> keys;
@@ -141,18 +157,18 @@ absl::Status FetchRows(const storage::Store& store, const ShardTable& table,
   return absl::OkStatus();
 }
 
-absl::Status ScanRows(storage::Store& store, const ShardTable& table,
+absl::Status ScanForFollower(storage::Store& store, const ShardTable& table,
                       std::optional<int64_t> after_id, v1::ChangePage& page) {
   if (after_id == INT64_MAX) return absl::OkStatus();
   const int64_t first_id = after_id ? *after_id + 1 : INT64_MIN;
   const size_t most = wire::RowsInChangePage(table.spec.dim);
-  if (HasKeys(table)) {
+  if (table.has_keys()) {
     std::vector<int64_t> ids;
-    RB_RETURN_IF_ERROR(store.ScanCheckpoint(NameKey(table.generation, first_id),
-                                            [&](const storage::Key& key, std::string_view) {
-                                              ids.push_back(key.id);
-                                              return ids.size() < most;
-                                            }));
+    const auto add_id = [&](const storage::Key& key, std::string_view) {
+      ids.push_back(key.id);
+      return ids.size() < most;
+    };
+    RB_RETURN_IF_ERROR(store.ScanCheckpoint(NameKey(table.generation, first_id), add_id));
     RB_RETURN_IF_ERROR(FetchRows(store, table, ids, page));
     if (page.fetched() < ids.size() || ids.size() == most) {
       page.set_after_id(ids[page.fetched() - 1]);
@@ -162,17 +178,17 @@ absl::Status ScanRows(storage::Store& store, const ShardTable& table,
   }
   const RowCodec codec(table.spec);
   absl::Status damage;
-  RB_RETURN_IF_ERROR(store.ScanCheckpoint(RowKey(table.generation, first_id),
-                                          [&](const storage::Key& key, std::string_view row) {
-                                            damage = AddRow(table, codec, key.id, row, page);
-                                            if (static_cast<size_t>(page.ids_size()) == most)
-                                              page.set_after_id(key.id);
-                                            return damage.ok() && !page.has_after_id();
-                                          }));
+  const auto add_row = [&](const storage::Key& key, std::string_view row) {
+    damage = AddRow(table, codec, key.id, row, page);
+    if (static_cast<size_t>(page.ids_size()) == most) page.set_after_id(key.id);
+    return damage.ok() && !page.has_after_id();
+  };
+  RB_RETURN_IF_ERROR(store.ScanCheckpoint(RowKey(table.generation, first_id), add_row));
   return damage;
 }
 
-// A block is as old as any later one says, even if the clock has been set back in between.
+// Returns the first block that a cursor given out after `since` may still need. A block counts as
+// at least as old as any later one, even if the clock has been set back in between.
 absl::StatusOr<uint64_t> FirstBlockSince(const storage::Store& store, const ShardTable& table,
                                          const ChangeRange& range, absl::Time since) {
   uint64_t low = std::max(range.first, range.kept_from);
@@ -188,6 +204,93 @@ absl::StatusOr<uint64_t> FirstBlockSince(const storage::Store& store, const Shar
     }
   }
   return low;
+}
+
+absl::Status TrimTable(Shard& shard, const ShardTable& table) {
+  ChangeRange range;
+  absl::Duration kept;
+  {
+    LockedWriter writer(shard);
+    range = writer.changes().RangeOf(table.generation);
+    kept = ChangesKeptFor(table);
+  }
+  uint64_t end = range.next;
+  if (kept > absl::ZeroDuration()) {
+    RB_ASSIGN_OR_RETURN(end, FirstBlockSince(shard.store(), table, range, shard.now() - kept));
+  }
+  for (bool more = end > range.first; more;) {
+    LockedWriter writer(shard);
+    if (table.dropped) break;
+    RB_ASSIGN_OR_RETURN(more, writer.changes().Trim(table.generation, end));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ChangePage> ReadChangePage(Shard& shard, const v1::ChangePageRequest& request) {
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(request.table()));
+  const uint32_t generation = table->generation;
+  const v1::ChangePosition* const from = PositionOf(request);
+  const bool seals = request.has_begin() || (request.has_list() && !request.list().has_end_block());
+  ChangeRange range;
+  const auto check = [&](LockedWriter& writer) {
+    RB_RETURN_IF_ERROR(CheckKeepsChanges(*table));
+    range = writer.changes().RangeOf(generation);
+    return from != nullptr ? CheckPosition(*table, range, *from) : absl::OkStatus();
+  };
+
+  v1::ChangePage page;
+  {
+    LockedWriter writer(shard);
+    RB_RETURN_IF_ERROR(check(writer));
+    if (seals) {
+      writer.changes().Seal(generation);
+      page.mutable_end()->set_block(range.next);
+      page.mutable_end()->set_mark(range.mark);
+    }
+  }
+  storage::Store& store = shard.store();
+  absl::Status read = absl::InvalidArgumentError("malformed message: it asks for no valid page");
+  if (request.has_begin()) {
+    read = absl::OkStatus();
+  } else if (request.has_scan()) {
+    const bool first = !request.scan().has_after_id();
+    shard.PrepareScan(first);
+    read = ScanForFollower(store, *table,
+                    first ? std::nullopt : std::optional(request.scan().after_id()), page);
+  } else if (request.has_fetch()) {
+    const auto& ids = request.fetch().ids();
+    read = FetchRows(store, *table, {ids.data(), static_cast<size_t>(ids.size())}, page);
+  } else if (request.has_list()) {
+    const uint64_t end = seals ? range.next : request.list().end_block();
+    if (end >= from->block() && end <= range.next) {
+      read = ListBlocks(store, *table, range, *from, end, page);
+    }
+  }
+
+  // With no write under way, this count includes every write that the page has seen.
+  std::optional<uint64_t> writes;
+  {
+    LockedWriter writer(shard);
+    RB_RETURN_IF_ERROR(check(writer));  // A drop or a trim may be why the read has failed.
+    RB_RETURN_IF_ERROR(read);
+    writes = writer.changes().WritesToSync(generation);
+  }
+  if (!writes) return page;
+  RB_RETURN_IF_ERROR(shard.journal().Sync());
+  LockedWriter(shard).changes().NoteDurable(generation, *writes);
+  return page;
+}
+
+absl::Status TrimChanges(Shard& shard) {
+  const auto tables = LockedWriter(shard).changes().TablesToTrim(shard.catalog());
+  absl::Status status;
+  for (const std::shared_ptr<ShardTable>& table : tables) {
+    const absl::Status trimmed = TrimTable(shard, *table);
+    if (!table->dropped) status.Update(trimmed);
+  }
+  return status;
 }
 
 }  // namespace rowbank::server

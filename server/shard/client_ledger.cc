@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "core/status.h"
 #include "server/catalog/stored.h"
+#include "storage/walk.h"
 
 namespace rowbank::server {
 namespace {
@@ -54,13 +55,6 @@ void PutTotals(storage::Batch& batch, int64_t count, int64_t forgotten_until) {
 
 bool ClientLedger::Entry::is_repeat() const {
   return (record_.writes(write_index_).applied_parts()[part_ / 8] >> (part_ % 8) & 1) != 0;
-}
-
-void ClientLedger::Entry::Describe(const v1::WritePartsRequest& request) {
-  if (write().total_parts() != 0) return;
-  const auto& counts = request.stamp().part_counts();
-  write().set_total_parts(std::accumulate(counts.begin(), counts.end(), uint64_t{0}));
-  for (const auto& table : request.tables()) write().add_generations(table.table().generation());
 }
 
 absl::Status ClientLedger::Load() {
@@ -123,8 +117,16 @@ absl::StatusOr<ClientLedger::Entry> ClientLedger::Admit(const v1::WriteStamp& st
   return entry;
 }
 
-void ClientLedger::Record(Entry& entry, storage::Batch& batch) const {
-  char& bits = (*entry.write().mutable_applied_parts())[entry.part_ / 8];
+void ClientLedger::Record(const v1::WritePartsRequest& request, Entry& entry,
+                          storage::Batch& batch) {
+  stored::Client::Write& write = entry.write();
+  if (write.total_parts() == 0) {
+    // A snapshot uses these to tell whether all of the write has applied, and to which tables.
+    const auto& counts = request.stamp().part_counts();
+    write.set_total_parts(std::accumulate(counts.begin(), counts.end(), uint64_t{0}));
+    for (const auto& table : request.tables()) write.add_generations(table.table().generation());
+  }
+  char& bits = (*write.mutable_applied_parts())[entry.part_ / 8];
   bits = static_cast<char>(bits | 1 << (entry.part_ % 8));
   Put(batch, ClientKey(entry.client_), entry.record_);
   if (entry.is_new_client_) PutTotals(batch, count_ + 1, forgotten_until_);
@@ -143,7 +145,7 @@ absl::Status ClientLedger::Visit(uint64_t client, Visitor visit) const {
 
 absl::Status ClientLedger::VisitRecent(absl::Time since, Visitor visit) const {
   std::set<int64_t> newer;
-  for (const auto& key : store_.UnwrittenKeys(0, storage::Kind::kClient)) newer.insert(key.id);
+  for (const auto& key : storage::UnwrittenKeys(store_, 0, storage::Kind::kClient)) newer.insert(key.id);
   for (const int64_t client : newer) RB_RETURN_IF_ERROR(Visit(client, visit));
   stored::Client record;
   return store_.ScanCheckpoint(

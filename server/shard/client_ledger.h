@@ -1,4 +1,4 @@
-// What makes a write apply exactly once on one shard.
+// Makes each write apply exactly once on one shard.
 #pragma once
 
 #include <atomic>
@@ -22,25 +22,23 @@ struct LedgerLimits {
 };
 
 // Keeps, for each client, which parts of its recent writes have applied. A record is a value in
-// the store like any row: it is written in the same batch as the rows that it speaks of, and is
+// the store like any row: it is written in the same batch as the rows that it covers, and is
 // cached, checkpointed and evicted with them.
 //
-// Only the store's writer may call it, except where it says otherwise.
+// Any thread may call the const methods. Only the shard's writer may call the others.
 class ClientLedger {
  public:
   // How many of a client's latest sequences are remembered, unless it asks for fewer.
   static constexpr uint64_t kWindow = 64;
 
-  // One part's passage through the ledger.
+  // A client's record, loaded for one part of one of its writes.
   class Entry {
    public:
-    // If so, the part must be acknowledged and not applied.
+    // A repeat must be acknowledged, but not applied again.
     bool is_repeat() const;
-    // Of all parts of the write so far. The shard adds this part's.
+    // The rejections cover all parts of the write so far. The caller adds those of this part.
     bool has_rejections() const { return record_.writes(write_index_).has_rejections(); }
     v1::Rejections& rejections() { return *write().mutable_rejections(); }
-    // Notes what a snapshot needs to tell whether all of the write has applied, and to what.
-    void Describe(const v1::WritePartsRequest& request);
 
    private:
     friend class ClientLedger;
@@ -60,20 +58,20 @@ class ClientLedger {
 
   absl::Status Load();
 
-  // Aborted if the shard has forgotten what would tell a repeat from a new write.
+  // Loads the client's record. Returns Aborted if it no longer tells a repeat from a new write.
   absl::StatusOr<Entry> Admit(const v1::WriteStamp& stamp, const v1::Part& part, absl::Time now);
-  // Adds to `batch` that the part has applied. Call Committed once the batch is.
-  void Record(Entry& entry, storage::Batch& batch) const;
+  // Adds the record to `batch`, with the part marked as applied. Call Committed after the commit.
+  void Record(const v1::WritePartsRequest& request, Entry& entry, storage::Batch& batch);
   void Committed(const Entry& entry);
 
-  // For any thread. The first visits a client's record, if it has one; the second, once each, those
-  // of the clients that have written since then.
+  // Visits a client's record, if it has one.
   absl::Status Visit(uint64_t client, Visitor visit) const;
+  // Visits, once each, the records of the clients that have written since that time.
   absl::Status VisitRecent(absl::Time since, Visitor visit) const;
 
-  // These two may be called from any thread. The second reads the last checkpoint, and returns the
-  // clients that have been idle for too long or are too many.
   bool IsCrowded() const { return count_ > limits_.max_clients; }
+  // Reads the last checkpoint, and returns the clients that are past the limits. It sets
+  // `idle_since` to the time that none of them has written after.
   absl::StatusOr<std::vector<uint64_t>> FindIdle(absl::Time now, int64_t& idle_since) const;
   // Forgets those of `clients` that have not written after `idle_since`.
   absl::Status Expire(std::span<const uint64_t> clients, int64_t idle_since);

@@ -1,49 +1,86 @@
-// A shard's part in taking a snapshot and in restoring one.
+#include "server/shard/staged_writes.h"
+
 #include <algorithm>
+#include <functional>
 #include <optional>
-#include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "core/ids.h"
 #include "core/kill_point.h"
+#include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/protocol.h"
-#include "proto/values.h"
-#include "rowbank/v1/snapshot_shards.pb.h"
-#include "server/shard/shard.h"
-#include "server/catalog/stored.h"
+#include "proto/sparse_protocol.h"
+#include "server/rows/optimizer.h"
+#include "server/rows/row_format.h"
 #include "server/rows/table_values.h"
+#include "server/shard/locked_writer.h"
 
 namespace rowbank::server {
 namespace {
 
-// A write that stopped half way longer ago than this is no longer reported.
-constexpr absl::Duration kSurveyedAge = absl::Hours(24);
+absl::Status CheckNewRows(const ShardTable& table, const SparseRows& rows) {
+  std::span<const int32_t> rest = rows.columns;
+  for (size_t i = 0; i < rows.ids.size(); ++i) {
+    const std::span<const int32_t> columns = rest.first(rows.lengths[i]);
+    rest = rest.subspan(columns.size());
+    if ((i > 0 && rows.ids[i] <= rows.ids[i - 1]) || columns.empty() || columns.front() < 0 ||
+        columns.back() >= table.spec.dim ||
+        std::ranges::adjacent_find(columns, std::greater_equal()) != columns.end()) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "row %d is out of order, or its columns do not rise within the shape", rows.ids[i]));
+    }
+  }
+  return CheckFinite(rows.values);
+}
 
 }  // namespace
 
-absl::Status Shard::Survey(const v1::SurveyRequest& request, ClientLedger::Visitor visit) {
-  {
-    const absl::MutexLock lock(&writer_);
-    RB_RETURN_IF_ERROR(gate_.Set(request, options_.clock()));
-    if (request.gate() != v1::SurveyRequest::GATE_BEGIN) {
-      for (const uint64_t client : gate_.noted()) RB_RETURN_IF_ERROR(ledger_.Visit(client, visit));
-      return absl::OkStatus();
-    }
+absl::Status CheckStaged(const ShardTable& table) {
+  RB_RETURN_IF_ERROR(table.CheckNotDropped());
+  if (table.is_staged()) return absl::OkStatus();
+  return table.Annotate(absl::FailedPreconditionError("it is not a draft"));
+}
+
+absl::Status StageSparseRows(Shard& shard, const v1::TableRef& ref, const SparseRows& rows) {
+  RB_ASSIGN_OR_RETURN(const auto staged, shard.catalog().Find(ref, wire::CheckSparse));
+  RB_RETURN_IF_ERROR(shard.CheckIds(*staged, rows.ids));
+  RB_RETURN_IF_ERROR(staged->Annotate(CheckNewRows(*staged, rows)));
+
+  const Optimizer& optimizer = staged->spec.optimizer;
+  const SparseLayout layout(optimizer);
+  const RowHeader header = {.write_time =
+                                static_cast<uint32_t>(absl::ToUnixSeconds(shard.now()))};
+  storage::Batch batch(BatchBytes(*staged, 2 * rows.ids.size() + 1, rows.values.size()) +
+                       rows.columns.size_bytes() * 65 / 64);
+  std::vector<float> floats;
+  for (size_t i = 0, start = 0; i < rows.ids.size(); start += rows.lengths[i++]) {
+    const size_t length = rows.lengths[i];
+    floats.resize(layout.Floats(length));
+    std::copy_n(&rows.values[start], length, floats.data());
+    InitializeState(optimizer, static_cast<int>(length), floats.data() + length);
+    PutNewRow(*staged, rows.ids[i], rows.columns.subspan(start, length), header, floats, batch);
   }
-  return ledger_.VisitRecent(options_.clock() - kSurveyedAge, visit);
+  return StageSparseBatch(shard, *staged, rows.ids, 0, batch);
 }
 
-absl::Status Shard::Cut(uint64_t snapshot) {
-  const absl::MutexLock lock(&writer_);
-  RB_RETURN_IF_ERROR(gate_.EndForCut(snapshot, options_.clock()));
-  return journal_->Cut(snapshot);
+absl::Status StageSparseBatch(Shard& shard, ShardTable& staged, std::span<const int64_t> ids, int64_t step,
+                                  storage::Batch& batch) {
+  LockedWriter writer(shard);
+  RB_RETURN_IF_ERROR(CheckStaged(staged));
+  std::vector<uint32_t> lengths(ids.size());
+  RB_RETURN_IF_ERROR(ReadLengths(shard.store(), staged, ids, lengths.data()));
+  const int64_t rows = staged.rows_stored + std::ranges::count(lengths, 0);
+  RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, {staged, rows, step}));
+  KillPoint("sparse.filled");
+  return absl::OkStatus();
 }
 
-absl::Status Shard::Load(const v1::TableRef& draft, std::span<const wire::Value> values,
+absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const wire::Value> values,
                          int64_t step) {
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, catalog_.Find(draft));
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref));
   if (step != 0) RB_RETURN_IF_ERROR(wire::CheckStep(step));
   size_t bytes = 64;
   for (const wire::Value& value : values) bytes += storage::Batch::EntryBytes(value.bytes.size());
@@ -53,34 +90,28 @@ absl::Status Shard::Load(const v1::TableRef& draft, std::span<const wire::Value>
   int64_t rows = 0;
   for (const auto& [at, value] : values) {
     const storage::Key key = {table->generation, storage::Kind{at.kind}, at.id, at.chunk};
-    if (ShardOf(key.id, options_.count) != options_.index ||
+    if (ShardOf(key.id, shard.shard_count()) != shard.index() ||
         (!keys.empty() && key <= keys.back())) {
       return absl::InvalidArgumentError(
           absl::StrFormat("table %s: row %d is out of order, or does not belong to shard %d",
-                          Quoted(table->spec.name), key.id, options_.index));
+                          Quoted(table->spec.name), key.id, shard.index()));
     }
-    RB_ASSIGN_OR_RETURN(const ValueCounts counts, CheckValue(*table, key, value));
-    rows += counts.rows;
+    RB_ASSIGN_OR_RETURN(const int added, CheckValue(*table, key, value));
+    rows += added;
     keys.push_back(key);
     batch.Put(key, value);
   }
 
-  const absl::MutexLock lock(&writer_);
-  if (table->dropped) return wire::StaleTableError(table->spec.name);
+  LockedWriter writer(shard);
+  RB_RETURN_IF_ERROR(table->CheckNotDropped());
   // A repeat that comes late must not undo the training since.
-  if (!table->is_draft()) {
+  if (!table->is_staged()) {
     return absl::FailedPreconditionError("table " + Quoted(table->spec.name) + " is not a draft");
   }
-  RB_RETURN_IF_ERROR(store_->Read(keys, 0, [&](size_t i, std::optional<std::string_view> old) {
-    if (old) rows -= CheckValue(*table, keys[i], *old).value_or(ValueCounts()).rows;
+  RB_RETURN_IF_ERROR(shard.store().Read(keys, 0, [&](size_t i, std::optional<std::string_view> old) {
+    if (old) rows -= CheckValue(*table, keys[i], *old).value_or(0);
   }));
-  stored::TableState state;
-  state.set_rows_stored(table->rows_stored + rows);
-  state.set_step(step);
-  Put(batch, TableStateKey(table->generation), state);
-  RB_RETURN_IF_ERROR(journal_->Write(batch, {.sync = options_.sync}));
-  table->rows_stored = state.rows_stored();
-  table->step = step;
+  RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, {*table, table->rows_stored + rows, step}));
   KillPoint("restore.loaded");
   return absl::OkStatus();
 }

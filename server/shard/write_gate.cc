@@ -1,7 +1,5 @@
 #include "server/shard/write_gate.h"
 
-#include "rowbank/v1/snapshot_shards.pb.h"
-
 namespace rowbank::server {
 namespace {
 

@@ -24,18 +24,18 @@ constexpr size_t kMarkOffset = 512;
 constexpr size_t kMarkBytes = 16;
 constexpr size_t kFirstRecordOffset = 4096;
 
-uint64_t Seal(std::string& file, size_t offset, size_t size, uint64_t seed) {
+uint64_t SetChecksum(std::string& file, size_t offset, size_t size, uint64_t seed) {
   const uint64_t checksum = storage::Checksum({&file[offset + 8], size - 8}, seed);
   std::memcpy(&file[offset], &checksum, sizeof(checksum));
   return checksum;
 }
 
-void SealRecords(std::string& file, uint64_t checksum) {
+void SetRecordChecksums(std::string& file, uint64_t checksum) {
   for (size_t at = kFirstRecordOffset; at + Batch::kRecordHeaderBytes <= file.size();) {
     uint32_t size = 0;
     std::memcpy(&size, &file[at + 8], sizeof(size));
     if (size < Batch::kRecordHeaderBytes || size > file.size() - at) return;
-    checksum = Seal(file, at, size, checksum);
+    checksum = SetChecksum(file, at, size, checksum);
     at += size;
   }
 }
@@ -57,17 +57,17 @@ std::optional<std::vector<uint64_t>> Replay(const std::string& path, const LogCu
   return positions;
 }
 
-void Run(std::string_view input) {
+void RunLog(std::string_view input) {
   static const test::TempDir directory;
-  const auto unsealed = Take<uint8_t>(input);
+  const auto unfixed = Take<uint8_t>(input);
   const auto tail = Take<LogCursor>(input);
   std::string file(kFirstRecordOffset, '\0');
   input.remove_prefix(input.copy(file.data(), kHeaderBytes));
   input.remove_prefix(input.copy(&file[kMarkOffset], kMarkBytes));
   file += input;
-  if ((unsealed & 1) == 0) Seal(file, 0, kHeaderBytes, 0);
-  if ((unsealed & 2) == 0) Seal(file, kMarkOffset, kMarkBytes, 0);
-  if ((unsealed & 4) == 0) SealRecords(file, tail.checksum);
+  if ((unfixed & 1) == 0) SetChecksum(file, 0, kHeaderBytes, 0);
+  if ((unfixed & 2) == 0) SetChecksum(file, kMarkOffset, kMarkBytes, 0);
+  if ((unfixed & 4) == 0) SetRecordChecksums(file, tail.checksum);
   const std::string path = directory / "redo";
   WriteFile(path, file);
 
@@ -83,7 +83,7 @@ void Run(std::string_view input) {
   Require(Replay(path, tail, [](RedoLog&) {}) == expected, "the log has lost a record");
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> LogSeeds() {
   const test::TempDir directory;
   const std::string path = directory / "redo";
   rocksdb::FileSystem& fs = *rocksdb::FileSystem::Default();
@@ -105,7 +105,7 @@ std::vector<std::string> Seeds() {
   return seeds;
 }
 
-const bool kRegistered = Register({"log", Run, Seeds});
+const bool kLogRegistered = Register({"log", RunLog, LogSeeds});
 
 }  // namespace
 }  // namespace rowbank::fuzz

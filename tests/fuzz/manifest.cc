@@ -6,7 +6,7 @@
 namespace rowbank::fuzz {
 namespace {
 
-void Check(const std::string& text) {
+void CheckManifestText(const std::string& text) {
   const auto manifest = server::ParseManifest("rowbank.json", text);
   if (!manifest.ok()) {
     Require(absl::IsDataLoss(manifest.status()) || absl::IsFailedPrecondition(manifest.status()),
@@ -20,15 +20,15 @@ void Check(const std::string& text) {
 }
 
 // As text, and as the binary form of a manifest that then gets the right checksum.
-void Run(std::string_view input) {
-  Check(std::string(input));
+void RunManifest(std::string_view input) {
+  CheckManifestText(std::string(input));
   stored::Manifest manifest;
   if (!manifest.ParseFromString(std::string(input))) return;
   manifest.DiscardUnknownFields();
-  Check(server::PrintManifest(manifest));
+  CheckManifestText(server::PrintManifest(manifest));
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> ManifestSeeds() {
   stored::Manifest manifest;
   manifest.set_format(server::kManifestFormat);
   manifest.set_server_index(1);
@@ -37,7 +37,7 @@ std::vector<std::string> Seeds() {
   return {manifest.SerializeAsString(), server::PrintManifest(manifest)};
 }
 
-const bool kRegistered = Register({"manifest", Run, Seeds});
+const bool kManifestRegistered = Register({"manifest", RunManifest, ManifestSeeds});
 
 }  // namespace
 }  // namespace rowbank::fuzz

@@ -10,6 +10,9 @@
 #include "rowbank/keys.h"
 #include "rowbank/v1/sparse_shards.pb.h"
 #include "server/node/manifest.h"
+#include "server/shard/read.h"
+#include "server/shard/write.h"
+#include "storage/store_state.h"
 #include "tests/fuzz/sample.h"
 #include "tests/fuzz/target.h"
 
@@ -22,7 +25,7 @@ using storage::Store;
 
 constexpr std::array<int64_t, 3> kIds = {1, 2, 3};
 
-void Write(Shard& shard, const v1::TableRef& table, v1::WriteKind kind, uint64_t client,
+void SendPart(Shard& shard, const v1::TableRef& table, v1::WriteKind kind, uint64_t client,
            const server::PartData& data, const v1::Segment& segment = {}) {
   v1::WritePartsRequest request;
   request.set_kind(kind);
@@ -34,16 +37,16 @@ void Write(Shard& shard, const v1::TableRef& table, v1::WriteKind kind, uint64_t
   request.mutable_tables(0)->set_step(2);
   *request.add_parts()->add_segments() = segment;
   request.mutable_parts(0)->mutable_segments(0)->set_count(data.ids.size());
-  shard.Write(request, request.parts(0), data);
+  WritePart(shard, request, request.parts(0), data);
 }
 
 void UseDense(Shard& shard, const v1::TableRef& table, uint64_t client) {
   std::vector<float> rows(kIds.size() * table.dim());
-  shard.Read(table, kIds, rows.data()).IgnoreError();
-  Write(shard, table, v1::WRITE_KIND_PUSH, client, {kIds, rows});
-  Write(shard, table, v1::WRITE_KIND_ADD, client, {kIds, rows});
-  Write(shard, table, v1::WRITE_KIND_DELETE, client, {std::span(kIds).first(1), {}});
-  shard.Scan(table, std::nullopt).IgnoreError();
+  LookupRows(shard, table, kIds, rows.data()).IgnoreError();
+  SendPart(shard, table, v1::WRITE_KIND_PUSH, client, {kIds, rows});
+  SendPart(shard, table, v1::WRITE_KIND_ADD, client, {kIds, rows});
+  SendPart(shard, table, v1::WRITE_KIND_DELETE, client, {std::span(kIds).first(1), {}});
+  ScanStoredRows(shard, table, std::nullopt).IgnoreError();
 }
 
 void UseKeys(Shard& shard, const v1::TableRef& table, uint64_t client) {
@@ -51,28 +54,27 @@ void UseKeys(Shard& shard, const v1::TableRef& table, uint64_t client) {
   v1::Segment segment;
   wire::AddKey("a", *segment.mutable_keys());
   std::vector<float> row(table.dim());
-  shard.Read(table, ids, row.data(), Dtype::kFloat32, segment).IgnoreError();
-  Write(shard, table, v1::WRITE_KIND_PUSH, client, {ids, row}, segment);
-  Write(shard, table, v1::WRITE_KIND_DELETE, client, {ids, {}}, segment);
+  LookupRows(shard, table, ids, row.data(), Dtype::kFloat32, segment).IgnoreError();
+  SendPart(shard, table, v1::WRITE_KIND_PUSH, client, {ids, row}, segment);
+  SendPart(shard, table, v1::WRITE_KIND_DELETE, client, {ids, {}}, segment);
 }
 
 void UseSparse(Shard& shard, const v1::TableRef& table, uint64_t client) {
-  const auto page = shard.ScanPattern(table, std::nullopt);
+  const auto page = ScanPattern(shard, table, std::nullopt);
   if (!page.ok()) return;
   size_t entries = 0;
   for (const uint32_t length : page->lengths) entries += length;
   if (entries > kMaxRowEntries) return;  // As the service would.
   std::vector<float> values(entries);
   for (const v1::EntryField field : {v1::ENTRY_FIELD_COLUMNS, v1::ENTRY_FIELD_VALUES}) {
-    shard
-        .ReadEntries(table, field, {page->ids, page->lengths},
+    LookupEntries(shard, table, field, {page->ids, page->lengths},
                      reinterpret_cast<char*>(values.data()))
         .IgnoreError();
   }
-  Write(shard, table, v1::WRITE_KIND_PUSH, client, {page->ids, values, page->lengths});
+  SendPart(shard, table, v1::WRITE_KIND_PUSH, client, {page->ids, values, page->lengths});
 }
 
-void Run(std::string_view input) {
+void RunShard(std::string_view input) {
   static const test::TempDir directory;
   static auto* const environment = new storage::Environment(directory.path(), 1 << 20);
   const storage::StoreOptions options = {directory / "shard", 5, 4 << 20, 4 << 20};
@@ -107,7 +109,7 @@ void Run(std::string_view input) {
   (*shard)->ExpireClients().IgnoreError();
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> ShardSeeds() {
   Sample sample;
   sample.Furnish();
   Require(sample.bank().CreateSnapshot("s"));
@@ -118,7 +120,7 @@ std::vector<std::string> Seeds() {
       Store::Open(environment, {server::ShardPathIn(sample.data(), 0),
                                 Require(server::ParseManifest("", manifest)).identities(0)}));
   std::string seed;
-  Require(store->database().ScanAll([&](const Key& key, std::string_view value) {
+  Require(store->state().database->ScanAll([&](const Key& key, std::string_view value) {
     seed += {static_cast<char>(key.table), static_cast<char>(key.kind)};
     seed.append(reinterpret_cast<const char*>(&key.id), sizeof(key.id));
     seed += static_cast<char>(key.chunk);
@@ -128,7 +130,7 @@ std::vector<std::string> Seeds() {
   return {seed};
 }
 
-const bool kRegistered = Register({"shard", Run, Seeds});
+const bool kShardRegistered = Register({"shard", RunShard, ShardSeeds});
 
 }  // namespace
 }  // namespace rowbank::fuzz

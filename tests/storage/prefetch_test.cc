@@ -4,6 +4,7 @@
 #include <string>
 #include <thread>
 
+#include "storage/prefetch.h"
 #include "storage/store.h"
 #include "tests/support/status.h"
 #include "tests/support/temp_dir.h"
@@ -25,7 +26,7 @@ class HeldPrefetch : public testing::Test {
     store_ = nullptr;
     ASSERT_OK_AND_ASSIGN(store_, Store::Open(environment_, options));
     fs_->Hold(1);
-    prefetch_ = std::thread([this] { EXPECT_OK(store_->Prefetch({&key_, 1}, 8, stop_)); });
+    prefetch_ = std::thread([this] { EXPECT_OK(PrefetchKeys(*store_, {&key_, 1}, 8, stop_)); });
     while (fs_->held() == 0) absl::SleepFor(absl::Milliseconds(1));
   }
 
@@ -37,7 +38,7 @@ class HeldPrefetch : public testing::Test {
 
   void FlushTheCache() {
     for (int64_t round = 1; round <= 20; ++round) {
-      EXPECT_OK(store_->Checkpoint());
+      EXPECT_OK(store_->checkpointer().Checkpoint());
       Put(1000 * round, 1000, std::string(round % 2 == 0 ? 3 : 200, 'x'));
     }
   }

@@ -6,6 +6,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/storage/row_key.h"
 
 namespace rowbank::storage {
 namespace {
@@ -40,8 +41,6 @@ std::map<Key, Value> ContentsOf(const RowCache::Frozen& frozen) {
   return contents;
 }
 
-Key Row(int64_t id, uint32_t table = 1) { return {.table = table, .id = id}; }
-
 void Flood(RowCache& cache, int64_t first, int count, size_t bytes = 200) {
   for (int64_t id = first; id < first + count; ++id)
     cache.Fill(Row(id, 9), std::string(bytes, 'f'));
@@ -70,10 +69,10 @@ TEST(RowCache, MakesRoomForWhatItLendsAndFillsItAgainAfterwards) {
   };
   constexpr ptrdiff_t kLent = kCapacity / 2;
   Flood(cache, 0, 20'000);
-  cache.Lend(kLent);
+  cache.Charge(kLent);
   EXPECT_LE(cache.used_bytes(), kCapacity);
   EXPECT_LT(200 * values_held(), kLent);
-  cache.Lend(-kLent);
+  cache.Charge(-kLent);
   Flood(cache, 0, 20'000);
   EXPECT_GT(200 * values_held(), kLent);
 }

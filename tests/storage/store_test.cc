@@ -11,7 +11,11 @@
 #include "absl/time/clock.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
+#include "storage/file_discarder.h"
 #include "storage/maintenance.h"
+#include "storage/prefetch.h"
+#include "storage/store_state.h"
+#include "tests/storage/row_key.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/process.h"
 #include "tests/support/status.h"
@@ -24,8 +28,6 @@ using testing::ElementsAre;
 using testing::Pair;
 
 using Contents = std::map<int64_t, std::string>;
-
-Key Row(int64_t id, uint32_t table = 1) { return {.table = table, .id = id}; }
 
 // Whether `done` comes true within a generous time.
 template <typename Done>
@@ -47,11 +49,13 @@ class Rig {
   Environment& environment() { return environment_; }
   StoreOptions& options() { return options_; }
   Store& store() { return *store_; }
+  FileDiscarder& discarder() { return *discarder_; }
 
   void Crash() { store_ = nullptr; }
   absl::Status Reopen() {
     Crash();
     RB_ASSIGN_OR_RETURN(store_, Store::Open(environment_, options_));
+    discarder_.emplace(*store_);
     return absl::OkStatus();
   }
 
@@ -92,6 +96,7 @@ class Rig {
   Environment environment_{directory_.path(), 1 << 20, fs_};
   StoreOptions options_;
   std::unique_ptr<Store> store_;
+  std::optional<FileDiscarder> discarder_;
 };
 
 // Random batches, and what the store must hold after each number of them.
@@ -193,8 +198,8 @@ TEST(Store, IsNeverCorruptedByOneFailedWriteOrSync) {
 
 // What a cut has kept of table 1.
 absl::StatusOr<Contents> ReadCut(Store& store, const std::string& path) {
-  RB_RETURN_IF_ERROR(store.FinishCut(path));
-  RB_ASSIGN_OR_RETURN(const auto database, store.OpenCut(path));
+  RB_RETURN_IF_ERROR(store.checkpointer().FinishCut(path));
+  RB_ASSIGN_OR_RETURN(const auto database, Database::OpenLinked(store.environment(), path, store.identity()));
   Contents contents;
   RB_RETURN_IF_ERROR(database->Scan(Row(INT64_MIN), [&](const Key& key, std::string_view value) {
     contents[key.id] = value;
@@ -217,8 +222,8 @@ TEST(Store, KeepsACutThatIsMadeBeforeOrInTheMiddleOfACheckpoint) {
     const auto cut = [&] {
       write();
       expected = *rig.Read(History::kIds);
-      ASSERT_OK(rig.store().Cut(path));
-      EXPECT_ERROR(rig.store().Cut(path + "x"), kUnavailable, "earlier");
+      ASSERT_OK(rig.store().checkpointer().Cut(path));
+      EXPECT_ERROR(rig.store().checkpointer().Cut(path + "x"), kUnavailable, "earlier");
       write();
       if (fails) rig.fs().FailAfter(0, /*persistently=*/false);
     };
@@ -229,7 +234,7 @@ TEST(Store, KeepsACutThatIsMadeBeforeOrInTheMiddleOfACheckpoint) {
       // A compaction syncs too, on a thread of its own.
       if (std::this_thread::get_id() == own && !expected) cut();
     });
-    ASSERT_EQ(rig.store().Checkpoint().ok(), !fails);
+    ASSERT_EQ(rig.store().checkpointer().Checkpoint().ok(), !fails);
     rig.fs().OnSync({});
     write();
     const absl::StatusOr<Contents> kept = ReadCut(rig.store(), path);
@@ -238,7 +243,7 @@ TEST(Store, KeepsACutThatIsMadeBeforeOrInTheMiddleOfACheckpoint) {
     // Nothing is lost to the live store, in the cache or after a checkpoint.
     const size_t acknowledged = history.acknowledged();
     ASSERT_EQ(history.RewindTo(*rig.Read(History::kIds)), acknowledged);
-    ASSERT_OK(rig.store().Checkpoint());
+    ASSERT_OK(rig.store().checkpointer().Checkpoint());
     ASSERT_OK(rig.Reopen());
     ASSERT_EQ(history.RewindTo(*rig.Read(History::kIds)), acknowledged);
   }
@@ -248,10 +253,10 @@ TEST(Store, KeepsInACutATableThatIsDroppedAfterIt) {
   Rig rig;
   const std::string path = rig.options().directory + "/cuts/a";
   ASSERT_OK(rig.Put(0, 1, "kept"));
-  ASSERT_OK(rig.store().Cut(path));
+  ASSERT_OK(rig.store().checkpointer().Cut(path));
   ASSERT_OK(rig.Drop(1));
-  ASSERT_OK(rig.store().Checkpoint());
-  ASSERT_OK(rig.store().database().Reclaim());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
+  ASSERT_OK(rig.store().state().database->Reclaim());
   EXPECT_THAT(*ReadCut(rig.store(), path), ElementsAre(Pair(0, "kept")));
   EXPECT_TRUE(rig.Read(1)->empty());
 }
@@ -265,7 +270,7 @@ TEST(Store, CheckpointsOneCutWhileWritesGoOn) {
       EXPECT_OK(rig.Put(1, 2, "during"));
     }
   });
-  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
   Contents checkpointed;
   ASSERT_OK(rig.store().ScanCheckpoint(Row(INT64_MIN), [&](const Key& key, std::string_view value) {
     checkpointed[key.id] = value;
@@ -309,15 +314,15 @@ TEST(Store, DiscardsOldFilesWhileItFitsItsCacheAndLosesNothingByIt) {
   ASSERT_OK(rig.Put(0, 200, "never written again", /*table=*/2));
   int discarded = 0;
   for (int run = 0; run < 12; ++run) {
-    ASSERT_TRUE(rig.store().Preload(never));
+    ASSERT_TRUE(Preload(rig.store(), never));
     // The power goes at any point of a checkpoint or of a discard.
     rig.fs().FailAfter(100 + static_cast<int>(random() % 200), /*persistently=*/true);
     for (bool alive = true; alive;) {
       for (int i = 0; alive && i < 12; ++i) alive = history.WriteNext(rig.store(), true).ok();
-      const std::vector<Database::File> before = rig.store().database().Files();
-      alive = alive && rig.store().CheckpointAndTidy().ok();
+      const std::vector<Database::File> before = rig.store().state().database->Files();
+      alive = alive && rig.discarder().CheckpointAndDiscard().ok();
       // A compaction would have left a new file at the front.
-      const std::string oldest = rig.store().database().Files().front().name;
+      const std::string oldest = rig.store().state().database->Files().front().name;
       discarded +=
           std::ranges::count(before.begin() + 1, before.end(), oldest, &Database::File::name) > 0;
     }
@@ -341,32 +346,32 @@ TEST(Store, DiscardsNoFileThatAWaitingCompactionMayPick) {
   }
   for (int i = 0; i < 20; ++i) {
     ASSERT_OK(rig.Put(0, 100, std::to_string(i)));
-    ASSERT_OK(rig.store().Checkpoint());
+    ASSERT_OK(rig.store().checkpointer().Checkpoint());
   }
   // The compaction starts while the manifest is being told of the discard, if that goes ahead.
   rig.fs().OnSync([](const std::string&) {
     if (held.exchange(false)) absl::SleepFor(absl::Milliseconds(200));
   });
-  Database& database = rig.store().database();
+  Database& database = *rig.store().state().database;
   database.DiscardOldest(database.Files().front());
   held = false;
   ASSERT_TRUE(Eventually([&] { return !database.IsCompacting(); }));
   EXPECT_LT(database.Files().size(), 19);
   ASSERT_OK(rig.Put(0, 1, "after"));
-  EXPECT_OK(rig.store().Checkpoint());
+  EXPECT_OK(rig.store().checkpointer().Checkpoint());
 }
 
 TEST(Store, DiscardsNoFileOnceAValueHasBeenEvicted) {
   Rig rig;
-  ASSERT_TRUE(rig.store().Preload(absl::Notification()));
+  ASSERT_TRUE(Preload(rig.store(), absl::Notification()));
   for (int first = 0; first < 4000; first += 100) {
     ASSERT_OK(rig.Put(first, 100, std::string(400, 'a')));
-    ASSERT_OK(rig.store().CheckpointAndTidy());
+    ASSERT_OK(rig.discarder().CheckpointAndDiscard());
   }
   ASSERT_OK(rig.Reopen());
-  ASSERT_TRUE(rig.store().Preload(absl::Notification()));
+  ASSERT_TRUE(Preload(rig.store(), absl::Notification()));
   ASSERT_OK(rig.Put(0, 1, "b"));
-  ASSERT_OK(rig.store().CheckpointAndTidy());
+  ASSERT_OK(rig.discarder().CheckpointAndDiscard());
   EXPECT_EQ(rig.Read(4000)->size(), 4000);
 }
 
@@ -374,17 +379,17 @@ TEST(Store, PreloadsNothingThatHasSinceBeenChangedDeletedOrDropped) {
   Rig rig;
   ASSERT_OK(rig.Put(0, 3, "old"));
   ASSERT_OK(rig.Put(0, 3, "dropped", /*table=*/2));
-  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
   Batch batch;
   batch.Put(Row(0), "new");
   batch.Delete(Row(1));
   ASSERT_OK(rig.store().Write(batch));
   ASSERT_OK(rig.Drop(2));
   ASSERT_OK(rig.Reopen());
-  EXPECT_FALSE(rig.store().Preload(absl::Notification())) << "the database still has the table";
-  ASSERT_OK(rig.store().Checkpoint());
+  EXPECT_FALSE(Preload(rig.store(), absl::Notification())) << "the database still has the table";
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
   ASSERT_OK(rig.Put(0, 1, "newer"));
-  ASSERT_TRUE(rig.store().Preload(absl::Notification()));
+  ASSERT_TRUE(Preload(rig.store(), absl::Notification()));
 
   for (const auto& file : rig.TableFiles()) std::filesystem::resize_file(file, 0);
   rig.environment().block_cache()->EraseUnRefEntries();
@@ -398,7 +403,7 @@ TEST(Store, ReplaysNothingAfterAClose) {
   ASSERT_OK(rig.store().Close());
   EXPECT_EQ(std::filesystem::file_size(rig.options().directory + "/redo"), 4096);
   ASSERT_OK(rig.Reopen());
-  EXPECT_EQ(rig.store().log().live_bytes(), 0);
+  EXPECT_EQ(rig.store().status().log_bytes, 0);
   EXPECT_EQ(rig.Read(100)->size(), 100);
 }
 
@@ -407,7 +412,7 @@ TEST(Store, GivesBackTheSpaceOfADroppedTableEvenAcrossARestart) {
   ASSERT_OK(rig.Put(0, 10, "kept", 1));
   ASSERT_OK(rig.Put(0, 3000, std::string(1000, 'x'), 2));
   ASSERT_OK(rig.Put(0, 10, "kept", 3));
-  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
   ASSERT_OK(rig.Drop(2));
   ASSERT_OK(rig.store().Close());
   ASSERT_OK(rig.Reopen());
@@ -439,11 +444,11 @@ TEST(Store, OnAFullDiskRefusesWritesServesMissesLogsADropAndRecovers) {
 
 TEST(Store, GivesBackADroppedTableThatHadLeftNoRoomForACompaction) {
   Rig rig(4 << 20, 8 << 20);
-  rig.store().database().SetCompaction(/*eager=*/true);
+  rig.store().state().database->SetCompaction(/*eager=*/true);
   for (int file = 0; file < 8; ++file) {  // With the ninth of its files, it compacts.
     ASSERT_OK(rig.Put(500 * file, 500, std::string(1000, 'x'), 2));
     if (file == 7) rig.fs().SetCapacity(rig.fs().UsedBytes() + 1'500'000);
-    ASSERT_OK(rig.store().Checkpoint());
+    ASSERT_OK(rig.store().checkpointer().Checkpoint());
   }
   ASSERT_TRUE(Eventually([&] {
     return test::ReadFile(rig.options().directory + "/db/LOG").find("Waiting after background") !=
@@ -451,8 +456,8 @@ TEST(Store, GivesBackADroppedTableThatHadLeftNoRoomForACompaction) {
   }));
   const uint64_t before = rig.fs().UsedBytes();
   ASSERT_OK(rig.Drop(2));
-  ASSERT_OK(rig.store().Checkpoint());
-  EXPECT_OK(rig.store().database().Reclaim());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
+  EXPECT_OK(rig.store().state().database->Reclaim());
   EXPECT_TRUE(Eventually([&] { return rig.fs().UsedBytes() < before - 3'000'000; }));
 }
 
@@ -461,14 +466,14 @@ TEST(Store, OnAFullDiskScansItsCacheAndItsDatabaseAsOne) {
   History history(5);
   for (int i = 0; i < 10; ++i) {
     if (i == 6) {
-      ASSERT_OK(rig.store().Checkpoint());
+      ASSERT_OK(rig.store().checkpointer().Checkpoint());
     }
     ASSERT_OK(history.WriteNext(rig.store(), /*sync=*/false));
   }
   ASSERT_OK(rig.Put(0, 10, "another table", 2));
   rig.fs().SetCapacity(0);
-  rig.store().PrepareScans();
-  EXPECT_GT(rig.store().log().live_bytes(), 0);
+  rig.store().checkpointer().PrepareScans();
+  EXPECT_GT(rig.store().status().log_bytes, 0);
   Contents scanned;
   for (int64_t first = INT64_MIN, left = 0; left == 0; first = scanned.rbegin()->first + 1) {
     left = 7;
@@ -484,13 +489,13 @@ TEST(Store, OnAFullDiskScansItsCacheAndItsDatabaseAsOne) {
 TEST(Store, NamesADatabaseThatHasLostItsLastCheckpoint) {
   Rig rig;
   ASSERT_OK(rig.Put(0, 1, "first"));
-  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
   ASSERT_OK(rig.Put(0, 1, "later"));
   rig.Crash();
   const std::string database = rig.options().directory + "/db";
   std::filesystem::copy(database, database + "-old");
   ASSERT_OK(rig.Reopen());
-  ASSERT_OK(rig.store().Checkpoint());
+  ASSERT_OK(rig.store().checkpointer().Checkpoint());
   ASSERT_OK(rig.Put(0, 1, "over the last record"));
   rig.Crash();
   std::filesystem::remove_all(database);

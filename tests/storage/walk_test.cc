@@ -48,7 +48,7 @@ class Walk : public testing::Test {
   void Fill(int count) {
     for (int64_t id = -count / 2; id < count / 2; ++id) Put(id, "old");
     Put(INT64_MIN, "first");
-    ASSERT_OK(store_->Checkpoint());
+    ASSERT_OK(store_->checkpointer().Checkpoint());
     for (int64_t id = -count / 2; id < count / 2; id += 7) Put(id, "new");
     for (int64_t id = -count / 2; id < count / 2; id += 11) Delete(id);
     Put(INT64_MAX, "last");
@@ -77,7 +77,7 @@ class Walk : public testing::Test {
     batch.Put({1, Kind::kRow, row->first}, row->second);
     EXPECT_OK(store_->Write(batch));
     if (random_() % 500 == 0) {
-      EXPECT_OK(store_->Checkpoint());
+      EXPECT_OK(store_->checkpointer().Checkpoint());
     }
   }
 

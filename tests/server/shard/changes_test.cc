@@ -11,7 +11,10 @@
 #include "client/ops/shard_follower.h"
 #include "proto/convert.h"
 #include "rocksdb/perf_context.h"
-#include "server/shard/shard.h"
+#include "server/shard/change_pages.h"
+#include "server/shard/write.h"
+#include "storage/file_discarder.h"
+#include "storage/store_state.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/knobs.h"
 #include "tests/support/range.h"
@@ -79,13 +82,13 @@ class ChangesTest : public testing::Test {
     *request.add_tables()->mutable_table() = table_;
     request.add_parts()->add_segments()->set_count(ids.size());
     const Floats values(value ? ids.size() * spec_.dim : 0, value.value_or(0));
-    const v1::PartResult result = shard_->Write(request, request.parts(0), {ids, values});
+    const v1::PartResult result = WritePart(*shard_, request, request.parts(0), {ids, values});
     return {static_cast<absl::StatusCode>(result.code()), result.message()};
   }
 
   Copy Stored() {
     Copy stored;
-    shard_->store().PrepareScans();
+    shard_->store().checkpointer().PrepareScans();
     EXPECT_OK(shard_->store().ScanCheckpoint(
         {1, storage::Kind::kRow, INT64_MIN}, [&](const storage::Key& key, std::string_view row) {
           row.copy(reinterpret_cast<char*>(&stored[key.id]), sizeof(float), sizeof(RowHeader));
@@ -97,7 +100,7 @@ class ChangesTest : public testing::Test {
   absl::StatusOr<v1::ChangePage> Ask(v1::ChangePageRequest request) {
     ++pages_;
     *request.mutable_table() = table_;
-    return shard_->ReadChangePage(request);
+    return ReadChangePage(*shard_, request);
   }
 
   // A cursor from which to follow, after a scan or without one.
@@ -144,7 +147,7 @@ class ChangesTest : public testing::Test {
 
   size_t ListedBytes() {
     size_t bytes = 0;
-    shard_->store().PrepareScans();
+    shard_->store().checkpointer().PrepareScans();
     EXPECT_OK(shard_->store().ScanCheckpoint(ChangeBlockKey(1, 0),
                                              [&](const storage::Key&, std::string_view block) {
                                                bytes += block.size();
@@ -155,7 +158,7 @@ class ChangesTest : public testing::Test {
 
   void TrimAfter(absl::Duration time) {
     now_ += time;
-    ASSERT_OK(shard_->TrimChanges());
+    ASSERT_OK(TrimChanges(*shard_));
   }
 
   test::TempDir directory_;
@@ -211,7 +214,7 @@ TEST_F(ChangesTest, AFollowerHoldsNothingThatPowerLossTakesAndEndsEqualToTheTabl
     } else if (dice < 91) {
       Begin();  // Another follower.
     } else if (dice < 93) {
-      ASSERT_OK(shard_->store().Checkpoint());
+      ASSERT_OK(shard_->store().checkpointer().Checkpoint());
     } else if (dice < 96) {
       ASSERT_NO_FATAL_FAILURE(Reopen());
     } else {
@@ -256,7 +259,7 @@ TEST_F(ChangesTest, CostsWhatTheChangesDoAndLeavesTheCacheAlone) {
     for (int64_t id = 0; id < rows; id += 1000) EXPECT_OK(Write(Range(id, 1000), 1));
     const Cursor cursor = Begin();
     EXPECT_OK(Write(changed, 2));
-    EXPECT_OK(shard_->store().Checkpoint());
+    EXPECT_OK(shard_->store().checkpointer().Checkpoint());
     Reopen();
     const storage::StoreStatus before = shard_->store().status();
     pages_ = 0;
@@ -309,6 +312,7 @@ TEST_F(ChangesTest, KeepsACursorGoodForTheStatedTimeAndThenSaysThatItIsTooOld) {
 
 TEST_F(ChangesTest, HoldsTheDiskLevel) {
   Create();
+  storage::FileDiscarder discarder(shard_->store());
   std::vector<uint64_t> peaks;  // Each of two minutes.
   for (int second = 0; second < 8 * kKeptSeconds; second += 5) {
     if (second % (2 * kKeptSeconds) == 0) peaks.push_back(0);
@@ -317,9 +321,9 @@ TEST_F(ChangesTest, HoldsTheDiskLevel) {
       Begin();
     }
     TrimAfter(absl::Seconds(5));
-    ASSERT_OK(shard_->store().CheckpointAndTidy());
-    while (shard_->store().database().IsCompacting()) absl::SleepFor(absl::Milliseconds(1));
-    peaks.back() = std::max(peaks.back(), shard_->store().database().LiveBytes());
+    ASSERT_OK(discarder.CheckpointAndDiscard());
+    while (shard_->store().state().database->IsCompacting()) absl::SleepFor(absl::Milliseconds(1));
+    peaks.back() = std::max(peaks.back(), shard_->store().state().database->LiveBytes());
   }
   EXPECT_LE(ListedBytes(), kKeptSeconds * 2000 * 9);
   EXPECT_LE(peaks[3], peaks[1] * 5 / 4);

@@ -3,11 +3,14 @@
 
 #include <cmath>
 #include <memory>
-#include <numeric>
 
 #include "proto/convert.h"
 #include "rocksdb/file_system.h"
-#include "server/shard/shard.h"
+#include "server/shard/read.h"
+#include "server/shard/write.h"
+#include "storage/prefetch.h"
+#include "storage/walk.h"
+#include "tests/support/range.h"
 #include "server/node/sweep.h"
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
@@ -17,20 +20,15 @@ namespace {
 
 using test::Floats;
 using test::Ids;
+using test::Range;
 
 // One of the two parts of a push of ones.
-struct Push {
+struct PushOfOnes {
   Ids ids;
   int64_t step = 1;  // And its sequence.
   uint32_t part = 0;
   bool begun = false;
 };
-
-Ids Range(int64_t first, size_t count) {
-  Ids ids(count);
-  std::iota(ids.begin(), ids.end(), first);
-  return ids;
-}
 
 class PoliciesTest : public testing::Test {
  protected:
@@ -64,7 +62,7 @@ class PoliciesTest : public testing::Test {
     ASSERT_OK(shard_->ChangeCatalog(change));
   }
 
-  absl::Status Send(const Push& push) {
+  absl::Status Send(const PushOfOnes& push) {
     v1::WritePartsRequest request;
     request.set_kind(v1::WRITE_KIND_PUSH);
     v1::WriteStamp& stamp = *request.mutable_stamp();
@@ -77,13 +75,13 @@ class PoliciesTest : public testing::Test {
     request.add_parts()->set_number(push.part);
     request.mutable_parts(0)->add_segments()->set_count(push.ids.size());
     const Floats ones(push.ids.size(), 1);
-    const v1::PartResult result = shard_->Write(request, request.parts(0), {push.ids, ones});
+    const v1::PartResult result = WritePart(*shard_, request, request.parts(0), {push.ids, ones});
     return {static_cast<absl::StatusCode>(result.code()), result.message()};
   }
 
   Floats Read(const Ids& ids) {
     Floats values(ids.size(), NAN);
-    EXPECT_OK(shard_->Read(ref_, ids, values.data()));
+    EXPECT_OK(LookupRows(*shard_, ref_, ids, values.data()));
     return values;
   }
 
@@ -138,7 +136,7 @@ TEST_F(PoliciesTest, CountsAreStoredAsDocumented) {
 TEST_F(PoliciesTest, CountsStayWithinTheirWindow) {
   Alter({.admit_after = 2, .admit_window = 1600});
   for (int64_t step = 1; step <= 10; ++step) ASSERT_OK(Send({Range(5000 * step, 5000), step}));
-  EXPECT_EQ(store().UnwrittenKeys(1, storage::Kind::kPushCounts).size(), 100);
+  EXPECT_EQ(storage::UnwrittenKeys(store(), 1, storage::Kind::kPushCounts).size(), 100);
 }
 
 TEST_F(PoliciesTest, ARowLastsForItsTimeAndASweepSparesOneThatWasWrittenAfterItLooked) {
@@ -150,7 +148,7 @@ TEST_F(PoliciesTest, ARowLastsForItsTimeAndASweepSparesOneThatWasWrittenAfterItL
   now_ += absl::Seconds(1);
   EXPECT_EQ(Read({1, 2, 3}), (Floats{0, 0, -2}));
   ASSERT_OK(Send({.ids = {2}, .step = 3}));
-  EXPECT_EQ(shard_->Expire(table(), Ids{1, 2, 3, 4}).value_or(-1), 1);
+  EXPECT_EQ(ExpireRows(*shard_, table(), Ids{1, 2, 3, 4}).value_or(-1), 1);
   Reopen();
   EXPECT_EQ(table().rows_stored, 2);
   EXPECT_EQ(Read({1, 2, 3}), (Floats{0, -1, -2}));
@@ -159,11 +157,11 @@ TEST_F(PoliciesTest, ARowLastsForItsTimeAndASweepSparesOneThatWasWrittenAfterItL
 TEST_F(PoliciesTest, AScanThatOutlastsTheTermHasTheRowsThatWereWrittenMeanwhile) {
   Alter({.expire_after_seconds = 60});
   ASSERT_OK(Send({Range(0, 10)}));
-  ASSERT_OK(shard_->Scan(ref_, std::nullopt));
+  ASSERT_OK(ScanStoredRows(*shard_, ref_, std::nullopt));
   now_ += absl::Seconds(40);
   ASSERT_OK(Send({.ids = {2, 7}, .step = 2}));
   now_ += absl::Seconds(40);
-  ASSERT_OK_AND_ASSIGN(const ScanPage page, shard_->Scan(ref_, 0));
+  ASSERT_OK_AND_ASSIGN(const ScanPage page, ScanStoredRows(*shard_, ref_, 0));
   EXPECT_EQ(page.ids, (Ids{2, 7}));
   EXPECT_EQ(page.values, (Floats{-2, -2}));
 }
@@ -196,7 +194,7 @@ TEST_F(PoliciesTest, SweepingManyTimesTheCacheLeavesTheRowsInUseThere) {
 
 // The checkpoint after some 5,000 deletes shrinks the cache's index, which ends the quick walk.
 TEST_F(PoliciesTest, ASweepThatHasToBeginAgainCountsEachRowOnce) {
-  ASSERT_TRUE(store().Preload(absl::Notification()));
+  ASSERT_TRUE(Preload(store(), absl::Notification()));
   Alter({.expire_after_steps = 1});
   for (int64_t step = 1; step <= 12; step += 4) {
     ASSERT_OK(Send({Range(6000 * step, 6000), step}));
@@ -207,7 +205,7 @@ TEST_F(PoliciesTest, ASweepThatHasToBeginAgainCountsEachRowOnce) {
 }
 
 TEST_F(PoliciesTest, SweptRowsGiveTheirMemoryBack) {
-  ASSERT_TRUE(store().Preload(absl::Notification()));
+  ASSERT_TRUE(Preload(store(), absl::Notification()));
   Alter({.expire_after_steps = 1});
   for (int64_t step = 1; step <= 20; step += 2) {
     ASSERT_OK(Send({Range(5000 * step, 5000), step}));

@@ -9,6 +9,9 @@
 
 #include "core/ids.h"
 #include "proto/convert.h"
+#include "server/shard/read.h"
+#include "server/shard/staged_writes.h"
+#include "server/shard/write.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
@@ -80,13 +83,13 @@ class ShardTest : public testing::Test {
     request.add_parts()->set_number(push.part);
     request.mutable_parts(0)->add_segments()->set_count(push.ids.size());
     if (push.edit) push.edit(request);
-    result_ = shard_->Write(request, request.parts(0), {push.ids, push.values});
+    result_ = WritePart(*shard_, request, request.parts(0), {push.ids, push.values});
     return {static_cast<absl::StatusCode>(result_.code()), result_.message()};
   }
 
   float Row(int64_t id = 1) {
     float value = NAN;
-    EXPECT_OK(shard_->Read(table_, {&id, 1}, &value));
+    EXPECT_OK(LookupRows(*shard_, table_, {&id, 1}, &value));
     return value;
   }
 
@@ -112,7 +115,7 @@ TEST_F(ShardTest, AcknowledgesARepeatWithoutApplyingItAfterACrashOrACheckpointTo
   ASSERT_OK(Send({.age_ms = 5}));
   Reopen();
   ASSERT_OK(Send({.age_ms = 50}));
-  ASSERT_OK(shard_->store().Checkpoint());
+  ASSERT_OK(shard_->store().checkpointer().Checkpoint());
   Reopen();
   ASSERT_OK(Send({.age_ms = 500}));
   EXPECT_EQ(Row(), -1);
@@ -120,7 +123,7 @@ TEST_F(ShardTest, AcknowledgesARepeatWithoutApplyingItAfterACrashOrACheckpointTo
   EXPECT_EQ(Row(), -2);
 }
 
-// On etcd, a server with --sync keeps its drafts through a loss of power.
+// On etcd, a server with --sync keeps its staged tables through a loss of power.
 TEST_F(ShardTest, WithSyncLeavesNoRowOfADraftAtRisk) {
   options_.sync = true;
   Reopen();
@@ -138,9 +141,9 @@ TEST_F(ShardTest, WithSyncLeavesNoRowOfADraftAtRisk) {
   v1::TableRef draft = table_;
   draft.set_id(78);
   draft.set_generation(2);
-  ASSERT_OK(shard_->FillDraft(
+  ASSERT_OK(StageSparseRows(*shard_, 
       draft, {Ids{1}, std::vector<uint32_t>{1}, std::vector<int32_t>{0}, Floats{1}}));
-  EXPECT_EQ(shard_->store().log().at_risk_since(), absl::InfiniteFuture());
+  EXPECT_EQ(shard_->store().at_risk_since(), absl::InfiniteFuture());
 }
 
 TEST_F(ShardTest, TellsThePartsOfOnePushFromRepeats) {
@@ -204,14 +207,14 @@ TEST_F(ShardTest, AdmitsAnUnknownClientWhoseWriteCannotBeARepeat) {
 
 TEST_F(ShardTest, ForgetsTheLongestIdleOfTooManyClients) {
   for (uint64_t client = 1; client <= 9; ++client) {
-    EXPECT_FALSE(shard_->IsCrowded());
+    EXPECT_FALSE(shard_->ledger().IsCrowded());
     now_ += absl::Seconds(1);
     ASSERT_OK(Send({.client = client}));
   }
   Reopen();
-  EXPECT_TRUE(shard_->IsCrowded());
+  EXPECT_TRUE(shard_->ledger().IsCrowded());
   ExpireAfter(absl::Seconds(1));
-  EXPECT_FALSE(shard_->IsCrowded());
+  EXPECT_FALSE(shard_->ledger().IsCrowded());
   EXPECT_ERROR(Send({.client = 3, .age_ms = 7000}), kAborted, "may have expired");
   EXPECT_OK(Send({.client = 4, .age_ms = 6000}));
   EXPECT_EQ(Row(), -9);
@@ -270,7 +273,7 @@ TEST_F(ShardTest, RefusesAnIdOfAnotherShard) {
   while (ShardOf(id, 2) == 0) ++id;
   float out = 0;
   EXPECT_ERROR(Send({.ids = {id}}), kInvalidArgument, "does not belong to shard 0");
-  EXPECT_ERROR(shard_->Read(table_, {&id, 1}, &out), kInvalidArgument, "does not belong");
+  EXPECT_ERROR(LookupRows(*shard_, table_, {&id, 1}, &out), kInvalidArgument, "does not belong");
 }
 
 TEST_F(ShardTest, TakesEachCatalogChangeOnceAndInOrder) {

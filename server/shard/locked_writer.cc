@@ -1,0 +1,29 @@
+#include "server/shard/locked_writer.h"
+
+#include <vector>
+
+#include "core/status.h"
+#include "server/catalog/stored.h"
+
+namespace rowbank::server {
+
+absl::Status LockedWriter::LogAndCommit(storage::Batch& batch,
+                                        std::span<const TableUpdate> updates) {
+  std::vector<const ShardTable*> followed;
+  for (const TableUpdate& update : updates) {
+    stored::TableState state;
+    state.set_rows_stored(update.rows_stored);
+    state.set_step(update.step);
+    state.set_held_by(update.held_by);
+    Put(batch, TableStateKey(update.table.generation), state);
+    if (KeepsChanges(update.table)) followed.push_back(&update.table);
+  }
+  RB_RETURN_IF_ERROR(changes().Write(batch, followed, shard_.now(), {.sync = shard_.options_.sync}));
+  for (const TableUpdate& update : updates) {
+    update.table.rows_stored = update.rows_stored;
+    update.table.step = update.step;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rowbank::server

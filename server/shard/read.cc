@@ -1,0 +1,154 @@
+#include "server/shard/read.h"
+
+#include <algorithm>
+
+#include "core/row_codec.h"
+#include "core/sparse_layout.h"
+#include "core/status.h"
+#include "proto/key_list.h"
+#include "proto/sparse_protocol.h"
+#include "server/catalog/stored.h"
+#include "server/rows/keyed_rows.h"
+
+namespace rowbank::server {
+namespace {
+
+constexpr size_t kScanPageBytes = size_t{512} << 10;
+constexpr size_t kPatternPageRows = 32'768;
+
+// Keeps those of the page's first `count` rows whose index `keep` accepts.
+void KeepRows(size_t count, size_t dim, absl::FunctionRef<bool(size_t)> keep, ScanPage& page) {
+  size_t kept = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (!keep(i)) continue;
+    if (kept != i) {
+      page.ids[kept] = page.ids[i];
+      std::copy_n(&page.values[i * dim], dim, &page.values[kept * dim]);
+    }
+    ++kept;
+  }
+  page.ids.resize(kept);
+  page.values.resize(kept * dim);
+}
+
+// Fills an empty page from the last checkpoint. Returns the places of the rows that look expired.
+absl::StatusOr<std::vector<size_t>> FillPage(storage::Store& store, const ShardTable& table,
+                                             int64_t first_id, const Expiry& expiry,
+                                             ScanPage& page) {
+  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + table.layout.value_bytes());
+  const RowCodec codec(table.spec);
+  std::vector<size_t> aged;
+  absl::Status damage;
+  RB_RETURN_IF_ERROR(store.ScanCheckpoint(
+      RowKey(table.generation, first_id), [&](const storage::Key& key, std::string_view row) {
+        damage = CheckRowSize(table, key.id, row);
+        if (!damage.ok()) return false;
+        if (expiry.Covers(&row.front())) aged.push_back(page.ids.size());
+        page.ids.push_back(key.id);
+        page.values.resize(page.values.size() + table.spec.dim);
+        codec.DecodeValues(&row.front(), &page.values[page.values.size() - table.spec.dim]);
+        return page.ids.size() < max_rows;
+      }));
+  RB_RETURN_IF_ERROR(damage);
+  return aged;
+}
+
+// A row that looks expired may have been written since the checkpoint, so its latest value decides.
+absl::Status RefreshOrRemove(const storage::Store& store, const ShardTable& table,
+                           std::span<const size_t> aged, const Expiry& expiry, ScanPage& page) {
+  if (aged.empty()) return absl::OkStatus();
+  std::vector<storage::Key> keys(aged.size());
+  for (size_t i = 0; i < aged.size(); ++i) keys[i] = RowKey(table.generation, page.ids[aged[i]]);
+  const RowCodec codec(table.spec);
+  const size_t dim = table.spec.dim;
+  std::vector<bool> gone(page.ids.size());
+  absl::Status damage;
+  RB_RETURN_IF_ERROR(store.Peek(keys, [&](size_t i, std::optional<std::string_view> row) {
+    if (row) damage.Update(CheckRowSize(table, keys[i].id, *row));
+    gone[aged[i]] = !row || !damage.ok() || expiry.Covers(&row->front());
+    if (row && !gone[aged[i]]) codec.DecodeValues(&row->front(), &page.values[aged[i] * dim]);
+  }));
+  KeepRows(gone.size(), dim, [&](size_t i) { return !gone[i]; }, page);
+  return damage;
+}
+
+// Adds the rows' string keys, removes the rows that have been deleted meanwhile, and cuts the page
+// short if the keys are long. Returns the last id that it has dealt with.
+absl::StatusOr<int64_t> AddStringKeys(storage::Store& store, const ShardTable& table, ScanPage& page) {
+  RB_ASSIGN_OR_RETURN(const StoredKeys names, ScanKeys(store, table, page.ids, kScanPageBytes));
+  const int64_t last = page.ids[names.size() - 1];
+  for (const std::optional<std::string>& name : names) {
+    if (name) wire::AddKey(*name, page.keys);
+  }
+  KeepRows(names.size(), table.spec.dim, [&](size_t i) { return names[i].has_value(); }, page);
+  return last;
+}
+
+}  // namespace
+
+absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const int64_t> ids,
+                        void* out, Dtype dtype, const v1::Segment& segment) {
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
+  RB_RETURN_IF_ERROR(shard.CheckIds(*table, ids));
+  const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
+  RB_RETURN_IF_ERROR(table->Annotate(keys.status()));
+  const Expiry expiry(*table, shard.now());
+  RB_RETURN_IF_ERROR(ReadRows(shard.store(), *table, ids, out, dtype, *keys, expiry));
+  return table->CheckNotDropped();
+}
+
+absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
+                                        std::optional<int64_t> after_id) {
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
+  ScanPage page;
+  shard.PrepareScan(/*first_page=*/!after_id);
+  // An empty page would end the scan.
+  while (page.ids.empty() && after_id != INT64_MAX) {
+    const Expiry expiry(*table, shard.now());
+    RB_ASSIGN_OR_RETURN(
+        const std::vector<size_t> aged,
+        FillPage(shard.store(), *table, after_id ? *after_id + 1 : INT64_MIN, expiry, page));
+    if (page.ids.empty()) break;
+    after_id = page.ids.back();
+    RB_RETURN_IF_ERROR(RefreshOrRemove(shard.store(), *table, aged, expiry, page));
+    if (table->has_keys() && !page.ids.empty()) {
+      RB_ASSIGN_OR_RETURN(after_id, AddStringKeys(shard.store(), *table, page));
+    }
+  }
+  RB_RETURN_IF_ERROR(table->CheckNotDropped());
+  return page;
+}
+
+absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField field,
+                                const SparseRows& rows, char* out) {
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckSparse));
+  RB_RETURN_IF_ERROR(shard.CheckIds(*table, rows.ids));
+  absl::Status read;
+  SparseRows wanted = rows;
+  wanted.uncached =
+      field == v1::ENTRY_FIELD_VALUES_UNCACHED || field == v1::ENTRY_FIELD_COLUMNS_UNCACHED;
+  if (field == v1::ENTRY_FIELD_VALUES || field == v1::ENTRY_FIELD_VALUES_UNCACHED) {
+    read = ReadValues(shard.store(), *table, wanted, reinterpret_cast<float*>(out));
+  } else if (field == v1::ENTRY_FIELD_COLUMNS || field == v1::ENTRY_FIELD_COLUMNS_UNCACHED) {
+    read = ReadColumns(shard.store(), *table, wanted, reinterpret_cast<int32_t*>(out));
+  } else if (field == v1::ENTRY_FIELD_LENGTHS &&
+             std::ranges::all_of(rows.lengths, [](uint32_t length) { return length == 1; })) {
+    read = ReadLengths(shard.store(), *table, rows.ids, reinterpret_cast<uint32_t*>(out));
+  } else {
+    read = absl::InvalidArgumentError("malformed message: its field does not fit its lengths");
+  }
+  RB_RETURN_IF_ERROR(table->CheckNotDropped());
+  return read;
+}
+
+absl::StatusOr<PatternPage> ScanPattern(Shard& shard, const v1::TableRef& ref,
+                                               std::optional<int64_t> after_id) {
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckSparse));
+  if (after_id == INT64_MAX) return PatternPage();
+  absl::StatusOr<PatternPage> page =
+      ListRows(shard.store(), *table, after_id.value_or(-1) + 1, kPatternPageRows, kMaxRowEntries);
+  RB_RETURN_IF_ERROR(table->CheckNotDropped());
+  return page;
+}
+
+}  // namespace rowbank::server

@@ -1,0 +1,41 @@
+// The calls that read a shard's rows. They check what a request says, and any thread may call them.
+// They never take the writer lock, so they go on beside writes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "rowbank/v1/sparse_shards.pb.h"
+#include "server/rows/sparse_rows.h"
+#include "server/shard/shard.h"
+
+namespace rowbank::server {
+
+// Writes one row of `dtype` for each id to `out`, padded to a multiple of 4 bytes in all. If the
+// ids came in a segment with string keys, it refuses a row that is stored under another key.
+absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const int64_t> ids,
+                        void* out, Dtype dtype = Dtype::kFloat32,
+                        const v1::Segment& segment = v1::Segment::default_instance());
+
+struct ScanPage {
+  std::vector<int64_t> ids;
+  std::vector<float> values;
+  v1::KeyList keys;  // It is empty unless the table has string keys.
+};
+
+// Returns the next stored rows, by id, or an empty page at the end. The first page checkpoints.
+absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
+                                        std::optional<int64_t> after_id);
+
+// Writes four bytes to `out` for each entry of the given rows of a sparse variable.
+absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField field,
+                           const SparseRows& rows, char* out);
+
+// Returns the next rows of a sparse variable that have entries, with their lengths.
+absl::StatusOr<PatternPage> ScanPattern(Shard& shard, const v1::TableRef& ref,
+                                        std::optional<int64_t> after_id);
+
+}  // namespace rowbank::server

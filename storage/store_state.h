@@ -1,0 +1,51 @@
+// The data of an open Store. Only this folder and tests may include it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "storage/database.h"
+#include "storage/redo_log.h"
+#include "storage/row_cache.h"
+#include "storage/store.h"
+
+namespace rowbank::storage {
+
+// The Store owns it, and shares it with the code that checkpoints, prefetches and walks the store.
+struct StoreState {
+  // A position at which a checkpoint has to stop, and the directory to link its files into.
+  struct Cut {
+    std::string path = {};
+    LogCursor cursor = {};
+    absl::Time time = {};
+  };
+
+  Environment& environment;
+  const StoreOptions options;
+  const std::unique_ptr<Database> database;
+  const std::unique_ptr<RedoLog> log;
+
+  // A miss holds it while it reads the database, so no write can come between the read and the
+  // fill. Misses still run in parallel, because each shard has a store of its own.
+  absl::Mutex mutex{};
+  RowCache cache ABSL_GUARDED_BY(mutex){options.cache_bytes, options.most_cache_bytes};
+  LogCursor committed ABSL_GUARDED_BY(mutex) = database->opened_at();
+  // Counts the checkpoints that have ended. No written value is evicted until it rises.
+  uint64_t thaws ABSL_GUARDED_BY(mutex) = 0;
+  StoreStatus status ABSL_GUARDED_BY(mutex) = {};
+  std::optional<Cut> pending_cut ABSL_GUARDED_BY(mutex) = {};  // The cache has sealed its values.
+  bool cutting ABSL_GUARDED_BY(mutex) = false;  // True from a cut until its files are linked.
+
+  // These mirror the cache, so that they can be read without the lock.
+  std::atomic<size_t> cache_capacity = options.cache_bytes;
+  std::atomic<double> dirty_share = 0;
+  std::atomic<bool> pending_drop = false;
+  // True while scans must merge the cache into the database. Only the Checkpointer changes it.
+  std::atomic<bool> scans_need_cache = false;
+};
+
+}  // namespace rowbank::storage

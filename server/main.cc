@@ -11,13 +11,13 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/synchronization/mutex.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "server/library_logs.h"
-#include "server/config/security_flags.h"
 #include "server/server.h"
 
 // jemalloc's settings. Few arenas keep the resident size near what is in use.
@@ -65,6 +65,10 @@ std::string WithVariables(const CLI::App* app, const CLI::Error& error) {
   return message + "Run with --help for more information.\n";
 }
 
+std::string VariableOf(const std::string& flag) {
+  return "ROWBANK_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(2), {{"-", "_"}}));
+}
+
 // Returns an exit status if there is nothing to run.
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   ServerOptions& options = flags.server;
@@ -82,19 +86,18 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.failure_message(WithVariables);
   app.set_version_flag("--version", "rowbank-server " ROWBANK_VERSION);
   const auto add = [&](const std::string& name, auto& value, const char* type, const char* help) {
-    std::string variable = "ROWBANK_";
-    for (const char c : name.substr(2)) variable += c == '-' ? '_' : absl::ascii_toupper(c);
-    return app.add_option(name, value, help)->envname(variable)->option_text(type);
+    return app.add_option(name, value, help)->envname(VariableOf(name))->option_text(type);
+  };
+  const auto add_flag = [&](const std::string& name, bool& value, const char* help) {
+    return app.add_flag(name, value, help)->envname(VariableOf(name));
   };
   add("--listen", options.listen, "HOST:PORT", "Where to listen (127.0.0.1:7420)");
   add("--data", options.data, "DIR", "Where to keep the tables (rowbank-data)");
   add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)");
   add("--log-size", log_size, "SIZE", "Disk for the redo logs (at most --memory and 4GiB)");
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
-  app.add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too")
-      ->envname("ROWBANK_SYNC");
-  app.add_flag("--direct-reads", options.direct_reads, "Read stored rows around the page cache")
-      ->envname("ROWBANK_DIRECT_READS");
+  add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too");
+  add_flag("--direct-reads", options.direct_reads, "Read stored rows around the page cache");
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
   add("--advertise", options.advertise, "HOST:PORT", "Where others reach this server (--listen)");
   add("--http", options.http, "HOST:PORT", "Where to serve the status page and /metrics (nowhere)");
@@ -105,17 +108,27 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
            add("--failover-after", failover_after, "TIME", "How long a server may be silent (2s)"),
            add("--rebuild-after", rebuild_after, "TIME",
                "When a lost server's copies are made anew (1m)"),
-           add("--etcd-prefix", options.etcd.prefix, "KEY", "Of this cluster's keys (/rowbank/)"),
+           add("--etcd-prefix", options.etcd.prefix, "KEY", "Prefix for this cluster's keys in etcd (/rowbank/)"),
            add("--etcd-ca", options.etcd.ca, "FILE", "Who signs etcd's certificate. Turns TLS on"),
            add("--etcd-cert", options.etcd.cert, "FILE", "The certificate to show to etcd"),
            add("--etcd-key", options.etcd.key, "FILE", "Its private key"),
-           app.add_flag("--restore-etcd", options.etcd.restore,
-                        "Give an etcd that lost data the state in --data")
-               ->envname("ROWBANK_RESTORE_ETCD"),
+           add_flag("--restore-etcd", options.etcd.restore,
+                        "Give an etcd that lost data the state in --data"),
        }) {
     option->group("Replication");
   }
-  AddSecurityFlags(app, options.security);
+  SecurityOptions& security = options.security;
+  for (CLI::Option* const option : {
+           add("--tls-cert", security.tls_cert, "FILE", "This server's certificate chain, in PEM. It turns TLS on"),
+           add("--tls-key", security.tls_key, "FILE", "The certificate's private key"),
+           add("--tls-ca", security.tls_ca, "FILE", "Who signs other servers' and clients' certificates"),
+           add("--tls-server-name", security.tls_server_name, "NAME", "The name in other servers' certificates (their hosts)"),
+           add_flag("--tls-require-client-cert", security.tls_require_client_cert, "Take only clients with a certificate from --tls-ca"),
+           add("--tokens", security.tokens, "FILE", "Take only calls with a token from these lines of ROLE TOKEN"),
+           add_flag("--insecure", security.insecure, "Allow listening beyond loopback without TLS or credentials"),
+       }) {
+    option->group("Security");
+  }
   // For a program that runs a server of its own.
   app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
   app.add_option("--test-cache-per-shard", options.test_cache_per_shard)->group("");

@@ -18,9 +18,7 @@
 #include "server/replication/bootstrap.h"
 #include "server/rpc/rpc_server.h"
 #include "server/security/security_policy.h"
-#include "server/services/cluster_service.h"
 #include "server/services/routes.h"
-#include "server/services/server_service.h"
 
 namespace rowbank::server {
 namespace {
@@ -83,17 +81,13 @@ absl::Status Server::Open() {
 
   methods_ = std::make_unique<MethodTable>(memory_, replicated,
                                            [this] { return membership_->StartingError(); });
-  routes_ = std::make_unique<Routes>(*methods_);
+  routes_ = std::make_unique<Routes>(*methods_, *membership_);
   gateway_ = std::make_unique<Gateway>(memory_, *methods_);
-  server_service_ =
-      std::make_unique<ServerService>(options_.memory, *membership_, traffic_, *methods_);
-  AddClusterMethods(*membership_, *methods_);
   RB_ASSIGN_OR_RETURN(rpc_, RpcServer::Start({.listen = options_.listen,
                                               .threads = HandlerThreads(options_.sync),
                                               .stream_window = memory_.stream_window,
                                               .max_buffered_bytes = options_.memory / 2,
                                               .stalled_bytes = memory_.stalled_calls,
-                                              .traffic = traffic_,
                                               .security = *security_},
                                              *methods_));
   address_ = absl::StrFormat("%s:%d", ParseHostPort(options_.listen)->host, rpc_->port());
@@ -107,19 +101,22 @@ absl::Status Server::Open() {
 absl::Status Server::StartSite(const std::string& local_address) {
   const size_t memory = std::min(memory_.block_cache / 8, kMostSiteMemory);
   memory_.block_cache -= memory;
+  const auto status = [this]() -> absl::StatusOr<v1::ServerStatus> {
+    RB_RETURN_IF_ERROR(methods_->CheckServing());
+    return GetStatus(*services_);
+  };
   RB_ASSIGN_OR_RETURN(
       site_, Site::Start({options_.http, memory, local_address, dialer_,
-                          *security_, [this] { return server_service_->GetStatus(); }}));
+                          *security_, status}));
   LogInfo("the status page and /metrics are at %s", site_->url());
   return absl::OkStatus();
 }
 
 absl::Status Server::Join(const std::function<bool()>& interrupted) {
   RB_RETURN_IF_ERROR(membership_->Join(interrupted));
-  services_ = std::make_unique<Services>(*membership_, options_, memory_);
-  routes_->Bind(*services_);
-  server_service_->Bind(services_->shard_service.meters());
-  methods_->StartServing();
+  // NOLINTNEXTLINE(modernize-make-unique): it is an aggregate that can be neither copied nor moved.
+  services_.reset(new Services{launch_, methods_->traffic(), *membership_, memory_, options_.sync});
+  routes_->StartServing(*services_);
   rpc_->ReportServing(true);
   membership_->Start([this] { services_->coordinator.Refresh(); });
   return absl::OkStatus();

@@ -10,7 +10,6 @@
 #include "server/config/memory_plan.h"
 #include "server/config/options.h"
 #include "server/config/placement.h"
-#include "server/rpc/traffic.h"
 
 namespace rowbank::server {
 
@@ -21,7 +20,6 @@ class MethodTable;
 class Routes;
 class RpcServer;
 class SecurityPolicy;
-class ServerService;
 class Site;
 struct Services;
 
@@ -52,11 +50,11 @@ class Server {
   absl::Status StartSite(const std::string& local_address);
 
   const ServerOptions options_;
+  const Launch launch_ = {options_.memory};
   Placement placement_;
   MemoryPlan memory_ = {};
   std::string address_;
   net::Dialer dialer_;  // For every call that this server makes.
-  Traffic traffic_;
   // The order matters. The RpcServer must end first, then the handlers' threads in the MethodTable,
   // then what the handlers use.
   std::unique_ptr<SecurityPolicy> security_;
@@ -64,7 +62,6 @@ class Server {
   std::unique_ptr<Membership> membership_;
   std::unique_ptr<Services> services_;  // Null until Join has succeeded.
   std::unique_ptr<Gateway> gateway_;
-  std::unique_ptr<ServerService> server_service_;
   std::unique_ptr<Routes> routes_;
   std::unique_ptr<MethodTable> methods_;
   std::unique_ptr<RpcServer> rpc_;

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/time/time.h"
-#include "server/config/security_options.h"
+#include "absl/time/clock.h"
 
 namespace rocksdb {
 class FileSystem;
@@ -27,6 +27,17 @@ struct EtcdOptions {
   absl::Duration failover_after = absl::Seconds(2);
   absl::Duration rebuild_after = absl::Minutes(1);
   bool restore = false;
+};
+
+// The flags that docs/security.md describes. They name files, and never hold a secret.
+struct SecurityOptions {
+  std::string tls_cert = {};
+  std::string tls_key = {};
+  std::string tls_ca = {};
+  std::string tls_server_name = {};
+  bool tls_require_client_cert = false;
+  std::string tokens = {};
+  bool insecure = false;
 };
 
 // The flags of rowbank-server. docs/server.md describes them.
@@ -50,6 +61,13 @@ struct ServerOptions {
   std::optional<size_t> test_cache_per_shard = {};
   // Null stands for the operating system's file system.
   std::shared_ptr<rocksdb::FileSystem> file_system = {};
+};
+
+// What is fixed when a server starts.
+struct Launch {
+  uint64_t memory_budget = 0;
+  absl::Time time = absl::Now();
+  std::chrono::steady_clock::time_point steady_time = std::chrono::steady_clock::now();
 };
 
 }  // namespace rowbank::server

@@ -51,14 +51,6 @@ std::vector<int> Placement::OwnShards(int shards) const {
   return own;
 }
 
-std::vector<int> Placement::OtherServers() const {
-  std::vector<int> others;
-  for (int server = 0; server < size(); ++server) {
-    if (server != self) others.push_back(server);
-  }
-  return others;
-}
-
 uint64_t ClusterIdOf(std::span<const uint64_t> identities) {
   uint64_t id = 0;
   for (const uint64_t identity : identities) id = Mix64(id ^ identity);

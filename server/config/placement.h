@@ -21,7 +21,6 @@ struct Placement {
   int OwnerOf(int shard) const { return shard % size(); }
   // The shards of this server, out of so many.
   std::vector<int> OwnShards(int shards) const;
-  std::vector<int> OtherServers() const;
 
   std::vector<std::string> servers;
   int self = 0;

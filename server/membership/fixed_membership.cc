@@ -1,6 +1,7 @@
 #include "server/membership/fixed_membership.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -47,7 +48,9 @@ absl::StatusOr<std::vector<uint64_t>> MeetPeers(const Placement& placement,
                                                 const net::Channels& peers,
                                                 std::vector<uint64_t> identities,
                                                 const std::function<bool()>& interrupted) {
-  const std::vector<int> others = placement.OtherServers();
+  std::vector<int> others(placement.size());
+  std::iota(others.begin(), others.end(), 0);
+  std::erase(others, placement.self);
   absl::Duration timeout = absl::Seconds(2);
   while (std::ranges::count(identities, 0) > 0) {
     net::Broadcast exchange(others, v1::MeetRequest(),

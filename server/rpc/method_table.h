@@ -14,6 +14,7 @@
 #include "proto/rpcs.h"
 #include "server/rpc/call.h"
 #include "server/rpc/lanes.h"
+#include "server/rpc/traffic.h"
 #include "server/security/roles.h"
 
 namespace rowbank::server {
@@ -89,6 +90,7 @@ class MethodTable {
 
   const Lanes& lanes() const { return lanes_; }
   const std::vector<Method>& methods() const { return methods_; }
+  Traffic& traffic() { return traffic_; }
 
   // `function` is as for HandlerOf.
   template <typename Rpc, typename Function>
@@ -112,6 +114,7 @@ class MethodTable {
   }
 
   Lanes lanes_;
+  Traffic traffic_;
   const std::function<absl::Status()> starting_;
   std::vector<Method> methods_;
   std::atomic<bool> serving_ = false;

@@ -267,14 +267,14 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   std::optional<StallWatch::Call> watched_;  // Last, so that it is the first to go.
 };
 
-RpcServer::RpcServer(const RpcOptions& options)
-    : traffic_(options.traffic), security_(options.security), stall_watch_(options.stalled_bytes) {}
+RpcServer::RpcServer(const RpcOptions& options, Traffic& traffic)
+    : traffic_(traffic), security_(options.security), stall_watch_(options.stalled_bytes) {}
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
-                                                            const MethodTable& methods) {
+                                                            MethodTable& methods) {
   RB_RETURN_IF_ERROR(net::CheckCanListen(options.listen));
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  std::unique_ptr<RpcServer> server(new RpcServer(options));
+  std::unique_ptr<RpcServer> server(new RpcServer(options, methods.traffic()));
 
   grpc::ServerBuilder builder;
   std::map<std::string, Service*> services;
@@ -290,7 +290,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
         "to call " + method.path.substr(method.path.rfind('/') + 1) +
         (method.rule.needs_admin != nullptr ? " (and the admin role to destroy anything)" : ""));
     routes.push_back({*server, method, *service, service->Add(method),
-                      options.traffic.methods[method.path], purpose});
+                      methods.traffic().methods[method.path], purpose});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
   }
   std::set<std::string> names;

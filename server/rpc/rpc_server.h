@@ -34,7 +34,6 @@ struct RpcOptions {
   size_t max_buffered_bytes = 0;
   // The StallWatch's allowance for calls that have stalled.
   size_t stalled_bytes = 0;
-  Traffic& traffic;
   const SecurityPolicy& security;
 };
 
@@ -46,7 +45,7 @@ class RpcServer {
  public:
   // Health reports NOT_SERVING at first. `methods` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
-                                                          const MethodTable& methods);
+                                                          MethodTable& methods);
   ~RpcServer();
 
   int port() const { return port_; }
@@ -64,7 +63,7 @@ class RpcServer {
   // the other methods are the last to close.
   enum class State { kOpen, kDrainingPools, kDraining, kAbandoning };
 
-  explicit RpcServer(const RpcOptions& options);
+  RpcServer(const RpcOptions& options, Traffic& traffic);
   void Poll();
 
   Traffic& traffic_;

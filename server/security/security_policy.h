@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "net/dialer.h"
-#include "server/config/security_options.h"
+#include "server/config/options.h"
 #include "server/security/roles.h"
 
 namespace grpc {

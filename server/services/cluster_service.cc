@@ -1,9 +1,9 @@
-#include "server/services/cluster_service.h"
-
+// The methods that tell and change where the shards are, and those of replication.proto.
 #include "core/status.h"
 #include "proto/frame.h"
 #include "proto/rpcs.h"
 #include "server/replication/replica_manager.h"
+#include "server/services/routes.h"
 
 namespace rowbank::server {
 namespace {
@@ -54,15 +54,29 @@ absl::StatusOr<grpc::ByteBuffer> DescribeCopies(ReplicaManager& replicas,
   return wire::Encode(replicas.Describe(request));
 }
 
-void AddReplicationMethods(Membership& membership, MethodTable& methods) {
-  const Lanes& lanes = methods.lanes();
+}  // namespace
+
+void AddClusterMethods(Routes& routes) {
+  using enum Role;
+  const Lanes& lanes = routes.lanes();
+  routes.Add(wire::kGetShardMap, lanes.quick, kRead,
+             [](Services& s, const auto&, Call&) { return s.membership.map(); });
+  routes.Add(wire::kGetClusterStatus, lanes.cluster, kRead,
+             [](Services& s, const auto&, Call&) { return s.membership.GetClusterStatus(); });
+  routes.Add(wire::kDrainServer, lanes.cluster, kAdmin,
+             [](Services& s, const auto& asked, Call&) { return s.membership.DrainServer(asked); });
+  routes.Add(wire::kRebalance, lanes.cluster, kAdmin,
+             [](Services& s, const auto& asked, Call&) { return s.membership.Rebalance(asked); });
+  routes.Add(wire::kPromoteCopies, lanes.cluster, kAdmin,
+             [](Services& s, const auto&, Call&) { return s.membership.PromoteCopies(); });
+
   using Function = absl::StatusOr<grpc::ByteBuffer> (*)(ReplicaManager&, const grpc::ByteBuffer&);
   const auto add = [&](auto rpc, const Lane& lane, Function function) {
-    methods.Add(rpc, lane, Role::kServer,
-                [&membership, function](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
-                  RB_ASSIGN_OR_RETURN(ReplicaManager* const replicas, membership.replicas());
-                  return function(*replicas, call.TakeRequest());
-                });
+    routes.Add(rpc, lane, kServer,
+               [function](Services& s, Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
+                 RB_ASSIGN_OR_RETURN(ReplicaManager* const replicas, s.membership.replicas());
+                 return function(*replicas, call.TakeRequest());
+               });
   };
   add(wire::kRenew, lanes.lease, RenewLeases);
   add(wire::kDescribeCopies, lanes.replica_control, DescribeCopies);
@@ -76,26 +90,6 @@ void AddReplicationMethods(Membership& membership, MethodTable& methods) {
   const Function append = ToFollowerWithPayload<&FollowerRole::Append, v1::AppendRequest>;
   add(wire::kAppend, lanes.replica_data, append);
   add(wire::kAppendLong, lanes.long_record, append);
-}
-
-}  // namespace
-
-void AddClusterMethods(Membership& membership, MethodTable& methods) {
-  using enum Role;
-  const Lanes& lanes = methods.lanes();
-  methods.AddDuringStart(wire::kMeet, lanes.quick, kServer,
-                         HandlerOf(wire::kMeet, [&](auto&, Call&) { return membership.Meet(); }));
-  methods.Add(wire::kGetShardMap, lanes.quick, kRead,
-              [&](auto&, Call&) { return membership.map(); });
-  methods.Add(wire::kGetClusterStatus, lanes.cluster, kRead,
-              [&](auto&, Call&) { return membership.GetClusterStatus(); });
-  methods.Add(wire::kDrainServer, lanes.cluster, kAdmin,
-              [&](auto& request, Call&) { return membership.DrainServer(request); });
-  methods.Add(wire::kRebalance, lanes.cluster, kAdmin,
-              [&](auto& request, Call&) { return membership.Rebalance(request); });
-  methods.Add(wire::kPromoteCopies, lanes.cluster, kAdmin,
-              [&](auto&, Call&) { return membership.PromoteCopies(); });
-  AddReplicationMethods(membership, methods);
 }
 
 }  // namespace rowbank::server

@@ -5,21 +5,22 @@
 
 namespace rowbank::server {
 
-Services::Services(Membership& membership, const ServerOptions& options, const MemoryPlan& memory)
-    : shards(membership.shards()),
-      max_row_entries(memory.max_row_entries),
-      shard_service(shards, membership.cluster_id(), options.sync),
-      verify_service(shards.directory().path(), shards),
-      prefetcher(memory.prefetch_queue),
-      snapshot_host(shards),
-      coordinator(shards, membership.peers(), snapshot_host, membership.cluster_id()) {}
-
-Routes::Routes(MethodTable& methods) : methods_(methods) {
+Routes::Routes(MethodTable& methods, Membership& membership) : methods_(methods) {
+  // Peers meet before any of them serves.
+  methods.AddDuringStart(wire::kMeet, lanes().quick, Role::kServer,
+                         HandlerOf(wire::kMeet, [&](auto&, Call&) { return membership.Meet(); }));
   AddShardMethods(*this);
   AddSparseMethods(*this);
   AddVerifyMethods(*this);
   AddNodeMethods(*this);
   AddCoordinatorMethods(*this);
+  AddClusterMethods(*this);
+  AddServerMethods(*this);
+}
+
+void Routes::StartServing(Services& services) {
+  services_ = &services;
+  methods_.StartServing();
 }
 
 Handler Routes::UnlessWithdrawn(Handler handler) {

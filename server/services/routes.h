@@ -1,9 +1,8 @@
-// How the services that work on this server's shards register their methods.
+// How the services of this folder register their methods.
 #pragma once
 
 #include <cstddef>
 #include <type_traits>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "core/status.h"
@@ -20,31 +19,34 @@ namespace rowbank::server {
 
 // The objects that answer calls. They exist only once the server has joined its cluster.
 struct Services {
-  Services(Membership& membership, const ServerOptions& options, const MemoryPlan& memory);
+  const Launch launch;
+  const Traffic& traffic;
+  Membership& membership;
+  const MemoryPlan memory;
+  const bool sync;
 
-  LocalShards& shards;
-  const size_t max_row_entries;
-  ShardService shard_service;
-  VerifyService verify_service;
-  Prefetcher prefetcher;
-  SnapshotHost snapshot_host;
-  Coordinator coordinator;
+  LocalShards& shards = membership.shards();
+  const size_t max_row_entries = memory.max_row_entries;
+  ShardService shard_service{shards, membership.cluster_id(), sync};
+  VerifyService verify_service{shards.directory().path(), shards};
+  Prefetcher prefetcher{memory.prefetch_queue};
+  SnapshotHost snapshot_host{shards};
+  Coordinator coordinator{shards, membership.peers(), snapshot_host, membership.cluster_id()};
 };
 
 // gRPC must know every method before the server listens, which is before the Services exist. So a
 // handler is given them at each call, and takes one of two forms:
 //
 //   (Services&, Call&) -> StatusOr<grpc::ByteBuffer>       It decodes and checks its request.
-//   (Services&, const Request&, Call&) -> StatusOr<Reply>  The cluster's id has been checked.
+//   (Services&, const Request&, Call&) -> StatusOr<Reply>  Any cluster_id in it has been checked.
 //
 // It must outlive the RpcServer, and so must the table and the Services.
 class Routes {
  public:
-  // Adds the methods of the shards and of the coordinator to `methods`.
-  explicit Routes(MethodTable& methods);
+  // Has every service add its methods to `methods`.
+  Routes(MethodTable& methods, Membership& membership);
 
-  // Call it before MethodTable::StartServing.
-  void Bind(Services& services) { services_ = &services; }
+  void StartServing(Services& services);
 
   const Lanes& lanes() const { return methods_.lanes(); }
 
@@ -66,7 +68,9 @@ class Routes {
       return [this, function](Call& call) { return function(*services_, call); };
     } else {
       return HandlerOf(rpc, [this, function](Request& request, Call& call) -> absl::StatusOr<Reply> {
-        RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
+        if constexpr (requires { request.cluster_id(); }) {
+          RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
+        }
         return function(*services_, request, call);
       });
     }
@@ -83,5 +87,10 @@ void AddSparseMethods(Routes& routes);
 void AddVerifyMethods(Routes& routes);
 void AddNodeMethods(Routes& routes);
 void AddCoordinatorMethods(Routes& routes);
+void AddClusterMethods(Routes& routes);
+void AddServerMethods(Routes& routes);
+
+// Answers GetStatus of server.proto, and the status page.
+v1::ServerStatus GetStatus(Services& services);
 
 }  // namespace rowbank::server

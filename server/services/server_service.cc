@@ -1,5 +1,4 @@
-#include "server/services/server_service.h"
-
+// The methods of server.proto.
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,9 +12,23 @@
 #include "proto/frame.h"
 #include "proto/rpcs.h"
 #include "rocksdb/cache.h"
+#include "server/services/routes.h"
 
 namespace rowbank::server {
 namespace {
+
+void ReportProcess(const Launch& launch, v1::ServerStatus& out) {
+  out.set_version(ROWBANK_VERSION);
+  out.set_start_time(absl::ToDoubleSeconds(launch.time - absl::UnixEpoch()));
+  out.set_uptime_seconds(
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - launch.steady_time).count());
+  out.set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+  uint64_t mapped_pages = 0;
+  uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  out.set_resident_bytes(resident_pages * sysconf(_SC_PAGESIZE));
+  out.set_memory_budget(launch.memory_budget);
+}
 
 void ReportTraffic(const Traffic& traffic, v1::ServerStatus& out) {
   constexpr std::string_view kPackage = "/rowbank.v1.";
@@ -71,39 +84,14 @@ void ReportTable(const ShardList& shards, const ShardTable& table, v1::TableStat
 
 }  // namespace
 
-ServerService::ServerService(uint64_t memory_budget, Membership& membership, const Traffic& traffic,
-                             MethodTable& methods)
-    : memory_budget_(memory_budget), membership_(membership), traffic_(traffic), methods_(methods) {
-  methods.AddDuringStart(wire::kGetStatus, methods.lanes().small_plain, Role::kRead,
-                         HandlerOf(wire::kGetStatus, [this](auto&, Call&) { return GetStatus(); }));
-  methods.Add(wire::kCheckpoint, methods.lanes().scan, Role::kAdmin,
-              [this](Call&) -> absl::StatusOr<grpc::ByteBuffer> {
-                RB_RETURN_IF_ERROR(membership_.shards().Checkpoint());
-                return wire::Encode(v1::CheckpointResponse());
-              });
-}
-
-void ServerService::ReportProcess(v1::ServerStatus& out) const {
-  out.set_version(ROWBANK_VERSION);
-  out.set_start_time(absl::ToDoubleSeconds(start_time_ - absl::UnixEpoch()));
-  out.set_uptime_seconds(
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - steady_start_).count());
-  out.set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-  uint64_t mapped_pages = 0;
-  uint64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  out.set_resident_bytes(resident_pages * sysconf(_SC_PAGESIZE));
-  out.set_memory_budget(memory_budget_);
-}
-
-absl::StatusOr<v1::ServerStatus> ServerService::GetStatus() const {
-  RB_RETURN_IF_ERROR(methods_.CheckServing());
-  LocalShards& shards = membership_.shards();
+v1::ServerStatus GetStatus(Services& services) {
+  LocalShards& shards = services.shards;
+  TableMeters& meters = services.shard_service.meters();
   v1::ServerStatus reply;
-  ReportProcess(reply);
-  ReportTraffic(traffic_, reply);
-  membership_.ReportReplication(reply);
-  reply.set_refused_parts(meters_->refused_parts());
+  ReportProcess(services.launch, reply);
+  ReportTraffic(services.traffic, reply);
+  services.membership.ReportReplication(reply);
+  reply.set_refused_parts(meters.refused_parts());
   for (int index = 0; index < shards.count(); ++index) {
     const std::shared_ptr<storage::Store> store = shards.StoreOf(index);
     if (store == nullptr) continue;
@@ -122,9 +110,19 @@ absl::StatusOr<v1::ServerStatus> ServerService::GetStatus() const {
   for (const std::shared_ptr<ShardTable>& table : served.front()->catalog().All()) {
     v1::TableStatus& out = *reply.add_tables();
     ReportTable(served, *table, out);
-    meters_->Report(out);
+    meters.Report(out);
   }
   return reply;
+}
+
+void AddServerMethods(Routes& routes) {
+  routes.Add(wire::kGetStatus, routes.lanes().small_plain, Role::kRead,
+             [](Services& services, const auto&, Call&) { return GetStatus(services); });
+  routes.Add(wire::kCheckpoint, routes.lanes().scan, Role::kAdmin,
+             [](Services& services, Call&) -> absl::StatusOr<grpc::ByteBuffer> {
+               RB_RETURN_IF_ERROR(services.shards.Checkpoint());
+               return wire::Encode(v1::CheckpointResponse());
+             });
 }
 
 }  // namespace rowbank::server

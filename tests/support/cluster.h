@@ -30,10 +30,10 @@ class Cluster {
   // How that server is started.
   std::vector<std::string> Command(int server = 0) const;
 
-  // Aborts if it cannot.
+  // Aborts the test if it cannot connect.
   Bank Connect(int server = 0, absl::Duration timeout = absl::Seconds(60)) const;
 
-  // For the servers that start from now on.
+  // Sets the flags of the servers that start from now on.
   void SetFlags(std::vector<std::string> flags) { flags_ = std::move(flags); }
 
   void Kill(int server = 0);
@@ -41,7 +41,7 @@ class Cluster {
   int Terminate(int server = 0);
   // Starts a server that is not running, and returns at once.
   void Launch(int server = 0, const std::vector<std::string>& environment = {});
-  // The same, waiting until it serves.
+  // Starts a server that is not running, and waits until it serves.
   void Start(int server = 0);
   // Makes room for one more server, and returns its number. It is not started.
   int Add(const Host& host = {});
@@ -55,7 +55,7 @@ class Cluster {
   TempDir directory_;
   std::vector<Host> hosts_;
   std::vector<std::string> addresses_;
-  std::vector<std::string> earlier_logs_;  // The end of them.
+  std::vector<std::string> earlier_logs_;  // Only their last lines.
   std::vector<std::unique_ptr<Process>> processes_;
 };
 

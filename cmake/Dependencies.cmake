@@ -13,6 +13,7 @@ endif()
 find_package(gRPC CONFIG REQUIRED)
 
 pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
+find_package(Boost 1.74 REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)

@@ -5,4 +5,4 @@ endforeach()
 
 rowbank_folder(USES server/gateway server/http server/services PROGRAM rowbank-server)
 target_compile_definitions(rowbank-server PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(rowbank-server PRIVATE rowbank_allocator)
+target_link_libraries(rowbank-server PRIVATE rowbank_allocator CLI11::CLI11)

@@ -15,6 +15,7 @@ file(COPY ${installed_nanobind}/ DESTINATION nanobind PATTERN __pycache__ EXCLUD
 include(${CMAKE_CURRENT_BINARY_DIR}/nanobind/cmake/nanobind-config.cmake)
 
 rowbank_sources(sources *.cc)
+set_source_files_properties(allocator.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 rowbank_uses(used USES client/transfer)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN rowbank ${sources})
 target_compile_definitions(_native PRIVATE ROWBANK_PYTHON_VERSION="${PROJECT_VERSION}")

@@ -1,2 +1,2 @@
 rowbank_generate(generated state.proto)
-rowbank_folder(USES server/etcd LINKS absl::flat_hash_map SOURCES ${generated})
+rowbank_folder(USES server/etcd storage LINKS absl::flat_hash_map SOURCES ${generated})

@@ -1,1 +1,1 @@
-rowbank_folder(USES proto LINKS CLI11::CLI11)
+rowbank_folder(USES proto)

@@ -1,1 +1,1 @@
-rowbank_folder(USES client/ops server/rpc)
+rowbank_folder(USES client/ops server/rpc storage)

@@ -15,5 +15,7 @@ endforeach()
 configure_file(page_files.cc.in page_files.cc @ONLY)
 
 rowbank_folder(USES client/ops server/rpc
-               LINKS PkgConfig::prometheus
+               LINKS Boost::headers PkgConfig::prometheus
                SOURCES ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc)
+# Boost 1.74's DateTime does not compile with a current Clang, and is slow to parse.
+target_compile_definitions(${target} PRIVATE BOOST_ASIO_DISABLE_BOOST_DATE_TIME)

@@ -13,7 +13,7 @@ import pytest
 import rowbank
 from support import ROOT, run, run_with_rowbank_from
 
-pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600), pytest.mark.xdist_group("wheel")]
+pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
 
 PROGRAM = """
 import subprocess, sys, rowbank

@@ -8,8 +8,8 @@
 `rowbank.torch` and `rowbank.keras` have the layers. Importing `rowbank` imports neither framework.
 """
 
-from rowbank._bags import Bags, SavedLookup
-from rowbank._bank import Bank, connect
+from rowbank._bags import Bags
+from rowbank._bank import Bank, SavedLookup, SparseVariable, Table, connect
 from rowbank._changes import ChangeBatch
 from rowbank._entries import PatternValues
 from rowbank._errors import (
@@ -40,7 +40,6 @@ from rowbank._pending import Pending
 from rowbank._product import SavedProduct, spmm
 from rowbank._slices import IndexedSlices
 from rowbank._snapshots import BackupInfo, SnapshotInfo, TableDiff, describe_backup
-from rowbank._sparse import SparseVariable
 from rowbank._spec import (
     SGD,
     Adagrad,
@@ -57,7 +56,6 @@ from rowbank._spec import (
     Uniform,
     Zeros,
 )
-from rowbank._table import Table
 from rowbank._transfer import ExportResult
 
 __version__: str = _extension_module.VERSION

@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import os
 import sys
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ Ids: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float32]
 # A number, a nested list, a NumPy array or a framework's tensor.
 ArrayLike: TypeAlias = Any
+PathLike: TypeAlias = str | os.PathLike[str]
 
 INT64_MAX = 2**63 - 1
 
@@ -110,6 +112,22 @@ def as_text(value: Any, what: str) -> str:
     except UnicodeEncodeError:
         raise InvalidArgumentError(f"{what} is not valid Unicode: {value!r}") from None
     return value
+
+
+def as_timeout(timeout: float) -> float:
+    seconds = as_float(timeout, "timeout")
+    if not 0 < seconds < math.inf:
+        raise InvalidArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
+    return seconds
+
+
+def as_path(path: PathLike) -> bytes:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise InvalidTypeError(f"expected a path, not {type(path).__name__}")
+    encoded = os.fsencode(path)
+    if not encoded or b"\0" in encoded:
+        raise InvalidArgumentError(f"{path!r} is not a path")
+    return encoded
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

@@ -1,20 +1,16 @@
-"""Pooled lookups, and the backward pass of a lookup."""
+"""Groups of ids, each of which a lookup pools into one row."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, Floats, as_floats, as_ids, as_rows, empty
-from rowbank._errors import Checking, InvalidArgumentError
-from rowbank._keys import Names, as_ids_or_keys, keys_in
-from rowbank._slices import IndexedSlices
-
-if TYPE_CHECKING:
-    from rowbank import _native
-    from rowbank._table import Table
+from rowbank._arrays import ArrayLike, as_floats, as_ids
+from rowbank._errors import InvalidArgumentError
+from rowbank._extension import native
+from rowbank._keys import as_ids_or_keys
 
 Mode: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 
@@ -68,60 +64,8 @@ class Bags:
                 f"weights must have the ids' shape {self._ids.shape}, not {self._weights.shape}"
             )
 
-    def _encoded(self, copy: bool = False) -> _native._Bags:
+    def _encoded(self, copy: bool = False) -> native._Bags:
         if not copy:
             return self._offsets, self._weights, self._mode
         weights = None if self._weights is None else self._weights.copy()
         return self._offsets.copy(), weights, self._mode
-
-
-class SavedLookup:
-    """The result of a lookup with what its backward pass needs, from `Bank.lookup_saved`.
-
-    Its methods send nothing, and use the rows as they were at the lookup.
-    """
-
-    __slots__ = ("_ids", "_pooled", "_shape", "table", "values")
-
-    table: Table
-    values: Floats
-    """What the lookup returns."""
-
-    def __init__(
-        self, table: Table, values: Floats, ids: Names, pooled: _native.PooledLookup | None
-    ) -> None:
-        self.table = table
-        self.values = values
-        self._shape = values.shape[:-1]
-        self._ids = ids
-        self._pooled = pooled
-
-    def row_gradients(self, gradient: ArrayLike) -> IndexedSlices:
-        """From the gradient of `values`, the gradient of the table: what to push.
-
-        For bags it names each id once, and not the padding id. For plain ids it is `gradient`
-        itself, not a copy, under those ids.
-        """
-        table = self.table
-        rows = self._as_gradient(gradient)
-        shape = None if table.rows is None else (table.rows, table.dim)
-        if self._pooled is None:
-            return IndexedSlices(rows, self._ids, shape)
-        ids = self._pooled.ids()
-        out = empty(len(ids), table.dim)
-        self._pooled.row_gradients(rows, out)
-        return IndexedSlices(out, ids, shape)._among(keys_in(self._ids))
-
-    def weight_gradients(self, gradient: ArrayLike) -> Floats:
-        """From the gradient of `values`, the gradient of the bags' weights, in the ids' shape."""
-        if self._pooled is None:
-            raise InvalidArgumentError(
-                f"table {self.table.name!r}: only a lookup of Bags has weights"
-            )
-        out = empty(*self._ids.shape)
-        self._pooled.weight_gradients(self._as_gradient(gradient), out)
-        return out
-
-    def _as_gradient(self, gradient: ArrayLike) -> Floats:
-        with Checking(self.table.name):
-            return as_rows(gradient, self._shape, self.table.dim, "the gradient")

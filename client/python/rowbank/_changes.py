@@ -1,11 +1,8 @@
 """The stream of a table's changed and deleted rows."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from rowbank._arrays import Floats, Ids
 from rowbank._errors import (
@@ -17,9 +14,7 @@ from rowbank._errors import (
 )
 from rowbank._extension import native
 from rowbank._keys import Texts, as_texts
-
-if TYPE_CHECKING:
-    from rowbank._table import Table
+from rowbank._spec import TableInfo
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +32,7 @@ class ChangeBatch:
     keys: Texts | Ids
     """A str for each of `ids` or, if the table has no string keys, `ids` itself."""
     deleted_keys: Texts | Ids
-    """The same for `deleted`."""
+    """A str for each of `deleted` or, if the table has no string keys, `deleted` itself."""
     cursor: str
     """Where to go on from once this batch and those before it have been applied."""
 
@@ -50,14 +45,16 @@ def _naming_stale_cursors() -> Iterator[None]:
         raise StaleCursorError(*error.args) from None
 
 
-def read_changes(table: Table, since: str | None) -> Iterator[ChangeBatch]:
+def read_changes(
+    handle: native.Table, table: TableInfo, since: str | None
+) -> Iterator[ChangeBatch]:
     with Checking(table.name):
         if not isinstance(since, str | None):
             raise InvalidTypeError(f"a cursor is a str, not {type(since).__name__}")
         if since == "":
             raise InvalidArgumentError("the cursor is empty: since=None reads the whole table")
     with _naming_stale_cursors():
-        reader = native.ChangeReader(table._handle(), (since or "").encode(errors="replace"))
+        reader = native.ChangeReader(handle, (since or "").encode(errors="replace"))
     dim, has_keys = table.dim, table.keys == "string"
 
     def batches() -> Iterator[ChangeBatch]:

@@ -18,7 +18,7 @@ _PAIRS = (("tls_cert", "tls_key"), ("token", "token_file"))
 
 @dataclasses.dataclass(frozen=True)
 class Credentials:
-    """None leaves a field to the environment, and "" leaves it empty.
+    """The credentials of one Bank. None leaves a field to the environment, and "" empties it.
 
     A pickle has all but the token. Only multiprocessing, whose pickles are not kept, passes it on.
     """

@@ -64,7 +64,7 @@ def as_coo(given: Any, *, with_values: bool = True) -> Coo | None:
 
 
 def as_matrix(matrix: Any, shape: ArrayLike | None, *, with_values: bool) -> Coo:
-    """What `Bank.create_sparse` is given, with its shape."""
+    """Converts the `matrix` and `shape` of `Bank.create_sparse` to COO with a known shape."""
     if isinstance(matrix, tuple) and len(matrix) == 2:
         coo: Coo | None = _coo(matrix[0], matrix[1], None, None)
     else:

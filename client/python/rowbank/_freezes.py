@@ -7,9 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from rowbank._bank import Bank
+from rowbank._bank import Bank, Table
 from rowbank._errors import Error, FrozenError
-from rowbank._table import Table
 
 _ASK_EVERY_SECONDS = 1.0
 # How many freezes may refuse one push and be over by the time that it asks about them.
@@ -19,7 +18,7 @@ _log = logging.getLogger("rowbank")
 
 
 def push_unless_frozen(bank: Bank, gradients: dict[Table, Any], **options: Any) -> None:
-    """As `bank.push`, but it leaves out the tables that turn out to have been frozen."""
+    """Calls `bank.push`, and leaves out the tables that turn out to have been frozen."""
     thaws = 0
     while gradients:
         try:
@@ -34,7 +33,7 @@ def push_unless_frozen(bank: Bank, gradients: dict[Table, Any], **options: Any) 
         gradients = {table: one for table, one in gradients.items() if table not in frozen}
 
 
-class Watch:
+class FreezePoller:
     """Brings handles up to date, each at most once a second. Its owner keeps them alive."""
 
     def __init__(self) -> None:

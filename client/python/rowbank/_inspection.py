@@ -1,11 +1,8 @@
-"""A Table's calls for looking into it."""
+"""Looks into a table: the state of single rows, statistics, and nearest neighbors."""
 
-from __future__ import annotations
-
-import abc
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +11,7 @@ from rowbank._arrays import ArrayLike, Floats, as_int, as_rows
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
 from rowbank._extension import native
 from rowbank._keys import Keys, Names, as_names
-
-if TYPE_CHECKING:
-    from rowbank import _native
-    from rowbank._table import Table
+from rowbank._spec import TableInfo
 
 _INT_MAX = 2**31 - 1
 
@@ -53,7 +47,7 @@ class RowState(RowSummary):
     """If not, it has the values and the state that its first push would start from."""
     values: Floats
     columns: NDArray[np.int32] | None
-    """Of a sparse variable's values."""
+    """The column of each of `values` in a sparse variable, and otherwise None."""
     state: dict[str, Floats]
     """The optimizer's, under the names that its framework uses."""
 
@@ -84,11 +78,11 @@ class NormStats:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableStats:
-    """Of a table's stored rows. Of rows that tie, the lower id comes first."""
+    """Statistics of a table's stored rows. Among rows that tie, the lower id comes first."""
 
     rows: int
     bytes: int
-    """Of the rows with their state, without keys, indexes and old versions."""
+    """The size of the rows with their state, without keys, indexes and old versions."""
     step: int
     shards: list[ShardStats]
     norms: NormStats
@@ -97,83 +91,63 @@ class TableStats:
     stalest: list[RowSummary]
 
 
-class InspectionCalls(abc.ABC):
-    """A part of `Table`. These calls change nothing, and leave the servers' caches alone."""
+def inspect_rows(handle: native.Table, table: TableInfo, ids: ArrayLike) -> list[RowState]:
+    with Checking(table.name):
+        names = as_names(table.keys, ids)
+    sparse = table.nnz is not None
+    rows = native.inspect_rows(handle, _listed(names))
+    return [
+        RowState(
+            **_summary(fields, stored),
+            stored=stored,
+            values=np.frombuffer(values, np.float32),
+            columns=np.frombuffer(columns, np.int32) if sparse else None,
+            state={name: np.frombuffer(part, np.float32) for name, part in state.items()},
+        )
+        for fields, stored, values, columns, state in rows
+    ]
 
-    @abc.abstractmethod
-    def _handle(self) -> _native.Table: ...
 
-    def inspect(self, ids: ArrayLike) -> list[RowState]:
-        """Each row with its optimizer's state, its count of updates and its last step."""
-        table = cast("Table", self)
-        with Checking(table.name):
-            names = as_names(table, ids)
-        sparse = table._info.nnz is not None
-        rows = native.inspect_rows(self._handle(), _listed(names))
-        return [
-            RowState(
-                **_summary(fields, stored),
-                stored=stored,
-                values=np.frombuffer(values, np.float32),
-                columns=np.frombuffer(columns, np.int32) if sparse else None,
-                state={name: np.frombuffer(part, np.float32) for name, part in state.items()},
-            )
-            for fields, stored, values, columns, state in rows
-        ]
+def table_stats(handle: native.Table, table: TableInfo, top: int, bins: int) -> TableStats:
+    with Checking(table.name):
+        top, bins = as_int(top, "top", 0, _INT_MAX), as_int(bins, "bins", 1, _INT_MAX)
+    fields = native.table_stats(handle, top, bins)
+    low, mean, high, zeros, edges, counts = fields["norms"]
+    edges, counts = np.frombuffer(edges, np.float64), np.frombuffer(counts, np.int64)
+    fields["norms"] = NormStats(low, mean, high, zeros, edges, counts)
+    fields["shards"] = [ShardStats(*shard) for shard in fields["shards"]]
+    for name in ("largest", "most_updated", "stalest"):
+        fields[name] = [RowSummary(**_summary(row, True)) for row in fields[name]]
+    return TableStats(**fields)
 
-    def stats(self, *, top: int = 5, bins: int = 20) -> TableStats:
-        """Has the servers go through every stored row, at a low priority.
 
-        Args:
-            top: How many of the largest, most updated and stalest rows to list.
-            bins: The most bins of the histogram of norms.
-        """
-        with Checking(cast("Table", self).name):
-            top, bins = as_int(top, "top", 0, _INT_MAX), as_int(bins, "bins", 1, _INT_MAX)
-        fields = native.table_stats(self._handle(), top, bins)
-        low, mean, high, zeros, edges, counts = fields["norms"]
-        edges, counts = np.frombuffer(edges, np.float64), np.frombuffer(counts, np.int64)
-        fields["norms"] = NormStats(low, mean, high, zeros, edges, counts)
-        fields["shards"] = [ShardStats(*shard) for shard in fields["shards"]]
-        for name in ("largest", "most_updated", "stalest"):
-            fields[name] = [RowSummary(**_summary(row, True)) for row in fields[name]]
-        return TableStats(**fields)
-
-    def nearest(
-        self,
-        key: ArrayLike | None = None,
-        *,
-        vector: ArrayLike | None = None,
-        top: int = 10,
-        metric: Literal["cosine", "dot"] = "cosine",
-        exclude: ArrayLike = (),
-    ) -> list[Neighbor]:
-        """The stored rows of highest score, by an exact search on the servers.
-
-        Args:
-            key: The id or the key of a stored row to search for, which is left out of the result.
-            vector: What to search for, in place of `key`.
-            exclude: Ids or keys of more rows to leave out.
-        """
-        table = cast("Table", self)
-        row: list[int] | Keys = []
-        floats: list[float] = []
-        with Checking(table.name):
-            if (key is None) == (vector is None):
-                raise InvalidTypeError("nearest() takes either a key or vector=")
-            if metric not in ("cosine", "dot"):
-                raise InvalidArgumentError(f'metric must be "cosine" or "dot", not {metric!r}')
-            if vector is not None:
-                floats = as_rows(vector, (), table.dim, "vector")[0].tolist()
-            elif np.ndim(cast(Any, key)) > 0:
-                raise InvalidTypeError("nearest() takes one key. Give a vector as vector=")
-            else:
-                row = _listed(as_names(table, key))
-            top = as_int(top, "top", 0, _INT_MAX)
-            left_out = list(exclude) if isinstance(exclude, set | frozenset) else exclude
-            names = _listed(as_names(table, left_out))
-        found = native.nearest(self._handle(), row, floats, top, metric == "cosine", names)
-        return [Neighbor(*pair) for pair in found]
+def nearest(
+    handle: native.Table,
+    table: TableInfo,
+    key: ArrayLike,
+    vector: ArrayLike,
+    top: int,
+    metric: str,
+    exclude: ArrayLike,
+) -> list[Neighbor]:
+    row: list[int] | Keys = []
+    floats: list[float] = []
+    with Checking(table.name):
+        if (key is None) == (vector is None):
+            raise InvalidTypeError("nearest() takes either a key or vector=")
+        if metric not in ("cosine", "dot"):
+            raise InvalidArgumentError(f'metric must be "cosine" or "dot", not {metric!r}')
+        if vector is not None:
+            floats = as_rows(vector, (), table.dim, "vector")[0].tolist()
+        elif np.ndim(key) > 0:
+            raise InvalidTypeError("nearest() takes one key. Give a vector as vector=")
+        else:
+            row = _listed(as_names(table.keys, key))
+        top = as_int(top, "top", 0, _INT_MAX)
+        left_out = list(exclude) if isinstance(exclude, set | frozenset) else exclude
+        names = _listed(as_names(table.keys, left_out))
+    found = native.nearest(handle, row, floats, top, metric == "cosine", names)
+    return [Neighbor(*pair) for pair in found]
 
 
 def _listed(names: Names) -> list[int] | Keys:

@@ -4,19 +4,15 @@ A collective call would hang a script that asks on rank 0 alone. So the ranks me
 group's key-value store, where the first to come does the work and any others wait for its result.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from rowbank._errors import DeadlineExceededError, RankError
-
-if TYPE_CHECKING:
-    from rowbank import _native
+from rowbank._extension import native
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.005
@@ -60,7 +56,7 @@ def once(
     return False, text
 
 
-def create(connection: _native.Bank, name: str, reset: bool, make: Callable[[bool], _T]) -> _T:
+def create(connection: native.Bank, name: str, reset: bool, make: Callable[[bool], _T]) -> _T:
     """Calls `make(reset)`. Of ranks that all reset a table, one does, and the others open it."""
     dist: Any = sys.modules.get("torch.distributed")
     if not (reset and dist is not None and dist.is_available() and dist.is_initialized()):
@@ -78,7 +74,7 @@ def create(connection: _native.Bank, name: str, reset: bool, make: Callable[[boo
 
 
 def failure_of(rank: int, doing: str, error: BaseException) -> str:
-    """What the other ranks are told of an error."""
+    """Words an error for the other ranks."""
     return f"rank {rank} could not {doing}: {type(error).__name__}: {error}".removesuffix(": ")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import reprlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,11 @@ from rowbank._arrays import ArrayLike, Ids, as_array, as_ids, is_instance
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
 from rowbank._extension import native
 
-if TYPE_CHECKING:
-    from rowbank import _native
-    from rowbank._table import Table
-else:
-    _native = native
-
 # An array of str.
 Texts: TypeAlias = NDArray[np.object_]
 
 
-class Keys(_native.Keys):
+class Keys(native.Keys):
     """An array of keys, copied and hashed. It never changes, and `ids` has its shape."""
 
     ids: Ids
@@ -66,7 +60,7 @@ def key_id(keys: ArrayLike) -> Any:
 
 
 def as_keys(given: ArrayLike, what: str = "keys") -> Keys:
-    """From str or bytes: one, or in nested lists, an array or a TensorFlow tensor."""
+    """Converts a str or bytes, or nested lists, an array or a TensorFlow tensor of them."""
     if isinstance(given, Keys):
         return given
     keys = Keys()
@@ -80,9 +74,9 @@ def as_keys(given: ArrayLike, what: str = "keys") -> Keys:
     return keys._shaped(array.shape)
 
 
-def as_names(table: Table, given: ArrayLike) -> Names:
-    """Keys or ids, whichever the table has."""
-    if table.keys == "string":
+def as_names(key_type: str, given: ArrayLike) -> Names:
+    """Converts to keys or to ids, as a table whose `keys` is `key_type` takes them."""
+    if key_type == "string":
         return as_keys(given)
     try:
         return as_ids(given)
@@ -95,7 +89,7 @@ def as_names(table: Table, given: ArrayLike) -> Names:
 
 
 def as_ids_or_keys(given: ArrayLike, what: str) -> Names:
-    """For what is made before its table is known."""
+    """Tells keys from ids by their type, for an object that is made before its table is known."""
     return as_keys(given) if is_text(given) else as_ids(given, what)
 
 
@@ -134,7 +128,7 @@ def named(ids: Ids, keys: Sequence[Keys]) -> Names:
     return found_in([_book_of(keys)], ids)
 
 
-def found_in(books: Sequence[_native.KeyBook], ids: Ids) -> Keys:
+def found_in(books: Sequence[native.KeyBook], ids: Ids) -> Keys:
     keys = Keys()
     flat = np.ascontiguousarray(ids).reshape(-1)
     if (added := keys.extend_from(books, flat)) < len(flat):
@@ -164,7 +158,7 @@ def unpack_keys(data: bytes) -> Keys:
     return as_keys(json.loads(data) if data else [])
 
 
-def _book_of(keys: Sequence[Keys]) -> _native.KeyBook:
+def _book_of(keys: Sequence[Keys]) -> native.KeyBook:
     book = native.KeyBook()
     for some in keys:
         book.add(some)

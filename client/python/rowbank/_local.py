@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import atexit
-import collections
 import logging
 import os
 import re
-import subprocess
 import threading
 import time
 import weakref
@@ -15,30 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from rowbank import _fork
-from rowbank._arrays import as_int, as_text
-from rowbank._bank import Bank, as_timeout, connect, finish_pushes
-from rowbank._errors import (
-    DeadlineExceededError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    InvalidTypeError,
-)
-from rowbank._programs import path_of
+from rowbank._arrays import as_int, as_text, as_timeout
+from rowbank._bank import Bank, connect, finish_pushes
+from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from rowbank._server import ServerProcess
 from rowbank._spec import as_dtype
 
-_READY = "listening on "
-_TROUBLE = re.compile(r"\S+ (warning|error): ")
-# In a server's environment: the id of the process that started it.
+# This variable of a server's environment holds the id of the process that started it.
 _OWNER = "_ROWBANK_OWNER"
-_USAGE_EXIT_STATUS = 2
-# How long a server may take to write back its cache. After a kill it replays its log instead.
-_STOP_SECONDS = 60
 
 _log = logging.getLogger("rowbank.server")
 # Both by data directory, whose lock guards its server. Collecting a Bank releases its server, and
 # may happen on any thread at any allocation, so the locks are reentrant and none is global.
 _locks: dict[str, threading.RLock] = {}
-_servers: dict[str, _Server] = {}
+_servers: dict[str, _SharedServer] = {}
 
 
 def local(
@@ -80,7 +68,7 @@ def local(
     with _locks.setdefault(directory, threading.RLock()):
         server = _servers.get(directory)
         if server is None or not server.running():
-            server = _servers[directory] = _Server(directory, flags, timeout)
+            server = _servers[directory] = _SharedServer(directory, flags, timeout)
         elif not set(flags) <= set(server.flags):
             raise FailedPreconditionError(
                 f"this process already runs a server in {directory!r}, with other options "
@@ -98,50 +86,21 @@ def local(
     return bank
 
 
-class _Server:
-    """A child process that serves one directory. Only the process that started it stops it."""
+class _SharedServer:
+    """The server of one directory, and a count of its Banks. A forked child never stops it."""
 
     def __init__(self, directory: str, flags: list[str], timeout: float) -> None:
         self.directory = directory
         self.flags = flags
         self.users = 0
-        self.address = ""
         self._owner = os.getpid()
-        self._stopping = False
-        self._last_lines: collections.deque[str] = collections.deque(maxlen=20)
-        self._ready_or_ended = threading.Event()
-        program = path_of("rowbank-server")
-        own_flags = ["--listen=127.0.0.1:0", f"--data={directory}", "--exit-with-parent"]
-        # Settings meant for another server, such as its peers, must not reach this one.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("ROWBANK_")}
-        environment[_OWNER] = str(self._owner)
         _wait_for_orphan(directory, timeout)
-        try:
-            self._process = subprocess.Popen(
-                [program, *own_flags, *flags],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                env=environment,
-                # Ctrl-C in the terminal is for the trainer, which may want to save first.
-                start_new_session=True,
-                # SIGPIPE stays ignored, so that the server can log after its reader has died.
-                restore_signals=False,
-            )
-        except OSError as error:
-            raise FailedPreconditionError(f"cannot run {program}: {error.strerror}") from None
-        try:
-            threading.Thread(target=self._read_log, name="rowbank-log", daemon=True).start()
-            self._wait_until_ready(timeout)
-        except BaseException:
-            self._stopping = True
-            self._process.kill()
-            self._process.wait()
-            raise
+        environment = {_OWNER: str(self._owner)}
+        self._server = ServerProcess(directory, flags, environment=environment, logger=_log)
+        self.address = self._server.wait_until_ready(timeout)
 
     def running(self) -> bool:
-        return self._process.poll() is None
+        return self._server.process.poll() is None
 
     def release(self) -> None:
         if os.getpid() != self._owner:
@@ -157,49 +116,7 @@ class _Server:
         with _locks[self.directory]:
             if _servers.get(self.directory) is self:
                 del _servers[self.directory]
-            self._stopping = True
-            self._process.terminate()
-            try:
-                self._process.wait(_STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                self._process.kill()
-                self._process.wait()
-
-    def _wait_until_ready(self, timeout: float) -> None:
-        if not self._ready_or_ended.wait(min(timeout, threading.TIMEOUT_MAX)):
-            raise DeadlineExceededError(
-                f"the server in {self.directory!r} did not start within {timeout:g} s{self._said()}"
-            )
-        if not self.address:
-            status = self._process.wait()
-            kind = InvalidArgumentError if status == _USAGE_EXIT_STATUS else FailedPreconditionError
-            raise kind(
-                f"the server in {self.directory!r} could not start (exit status {status})"
-                + self._said()
-            )
-
-    def _said(self) -> str:
-        return ":\n" + "\n".join(list(self._last_lines)) if self._last_lines else ""
-
-    def _read_log(self) -> None:
-        assert self._process.stdout is not None
-        with self._process.stdout as output:
-            for raw in output:
-                line = raw.decode(errors="backslashreplace").rstrip()
-                if not self.address and line.startswith(_READY):
-                    self.address = line.removeprefix(_READY).split()[0]
-                    self._ready_or_ended.set()
-                self._last_lines.append(line)
-                # What goes wrong before it is ready is in the exception.
-                trouble = self.address and _TROUBLE.match(line)
-                _log.log(logging.WARNING if trouble else logging.INFO, "%s", line)
-        self._ready_or_ended.set()
-        if self.address and not self._stopping:
-            status = self._process.wait()
-            how = (
-                f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            )
-            _log.error("The server in %r %s", self.directory, how)
+            self._server.stop()
 
 
 def _wait_for_orphan(directory: str, timeout: float) -> None:

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from rowbank._arrays import ArrayLike, as_ids
+from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
-from rowbank._table import Table
 
 # A size is None while TensorFlow traces a function that takes any.
 Sizes: TypeAlias = Sequence[int | None]

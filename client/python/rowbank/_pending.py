@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from rowbank._errors import (
     DeadlineExceededError,
@@ -12,10 +12,8 @@ from rowbank._errors import (
     WriteOutcome,
     warn_of_rejected,
 )
+from rowbank._extension import native
 from rowbank._fork import refuse_if_forked
-
-if TYPE_CHECKING:
-    from rowbank import _native
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -43,7 +41,7 @@ class Pending(Generic[_T_co]):
 class _Push:
     """A push under way, and whether anyone has learnt how it ended."""
 
-    def __init__(self, call: _native.PendingPush) -> None:
+    def __init__(self, call: native.PendingPush) -> None:
         self.call = call
         self.reported = False
 
@@ -67,7 +65,7 @@ class PushesUnderWay:
     def __bool__(self) -> bool:
         return bool(self._pushes)
 
-    def add(self, call: _native.PendingPush) -> Pending[None]:
+    def add(self, call: native.PendingPush) -> Pending[None]:
         push = _Push(call)
         if call.done():
             push.result()  # A push that failed its checks raises here, where it was made.

@@ -21,14 +21,8 @@ FIELDS = (
 
 
 def encode_settings(**settings: Any) -> dict[str, Any]:
-    """Those that are not None, as the extension takes them. The C++ client checks their ranges."""
+    """Encodes the settings that are not None. The C++ client checks their ranges."""
     return {name: _encode(name, value) for name, value in settings.items() if value is not None}
-
-
-def decode_policies(fields: dict[str, Any]) -> dict[str, Any]:
-    """As arguments of TableInfo. A handle that an earlier release saved has none of them."""
-    policies = {name: fields[name] for name in FIELDS if name in fields}
-    return {**policies, "altered": tuple(policies.get("altered", ()))}
 
 
 def _encode(name: str, value: Any) -> float | int | bool:

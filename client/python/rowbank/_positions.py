@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from rowbank._arrays import Floats, Ids
+from rowbank._bank import SparseVariable
 from rowbank._entries import PatternValues
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
-from rowbank._sparse import SparseVariable
 
 
 def check_variable(variable: object) -> None:

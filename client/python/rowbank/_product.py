@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, empty
+from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError
 from rowbank._extension import native
 from rowbank._matrix import as_shape, check_indices, check_inside, check_product, check_table
 from rowbank._slices import IndexedSlices
-from rowbank._table import Table
 
 
 def spmm(
@@ -64,14 +64,14 @@ class SavedProduct:
         self.values = self._multiply(self._rows, self._columns, self._dense, sizes[0])
 
     def value_gradients(self, gradient: ArrayLike) -> Floats:
-        """From the gradient of `values`, the gradient of each entry's value."""
+        """Turns the gradient of `values` into the gradient of each entry's value."""
         out = empty(len(self._rows))
         sides = _as_matrix(self._dense), _as_matrix(self._as_gradient(gradient))
         native.value_gradients(self._rows, self._columns, *sides, out)
         return out
 
     def dense_gradient(self, gradient: ArrayLike) -> Floats | IndexedSlices:
-        """From the gradient of `values`, that of the dense side. For a table, what to push."""
+        """Turns the gradient of `values` into the dense side's, which for a table can be pushed."""
         given = self._as_gradient(gradient)
         rows = self._multiply(self._columns, self._rows, given, len(self._dense))
         if (table := self._table) is None:

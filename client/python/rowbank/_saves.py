@@ -21,7 +21,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rowbank._bank import Bank
+from rowbank._arrays import PathLike, as_path
+from rowbank._bank import Bank, Table
 from rowbank._errors import (
     AlreadyExistsError,
     DataLossError,
@@ -31,9 +32,8 @@ from rowbank._errors import (
     NotFoundError,
 )
 from rowbank._policies import FIELDS
-from rowbank._snapshots import PathLike, as_path, describe_backup
-from rowbank._spec import TableInfo
-from rowbank._table import Table
+from rowbank._snapshots import describe_backup
+from rowbank._spec import TableInfo, check_fits
 
 _FORMAT = 1
 _MANIFEST = "save.json"
@@ -178,7 +178,7 @@ class Save:
         for name, table in group.items():
             if name not in infos:
                 raise NotFoundError(f"the save in {self._directory} lacks table {name!r}")
-            table._check_fits(infos[name], f"table {name!r} of the save in {self._directory}")
+            check_fits(table._info, infos[name], f"table {name!r} of the save in {self._directory}")
         return bank, backup, {name: table.name for name, table in group.items()}
 
     def _read_manifest(self, framework: str) -> None:

@@ -75,7 +75,7 @@ class IndexedSlices:
 
     @classmethod
     def from_tensorflow(cls, slices: Any) -> IndexedSlices:
-        """From an eager `tf.IndexedSlices`."""
+        """Converts an eager `tf.IndexedSlices`."""
         if not is_instance(slices, "tensorflow", "IndexedSlices"):
             raise InvalidTypeError(f"expected a tf.IndexedSlices, not {type(slices).__name__}")
         if is_instance(slices.values, "tensorflow", "Tensor") and not hasattr(
@@ -88,14 +88,14 @@ class IndexedSlices:
         return cls(slices.values, slices.indices, slices.dense_shape)
 
     def to_tensorflow(self) -> Any:
-        """As a `tf.IndexedSlices`."""
+        """Converts to a `tf.IndexedSlices`."""
         tf = importlib.import_module("tensorflow")
         shape = None if self.dense_shape is None else tf.constant(self.dense_shape, tf.int64)
         return tf.IndexedSlices(tf.constant(self.values), tf.constant(self.indices), shape)
 
     @classmethod
     def from_torch(cls, tensor: Any) -> IndexedSlices:
-        """From a sparse matrix of any layout, such as the gradient of a sparse `nn.Embedding`."""
+        """Converts a sparse matrix of any layout, such as a sparse `nn.Embedding`'s gradient."""
         if not is_instance(tensor, "torch", "Tensor") or "sparse" not in str(tensor.layout):
             raise InvalidTypeError("expected a sparse torch.Tensor")
         shape = _as_shape(tuple(tensor.shape))
@@ -111,7 +111,7 @@ class IndexedSlices:
         return cls(values, indices, shape)
 
     def to_torch(self) -> Any:
-        """As a sparse COO tensor with dense rows. Needs `dense_shape`."""
+        """Converts to a sparse COO tensor with dense rows, which needs `dense_shape`."""
         shape = self._checked_shape("to_torch")
         torch = importlib.import_module("torch")
         # PyTorch has no read-only tensors.

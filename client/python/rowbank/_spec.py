@@ -9,7 +9,7 @@ import numpy as np
 from rowbank._arrays import as_float, as_id, as_int, as_text
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
 from rowbank._keys import Keys, as_keys
-from rowbank._policies import ADMIT_WINDOW, decode_policies
+from rowbank._policies import ADMIT_WINDOW
 
 _MAX_DIM = 65_536
 _DTYPES = ("float32", "float16", "bfloat16")
@@ -246,22 +246,26 @@ def encode_spec(
 
 
 def decode_info(fields: dict[str, Any]) -> TableInfo:
-    return TableInfo(
-        name=fields["name"],
-        dim=fields["dim"],
-        rows=fields["rows"],
-        padding_id=fields["padding_id"],
-        optimizer=_decode(fields["optimizer"], _OPTIMIZERS),
-        init=_decode(fields["init"], _INITIALIZERS),
-        seed=fields["seed"],
-        dtype=fields["dtype"],
-        rows_stored=fields.get("rows_stored", 0),
-        step=fields.get("step", 0),
-        nnz=fields.get("nnz"),
-        **decode_policies(fields),
-        keys=fields.get("keys", "integer"),
-        padding_key=fields.get("padding_key"),
-    )
+    """Reads a spec that the extension has made. That of a handle has no counts, so they are 0."""
+    fields = {"rows_stored": 0, "step": 0, **fields}
+    info = {field.name: fields[field.name] for field in dataclasses.fields(TableInfo)}
+    info["optimizer"] = _decode(fields["optimizer"], _OPTIMIZERS)
+    info["init"] = _decode(fields["init"], _INITIALIZERS)
+    info["altered"] = tuple(fields["altered"])
+    return TableInfo(**info)
+
+
+def check_fits(own: TableInfo, other: TableInfo, what: str) -> None:
+    """Refuses a table `other` that a layer built on `own` could not use in its place."""
+    if (own.nnz is None) != (other.nnz is None):
+        own_kind, its = ("dense", "sparse") if own.nnz is None else ("sparse", "dense")
+        raise InvalidArgumentError(f"table {own.name!r} is {own_kind}, but {what} is {its}")
+    for field in ("dim", "keys", "rows", "padding_id"):
+        ours, theirs = getattr(own, field), getattr(other, field)
+        if ours != theirs:
+            raise InvalidArgumentError(
+                f"table {own.name!r} has {field}={ours}, but {what} has {field}={theirs}"
+            )
 
 
 def as_dtype(dtype: Any, what: str) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from rowbank._arrays import Floats, Ids
+from rowbank._bank import Table
 from rowbank._slices import IndexedSlices
-from rowbank._table import Table
 from rowbank.keras._entries import width_of
 
 

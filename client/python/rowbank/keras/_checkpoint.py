@@ -11,9 +11,9 @@ import keras
 import numpy as np
 
 from rowbank import _saves
+from rowbank._arrays import PathLike
+from rowbank._bank import Table
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from rowbank._snapshots import PathLike
-from rowbank._table import Table
 from rowbank.keras._sparse import EntriesVariable
 from rowbank.keras._variable import table_variable
 

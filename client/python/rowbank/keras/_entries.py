@@ -7,13 +7,12 @@ import tensorflow as tf
 
 from rowbank import _positions
 from rowbank._arrays import Floats, Ids
-from rowbank._sparse import SparseVariable
-from rowbank._table import Table
+from rowbank._bank import SparseVariable, Table
 from rowbank.keras._bridge import Tensor, run
 
 
 def width_of(table: Table) -> int:
-    """Of the table's gradient, once an optimizer has taken it."""
+    """Returns the width of the table's gradient, once an optimizer has taken it."""
     return 1 if isinstance(table, SparseVariable) else table.dim
 
 

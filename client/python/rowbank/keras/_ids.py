@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 from keras.src.models.functional import Functional
 
+from rowbank._bank import Table
 from rowbank._errors import InvalidTypeError
-from rowbank._table import Table
 from rowbank.keras._bridge import Tensor, checked
 from rowbank.keras._variable import TableVariable
 from rowbank.keras._wrapping import Method, holding, wrap

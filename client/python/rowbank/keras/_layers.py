@@ -1,4 +1,4 @@
-"""The layers."""
+"""The layers that take ids: Embedding and EmbeddingBag, and their bases."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import tensorflow as tf
 
 from rowbank._arrays import ArrayLike, as_float, as_floats
 from rowbank._bags import Mode
+from rowbank._bank import Table
 from rowbank._errors import (
     Checking,
     FailedPreconditionError,
     InvalidArgumentError,
     InvalidTypeError,
 )
-from rowbank._table import Table
 from rowbank.keras._bridge import Tensor
 from rowbank.keras._ids import as_names, check_ids, padding_of, zero_of
 from rowbank.keras._pooling import Pooling

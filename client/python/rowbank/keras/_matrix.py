@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from rowbank import _matrix as checks
 from rowbank._arrays import ArrayLike, as_ids
+from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
 from rowbank._matrix import Matrix
-from rowbank._table import Table
 from rowbank.keras._bridge import Tensor, checked
 from rowbank.keras._kernels import coordinates, product, size_of, sizes_of, spread
 from rowbank.keras._layers import Embedding, EmbeddingBag
@@ -52,7 +52,7 @@ class SparseMatrix(Matrix):
 
     @classmethod
     def from_tensorflow(cls, tensor: tf.SparseTensor) -> SparseMatrix:
-        """From a `tf.SparseTensor` with two axes."""
+        """Converts a `tf.SparseTensor` with two axes."""
         if not isinstance(tensor, tf.SparseTensor):
             raise InvalidTypeError(f"expected a tf.SparseTensor, not {type(tensor).__name__}")
         known = [None, None] if tensor.shape.rank is None else tensor.shape.as_list()
@@ -61,7 +61,7 @@ class SparseMatrix(Matrix):
 
     @property
     def indices(self) -> Tensor:
-        """Of shape (entries, 2)."""
+        """The row and column of each entry, in a tensor of shape (entries, 2)."""
         return tf.reverse(self._indices, [1]) if self._transposed else self._indices
 
     @property
@@ -99,7 +99,7 @@ class SparseMatrix(Matrix):
         return tf.ensure_shape(dense, [*self._values.shape[:-1], *self.shape])
 
     def to_tensorflow(self) -> tf.SparseTensor:
-        """As a `tf.SparseTensor`, coalesced, since TensorFlow's operations expect that."""
+        """Converts to a `tf.SparseTensor`, coalesced as TensorFlow's operations expect."""
         if self._values.shape.rank != 1:
             raise InvalidArgumentError("to_tensorflow() takes one matrix, not a batch")
         matrix = self.coalesce()
@@ -149,7 +149,7 @@ class SparseMatrix(Matrix):
 
     @classmethod
     def _of(cls, indices: Tensor, values: Tensor, sizes: tuple[Any, Any]) -> SparseMatrix:
-        """From parts that are known to be right."""
+        """Makes a matrix from parts that need no checking."""
         return object.__new__(cls)._but(_indices=indices, _values=values, _sizes=sizes)
 
     def _plus(self, other: SparseMatrix) -> SparseMatrix:
@@ -193,7 +193,7 @@ class SparseMatrix(Matrix):
         return checked(values, fits, "there must be a value for each entry that the indices name")
 
     def _at_entries(self, factor: ArrayLike) -> Tensor:
-        """What `factor` has at each entry, once it is broadcast."""
+        """Broadcasts `factor` to the matrix's shape, and returns its value at each entry."""
         factor = _as_operand(factor, "a factor", like=self._values)
         if factor.shape.rank == 0:
             return factor

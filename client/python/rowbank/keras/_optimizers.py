@@ -15,8 +15,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from rowbank._bank import Table
 from rowbank._errors import FailedPreconditionError
-from rowbank._table import Table
 from rowbank.keras._bridge import Tensor
 from rowbank.keras._entries import joined
 from rowbank.keras._trainer import Gradients, TableTrainer

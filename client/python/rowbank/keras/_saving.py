@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rowbank._bank import Table
 from rowbank._errors import Error, InvalidArgumentError, NotFoundError
-from rowbank._table import Table
 
 _VERSION = 1
 _UNKNOWN = -1

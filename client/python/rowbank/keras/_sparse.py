@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from rowbank import _positions
 from rowbank._arrays import ArrayLike, Ids
+from rowbank._bank import SparseVariable
 from rowbank._errors import Checking, FailedPreconditionError
-from rowbank._sparse import SparseVariable
 from rowbank.keras._bridge import Tensor, run
 from rowbank.keras._ids import as_int64
 from rowbank.keras._layers import TableLayer, with_table
@@ -48,11 +48,11 @@ class EntriesVariable(TableVariable):
         self._pattern = _Pattern(variable)
 
     def has_new_pattern(self) -> bool:
-        """Whether the graphs that have been traced so far hold another."""
+        """Whether the graphs that have been traced so far hold another pattern."""
         return not self._pattern.suits(self.table)
 
     def whole(self) -> tuple[Tensor, Tensor]:
-        """The indices and the values of every entry."""
+        """Returns the indices and the values of every entry."""
         variable = self.table
         if self.has_new_pattern():
             self._pattern = _Pattern(variable)
@@ -70,7 +70,7 @@ class EntriesVariable(TableVariable):
         return pattern.indices, self._trainable_at(pattern.positions, values)
 
     def some(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The same for a matrix made of `rows`."""
+        """Returns the indices and the values of the matrix that is made of `rows`."""
         variable = self.table
 
         def read(rows: Ids) -> list[Any]:

@@ -11,11 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from rowbank._arrays import Floats, Ids
-from rowbank._bank import Bank
+from rowbank._bank import Bank, Table
 from rowbank._errors import Checking, FailedPreconditionError, InvalidArgumentError
-from rowbank._freezes import Watch, push_unless_frozen
+from rowbank._freezes import FreezePoller, push_unless_frozen
 from rowbank._spec import Ftrl
-from rowbank._table import Table
 from rowbank.keras._accumulator import Accumulator
 from rowbank.keras._bridge import Tensor, run
 from rowbank.keras._entries import for_push, width_of
@@ -40,7 +39,7 @@ class TableTrainer:
         for variable in variables:
             self._variables.setdefault(variable.table, []).append(variable)
         self._accumulator = Accumulator()
-        self._watch = Watch()
+        self._poller = FreezePoller()
         self._checked = False
         self._first_rates = first_rates(optimizer, given_rate)
         # A variable, so that it is saved: a loaded optimizer is made with the rate it had reached.
@@ -106,7 +105,7 @@ class TableTrainer:
         return _unflatten(tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
 
     def without_frozen(self, gradients: Gradients) -> Gradients:
-        """With zeros for the tables that are frozen when the graph runs, for a joint norm."""
+        """Zeroes the gradients of tables that are frozen when the graph runs, for a joint norm."""
         tables, spec = list(gradients), tf.TensorSpec([len(gradients)], tf.bool)
         (frozen,) = run(
             lambda: [np.array([*map(self._is_frozen, tables)])], [], [spec], "rowbank_frozen"
@@ -142,7 +141,7 @@ class TableTrainer:
             for table in filter(self._is_frozen, tables):
                 for variable in self._variables[table]:
                     variable.recent_keys.pushed()
-                self._watch.refresh(variable.table for variable in self._variables[table])
+                self._poller.refresh(variable.table for variable in self._variables[table])
             return []
 
         rate = present_rate(optimizer)

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError
-from rowbank._table import Table
 from rowbank.keras._bridge import Tensor, run
 from rowbank.keras._keys import RecentKeys
 

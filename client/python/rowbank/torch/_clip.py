@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rowbank._sparse import SparseVariable
-from rowbank._table import Table
+from rowbank._bank import SparseVariable, Table
 from rowbank.torch._entries import joined_entries
 from rowbank.torch._parts import Part, joined
 from rowbank.torch._ranks import Ranks
@@ -51,7 +50,7 @@ def clip_grad_norm_(
 
 
 def _measured(weights: list[TableWeight], norm_type: float) -> list[Tensor]:
-    """For each table, a tensor that has the norm of its gradient."""
+    """Returns, for each table, a tensor whose norm is that of the table's gradient."""
     by_group: dict[Any, dict[Table, list[Part]]] = {}
     for weight in weights:
         stepper = weight._gradient.stepper

@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from rowbank._arrays import as_ids
+from rowbank._bank import Table
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError, NotFoundError
-from rowbank._table import Table
 from rowbank.torch._layers import BagMode, Embedding, EmbeddingBag
 from rowbank.torch._lookup import Input, Request, look_up, prefetch
 from rowbank.torch._tensors import eager

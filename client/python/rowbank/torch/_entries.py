@@ -12,8 +12,8 @@ from torch import Tensor
 
 from rowbank import _positions
 from rowbank._arrays import Ids
+from rowbank._bank import SparseVariable
 from rowbank._errors import InvalidArgumentError
-from rowbank._sparse import SparseVariable
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, Sparse
 from rowbank.torch._tensors import read
@@ -48,13 +48,13 @@ class Entries:
 
     @classmethod
     def summed(cls, variable: SparseVariable, positions: Ids, values: Tensor) -> Entries:
-        """From positions in any order, which may repeat."""
+        """Sums values whose positions are in any order and may repeat."""
         rising, sums = _positions.summed(positions, read(values))
         return cls(variable, rising, values if rising is positions else torch.from_numpy(sums))
 
     @classmethod
     def within_pattern(cls, variable: SparseVariable, tensor: Tensor) -> Entries:
-        """What a dense or sparse tensor of the variable's shape has within the pattern."""
+        """Takes what a dense or sparse tensor of the variable's shape has within the pattern."""
         tensor = tensor.detach().to("cpu", torch.float32)
         rows, columns = pattern_of(variable)
         if tensor.layout == torch.strided:
@@ -69,7 +69,7 @@ class Entries:
         return cls.summed(variable, positions[found].numpy(), tensor._values()[found])
 
     def lend(self) -> Tensor:
-        """As a sparse tensor, which its holder may change."""
+        """Returns the entries as a sparse tensor, which the caller may change."""
         if self._lent is None:
             indices = pattern_of(self.variable)
             if self.positions is not None:
@@ -84,7 +84,7 @@ class Entries:
         return self._lent is not None and self._lent[0] is tensor
 
     def present(self) -> Entries:
-        """With what has been done to the tensor that it lent."""
+        """Returns the entries with any changes that were made to the tensor from `lend`."""
         if self._lent is None:
             return self
         tensor, indices = self._lent

@@ -5,22 +5,19 @@ from __future__ import annotations
 import collections
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError
 from rowbank._keys import Keys
-from rowbank._table import Table
-from rowbank.torch._marker import Fate, Marker, fate_of
+from rowbank.torch._marker import GradChange, Marker, change_of
 from rowbank.torch._parts import Part, Sparse, joined, shape_of
+from rowbank.torch._stepper import Stepper
 from rowbank.torch._warnings import GradientWarning, warn
 
-if TYPE_CHECKING:
-    from rowbank.torch._synchronous import Stepper
-
-_CLEARED = (Fate.ZEROED, Fate.REMOVED)
+_CLEARED = (GradChange.ZEROED, GradChange.REMOVED)
 
 
 class Gradient:
@@ -63,7 +60,7 @@ class Gradient:
             self.catch_up()
             # No step is coming for these, so another optimizer's zero_grad() may discard them.
             abandoned = self._seen_by_scaler or self.stepper is None
-            if self._unsent and abandoned and fate_of(self.marker.original) in _CLEARED:
+            if self._unsent and abandoned and change_of(self.marker.original) in _CLEARED:
                 self._reset(set_to_none=True)
             self._parts = self._gathered(self._parts, part) if self._parts else [part]
             self.keys.extend(keys)
@@ -144,13 +141,13 @@ class Gradient:
             self._drop_if_reopened()
             if self._parts is None:
                 return
-            fate = fate_of(self.marker.double if self._unsent else self.marker.original)
-            if fate in _CLEARED:
-                self.clear(set_to_none=fate is Fate.REMOVED)
+            change = change_of(self.marker.double if self._unsent else self.marker.original)
+            if change in _CLEARED:
+                self.clear(set_to_none=change is GradChange.REMOVED)
             elif (
                 self._unsent
                 and self._awaits_first_step()
-                and fate_of(self.marker.original) in _CLEARED
+                and change_of(self.marker.original) in _CLEARED
             ):
                 self._warn_once(
                     "had a gradient when another optimizer's zero_grad() ran, before "
@@ -163,8 +160,8 @@ class Gradient:
             if not self._unsent:
                 return
             # A GradScaler shrinks the original too, through the dense optimizer.
-            shrunk = fate_of(self.marker.double) is Fate.SHRUNK or (
-                not self._seen_by_scaler and fate_of(self.marker.original) is Fate.SHRUNK
+            shrunk = change_of(self.marker.double) is GradChange.SHRUNK or (
+                not self._seen_by_scaler and change_of(self.marker.original) is GradChange.SHRUNK
             )
         if shrunk:
             self._warn_once(

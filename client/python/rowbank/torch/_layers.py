@@ -1,4 +1,4 @@
-"""The twins of nn.Embedding and nn.EmbeddingBag."""
+"""The layers that take the place of nn.Embedding and nn.EmbeddingBag."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from rowbank._arrays import ArrayLike, Ids, as_floats, as_ids
-from rowbank._bags import SavedLookup
+from rowbank._bank import SavedLookup, Table
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
 from rowbank._keys import Names, as_names
-from rowbank._table import Table
 from rowbank.torch._lookup import Input, Request, look_up, prefetch, to_tensor
 from rowbank.torch._tensors import eager
 from rowbank.torch._warnings import warn
@@ -151,7 +150,7 @@ class Embedding(Layer):
         with Checking(self.table.name):
             if _is_nested(input):
                 raise InvalidArgumentError("an Embedding takes no nested tensor; pass its values()")
-            given = Input(as_names(self.table, input))
+            given = Input(as_names(self.table.keys, input))
             return Request(self.weight._gradient, given, self._device_of(input))
 
 
@@ -214,7 +213,7 @@ class EmbeddingBag(Layer):
         with Checking(self.table.name):
             if _is_nested(input):
                 return self._nested_request(input, offsets, weights)
-            ids = as_names(self.table, input)
+            ids = as_names(self.table.keys, input)
             starts = None if offsets is None else as_ids(offsets, "offsets")
             if self.include_last_offset and starts is not None and ids.ndim == starts.ndim == 1:
                 starts = _without_last(starts, len(ids))

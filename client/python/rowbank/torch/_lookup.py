@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from rowbank._arrays import Floats, Ids, as_int
-from rowbank._bags import Bags, Mode, SavedLookup
-from rowbank._bank import Bank
+from rowbank._bags import Bags, Mode
+from rowbank._bank import Bank, SavedLookup, Table
 from rowbank._keys import Keys, Names, ids_of, keys_in
 from rowbank._pending import Pending
-from rowbank._table import Table
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, Pooled, Rows
 from rowbank.torch._tensors import eager, read, snapshot

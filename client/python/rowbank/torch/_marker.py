@@ -23,7 +23,7 @@ from torch import nn
 NAME = "marker"
 
 
-class Fate(enum.Enum):
+class GradChange(enum.Enum):
     """What has been done to a marker's gradient."""
 
     UNTOUCHED = enum.auto()
@@ -77,15 +77,15 @@ class Marker:
                 self.original.grad = torch.zeros_like(self.original)
 
 
-def fate_of(marker: nn.Parameter) -> Fate:
+def change_of(marker: nn.Parameter) -> GradChange:
     grad = marker.grad
     if grad is None:
-        return Fate.REMOVED
+        return GradChange.REMOVED
     value = grad.item()
     if value == 0 and math.copysign(1, value) > 0:
-        return Fate.ZEROED
+        return GradChange.ZEROED
     tiny = torch.finfo(grad.dtype).tiny
     # Growth does not count: SGD with Nesterov momentum adds to gradients in place.
     if -tiny < value <= 0 or (value == -tiny and grad._version > 0):
-        return Fate.SHRUNK
-    return Fate.UNTOUCHED
+        return GradChange.SHRUNK
+    return GradChange.UNTOUCHED

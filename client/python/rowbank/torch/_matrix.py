@@ -10,9 +10,9 @@ from torch import Tensor
 
 from rowbank import _matrix as checks
 from rowbank._arrays import ArrayLike, as_ids
+from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
 from rowbank._matrix import Matrix
-from rowbank._table import Table
 from rowbank.torch._entries import EntriesGradient
 from rowbank.torch._kernels import product
 from rowbank.torch._layers import Layer
@@ -55,7 +55,7 @@ class SparseMatrix(Matrix):
 
     @classmethod
     def from_torch(cls, tensor: Tensor) -> SparseMatrix:
-        """From a sparse matrix of any layout, which the values' gradient then reaches."""
+        """Converts a sparse tensor of any layout, to which the values' gradient then flows."""
         if not isinstance(tensor, Tensor) or tensor.layout == torch.strided:
             raise InvalidTypeError("expected a sparse torch.Tensor")
         tensor = tensor.to_sparse(layout=torch.sparse_coo).coalesce()
@@ -68,7 +68,7 @@ class SparseMatrix(Matrix):
 
     @property
     def indices(self) -> Tensor:
-        """Of shape (2, entries). Do not change them."""
+        """The rows and columns of the entries, in shape (2, entries). Do not change them."""
         indices: Tensor = self._indices.to(self._values.device)
         return indices.flip(0) if self._transposed else indices
 
@@ -110,7 +110,7 @@ class SparseMatrix(Matrix):
         return flat.view(*flat.shape[:-1], height, width)
 
     def to_torch(self) -> Tensor:
-        """As a sparse COO tensor."""
+        """Converts to a sparse COO tensor."""
         if self._values.ndim != 1:
             raise InvalidArgumentError("to_torch() takes one matrix, not a batch")
         return torch.sparse_coo_tensor(
@@ -150,7 +150,7 @@ class SparseMatrix(Matrix):
 
     @classmethod
     def _of(cls, indices: Tensor, values: Tensor, shape: tuple[int, int]) -> SparseMatrix:
-        """From parts that are known to be right."""
+        """Makes a matrix from parts that need no checking."""
         return object.__new__(cls)._but(_indices=indices, _values=values, _sizes=shape)
 
     def _plus(self, other: SparseMatrix) -> SparseMatrix:
@@ -164,7 +164,7 @@ class SparseMatrix(Matrix):
         return indices[int(self._transposed)], indices[int(not self._transposed)]
 
     def _at_entries(self, factor: ArrayLike) -> Tensor:
-        """What `factor` has at each entry, once it is broadcast."""
+        """Broadcasts `factor` to the matrix's shape, and returns its value at each entry."""
         tensor = _as_operand(factor, "a factor", like=self._values)
         if tensor.ndim == 0:
             return tensor

@@ -10,19 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from rowbank._arrays import as_float
-from rowbank._bank import Bank
+from rowbank._bank import Bank, SparseVariable, Table
 from rowbank._errors import Checking, InvalidArgumentError
 from rowbank._extension import native
 from rowbank._freezes import push_unless_frozen
 from rowbank._keys import with_keys
-from rowbank._sparse import SparseVariable
-from rowbank._table import Table
 from rowbank.torch._entries import joined_entries
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, joined
 from rowbank.torch._ranks import group_for
 from rowbank.torch._scaler import Scaling
-from rowbank.torch._synchronous import Stepper
+from rowbank.torch._stepper import Stepper
+from rowbank.torch._synchronous import step_together
 from rowbank.torch._tensors import eager
 from rowbank.torch._updates import Update
 from rowbank.torch._weight import split
@@ -114,7 +113,7 @@ class Optimizer(torch.optim.Optimizer):
             if ranks is None:
                 self._step_alone(done)
             else:
-                self._stepper.step(ranks, self._updates, scaling, done)
+                step_together(self._stepper, ranks, self._updates, scaling, done)
             return loss
         except BaseException:
             # These have been applied, or are kept elsewhere until they are.
@@ -142,7 +141,6 @@ class Optimizer(torch.optim.Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.__dict__.setdefault("_unfinished", set())
-        self.__dict__.setdefault("_stepper", Stepper(None, None))
         for gradient, _ in self._gradients():
             gradient.stepper = self._stepper
 
@@ -175,7 +173,7 @@ class Optimizer(torch.optim.Optimizer):
             self._push(bank, updates, done)
         for update in done:
             if update.frozen:
-                update.stay_frozen(self._stepper.watch)
+                update.stay_frozen(self._stepper.poller)
 
     def _push(self, bank: Bank, updates: dict[Table, Update], done: list[Update]) -> None:
         """Adds to `done` the updates that must not be sent again, even if it raises."""
@@ -203,7 +201,7 @@ class Optimizer(torch.optim.Optimizer):
 
 
 def _chosen_rate(group: dict[str, Any]) -> float | None:
-    """None if no argument, assignment or scheduler has set the group's rate."""
+    """Returns the group's rate, or None if no argument, assignment or scheduler has set it."""
     rate = _checked_rate(group["lr"])
     return None if rate == group.get(_TABLE_LR) and "initial_lr" not in group else rate
 

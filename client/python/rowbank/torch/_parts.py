@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from rowbank._arrays import INT64_MAX, Ids, empty
-from rowbank._bags import Bags, SavedLookup
-from rowbank._table import Table
+from rowbank._bags import Bags
+from rowbank._bank import SavedLookup, Table
 from rowbank.torch._tensors import read
 
 
 class Part(Protocol):
     def rows(self) -> "Rows":
-        """The same gradient, by id."""
+        """Returns the gradient as a row for each id."""
 
     def for_push(self) -> tuple[Any, Any]:
-        """The same gradient, as `Bank.push` takes it most cheaply."""
+        """Returns the gradient in the form that `Bank.push` takes most cheaply."""
 
 
 @dataclass(slots=True)

@@ -23,9 +23,9 @@ from rowbank._job import failure_of
 _T = TypeVar("_T")
 Bytes: TypeAlias = NDArray[np.uint8]
 # What one rank sends to one other: contiguous arrays, which arrive as their bytes.
-Letter: TypeAlias = Sequence[NDArray[Any]]
+Message: TypeAlias = Sequence[NDArray[Any]]
 
-_WORD = 8  # Each array of a letter starts at a multiple of this.
+_WORD = 8  # Each array of a message starts at a multiple of this.
 _PADDING = np.zeros(_WORD, np.uint8)
 # The columns of a header.
 _TERMS, _FAILED, _SENDS, _SIZE, _MOMENT = _COLUMNS = range(5)
@@ -33,10 +33,10 @@ _TERMS, _FAILED, _SENDS, _SIZE, _MOMENT = _COLUMNS = range(5)
 _moments: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
-class Mail(NamedTuple):
-    """What a rank brings to an exchange."""
+class Outgoing(NamedTuple):
+    """What one rank sends in an exchange."""
 
-    letters: Sequence[Letter] = ()  # One for each rank, or none.
+    messages: Sequence[Message] = ()  # One for each rank, or none.
     terms: Mapping[str, str] = {}  # What all ranks must agree on, by what it is about.
 
 
@@ -65,16 +65,16 @@ class Ranks:
         """A number that all ranks share from one exchange until the next."""
         return _moments.get(self.group, 0)
 
-    def exchange(self, doing: str, prepare: Callable[[], Mail]) -> list[list[Bytes]]:
-        """Returns each rank's letter to this one, in rank order, once all ranks have called it.
+    def exchange(self, doing: str, prepare: Callable[[], Outgoing]) -> list[list[Bytes]]:
+        """Returns each rank's message to this one, in rank order, once all ranks have called it.
 
         If `prepare` raises, so does this call, and the other ranks raise RankError. All raise that
         if their terms differ. `doing` follows "could not" in its message.
         """
         failure: BaseException | None = None
         try:
-            letters, terms = prepare()
-            packed = _pack(letters, self.size)
+            messages, terms = prepare()
+            packed = _pack(messages, self.size)
         except BaseException as error:
             failure, terms, packed = error, {}, _pack((), self.size)
         terms = {"what to do next": f"is to {doing}", **terms}
@@ -102,20 +102,20 @@ class Ranks:
         """Returns once `work` has succeeded on every rank, and otherwise raises on all of them."""
         results: list[_T] = []
 
-        def prepare() -> Mail:
+        def prepare() -> Outgoing:
             results.append(work())
-            return Mail()
+            return Outgoing()
 
         self.exchange(doing, prepare)
         return results[0]
 
     def gather(self, doing: str, work: Callable[[], _T]) -> list[_T]:
-        """As `together`, but returns every rank's result, which JSON must be able to hold."""
-        letters = self.exchange(doing, lambda: Mail([_as_letter(work())] * self.size))
-        return [json.loads(letter[0].tobytes()) for letter in letters]
+        """Does what `together` does, but returns every rank's result, which must fit in JSON."""
+        messages = self.exchange(doing, lambda: Outgoing([_as_message(work())] * self.size))
+        return [json.loads(message[0].tobytes()) for message in messages]
 
     def _tell(self, doing: str, value: _T) -> list[_T]:
-        packed, sizes = _pack([_as_letter(value)] * self.size, self.size)
+        packed, sizes = _pack([_as_message(value)] * self.size, self.size)
         theirs = self._swap_rows(doing, np.array(sizes, np.int64)).tolist()
         return [json.loads(one[0].tobytes()) for one in self._deliver(doing, packed, sizes, theirs)]
 
@@ -187,20 +187,20 @@ def _buffer(size: int) -> Bytes:
     return empty(size // 4).view(np.uint8)
 
 
-def _as_letter(value: Any) -> Letter:
+def _as_message(value: Any) -> Message:
     return [np.frombuffer(json.dumps(value).encode(), np.uint8)]
 
 
-def _pack(letters: Sequence[Letter], ranks: int) -> tuple[Bytes, list[int]]:
-    """All letters in one array, and their sizes. Each has a count, lengths and padded arrays."""
-    if not letters:
+def _pack(messages: Sequence[Message], ranks: int) -> tuple[Bytes, list[int]]:
+    """All messages in one array, and their sizes. Each has a count, lengths and padded arrays."""
+    if not messages:
         return _buffer(0), [0] * ranks
     pieces: list[Bytes] = []
     sizes = []
-    for letter in letters:
-        lengths = np.array([len(letter), *(array.nbytes for array in letter)], np.int64)
+    for message in messages:
+        lengths = np.array([len(message), *(array.nbytes for array in message)], np.int64)
         size = 0
-        for array in (lengths, *letter):
+        for array in (lengths, *message):
             if array.size:
                 pieces.append(array.reshape(-1).view(np.uint8))
             if missing := -array.nbytes % _WORD:

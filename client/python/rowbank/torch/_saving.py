@@ -14,12 +14,12 @@ import torch
 from torch import nn
 
 from rowbank import _job, _saves
+from rowbank._arrays import PathLike, as_path
+from rowbank._bank import Table
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from rowbank._snapshots import PathLike, as_path
-from rowbank._table import Table
 from rowbank.torch._lookup import forget_prefetched
 from rowbank.torch._ranks import Ranks, group_for
-from rowbank.torch._synchronous import Stepper
+from rowbank.torch._stepper import Stepper
 from rowbank.torch._warnings import LiveRowsWarning
 from rowbank.torch._weight import TableWeight
 
@@ -175,7 +175,7 @@ def _read(file: Path) -> Any:
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
-    """Without DistributedDataParallel or torch.compile around it, which a save outlasts."""
+    """Strips DistributedDataParallel and torch.compile, on which a save must not depend."""
     if not isinstance(model, nn.Module):
         raise InvalidTypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):

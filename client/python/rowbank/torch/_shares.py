@@ -16,15 +16,14 @@ from numpy.typing import NDArray
 
 from rowbank import _positions
 from rowbank._arrays import Floats, Ids, empty
+from rowbank._bank import SparseVariable, Table
 from rowbank._entries import PatternValues
 from rowbank._errors import Checking, InvalidArgumentError, OutOfRangeError
 from rowbank._extension import native
 from rowbank._keys import Keys, as_keys, named, pack_keys, unpack_keys
-from rowbank._sparse import SparseVariable
-from rowbank._table import Table
 from rowbank.torch._entries import joined_entries
 from rowbank.torch._parts import Part, joined
-from rowbank.torch._ranks import Bytes, Letter
+from rowbank.torch._ranks import Bytes, Message
 from rowbank.torch._tensors import read
 
 # Multiplying by an odd number permutes the ids, and this one spreads any run of them evenly. Each
@@ -45,8 +44,8 @@ class Share(NamedTuple):
     values: Floats  # Each of its numbers once.
 
 
-def cut(table: Table, parts: Sequence[Part], keys: Sequence[Keys], ranks: int) -> list[Letter]:
-    """For each rank, its rows, summed and divided by `ranks`. Any `keys` go with their ids."""
+def cut(table: Table, parts: Sequence[Part], keys: Sequence[Keys], ranks: int) -> list[Message]:
+    """Returns each rank's rows, summed and divided by `ranks`. Any `keys` go with their ids."""
     if isinstance(table, SparseVariable):
         return [(*share, _NO_KEYS) for share in _cut_entries(table, parts, ranks)]
     rows = joined(parts, table.dim).without(table.padding_id)
@@ -58,15 +57,15 @@ def cut(table: Table, parts: Sequence[Part], keys: Sequence[Keys], ranks: int) -
     return [(places[a:b], sums[a:b], _packed(texts[a:b])) for a, b in itertools.pairwise(bounds)]
 
 
-def merge(table: Table, letters: Sequence[Sequence[Bytes]], rank: int) -> Share:
+def merge(table: Table, messages: Sequence[Sequence[Bytes]], rank: int) -> Share:
     """Adds up what each rank's `cut` had for this one."""
     if isinstance(table, SparseVariable):
-        return _merge_entries(table, letters, rank)
+        return _merge_entries(table, messages, rank)
     places, sums = _summed(
-        np.concatenate([letter[0] for letter in letters]).view(np.uint64),
-        *(letter[1].view(np.float32).reshape(-1, table.dim) for letter in letters),
+        np.concatenate([message[0] for message in messages]).view(np.uint64),
+        *(message[1].view(np.float32).reshape(-1, table.dim) for message in messages),
     )
-    keys = [unpack_keys(letter[2].tobytes()) for letter in letters if len(letter[2])]
+    keys = [unpack_keys(message[2].tobytes()) for message in messages if len(message[2])]
     return Share((named(_ids_at(places), keys), sums), sums)
 
 
@@ -89,7 +88,7 @@ def check(table: Table, share: Share) -> None:
 
 
 def norm_of(share: Share, norm_type: float) -> float | None:
-    """None for an empty share, which must not count as a zero."""
+    """Returns None for an empty share, whose norm must not count as a zero."""
     if not share.values.size:
         return None
     return float(torch.linalg.vector_norm(torch.from_numpy(share.values), norm_type))
@@ -124,7 +123,7 @@ def _bounds(variable: SparseVariable, ranks: int) -> list[int]:
     return [*rows.searchsorted(rows[np.arange(ranks) * len(rows) // ranks]).tolist(), len(rows)]
 
 
-def _cut_entries(variable: SparseVariable, parts: Sequence[Part], ranks: int) -> list[Letter]:
+def _cut_entries(variable: SparseVariable, parts: Sequence[Part], ranks: int) -> list[Message]:
     entries = joined_entries(variable, parts)
     values, bounds = read(entries.values) / np.float32(ranks), _bounds(variable, ranks)
     if entries.positions is None:  # Values without positions stand for a rank's whole run.
@@ -134,16 +133,16 @@ def _cut_entries(variable: SparseVariable, parts: Sequence[Part], ranks: int) ->
 
 
 def _merge_entries(
-    variable: SparseVariable, letters: Sequence[Sequence[Bytes]], rank: int
+    variable: SparseVariable, messages: Sequence[Sequence[Bytes]], rank: int
 ) -> Share:
     each: list[tuple[Ids, Floats]] = [
-        (letter[0].view(np.int64), letter[1].view(np.float32)) for letter in letters
+        (message[0].view(np.int64), message[1].view(np.float32)) for message in messages
     ]
     with np.errstate(all="ignore"):  # An overflow is for check() or a GradScaler to report.
         if all(len(positions) == len(values) for positions, values in each):
             positions, sums = _positions.summed(*map(np.concatenate, zip(*each, strict=True)))
             return Share(_positions.for_push(variable, positions, sums), sums)
-        start, end = _bounds(variable, len(letters))[rank : rank + 2]
+        start, end = _bounds(variable, len(messages))[rank : rank + 2]
         sums = np.zeros(end - start, np.float32)
         for positions, values in each:
             sums[positions - start if len(positions) == len(values) else slice(None)] += values

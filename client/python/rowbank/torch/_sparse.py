@@ -11,8 +11,8 @@ from torch.autograd.function import once_differentiable
 
 from rowbank import _positions
 from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
+from rowbank._bank import SparseVariable
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
-from rowbank._sparse import SparseVariable
 from rowbank.torch._entries import Entries, EntriesGradient, pattern_of
 from rowbank.torch._lookup import reaches_table
 from rowbank.torch._matrix import SparseMatrix
@@ -95,7 +95,7 @@ class SparseLinear(nn.Module):
 
     @eager
     def forward(self, input: Tensor) -> Tensor:
-        """From (..., in_features) to (..., out_features)."""
+        """Maps a tensor of shape (..., in_features) to one of shape (..., out_features)."""
         if np.shape(input)[-1:] != (self.in_features,):
             raise InvalidArgumentError(
                 f"table {self.table.name!r}: the inputs have shape {tuple(np.shape(input))}, but "
@@ -122,7 +122,7 @@ class SparseLinear(nn.Module):
 
 
 class _Values(torch.autograd.Function):
-    """As a lookup, it has the markers as inputs."""
+    """Puts a variable's values into autograd's graph. As in a lookup, the markers are inputs."""
 
     @staticmethod
     def forward(

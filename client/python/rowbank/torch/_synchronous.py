@@ -4,7 +4,7 @@
     check      each merges its share, and all learn that every share is fit to push
     push       each pushes its share under the same step, and all wait until all have
 
-Up to the check a failure changes nothing. After it each rank owes its share until that is applied.
+Up to the check a failure changes nothing. After it each rank keeps its share until that is applied.
 """
 
 from __future__ import annotations
@@ -15,210 +15,130 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from rowbank._bank import Bank
-from rowbank._errors import (
-    Checking,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    InvalidTypeError,
-    NotFoundError,
-)
+from rowbank._bank import Table
+from rowbank._errors import Checking
 from rowbank._extension import native
-from rowbank._freezes import Watch, push_unless_frozen
 from rowbank._keys import Keys
-from rowbank._table import Table
 from rowbank.torch import _shares
 from rowbank.torch._parts import Part
-from rowbank.torch._ranks import (
-    Bytes,
-    Mail,
-    Ranks,
-    is_initialized,
-    launched_with_others,
-)
+from rowbank.torch._ranks import Bytes, Outgoing, Ranks
 from rowbank.torch._scaler import Scaling
 from rowbank.torch._shares import Share
+from rowbank.torch._stepper import Stepper, UnsentShare  # Pickles of 0.1.0 look for Stepper here.
 from rowbank.torch._updates import Update
 
 # Each table's gradient, if it has one, and the keys of its ids.
 _Gradients = Mapping[Table, tuple[Sequence[Part] | None, Sequence[Keys]]]
 
 
-@dataclass
-class _Owed:
-    key: tuple[int, int]  # The table's, which changes if its handle is reopened.
-    gradient: Any
-    lr: float | None
-    step: int
+def step_together(
+    stepper: Stepper,
+    ranks: Ranks,
+    collect: Callable[[], dict[Table, Update]],
+    scaling: Scaling | None,
+    done: list[Update],
+) -> None:
+    """Takes one step with the other ranks, after finishing one that failed.
 
+    Adds to `done` the updates that must not be sent again, even if it raises.
+    """
+    updates: dict[Table, Update] = {}
 
-class Stepper:
-    """How one optimizer steps: alone, or together with the other ranks of a process group."""
+    def prepare() -> Outgoing:
+        stepper.push_unsent()
+        overflowed = scaling is not None and scaling.unscale()
+        updates.update(sorted(collect().items(), key=lambda item: _order(item[0])))
+        gradients = {
+            table: (None if overflowed else update.parts, update.keys())
+            for table, update in updates.items()
+        }
+        news = [(native.known_step(t._handle()), one.frozen) for t, one in updates.items()]
+        terms = _terms({table: _rate_of(update) for table, update in updates.items()})
+        terms["scaling"] = "uses no GradScaler" if scaling is None else "uses a GradScaler"
+        numbers = [overflowed, *itertools.chain(*news)]
+        return Outgoing(_messages(gradients, ranks.size, numbers), terms)
 
-    def __init__(self, synchronous: bool | None, group: Any) -> None:
-        if not isinstance(synchronous, bool | None):
-            raise InvalidTypeError(f"synchronous must be True, False or None, not {synchronous!r}")
-        self.synchronous = synchronous
-        self.group = group
-        self.watch = Watch()
-        self.forget()
+    def check() -> dict[Table, Share]:
+        shares = _merged([*updates], messages, ranks.rank)
+        shares = {t: one for t, one in shares.items() if not frozen[t] and updates[t].moves(t)}
+        for table, share in shares.items():
+            _shares.check(table, share)
+        return shares
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Stepper, (self.synchronous, self.group)
-
-    def forget(self) -> None:
-        """Gives up what is left of a step that failed."""
-        self.half_done = False  # Whether some rank may still owe its share.
-        self._owed: dict[Bank, dict[Table, _Owed]] = {}
-        self._unfinished: set[Bank] = set()
-
-    def ranks(self) -> Ranks | None:
-        """Those who step together, or None if this process steps alone."""
-        return None if self.synchronous is False else Ranks.of(self.group)
-
-    def check_group(self) -> None:
-        """Refuses to step alone by accident."""
-        if self.synchronous is False or self.group is not None or is_initialized():
+    with _signals_held():
+        messages = ranks.exchange("step", prepare)
+        stepper.half_done = False
+        overflowed, *news = np.max([one[0].view(np.int64) for one in messages], axis=0).tolist()
+        # A rank that takes a table to be frozen has no gradient, so the mean would be wrong.
+        steps, frozen = (dict(zip(updates, news[i::2], strict=True)) for i in range(2))
+        if scaling is not None:
+            scaling.report(bool(overflowed))
+        if overflowed:
             return
-        if self.synchronous or launched_with_others():
-            raise FailedPreconditionError(
-                "synchronous steps need a process group: call "
-                "torch.distributed.init_process_group() first, or let each rank push by itself "
-                "with rowbank.torch.Optimizer(model, synchronous=False)"
-            )
+        shares = ranks.together("merge the gradients", check)
 
-    def step(
-        self,
-        ranks: Ranks,
-        collect: Callable[[], dict[Table, Update]],
-        scaling: Scaling | None,
-        done: list[Update],
-    ) -> None:
-        """Takes one step with the other ranks, after finishing one that failed.
-
-        Adds to `done` the updates that must not be sent again, even if it raises.
-        """
-        updates: dict[Table, Update] = {}
-
-        def prepare() -> Mail:
-            self._pay()
-            overflowed = scaling is not None and scaling.unscale()
-            updates.update(sorted(collect().items(), key=lambda item: _order(item[0])))
-            gradients = {
-                table: (None if overflowed else update.parts, update.keys())
-                for table, update in updates.items()
-            }
-            news = [(native.known_step(t._handle()), one.frozen) for t, one in updates.items()]
-            terms = _terms({table: _rate_of(update) for table, update in updates.items()})
-            terms["scaling"] = "uses no GradScaler" if scaling is None else "uses a GradScaler"
-            numbers = [overflowed, *itertools.chain(*news)]
-            return Mail(_letters(gradients, ranks.size, numbers), terms)
-
-        def check() -> dict[Table, Share]:
-            shares = _merged([*updates], letters, ranks.rank)
-            shares = {t: one for t, one in shares.items() if not frozen[t] and updates[t].moves(t)}
-            for table, share in shares.items():
-                _shares.check(table, share)
-            return shares
-
-        with _signals_held():
-            letters = ranks.exchange("step", prepare)
-            self.half_done = False
-            overflowed, *news = np.max([one[0].view(np.int64) for one in letters], axis=0).tolist()
-            # A rank that takes a table to be frozen has no gradient, so the mean would be wrong.
-            steps, frozen = (dict(zip(updates, news[i::2], strict=True)) for i in range(2))
-            if scaling is not None:
-                scaling.report(bool(overflowed))
-            if overflowed:
-                return
-            shares = ranks.together("merge the gradients", check)
-
-            self.half_done = True
-            done.extend(updates.values())
-            for table, update in updates.items():
-                update.pushed()
-                if table in shares:
-                    # An empty share is pushed too, by which this rank's handle learns the step.
-                    owed = _Owed(table._key, shares[table].gradient, update.lr, steps[table] + 1)
-                    self._owed.setdefault(table.bank, {})[table] = owed
-            ranks.together("push its rows", self._pay)
-            self.half_done = False
+        stepper.half_done = True
+        done.extend(updates.values())
         for table, update in updates.items():
-            if frozen[table] or update.frozen:
-                update.stay_frozen(self.watch)
-
-    def _pay(self) -> None:
-        for bank in list(self._unfinished):
-            bank.flush()
-            self._unfinished.remove(bank)
-        for bank in list(self._owed):
-            owed = {table: one for table, one in self._owed[bank].items() if table._key == one.key}
-            taken = native.pushes_taken()
-            try:
-                push_unless_frozen(
-                    bank,
-                    {table: one.gradient for table, one in owed.items()},
-                    lr={table: one.lr for table, one in owed.items()},
-                    step={table: one.step for table, one in owed.items()},
-                )
-            except BaseException as error:
-                if native.pushes_taken() != taken:
-                    self._unfinished.add(bank)
-                elif not isinstance(error, NotFoundError | InvalidArgumentError):
-                    raise  # It may succeed another time.
-                del self._owed[bank]
-                raise
-            del self._owed[bank]
+            update.pushed()
+            if table in shares:
+                # An empty share is pushed too, by which this rank's handle learns the step.
+                own = UnsentShare(table._key, shares[table].gradient, update.lr, steps[table] + 1)
+                stepper.unsent.setdefault(table.bank, {})[table] = own
+        ranks.together("push its rows", stepper.push_unsent)
+        stepper.half_done = False
+    for table, update in updates.items():
+        if frozen[table] or update.frozen:
+            update.stay_frozen(stepper.poller)
 
 
 def mean_norms(
     ranks: Ranks, parts: Mapping[Table, Sequence[Part]], norm_type: float
 ) -> list[list[float]]:
-    """For each table that has a gradient, the norms of the ranks' shares of its mean."""
+    """Returns, for each table with a gradient, the norms of the ranks' shares of its mean."""
     tables = sorted(parts, key=_order)
 
-    def prepare() -> Mail:
+    def prepare() -> Outgoing:
         terms = _terms(dict.fromkeys(tables, ""))
         own = {table: (parts[table] or None, ()) for table in tables}
-        return Mail(_letters(own, ranks.size, []), terms)
+        return Outgoing(_messages(own, ranks.size, []), terms)
 
     def measure() -> list[float | None]:
-        shares = _merged(tables, letters, ranks.rank).values()
+        shares = _merged(tables, messages, ranks.rank).values()
         return [_shares.norm_of(share, norm_type) for share in shares]
 
     with _signals_held():
-        letters = ranks.exchange("clip", prepare)
+        messages = ranks.exchange("clip", prepare)
         of_ranks = ranks.gather("measure the gradients", measure)
     return [[one for one in norms if one is not None] for norms in zip(*of_ranks, strict=True)]
 
 
-def _letters(gradients: _Gradients, ranks: int, numbers: Sequence[int]) -> list[list[Any]]:
-    """Each has `numbers`, which tables have a gradient, and the shares of those that do."""
+def _messages(gradients: _Gradients, ranks: int, numbers: Sequence[int]) -> list[list[Any]]:
+    """Makes each rank's message: `numbers`, which tables have a gradient, and their shares."""
     present = np.array([parts is not None for parts, _ in gradients.values()], bool)
-    letters: list[list[Any]] = [[np.array(numbers, np.int64), present] for _ in range(ranks)]
+    messages: list[list[Any]] = [[np.array(numbers, np.int64), present] for _ in range(ranks)]
     for table, (parts, keys) in gradients.items():
         if parts is not None:
             with Checking(table.name, write=True):
                 shares = _shares.cut(table, parts, keys, ranks)
-            for letter, share in zip(letters, shares, strict=True):
-                letter.extend(share)
-    return letters
+            for message, share in zip(messages, shares, strict=True):
+                message.extend(share)
+    return messages
 
 
-def _merged(tables: list[Table], letters: list[list[Bytes]], rank: int) -> dict[Table, Share]:
+def _merged(tables: list[Table], messages: list[list[Bytes]], rank: int) -> dict[Table, Share]:
     """This rank's share of each table for which any rank has a gradient."""
     width = _shares.ARRAYS_PER_SHARE
     nothing = [np.empty(0, np.uint8)] * width
     received: dict[int, list[list[Bytes]]] = {}
-    for sender, (_, present, *arrays) in enumerate(letters):
+    for sender, (_, present, *arrays) in enumerate(messages):
         for place, index in enumerate(np.flatnonzero(present).tolist()):
-            own = received.setdefault(index, [nothing] * len(letters))
+            own = received.setdefault(index, [nothing] * len(messages))
             own[sender] = arrays[place * width : (place + 1) * width]
     return {tables[i]: _shares.merge(tables[i], received[i], rank) for i in sorted(received)}
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from rowbank._freezes import Watch
+from rowbank._bank import Table
+from rowbank._freezes import FreezePoller
 from rowbank._keys import Keys
 from rowbank._spec import Ftrl
-from rowbank._table import Table
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part
 
@@ -19,7 +19,7 @@ class Update:
     parts: list[Part] | None = None
 
     def keys(self) -> list[Keys]:
-        """In a table of string keys, those of the parts' ids."""
+        """Returns the keys of the parts' ids, if the table has string keys."""
         return [keys for gradient in self.gradients for keys in gradient.keys]
 
     @property
@@ -30,10 +30,10 @@ class Update:
         # FTRL divides by its rate, and a schedule may begin or end at zero.
         return not (self.frozen or (isinstance(table.optimizer, Ftrl) and self.lr == 0))
 
-    def stay_frozen(self, watch: Watch) -> None:
+    def stay_frozen(self, poller: FreezePoller) -> None:
         """Ends a step that left the table out. A thaw counts from the next batch."""
         self.discard()
-        watch.refresh(gradient.table for gradient in self.gradients)
+        poller.refresh(gradient.table for gradient in self.gradients)
 
     def pushed(self) -> None:
         for gradient in self.gradients:

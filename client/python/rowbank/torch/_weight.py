@@ -1,4 +1,4 @@
-"""What stands for a table in a model."""
+"""TableWeight, the module that represents a table in a model."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from rowbank._bank import Table
 from rowbank._errors import InvalidTypeError
-from rowbank._table import Table
 from rowbank.torch import _marker
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._marker import Marker

@@ -1,0 +1,56 @@
+"""Turns the extension's scan, which calls back with each batch, into an iterator."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from rowbank._arrays import Floats, Ids
+from rowbank._extension import native
+from rowbank._keys import Texts, as_texts
+
+Batch: TypeAlias = tuple[Ids | Texts, Floats]
+
+_POLL_SECONDS = 0.1
+
+
+def read_batches(handle: native.Table, dim: int) -> Iterator[Batch]:
+    """Scans on a thread of its own, which ends soon after the iterator is closed or collected."""
+    batches: queue.Queue[Batch | Exception | None] = queue.Queue(2)
+    abandoned = threading.Event()
+
+    def offer(item: Batch | Exception | None) -> bool:
+        while not abandoned.is_set():
+            with contextlib.suppress(queue.Full):
+                batches.put(item, timeout=_POLL_SECONDS)
+                return True
+        return False
+
+    def visit(names: Ids | list[str], values: Floats) -> bool:
+        ids = as_texts(names) if isinstance(names, list) else names
+        return offer((ids, values.reshape(-1, dim)))
+
+    def read() -> None:
+        try:
+            handle.scan(visit, abandoned.is_set)
+            offer(None)
+        except Exception as error:
+            offer(error)
+
+    def take() -> Batch | Exception | None:
+        while True:
+            # A signal that lands on another thread does not end a wait without a timeout.
+            with contextlib.suppress(queue.Empty):
+                return batches.get(timeout=_POLL_SECONDS)
+
+    try:
+        threading.Thread(target=read, name="rowbank-scan", daemon=True).start()
+        while (batch := take()) is not None:
+            if isinstance(batch, Exception):
+                raise batch
+            yield batch
+    finally:
+        # The garbage collector may run this on the scan's own thread, while that holds the queue's
+        # lock, so it must not touch the queue.
+        abandoned.set()

@@ -1,0 +1,85 @@
+"""What an optimizer keeps from step to step, which its layers' gradients refer to as well."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rowbank._bank import Bank, Table
+from rowbank._errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+)
+from rowbank._extension import native
+from rowbank._freezes import FreezePoller, push_unless_frozen
+from rowbank.torch._ranks import Ranks, is_initialized, launched_with_others
+
+
+@dataclass
+class UnsentShare:
+    """A rank's share of a step that all ranks have agreed to take."""
+
+    key: tuple[int, int]  # The table's, which changes if its handle is reopened.
+    gradient: Any
+    lr: float | None
+    step: int
+
+
+class Stepper:
+    """How one optimizer steps: alone, or together with the other ranks of a process group."""
+
+    def __init__(self, synchronous: bool | None, group: Any) -> None:
+        if not isinstance(synchronous, bool | None):
+            raise InvalidTypeError(f"synchronous must be True, False or None, not {synchronous!r}")
+        self.synchronous = synchronous
+        self.group = group
+        self.poller = FreezePoller()
+        self.forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stepper, (self.synchronous, self.group)
+
+    def forget(self) -> None:
+        """Gives up what is left of a step that failed."""
+        self.half_done = False  # Whether some rank may still have to push its share.
+        self.unsent: dict[Bank, dict[Table, UnsentShare]] = {}
+        self._unfinished: set[Bank] = set()
+
+    def ranks(self) -> Ranks | None:
+        """Returns the ranks that step together, or None if this process steps alone."""
+        return None if self.synchronous is False else Ranks.of(self.group)
+
+    def check_group(self) -> None:
+        """Refuses to step alone by accident."""
+        if self.synchronous is False or self.group is not None or is_initialized():
+            return
+        if self.synchronous or launched_with_others():
+            raise FailedPreconditionError(
+                "synchronous steps need a process group: call "
+                "torch.distributed.init_process_group() first, or let each rank push by itself "
+                "with rowbank.torch.Optimizer(model, synchronous=False)"
+            )
+
+    def push_unsent(self) -> None:
+        """Pushes this rank's shares. If it raises, another call applies none of them twice."""
+        for bank in list(self._unfinished):
+            bank.flush()
+            self._unfinished.remove(bank)
+        for bank in list(self.unsent):
+            own = {table: one for table, one in self.unsent[bank].items() if table._key == one.key}
+            taken = native.pushes_taken()
+            try:
+                push_unless_frozen(
+                    bank,
+                    {table: one.gradient for table, one in own.items()},
+                    lr={table: one.lr for table, one in own.items()},
+                    step={table: one.step for table, one in own.items()},
+                )
+            except BaseException as error:
+                if native.pushes_taken() != taken:
+                    self._unfinished.add(bank)
+                elif not isinstance(error, NotFoundError | InvalidArgumentError):
+                    raise  # It may succeed another time.
+                del self.unsent[bank]
+                raise
+            del self.unsent[bank]

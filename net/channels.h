@@ -1,4 +1,5 @@
-// The transport of clients and servers: it sends requests, and retries them until they are answered.
+// The transport of clients and servers: it sends requests, and retries them until they are
+// answered.
 #pragma once
 
 #include <cstddef>
@@ -107,7 +108,8 @@ class Channels {
   std::shared_ptr<Router> router_;
 };
 
-// Sends the same request to each of `destinations`, and passes each reply to `decode` with its index.
+// Sends the same request to each of `destinations`, and passes each reply to `decode` with its
+// index.
 class Broadcast : public Exchange {
  public:
   using Decoder = std::function<absl::Status(size_t, const grpc::ByteBuffer&)>;

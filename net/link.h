@@ -26,7 +26,8 @@ struct DialSettings {
   const TlsFiles* tls = nullptr;
   std::shared_ptr<grpc::ChannelCredentials> credentials = {};
   std::string server_name = {};
-  std::function<std::string()> token = {};  // Returns the current token. It is null if there is none.
+  std::function<std::string()> token =
+      {};  // Returns the current token. It is null if there is none.
 
   // In a server, the address at which it reaches itself, and the settings for that address.
   std::string own_address = {};

@@ -106,8 +106,9 @@ class Runner {
     const bool is_first = std::exchange(routes_, std::move(routes)) == nullptr;
     by_server_.clear();
     for (size_t i = 0; i < routes_->links.size(); ++i) {
-      const auto known =
-          is_first ? servers_.end() : std::ranges::find(servers_, routes_->links[i], &ServerQueue::link);
+      const auto known = is_first
+                             ? servers_.end()
+                             : std::ranges::find(servers_, routes_->links[i], &ServerQueue::link);
       by_server_.push_back(
           known != servers_.end()
               ? &*known
@@ -213,7 +214,7 @@ class Runner {
       Requeue(attempt.request);
       if (server.resume <= now_) {
         server.pause = std::clamp(server.pause * 2, kFirstPause,
-                                routes_->version != 0 ? kLongestPauseIfMoving : kLongestPause);
+                                  routes_->version != 0 ? kLongestPauseIfMoving : kLongestPause);
         server.resume = now_ + server.pause;
       }
       if (!status.message().empty()) server.last_error = std::string(status.message());

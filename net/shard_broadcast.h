@@ -2,11 +2,11 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
-#include <memory>
 
 #include "net/channels.h"
 #include "proto/frame.h"

@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "client/api/access.h"
-#include "client/engine/lookup.h"
 #include "client/api/session.h"
+#include "client/engine/infos.h"
+#include "client/engine/lookup.h"
+#include "client/ops/backup.h"
+#include "client/ops/prune.h"
+#include "client/ops/snapshots.h"
 #include "client/ops/sparse_create.h"
 #include "core/status.h"
-#include "client/engine/infos.h"
-#include "client/ops/backup.h"
-#include "client/ops/snapshots.h"
-#include "client/ops/prune.h"
 
 namespace rowbank {
 namespace {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "client/api/access.h"
-#include "client/engine/pager.h"
 #include "client/api/session.h"
+#include "client/engine/pager.h"
 #include "client/ops/change_stream.h"
 #include "core/status.h"
 

@@ -13,7 +13,7 @@ namespace {
 
 // With `counted`, it asks the servers for the table's counts.
 absl::StatusOr<client::Inspector> MakeInspector(const Table& table, const CallOptions& call,
-                                        const ProgressCallback& progress, bool counted) {
+                                                const ProgressCallback& progress, bool counted) {
   const client::TableState& state = client::Access::StateOf(table);
   RB_ASSIGN_OR_RETURN(net::CallContext context, state.session->Begin(call));
   const client::Cluster& cluster = state.session->cluster();
@@ -65,7 +65,8 @@ absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, v1::FindNearest
 
 absl::StatusOr<std::vector<RowState>> InspectRows(const Table& table, std::span<const IdOrKey> rows,
                                                   const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const client::Inspector inspector, MakeInspector(table, call, {}, /*counted=*/false));
+  RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
+                      MakeInspector(table, call, {}, /*counted=*/false));
   v1::InspectRowsRequest request;
   AddRows(rows, *request.mutable_ids(), *request.mutable_keys());
   RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse reply, inspector.Rows(request));

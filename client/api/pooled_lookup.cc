@@ -1,8 +1,8 @@
 #include "rowbank/pooled_lookup.h"
 
 #include "absl/strings/str_format.h"
-#include "client/engine/lookup.h"
 #include "client/batch/pooling.h"
+#include "client/engine/lookup.h"
 #include "core/status.h"
 
 namespace rowbank {

@@ -13,8 +13,9 @@ using client::TableState;
 using client::WriteKind;
 using net::CallContext;
 
-absl::StatusOr<WriteResult> WriteEntries(const Table& table, WriteKind kind, const SparseUpdate& update,
-                                  const PushOptions& options, const CallOptions& call) {
+absl::StatusOr<WriteResult> WriteEntries(const Table& table, WriteKind kind,
+                                         const SparseUpdate& update, const PushOptions& options,
+                                         const CallOptions& call) {
   const TableState& state = Access::StateOf(table);
   const client::WriteInput input = {.table = state.table, .options = options, .sparse = update};
   return state.session->Run(kind, {&input, 1}, call);

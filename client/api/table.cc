@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "client/engine/lookup.h"
-#include "core/status.h"
-#include "proto/protocol.h"
 #include "client/api/access.h"
+#include "client/engine/lookup.h"
 #include "client/engine/scan.h"
 #include "client/ops/policies.h"
+#include "core/status.h"
+#include "proto/protocol.h"
 
 namespace rowbank {
 namespace {

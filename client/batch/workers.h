@@ -1,4 +1,5 @@
-// Spreads the copying of a large call over the caller and a few threads of the process. Thread-safe.
+// Spreads the copying of a large call over the caller and a few threads of the process.
+// Thread-safe.
 #pragma once
 
 #include <cstddef>

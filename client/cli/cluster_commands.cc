@@ -9,14 +9,14 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "client/cli/commands.h"
 #include "client/cli/admin.h"
+#include "client/cli/commands.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/channels.h"
 #include "proto/replication_protocol.h"
-#include "rowbank/v1/cluster.pb.h"
 #include "proto/rpcs.h"
+#include "rowbank/v1/cluster.pb.h"
 
 namespace rowbank::cli {
 namespace {
@@ -175,7 +175,8 @@ absl::Status CheckCanMove(const ClusterStatus& status) {
 
 // Waits until `left` finds nothing to do in a status that knows of the plan, and says `outcome`.
 absl::Status AwaitMoves(const Context& context, const Caller& caller, uint64_t version, bool wait,
-                    const std::function<int64_t(const ClusterStatus&)>& left, const std::string& outcome) {
+                        const std::function<int64_t(const ClusterStatus&)>& left,
+                        const std::string& outcome) {
   ClusterStatus status;
   {
     Progress progress("Moving shards", 0);
@@ -205,8 +206,7 @@ absl::Status Drain(const Context& context, const ClusterArguments& given) {
   v1::DrainServerRequest request;
   request.set_address(given.address);
   request.set_cancel(given.cancel);
-  RB_ASSIGN_OR_RETURN(const auto reply,
-                      caller.Call(wire::kDrainServer, request));
+  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call(wire::kDrainServer, request));
   const auto left = [&](const ClusterStatus& status) {
     int64_t copies = 0;
     for (const ClusterStatus::Server& server : status.servers()) {
@@ -215,18 +215,17 @@ absl::Status Drain(const Context& context, const ClusterArguments& given) {
     return copies;
   };
   return AwaitMoves(context, caller, reply.version(), !given.no_wait, left,
-                given.address + (given.cancel ? " takes its share again."
-                                              : " has no shards left, and can be stopped."));
+                    given.address + (given.cancel ? " takes its share again."
+                                                  : " has no shards left, and can be stopped."));
 }
 
 absl::Status Rebalance(const Context& context, const ClusterArguments& given) {
   RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
   v1::RebalanceRequest request;
   request.set_replicas(given.replicas);
-  RB_ASSIGN_OR_RETURN(const auto reply,
-                      caller.Call(wire::kRebalance, request));
+  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call(wire::kRebalance, request));
   return AwaitMoves(context, caller, reply.version(), !given.no_wait, &ClusterStatus::moves,
-                "The shards are spread evenly.");
+                    "The shards are spread evenly.");
 }
 
 absl::Status Promote(const Context& context, const ClusterArguments& given) {
@@ -237,8 +236,8 @@ absl::Status Promote(const Context& context, const ClusterArguments& given) {
                                "are lost for good.",
                                "nothing was promoted"));
   }
-  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call(
-                                            wire::kPromoteCopies, v1::PromoteCopiesRequest()));
+  RB_ASSIGN_OR_RETURN(const auto reply,
+                      caller.Call(wire::kPromoteCopies, v1::PromoteCopiesRequest()));
   return AwaitMoves(
       context, caller, reply.version(), /*wait=*/false, [](const ClusterStatus&) { return 0; },
       reply.shards().empty()
@@ -254,7 +253,8 @@ void AddClusterCommands(Command& program, Context& context) {
       context.AddCommand(program, "cluster", "See where the shards are, and move them",
                          "  rowbank cluster status\n"
                          "  rowbank cluster drain 10.0.0.3:7420");
-  const auto add = [&](const char* name, const char* summary, const char* examples, auto action) -> Command& {
+  const auto add = [&](const char* name, const char* summary, const char* examples,
+                       auto action) -> Command& {
     Command& command = context.AddCommand(cluster, name, summary, examples);
     command.SetAction([&context, given, action] { return action(context, *given); });
     return command;
@@ -263,16 +263,16 @@ void AddClusterCommands(Command& program, Context& context) {
       ShowStatus);
 
   Command& drain = add("drain", "Move every shard off a server, while training goes on",
-                      "  rowbank cluster drain 10.0.0.3:7420\n"
-                      "  rowbank cluster drain 10.0.0.3:7420 --cancel",
-                      Drain);
+                       "  rowbank cluster drain 10.0.0.3:7420\n"
+                       "  rowbank cluster drain 10.0.0.3:7420 --cancel",
+                       Drain);
   drain.Add("ADDRESS", "The server, as `cluster status` names it", Text(given->address)).Required();
   drain.AddFlag("--cancel", "Let the server take its share again", given->cancel);
 
   Command& rebalance = add("rebalance", "Even out the shards over the servers that are up",
-                          "  rowbank cluster rebalance\n"
-                          "  rowbank cluster rebalance --replicas 3",
-                          Rebalance);
+                           "  rowbank cluster rebalance\n"
+                           "  rowbank cluster rebalance --replicas 3",
+                           Rebalance);
   rebalance.Add("--replicas N", "Keep so many copies of each shard from now on",
                 Integer(given->replicas, 1, wire::kMaxReplicas));
   for (Command* const command : {&drain, &rebalance}) {

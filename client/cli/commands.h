@@ -23,8 +23,7 @@ void AddTransferCommands(Command& program, Context& context);  // import, export
 void AddCompletionCommand(Command& program, Context& context);
 
 // If the arguments are a completion script's question, answers it and returns true.
-bool AnswerShell(const Command& program, const Context& context,
-                 std::span<char* const> arguments);
+bool AnswerShell(const Command& program, const Context& context, std::span<char* const> arguments);
 
 // Implements `get --state`.
 absl::Status PrintRowStates(const Context& context, const Table& table,

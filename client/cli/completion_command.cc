@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/support/completion.h"
 #include "client/cli/live_names.h"
+#include "client/cli/support/completion.h"
 #include "core/text.h"
 
 namespace rowbank::cli {
@@ -87,9 +87,9 @@ const char* KindOf(std::string_view value) {
 void AddCompletionCommand(Command& program, Context& context) {
   const auto shell = std::make_shared<std::string>();
   Command& command = context.AddCommand(program, "completion", "Print a shell's completion script",
-                                       "  source <(rowbank completion bash)\n"
-                                       "  rowbank completion zsh > ~/.zfunc/_rowbank\n"
-                                       "  rowbank completion fish | source");
+                                        "  source <(rowbank completion bash)\n"
+                                        "  rowbank completion zsh > ~/.zfunc/_rowbank\n"
+                                        "  rowbank completion fish | source");
   command.Add("SHELL", "bash, zsh or fish", Text(*shell))
       .Required()
       .Choices({"bash", "zsh", "fish"});
@@ -108,8 +108,7 @@ void AddCompletionCommand(Command& program, Context& context) {
   });
 }
 
-bool AnswerShell(const Command& program, const Context& context,
-                 std::span<char* const> arguments) {
+bool AnswerShell(const Command& program, const Context& context, std::span<char* const> arguments) {
   if (arguments.size() < 4 || std::string_view(arguments[1]) != "__complete") return false;
   const bool bash = std::string_view(arguments[2]) == "bash";
   const TypedLine line = SplitLine(arguments[3]);

@@ -152,7 +152,7 @@ absl::Status CheckPaths(const std::string& path, const std::string& keys_file,
 }
 
 void PrintExported(const Context& context, const Table& table, const std::string& path, bool whole,
-           const Exported& exported) {
+                   const Exported& exported) {
   if (context.json()) {
     return PrintJson({{"name", table.spec().name},
                       {"path", Printable(path)},

@@ -268,9 +268,9 @@ void AddInspectCommands(Command& program, Context& context) {
   const auto given = std::make_shared<InspectArguments>();
 
   Command& stats = context.AddCommand(program, "stats",
-                                     "Show a table's size, balance, norms and outstanding rows",
-                                     "  rowbank stats users\n"
-                                     "  rowbank stats users --top 20 --json");
+                                      "Show a table's size, balance, norms and outstanding rows",
+                                      "  rowbank stats users\n"
+                                      "  rowbank stats users --top 20 --json");
   stats.Add("TABLE", "The table's name", Text(given->table)).Required();
   stats.Add("--top N", "Rows in each list (default 5)",
             Integer(given->stats.top, 0, wire::kMaxListedRows));
@@ -291,7 +291,8 @@ void AddInspectCommands(Command& program, Context& context) {
               Integer(given->nearest.top, 0, wire::kMaxNeighbors));
   nearest.Add("--metric cosine|dot", "The score (default cosine)",
               Store(given->nearest.metric, ParseMetric));
-  nearest.Add("--exclude KEY", "A row to leave out. May be repeated", Texts(given->exclude)).Repeated();
+  nearest.Add("--exclude KEY", "A row to leave out. May be repeated", Texts(given->exclude))
+      .Repeated();
   nearest.SetAction([&context, given] { return Nearest(context, *given); });
 }
 

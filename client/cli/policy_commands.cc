@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/support/output.h"
 #include "client/cli/policy_options.h"
+#include "client/cli/support/output.h"
 #include "core/policies.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -89,7 +89,7 @@ void AddPolicyCommands(Command& program, Context& context) {
   alter.SetAction([&context, given] { return Alter(context, *given); });
 
   Command& sweep = context.AddCommand(program, "sweep", "Delete a table's expired rows now",
-                                     "  rowbank sweep users");
+                                      "  rowbank sweep users");
   sweep.Add("TABLE", "The table's name", Text(given->name)).Required();
   sweep.SetAction([&context, given] { return Sweep(context, given->name); });
 }

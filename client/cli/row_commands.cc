@@ -76,9 +76,9 @@ void AddRowCommands(Command& program, Context& context) {
   const auto given = std::make_shared<Arguments>();
 
   Command& get = context.AddCommand(program, "get", "Print rows, each after its id or key",
-                                   "  rowbank get users 7 42 -1\n"
-                                   "  rowbank get words king 'New York'\n"
-                                   "  rowbank get users 7 --state --json");
+                                    "  rowbank get users 7 42 -1\n"
+                                    "  rowbank get words king 'New York'\n"
+                                    "  rowbank get users 7 --state --json");
   get.Add("TABLE", "The table's name", Text(given->name)).Required();
   get.Add("KEY", "The rows' ids, or their string keys", Texts(given->keys)).Required().Repeated();
   get.AddFlag("--state", "Also show the optimizer's state, the updates and the last step",

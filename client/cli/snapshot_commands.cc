@@ -55,7 +55,8 @@ void WarnOfUnfinished(const SnapshotInfo& info) {
 }
 
 // `verb` is "Delete", say.
-absl::Status ConfirmSnapshotLoss(const Bank& bank, const std::string& verb, const std::string& name) {
+absl::Status ConfirmSnapshotLoss(const Bank& bank, const std::string& verb,
+                                 const std::string& name) {
   const std::string what = "snapshot " + Quoted(name);
   // One that is damaged can be deleted too, so this does not open it.
   RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
@@ -265,7 +266,9 @@ void AddSnapshotCommands(Command& program, Context& context) {
     return command;
   };
   const auto restore_from = [](bool backup) {
-    return [backup](const Context& own, const SnapshotArguments& all) { return Restore(own, all, backup); };
+    return [backup](const Context& own, const SnapshotArguments& all) {
+      return Restore(own, all, backup);
+    };
   };
   const Reader other = Text(given->other);
 
@@ -275,9 +278,9 @@ void AddSnapshotCommands(Command& program, Context& context) {
                          "  rowbank snapshot diff epoch-3\n"
                          "  rowbank snapshot restore epoch-3");
   Command& create = add(snapshot, "create", "Keep every table as it is now, while training goes on",
-                       "  rowbank snapshot create epoch-3\n"
-                       "  rowbank snapshot create latest --replace",
-                       CreateSnapshot);
+                        "  rowbank snapshot create epoch-3\n"
+                        "  rowbank snapshot create latest --replace",
+                        CreateSnapshot);
   create.Add("NAME", "The snapshot's name", Text(given->name)).Required();
   create.AddFlag("--replace", "Take the place of a snapshot of this name", given->replace);
   create.AddFlag("-y,--yes", "Do not ask before --replace", given->yes);
@@ -289,16 +292,17 @@ void AddSnapshotCommands(Command& program, Context& context) {
       .Add("SNAPSHOT", "A snapshot whose tables to list", other);
 
   Command& restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
-                        "  rowbank snapshot restore epoch-3\n"
-                        "  rowbank snapshot restore epoch-3 --table users --as users-fork",
-                        restore_from(false));
+                         "  rowbank snapshot restore epoch-3\n"
+                         "  rowbank snapshot restore epoch-3 --table users --as users-fork",
+                         restore_from(false));
   restore.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
   AddRestoreOptions(restore, *given);
 
-  Command& diff = add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
-                     "  rowbank snapshot diff epoch-3\n"
-                     "  rowbank snapshot diff epoch-2 epoch-3 --table users --top 50",
-                     Diff);
+  Command& diff =
+      add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
+          "  rowbank snapshot diff epoch-3\n"
+          "  rowbank snapshot diff epoch-2 epoch-3 --table users --top 50",
+          Diff);
   diff.Add("SNAPSHOT", "The earlier snapshot", Text(given->name)).Required();
   diff.Add("LATER", "The later snapshot (default: the live tables)", other);
   AddTableOption(diff, *given);
@@ -306,23 +310,23 @@ void AddSnapshotCommands(Command& program, Context& context) {
            Integer(given->top, 0, 1000));
 
   Command& remove = add(snapshot, "delete", "Delete a snapshot, and free its space",
-                       "  rowbank snapshot delete epoch-2 --yes", DeleteSnapshot);
+                        "  rowbank snapshot delete epoch-2 --yes", DeleteSnapshot);
   remove.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
   remove.AddFlag("-y,--yes", "Do not ask first", given->yes);
 
   Command& backup = add(program, "backup", "Copy the tables into a directory on this machine",
-                       "  rowbank backup backups/monday\n"
-                       "  rowbank backup best --snapshot epoch-3 --table users",
-                       Backup);
+                        "  rowbank backup backups/monday\n"
+                        "  rowbank backup best --snapshot epoch-3 --table users",
+                        Backup);
   backup.Add("DIR", "A new or empty directory", Text(given->name)).Required();
   backup.Add("--snapshot SNAPSHOT", "The snapshot to copy (default: the tables as they are now)",
              other);
   AddTableOption(backup, *given);
 
   Command& load = add(program, "restore", "Load a backup, whatever cluster it came from",
-                     "  rowbank restore backups/monday\n"
-                     "  rowbank restore backups/monday --table users --as users-monday",
-                     restore_from(true));
+                      "  rowbank restore backups/monday\n"
+                      "  rowbank restore backups/monday --table users --as users-monday",
+                      restore_from(true));
   load.Add("DIR", "The backup's directory", Text(given->name)).Required();
   AddRestoreOptions(load, *given);
 }

@@ -136,8 +136,7 @@ void SpecOptions::AddTo(Command& command, Shape shape) {
   }
   command.Add("--padding-id ID", "An id that reads as zeros and never trains",
               Integer(spec_.padding_id));
-  command.Add("--padding-key KEY", "The same for string keys",
-              Text(spec_.padding_key));
+  command.Add("--padding-key KEY", "The same for string keys", Text(spec_.padding_key));
   AddOptimizerOption(command, spec_.optimizer);
   AddKindOption(command, "--init", spec_.init, InitializerNamed);
   command.Add("--seed N", "The initializer's seed. By default it comes from the name",

@@ -17,7 +17,7 @@ namespace rowbank::cli {
 class SpecOptions {
  public:
   enum class Shape {
-    kTyped,  // The command line gives the table's shape.
+    kTyped,     // The command line gives the table's shape.
     kFromFile,  // Spec() then has a dim of 0 unless one is typed.
   };
 

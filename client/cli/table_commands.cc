@@ -4,10 +4,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "client/cli/support/keys.h"
-#include "client/cli/support/output.h"
 #include "client/cli/policy_options.h"
 #include "client/cli/spec_options.h"
+#include "client/cli/support/keys.h"
+#include "client/cli/support/output.h"
 #include "core/dtype.h"
 #include "core/keys.h"
 #include "core/policies.h"
@@ -200,13 +200,13 @@ void AddTableCommands(Command& program, Context& context) {
       .SetAction([&context] { return List(context); });
 
   Command& describe = context.AddCommand(program, "describe", "Show a table's spec and size",
-                                        "  rowbank describe users");
+                                         "  rowbank describe users");
   describe.Add("TABLE", "The table's name", Text(given->name)).Required();
   describe.SetAction([&context, given] { return Describe(context, given->name); });
 
   Command& drop = context.AddCommand(program, "drop", "Remove a table and all of its rows",
-                                    "  rowbank drop users\n"
-                                    "  rowbank drop users --yes");
+                                     "  rowbank drop users\n"
+                                     "  rowbank drop users --yes");
   drop.Add("TABLE", "The table's name", Text(given->name)).Required();
   drop.AddFlag("-y,--yes", "Do not ask first", given->yes);
   drop.SetAction([&context, given] { return Drop(context, given->name, given->yes); });

@@ -16,9 +16,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "client/cli/admin.h"
 #include "client/cli/commands.h"
 #include "client/cli/support/interrupt.h"
-#include "client/cli/admin.h"
 #include "client/ops/activity_meter.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -179,10 +179,10 @@ absl::Status Top(const Context& context, const TopArguments& given) {
 void AddTopCommand(Command& program, Context& context) {
   const auto given = std::make_shared<TopArguments>();
   Command& top = context.AddCommand(program, "top",
-                                   "Watch the cluster's rates, latency, cache hits and memory",
-                                   "  rowbank top\n"
-                                   "  rowbank top --count 1\n"
-                                   "  rowbank top --interval 10s --json >> load.jsonl");
+                                    "Watch the cluster's rates, latency, cache hits and memory",
+                                    "  rowbank top\n"
+                                    "  rowbank top --count 1\n"
+                                    "  rowbank top --interval 10s --json >> load.jsonl");
   top.Add("--interval TIME", "Between samples (default 1s)", Store(given->interval, ParseDuration));
   top.Add("--count N", "Stop after so many samples (default: at Ctrl-C)", Integer(given->count, 1));
   top.SetAction([&context, given] { return Top(context, *given); });

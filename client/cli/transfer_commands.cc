@@ -7,9 +7,9 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/export_changes.h"
+#include "client/cli/spec_options.h"
 #include "client/cli/support/interrupt.h"
 #include "client/cli/support/output.h"
-#include "client/cli/spec_options.h"
 #include "client/formats/names.h"
 #include "client/formats/projector.h"
 #include "core/dtype.h"
@@ -196,7 +196,10 @@ void AddImport(Command& program, Context& context) {
   command
       .Add("--decimal MARK", "The decimal mark: . or ,", Store(options.decimal, ParseDecimalMark))
       .Group(kReadingGroup);
-  command.Add("--encoding NAME", "Of text without a byte-order mark, such as UTF-16LE", Text(options.encoding)).Group(kReadingGroup);
+  command
+      .Add("--encoding NAME", "Of text without a byte-order mark, such as UTF-16LE",
+           Text(options.encoding))
+      .Group(kReadingGroup);
   command
       .Add("--on-repeat refuse|first|last|sum",
            "What to do about a repeated key or entry (default refuse)",

@@ -7,17 +7,17 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "client/cli/admin.h"
 #include "client/cli/commands.h"
 #include "client/cli/support/output.h"
-#include "client/cli/admin.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/channels.h"
+#include "proto/rpcs.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/verify.pb.h"
 #include "server/node/verify.h"
-#include "proto/rpcs.h"
 
 namespace rowbank::cli {
 namespace {

@@ -61,8 +61,7 @@ absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std:
     RB_RETURN_IF_ERROR(Validate({.name = name, .dim = 1}));
     request.add_names(name);
   }
-  RB_ASSIGN_OR_RETURN(const auto reply,
-                      CallCoordinator(wire::kFindTables, request, context));
+  RB_ASSIGN_OR_RETURN(const auto reply, CallCoordinator(wire::kFindTables, request, context));
   if (!names.empty() && reply.tables_size() != names.size()) return MalformedReply();
   std::vector<FoundTable> found;
   for (const v1::CatalogEntry& entry : reply.tables()) {
@@ -93,8 +92,7 @@ absl::Status Cluster::DropTable(std::string_view name, const net::CallContext& c
   if (!found.ok()) return WithTableName(name, found.status());
   v1::RemoveTableRequest request;
   found->front().table->FillRef(*request.mutable_table());
-  return WithTableName(
-      name, CallCoordinator(wire::kRemoveTable, request, context).status());
+  return WithTableName(name, CallCoordinator(wire::kRemoveTable, request, context).status());
 }
 
 absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {

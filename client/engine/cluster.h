@@ -15,9 +15,9 @@
 #include "client/engine/remote_table.h"
 #include "core/status.h"
 #include "net/channels.h"
+#include "proto/rpcs.h"
 #include "rowbank/call.h"
 #include "rowbank/shard_map.h"
-#include "proto/rpcs.h"
 
 namespace rowbank::v1 {
 class CatalogEntry;

@@ -9,13 +9,13 @@
 #include "client/engine/planned_keys.h"
 #include "client/engine/read_exchange.h"
 #include "client/engine/sparse_read.h"
+#include "core/dtype.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
+#include "proto/packed_rows.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
-#include "core/dtype.h"
-#include "proto/packed_rows.h"
 
 namespace rowbank::client {
 namespace {

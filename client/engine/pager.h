@@ -61,7 +61,10 @@ class ShardPager {
   using Take = absl::FunctionRef<absl::StatusOr<bool>(Request&, Reply&)>;
 
   ShardPager(const Cluster& cluster, wire::Rpc<Request, Reply> method, Request first)
-      : cluster_(cluster), method_(method), first_(std::move(first)), ended_(cluster.shard_count()) {
+      : cluster_(cluster),
+        method_(method),
+        first_(std::move(first)),
+        ended_(cluster.shard_count()) {
     first_.set_cluster_id(cluster.map().cluster_id);
   }
   // Starts from a request that only names the table.

@@ -20,8 +20,8 @@ class KeyList;
 
 namespace rowbank::client {
 
-// Returns the ids of a call that names its rows by `ids` or, if not null, by `keys`. Refuses keys for
-// a table of integer ids, and ids for a table of string keys.
+// Returns the ids of a call that names its rows by `ids` or, if not null, by `keys`. Refuses keys
+// for a table of integer ids, and ids for a table of string keys.
 absl::StatusOr<std::span<const int64_t>> IdsOf(const RemoteTable& table,
                                                std::span<const int64_t> ids, const Keys* keys);
 

@@ -11,8 +11,8 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "client/engine/lookup_marks.h"
 #include "client/batch/plan.h"
+#include "client/engine/lookup_marks.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::v1 {
@@ -66,8 +66,8 @@ class RemoteTable {
 
   // Puts the table's name in front of an error.
   absl::Status Named(const absl::Status& status) const;
-  // Returns InvalidArgument unless `rows` rows of this table have `floats` floats. The message calls
-  // the floats `what` ("the output") and the rows `unit` ("ids").
+  // Returns InvalidArgument unless `rows` rows of this table have `floats` floats. The message
+  // calls the floats `what` ("the output") and the rows `unit` ("ids").
   absl::Status CheckShape(const char* what, size_t floats, size_t rows, const char* unit) const;
 
  private:

@@ -35,8 +35,10 @@ absl::StatusOr<ScanPage> ScanPage::Take(const RemoteTable& table, size_t value_b
   return page;
 }
 
-absl::Status ScanPages(const Cluster& cluster, wire::Rpc<v1::ScanShardRequest, v1::ScanShardResponse> method, const RemoteTable& table,
-                       size_t value_bytes, absl::FunctionRef<absl::Status(const ScanPage&)> visit,
+absl::Status ScanPages(const Cluster& cluster,
+                       wire::Rpc<v1::ScanShardRequest, v1::ScanShardResponse> method,
+                       const RemoteTable& table, size_t value_bytes,
+                       absl::FunctionRef<absl::Status(const ScanPage&)> visit,
                        const net::CallContext& context) {
   ShardPager pager(cluster, method, table);
   for (int shard = 0; shard < cluster.shard_count(); ++shard) {
@@ -46,8 +48,7 @@ absl::Status ScanPages(const Cluster& cluster, wire::Rpc<v1::ScanShardRequest, v
         RB_ASSIGN_OR_RETURN(page, ScanPage::Take(table, value_bytes, request, reply));
         return page.rows > 0;
       };
-      RB_RETURN_IF_ERROR(
-          WithTableName(table.spec().name, pager.Fetch({&shard, 1}, take, context)));
+      RB_RETURN_IF_ERROR(WithTableName(table.spec().name, pager.Fetch({&shard, 1}, take, context)));
       if (page.rows == 0) break;
       RB_RETURN_IF_ERROR(visit(page));
       if (context.IsInterrupted()) return absl::CancelledError("interrupted");

@@ -10,9 +10,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/engine/cluster.h"
+#include "proto/rpcs.h"
 #include "rowbank/call.h"
 #include "rowbank/keys.h"
-#include "proto/rpcs.h"
 
 namespace rowbank::client {
 
@@ -40,8 +40,10 @@ struct ScanPage {
 
 // Calls `method` for every page of every shard, and passes the page to `visit`. No request is in
 // flight while `visit` runs, so it may block or make other calls.
-absl::Status ScanPages(const Cluster& cluster, wire::Rpc<v1::ScanShardRequest, v1::ScanShardResponse> method, const RemoteTable& table,
-                       size_t value_bytes, absl::FunctionRef<absl::Status(const ScanPage&)> visit,
+absl::Status ScanPages(const Cluster& cluster,
+                       wire::Rpc<v1::ScanShardRequest, v1::ScanShardResponse> method,
+                       const RemoteTable& table, size_t value_bytes,
+                       absl::FunctionRef<absl::Status(const ScanPage&)> visit,
                        const net::CallContext& context);
 
 // Implements Table::Scan.

@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "client/engine/scan.h"
 #include "core/buffer.h"
 #include "core/ids.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "rowbank/v1/sparse_shards.pb.h"
-#include "client/engine/scan.h"
 
 namespace rowbank::client {
 namespace {
@@ -186,7 +186,8 @@ struct FetchedRows {
 };
 
 absl::StatusOr<FetchedRows> FetchRows(const Cluster& cluster, RemoteTable& table,
-                                  std::span<const int64_t> ids, const net::CallContext& context) {
+                                      std::span<const int64_t> ids,
+                                      const net::CallContext& context) {
   FetchedRows fetched;
   RB_ASSIGN_OR_RETURN(fetched.selection, Select(cluster, table, ids, Needs::kColumns, context));
   fetched.values = Buffer(fetched.selection.rows->entries() * sizeof(float));
@@ -208,7 +209,8 @@ absl::StatusOr<Selection> Select(const Cluster& cluster, RemoteTable& table,
                                  const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, table.PlanFor(ids));
   if (table.pattern() != nullptr ||
-      (cluster.keeps_patterns() && table.AddPatternCost(kCostOfAsking) > table.spec().pattern->nnz)) {
+      (cluster.keeps_patterns() &&
+       table.AddPatternCost(kCostOfAsking) > table.spec().pattern->nnz)) {
     RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, context));
     return SelectKnown(known, table, *plan);
   }

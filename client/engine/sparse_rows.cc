@@ -49,9 +49,8 @@ PatternSummary Summarize(const SparsePattern& pattern) {
 }
 
 std::vector<Message> SplitSparse(const RowSet& rows, uint32_t share,
-                                       const wire::SparseWeight& weight,
-                                       std::span<const int> owners,
-                                       std::span<uint32_t> part_counts) {
+                                 const wire::SparseWeight& weight, std::span<const int> owners,
+                                 std::span<uint32_t> part_counts) {
   std::vector<Message> messages;
   Packer packer(owners);
   const auto part_of = [&](int shard, uint32_t begin, uint32_t end) {

@@ -31,8 +31,8 @@ struct RowSet {
     return offsets[segment.begin + segment.count] - offsets[segment.begin];
   }
 
-  // Prefetches from `entries`, an array in CSR order, for a loop that has reached row `i`. A shard's
-  // rows lie too far apart in that array for the CPU's own prefetcher.
+  // Prefetches from `entries`, an array in CSR order, for a loop that has reached row `i`. A
+  // shard's rows lie too far apart in that array for the CPU's own prefetcher.
   void PrefetchAhead(size_t i, const void* entries) const {
     constexpr size_t kAhead = 16;
     if (i + kAhead >= size()) return;
@@ -60,12 +60,11 @@ struct KnownPattern {
 PatternSummary Summarize(const SparsePattern& pattern);
 
 // Splits the rows of one sparse variable as Split does, with each long row in a message of its own
-// at the front. `part_counts` has the number of parts so far for each shard, and is updated. With no
-// rows there is one empty part, so that one shard still checks the call.
+// at the front. `part_counts` has the number of parts so far for each shard, and is updated. With
+// no rows there is one empty part, so that one shard still checks the call.
 std::vector<Message> SplitSparse(const RowSet& rows, uint32_t share,
-                                       const wire::SparseWeight& weight,
-                                       std::span<const int> owners,
-                                       std::span<uint32_t> part_counts);
+                                 const wire::SparseWeight& weight, std::span<const int> owners,
+                                 std::span<uint32_t> part_counts);
 
 // Returns the start of every payload of sparse_shards.proto: the rows' ids, and then their lengths.
 std::vector<wire::Piece> NameRows(const std::shared_ptr<const RowSet>& rows,

@@ -39,7 +39,7 @@ absl::Status WrongCount(size_t given, size_t entries) {
 class ValuePacker {
  public:
   ValuePacker(const Cluster& cluster, WriteKind kind, RemoteTable& table,
-          const net::CallContext& context)
+              const net::CallContext& context)
       : cluster_(cluster), kind_(kind), table_(table), context_(context) {}
 
   absl::Status Take(const PatternValues& update) {
@@ -252,8 +252,7 @@ absl::StatusOr<CheckedInput> CheckSparseInput(const Cluster& cluster, WriteKind 
                                   : packer.Take(input.slices));
   }
   CheckedInput checked = {.table = input.table, .options = input.options};
-  RB_ASSIGN_OR_RETURN(checked.plan,
-                      Plan::Make(table.spec(), cluster.shard_count(), {}));
+  RB_ASSIGN_OR_RETURN(checked.plan, Plan::Make(table.spec(), cluster.shard_count(), {}));
   packer.MoveTo(checked);
   return checked;
 }

@@ -1,5 +1,6 @@
-// Cuts a call into parts, each for one shard, and packs the parts into messages, each for one server.
-// The weight of a row is the memory that it takes in the server; proto/protocol.h has the limits.
+// Cuts a call into parts, each for one shard, and packs the parts into messages, each for one
+// server. The weight of a row is the memory that it takes in the server; proto/protocol.h has the
+// limits.
 #pragma once
 
 #include <cstddef>

@@ -10,14 +10,14 @@
 #include "client/engine/planned_keys.h"
 #include "client/engine/sparse_rows.h"
 #include "client/engine/sparse_write.h"
+#include "core/dtype.h"
 #include "core/keys.h"
 #include "core/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
+#include "proto/packed_rows.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
-#include "core/dtype.h"
-#include "proto/packed_rows.h"
 
 namespace rowbank::client {
 namespace {
@@ -82,7 +82,8 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
     }
     if (!checked.ok()) return WithOutcome(checked.status(), WriteOutcome::kNotApplied);
     if (checked->entries == nullptr) {
-      RB_RETURN_IF_ERROR(WithOutcome(ConvertRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
+      RB_RETURN_IF_ERROR(
+          WithOutcome(ConvertRows(write->dtype_, *checked), WriteOutcome::kNotApplied));
     }
     shares.push_back(
         {checked->plan.get(), wire::WriteWeight(RowLayout(input.table->spec())),
@@ -110,10 +111,10 @@ void Write::AddSparseParts(std::span<const int> owners) {
   auto& part_counts = *request_->mutable_stamp()->mutable_part_counts();
   for (uint32_t share = 0; share < inputs_.size(); ++share) {
     if (inputs_[share].entries == nullptr) continue;
-    for (Message& message :
-         SplitSparse(*inputs_[share].entries, share, wire::kSparseWriteWeight, owners,
-                     {part_counts.mutable_data(), owners.size()})) {
-      const char* const method = message.is_long ? wire::kWriteLongRow.path : wire::kWriteSparseRows.path;
+    for (Message& message : SplitSparse(*inputs_[share].entries, share, wire::kSparseWriteWeight,
+                                        owners, {part_counts.mutable_data(), owners.size()})) {
+      const char* const method =
+          message.is_long ? wire::kWriteLongRow.path : wire::kWriteSparseRows.path;
       outgoing_.push_back({std::move(message), method});
     }
   }

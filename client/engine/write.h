@@ -40,8 +40,8 @@ enum class Origin {
   kRelayed,  // Some other client, which may have sent it through another server already.
 };
 
-// Call Prepare, then Stamp, then Send. A Write owns a copy of its rows, and remembers which parts the
-// shards have acknowledged. One thread may use it at a time. The cluster must outlive it.
+// Call Prepare, then Stamp, then Send. A Write owns a copy of its rows, and remembers which parts
+// the shards have acknowledged. One thread may use it at a time. The cluster must outlive it.
 class Write : private net::Exchange {
  public:
   // Checks all of the inputs, and fixes the split into parts. Sends none of it, but may have to ask

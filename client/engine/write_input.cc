@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
-#include "client/engine/planned_keys.h"
 #include "client/batch/pooling.h"
+#include "client/engine/planned_keys.h"
 #include "core/row_math.h"
 #include "core/settings.h"
 #include "core/status.h"

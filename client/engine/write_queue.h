@@ -25,7 +25,9 @@ class WriteQueue {
   // Sends `write` from the calling thread when its turn comes.
   absl::StatusOr<WriteResult> Run(std::unique_ptr<Write> write, const net::CallContext& context);
   // Waits for the earlier writes, and finishes one that is half done.
-  absl::StatusOr<WriteResult> Flush(const net::CallContext& context) { return Run(nullptr, context); }
+  absl::StatusOr<WriteResult> Flush(const net::CallContext& context) {
+    return Run(nullptr, context);
+  }
   // Sends `write` from the queue's own thread. Blocks while the queue is full.
   std::future<absl::StatusOr<WriteResult>> RunAsync(std::unique_ptr<Write> write,
                                                     const net::CallContext& context);

@@ -12,8 +12,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/text.h"
-#include "rowbank/v1/rowbank.pb.h"
 #include "proto/rpcs.h"
+#include "rowbank/v1/rowbank.pb.h"
 
 namespace rowbank::client {
 namespace {
@@ -229,8 +229,8 @@ v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
   std::vector<v1::ServerStatus> statuses(last_.size());
   std::vector<absl::Status> answers(last_.size());
   pool_.ParallelFor(last_.size(), [&](size_t i) {
-    answers[i] = channels_.Call(static_cast<int>(i), wire::kGetStatus,
-                                v1::GetStatusRequest(), statuses[i], context);
+    answers[i] = channels_.Call(static_cast<int>(i), wire::kGetStatus, v1::GetStatusRequest(),
+                                statuses[i], context);
   });
 
   v1::Activity activity;

@@ -28,8 +28,8 @@ absl::StatusOr<std::string> FormatManifest(v1::BackupManifest manifest);
 absl::StatusOr<v1::BackupManifest> ParseManifest(std::string_view text);
 absl::StatusOr<v1::BackupManifest> ReadManifest(const std::string& directory);
 
-// Writes the file of the manifest's table `index`, as one checksummed block for each page of values.
-// Only one thread may use it.
+// Writes the file of the manifest's table `index`, as one checksummed block for each page of
+// values. Only one thread may use it.
 class BlockWriter {
  public:
   static absl::StatusOr<BlockWriter> Create(const std::string& directory,
@@ -47,8 +47,8 @@ class BlockWriter {
   uint64_t bytes_ = 0;
 };
 
-// Reads the file of one table. Damage is a DataLoss error that names the file and the fault. Only one
-// thread may use it.
+// Reads the file of one table. Damage is a DataLoss error that names the file and the fault. Only
+// one thread may use it.
 class BlockReader {
  public:
   // Checks that the file is there, and has the right size.

@@ -6,11 +6,11 @@
 #include "client/engine/pager.h"
 #include "client/ops/backup.h"
 #include "client/ops/backup_format.h"
+#include "client/ops/progress_counter.h"
 #include "client/ops/restoration.h"
 #include "core/ids.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
-#include "client/ops/progress_counter.h"
 
 namespace rowbank {
 namespace client {

@@ -13,13 +13,13 @@
 #include "client/engine/infos.h"
 #include "client/ops/backup.h"
 #include "client/ops/backup_format.h"
+#include "client/ops/progress_counter.h"
 #include "client/ops/restoration.h"
 #include "client/ops/snapshots.h"
 #include "core/random.h"
+#include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
-#include "client/ops/progress_counter.h"
-#include "core/status.h"
 
 namespace rowbank::client {
 namespace {

@@ -22,7 +22,8 @@ absl::StatusOr<std::unique_ptr<ChangeStream>> ChangeStream::Open(const Cluster& 
 }
 
 absl::StatusOr<ChangeBatch> ChangeStream::Next(const net::CallContext& context) {
-  if (cursor_.shards().empty()) RB_RETURN_IF_ERROR(WithTableName(table_->spec().name, Begin(context)));
+  if (cursor_.shards().empty())
+    RB_RETURN_IF_ERROR(WithTableName(table_->spec().name, Begin(context)));
   while (batch_.ids.empty() && batch_.deleted.empty() && !batch_.caught_up) {
     for (; next_shard_ < cursor_.shards_size() && active_.size() < limits_.shards_at_once;
          ++next_shard_) {

@@ -12,6 +12,7 @@
 #include "client/engine/infos.h"
 #include "client/engine/pager.h"
 #include "client/engine/planned_keys.h"
+#include "client/ops/progress_counter.h"
 #include "core/ids.h"
 #include "core/keys.h"
 #include "core/status.h"
@@ -19,7 +20,6 @@
 #include "proto/inspection_protocol.h"
 #include "rowbank/inspection.h"
 #include "rowbank/keys.h"
-#include "client/ops/progress_counter.h"
 
 namespace rowbank::client {
 namespace {
@@ -47,8 +47,9 @@ absl::StatusOr<std::vector<int64_t>> IdsNamed(const Inspector& self, std::span<c
 }
 
 // One row for each id.
-absl::StatusOr<v1::InspectRowsResponse> FetchRowStates(const Inspector& self, std::span<const int64_t> ids,
-                                              bool only_keys) {
+absl::StatusOr<v1::InspectRowsResponse> FetchRowStates(const Inspector& self,
+                                                       std::span<const int64_t> ids,
+                                                       bool only_keys) {
   const ShardMap& map = self.cluster.map();
   v1::InspectRowsResponse all;
   // For each shard, the places of the rows that it has yet to send, the next one last.
@@ -89,8 +90,8 @@ absl::StatusOr<v1::InspectRowsResponse> FetchRowStates(const Inspector& self, st
       }
       return absl::OkStatus();
     };
-    RB_RETURN_IF_ERROR(SendToShards(
-        self.cluster, wire::kReadRowStates, requests, take, self.context));
+    RB_RETURN_IF_ERROR(
+        SendToShards(self.cluster, wire::kReadRowStates, requests, take, self.context));
   }
 }
 
@@ -100,7 +101,8 @@ absl::Status AddKeys(const Inspector& self, RepeatedPtrField<Row>& rows) {
   if (!HasKeys(self)) return absl::OkStatus();
   std::vector<int64_t> ids;
   for (const Row& row : rows) ids.push_back(row.id());
-  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named, FetchRowStates(self, ids, /*only_keys=*/true));
+  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named,
+                      FetchRowStates(self, ids, /*only_keys=*/true));
   for (int i = 0; i < rows.size(); ++i) {
     if (named.rows(i).has_key()) rows[i].set_key(named.rows(i).key());
   }
@@ -111,7 +113,7 @@ absl::Status AddKeys(const Inspector& self, RepeatedPtrField<Row>& rows) {
 
 // Hands `take` every page, with its shard.
 absl::Status WalkTable(const Inspector& self, v1::WalkShardRequest first,
-                  absl::FunctionRef<void(uint32_t, const v1::WalkShardResponse&)> take) {
+                       absl::FunctionRef<void(uint32_t, const v1::WalkShardResponse&)> take) {
   self.table.table->FillRef(*first.mutable_table());
   ProgressCounter done(self.progress, self.table.info.rows_stored);
   const auto advance = [&](v1::WalkShardRequest& request, const v1::WalkShardResponse& page) {
@@ -119,8 +121,7 @@ absl::Status WalkTable(const Inspector& self, v1::WalkShardRequest first,
     done.Add(page.rows());
     return ContinueAtNextId(request, page);
   };
-  ShardPager pager(self.cluster, wire::kWalkShard,
-                                                                std::move(first));
+  ShardPager pager(self.cluster, wire::kWalkShard, std::move(first));
   return pager.FetchAll(advance, self.context);
 }
 
@@ -142,7 +143,8 @@ absl::StatusOr<v1::InspectRowsResponse> Inspector::Rows(
     const v1::InspectRowsRequest& request) const {
   RB_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
                       IdsNamed(*this, wire::SpanOf(request.ids()), request.keys()));
-  RB_ASSIGN_OR_RETURN(v1::InspectRowsResponse reply, FetchRowStates(*this, ids, /*only_keys=*/false));
+  RB_ASSIGN_OR_RETURN(v1::InspectRowsResponse reply,
+                      FetchRowStates(*this, ids, /*only_keys=*/false));
   for (int i = 0; i < request.keys_size(); ++i) {
     v1::RowState& row = *reply.mutable_rows(i);
     if (row.has_key() && row.key() != request.keys(i)) {
@@ -167,12 +169,13 @@ absl::StatusOr<v1::TableStats> Inspector::Stats(const v1::GetTableStatsRequest& 
   v1::WalkShardRequest first;
   first.set_top(top);
   wire::Tally tally(top);
-  RB_RETURN_IF_ERROR(WalkTable(*this, first, [&](uint32_t index, const v1::WalkShardResponse& page) {
-    v1::TableStats::Shard& shard = *stats.mutable_shards(static_cast<int>(index));
-    shard.set_rows(shard.rows() + page.tally().rows());
-    shard.set_bytes(shard.bytes() + page.tally().bytes());
-    tally.Merge(page.tally());
-  }));
+  RB_RETURN_IF_ERROR(
+      WalkTable(*this, first, [&](uint32_t index, const v1::WalkShardResponse& page) {
+        v1::TableStats::Shard& shard = *stats.mutable_shards(static_cast<int>(index));
+        shard.set_rows(shard.rows() + page.tally().rows());
+        shard.set_bytes(shard.bytes() + page.tally().bytes());
+        tally.Merge(page.tally());
+      }));
   v1::RowTally total = tally.Take();
   stats.set_rows(total.rows());
   stats.set_bytes(total.bytes());

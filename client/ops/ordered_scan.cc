@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "client/engine/pager.h"
+#include "client/engine/scan.h"
 #include "core/row_codec.h"
 #include "core/status.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
-#include "client/engine/scan.h"
 
 namespace rowbank::client {
 namespace {
@@ -46,8 +46,9 @@ class MergeBuffers {
       if (!pager_.ended(shard) && pages_[shard].size() <= 1) shards.push_back(shard);
     }
     const auto take = [&](auto& request, auto& reply) -> absl::StatusOr<bool> {
-      RB_ASSIGN_OR_RETURN(ScanPage page, ScanPage::Take(table_, sizeof(float) * table_.dim(), request,
-                                                        reply, kPagesBytes / pages_.size()));
+      RB_ASSIGN_OR_RETURN(ScanPage page,
+                          ScanPage::Take(table_, sizeof(float) * table_.dim(), request, reply,
+                                         kPagesBytes / pages_.size()));
       if (page.rows == 0) return false;
       pages_[request.shard()].push_back({std::move(page)});
       return true;

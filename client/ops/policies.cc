@@ -30,7 +30,8 @@ absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
   RB_ASSIGN_OR_RETURN(found, cluster.Adopt(reply->table()));
   absl::Status status;
   if (alteration.frozen == true) {
-    status = cluster.CallCoordinator(wire::kSettleWrites, v1::SettleWritesRequest(), context).status();
+    status =
+        cluster.CallCoordinator(wire::kSettleWrites, v1::SettleWritesRequest(), context).status();
   }
   if (status.ok()) status = cluster.Count({&found, 1}, context);
   RB_RETURN_IF_ERROR(table.Named(Prefixed("it has been altered, but then", status)));

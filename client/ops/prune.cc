@@ -5,15 +5,15 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
+#include "client/engine/pager.h"
 #include "client/ops/staged_tables.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/sparse_protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"
-#include "client/engine/pager.h"
-#include "absl/functional/function_ref.h"
 
 namespace rowbank::client {
 namespace {
@@ -46,7 +46,7 @@ absl::StatusOr<int64_t> CountToKeep(const TableSpec& spec, const Keep& keep) {
 class PrunePasses {
  public:
   PrunePasses(const Cluster& cluster, const RemoteTable& table, const RemoteTable& holder,
-         const net::CallContext& context)
+              const net::CallContext& context)
       : cluster_(cluster), table_(table), context_(context) {
     table.FillRef(*request_.mutable_table());
     holder.FillRef(*request_.mutable_holder());

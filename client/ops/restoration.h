@@ -13,8 +13,8 @@
 
 namespace rowbank::client {
 
-// Returns the index in `tables` of each name or, with no names, all indexes. The error for a missing
-// table begins with `source`, which is a phrase such as "snapshot 'best'".
+// Returns the index in `tables` of each name or, with no names, all indexes. The error for a
+// missing table begins with `source`, which is a phrase such as "snapshot 'best'".
 absl::StatusOr<std::vector<size_t>> ChooseTables(std::span<const TableInfo> tables,
                                                  std::span<const std::string> names,
                                                  const std::string& source);

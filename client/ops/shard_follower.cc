@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "absl/hash/hash.h"
-#include "proto/change_protocol.h"
 #include "client/engine/cluster.h"
+#include "proto/change_protocol.h"
 
 namespace rowbank::client {
 

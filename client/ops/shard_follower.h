@@ -16,13 +16,13 @@
 namespace rowbank::client {
 
 // If the cursor asks for a scan, the follower first reads the shard's remaining rows. Then it lists
-// the blocks of the change log up to a fixed end, and fetches each row that they name. A fetched row
-// has all of its changes up to that end, so it is fetched only for the first block that names it.
-// One thread may use it at a time.
+// the blocks of the change log up to a fixed end, and fetches each row that they name. A fetched
+// row has all of its changes up to that end, so it is fetched only for the first block that names
+// it. One thread may use it at a time.
 class ShardFollower {
  public:
-  // The follower advances `cursor` past the changes that it adds to a batch. It remembers `most_ids`
-  // ids, and may repeat the others. The spec and the cursor must outlive it.
+  // The follower advances `cursor` past the changes that it adds to a batch. It remembers
+  // `most_ids` ids, and may repeat the others. The spec and the cursor must outlive it.
   ShardFollower(const TableSpec& spec, v1::ChangeCursor::Shard& cursor, size_t most_ids)
       : spec_(&spec), cursor_(&cursor), most_ids_(most_ids) {}
 

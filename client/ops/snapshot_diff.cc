@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "client/engine/pager.h"
+#include "client/ops/progress_counter.h"
 #include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
-#include "client/ops/progress_counter.h"
 
 namespace rowbank::client {
 namespace {
@@ -24,8 +24,9 @@ struct TablePair {
   }
 };
 
-absl::StatusOr<std::map<std::string, TablePair>> PairUp(const Snapshot& before, const Snapshot& after,
-                                                   const std::vector<std::string>& names) {
+absl::StatusOr<std::map<std::string, TablePair>> PairUp(const Snapshot& before,
+                                                        const Snapshot& after,
+                                                        const std::vector<std::string>& names) {
   std::map<std::string, TablePair> all;
   for (const TableInfo& table : before.tables) all[table.spec.name].before = &table;
   for (const TableInfo& table : after.tables) all[table.spec.name].after = &table;
@@ -40,7 +41,8 @@ absl::StatusOr<std::map<std::string, TablePair>> PairUp(const Snapshot& before, 
 }
 
 absl::Status CompareRows(const Cluster& cluster, const v1::DiffRowsRequest& request,
-                         v1::TableDiff& diff, ProgressCounter& done, const net::CallContext& context) {
+                         v1::TableDiff& diff, ProgressCounter& done,
+                         const net::CallContext& context) {
   const auto add = [&](v1::DiffRowsRequest& next, const v1::DiffRowsResponse& page) {
     diff.set_rows_added(diff.rows_added() + page.diff().rows_added());
     diff.set_rows_removed(diff.rows_removed() + page.diff().rows_removed());

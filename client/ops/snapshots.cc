@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/engine/pager.h"
+#include "client/ops/progress_counter.h"
 #include "client/ops/restoration.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -10,7 +11,6 @@
 #include "net/shard_broadcast.h"
 #include "proto/convert.h"
 #include "proto/snapshot_protocol.h"
-#include "client/ops/progress_counter.h"
 
 namespace rowbank::client {
 namespace {
@@ -43,8 +43,7 @@ absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::str
   request.set_name(std::string(name));
   request.set_replace(replace);
   request.set_lease_ms(absl::ToInt64Milliseconds(lease));
-  const auto reply =
-      cluster.CallCoordinator(wire::kAddSnapshot, request, context);
+  const auto reply = cluster.CallCoordinator(wire::kAddSnapshot, request, context);
   if (reply.ok()) return reply->snapshot();
   if (absl::IsAlreadyExists(reply.status())) return reply.status();
   return Prefixed("snapshot " + Quoted(name), reply.status());
@@ -52,9 +51,9 @@ absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::str
 
 absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
                                                             const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const auto reply,
-                      cluster.CallCoordinator(wire::kFindSnapshots,
-                                                           v1::FindSnapshotsRequest(), context));
+  RB_ASSIGN_OR_RETURN(
+      const auto reply,
+      cluster.CallCoordinator(wire::kFindSnapshots, v1::FindSnapshotsRequest(), context));
   return std::vector(reply.snapshots().begin(), reply.snapshots().end());
 }
 
@@ -63,7 +62,8 @@ absl::StatusOr<v1::SnapshotInfo> FindSnapshot(const Cluster& cluster, std::strin
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
   v1::FindSnapshotsRequest request;
   request.set_name(std::string(name));
-  RB_ASSIGN_OR_RETURN(const auto reply, cluster.CallCoordinator(wire::kFindSnapshots, request, context));
+  RB_ASSIGN_OR_RETURN(const auto reply,
+                      cluster.CallCoordinator(wire::kFindSnapshots, request, context));
   if (reply.snapshots_size() != 1) return MalformedReply();
   return reply.snapshots(0);
 }
@@ -104,7 +104,8 @@ absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
   return Prefixed("snapshot " + Quoted(name), reply.status());
 }
 
-absl::Status WalkPages(const Cluster& cluster, wire::Rpc<v1::PageRequest, v1::PageResponse> method, const v1::PageRequest& request,
+absl::Status WalkPages(const Cluster& cluster, wire::Rpc<v1::PageRequest, v1::PageResponse> method,
+                       const v1::PageRequest& request,
                        absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
                        const net::CallContext& context) {
   const auto turn = [&](v1::PageRequest& next,

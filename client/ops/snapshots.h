@@ -1,5 +1,5 @@
-// Creates, lists, deletes, restores and compares snapshots. These implement the methods of Bank with
-// the same names, but do not flush the connection's writes.
+// Creates, lists, deletes, restores and compares snapshots. These implement the methods of Bank
+// with the same names, but do not flush the connection's writes.
 #pragma once
 
 #include <string>
@@ -9,9 +9,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/engine/cluster.h"
+#include "proto/rpcs.h"
 #include "rowbank/snapshot.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
-#include "proto/rpcs.h"
 
 namespace rowbank::client {
 
@@ -41,7 +41,8 @@ absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
                             const net::CallContext& context);
 
 // Calls `method`, which is ReadValues or CopyValues, for every page of every shard.
-absl::Status WalkPages(const Cluster& cluster, wire::Rpc<v1::PageRequest, v1::PageResponse> method, const v1::PageRequest& request,
+absl::Status WalkPages(const Cluster& cluster, wire::Rpc<v1::PageRequest, v1::PageResponse> method,
+                       const v1::PageRequest& request,
                        absl::FunctionRef<absl::Status(const v1::PageResponse&)> take,
                        const net::CallContext& context);
 

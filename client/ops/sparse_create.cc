@@ -98,8 +98,8 @@ absl::StatusOr<Matrix> MatrixOf(const TableSpec& spec, const Coo& coo) {
 // Sends every row to a staged table.
 class FillExchange : public net::Exchange {
  public:
-  FillExchange(const ShardMap& map, const RemoteTable& staged, std::shared_ptr<const KnownPattern> known,
-          std::span<const float> values)
+  FillExchange(const ShardMap& map, const RemoteTable& staged,
+               std::shared_ptr<const KnownPattern> known, std::span<const float> values)
       : known_(std::move(known)), values_(values) {
     std::vector<uint32_t> part_counts(map.owners.size());
     messages_ = SplitSparse(known_->rows, 0, wire::kSparseFillWeight, map.owners, part_counts);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "client/engine/outcome.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -9,7 +10,6 @@
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
-#include "absl/time/clock.h"
 
 namespace rowbank::client {
 namespace {
@@ -63,7 +63,8 @@ absl::Status StagedTables::Publish(const net::CallContext& context) {
     if (replaces.anything) staged.set_anything(true);
     if (replaces.table_id) staged.set_table_id(*replaces.table_id);
   }
-  const absl::Status published = cluster_.CallCoordinator(wire::kPublishDrafts, request, context).status();
+  const absl::Status published =
+      cluster_.CallCoordinator(wire::kPublishDrafts, request, context).status();
   if (absl::IsDeadlineExceeded(published) || absl::IsCancelled(published)) {
     return WithOutcome(
         Prefixed("the last step has been done for all tables or for none", published),

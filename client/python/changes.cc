@@ -1,3 +1,5 @@
+#include "rowbank/changes.h"
+
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
@@ -6,11 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "client/python/arrays.h"
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
-#include "rowbank/changes.h"
-#include "client/python/bindings.h"
-#include "client/python/arrays.h"
 
 namespace rowbank::python {
 namespace {

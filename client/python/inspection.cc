@@ -1,3 +1,5 @@
+#include "rowbank/inspection.h"
+
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -5,10 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
-#include "rowbank/inspection.h"
-#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "client/python/interpreter.h"
-#include "core/keys.h"
 #include "client/python/arrays.h"
 #include "client/python/bindings.h"
+#include "client/python/interpreter.h"
+#include "core/keys.h"
 
 namespace rowbank::python {
 namespace {

@@ -22,7 +22,10 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "client/api/access.h"
+#include "client/python/arrays.h"
 #include "client/python/background_call.h"
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
 #include "client/python/sparse.h"
@@ -30,9 +33,6 @@
 #include "core/buffer.h"
 #include "core/dtype.h"
 #include "rowbank/bank.h"
-#include "client/python/arrays.h"
-#include "client/python/bindings.h"
-#include "client/api/access.h"
 
 namespace rowbank::python {
 namespace {

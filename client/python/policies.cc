@@ -1,12 +1,13 @@
+#include "core/policies.h"
+
 #include <nanobind/stl/optional.h>
 
 #include <optional>
 
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/spec_dict.h"
-#include "core/policies.h"
 #include "rowbank/table.h"
-#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
@@ -22,7 +23,8 @@ nb::dict Alter(const Table& table, const nb::dict& settings) {
   Alteration alteration;
   ReadSetting(settings, "lr", alteration.lr);
   ReadSetting(settings, "weight_decay", alteration.weight_decay);
-  for (const Policy& policy : kPolicies) ReadSetting(settings, policy.name, alteration.*policy.change);
+  for (const Policy& policy : kPolicies)
+    ReadSetting(settings, policy.name, alteration.*policy.change);
   ReadSetting(settings, "frozen", alteration.frozen);
   return ToDict(
       Call(Kind::kRead, [&](const CallOptions& call) { return table.Alter(alteration, call); }));

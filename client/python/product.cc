@@ -1,7 +1,8 @@
-#include "client/python/interpreter.h"
 #include "rowbank/product.h"
-#include "client/python/bindings.h"
+
 #include "client/python/arrays.h"
+#include "client/python/bindings.h"
+#include "client/python/interpreter.h"
 
 namespace rowbank::python {
 namespace {
@@ -14,13 +15,10 @@ using Dense = Array<const float, nb::ndim<2>>;
 void MultiplyArrays(const Indices& rows, const Indices& columns,
                     const Array<const float, nb::ndim<1>>& values, const Dense& dense,
                     const Array<float, nb::ndim<2>>& out) {
-  const SparseMatrix sparse = {SpanOf(rows),
-                               SpanOf(columns),
-                               SpanOf(values),
-                               {out.shape_ptr()[0], dense.shape_ptr()[0]}};
+  const SparseMatrix sparse = {
+      SpanOf(rows), SpanOf(columns), SpanOf(values), {out.shape_ptr()[0], dense.shape_ptr()[0]}};
   Call(Kind::kRead, [&](const CallOptions&) {
-    return Multiply(sparse, SpanOf(dense), dense.shape_ptr()[1],
-                    SpanOf(out));
+    return Multiply(sparse, SpanOf(dense), dense.shape_ptr()[1], SpanOf(out));
   });
 }
 
@@ -30,8 +28,8 @@ void ValueGradientsOfArrays(const Indices& rows, const Indices& columns, const D
                                .columns = SpanOf(columns),
                                .shape = {gradient.shape_ptr()[0], dense.shape_ptr()[0]}};
   Call(Kind::kRead, [&](const CallOptions&) {
-    return ValueGradients(sparse, SpanOf(dense), dense.shape_ptr()[1],
-                          SpanOf(gradient), SpanOf(out));
+    return ValueGradients(sparse, SpanOf(dense), dense.shape_ptr()[1], SpanOf(gradient),
+                          SpanOf(out));
   });
 }
 

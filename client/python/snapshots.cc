@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
 #include "client/python/progress.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
-#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
-#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {
@@ -48,9 +48,7 @@ nb::object Pattern(const Table& table) {
 
 void Values(const Table& table, const Array<float>& out) {
   const SparseVariable variable = Check(SparseVariable::From(table));
-  Call(Kind::kRead, [&](const CallOptions& call) {
-    return variable.Values(SpanOf(out), call);
-  });
+  Call(Kind::kRead, [&](const CallOptions& call) { return variable.Values(SpanOf(out), call); });
 }
 
 nb::object Rows(const Table& table, const Array<const int64_t>& ids) {

@@ -90,7 +90,9 @@ TableSpec SpecFromDict(const nb::dict& fields) {
   return spec;
 }
 
-nb::dict ToDict(const Table& table) { return SpecToDict(table.spec(), table.id(), table.generation()); }
+nb::dict ToDict(const Table& table) {
+  return SpecToDict(table.spec(), table.id(), table.generation());
+}
 
 nb::dict ToDict(const TableInfo& info) {
   nb::dict fields = SpecToDict(info.spec, info.id, info.generation);

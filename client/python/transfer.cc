@@ -1,3 +1,5 @@
+#include "rowbank/transfer.h"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -7,12 +9,11 @@
 #include <utility>
 #include <vector>
 
+#include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/progress.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
-#include "rowbank/transfer.h"
-#include "client/python/bindings.h"
 
 namespace rowbank::python {
 namespace {

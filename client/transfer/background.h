@@ -11,12 +11,13 @@
 
 namespace rowbank::client {
 
-// Only the thread that creates it may call its methods. The destructor interrupts the task, and waits
-// for it.
+// Only the thread that creates it may call its methods. The destructor interrupts the task, and
+// waits for it.
 class BackgroundTask {
  public:
   // `interrupted` may be empty. It is called only on the creator's thread.
-  explicit BackgroundTask(std::function<bool()> interrupted) : interrupted_(std::move(interrupted)) {}
+  explicit BackgroundTask(std::function<bool()> interrupted)
+      : interrupted_(std::move(interrupted)) {}
   ~BackgroundTask() { Abandon(); }
 
   // Returns a function that tells either thread whether the work has been interrupted.

@@ -4,12 +4,12 @@
 #include "client/api/session.h"
 #include "client/engine/sparse_read.h"
 #include "client/ops/ordered_scan.h"
+#include "client/ops/progress_counter.h"
 #include "client/transfer/background.h"
 #include "client/transfer/export_file.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "rowbank/transfer.h"
-#include "client/ops/progress_counter.h"
 
 namespace rowbank {
 namespace client {
@@ -17,7 +17,8 @@ namespace {
 
 // Each batch is written while the next is fetched.
 absl::Status ExportRows(const TableState& state, bool every_row, ExportFile& file,
-                        BackgroundTask& background, ProgressCounter& done, const net::CallContext& context) {
+                        BackgroundTask& background, ProgressCounter& done,
+                        const net::CallContext& context) {
   OwnedRows written;
   const auto write = [&](OwnedRows& rows) {
     RB_RETURN_IF_ERROR(background.Wait());

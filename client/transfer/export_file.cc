@@ -5,11 +5,11 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "core/file.h"
 #include "client/formats/key_list.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/names.h"
 #include "client/formats/projector.h"
+#include "core/file.h"
 #include "core/status.h"
 #include "core/text.h"
 

@@ -6,16 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "client/formats/writer.h"
 #include "client/io/files.h"
 #include "client/io/gzip.h"
 #include "client/io/sorter.h"
-#include "client/formats/writer.h"
 #include "rowbank/transfer.h"
 
 namespace rowbank::client {
 
-// Writes to temporary files, which get their names only in Commit. If it is destroyed before that, it
-// removes them. One thread may use it at a time.
+// Writes to temporary files, which get their names only in Commit. If it is destroyed before that,
+// it removes them. One thread may use it at a time.
 class ExportFile {
  public:
   // With `every_row`, the caller promises to write all rows of a bounded table, in order.

@@ -94,15 +94,14 @@ absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const
                             .key_column = options.key_column,
                             .header = options.header,
                             .decimal = options.decimal,
-.encoding = options.encoding,
+                            .encoding = options.encoding,
                             .scratch = scratch}};
   RB_ASSIGN_OR_RETURN(import.file, formats::InputFile::Open(path, scratch));
   if (!options.keys_file.empty()) {
     RB_ASSIGN_OR_RETURN(import.keys_file, formats::InputFile::Open(options.keys_file, scratch));
   }
   absl::StatusOr<FileFormat> format = client::Fill(import);
-  if (format.ok() && context.IsInterrupted())
-    format = absl::CancelledError("interrupted");
+  if (format.ok() && context.IsInterrupted()) format = absl::CancelledError("interrupted");
   const std::string source = path == "-" ? "the standard input" : Printable(path);
   RB_RETURN_IF_ERROR(Prefixed("nothing was imported from " + source, format.status()));
   RB_RETURN_IF_ERROR(import.staging->Publish(context));

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "client/engine/cluster.h"
-#include "client/ops/staged_tables.h"
 #include "client/formats/reader.h"
 #include "client/io/files.h"
+#include "client/ops/staged_tables.h"
 #include "rowbank/transfer.h"
 
 namespace rowbank::client {

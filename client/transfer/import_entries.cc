@@ -67,8 +67,8 @@ absl::Status Send(const Import& import, Entries& entries) {
   std::vector<float> values;
   int64_t done = 0;
   const auto send = [&] {
-    RB_RETURN_IF_ERROR(
-        FillSparse(import.cluster, *import.staged, std::exchange(some, {}), values, import.context));
+    RB_RETURN_IF_ERROR(FillSparse(import.cluster, *import.staged, std::exchange(some, {}), values,
+                                  import.context));
     import.Report(done += std::ssize(values), import.staged->spec().pattern->nnz);
     values.clear();
     return absl::OkStatus();

@@ -66,7 +66,8 @@ std::vector<std::string> BackupSeeds() {
     const std::string directory = parent / "backup";
     Require(sample.bank().Backup(directory, {.tables = {table.spec.name}}));
     const std::string rows = ReadFile(directory + "/" + client::TableFileName(0));
-    AppendPiece(ReadFile(directory + "/" + client::kManifestName), seeds.emplace_back(1, kRawBackup));
+    AppendPiece(ReadFile(directory + "/" + client::kManifestName),
+                seeds.emplace_back(1, kRawBackup));
     seeds.back() += rows;
     AppendPiece(Require(client::ReadManifest(directory)).SerializeAsString(),
                 seeds.emplace_back(1, kSealedBackup));

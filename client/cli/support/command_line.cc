@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/support/suggestion.h"
 #include "core/text.h"
-#include "absl/strings/match.h"
 
 namespace rowbank::cli {
 namespace {
@@ -103,8 +103,9 @@ void AddToApp(Option& option, CLI::App& app) {
     }
     return true;
   };
-  CLI::Option& added = option.flag != nullptr ? *app.add_flag(name, *option.flag, std::as_const(option.help))
-                                              : *app.add_option(name, read, option.help);
+  CLI::Option& added = option.flag != nullptr
+                           ? *app.add_flag(name, *option.flag, std::as_const(option.help))
+                           : *app.add_option(name, read, option.help);
   if (option.flag == nullptr && !option.names.empty()) {
     added.type_name(option.value)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
@@ -168,7 +169,8 @@ class Parser {
       if (option.reader || option.flag != nullptr) AddToApp(option, app);
     }
     for (Command& child : command.commands_) {
-      CLI::App* const added = app.require_subcommand(1)->add_subcommand(child.name_, child.summary_);
+      CLI::App* const added =
+          app.require_subcommand(1)->add_subcommand(child.name_, child.summary_);
       Build(child, *added->group("Commands")->require_subcommand(0, 1));
     }
   }

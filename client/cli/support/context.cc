@@ -36,7 +36,7 @@ void Context::AddOptions(Command& command) {
 }
 
 Command& Context::AddCommand(Command& parent, const std::string& name, const std::string& summary,
-                            const std::string& examples) {
+                             const std::string& examples) {
   Command& command = parent.AddCommand(name, summary, examples);
   AddOptions(command);
   return command;

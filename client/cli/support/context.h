@@ -23,7 +23,7 @@ class Context {
   void AddOptions(Command& command);
   // Adds a command that takes all three options.
   Command& AddCommand(Command& parent, const std::string& name, const std::string& summary,
-                     const std::string& examples);
+                      const std::string& examples);
 
   const std::string& server() const { return server_; }
   std::optional<absl::Duration> timeout() const { return timeout_; }

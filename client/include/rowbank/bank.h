@@ -126,8 +126,8 @@ class Bank {
   absl::Status Lookup(std::span<const TableLookup> lookups, const CallOptions& call = {}) const;
   // Does what Table::Prefetch does, for many tables.
   absl::Status Prefetch(std::span<const TablePrefetch> prefetches) const;
-  // Takes one optimizer step in each of the tables, each of which may appear once. The whole call is
-  // validated before any of it is sent.
+  // Takes one optimizer step in each of the tables, each of which may appear once. The whole call
+  // is validated before any of it is sent.
   absl::StatusOr<WriteResult> Push(std::span<const TablePush> pushes,
                                    const CallOptions& call = {}) const;
 
@@ -168,8 +168,8 @@ class Bank {
   // Streams a snapshot into a new or empty directory on this machine.
   absl::StatusOr<BackupInfo> Backup(const std::string& directory, const BackupOptions& options = {},
                                     const CallOptions& call = {}) const;
-  // Does what RestoreSnapshot does, from the backup of any cluster. If a file is damaged or missing,
-  // it returns DataLoss with the name of the file, and nothing has changed.
+  // Does what RestoreSnapshot does, from the backup of any cluster. If a file is damaged or
+  // missing, it returns DataLoss with the name of the file, and nothing has changed.
   absl::StatusOr<std::vector<Table>> RestoreBackup(const std::string& directory,
                                                    const RestoreOptions& options = {},
                                                    const CallOptions& call = {}) const;

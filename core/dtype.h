@@ -1,5 +1,5 @@
-// Between float32 and the types that values are stored and sent as. Every function gives the same
-// bits on every CPU. Stochastic rounding is part of the data format: see docs/hashes.md.
+// Converts between float32 and the types that values are stored and sent as. Every function gives
+// the same bits on every CPU. Stochastic rounding is part of the data format: see docs/hashes.md.
 //
 // Packed values need no alignment, and never overlap the floats.
 #pragma once
@@ -27,23 +27,23 @@ constexpr float LargestOf(Dtype dtype) {
 
 // "float32", "float16" or "bfloat16".
 std::string_view NameOf(Dtype dtype);
-// The one of that name, or an error that lists the names.
+// Returns the dtype of that name, or an error that lists the names.
 absl::StatusOr<Dtype> DtypeNamed(std::string_view name);
 // InvalidArgument unless `dtype` is one of the enumerators.
 absl::Status Validate(Dtype dtype);
 
-// Exact.
+// Converts packed values to floats, which is always exact.
 void Unpack(Dtype dtype, const char* packed, size_t count, float* values);
 
 // Rounds to the nearest value, and a tie to the even one. Returns false, leaving `packed`
 // unspecified, if a result is not finite.
 [[nodiscard]] bool PackNearest(Dtype dtype, const float* values, size_t count, char* packed);
 
-// The index of the first value that PackNearest refuses, or `count`.
+// Returns the index of the first value that PackNearest refuses, or `count`.
 size_t FindUnfit(Dtype dtype, const float* values, size_t count);
 
 // Rounds each value to one of its two neighbours, with the odds that make it right on average.
-// `key` decides which, and must be another one each time. Returns false, leaving `packed`
+// `key` seeds the choice, and must differ from call to call. Returns false, leaving `packed`
 // unspecified, if a value is NaN or beyond LargestOf(dtype).
 [[nodiscard]] bool PackStochastic(Dtype dtype, const float* values, size_t count, uint64_t key,
                                   char* packed);

@@ -1,8 +1,10 @@
-// A file on the client's machine.
+// An open file on the client's machine.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,37 +13,52 @@
 
 namespace rowbank {
 
-// For `errno` after a failed attempt to `verb` the path. A full disk is ResourceExhausted, a path
-// that is not there NotFound, and most else FailedPrecondition.
+// Returns the error for `errno` after a failed attempt to `verb` the path. A full disk is
+// ResourceExhausted, a missing path is NotFound, and anything else is FailedPrecondition.
 absl::Status FileError(const char* verb, const std::string& path);
 
-// Errors name the path. For one thread.
+// Owns a file descriptor. Its errors name the path. Only one thread may use it at a time.
 class File {
  public:
-  // `flags` are those of open(2). Refuses what is neither a plain file nor, with O_DIRECTORY, one.
+  // Opens a plain file or, with O_DIRECTORY, a directory. `flags` are those of open(2).
   static absl::StatusOr<File> Open(std::string path, int flags);
 
-  File(File&& other) noexcept
-      : path_(std::move(other.path_)), fd_(std::exchange(other.fd_, -1)), size_(other.size_) {}
+  // Takes over `fd`. Reads and writes fail with Cancelled once `interrupted` returns true.
+  File(int fd, std::string path, std::function<bool()> interrupted = {})
+      : fd_(fd), path_(std::move(path)), interrupted_(std::move(interrupted)) {}
+  File(File&& other) noexcept;
   ~File();
 
+  int fd() const { return fd_; }
   const std::string& path() const { return path_; }
-  // When it was opened.
+  // The size that Open found.
   uint64_t size() const { return size_; }
 
-  // DataLoss if the file ends first.
+  // Fills `out` unless the file ends first, and returns the number of bytes read.
+  absl::StatusOr<size_t> ReadAt(uint64_t offset, std::span<char> out) const;
+  absl::Status WriteAt(uint64_t offset, std::string_view bytes) const;
+
+  // These go through the file from its start. Read returns DataLoss if the file ends first.
   absl::Status Read(void* out, size_t size);
   absl::Status Write(std::string_view bytes);
+
+  // These need no offsets, so they work on a pipe. ReadPipe returns zero only at the end.
+  absl::StatusOr<size_t> ReadPipe(std::span<char> out) const;
+  absl::Status WritePipe(std::string_view bytes) const;
+
   absl::Status Sync();
-  // Whether it got the file's lock, which it then holds until it is closed.
+  // Returns whether it got the file's lock, which is then held until the file is closed.
   bool TryLock();
 
  private:
-  File(std::string path, int fd) : path_(std::move(path)), fd_(fd) {}
+  absl::Status CheckInterrupted() const;
+  absl::Status Await(int16_t event) const;
 
-  std::string path_;
   int fd_;
+  std::string path_;
+  std::function<bool()> interrupted_;
   uint64_t size_ = 0;
+  uint64_t position_ = 0;  // Where Read and Write continue.
 };
 
 }  // namespace rowbank

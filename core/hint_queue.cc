@@ -7,8 +7,8 @@ namespace rowbank {
 void HintQueue::Add(size_t bytes, Task task) {
   bytes += kTaskOverhead;
   const absl::MutexLock lock(&mutex_);
-  while (!line_.empty() && bytes_ + bytes > max_bytes_) TakeOldest();
-  line_.push_back({bytes, std::move(task)});
+  while (!queue_.empty() && bytes_ + bytes > max_bytes_) TakeOldest();
+  queue_.push_back({bytes, std::move(task)});
   bytes_ += bytes;
   if (working_ == threads_) return;
   ++working_;
@@ -18,15 +18,15 @@ void HintQueue::Add(size_t bytes, Task task) {
 }
 
 HintQueue::Task HintQueue::TakeOldest() {
-  Waiting oldest = std::move(line_.front());
-  line_.pop_front();
+  Waiting oldest = std::move(queue_.front());
+  queue_.pop_front();
   bytes_ -= oldest.bytes;
   return std::move(oldest.task);
 }
 
 HintQueue::Task HintQueue::Next() {
   const absl::MutexLock lock(&mutex_);
-  if (!stop_ && !line_.empty()) return TakeOldest();
+  if (!stop_ && !queue_.empty()) return TakeOldest();
   --working_;
   return nullptr;
 }

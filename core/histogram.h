@@ -7,7 +7,8 @@
 
 namespace rowbank {
 
-// Counts values by the first of `kBounds`, a rising array, that they do not exceed. Thread-safe.
+// Counts values in buckets, whose inclusive upper bounds are the ascending array `kBounds`.
+// Thread-safe.
 template <const auto& kBounds>
 class Histogram {
  public:

@@ -9,13 +9,13 @@
 
 namespace rowbank {
 
-// What all of a row's random bits come from.
+// Returns the key from which all of a row's random bits are derived.
 uint64_t RandomKey(uint64_t seed, int64_t id);
 
 // Writes the first `dim` columns of row `id` to `out`.
 void InitializeRow(const Initializer& init, uint64_t seed, int64_t id, int dim, float* out);
 
-// Writes to `out` what the same row has in each of `columns`.
+// Writes the initial value of each of `columns` of row `id` to `out`.
 void InitializeEntries(const Initializer& init, uint64_t seed, int64_t id,
                        std::span<const int32_t> columns, float* out);
 

@@ -11,16 +11,17 @@ namespace rowbank {
 
 // "integer" or "string".
 std::string_view NameOf(KeyType type);
-// The one of that name, or an error that lists the names.
+// Returns the key type of that name, or an error that lists the names.
 absl::StatusOr<KeyType> KeyTypeNamed(std::string_view name);
 
-// InvalidArgument unless the spec's keys go with the rest of it.
+// Returns InvalidArgument if the spec's key type conflicts with its other fields.
 absl::Status ValidateKeys(const TableSpec& spec);
 
-// InvalidArgument if the key is longer than kMaxKeyBytes.
+// Returns InvalidArgument if the key is longer than kMaxKeyBytes.
 absl::Status CheckKeySize(std::string_view key);
 
-// For a key that has the id of another. `whose` says what that one is, as in "the stored key".
+// Returns the error for a key that hashes to the same id as `other`. `whose` describes `other`, as
+// in "the stored key".
 absl::Status CollisionError(std::string_view key, const char* whose, std::string_view other);
 
 }  // namespace rowbank

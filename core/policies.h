@@ -40,7 +40,7 @@ inline constexpr std::array<Policy, 5> kPolicies = {{
      kMaxPolicySeconds},
 }};
 
-// The part of Validate(spec) that is about these settings.
+// Checks the policies of `spec`, as part of Validate(spec).
 absl::Status ValidatePolicies(const TableSpec& spec);
 
 // Whether rows expire as time passes or steps are taken.
@@ -48,13 +48,13 @@ inline bool Expires(const TableSpec& spec) {
   return !spec.frozen && (spec.expire_after_steps > 0 || spec.expire_after_seconds > 0);
 }
 
-// Whether some row would be past its age under `a`, but not under `b`.
+// Returns whether some row could have expired under `a`, but not under `b`.
 bool ExpiresSooner(const TableSpec& a, const TableSpec& b);
 
-// What `alteration` makes of `spec`, or InvalidArgument.
+// Returns `spec` with `alteration` applied, or InvalidArgument.
 absl::StatusOr<TableSpec> Altered(TableSpec spec, const Alteration& alteration);
 
-// `wanted`, but with every setting that has been altered in `existing` as it is there.
+// Returns `wanted`, with each setting that has been altered in `existing` copied from there.
 TableSpec WithAlterationsOf(const TableSpec& existing, TableSpec wanted);
 
 // A setting's name, and its value as text.
@@ -62,10 +62,10 @@ struct SettingText {
   std::string_view name;
   std::string value;
 };
-// Of the policies and of `frozen`, always in the same order.
+// Returns the policies and `frozen`, always in the same order.
 std::vector<SettingText> PolicyTexts(const TableSpec& spec);
 
-// Such as "lr from 0.1 to 0.05, frozen from false to true". Empty if nothing was altered.
+// Returns a text such as "lr from 0.1 to 0.05, frozen from false to true", or "" for no change.
 std::string DescribeAlteration(const TableSpec& before, const TableSpec& after);
 
 }  // namespace rowbank

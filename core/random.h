@@ -4,7 +4,8 @@
 
 namespace rowbank {
 
-// 64 bits from the operating system, so that a forked process draws its own. Never zero.
+// Returns 64 random bits, never all zero. They come from the operating system, so a forked process
+// does not repeat its parent's.
 uint64_t RandomId();
 
 }  // namespace rowbank

@@ -1,4 +1,4 @@
-// Between a stored row of any dtype and the floats that arithmetic is done on.
+// Converts between a stored row of any dtype and the floats that arithmetic is done on.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 namespace rowbank {
 
 enum class Rounding {
-  kNearest,     // For values that were given.
-  kStochastic,  // For the result of an update, which may be too small a step to be the nearest.
+  kNearest,     // For values that a client has assigned.
+  kStochastic,  // For an update, which rounding to nearest would lose if it is small.
 };
 
 // A `row` is the stored bytes from the header on, and need not be aligned. `floats` are its values
@@ -28,7 +28,7 @@ class RowCodec {
   [[nodiscard]] bool Encode(int64_t id, const float* floats, Rounding rounding, const char* before,
                             char* row) const;
 
-  // The values of a row that was never written, which are those that it would be stored with.
+  // Writes the values of a row that was never written, rounded as they would be stored.
   void InitialValues(int64_t id, float* values) const;
 
  private:

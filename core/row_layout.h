@@ -20,7 +20,7 @@ struct RowHeader {
 };
 static_assert(sizeof(RowHeader) == 16);
 
-// Floats of optimizer state beside a row of `dim` values.
+// Returns how many floats of optimizer state go with a row of `dim` values.
 int StateFloats(const Optimizer& optimizer, int dim);
 
 // Finds the parts of one table's rows. A row's bytes must be aligned to 8. A sparse variable's
@@ -34,9 +34,9 @@ class RowLayout {
 
   int dim() const { return dim_; }
   bool is_half() const { return dtype_ != Dtype::kFloat32; }
-  // The values and the state.
+  // The number of values and of floats of optimizer state together.
   int floats() const { return dim_ + state_floats_; }
-  // As float32, however they are stored.
+  // The size of the values as float32, however they are stored.
   size_t value_bytes() const { return sizeof(float) * dim_; }
   size_t state_offset() const { return sizeof(RowHeader) + PaddedBytes(dtype_, dim_); }
   size_t state_bytes() const { return sizeof(float) * state_floats_; }
@@ -48,7 +48,7 @@ class RowLayout {
   static const RowHeader& Header(const char* row) {
     return *reinterpret_cast<const RowHeader*>(row);
   }
-  // The values and then the state, of a float32 row only. RowCodec takes any.
+  // Points to the values, which the state follows. Use RowCodec unless the row is float32.
   static float* Floats(char* row) { return reinterpret_cast<float*>(row + sizeof(RowHeader)); }
   static const float* Floats(const char* row) {
     return reinterpret_cast<const float*>(row + sizeof(RowHeader));

@@ -18,7 +18,7 @@ struct Setting {
   std::variant<double*, bool*> value;
 };
 
-// The fields in the order of their declaration. They point into the argument.
+// Returns the fields in the order of their declaration. They point into the argument.
 std::vector<Setting> SettingsOf(Optimizer& optimizer);
 std::vector<Setting> SettingsOf(Initializer& init);
 
@@ -26,8 +26,8 @@ std::vector<Setting> SettingsOf(Initializer& init);
 std::string_view NameOf(const Optimizer& optimizer);
 std::string_view NameOf(const Initializer& init);
 
-// The one of that name with its defaults, or an error that lists the names. Case is ignored, and
-// '-' reads as '_'.
+// Returns the named optimizer or initializer with its defaults, or an error that lists the names.
+// Case is ignored, and '-' reads as '_'.
 absl::StatusOr<Optimizer> OptimizerNamed(std::string_view name);
 absl::StatusOr<Initializer> InitializerNamed(std::string_view name);
 
@@ -37,13 +37,13 @@ double LearningRateOf(const Optimizer& optimizer);
 // FTRL, a schedule may decay the rate until it rounds to zero.
 absl::Status ValidateLearningRate(const Optimizer& optimizer, double lr);
 
-// `spec` with its seed filled in, and the id of its padding key. The seed derived from a name is
-// part of the data format.
+// Returns `spec` with its seed and the id of its padding key filled in. The seed derived from a
+// name is part of the data format.
 TableSpec WithSeed(TableSpec spec);
 
-// Each field that differs, as in "dim is 64, not 32; seed is 1, not 2". Empty if none does.
+// Lists the fields that differ, as in "dim is 64, not 32; seed is 1, not 2", or returns "".
 std::string DescribeDifference(const TableSpec& existing, const TableSpec& wanted);
-// AlreadyExists, with that difference, unless the two are equal in all that has not been altered.
+// Returns AlreadyExists, with that list, if the two differ in a field that has not been altered.
 // `existing` must have its seed. If `wanted` has none, any will do.
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted);
 

@@ -9,7 +9,7 @@
 
 namespace rowbank {
 
-// A row is logged as one record, which bounds it whatever the memory.
+// A row is logged as one record, so this limit holds however much memory a server has.
 inline constexpr size_t kMaxRowEntries = size_t{1} << 22;
 
 // A row's bytes are stored in chunks of this size, and a last one that is shorter, even if empty.
@@ -30,7 +30,7 @@ class SparseLayout {
       : scalars_(StateFloats(optimizer, 0)), vectors_(1 + StateFloats(optimizer, 1) - scalars_) {}
 
   size_t scalars() const { return scalars_; }
-  // With the values.
+  // The number of vectors in a row, counting that of the values.
   size_t vectors() const { return vectors_; }
   size_t Floats(size_t length) const { return vectors_ * length + scalars_; }
   size_t RowBytes(size_t length) const {

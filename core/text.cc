@@ -1,8 +1,9 @@
 #include "core/text.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstddef>
@@ -17,38 +18,10 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
-// A character, or one stray byte.
-struct Character {
-  uint32_t code;
-  size_t bytes;
-  bool valid;
-};
-
-// The first character of `text`, which is not empty.
-Character Decode(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {lead, 1, true};
-  const Character stray = {lead, 1, false};
-  const auto bytes = static_cast<size_t>(std::countl_one(lead));
-  if (bytes < 2 || bytes > 4 || bytes > text.size()) return stray;
-  uint32_t code = lead & (0x7fU >> bytes);
-  for (size_t i = 1; i < bytes; ++i) {
-    const auto next = static_cast<uint8_t>(text[i]);
-    if ((next & 0xc0) != 0x80) return stray;
-    code = code << 6 | (next & 0x3f);
-  }
-  constexpr std::array<uint32_t, 3> kLowest = {0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  if (code < kLowest[bytes - 2] || code > 0x10ffff || surrogate) return stray;
-  return {code, bytes, true};
-}
-
 template <typename Predicate>
 bool AnyCharacter(std::string_view text, const Predicate& predicate) {
   while (!text.empty()) {
-    const Character character = Decode(text);
-    if (predicate(character)) return true;
-    text.remove_prefix(character.bytes);
+    if (predicate(TakeCharacter(text))) return true;
   }
   return false;
 }
@@ -63,17 +36,16 @@ bool RearrangesText(uint32_t code) {
 
 // Appends the printable form of `text` up to about `limit` of its bytes. Returns what is left.
 std::string_view AppendPrintable(std::string_view text, size_t limit, std::string& out) {
-  for (size_t read = 0; !text.empty() && read < limit;) {
-    const Character c = Decode(text);
-    if (c.valid && !IsControl(c.code) && !RearrangesText(c.code)) {
-      out += text.substr(0, c.bytes);
-    } else if (c.bytes == 1) {
-      absl::StrAppendFormat(&out, "\\x%02x", c.code);
+  for (const size_t size = text.size(); !text.empty() && size - text.size() < limit;) {
+    const char* const first = text.data();
+    const auto [code, valid] = TakeCharacter(text);
+    if (valid && !IsControl(code) && !RearrangesText(code)) {
+      out.append(first, text.data());
+    } else if (text.data() - first == 1) {
+      absl::StrAppendFormat(&out, "\\x%02x", uint32_t{code});
     } else {
-      absl::StrAppendFormat(&out, "\\u%04x", c.code);
+      absl::StrAppendFormat(&out, "\\u%04x", uint32_t{code});
     }
-    text.remove_prefix(c.bytes);
-    read += c.bytes;
   }
   return text;
 }
@@ -108,6 +80,14 @@ bool IsHost(std::string_view host) {
 
 }  // namespace
 
+Character TakeCharacter(std::string_view& text) {
+  const auto* const bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  utf8proc_int32_t code = bytes[0];
+  const utf8proc_ssize_t size = code < 0x80 ? 1 : utf8proc_iterate(bytes, std::ssize(text), &code);
+  text.remove_prefix(size > 0 ? size : 1);
+  return {static_cast<char32_t>(size > 0 ? code : bytes[0]), size > 0};
+}
+
 bool IsUtf8(std::string_view text) {
   return !AnyCharacter(text, [](const Character& c) { return !c.valid; });
 }
@@ -120,6 +100,12 @@ std::string Printable(std::string_view text) {
   std::string out;
   AppendPrintable(text, text.size(), out);
   return out;
+}
+
+size_t DisplayWidth(std::string_view text) {
+  size_t width = 0;
+  while (!text.empty()) width += utf8proc_charwidth(static_cast<int>(TakeCharacter(text).code));
+  return width;
 }
 
 std::string Quoted(std::string_view text) {

@@ -12,7 +12,7 @@
 
 namespace rowbank {
 
-// The cores that this process may run on.
+// Returns the number of cores that this process may run on.
 int UsableCores();
 
 // Runs tasks in the order given, on threads that it starts only when they are needed. Thread-safe.
@@ -24,8 +24,8 @@ class ThreadPool {
 
   void Schedule(std::function<void()> task);
 
-  // Calls `work` for each of [0, count), on the pool and on this thread, and waits for all. It
-  // gets by on this thread alone if the pool is busy.
+  // Calls `work` for each of [0, count), on the pool and on this thread, and waits for all. If the
+  // pool is busy, this thread does all of the work.
   void ParallelFor(size_t count, absl::FunctionRef<void(size_t)> work);
 
  private:

@@ -234,7 +234,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenArray(Array array, FileFormat for
   }
   const uint64_t rows = array.shape[0];
   const uint64_t dim = array.shape.size() == 2 ? array.shape[1] : 1;
-  RB_RETURN_IF_ERROR(CheckPromise(rows, dim, array.element.size, *array.source));
+  RB_RETURN_IF_ERROR(CheckDeclaredShape(rows, dim, array.element.size, *array.source));
   array.column_major &= dim > 1;
   if (array.column_major) {
     RB_ASSIGN_OR_RETURN(array.source, SpillFile::Seekable(std::move(array.source), scratch));

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "client/io/bytes.h"
 #include "client/formats/key_list.h"
 #include "client/formats/reader.h"
+#include "client/io/bytes.h"
 
 namespace rowbank::formats {
 
@@ -20,13 +20,13 @@ struct Element {
   bool IsNumber() const { return IsInteger() || kind == Kind::kFloat || kind == Kind::kBfloat; }
 
   Kind kind = Kind::kOther;
-  size_t size = 1;  // Of a number: 1, 2, 4 or 8.
+  size_t size = 1;  // In bytes, which for a number is 1, 2, 4 or 8.
   bool big_endian = false;
   std::string name = {};  // For messages.
 };
 
 struct Array {
-  // Such as "'weight' (100 x 64)".
+  // Returns a text such as "'weight' (100 x 64)".
   std::string Describe() const;
 
   std::string name = {};
@@ -35,33 +35,33 @@ struct Array {
   bool column_major = false;
   std::shared_ptr<Source> source = {};
   uint64_t offset = 0;
-  bool ends_source = false;  // Nothing may follow it.
+  bool ends_source = false;  // Whether bytes after the array are an error.
 };
 
 // The names of the arrays that go with the one of values.
 inline constexpr char kIdsArray[] = "ids";
 inline constexpr char kKeysArray[] = "keys";
-// If `keys` is all of their bytes in one: where each starts, and then where the last ends.
+// If `keys` is the bytes of all keys joined, this has where each starts, and where the last ends.
 inline constexpr char kKeyOffsetsArray[] = "key_offsets";
 
-// Refuses, as the name for an array of values, one of those.
+// Refuses a name that an array of values cannot have, such as one of those above.
 absl::Status CheckArrayName(const std::string& name);
 
-// The rows of a matrix, or a row for each number of a vector.
+// Reads the rows of a matrix, or a vector as rows of one value.
 absl::StatusOr<std::unique_ptr<RowReader>> OpenArray(Array array, FileFormat format,
                                                      const Scratch& scratch);
 
-// The same for the array that `options` name, or the only matrix, with its keys if it has any.
+// Opens the array that `options` name, or else the only matrix, with its keys if it has any.
 absl::StatusOr<std::unique_ptr<RowReader>> OpenOneOf(std::span<const Array> arrays,
                                                      FileFormat format, const ReadOptions& options);
 
-// The keys in a vector of integers or strings, or in one of bytes with its `offsets`.
+// Reads keys from a vector of integers or strings, or from a vector of bytes cut at `offsets`.
 absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyArray(const Array& keys, const Array* offsets);
 
-// Turns the bytes of each of some elements around if they are big-endian.
+// Swaps the bytes of each element in `bytes`, if the elements are big-endian.
 void MakeLittleEndian(const Element& element, std::span<char> bytes);
 
-// For an array that should end its source, and does not.
+// Returns the error for an array that is followed by bytes, although `ends_source` is set.
 absl::Status TooLongError(const Array& array);
 
 // Writes values, each of which fits `dtype` exactly, in that type.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "absl/strings/ascii.h"
 #include "client/formats/numbers.h"
 #include "core/status.h"
 
@@ -23,7 +22,7 @@ bool NeedsGuard(std::string_view key) {
   const bool has_digit = std::ranges::any_of(key, IsDigit);
   // Full-width signs and digits, and currencies.
   if (first >= 0x80) return has_digit || key.starts_with("\xef\xbc");
-  const std::string lower = absl::AsciiStrToLower(std::string(key.substr(0, 6)));
+  const std::string lower = Lowered(key.substr(0, 6));
   if (first == '#') return lower == "#n/a" || key.ends_with('!') || key.ends_with('?');
   if (lower == "true" || lower == "false") return true;
   // "MARCH1" and "sept2" become dates.

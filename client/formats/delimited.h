@@ -12,7 +12,7 @@
 
 namespace rowbank::formats {
 
-// If this is the header of a file with guarded keys, its delimiter.
+// Returns the delimiter, if this line is the header of a file with guarded keys.
 std::optional<char> GuardedDelimiter(std::string_view first_line);
 std::string_view WithoutGuard(std::string_view key);
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "client/formats/numbers.h"
 #include "client/io/gzip.h"
 #include "client/io/lines.h"
-#include "client/formats/numbers.h"
 #include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -90,13 +90,15 @@ class KeyedReader : public RowReader {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source) {
+absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source,
+                                                       std::string_view encoding) {
   RB_ASSIGN_OR_RETURN(source, WithoutGzip(std::move(source)));
-  RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(std::move(source)));
+  RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(std::move(source), encoding));
   Lines lines = start;
   for (int64_t size = 0, blank_line = 0;; ++size) {
     RB_ASSIGN_OR_RETURN(const bool more, NextKey(lines));
     if (!more) return std::make_unique<KeyList>(start, size, blank_line);
+    RB_RETURN_IF_ERROR(lines.CheckNoNul());
     if (blank_line == 0 && Trimmed(lines.text()).empty()) blank_line = lines.number();
   }
 }
@@ -119,7 +121,7 @@ std::string KeyText(const RowBatch& rows, size_t i) {
 
 absl::Status AppendKeyLine(std::string_view key, std::string& text) {
   if (key.empty() || key.find_first_of(std::string_view("\r\n\0", 3)) != std::string_view::npos ||
-      HasByteOrderMark(key)) {
+      !MarkedEncoding(key).empty()) {
     return Fault("the key %s cannot stand on a line of a list: safetensors and CSV take any key",
                  Quoted(key));
   }

@@ -1,4 +1,5 @@
-// Keys that lie apart from their rows: in an array of their own, or in a text file, one a line.
+// Keys that are stored apart from their rows: in an array of their own, or in a text file, one a
+// line.
 #pragma once
 
 #include <cstdint>
@@ -17,27 +18,28 @@ class KeyReader {
 
   virtual RowNames names() const = 0;
   virtual int64_t size() const = 0;
-  // Such as "the array 'ids'".
+  // Names the keys for a message, as in "the array 'ids'".
   virtual std::string Describe() const = 0;
-  // What Rows::places count.
+  // The unit of Rows::places, for messages.
   virtual const char* place() const { return "row"; }
-  // Adds the next key or id, of size() in all, and its place.
+  // Adds the next key or id, and its place, to `rows`. It may be called size() times.
   virtual absl::Status Next(Rows& rows) = 0;
-  // About the keys so far, if there is anything to say.
+  // Returns a remark for the user about the keys read so far, or an empty string.
   virtual std::string note() const { return ""; }
 };
 
 // A line is a key as it stands, blanks and all. Empty lines are skipped.
-absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source);
+absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source,
+                                                       std::string_view encoding = {});
 
-// Gives the rows, which must have none, as many keys.
+// Pairs rows that have no keys with the same number of keys.
 absl::StatusOr<std::unique_ptr<RowReader>> WithKeys(std::unique_ptr<RowReader> rows,
                                                     std::unique_ptr<KeyReader> keys);
 
-// The key of row `i` or, if it has none, its id.
+// Returns the key of row `i` or, if it has none, its id.
 std::string KeyText(const RowBatch& rows, size_t i);
 
-// Refuses a key that would not be read back as it is.
+// Appends a line of a key list, unless the key would not be read back as it is.
 absl::Status AppendKeyLine(std::string_view key, std::string& text);
 
 }  // namespace rowbank::formats

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "client/formats/array.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/numbers.h"
@@ -15,20 +14,19 @@ namespace {
 constexpr int kMaxLinesAboveBanner = 20;
 constexpr size_t kEntriesAtOnce = 65'536;
 
-std::string Lowered(std::string_view text) { return absl::AsciiStrToLower(std::string(text)); }
-
 // Whether it has got to the banner.
 absl::StatusOr<bool> FindBanner(Lines& lines) {
   while (lines.number() <= kMaxLinesAboveBanner) {
     RB_ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) break;
+    if (lines.number() == 1) RB_RETURN_IF_ERROR(lines.CheckNoNul());
     const std::string start = Lowered(Trimmed(lines.text()).substr(0, 16));
     if (start.starts_with("%%matrixmarket") || start.starts_with("%matrixmarket")) return true;
   }
   return false;
 }
 
-struct Header {
+struct MatrixHeader {
   bool sparse = false;
   bool pattern = false;
   float mirror = 0;  // What a value is multiplied by on the other side of the diagonal, if any.
@@ -38,7 +36,7 @@ struct Header {
   int64_t line = 0;    // That of the sizes.
 };
 
-absl::StatusOr<Header> ParseBanner(std::string_view banner) {
+absl::StatusOr<MatrixHeader> ParseBanner(std::string_view banner) {
   const std::string lower = Lowered(banner);
   std::vector<Cell> words;
   SplitLine(lower, kBlanks, words);
@@ -48,7 +46,7 @@ absl::StatusOr<Header> ParseBanner(std::string_view banner) {
   const std::string_view form = words[2].text;
   const std::string_view field = words[3].text;
   const std::string_view symmetry = words.size() > 4 ? words[4].text : "general";
-  Header header = {.sparse = form == "coordinate", .pattern = field == "pattern"};
+  MatrixHeader header = {.sparse = form == "coordinate", .pattern = field == "pattern"};
   if (!header.sparse && form != "array")
     return Fault("%s is neither coordinate nor array", Quoted(form));
   if (field != "real" && field != "double" && !field.ends_with("integer") &&
@@ -64,9 +62,9 @@ absl::StatusOr<Header> ParseBanner(std::string_view banner) {
 }
 
 // The lines that are not comments.
-class Body {
+class MatrixBody {
  public:
-  explicit Body(Lines lines) : records_(std::move(lines), kBlanks, /*strict=*/false) {}
+  explicit MatrixBody(Lines lines) : records_(std::move(lines), kBlanks, /*strict=*/false) {}
 
   const std::vector<Cell>& cells() const { return records_.cells(); }
   int64_t line() const { return records_.line(); }
@@ -78,7 +76,7 @@ class Body {
     }
   }
 
-  absl::Status ReadSizes(Header& header) {
+  absl::Status ReadSizes(MatrixHeader& header) {
     RB_ASSIGN_OR_RETURN(const bool more, Next());
     if (!more) return Fault("the file ends before the line with the matrix's size");
     header.line = line();
@@ -114,7 +112,7 @@ class Body {
   std::optional<char> decimal_;
 };
 
-absl::Status WrongCount(const Header& header, const Body& body, uint64_t found) {
+absl::Status WrongCount(const MatrixHeader& header, const MatrixBody& body, uint64_t found) {
   const char* const noun = header.sparse ? "entries" : "values";
   if (found > header.count) {
     return Fault("line %d is beyond the %d %s that line %d promises", body.line(), header.count,
@@ -126,7 +124,7 @@ absl::Status WrongCount(const Header& header, const Body& body, uint64_t found) 
 
 class CoordinateReader : public EntryReader {
  public:
-  CoordinateReader(Body body, const Header& header, std::optional<char> decimal)
+  CoordinateReader(MatrixBody body, const MatrixHeader& header, std::optional<char> decimal)
       : body_(std::move(body)), header_(header), decimal_(decimal) {
     contents_ = {.format = FileFormat::kMatrixMarket,
                  .dim = static_cast<int>(header.columns),
@@ -175,14 +173,14 @@ class CoordinateReader : public EntryReader {
     return absl::OkStatus();
   }
 
-  Body body_;
-  const Header header_;
+  MatrixBody body_;
+  const MatrixHeader header_;
   const std::optional<char> decimal_;
   uint64_t count_ = 0;
 };
 
-absl::StatusOr<Reader> OpenCoordinates(Body body, const Header& header, const Source& source,
-                                       const ReadOptions& options) {
+absl::StatusOr<Reader> OpenCoordinates(MatrixBody body, const MatrixHeader& header,
+                                       const Source& source, const ReadOptions& options) {
   if (header.rows < 1 || header.columns < 1 || header.columns > INT32_MAX) {
     return Fault(
         "line %d: a sparse variable has at least 1 row and from 1 to %d columns, unlike %d x %d",
@@ -197,13 +195,14 @@ absl::StatusOr<Reader> OpenCoordinates(Body body, const Header& header, const So
 }
 
 // The values come column by column, so all of them are read before any row is whole.
-absl::StatusOr<Reader> OpenDense(Body body, Header header, const Source& source,
+absl::StatusOr<Reader> OpenDense(MatrixBody body, MatrixHeader header, const Source& source,
                                  const ReadOptions& options) {
-  RB_RETURN_IF_ERROR(AtLine(header.line, CheckPromise(header.rows, header.columns, 1, source)));
+  RB_RETURN_IF_ERROR(
+      AtLine(header.line, CheckDeclaredShape(header.rows, header.columns, 1, source)));
   const uint64_t rows = header.rows;
   header.count = header.mirror == 0 ? rows * header.columns
                                     : rows * (header.mirror > 0 ? rows + 1 : rows - 1) / 2;
-  const auto spool = std::make_shared<SpillFile>(options.scratch);
+  const auto spill = std::make_shared<SpillFile>(options.scratch);
   uint64_t count = 0;
   for (uint64_t at = 0; at < rows * header.columns; ++at) {
     const uint64_t row = at % rows;
@@ -211,7 +210,7 @@ absl::StatusOr<Reader> OpenDense(Body body, Header header, const Source& source,
     float value = 0;
     const std::span<char> bytes = AsChars(std::span(&value, 1));
     if (header.mirror != 0 && row < column) {
-      RB_RETURN_IF_ERROR(spool->ReadExactly((row * rows + column) * sizeof(float), bytes));
+      RB_RETURN_IF_ERROR(spill->ReadExactly((row * rows + column) * sizeof(float), bytes));
       value *= header.mirror;
     } else if (header.mirror >= 0 || row != column) {
       RB_ASSIGN_OR_RETURN(const bool more, body.Next());
@@ -223,33 +222,34 @@ absl::StatusOr<Reader> OpenDense(Body body, Header header, const Source& source,
       RB_ASSIGN_OR_RETURN(value, body.Value(body.cells()[0].text, options.decimal));
       ++count;
     }
-    RB_RETURN_IF_ERROR(spool->Write(AsText(bytes)));
+    RB_RETURN_IF_ERROR(spill->Write(AsText(bytes)));
   }
   RB_ASSIGN_OR_RETURN(const bool more, body.Next());
   if (more) return WrongCount(header, body, count + 1);
   const Array array = {.element = {Element::Kind::kFloat, sizeof(float)},
                        .shape = {rows, header.columns},
                        .column_major = true,
-                       .source = spool};
+                       .source = spill};
   RB_ASSIGN_OR_RETURN(auto reader, OpenArray(array, FileFormat::kMatrixMarket, options.scratch));
   return Reader{.rows = std::move(reader)};
 }
 
 }  // namespace
 
-absl::StatusOr<bool> IsMatrixMarket(const std::shared_ptr<Source>& source) {
-  RB_ASSIGN_OR_RETURN(Lines lines, Lines::Open(source));
+absl::StatusOr<bool> IsMatrixMarket(const std::shared_ptr<Source>& source,
+                                    const ReadOptions& options) {
+  RB_ASSIGN_OR_RETURN(Lines lines, Lines::Open(source, options.encoding));
   return FindBanner(lines);
 }
 
 absl::StatusOr<Reader> OpenMatrixMarket(const std::shared_ptr<Source>& source,
                                         const ReadOptions& options) {
-  RB_ASSIGN_OR_RETURN(Lines lines, Lines::Open(source));
+  RB_ASSIGN_OR_RETURN(Lines lines, Lines::Open(source, options.encoding));
   RB_ASSIGN_OR_RETURN(const bool found, FindBanner(lines));
   if (!found) return Fault("line 1: a Matrix Market file begins with %%%%MatrixMarket");
-  absl::StatusOr<Header> header = ParseBanner(lines.text());
+  absl::StatusOr<MatrixHeader> header = ParseBanner(lines.text());
   RB_RETURN_IF_ERROR(AtLine(lines.number(), header.status()));
-  Body body(std::move(lines));
+  MatrixBody body(std::move(lines));
   RB_RETURN_IF_ERROR(body.ReadSizes(*header));
   return header->sparse ? OpenCoordinates(std::move(body), *header, *source, options)
                         : OpenDense(std::move(body), *header, *source, options);

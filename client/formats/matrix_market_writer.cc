@@ -10,13 +10,16 @@
 namespace rowbank::formats {
 namespace {
 
-constexpr size_t kBlockValues = size_t{4} << 20;
+constexpr size_t kTransposedValues = size_t{4} << 20;
 
 // The file goes column by column. So rows wait in blocks, each of which lies that way.
-class ArrayWriter : public RowWriter {
+class MatrixWriter : public RowWriter {
  public:
-  ArrayWriter(Sink& sink, const WriteOptions& options)
-      : sink_(sink), dim_(options.dim), block_rows_(kBlockValues / dim_), spool_(options.scratch) {}
+  MatrixWriter(Sink& sink, const WriteOptions& options)
+      : sink_(sink),
+        dim_(options.dim),
+        block_rows_(kTransposedValues / dim_),
+        spill_(options.scratch) {}
 
   absl::Status Write(const RowBatch& rows) override {
     for (std::span<const float> rest = rows.values; !rest.empty();) {
@@ -36,7 +39,7 @@ class ArrayWriter : public RowWriter {
       for (uint64_t first = 0; first < rows_; first += block_rows_) {
         block_.resize(std::min<uint64_t>(block_rows_, rows_ - first));
         const uint64_t offset = (first * dim_ + column * block_.size()) * sizeof(float);
-        RB_RETURN_IF_ERROR(spool_.ReadExactly(offset, AsChars(std::span(block_))));
+        RB_RETURN_IF_ERROR(spill_.ReadExactly(offset, AsChars(std::span(block_))));
         for (const float& value : block_) {
           AppendValues({&value, 1}, ' ', text);
           text += '\n';
@@ -52,7 +55,7 @@ class ArrayWriter : public RowWriter {
     std::vector<float> values(block_.size() / dim_);
     for (size_t column = 0; column < dim_; ++column) {
       for (size_t row = 0; row < values.size(); ++row) values[row] = block_[row * dim_ + column];
-      RB_RETURN_IF_ERROR(spool_.Write(AsText(std::span(values))));
+      RB_RETURN_IF_ERROR(spill_.Write(AsText(std::span(values))));
     }
     rows_ += values.size();
     block_.clear();
@@ -62,15 +65,15 @@ class ArrayWriter : public RowWriter {
   Sink& sink_;
   const size_t dim_;
   const size_t block_rows_;
-  SpillFile spool_;
+  SpillFile spill_;
   std::vector<float> block_;
-  uint64_t rows_ = 0;  // In the spool.
+  uint64_t rows_ = 0;  // In the spill.
 };
 
 }  // namespace
 
 std::unique_ptr<RowWriter> MakeMatrixMarketWriter(Sink& sink, const WriteOptions& options) {
-  return std::make_unique<ArrayWriter>(sink, options);
+  return std::make_unique<MatrixWriter>(sink, options);
 }
 
 absl::Status WriteMatrixMarket(int64_t rows, int columns, int64_t count, Sorter<Entry>& entries,

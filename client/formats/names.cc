@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "client/formats/numbers.h"
 #include "core/text.h"
 
 namespace rowbank {
@@ -31,15 +31,13 @@ constexpr Name kNames[] = {
     {FileFormat::kProjector, "projector", ""},
 };
 
-std::string Listed(std::string_view Name::*field) {
+std::string JoinFields(std::string_view Name::*field) {
   std::vector<std::string> texts;
   for (const Name& name : kNames) {
     if (!(name.*field).empty()) texts.emplace_back(name.*field);
   }
   return absl::StrJoin(texts, ", ");
 }
-
-std::string Lowered(std::string_view text) { return absl::AsciiStrToLower(std::string(text)); }
 
 }  // namespace
 
@@ -52,7 +50,7 @@ std::string_view NameOf(FileFormat format) {
 
 absl::StatusOr<FileFormat> FileFormatNamed(std::string_view name) {
   for (const Name& known : kNames) {
-    if (known.name == Lowered(name)) return known.format;
+    if (known.name == formats::Lowered(name)) return known.format;
   }
   return absl::InvalidArgumentError(absl::StrFormat("%s is not a format: the formats are %s",
                                                     Quoted(name), formats::FormatNames()));
@@ -68,8 +66,8 @@ absl::StatusOr<OnRepeat> OnRepeatNamed(std::string_view name) {
 
 namespace formats {
 
-std::string FormatNames() { return Listed(&Name::name); }
-std::string KnownEndings() { return Listed(&Name::ending); }
+std::string FormatNames() { return JoinFields(&Name::name); }
+std::string KnownEndings() { return JoinFields(&Name::ending); }
 
 bool EndsAsGzip(std::string_view path) { return Lowered(path).ends_with(".gz"); }
 

@@ -1,4 +1,4 @@
-// What formats are called, and what their files are.
+// The names of the formats, and the endings of their files.
 #pragma once
 
 #include <optional>
@@ -9,13 +9,13 @@
 
 namespace rowbank::formats {
 
-// "npy, npz, ...".
+// Returns "npy, npz, ...", for messages.
 std::string FormatNames();
-// ".npy, .npz, ...".
+// Returns ".npy, .npz, ...", for messages.
 std::string KnownEndings();
 
 bool EndsAsGzip(std::string_view path);
-// What the path's ending says, before any ".gz". Case is ignored.
+// Returns the format that the path's ending stands for, ignoring any ".gz". Case is ignored.
 std::optional<FileFormat> FormatOfPath(std::string_view path);
 
 }  // namespace rowbank::formats

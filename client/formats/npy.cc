@@ -16,7 +16,7 @@ namespace {
 using Kind = Element::Kind;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr size_t kMaxHeaderBytes = 65'535;
+constexpr size_t kMaxNpyHeaderBytes = 65'535;
 constexpr size_t kAlignment = 64;
 
 // What follows `key` and its colon in a dict, or nothing.
@@ -65,17 +65,6 @@ std::optional<Element> ParseElement(std::string_view text) {
   return Element{.name = letter == 'c' ? "complex numbers" : "the type " + Quoted(descr)};
 }
 
-class NpyWriter : public HeadedWriter {
- public:
-  using HeadedWriter::HeadedWriter;
-
- private:
-  std::string Header(int64_t rows) const override { return NpyHeader(options(), rows); }
-  absl::Status WriteRows(const RowBatch& rows, Sink& out) override {
-    return WriteAs(NpyDtype(options().dtype), rows.values, out);
-  }
-};
-
 }  // namespace
 
 bool IsNpy(std::string_view start) { return start.starts_with(kMagic); }
@@ -89,8 +78,9 @@ absl::StatusOr<Array> ReadNpyHeader(std::shared_ptr<Source> source) {
   const size_t length_bytes = version == 1 ? 2 : 4;
   uint32_t length = 0;
   std::memcpy(&length, &start[8], length_bytes);
-  if (length > kMaxHeaderBytes) {
-    return Fault("the .npy header claims %d bytes, and the limit is %d", length, kMaxHeaderBytes);
+  if (length > kMaxNpyHeaderBytes) {
+    return Fault("the .npy header claims %d bytes, and the limit is %d", length,
+                 kMaxNpyHeaderBytes);
   }
   RB_ASSIGN_OR_RETURN(const std::string dict, source->Peek(8 + length_bytes, length));
   if (dict.size() < length) return Fault("the .npy header is cut short");
@@ -128,10 +118,9 @@ std::string NpyHeader(const WriteOptions& options, int64_t rows) {
   return NpyHeader(options.dtype == Dtype::kFloat16 ? "<f2" : "<f4", {rows, options.dim});
 }
 
-Dtype NpyDtype(Dtype dtype) { return dtype == Dtype::kFloat16 ? dtype : Dtype::kFloat32; }
-
-std::unique_ptr<RowWriter> MakeNpyWriter(Sink& sink, const WriteOptions& options) {
-  return std::make_unique<NpyWriter>(sink, options);
+absl::Status WriteNpyRows(const WriteOptions& options, const RowBatch& rows, Sink& sink) {
+  return WriteAs(options.dtype == Dtype::kFloat16 ? options.dtype : Dtype::kFloat32, rows.values,
+                 sink);
 }
 
 }  // namespace rowbank::formats

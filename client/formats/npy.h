@@ -19,12 +19,11 @@ absl::StatusOr<Array> ReadNpyHeader(std::shared_ptr<Source> source);
 absl::StatusOr<std::unique_ptr<RowReader>> OpenNpy(std::shared_ptr<Source> source,
                                                    const ReadOptions& options);
 
-// `descr` is NumPy's name for a type, such as "<i8".
+// Returns the header of an array. `descr` is NumPy's name for its type, such as "<i8".
 std::string NpyHeader(const std::string& descr, const std::vector<int64_t>& shape);
-// The same for rows. NumPy has no bfloat16, so that is written as float32.
-std::string NpyHeader(const WriteOptions& options, int64_t rows);
-Dtype NpyDtype(Dtype dtype);
 
-std::unique_ptr<RowWriter> MakeNpyWriter(Sink& sink, const WriteOptions& options);
+// These write the matrix of a table's values. NumPy has no bfloat16, so that becomes float32.
+std::string NpyHeader(const WriteOptions& options, int64_t rows);
+absl::Status WriteNpyRows(const WriteOptions& options, const RowBatch& rows, Sink& sink);
 
 }  // namespace rowbank::formats

@@ -31,13 +31,13 @@ class NpzWriter : public RowWriter {
     if (options_.names == RowNames::kStrings) {
       for (size_t i = 0; i < rows.ids.size(); ++i) RB_RETURN_IF_ERROR(KeepKey((*rows.keys)[i]));
     }
-    return WriteAs(NpyDtype(options_.dtype), rows.values, values_);
+    return WriteNpyRows(options_, rows, values_);
   }
 
   absl::Status Finish() override {
-    const auto whole = [](const std::string& name, std::string head, SpillFile& spool) {
-      return NewZipMember{name + kEnding, std::move(head), spool.size(),
-                          [&spool](std::string& piece) { return spool.Take(piece); }};
+    const auto whole = [](const std::string& name, std::string head, SpillFile& spill) {
+      return NewZipMember{name + kEnding, std::move(head), spill.size(),
+                          [&spill](std::string& piece) { return spill.Take(piece); }};
     };
     std::vector<NewZipMember> members = {
         whole(options_.tensor, NpyHeader(options_, count_), values_)};

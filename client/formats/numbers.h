@@ -1,4 +1,4 @@
-// Numbers as text, whatever the locale.
+// Parses and formats numbers, independently of the locale.
 #pragma once
 
 #include <cstdint>
@@ -8,31 +8,36 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/ascii.h"
 
 namespace rowbank::formats {
 
 constexpr bool IsBlank(char c) { return c == ' ' || c == '\t'; }
 constexpr bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
-// Without blanks at its ends.
+// Returns `text` without blanks at its ends.
 std::string_view Trimmed(std::string_view text);
+// Returns `text` with its ASCII letters in lower case.
+inline std::string Lowered(std::string_view text) {
+  return absl::AsciiStrToLower(std::string(text));
+}
 
-// Digits alone.
+// Accepts nothing but digits.
 std::optional<uint64_t> ParseCount(std::string_view text);
-// Any way to write an int64 in decimal digits.
+// Accepts any way to write an int64 in decimal digits.
 std::optional<int64_t> ParseId(std::string_view text);
-// Only the way in which it would be written again, so not "007" or "+7".
+// Accepts only an integer's canonical form, so not "007" or "+7".
 std::optional<int64_t> ParsePlainId(std::string_view text);
-// An integer as floating point has it, such as "7.0" or "7e+00", while that is exact.
+// Accepts an integer in floating-point form, such as "7.0" or "7e+00", if that is exact.
 std::optional<int64_t> ParseWhole(std::string_view text);
 
-// Whether `mark` might stand between thousands in it, as in "1,234".
+// Returns whether `mark` might separate thousands in `text`, as in "1,234".
 bool MayGroupThousands(std::string_view text, char mark);
 
-// The nearest float32, if that is finite. `decimal` is '.' or ','. It also takes a plus, a
-// typographic minus, and Fortran's exponents.
+// Sets `value` to the nearest float32, and returns whether that is finite. `decimal` is '.' or ','.
+// It also accepts a plus, a typographic minus, and Fortran's exponents.
 [[nodiscard]] bool ParseValue(std::string_view text, char decimal, float& value);
-// Why ParseValue has refused.
+// Explains why ParseValue has refused `text`.
 absl::Status ValueError(std::string_view text, char decimal);
 
 enum class Spelling {
@@ -45,8 +50,8 @@ enum class Spelling {
 
 Spelling SpellingOf(std::string_view text);
 
-// The fewest digits that read back as each value, and never those of an integer, which could be
-// taken for an id. `separator` goes between them.
+// Appends each value in the fewest digits that read back as it, with `separator` between them. None
+// is written as an integer, which could be taken for an id.
 void AppendValues(std::span<const float> values, char separator, std::string& text);
 
 }  // namespace rowbank::formats

@@ -12,8 +12,8 @@ inline constexpr char kProjectorConfig[] = "projector_config.pbtxt";
 
 std::string ProjectorConfig(std::string_view table);
 
-// A label is for the eye. The projector would misplace all after one that is blank or has a tab or
-// a line break, so such a key is written with escapes.
+// Appends a key as a label, which is only displayed. A label that is blank or has a tab or a line
+// break would shift all later ones, so such a key is quoted or escaped.
 void AppendProjectorLabel(std::string_view key, std::string& text);
 
 }  // namespace rowbank::formats

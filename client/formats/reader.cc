@@ -4,8 +4,6 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "client/io/gzip.h"
-#include "client/io/lines.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/names.h"
 #include "client/formats/npy.h"
@@ -13,6 +11,8 @@
 #include "client/formats/safetensors.h"
 #include "client/formats/text_reader.h"
 #include "client/formats/word2vec_binary.h"
+#include "client/io/gzip.h"
+#include "client/io/lines.h"
 #include "client/io/zip.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -58,6 +58,11 @@ absl::Status RefuseForeign(std::string_view start) {
   return absl::OkStatus();
 }
 
+bool IsBinary(FileFormat format) {
+  return format == FileFormat::kNpy || format == FileFormat::kNpz ||
+         format == FileFormat::kSafetensors || format == FileFormat::kWord2vecBinary;
+}
+
 absl::StatusOr<Reader> AsReader(absl::StatusOr<std::unique_ptr<RowReader>> rows) {
   RB_RETURN_IF_ERROR(rows.status());
   return Reader{.rows = *std::move(rows)};
@@ -73,7 +78,7 @@ absl::StatusOr<std::optional<FileFormat>> Recognize(const std::shared_ptr<Source
   RB_RETURN_IF_ERROR(RefuseForeign(start));
   RB_ASSIGN_OR_RETURN(const bool binary, IsWord2vecBinary(*source, options));
   if (binary) return FileFormat::kWord2vecBinary;
-  RB_ASSIGN_OR_RETURN(const bool matrix, IsMatrixMarket(source));
+  RB_ASSIGN_OR_RETURN(const bool matrix, IsMatrixMarket(source, options));
   if (matrix) return FileFormat::kMatrixMarket;
   // Without its banner, such a file would pass for rows of three numbers.
   if (options.format_of_path == FileFormat::kMatrixMarket) return FileFormat::kMatrixMarket;
@@ -148,15 +153,21 @@ absl::StatusOr<Reader> OpenReader(std::shared_ptr<Source> source, const ReadOpti
   RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, 4));
   RB_ASSIGN_OR_RETURN(Reader reader,
                       IsZip(start) ? OpenZip(source, options) : OpenUnpacked(source, options));
-  const int dim =
-      reader.rows != nullptr ? reader.rows->contents().dim : reader.entries->contents().dim;
-  if (options.dim != 0 && options.dim != dim) {
-    return Fault("a row has %s, but --dim=%d was given", Counted(dim, "value"), options.dim);
+  const Contents& contents =
+      reader.rows != nullptr ? reader.rows->contents() : reader.entries->contents();
+  if (options.dim != 0 && options.dim != contents.dim) {
+    return Fault("a row has %s, but --dim=%d was given", Counted(contents.dim, "value"),
+                 options.dim);
+  }
+  if (!options.encoding.empty() && !options.listed_keys && IsBinary(contents.format)) {
+    return Fault("the format %s is not text, so --encoding does not apply",
+                 NameOf(contents.format));
   }
   return reader;
 }
 
-absl::Status CheckPromise(uint64_t rows, uint64_t dim, size_t value_bytes, const Source& source) {
+absl::Status CheckDeclaredShape(uint64_t rows, uint64_t dim, size_t value_bytes,
+                                const Source& source) {
   if (dim < 1 || dim > kMaxDim) {
     return Fault("the header gives a row %d values, and it must have from 1 to %d", dim, kMaxDim);
   }

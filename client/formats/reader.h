@@ -14,7 +14,7 @@
 
 namespace rowbank::formats {
 
-// What tells a file's rows apart.
+// Says what identifies a row in a file.
 enum class RowNames {
   kPositions,
   kIds,
@@ -22,17 +22,18 @@ enum class RowNames {
   kText,  // Strings that stand for ids if all of them are integers.
 };
 
-// As in ImportOptions.
+// Most of these fields are those of ImportOptions, which describes them.
 struct ReadOptions {
   std::optional<FileFormat> format = {};
   std::optional<FileFormat> format_of_path = {};  // It counts only where the content is unclear.
   int dim = 0;
-  bool string_keys = false;  // The table is to have them.
+  bool string_keys = false;  // The new table is to have string keys.
   bool listed_keys = false;  // A second file has the keys.
   std::string tensor = {};
   std::string key_column = {};
   std::optional<bool> header = {};
   std::optional<char> decimal = {};
+  std::string encoding = {};
   Scratch scratch = {};
 };
 
@@ -56,14 +57,14 @@ struct Rows {
   std::vector<int64_t> places;  // The number of each one's line or row, rising.
 };
 
-// What a file has in it.
+// Describes what a file holds.
 struct Contents {
   FileFormat format = FileFormat::kNpy;
   int dim = 0;
   std::optional<int64_t> rows = {};  // Always set with kPositions.
-  Dtype dtype = Dtype::kFloat32;     // The one that suits its values.
+  Dtype dtype = Dtype::kFloat32;     // The dtype that suits the file's values.
   RowNames names = RowNames::kPositions;
-  const char* place = "row";  // What Rows::places count.
+  const char* place = "row";  // The unit of Rows::places, for messages.
   // What was skipped, rounded or assumed. It grows as the file is read.
   std::vector<std::string> notes = {};
 };
@@ -73,7 +74,7 @@ class RowReader {
   virtual ~RowReader() = default;
 
   const Contents& contents() const { return contents_; }
-  // Fills `rows`, which is empty, with up to `max_rows`. None means that the file has ended well.
+  // Fills `rows`, which is empty, with up to `max_rows`. It stays empty at the end of the file.
   virtual absl::Status Read(size_t max_rows, Rows& rows) = 0;
 
  protected:
@@ -99,15 +100,15 @@ class EntryReader {
 
   // `rows` and `dim` are the matrix's shape.
   const Contents& contents() const { return contents_; }
-  // Fills `entries`, which is empty, with finite ones that lie within that shape. None means that
-  // the file has ended well.
+  // Fills `entries`, which is empty, with finite ones that lie within that shape. It stays empty at
+  // the end of the file.
   virtual absl::Status Read(std::vector<Entry>& entries) = 0;
 
  protected:
   Contents contents_;
 };
 
-// One of the two is set.
+// The reader of a dense file or of a sparse one. Exactly one of the two is set.
 struct Reader {
   std::unique_ptr<RowReader> rows = {};
   std::unique_ptr<EntryReader> entries = {};
@@ -116,10 +117,12 @@ struct Reader {
 // Finds the format from the content. A source may be opened any number of times.
 absl::StatusOr<Reader> OpenReader(std::shared_ptr<Source> source, const ReadOptions& options);
 
-// For a header, before anything is made of its numbers. A value takes at least `value_bytes`.
-absl::Status CheckPromise(uint64_t rows, uint64_t dim, size_t value_bytes, const Source& source);
+// Refuses a header whose shape is invalid, or too large for the source. Call it before allocating
+// anything by those numbers. A value takes at least `value_bytes` in the file.
+absl::Status CheckDeclaredShape(uint64_t rows, uint64_t dim, size_t value_bytes,
+                                const Source& source);
 
-// "1 row", "2 rows".
+// Returns a text such as "1 row" or "2 rows".
 std::string Counted(uint64_t count, const std::string& noun);
 
 }  // namespace rowbank::formats

@@ -1,4 +1,4 @@
-// Text, cut into cells.
+// Splits delimited text into records and cells.
 #pragma once
 
 #include <cstdint>
@@ -15,10 +15,10 @@ namespace rowbank::formats {
 inline constexpr char kBlanks = ' ';
 
 struct Cell {
-  // With each doubled quote single again.
+  // Returns the text with each doubled quote made single.
   std::string Unescaped() const;
 
-  // Without its quotes or, if it has none, without the blanks around it.
+  // The cell without its quotes or, if it has none, without the blanks around it.
   std::string_view text;
   bool quoted = false;
 };
@@ -27,24 +27,25 @@ struct Cell {
 // most cells that a row can have.
 void SplitLine(std::string_view line, char delimiter, std::vector<Cell>& cells);
 
-// Without the empty ones at the end, so none for a blank line.
+// Counts the cells, except for empty ones at the end. A blank line has none.
 size_t WidthOf(const std::vector<Cell>& cells);
 
-// The lines of a file that are not blank. A quoted cell may go on over several.
+// Goes through the records of a file, skipping blank lines. A record is one line, or several if a
+// quoted cell has line breaks.
 class Records {
  public:
-  // Many files have keys such as `"` without quotes around them. So unless `strict`, an open quote
-  // does not hold a line that looks whole without it.
+  // Many files have keys such as `"` without quotes around them. So unless `strict`, an unclosed
+  // quote does not continue a line that ends with a number.
   Records(Lines lines, char delimiter, bool strict)
       : lines_(std::move(lines)), delimiter_(delimiter), strict_(strict) {}
 
-  // Whether there was another.
+  // Moves to the next record, and returns whether there is one.
   absl::StatusOr<bool> Next();
 
-  // These two last until Next.
+  // The current record. Both are valid until the next call of Next.
   std::string_view text() const { return joined_.empty() ? lines_.text() : joined_; }
   const std::vector<Cell>& cells() const { return cells_; }
-  // Where it starts.
+  // The line on which the record starts.
   int64_t line() const { return line_; }
   // The first line of only empty cells that Next passed over to get there, or 0.
   int64_t empty_row() const { return empty_row_; }

@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 using Kind = Element::Kind;
 
 // Room for about 50,000 tensors. Parsed, a header takes many times its size.
-constexpr uint64_t kMaxHeaderBytes = uint64_t{8} << 20;
+constexpr uint64_t kMaxJsonBytes = uint64_t{8} << 20;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
 struct Type {
@@ -114,8 +114,8 @@ class SafetensorsWriter : public RowWriter {
   absl::Status Finish() override {
     if (options_.names == RowNames::kStrings) RB_RETURN_IF_ERROR(WriteKeyOffset());
     RB_RETURN_IF_ERROR(WriteHeaderOnce(count_));
-    for (SpillFile* spool : {&integers_, &values_, &keys_})
-      RB_RETURN_IF_ERROR(spool->MoveTo(sink_));
+    for (SpillFile* spill : {&integers_, &values_, &keys_})
+      RB_RETURN_IF_ERROR(spill->MoveTo(sink_));
     return absl::OkStatus();
   }
 
@@ -168,9 +168,9 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Sourc
                                                            const ReadOptions& options) {
   uint64_t length = 0;
   RB_RETURN_IF_ERROR(source->ReadExactly(0, AsChars(std::span(&length, 1))));
-  if (length > kMaxHeaderBytes) {
+  if (length > kMaxJsonBytes) {
     return Fault("the safetensors header claims %d bytes, and the limit is %s", length,
-                 FormatBytes(kMaxHeaderBytes));
+                 FormatBytes(kMaxJsonBytes));
   }
   // Keys and values are read by turns.
   RB_ASSIGN_OR_RETURN(source, SpillFile::Seekable(std::move(source), options.scratch));

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/strings/ascii.h"
+#include "client/formats/numbers.h"
 #include "client/formats/records.h"
 #include "client/formats/text_layout.h"
 #include "core/status.h"
@@ -10,8 +10,6 @@
 
 namespace rowbank::formats {
 namespace {
-
-std::string Lowered(std::string_view text) { return absl::AsciiStrToLower(std::string(text)); }
 
 // "v" for "v12".
 std::string_view StemOf(std::string_view name) {
@@ -94,8 +92,7 @@ class Columns {
                               " has whole numbers with a point, and was taken for values "
                               "(--key-column=1 takes it for ids)");
     }
-    const bool of_words =
-        layout_.guarded || layout_.promise || options_.format == FileFormat::kGlove;
+    const bool of_words = layout_.guarded || layout_.shape || options_.format == FileFormat::kGlove;
     layout_.pointed_ids = keys && !of_words && !options_.string_keys && HasPointedIds(*keys);
   }
 
@@ -158,9 +155,9 @@ class Columns {
 
   absl::StatusOr<Column> FindKeys() const {
     if (layout_.guarded || rows_.empty() || options_.format == FileFormat::kGlove) return 0;
-    if (layout_.promise) {
+    if (layout_.shape) {
       const bool keyless =
-          layout_.promise->dim == width() && Count(0, Spelling::kDecimal) > 0 && !HasWords(0);
+          layout_.shape->dim == width() && Count(0, Spelling::kDecimal) > 0 && !HasWords(0);
       return keyless ? Column() : 0;
     }
     std::vector<size_t> words;

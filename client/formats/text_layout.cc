@@ -47,23 +47,23 @@ class LayoutFinder {
 
   absl::StatusOr<TextLayout> Find(const Source& source) && {
     RB_RETURN_IF_ERROR(FindFirstRow());
-    if (const std::optional<Promise>& promise = layout_.promise) {
+    if (const std::optional<DeclaredShape>& shape = layout_.shape) {
       RB_RETURN_IF_ERROR(
-          AtLine(promise->line, CheckPromise(promise->rows, promise->dim, 1, source)));
+          AtLine(shape->line, CheckDeclaredShape(shape->rows, shape->dim, 1, source)));
     }
     layout_.first_line = rows().empty() ? records_.back().line + 1 : rows().front().line;
     RB_RETURN_IF_ERROR(FindWidth());
     RB_RETURN_IF_ERROR(FindHeader());
     NoteSkipped();
-    const bool promised = layout_.promise.has_value();
-    if (promised || by_blanks()) {
-      layout_.format = promised ? FileFormat::kWord2vec : FileFormat::kGlove;
+    const bool declared = layout_.shape.has_value();
+    if (declared || by_blanks()) {
+      layout_.format = declared ? FileFormat::kWord2vec : FileFormat::kGlove;
     } else {
       layout_.format = layout_.delimiter == '\t' ? FileFormat::kTsv : FileFormat::kCsv;
     }
     std::vector<SampleRecord> whole = WholeRows();
     RB_RETURN_IF_ERROR(AssignColumns(whole, names_, options_, layout_));
-    RB_RETURN_IF_ERROR(CheckPromisedDim());
+    RB_RETURN_IF_ERROR(CheckDeclaredDim());
     RB_RETURN_IF_ERROR(ExamineKeys(whole));
     RB_RETURN_IF_ERROR(FindDecimal(whole));
     return std::move(layout_);
@@ -76,7 +76,7 @@ class LayoutFinder {
     return i + 1 < records_.size() ? &records_[i + 1] : nullptr;
   }
 
-  std::optional<Promise> PromiseAt(size_t i) const {
+  std::optional<DeclaredShape> ShapeAt(size_t i) const {
     if (options_.format == FileFormat::kGlove || options_.header == false) return std::nullopt;
     const SampleRecord& record = records_[i];
     const SampleRecord* const next = After(i);
@@ -94,7 +94,7 @@ class LayoutFinder {
       if (below == Spelling::kInteger && *dim != 1) return std::nullopt;
       if (below == Spelling::kDecimal && *dim > 2) return std::nullopt;
     }
-    return Promise{record.line, *rows, *dim};
+    return DeclaredShape{record.line, *rows, *dim};
   }
 
   // A damaged first row must not pass for a title, so a line with a number in it rarely does.
@@ -115,7 +115,7 @@ class LayoutFinder {
         return true;
     }
     if (!by_blanks() || record.Count(Spelling::kText, 1) == 0) return false;
-    if (PromiseAt(i + 1)) return true;
+    if (ShapeAt(i + 1)) return true;
     return record.Count(Spelling::kDecimal) == 0 && record.Numbers() < records_.back().Numbers(1);
   }
 
@@ -195,8 +195,8 @@ class LayoutFinder {
       return absl::OkStatus();
     }
     for (; first_row_ < records_.size(); ++first_row_) {
-      layout_.promise = PromiseAt(first_row_);
-      if (layout_.promise) {
+      layout_.shape = ShapeAt(first_row_);
+      if (layout_.shape) {
         ++first_row_;
         return absl::OkStatus();
       }
@@ -231,8 +231,8 @@ class LayoutFinder {
   absl::Status FindWidth() {
     if (rows().empty()) {
       const SampleRecord& last = records_.back();
-      if (layout_.promise) {
-        layout_.width = layout_.promise->dim + 1;
+      if (layout_.shape) {
+        layout_.width = layout_.shape->dim + 1;
       } else if (records_.size() == 1 && last.width() > 1 && !by_blanks() &&
                  IsKeyName(last.cells[0].text)) {
         layout_.width = last.width();
@@ -246,18 +246,18 @@ class LayoutFinder {
       layout_.width = std::min<size_t>(layout_.width, options_.dim + 1);
     }
     // A few rows that are too short or too long are then named as such.
-    const auto as_promised = [&](const SampleRecord& row) {
-      return row.width() == layout_.promise->dim + 1;
+    const auto as_declared = [&](const SampleRecord& row) {
+      return row.width() == layout_.shape->dim + 1;
     };
-    if (layout_.promise && std::ranges::any_of(rows(), as_promised)) {
-      layout_.width = layout_.promise->dim + 1;
+    if (layout_.shape && std::ranges::any_of(rows(), as_declared)) {
+      layout_.width = layout_.shape->dim + 1;
     }
     return absl::OkStatus();
   }
 
   // Of several lines of labels, as with a row of units, the fullest has the names.
   absl::Status FindHeader() {
-    if (layout_.promise) return absl::OkStatus();
+    if (layout_.shape) return absl::OkStatus();
     const auto rank = [&](const SampleRecord& record) {
       const auto names_keys = [](const auto& cell) {
         return !cell.text.empty() && IsKeyName(cell.text);
@@ -289,7 +289,7 @@ class LayoutFinder {
   void NoteSkipped() {
     std::vector<const SampleRecord*> skipped;
     for (const SampleRecord& record : std::span(records_).first(first_row_)) {
-      if (layout_.promise && layout_.promise->line == record.line) continue;
+      if (layout_.shape && layout_.shape->line == record.line) continue;
       if (&record != header_ || by_blanks() || record.Numbers() > 0) skipped.push_back(&record);
     }
     if (skipped.empty()) return;
@@ -317,11 +317,11 @@ class LayoutFinder {
     return whole;
   }
 
-  absl::Status CheckPromisedDim() const {
+  absl::Status CheckDeclaredDim() const {
     const size_t dim = layout_.value_columns.size();
-    if (layout_.promise && layout_.promise->dim != dim && !rows().empty()) {
+    if (layout_.shape && layout_.shape->dim != dim && !rows().empty()) {
       return Fault("line %d has %s, but the header on line %d says %d", layout_.first_line,
-                   Counted(dim, "value"), layout_.promise->line, layout_.promise->dim);
+                   Counted(dim, "value"), layout_.shape->line, layout_.shape->dim);
     }
     if (dim <= kMaxDim) return absl::OkStatus();
     return Fault("line %d has %d values, and the limit is %d", layout_.first_line, dim, kMaxDim);

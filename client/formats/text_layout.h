@@ -1,4 +1,4 @@
-// How the rows of a text file lie in it. word2vec, GloVe, CSV and TSV differ only in this.
+// The layout of the rows in a text file. word2vec, GloVe, CSV and TSV differ only in this.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@
 
 namespace rowbank::formats {
 
-// word2vec's first line.
-struct Promise {
+// The numbers of rows and of values that word2vec's first line declares.
+struct DeclaredShape {
   int64_t line = 0;
   uint64_t rows = 0;
   uint64_t dim = 0;
@@ -27,17 +27,17 @@ struct TextLayout {
   bool guarded = false;      // As in TextSample.
   bool quoted_keys = false;  // Between blanks: all keys have quotes around them.
   bool pointed_ids = false;  // Its keys are ids, written as "7.0".
-  std::optional<Promise> promise = {};
-  std::string header = {};  // Its line, which joined files repeat.
+  std::optional<DeclaredShape> shape = {};
+  std::string header = {};  // The header's line, which concatenated files repeat.
   int64_t first_line = 0;   // Rows start here.
-  // Of a row. Between blanks, a key with blanks in it counts as one cell.
+  // The number of cells in a row. Between blanks, a key with blanks in it counts as one cell.
   size_t width = 0;
   std::optional<size_t> key_column = {};
   std::vector<size_t> value_columns = {};
   std::vector<std::string> notes = {};
 };
 
-// Refuses a sample that could as well mean something else, naming the option that settles it.
+// Works out the layout. An ambiguous sample is refused, with the option that would settle it.
 absl::StatusOr<TextLayout> FindLayout(TextSample sample, const Source& source,
                                       const ReadOptions& options);
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "client/formats/delimited.h"
+#include "client/formats/numbers.h"
 #include "client/formats/records.h"
 #include "client/formats/text_layout.h"
 #include "core/status.h"
@@ -67,7 +67,7 @@ class Totals {
  private:
   static bool IsLabel(std::string_view key) {
     if (key.size() > 12) return false;
-    const std::string lower = absl::AsciiStrToLower(std::string(key));
+    const std::string lower = Lowered(key);
     return lower.empty() || lower == "sum" || lower.find("total") != std::string::npos;
   }
   static bool IsNear(float value, double sum) {
@@ -87,7 +87,7 @@ class TextReader : public RowReader {
                  .dim = static_cast<int>(layout_.value_columns.size()),
                  .place = "line",
                  .notes = layout_.notes};
-    if (layout_.promise) contents_.rows = layout_.promise->rows;
+    if (layout_.shape) contents_.rows = layout_.shape->rows;
     if (!layout_.key_column) return;
     contents_.names = layout_.guarded ? RowNames::kStrings : RowNames::kText;
     if (!layout_.guarded && layout_.delimiter != kBlanks) totals_.emplace(contents_.dim);
@@ -117,9 +117,9 @@ class TextReader : public RowReader {
 
  private:
   std::string Expected() const {
-    if (!layout_.promise) return "the file has changed since its rows were counted";
-    return absl::StrFormat("the header on line %d says that there are %d", layout_.promise->line,
-                           layout_.promise->rows);
+    if (!layout_.shape) return "the file has changed since its rows were counted";
+    return absl::StrFormat("the header on line %d says that there are %d", layout_.shape->line,
+                           layout_.shape->rows);
   }
 
   absl::Status End() const {
@@ -263,7 +263,7 @@ class TextReader : public RowReader {
 
 absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::shared_ptr<Source>& source,
                                                     const ReadOptions& options) {
-  RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(source));
+  RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(source, options.encoding));
   RB_ASSIGN_OR_RETURN(TextSample sample, TakeSample(start, options));
   RB_ASSIGN_OR_RETURN(TextLayout layout, FindLayout(std::move(sample), *source, options));
   auto reader = std::make_unique<TextReader>(start, std::move(layout), options.dim > 0);

@@ -79,6 +79,8 @@ absl::StatusOr<std::vector<std::string>> FirstLines(Lines lines) {
   for (size_t bytes = 0; !IsEnough(first.size(), bytes); bytes += lines.text().size()) {
     RB_ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) break;
+    // A later line may have a key with a NUL, which an export writes only below a header.
+    if (first.empty()) RB_RETURN_IF_ERROR(lines.CheckNoNul());
     if (!Trimmed(lines.text()).empty()) first.emplace_back(lines.text());
   }
   return first;

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "client/io/lines.h"
 #include "client/formats/numbers.h"
 #include "client/formats/reader.h"
+#include "client/io/lines.h"
 
 namespace rowbank::formats {
 
@@ -20,7 +20,7 @@ struct SampleRecord {
   };
 
   size_t width() const { return cells.size(); }
-  // Of the cells from `first` on.
+  // These count the cells from `first` on that have some spelling.
   size_t Count(Spelling spelling, size_t first = 0) const;
   size_t Numbers(size_t first = 0) const {
     return Count(Spelling::kInteger, first) + Count(Spelling::kDecimal, first);
@@ -28,14 +28,14 @@ struct SampleRecord {
 
   int64_t line = 0;
   std::string text;
-  std::vector<Cell> cells;  // Without the empty ones at the end. Never none.
+  std::vector<Cell> cells;  // At least one, without the empty ones at the end.
 };
 
 struct TextSample {
   char delimiter = ',';
   // Its header says that the keys are written as in client/formats/delimited.h.
   bool guarded = false;
-  std::vector<SampleRecord> records;  // Never none.
+  std::vector<SampleRecord> records;  // There is at least one.
 };
 
 absl::StatusOr<TextSample> TakeSample(const Lines& start, const ReadOptions& options);

@@ -6,29 +6,28 @@
 #include <optional>
 #include <utility>
 
-#include "client/io/lines.h"
 #include "client/formats/numbers.h"
 #include "client/formats/word2vec_text.h"
+#include "client/io/lines.h"
 #include "core/status.h"
 #include "core/text.h"
 
 namespace rowbank::formats {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMaxHeaderBytes = 64;
-constexpr size_t kSampleBytes = size_t{16} << 10;
+constexpr size_t kSniffedBytes = size_t{16} << 10;
 constexpr size_t kTrialRows = 16;
 
-struct Header {
+struct BinaryHeader {
   uint64_t rows = 0;
   uint64_t dim = 0;
   size_t size = 0;
 };
 
-std::optional<Header> ParseHeader(std::string_view start) {
+std::optional<BinaryHeader> ParseHeader(std::string_view start) {
   const size_t end = start.substr(0, kMaxHeaderBytes).find('\n');
-  if (end == kNone) return std::nullopt;
+  if (end == std::string_view::npos) return std::nullopt;
   std::string_view line = start.substr(0, end);
   if (line.ends_with('\r')) line.remove_suffix(1);
   line = Trimmed(line);
@@ -36,7 +35,7 @@ std::optional<Header> ParseHeader(std::string_view start) {
   const std::optional<uint64_t> rows = ParseCount(line.substr(0, blank));
   const std::optional<uint64_t> dim = ParseCount(Trimmed(line.substr(blank)));
   if (!rows || !dim) return std::nullopt;
-  return Header{*rows, *dim, end + 1};
+  return BinaryHeader{*rows, *dim, end + 1};
 }
 
 bool IsControl(char c) {
@@ -67,7 +66,7 @@ bool HasNumbers(std::string_view body) {
 
 class BinaryReader : public RowReader {
  public:
-  BinaryReader(std::shared_ptr<Source> source, const Header& header, size_t value_bytes,
+  BinaryReader(std::shared_ptr<Source> source, const BinaryHeader& header, size_t value_bytes,
                bool suspicious)
       : cursor_(std::move(source), header.size),
         value_bytes_(value_bytes),
@@ -130,21 +129,20 @@ class BinaryReader : public RowReader {
     RB_RETURN_IF_ERROR(cursor_.Need(kMaxKeyBytes + 1 + size).status());
     const std::string_view ahead = cursor_.ahead();
     const size_t space = ahead.substr(0, kMaxKeyBytes + 1).find(' ');
-    if (space == kNone && ahead.size() > kMaxKeyBytes) {
+    if (space == std::string_view::npos && ahead.size() > kMaxKeyBytes) {
       return Fault("row %d: its key is longer than %d bytes, or the file is damaged", row,
                    kMaxKeyBytes);
     }
-    if (space == kNone || ahead.size() - space - 1 < size) {
+    if (space == std::string_view::npos || ahead.size() - space - 1 < size) {
       return Fault("the file ends %s row %d, but its header promises %d",
                    ahead.empty() ? "before" : "within", row, *contents_.rows);
     }
     const std::string_view key = ahead.substr(0, space);
     const bool shifted = newlines_ ? !newline : row > 1 && suspicious_ && IsShifted(key);
-    if (shifted || key.empty() || key.find('\n') != kNone) {
+    if (shifted || key.empty() || key.find('\n') != std::string_view::npos) {
       return Fault(
           "row %d: its key would be %s, so the row before it is damaged, or has a key with a "
-          "space, "
-          "which this format cannot hold",
+          "space, which this format cannot hold",
           row, Quoted(key));
     }
     const std::string_view values = ahead.substr(space + 1, size);
@@ -178,41 +176,22 @@ class BinaryReader : public RowReader {
 };
 
 // How wrong the first keys look. Those of an older encoding are not UTF-8 either.
-size_t Doubts(BinaryReader reader) {
+size_t CountImplausibleKeys(BinaryReader reader) {
   Rows rows;
   if (!reader.Read(kTrialRows, rows).ok()) return SIZE_MAX;
-  size_t doubts = 0;
+  size_t count = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     const std::string_view key = rows.keys[i];
-    doubts += (IsUtf8(key) ? 0 : 1) + std::ranges::count_if(key, IsControl);
+    count += (IsUtf8(key) ? 0 : 1) + std::ranges::count_if(key, IsControl);
   }
-  return doubts;
+  return count;
 }
-
-class BinaryWriter : public HeadedWriter {
- public:
-  using HeadedWriter::HeadedWriter;
-
- private:
-  std::string Header(int64_t rows) const override { return Word2vecHeader(rows, options().dim); }
-
-  absl::Status WriteRows(const RowBatch& rows, Sink& out) override {
-    const size_t dim = options().dim;
-    std::string bytes;
-    for (size_t i = 0; i < rows.ids.size(); ++i) {
-      RB_RETURN_IF_ERROR(AppendWord(rows, i, bytes));
-      bytes.append(AsText(rows.values.subspan(i * dim, dim))) += '\n';
-      RB_RETURN_IF_ERROR(out.WriteIfFull(bytes));
-    }
-    return out.Write(bytes);
-  }
-};
 
 }  // namespace
 
 absl::StatusOr<bool> IsWord2vecBinary(Source& source, const ReadOptions& options) {
-  RB_ASSIGN_OR_RETURN(const std::string start, source.Peek(0, kSampleBytes));
-  const std::optional<Header> header = ParseHeader(start);
+  RB_ASSIGN_OR_RETURN(const std::string start, source.Peek(0, kSniffedBytes));
+  const std::optional<BinaryHeader> header = ParseHeader(start);
   if (!header) return false;
   const std::string_view body = std::string_view(start).substr(header->size);
   if (Trimmed(body).empty()) return options.format_of_path == FileFormat::kWord2vecBinary;
@@ -225,20 +204,30 @@ absl::StatusOr<bool> IsWord2vecBinary(Source& source, const ReadOptions& options
 absl::StatusOr<std::unique_ptr<RowReader>> OpenWord2vecBinary(const std::shared_ptr<Source>& source,
                                                               const ReadOptions& options) {
   RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, kMaxHeaderBytes));
-  const std::optional<Header> header = ParseHeader(start);
+  const std::optional<BinaryHeader> header = ParseHeader(start);
   if (!header) return Fault("a word2vec file begins with its numbers of rows and of values");
-  RB_RETURN_IF_ERROR(AtLine(1, CheckPromise(header->rows, header->dim, sizeof(float), *source)));
+  RB_RETURN_IF_ERROR(
+      AtLine(1, CheckDeclaredShape(header->rows, header->dim, sizeof(float), *source)));
   // Read at the wrong width, values turn up in keys, and the rows do not end with the file.
   const auto reader = [&](size_t value_bytes) {
     return BinaryReader(source, *header, value_bytes, /*suspicious=*/!options.format);
   };
-  const bool wide = CheckPromise(header->rows, header->dim, sizeof(double), *source).ok() &&
-                    Doubts(reader(sizeof(double))) < Doubts(reader(sizeof(float)));
+  const bool wide =
+      CheckDeclaredShape(header->rows, header->dim, sizeof(double), *source).ok() &&
+      CountImplausibleKeys(reader(sizeof(double))) < CountImplausibleKeys(reader(sizeof(float)));
   return std::make_unique<BinaryReader>(reader(wide ? sizeof(double) : sizeof(float)));
 }
 
-std::unique_ptr<RowWriter> MakeWord2vecBinaryWriter(Sink& sink, const WriteOptions& options) {
-  return std::make_unique<BinaryWriter>(sink, options);
+absl::Status WriteWord2vecBinaryRows(const WriteOptions& options, const RowBatch& rows,
+                                     Sink& sink) {
+  const size_t dim = options.dim;
+  std::string bytes;
+  for (size_t i = 0; i < rows.ids.size(); ++i) {
+    RB_RETURN_IF_ERROR(AppendWord(rows, i, bytes));
+    bytes.append(AsText(rows.values.subspan(i * dim, dim))) += '\n';
+    RB_RETURN_IF_ERROR(sink.WriteIfFull(bytes));
+  }
+  return sink.Write(bytes);
 }
 
 }  // namespace rowbank::formats

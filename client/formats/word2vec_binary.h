@@ -15,6 +15,7 @@ absl::StatusOr<bool> IsWord2vecBinary(Source& source, const ReadOptions& options
 absl::StatusOr<std::unique_ptr<RowReader>> OpenWord2vecBinary(const std::shared_ptr<Source>& source,
                                                               const ReadOptions& options);
 
-std::unique_ptr<RowWriter> MakeWord2vecBinaryWriter(Sink& sink, const WriteOptions& options);
+// Writes rows that follow a Word2vecHeader, with float32 values.
+absl::Status WriteWord2vecBinaryRows(const WriteOptions& options, const RowBatch& rows, Sink& sink);
 
 }  // namespace rowbank::formats

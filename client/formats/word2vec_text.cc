@@ -1,5 +1,7 @@
 #include "client/formats/word2vec_text.h"
 
+#include <utility>
+
 #include "client/formats/key_list.h"
 #include "client/formats/numbers.h"
 #include "client/io/unicode.h"
@@ -9,54 +11,34 @@
 namespace rowbank::formats {
 namespace {
 
-absl::Status WriteLines(const RowBatch& rows, size_t dim, Sink& sink) {
-  std::string text;
-  for (size_t i = 0; i < rows.ids.size(); ++i) {
-    RB_RETURN_IF_ERROR(AppendWord(rows, i, text));
-    AppendValues(rows.values.subspan(i * dim, dim), ' ', text);
-    text += '\n';
-    RB_RETURN_IF_ERROR(sink.WriteIfFull(text));
-  }
-  return sink.Write(text);
-}
-
-class Word2vecWriter : public HeadedWriter {
- public:
-  using HeadedWriter::HeadedWriter;
-
- private:
-  std::string Header(int64_t rows) const override { return Word2vecHeader(rows, options().dim); }
-  absl::Status WriteRows(const RowBatch& rows, Sink& out) override {
-    return WriteLines(rows, options().dim, out);
-  }
-};
-
 class GloveWriter : public RowWriter {
  public:
-  GloveWriter(Sink& sink, int dim) : sink_(sink), dim_(dim) {}
+  GloveWriter(Sink& sink, WriteOptions options) : sink_(sink), options_(std::move(options)) {}
 
   absl::Status Write(const RowBatch& rows) override {
     if (is_empty_ && !rows.ids.empty()) {
       const std::string key = KeyText(rows, 0);
-      if (HasByteOrderMark(key)) {
+      if (!MarkedEncoding(key).empty()) {
         return Fault("the key %s would be taken for a byte-order mark: word2vec takes it",
                      Quoted(key));
       }
       is_empty_ = false;
     }
-    return WriteLines(rows, dim_, sink_);
+    return WriteWord2vecRows(options_, rows, sink_);
   }
   absl::Status Finish() override { return absl::OkStatus(); }
 
  private:
   Sink& sink_;
-  const int dim_;
+  const WriteOptions options_;
   bool is_empty_ = true;
 };
 
 }  // namespace
 
-std::string Word2vecHeader(int64_t rows, int dim) { return absl::StrFormat("%d %d\n", rows, dim); }
+std::string Word2vecHeader(const WriteOptions& options, int64_t rows) {
+  return absl::StrFormat("%d %d\n", rows, options.dim);
+}
 
 absl::Status AppendWord(const RowBatch& rows, size_t i, std::string& text) {
   const std::string key = KeyText(rows, i);
@@ -70,12 +52,20 @@ absl::Status AppendWord(const RowBatch& rows, size_t i, std::string& text) {
   return absl::OkStatus();
 }
 
-std::unique_ptr<RowWriter> MakeWord2vecWriter(Sink& sink, const WriteOptions& options) {
-  return std::make_unique<Word2vecWriter>(sink, options);
+absl::Status WriteWord2vecRows(const WriteOptions& options, const RowBatch& rows, Sink& sink) {
+  const size_t dim = options.dim;
+  std::string text;
+  for (size_t i = 0; i < rows.ids.size(); ++i) {
+    RB_RETURN_IF_ERROR(AppendWord(rows, i, text));
+    AppendValues(rows.values.subspan(i * dim, dim), ' ', text);
+    text += '\n';
+    RB_RETURN_IF_ERROR(sink.WriteIfFull(text));
+  }
+  return sink.Write(text);
 }
 
 std::unique_ptr<RowWriter> MakeGloveWriter(Sink& sink, const WriteOptions& options) {
-  return std::make_unique<GloveWriter>(sink, options.dim);
+  return std::make_unique<GloveWriter>(sink, options);
 }
 
 }  // namespace rowbank::formats

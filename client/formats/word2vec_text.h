@@ -9,14 +9,14 @@
 
 namespace rowbank::formats {
 
-// The first line, of the binary format too.
-std::string Word2vecHeader(int64_t rows, int dim);
+// Returns the first line of a word2vec file, whether it is text or binary.
+std::string Word2vecHeader(const WriteOptions& options, int64_t rows);
 
 // Appends the key of row `i` and a space. These formats have no quotes, so it refuses a key that
 // other programs would split.
 absl::Status AppendWord(const RowBatch& rows, size_t i, std::string& text);
 
-std::unique_ptr<RowWriter> MakeWord2vecWriter(Sink& sink, const WriteOptions& options);
+absl::Status WriteWord2vecRows(const WriteOptions& options, const RowBatch& rows, Sink& sink);
 std::unique_ptr<RowWriter> MakeGloveWriter(Sink& sink, const WriteOptions& options);
 
 }  // namespace rowbank::formats

@@ -10,6 +10,48 @@
 #include "core/status.h"
 
 namespace rowbank::formats {
+namespace {
+
+// Writes a format whose header states the number of rows that follow. If that number is not known
+// in advance, the rows wait in a SpillFile until Finish.
+class HeaderFirstWriter : public RowWriter {
+ public:
+  struct Format {
+    std::string (*header)(const WriteOptions& options, int64_t rows);
+    absl::Status (*write)(const WriteOptions& options, const RowBatch& rows, Sink& sink);
+  };
+
+  HeaderFirstWriter(Format format, Sink& sink, const WriteOptions& options)
+      : format_(format), options_(options), sink_(sink), waiting_(options.scratch) {}
+
+  absl::Status Write(const RowBatch& rows) override {
+    if (!has_header_ && options_.rows) {
+      RB_RETURN_IF_ERROR(sink_.Write(format_.header(options_, *options_.rows)));
+      has_header_ = true;
+    }
+    count_ += std::ssize(rows.ids);
+    return format_.write(options_, rows, has_header_ ? sink_ : waiting_);
+  }
+
+  absl::Status Finish() override {
+    if (options_.rows.value_or(count_) != count_) {
+      return absl::InternalError(absl::StrFormat("%d rows came of %d", count_, *options_.rows));
+    }
+    if (has_header_) return absl::OkStatus();
+    RB_RETURN_IF_ERROR(sink_.Write(format_.header(options_, count_)));
+    return waiting_.MoveTo(sink_);
+  }
+
+ private:
+  const Format format_;
+  const WriteOptions options_;
+  Sink& sink_;
+  SpillFile waiting_;
+  int64_t count_ = 0;
+  bool has_header_ = false;
+};
+
+}  // namespace
 
 bool TakesKeys(FileFormat format) {
   return format != FileFormat::kNpy && format != FileFormat::kMatrixMarket &&
@@ -23,9 +65,12 @@ bool NeedsKeys(FileFormat format) {
 
 absl::StatusOr<std::unique_ptr<RowWriter>> MakeWriter(FileFormat format, Sink& sink,
                                                       const WriteOptions& options) {
+  const auto header_first = [&](HeaderFirstWriter::Format parts) {
+    return std::make_unique<HeaderFirstWriter>(parts, sink, options);
+  };
   switch (format) {
     case FileFormat::kNpy:
-      return MakeNpyWriter(sink, options);
+      return header_first({NpyHeader, WriteNpyRows});
     case FileFormat::kNpz:
       RB_RETURN_IF_ERROR(CheckArrayName(options.tensor));
       return MakeNpzWriter(sink, options);
@@ -33,9 +78,9 @@ absl::StatusOr<std::unique_ptr<RowWriter>> MakeWriter(FileFormat format, Sink& s
       RB_RETURN_IF_ERROR(CheckArrayName(options.tensor));
       return MakeSafetensorsWriter(sink, options);
     case FileFormat::kWord2vec:
-      return MakeWord2vecWriter(sink, options);
+      return header_first({Word2vecHeader, WriteWord2vecRows});
     case FileFormat::kWord2vecBinary:
-      return MakeWord2vecBinaryWriter(sink, options);
+      return header_first({Word2vecHeader, WriteWord2vecBinaryRows});
     case FileFormat::kGlove:
       return MakeGloveWriter(sink, options);
     case FileFormat::kCsv:
@@ -47,24 +92,6 @@ absl::StatusOr<std::unique_ptr<RowWriter>> MakeWriter(FileFormat format, Sink& s
       return MakeMatrixMarketWriter(sink, options);
   }
   return Fault("%d is not a format", static_cast<int>(format));
-}
-
-absl::Status HeadedWriter::Write(const RowBatch& rows) {
-  if (!has_header_ && options_.rows) {
-    RB_RETURN_IF_ERROR(sink_.Write(Header(*options_.rows)));
-    has_header_ = true;
-  }
-  count_ += std::ssize(rows.ids);
-  return WriteRows(rows, has_header_ ? sink_ : waiting_);
-}
-
-absl::Status HeadedWriter::Finish() {
-  if (options_.rows.value_or(count_) != count_) {
-    return absl::InternalError(absl::StrFormat("%d rows came of %d", count_, *options_.rows));
-  }
-  if (has_header_) return absl::OkStatus();
-  RB_RETURN_IF_ERROR(sink_.Write(Header(count_)));
-  return waiting_.MoveTo(sink_);
 }
 
 }  // namespace rowbank::formats

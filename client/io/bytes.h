@@ -1,5 +1,5 @@
-// Where a format's bytes come from and go to. Nothing in client/formats/ knows of a server, and
-// nothing in it is for more than one thread at a time.
+// The sources and sinks of bytes that file formats read and write. No object of client/io/ or
+// client/formats/ may be used by more than one thread at a time.
 #pragma once
 
 #include <cstddef>
@@ -18,40 +18,41 @@ namespace rowbank::formats {
 // How much is read or written at a time.
 inline constexpr size_t kChunkSize = size_t{256} << 10;
 
-// The error for a file that is not what it should be, or for rows that a format cannot hold.
+// Returns the error for a malformed file, or for rows that a format cannot hold.
 template <typename... Args>
 absl::Status Fault(const absl::FormatSpec<Args...>& format, const Args&... args) {
   return absl::InvalidArgumentError(absl::StrFormat(format, args...));
 }
 
+// Bytes that can be read at any offset.
 class Source {
  public:
   virtual ~Source() = default;
 
   // Fills `out`, unless the bytes end first, and returns how many it got.
   virtual absl::StatusOr<size_t> Read(uint64_t offset, std::span<char> out) = 0;
-  // No header that promises more bytes than these can be right.
+  // An upper bound on the size, against which the counts in a file's header are checked.
   virtual uint64_t max_size() const = 0;
-  // If not, to go back is to decode all again from the start.
+  // Whether random access is cheap. If not, going back decodes everything again from the start.
   virtual bool seeks() const { return true; }
 
   // Fails if the bytes end first.
   absl::Status ReadExactly(uint64_t offset, std::span<char> out);
-  // Up to `size` bytes.
+  // Returns up to `size` bytes.
   absl::StatusOr<std::string> Peek(uint64_t offset, size_t size);
 };
 
 // `bytes` must outlive the result.
 std::shared_ptr<Source> MemorySource(std::string_view bytes);
 
-// A source whose bytes can only be made one after another.
+// A source that can only produce its bytes in order, such as a decompressor.
 class DecodedSource : public Source {
  public:
   absl::StatusOr<size_t> Read(uint64_t offset, std::span<char> out) final;
   bool seeks() const final { return false; }
 
  private:
-  // Is also called before the first Decode.
+  // Goes back to the start. It is also called before the first Decode.
   virtual absl::Status Restart() = 0;
   // Gives at least one byte, unless none is left.
   virtual absl::StatusOr<size_t> Decode(std::span<char> out) = 0;
@@ -59,20 +60,20 @@ class DecodedSource : public Source {
   std::optional<uint64_t> position_;  // Unset at first, and after an error.
 };
 
-// Goes through a source from some offset on, with the bytes ahead in view.
+// Reads a source in order from some offset, and buffers the bytes ahead of its position.
 class Cursor {
  public:
   explicit Cursor(std::shared_ptr<Source> source, uint64_t offset = 0)
       : source_(std::move(source)), next_(offset) {}
 
-  // It lasts until the next More or Need.
+  // The view is valid until the next call of More or Need.
   std::string_view ahead() const { return std::string_view(buffer_).substr(start_); }
   void Skip(size_t size) { start_ += size; }
   uint64_t offset() const { return next_ - ahead().size(); }
 
   // Makes ahead() longer, and returns whether it could.
   absl::StatusOr<bool> More();
-  // Whether it could make ahead() this long.
+  // Makes ahead() at least this long, and returns false if the source ends first.
   absl::StatusOr<bool> Need(size_t size);
 
  private:
@@ -83,6 +84,7 @@ class Cursor {
   size_t step_ = 4096;  // It grows, so that a look at the start of a file costs little.
 };
 
+// Takes bytes in order.
 class Sink {
  public:
   virtual ~Sink() = default;

@@ -17,7 +17,6 @@ namespace rowbank::formats {
 namespace {
 
 namespace fs = std::filesystem;
-using FileError;
 
 constexpr uint64_t kWriteBackBytes = uint64_t{16} << 20;
 
@@ -37,7 +36,7 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
                              : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return FileError("open", path);
   auto input = std::make_shared<InputFile>();
-  const Descriptor& file = input->file_.emplace(fd, path, scratch.interrupted);
+  const File& file = input->file_.emplace(fd, path, scratch.interrupted);
   struct stat status = {};
   if (fstat(fd, &status) != 0) return FileError("examine", path);
   input->size_ = status.st_size;
@@ -47,13 +46,13 @@ absl::StatusOr<std::shared_ptr<InputFile>> InputFile::Open(const std::string& pa
   if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
     return Fault("the input is a terminal or a device, and not a file or a pipe");
   }
-  SpillFile& spool = input->piped_.emplace(scratch);
+  SpillFile& spill = input->piped_.emplace(scratch);
   std::string chunk(kChunkSize, '\0');
   for (size_t count = 1; count > 0;) {
-    RB_ASSIGN_OR_RETURN(count, file.ReadNext(chunk));
-    RB_RETURN_IF_ERROR(spool.Write(std::string_view(chunk).substr(0, count)));
+    RB_ASSIGN_OR_RETURN(count, file.ReadPipe(chunk));
+    RB_RETURN_IF_ERROR(spill.Write(std::string_view(chunk).substr(0, count)));
   }
-  input->size_ = spool.size();
+  input->size_ = spill.size();
   return input;
 }
 
@@ -112,7 +111,7 @@ OutputFile::~OutputFile() {
 }
 
 absl::Status OutputFile::Write(std::string_view bytes) {
-  RB_RETURN_IF_ERROR(seeks() ? file_->WriteAt(size_, bytes) : file_->WriteNext(bytes));
+  RB_RETURN_IF_ERROR(seeks() ? file_->WriteAt(size_, bytes) : file_->WritePipe(bytes));
   size_ += bytes.size();
   // So that the disk works meanwhile, and Sync has little left to wait for.
   if (seeks() && size_ - handed_to_disk_ >= kWriteBackBytes) {
@@ -134,9 +133,7 @@ std::optional<uint64_t> OutputFile::FreeBytes() const {
   return uint64_t{status.f_bfree} * status.f_frsize;
 }
 
-absl::Status OutputFile::Sync() {
-  return !seeks() || fsync(file_->fd()) == 0 ? absl::OkStatus() : FileError("sync", path_);
-}
+absl::Status OutputFile::Sync() { return seeks() ? file_->Sync() : absl::OkStatus(); }
 
 absl::Status OutputFile::Commit() {
   if (!seeks()) return absl::OkStatus();

@@ -9,8 +9,8 @@
 #include <string>
 
 #include "client/io/bytes.h"
-#include "client/io/descriptor.h"
 #include "client/io/spill_file.h"
+#include "core/file.h"
 
 namespace rowbank::formats {
 
@@ -27,14 +27,14 @@ class InputFile : public Source {
   uint64_t position() const { return position_; }
 
  private:
-  std::optional<Descriptor> file_;
+  std::optional<File> file_;
   std::optional<SpillFile> piped_;
   uint64_t size_ = 0;
   uint64_t position_ = 0;
 };
 
-// A file that gets its name only once it is whole. Until then it has none or, on a file system that
-// needs one, a hidden one. A pipe or a device is written to as it is.
+// A file that appears at its path only when Commit is called. Until then it has no name or, on a
+// file system that needs one, a hidden name. A pipe or a device is written to directly.
 class OutputFile : public Sink {
  public:
   static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,
@@ -46,12 +46,13 @@ class OutputFile : public Sink {
   bool seeks() const override { return !directory_.empty(); }
 
   uint64_t size() const { return size_; }
-  // Empty for a pipe.
+  // The file's directory, or an empty string for a pipe.
   const std::string& directory() const { return directory_; }
-  // Unset if that is not known.
+  // Returns the free space on the file's disk, if that is known.
   std::optional<uint64_t> FreeBytes() const;
 
-  // Puts the bytes on disk. Of the two steps, it is the one that may well fail.
+  // Call Sync, which puts the bytes on disk, and then Commit. Sync is the likelier to fail, so sync
+  // all files of an export before committing any.
   absl::Status Sync();
   absl::Status Commit();
 
@@ -62,7 +63,7 @@ class OutputFile : public Sink {
   std::string directory_;
   std::string hidden_path_;
   bool hidden_exists_ = false;
-  std::optional<Descriptor> file_;
+  std::optional<File> file_;
   uint64_t size_ = 0;
   uint64_t handed_to_disk_ = 0;
 };

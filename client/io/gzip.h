@@ -1,4 +1,4 @@
-// gzip, around any other format.
+// Reads and writes gzip, which may wrap any other format.
 #pragma once
 
 #include <memory>
@@ -11,10 +11,10 @@ struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
 namespace rowbank::formats {
 
-// No deflated stream grows by more.
+// Inflating multiplies a stream's size by at most this.
 inline constexpr uint64_t kMaxInflation = 1032;
 
-// `source` inflated, with its members joined, or `source` itself if it is not gzip.
+// Returns `source` inflated, with its members joined, or `source` itself if it is not gzip.
 absl::StatusOr<std::shared_ptr<Source>> WithoutGzip(std::shared_ptr<Source> source);
 
 class GzipSink : public Sink {

@@ -1,5 +1,8 @@
 #include "client/io/lines.h"
 
+#include <algorithm>
+#include <string>
+
 #include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -22,12 +25,25 @@ size_t FindEnding(std::string_view text, size_t at) {
 
 }  // namespace
 
-absl::StatusOr<Lines> Lines::Open(std::shared_ptr<Source> source) {
-  RB_ASSIGN_OR_RETURN(source, WithoutUtf16(std::move(source)));
+absl::StatusOr<Lines> Lines::Open(std::shared_ptr<Source> source, std::string_view encoding) {
+  RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, 4));
+  const std::string_view marked = MarkedEncoding(start);
+  if (!marked.empty()) encoding = marked;
+  if (!encoding.empty() && marked != "UTF-8") {
+    RB_ASSIGN_OR_RETURN(source, ConvertToUtf8(std::move(source), std::string(encoding)));
+  }
   Cursor cursor(std::move(source));
-  RB_RETURN_IF_ERROR(cursor.Need(kByteOrderMark.size()).status());
-  if (cursor.ahead().starts_with(kByteOrderMark)) cursor.Skip(kByteOrderMark.size());
-  return Lines(std::move(cursor));
+  RB_RETURN_IF_ERROR(cursor.Need(kUtf8ByteOrderMark.size()).status());
+  if (cursor.ahead().starts_with(kUtf8ByteOrderMark)) cursor.Skip(kUtf8ByteOrderMark.size());
+  return Lines(std::move(cursor), !encoding.empty());
+}
+
+absl::Status Lines::CheckNoNul() const {
+  if (has_encoding_ || text().find('\0') == std::string_view::npos) return absl::OkStatus();
+  return Fault(
+      "line %d has a NUL byte, so the file is not text, or is UTF-16 without a byte-order mark: "
+      "save it as UTF-8, or name its encoding, as with --encoding=UTF-16LE",
+      number_);
 }
 
 absl::StatusOr<bool> Lines::Next() {

@@ -14,14 +14,14 @@
 
 namespace rowbank::formats {
 
-// Takes items in any order, and then gives them back in that of their operator<, once or more.
+// An external merge sort. Add all items first; each Walk then visits them in ascending order.
 template <typename T>
 class Sorter {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
   explicit Sorter(const Scratch& scratch)
-      : capacity_(std::max<size_t>(scratch.sort_bytes / sizeof(T), 1)), spool_(scratch) {}
+      : capacity_(std::max<size_t>(scratch.sort_bytes / sizeof(T), 1)), spill_(scratch) {}
 
   absl::Status Add(const T& item) {
     if (items_.size() == capacity_) RB_RETURN_IF_ERROR(EndRun());
@@ -29,7 +29,7 @@ class Sorter {
     return absl::OkStatus();
   }
 
-  // Ends at the first error that `visit` returns.
+  // Stops at the first error that `visit` returns.
   template <typename Visit>
   absl::Status Walk(Visit visit) {
     if (!run_ends_.empty()) return Merge(visit);
@@ -53,8 +53,8 @@ class Sorter {
   absl::Status EndRun() {
     if (items_.empty()) return absl::OkStatus();
     Sort();
-    RB_RETURN_IF_ERROR(spool_.Write(AsText(std::span(items_))));
-    run_ends_.push_back(spool_.size());
+    RB_RETURN_IF_ERROR(spill_.Write(AsText(std::span(items_))));
+    run_ends_.push_back(spill_.size());
     items_.clear();
     return absl::OkStatus();
   }
@@ -63,7 +63,7 @@ class Sorter {
     const size_t share = std::max<size_t>(capacity_ / run_ends_.size(), 64);
     run.items.resize(std::min<uint64_t>(share, (run.end - run.offset) / sizeof(T)));
     run.next = 0;
-    RB_RETURN_IF_ERROR(spool_.ReadExactly(run.offset, AsChars(std::span(run.items))));
+    RB_RETURN_IF_ERROR(spill_.ReadExactly(run.offset, AsChars(std::span(run.items))));
     run.offset += run.items.size() * sizeof(T);
     return absl::OkStatus();
   }
@@ -94,7 +94,7 @@ class Sorter {
 
   const size_t capacity_;
   std::vector<T> items_;
-  SpillFile spool_;
+  SpillFile spill_;
   std::vector<uint64_t> run_ends_;
 };
 

@@ -24,11 +24,11 @@ std::string DefaultDirectory() {
 absl::StatusOr<std::shared_ptr<Source>> SpillFile::Seekable(std::shared_ptr<Source> source,
                                                             const Scratch& scratch) {
   if (source->seeks()) return source;
-  auto spool = std::make_shared<SpillFile>(scratch);
+  auto spill = std::make_shared<SpillFile>(scratch);
   while (true) {
-    RB_ASSIGN_OR_RETURN(const std::string chunk, source->Peek(spool->size(), kChunkSize));
-    if (chunk.empty()) return spool;
-    RB_RETURN_IF_ERROR(spool->Write(chunk));
+    RB_ASSIGN_OR_RETURN(const std::string chunk, source->Peek(spill->size(), kChunkSize));
+    if (chunk.empty()) return spill;
+    RB_RETURN_IF_ERROR(spill->Write(chunk));
   }
 }
 
@@ -49,8 +49,8 @@ absl::Status SpillFile::Spill() {
 }
 
 absl::Status SpillFile::Write(std::string_view bytes) {
-  if (tail_.size() + bytes.size() > scratch_.spool_bytes) RB_RETURN_IF_ERROR(Spill());
-  if (!file_ || !tail_.empty() || bytes.size() < std::min(kChunkSize, scratch_.spool_bytes)) {
+  if (tail_.size() + bytes.size() > scratch_.spill_bytes) RB_RETURN_IF_ERROR(Spill());
+  if (!file_ || !tail_.empty() || bytes.size() < std::min(kChunkSize, scratch_.spill_bytes)) {
     tail_.append(bytes);
     return absl::OkStatus();
   }

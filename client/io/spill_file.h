@@ -1,30 +1,35 @@
-// Bytes that have to wait.
+// Temporary storage for data that may not fit in memory.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "client/io/bytes.h"
-#include "client/io/descriptor.h"
+#include "core/file.h"
 
 namespace rowbank::formats {
 
-// Where to keep what does not fit in memory.
+// Returns true once the caller wants long work to stop. It may be empty.
+using Interrupted = std::function<bool()>;
+
+// Says where, and from what size on, to keep the data that does not fit in memory.
 struct Scratch {
   std::string directory = {};  // If empty, $TMPDIR or /var/tmp.
   Interrupted interrupted = {};
-  size_t spool_bytes = size_t{8} << 20;  // The memory of one Spool.
+  size_t spill_bytes = size_t{8} << 20;  // The memory of one SpillFile.
   size_t sort_bytes = size_t{32} << 20;  // The memory of one Sorter.
 };
 
-// It keeps what is written to it in memory while that is little, and then in a file without a name.
+// Keeps what is written to it in memory up to Scratch::spill_bytes, and beyond that in a temporary
+// file that has no name.
 class SpillFile : public Source, public Sink {
  public:
   explicit SpillFile(Scratch scratch) : scratch_(std::move(scratch)) {}
 
-  // `source` itself if it seeks, and otherwise a copy.
+  // Returns `source` itself if it seeks, and otherwise a copy that does.
   static absl::StatusOr<std::shared_ptr<Source>> Seekable(std::shared_ptr<Source> source,
                                                           const Scratch& scratch);
 
@@ -36,16 +41,16 @@ class SpillFile : public Source, public Sink {
 
   uint64_t size() const { return on_disk_ + tail_.size(); }
 
-  // Gives the next chunk of what has been written, or nothing at its end, and frees its disk.
+  // Moves the next chunk into `chunk`, which is empty at the end, and frees its space on disk.
   absl::Status Take(std::string& chunk);
-  // Takes all.
+  // Takes all remaining chunks, and writes them to `sink`.
   absl::Status MoveTo(Sink& sink);
 
  private:
   absl::Status Spill();
 
   const Scratch scratch_;
-  std::optional<Descriptor> file_;
+  std::optional<File> file_;
   uint64_t on_disk_ = 0;
   std::string tail_;  // What follows the bytes on disk.
   uint64_t taken_ = 0;

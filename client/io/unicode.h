@@ -1,4 +1,4 @@
-// Between UTF-8 and the other encodings of Unicode.
+// Converts between UTF-8 and other encodings.
 #pragma once
 
 #include <memory>
@@ -9,18 +9,20 @@
 
 namespace rowbank::formats {
 
-inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+inline constexpr std::string_view kUtf8ByteOrderMark = "\xef\xbb\xbf";
 
-// False for a surrogate, or a number beyond Unicode.
+// Returns false, and appends nothing, for a surrogate or a number beyond Unicode.
 [[nodiscard]] bool AppendUtf8(char32_t code, std::string& text);
 
-// `text` is valid UTF-8.
+// `text` must be valid UTF-8.
 std::u32string ToUtf32(std::string_view text);
 
-// That of UTF-8 or of UTF-16.
-bool HasByteOrderMark(std::string_view start);
+// Returns the encoding whose byte-order mark begins `start`, or an empty string.
+std::string_view MarkedEncoding(std::string_view start);
 
-// `source` as UTF-8 if it is UTF-16, and otherwise as it is.
-absl::StatusOr<std::shared_ptr<Source>> WithoutUtf16(std::shared_ptr<Source> source);
+// Returns `source` converted to UTF-8 from `encoding`, which is a name that iconv knows. Reading
+// the result fails at the first byte that is not valid in that encoding.
+absl::StatusOr<std::shared_ptr<Source>> ConvertToUtf8(std::shared_ptr<Source> source,
+                                                      std::string encoding);
 
 }  // namespace rowbank::formats

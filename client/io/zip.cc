@@ -235,9 +235,9 @@ absl::StatusOr<std::vector<ZipMember>> ListZip(std::shared_ptr<Source> source,
 
 absl::Status WriteZip(std::span<const NewZipMember> members, Sink& sink, const Scratch& scratch) {
   if (!sink.seeks()) {
-    SpillFile spool(scratch);
-    RB_RETURN_IF_ERROR(WriteZip(members, spool, scratch));
-    return spool.MoveTo(sink);
+    SpillFile spill(scratch);
+    RB_RETURN_IF_ERROR(WriteZip(members, spill, scratch));
+    return spill.MoveTo(sink);
   }
   NewArchive archive(sink);
   zip_source_t* const source = archive.MakeSource();

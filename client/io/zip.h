@@ -21,15 +21,15 @@ struct ZipMember {
   std::function<std::shared_ptr<Source>()> open;
 };
 
-// The files of an archive, without its directories and what macOS adds.
+// Returns the files of an archive, without its directories and the metadata that macOS adds.
 absl::StatusOr<std::vector<ZipMember>> ListZip(std::shared_ptr<Source> source,
                                                const Scratch& scratch);
 
 struct NewZipMember {
   std::string name;
-  std::string head;    // Its first bytes.
-  uint64_t body_size;  // Of the others,
-  // which this gives piece by piece.
+  std::string head;    // The member's first bytes, which its body follows.
+  uint64_t body_size;  // The size of the body.
+  // Sets its argument to the next piece of the body.
   std::function<absl::Status(std::string&)> next;
   bool deflated = false;
 };

@@ -16,12 +16,12 @@ namespace {
 
 using formats::RowNames;
 using test::WholeFile;
-using Files = std::vector<std::string>;
+using FileList = std::vector<std::string>;
 
-constexpr float kValues[] = {0.5, -1.25, 3, -0.0F, 0x1p-20, 1024};
+constexpr float kSeedValues[] = {0.5, -1.25, 3, -0.0F, 0x1p-20, 1024};
 
 // Whether it was read. A refusal blames the file, in words that a terminal can show.
-bool Accepted(const absl::Status& status) {
+bool WasRead(const absl::Status& status) {
   if (status.ok()) return true;
   Require(absl::IsInvalidArgument(status),
           "a file is refused with another code: " + status.ToString());
@@ -46,7 +46,7 @@ void CheckRoundTrip(const WholeFile& file, FileFormat format) {
           "rows do not come back as they were written");
 }
 
-void Check(const WholeFile& file) {
+void CheckWholeFile(const WholeFile& file) {
   const formats::Contents& contents = file.contents;
   for (const formats::Entry& entry : file.entries) {
     Require(entry.row >= 0 && entry.row < contents.rows && entry.column >= 0 &&
@@ -67,7 +67,7 @@ void Check(const WholeFile& file) {
   CheckRoundTrip(file, rows % 2 == 0 ? FileFormat::kCsv : FileFormat::kSafetensors);
 }
 
-void Read(std::optional<FileFormat> format, uint8_t choice, std::string_view bytes) {
+void ReadFormat(std::optional<FileFormat> format, uint8_t choice, std::string_view bytes) {
   formats::ReadOptions options = {.format = format};
   if ((choice & 1) != 0) options.format_of_path = std::exchange(options.format, std::nullopt);
   if ((choice & 2) != 0) options.key_column = (choice & 4) != 0 ? "none" : "2";
@@ -75,19 +75,20 @@ void Read(std::optional<FileFormat> format, uint8_t choice, std::string_view byt
   if ((choice & 16) != 0) options.decimal = ',';
   if ((choice & 32) != 0) options.dim = 2;
   if ((choice & 64) != 0) options.tensor = "weight";
+  if ((choice & 6) == 4) options.encoding = "UTF-16LE";
   const absl::StatusOr<WholeFile> file = test::ReadWhole(bytes, options, choice >= 128 ? 1 : 1000);
-  if (Accepted(file.status())) Check(*file);
+  if (WasRead(file.status())) CheckWholeFile(*file);
 }
 
 template <FileFormat kFormat>
-void Run(std::string_view input) {
+void RunFormat(std::string_view input) {
   const auto choice = Take<uint8_t>(input);
-  Read(kFormat, choice, input);
+  ReadFormat(kFormat, choice, input);
 }
 
 void RunAny(std::string_view input) {
   const auto choice = Take<uint8_t>(input);
-  Read(std::nullopt, choice, input);
+  ReadFormat(std::nullopt, choice, input);
 }
 
 // The members get their checksums here, which the fuzzer could not guess.
@@ -105,24 +106,24 @@ void RunNpzMembers(std::string_view input) {
   if (members.empty()) return;
   test::StringSink archive;
   Require(formats::WriteZip(members, archive, {}));
-  Read(FileFormat::kNpz, choice, archive.text);
+  ReadFormat(FileFormat::kNpz, choice, archive.text);
 }
 
 void RunKeyList(std::string_view input) {
   const auto keys = formats::OpenKeyList(formats::MemorySource(input));
-  if (!Accepted(keys.status())) return;
+  if (!WasRead(keys.status())) return;
   formats::Rows rows;
   for (int64_t i = 0; i < (*keys)->size(); ++i) Require((*keys)->Next(rows));
 }
 
-Files Written(FileFormat format, std::span<const RowNames> kinds) {
-  Files files;
+FileList WrittenFiles(FileFormat format, std::span<const RowNames> kinds) {
+  FileList files;
   for (const RowNames names : kinds) {
-    const Files keys =
-        names == RowNames::kIds ? Files{"7", "-1", "0"} : Files{"a", "=1", "caf\xc3\xa9"};
+    const FileList keys =
+        names == RowNames::kIds ? FileList{"7", "-1", "0"} : FileList{"a", "=1", "caf\xc3\xa9"};
     for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16}) {
       files.push_back(Require(
-          test::WriteWhole(format, {.dim = 2, .dtype = dtype, .names = names}, keys, kValues)));
+          test::WriteWhole(format, {.dim = 2, .dtype = dtype, .names = names}, keys, kSeedValues)));
     }
   }
   return files;
@@ -133,12 +134,12 @@ std::string Npy(const char* descr, const char* order, const char* shape) {
   const std::string dict = absl::StrFormat(
       "{'descr': '%s', 'fortran_order': %s, 'shape': (%s), }\n", descr, order, shape);
   return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(dict.size()) + '\0' + dict +
-         std::string(formats::AsText(std::span<const float>(kValues)));
+         std::string(formats::AsText(std::span<const float>(kSeedValues)));
 }
 
-Files WithChoices(Files files, std::initializer_list<std::string_view> more = {}) {
+FileList WithChoices(FileList files, std::initializer_list<std::string_view> more = {}) {
   files.insert(files.end(), more.begin(), more.end());
-  Files inputs;
+  FileList inputs;
   for (const std::string& file : files) {
     for (const char choice : {'\0', '\1'}) inputs.push_back(choice + file);
   }
@@ -147,13 +148,13 @@ Files WithChoices(Files files, std::initializer_list<std::string_view> more = {}
 
 constexpr RowNames kAllNames[] = {RowNames::kPositions, RowNames::kIds, RowNames::kStrings};
 
-Files NpySeeds() {
+FileList NpySeeds() {
   return WithChoices({Npy("<f4", "False", "3, 2"), Npy(">f8", "True", "1, 3"),
                       Npy("<f2", "True", "4, 3"), Npy("<i4", "False", "6,")});
 }
 
-Files NpzMemberSeeds() {
-  Files inputs;
+FileList NpzMemberSeeds() {
+  FileList inputs;
   for (const char* keys : {"<i8", ">U2", "|S8"}) {
     std::string& input = inputs.emplace_back(1, '\0');
     AppendPiece(Npy("<f4", "True", "3, 2"), input);
@@ -162,15 +163,15 @@ Files NpzMemberSeeds() {
   return inputs;
 }
 
-Files WordSeeds(FileFormat format) {
+FileList WordSeeds(FileFormat format) {
   return WithChoices(
-      Written(format, std::span(kAllNames).last(2)),
+      WrittenFiles(format, std::span(kAllNames).last(2)),
       {"2 2\r\nnew york 1 2 \r\n\r\n\" 1e-3 +4", "A title\n\"a b\" 0,5 1,5\n# note\nc 1,0 2,0\n"});
 }
 
-Files DelimitedSeeds() {
+FileList DelimitedSeeds() {
   return WithChoices(
-      Written(FileFormat::kCsv, kAllNames),
+      WrittenFiles(FileFormat::kCsv, kAllNames),
       {"\xef\xbb\xbfTitle;;\nRows;2\nword;v1;v0\n\"a\"\"\nb\";0,5;1\nc;2;-1,25\nTotal;2,5;-0,25\n",
        ",word,0,1\n0,a,0.5,1.5\n1,b,2.5,3.5\n", "x\ty\n7.0\t0.5\t1\r8.0\t2\t3\r",
        std::string_view("\xff\xfe"
@@ -179,16 +180,16 @@ Files DelimitedSeeds() {
                         10)});
 }
 
-Files MatrixMarketSeeds() {
+FileList MatrixMarketSeeds() {
   return WithChoices(
-      Written(FileFormat::kMatrixMarket, std::span(kAllNames).first(1)),
+      WrittenFiles(FileFormat::kMatrixMarket, std::span(kAllNames).first(1)),
       {"%%MatrixMarket matrix coordinate real symmetric\n% c\n3 3 2\n1 1 0.5\n3 1 -2D+0\n",
        "%%MatrixMarket matrix coordinate pattern general\n2 3 1\n2 3\n",
        "%%MatrixMarket matrix array integer skew-symmetric\n3 3\n1\n2\n3\n"});
 }
 
-Files GzipSeeds() {
-  Files files;
+FileList GzipSeeds() {
+  FileList files;
   for (const std::string& input : {NpySeeds()[0], DelimitedSeeds()[6], MatrixMarketSeeds()[6],
                                    WordSeeds(FileFormat::kWord2vecBinary)[0]}) {
     files.push_back(test::Gzipped(input.substr(1, 9)) + test::Gzipped(input.substr(10)));
@@ -197,28 +198,30 @@ Files GzipSeeds() {
 }
 
 template <FileFormat kFormat>
-Files ArraySeeds() {
-  return WithChoices(Written(kFormat, kAllNames));
+FileList ArraySeeds() {
+  return WithChoices(WrittenFiles(kFormat, kAllNames));
 }
 
 template <FileFormat kFormat>
-Files WordSeedsOf() {
+FileList WordSeedsOf() {
   return WordSeeds(kFormat);
 }
 
-using enum FileFormat;
-const bool kRegistered =
-    Register({"npy", Run<kNpy>, NpySeeds}) && Register({"npz", Run<kNpz>, ArraySeeds<kNpz>}) &&
+const bool kFormatsRegistered =
+    Register({"npy", RunFormat<FileFormat::kNpy>, NpySeeds}) &&
+    Register({"npz", RunFormat<FileFormat::kNpz>, ArraySeeds<FileFormat::kNpz>}) &&
     Register({"npz_members", RunNpzMembers, NpzMemberSeeds}) &&
-    Register({"safetensors", Run<kSafetensors>, ArraySeeds<kSafetensors>}) &&
-    Register({"word2vec", Run<kWord2vec>, WordSeedsOf<kWord2vec>}) &&
-    Register({"word2vec_binary", Run<kWord2vecBinary>, WordSeedsOf<kWord2vecBinary>}) &&
-    Register({"glove", Run<kGlove>, WordSeedsOf<kGlove>}) &&
-    Register({"csv", Run<kCsv>, DelimitedSeeds}) &&
-    Register({"matrix_market", Run<kMatrixMarket>, MatrixMarketSeeds}) &&
+    Register({"safetensors", RunFormat<FileFormat::kSafetensors>,
+              ArraySeeds<FileFormat::kSafetensors>}) &&
+    Register({"word2vec", RunFormat<FileFormat::kWord2vec>, WordSeedsOf<FileFormat::kWord2vec>}) &&
+    Register({"word2vec_binary", RunFormat<FileFormat::kWord2vecBinary>,
+              WordSeedsOf<FileFormat::kWord2vecBinary>}) &&
+    Register({"glove", RunFormat<FileFormat::kGlove>, WordSeedsOf<FileFormat::kGlove>}) &&
+    Register({"csv", RunFormat<FileFormat::kCsv>, DelimitedSeeds}) &&
+    Register({"matrix_market", RunFormat<FileFormat::kMatrixMarket>, MatrixMarketSeeds}) &&
     Register({"gzip", RunAny, GzipSeeds}) &&
     Register({"key_list", RunKeyList, [] {
-                return Files{"a\r\n\nb c\n7", test::Gzipped("a\nb\n")};
+                return FileList{"a\r\n\nb c\n7", test::Gzipped("a\nb\n")};
               }});
 
 }  // namespace

@@ -37,10 +37,10 @@ class Keys {
 
   size_t size() const { return ids_.size(); }
   bool empty() const { return ids_.empty(); }
-  // Of all the keys together.
+  // The size of all the keys together.
   size_t total_bytes() const { return bytes_.size(); }
 
-  // These two last until the list changes.
+  // These views are valid until the list changes.
   std::string_view operator[](size_t i) const {
     const size_t start = i == 0 ? 0 : ends_[i - 1];
     return {bytes_.data() + start, ends_[i] - start};
@@ -49,7 +49,7 @@ class Keys {
 
  private:
   std::vector<int64_t> ids_;
-  std::vector<size_t> ends_;  // Of each key in bytes_.
+  std::vector<size_t> ends_;  // Where each key ends in bytes_.
   std::string bytes_;
 };
 

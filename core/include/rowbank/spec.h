@@ -144,7 +144,7 @@ enum class KeyType {
   kString,   // Any bytes: see rowbank/keys.h.
 };
 
-// Stands for a sparse variable's pattern in its spec.
+// Identifies a sparse variable's pattern in its spec.
 struct PatternSummary {
   int64_t nnz = 0;           // The entries of the pattern, whatever their values.
   uint64_t fingerprint = 0;  // A hash of their coordinates.
@@ -164,8 +164,8 @@ struct TableSpec {
   Initializer init = Normal{};
   // If unset, it is derived from the name, so that two tables do not start alike.
   std::optional<uint64_t> seed = {};
-  // Of the stored values. In 16 bits, updates are rounded stochastically. The optimizer's state is
-  // always float32.
+  // The type of the stored values. In 16 bits, updates are rounded stochastically. The optimizer's
+  // state is always float32.
   Dtype dtype = Dtype::kFloat32;
   // Rowbank sets it, for a sparse variable only.
   std::optional<PatternSummary> pattern = {};
@@ -178,14 +178,15 @@ struct TableSpec {
 
   // A push stores a new row only once its id has been pushed so many times, from 1 to 1,000.
   int64_t admit_after = 1;
-  // About so many ids that await that are counted at a time. Those pushed least lately give way.
+  // Pushes are counted for about this many ids that have no row yet. The least recently pushed ids
+  // are forgotten first.
   int64_t admit_window = 4'194'304;
   // Unless zero, a row is deleted once it has not been written for more than this.
   int64_t expire_after_steps = 0;
   int64_t expire_after_seconds = 0;
   // Unless zero, the table remembers for so long which rows have changed.
   int64_t keep_changes_seconds = 0;
-  // It refuses every write, and no row expires.
+  // A frozen table refuses every write, and no row expires.
   bool frozen = false;
   // Rowbank sets it: the names of the settings that an Alteration has changed. Creating the table
   // again does not compare those, and leaves them as they are.
@@ -196,7 +197,7 @@ struct TableSpec {
 
 // A change to a live table. What is unset stays as it is.
 struct Alteration {
-  // Of its optimizer.
+  // These two belong to the table's optimizer.
   std::optional<double> lr = {};
   std::optional<double> weight_decay = {};
   // As in TableSpec.

@@ -195,7 +195,7 @@ TEST(Gzip, JoinsMembers) {
 
 TEST(Sorter, SortsFarMoreThanItsMemoryAndLeavesNoFile) {
   const test::TempDir folder;
-  Sorter<int64_t> sorter({.directory = folder.path(), .spool_bytes = 1000, .sort_bytes = 800});
+  Sorter<int64_t> sorter({.directory = folder.path(), .spill_bytes = 1000, .sort_bytes = 800});
   std::mt19937 random(1);
   std::vector<int64_t> items(5003);
   for (int64_t& item : items) ASSERT_OK(sorter.Add(item = static_cast<int64_t>(random() % 999)));
@@ -213,22 +213,22 @@ TEST(Sorter, SortsFarMoreThanItsMemoryAndLeavesNoFile) {
 
 TEST(SpillFile, KeepsItsBytesWhereverTheyLie) {
   std::mt19937 random(1);
-  SpillFile spool({.spool_bytes = 40});
+  SpillFile spill({.spill_bytes = 40});
   std::string model;
   for (int step = 0; step < 300; ++step) {
     const std::string piece(random() % 60, static_cast<char>(step));
     const size_t at = random() % (model.size() + 1);
     if (step % 3 == 0 && at + piece.size() <= model.size()) {
-      ASSERT_OK(spool.Overwrite(at, piece));
+      ASSERT_OK(spill.Overwrite(at, piece));
       model.replace(at, piece.size(), piece);
     } else {
-      ASSERT_OK(spool.Write(piece));
+      ASSERT_OK(spill.Write(piece));
       model += piece;
     }
-    ASSERT_EQ(*spool.Peek(at, 5000), model.substr(at, 5000));
+    ASSERT_EQ(*spill.Peek(at, 5000), model.substr(at, 5000));
   }
   test::StringSink sink;
-  ASSERT_OK(spool.MoveTo(sink));
+  ASSERT_OK(spill.MoveTo(sink));
   EXPECT_EQ(sink.text, model);
 }
 

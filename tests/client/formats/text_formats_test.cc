@@ -90,9 +90,47 @@ TEST(TextFormats, ReadsTablesHoweverTheyAreSaved) {
              "word,x,y,remark\ncat,0.5,-1,soft\ndog,2.25,3,loud\n",
              "word,x,y\ncat,0.5,-1\nword,x,y\ndog,2.25,3\n",
              "```csv\ncat,0.5,-1\ndog,2.25,3\n```\n",
-             Utf16(u"\ufeffcat\t0.5\t-1\ndog\t2.25\t3", true),
-             Utf16(u"cat,0.5,-1\ndog,2.25,3", false)},
+             Utf16(u"\ufeffcat\t0.5\t-1\ndog\t2.25\t3", true)},
             kPets);
+}
+
+TEST(TextFormats, ReadsUtf16WithoutAMarkOnlyIfItIsNamed) {
+  for (const bool big_endian : {false, true}) {
+    const std::string encoding = big_endian ? "UTF-16BE" : "UTF-16LE";
+    for (const char16_t* text :
+         {u"cat,0.5,-1\ndog,2.25,3", u"\n2 2\r\ncat 0.5 -1\r\ndog 2.25 3\r\n"}) {
+      ExpectRefused({{Utf16(text, big_endian), "without a byte-order mark"}});
+      EXPECT_THAT(Read(Utf16(text, big_endian), {.format = FileFormat::kCsv}),
+                  HasSubstr("--encoding"));
+      EXPECT_EQ(Read(Utf16(text, big_endian), {.encoding = encoding}), kPets);
+    }
+    const std::string keys = Utf16(u"a\nb\n", big_endian);
+    EXPECT_ERROR(OpenKeyList(MemorySource(keys)), kInvalidArgument, "--encoding");
+    EXPECT_EQ(OpenKeyList(MemorySource(keys), encoding).value()->size(), 2);
+  }
+}
+
+TEST(TextFormats, ConvertsFromTheEncodingOfTheMarkOrElseTheNamedOne) {
+  EXPECT_EQ(Read("caf\xe9,0.5", {.encoding = "windows-1252"}), "caf\u00e9=0.5");
+  EXPECT_EQ(Read("\ufeffcaf\u00e9,0.5", {.encoding = "windows-1252"}), "caf\u00e9=0.5");
+  EXPECT_EQ(Read(Utf16(u"\ufeffa,0.5", true), {.encoding = "UTF-16LE"}), "a=0.5");
+  EXPECT_EQ(Read(std::string(AsText(std::span(U"\ufeffa,0.5", 6)))), "a=0.5");
+  EXPECT_EQ(Read("a\0b,0.5"s, {.encoding = "UTF-8"}), "a\0b=0.5"s);
+  EXPECT_THAT(Read("caf\xe9,0.5", {.encoding = "UTF-8"}), HasSubstr("not UTF-8"));
+  EXPECT_THAT(Read("a,0.5", {.encoding = "runes"}), HasSubstr("'runes' is not an encoding"));
+  EXPECT_THAT(Read("1 1\na \0\0\0?\n"s, {.encoding = "UTF-8"}), HasSubstr("does not apply"));
+  ExpectRefused({{Utf16(u"\ufeffa,0.5", false) + "1", "at byte 12"},
+                 {Utf16(u"\ufeffa\xd800,0.5", false), "at byte 4"}});
+}
+
+TEST(TextFormats, ConvertsCharactersAcrossTheEdgesOfItsBuffer) {
+  std::u16string text = u"\ufeff";
+  std::string rows;
+  for (int i = 0; i < 50'000; ++i) {
+    text += u"\u65e5\U0001f600\u672c,0.5\n";
+    rows += "|\u65e5\U0001f600\u672c=0.5";
+  }
+  EXPECT_TRUE(Read(Utf16(text, false)) == rows.substr(1));
 }
 
 TEST(TextFormats, TellsIdsFromValues) {

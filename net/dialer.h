@@ -1,6 +1,6 @@
-// The credentials that channels are made with.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -14,20 +14,26 @@ namespace rowbank::net {
 
 struct DialSettings;  // In link.h.
 
-// Says whether to speak TLS, whom to trust, and which token to show. Cheap to copy. Thread-safe.
+// Holds the credentials that channels are made with: whether to use TLS, which authorities to trust
+// and which token to send. Copies are cheap, and share their state. Thread-safe.
 class Dialer {
  public:
-  // Without TLS or a token.
+  // Uses neither TLS nor a token.
   Dialer();
   explicit Dialer(std::shared_ptr<const DialSettings> settings) : settings_(std::move(settings)) {}
 
-  // InvalidArgument if a file cannot be read, or does not hold what it should.
+  // Returns InvalidArgument if a file cannot be read, or does not hold what it should.
   static absl::StatusOr<Dialer> From(const Credentials& credentials);
 
   const DialSettings& settings() const { return *settings_; }
 
+  // Whether any server has answered a call that was made with these credentials.
+  bool was_answered() const { return *answered_; }
+  void NoteAnswer() const { *answered_ = true; }
+
  private:
   std::shared_ptr<const DialSettings> settings_;
+  std::shared_ptr<std::atomic<bool>> answered_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace rowbank::net

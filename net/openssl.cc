@@ -15,7 +15,7 @@ namespace {
 using Bio = std::unique_ptr<BIO, Freed<BIO_free>>;
 using Certificate = std::unique_ptr<X509, Freed<X509_free>>;
 
-Bio Reader(std::string_view text) {
+Bio BioOf(std::string_view text) {
   return Bio(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
@@ -26,7 +26,7 @@ int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) 
 std::vector<Certificate> CertificatesIn(std::string_view pem) {
   std::vector<Certificate> certificates;
   if (pem.empty()) return certificates;
-  const Bio bio = Reader(pem);
+  const Bio bio = BioOf(pem);
   while (X509* const next = PEM_read_bio_X509_AUX(bio.get(), nullptr, NoPassword, nullptr)) {
     certificates.emplace_back(next);
   }
@@ -47,7 +47,7 @@ absl::Status UseIdentity(SSL_CTX* context, const TlsPem& pem) {
     return absl::InvalidArgumentError("the TLS certificate: the file is not PEM certificates");
   }
   const std::unique_ptr<EVP_PKEY, Freed<EVP_PKEY_free>> key(
-      PEM_read_bio_PrivateKey(Reader(pem.key).get(), nullptr, NoPassword, nullptr));
+      PEM_read_bio_PrivateKey(BioOf(pem.key).get(), nullptr, NoPassword, nullptr));
   if (key == nullptr) {
     return absl::InvalidArgumentError(
         "the TLS key: the file is not a PEM private key without a password");

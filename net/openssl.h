@@ -1,4 +1,4 @@
-// What gRPC does not do with certificates, done with OpenSSL.
+// Checks certificates with OpenSSL, and makes TLS contexts for connections outside gRPC.
 #pragma once
 
 #include <openssl/ssl.h>
@@ -18,17 +18,16 @@ struct Freed {
   void operator()(auto* object) const { kFree(object); }
 };
 using SslContext = std::unique_ptr<SSL_CTX, Freed<SSL_CTX_free>>;
-using Ssl = std::unique_ptr<SSL, Freed<SSL_free>>;
 
-// For either end, with TLS 1.2 or later. It trusts pem.ca and, if that is empty, nobody.
-// InvalidArgument says which file is wrong.
+// Makes a context for TLS 1.2 or later that trusts only the authorities in `pem.ca`. An error is
+// InvalidArgument, and says which file is wrong.
 absl::StatusOr<SslContext> MakeSslContext(const TlsPem& pem);
 inline absl::Status CheckPem(const TlsPem& pem) { return MakeSslContext(pem).status(); }
 
-// Why a server that trusts pem.ca would refuse pem.cert from a client, or empty.
+// Returns why a server that trusts `pem.ca` would refuse `pem.cert` from a client, or "".
 std::string FaultAsClient(const TlsPem& pem);
 
-// These take the first certificate of some PEM text.
+// These look at the first certificate in some PEM text.
 std::string DigestOfCertificate(std::string_view pem);  // Empty if there is none.
 bool MayBeServer(std::string_view pem);
 

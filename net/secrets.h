@@ -19,23 +19,24 @@ namespace rowbank::net {
 // How soon a replaced file is noticed.
 inline constexpr std::chrono::milliseconds kReloadInterval(500);
 
-// With `once`, it may be a pipe. Errors are InvalidArgument.
+// Reads the whole file, which may be a pipe only if it is read just `once`.
+// Errors are InvalidArgument.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path, bool once = false);
 bool IsPipe(const std::string& path);
 
-// Whether `token` can travel in a header.
+// Returns InvalidArgument unless `token` can be sent in an HTTP header.
 absl::Status CheckTokenText(std::string_view token);
 
-// What a file says, read again when it is asked for and is stale. While the file is missing or
-// malformed, the last good value stays. A pipe is read once. Thread-safe.
+// Holds the parsed content of a file, which Get reads again once kReloadInterval has passed. While
+// the file is missing or malformed, the last good value stays. A pipe is read once. Thread-safe.
 template <typename Value>
 class Reloaded {
  public:
   using Parser = std::function<absl::StatusOr<Value>(const std::string&)>;
-  // Hears once of each change: OK, or why it is ignored.
+  // Is called once for each change of the file, with OK or with the reason why it is ignored.
   using Listener = std::function<void(const absl::Status&)>;
 
-  // `name` begins each error.
+  // Errors begin with `name`.
   static absl::StatusOr<std::shared_ptr<Reloaded>> Open(const char* name, const std::string& path,
                                                         Parser parse, Listener listener = {}) {
     const absl::StatusOr<std::string> text = ReadSecretFile(path, /*once=*/true);

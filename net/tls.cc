@@ -31,7 +31,7 @@ constexpr unsigned kGrpcPollSeconds = 1;  // The shortest that it takes.
 // gRPC goes on showing a certificate for up to one of its polls after it has been replaced.
 constexpr size_t kOwnCertificates = 8;
 
-absl::StatusOr<std::string> Read(const char* name, const std::string& path) {
+absl::StatusOr<std::string> ReadPem(const char* name, const std::string& path) {
   if (path.empty()) return "";
   absl::StatusOr<std::string> text = ReadSecretFile(path);
   if (text.ok() && text->empty()) text = absl::InvalidArgumentError("the file is empty");
@@ -39,11 +39,11 @@ absl::StatusOr<std::string> Read(const char* name, const std::string& path) {
   return text;
 }
 
-absl::StatusOr<TlsPem> Read(const TlsPaths& paths) {
+absl::StatusOr<TlsPem> ReadPem(const TlsPaths& paths) {
   TlsPem pem;
-  RB_ASSIGN_OR_RETURN(pem.ca, Read("the TLS CA", paths.ca));
-  RB_ASSIGN_OR_RETURN(pem.cert, Read("the TLS certificate", paths.cert));
-  RB_ASSIGN_OR_RETURN(pem.key, Read("the TLS key", paths.key));
+  RB_ASSIGN_OR_RETURN(pem.ca, ReadPem("the TLS CA", paths.ca));
+  RB_ASSIGN_OR_RETURN(pem.cert, ReadPem("the TLS certificate", paths.cert));
+  RB_ASSIGN_OR_RETURN(pem.key, ReadPem("the TLS key", paths.key));
   return pem;
 }
 
@@ -138,7 +138,7 @@ absl::StatusOr<TlsFiles*> TlsFiles::Watch(const TlsPaths& paths, bool log) {
 }
 
 absl::Status TlsFiles::Refresh() {
-  RB_ASSIGN_OR_RETURN(TlsPem pem, Read(paths_));
+  RB_ASSIGN_OR_RETURN(TlsPem pem, ReadPem(paths_));
   const absl::MutexLock lock(&mutex_);
   if (current_ != nullptr && *current_ == pem) return absl::OkStatus();
   RB_RETURN_IF_ERROR(CheckPem(pem));

@@ -26,7 +26,7 @@ struct TlsPaths {
   auto operator<=>(const TlsPaths&) const = default;
 };
 
-// The files' contents at one moment. They parse, and the key is the certificate's.
+// The contents of the files at one moment. They are valid PEM, and the key fits the certificate.
 struct TlsPem {
   std::string ca;
   std::string cert;
@@ -35,10 +35,12 @@ struct TlsPem {
   bool operator==(const TlsPem&) const = default;
 };
 
-// gRPC can watch files itself, but it takes them unchecked, and a set that is half replaced must
-// not stop new connections. So it watches copies in memory, which only a sound set replaces.
-// gRPC does not tell when it is done with those, so an object lasts as long as the process, and
-// there is one for each set of paths. Thread-safe.
+// Watches one set of TLS files, and makes gRPC credentials that follow their changes.
+//
+// gRPC can watch files itself, but it does not check them, and a set that is half replaced must not
+// stop new connections. So gRPC watches copies in memory, which only a valid set replaces. It never
+// says when it has finished with those, so there is one object for each set of paths, which lasts
+// as long as the process. Thread-safe.
 class TlsFiles {
  public:
   // With `log`, each change is logged, and so is one that is ignored. Errors are InvalidArgument.
@@ -47,13 +49,13 @@ class TlsFiles {
   const TlsPaths& paths() const { return paths_; }
   std::shared_ptr<const TlsPem> Current() const;
 
-  // They check the server's chain and its name.
+  // These credentials check the server's certificate chain and its name.
   std::shared_ptr<grpc::ChannelCredentials> ForChannels() const;
-  // They take only this set's own certificate, whatever its names and whoever has signed it.
+  // These accept only this set's own certificate, whatever its names and whoever has signed it.
   std::shared_ptr<grpc::ChannelCredentials> ForChannelsToSelf() const;
   std::shared_ptr<grpc::ServerCredentials> ForServer(bool require_client_cert) const;
 
-  // Whether the certificate is this set's, or was until lately.
+  // Returns whether the certificate is this set's current one, or one of its last few.
   bool IsOwn(std::string_view certificate) const;
 
  private:
@@ -76,7 +78,8 @@ class TlsFiles {
   int failed_polls_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// For a server's channels to another service. New connections use what the files hold by then.
+// Makes credentials for a server's channels to another service, such as etcd. Each new connection
+// uses the current contents of the files.
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReloadingChannelCredentials(
     const TlsPaths& paths);
 

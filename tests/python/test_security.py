@@ -6,10 +6,12 @@ import json
 import pickle
 import re
 import shutil
+import socket
 import ssl
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 
@@ -193,6 +195,21 @@ def test_the_page_takes_only_tls_with_a_certificate(cluster):
     assert (plain.status, "https://" in plain.text) == (400, True)
     with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
         get(cluster, "/metrics", bearer, certificate=False)
+
+
+def test_a_connection_that_closes_once_is_not_taken_for_a_fault_of_tls():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def die():
+            with listener, listener.accept()[0] as connection:
+                connection.recv(1)
+
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        server = threading.Thread(target=die)
+        server.start()
+        with pytest.raises(rowbank.Error, match="was unavailable for 2s"):
+            rowbank.connect(address, 2)
+        server.join()
 
 
 def test_the_page_follows_a_new_authority(tmp_path):

@@ -1,3 +1,4 @@
+// Checks on an address that a server is about to listen on.
 #pragma once
 
 #include <string>
@@ -10,14 +11,7 @@ namespace rowbank::net {
 // name's addresses, so that two servers could split a port between IPv4 and IPv6.
 absl::Status CheckCanListen(const std::string& address);
 
-// Whether any of the addresses that the host stands for is not one of loopback.
+// Returns whether the host resolves to any address that is not a loopback address.
 absl::StatusOr<bool> IsBeyondLoopback(const std::string& address);
-
-// A listening socket that does not block, on the host's first address. IPv4 goes first.
-struct Listener {
-  int socket;
-  int port;
-};
-absl::StatusOr<Listener> Listen(const std::string& address);
 
 }  // namespace rowbank::net

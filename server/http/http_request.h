@@ -1,6 +1,7 @@
 // The head of an HTTP/1 request, which is all of one that the server reads.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <optional>
 #include <string>
@@ -11,13 +12,16 @@
 namespace rowbank::server {
 
 struct HttpRequest {
-  // `head` is all that comes before the empty line. Errors are InvalidArgument, and quote nothing
-  // of it.
+  // This leaves room for the longest key with every byte escaped.
+  static constexpr size_t kMaxHeadBytes = 65'536;
+
+  // Parses `head`, which is everything before the empty line. Errors are InvalidArgument, and quote
+  // nothing from the request.
   static absl::StatusOr<HttpRequest> Parse(std::string_view head);
 
-  // Decoded, so it may be any bytes.
+  // Returns the percent-decoded value of a query parameter, which may be any bytes.
   std::optional<std::string> Parameter(std::string_view name) const;
-  // `name` is in lower case. Empty if there is none.
+  // Returns the value of the header whose lower-case name is `name`, or an empty string.
   std::string Header(const std::string& name) const;
 
   std::string method;

@@ -1,42 +1,49 @@
 #include "server/http/http_server.h"
 
 #include <arpa/inet.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <atomic>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ssl/stream.hpp>
+#include <boost/asio/write.hpp>
+#include <chrono>
 #include <optional>
 #include <ostream>
 #include <streambuf>
 #include <string_view>
+#include <thread>
 #include <utility>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "absl/synchronization/mutex.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/listen.h"
-#include "net/stream.h"
-#include "server/security/guard.h"
+#include "net/openssl.h"
+#include "server/rpc/budget.h"
+#include "server/security/security_policy.h"
 
 namespace rowbank::server {
 namespace {
 
-using net::Stream;
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+using SteadyClock = std::chrono::steady_clock;
 
-constexpr int kThreads = 64;
-// For a whole request, and for each piece of a reply.
-constexpr absl::Duration kLongestWait = absl::Seconds(5);
-constexpr absl::Duration kLongestReply = absl::Seconds(30);
-constexpr absl::Duration kLongestGoodbye = absl::Seconds(1);
-constexpr size_t kLongestHead = 65'536;  // The longest key, with every byte escaped.
+constexpr int kHttpThreads = 64;
+constexpr std::chrono::seconds kTransferTimeout(
+    5);  // For a request, and for each piece of a reply.
+constexpr std::chrono::seconds kReplyTimeout(30);
+constexpr std::chrono::seconds kCloseTimeout(1);
+constexpr std::chrono::milliseconds kPollInterval(50);
 // The socket takes this much at once, however slow its client is.
 constexpr size_t kSmallReply = size_t{64} << 10;
 
@@ -56,7 +63,7 @@ std::string Unbracketed(const std::string& host) {
   return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
-// Whether nobody else's DNS can make this name point here.
+// Returns whether the name is one that nobody else's DNS can point at this machine.
 bool IsFixedName(const std::string& host) {
   in6_addr address = {};
   return host == "localhost" || host.ends_with(".localhost") ||
@@ -64,7 +71,7 @@ bool IsFixedName(const std::string& host) {
                    &address) == 1;
 }
 
-// The one place where a status becomes HTTP's. With it come the headers that it needs.
+// Returns the HTTP status for `status`, followed by any header that it needs.
 const char* StatusLineOf(const absl::Status& status) {
   switch (status.code()) {
     case absl::StatusCode::kOk:
@@ -91,10 +98,108 @@ const char* StatusLineOf(const absl::Status& status) {
   }
 }
 
+// Gives one thread blocking calls on a socket, with or without TLS. Calls fail once the deadline
+// has passed or the server stops, and one that is still waiting then closes the socket.
+class HttpConnection {
+ public:
+  HttpConnection(tcp::socket& accepted, const tcp& protocol, const std::atomic<bool>& stopping)
+      : stopping_(stopping), socket_(io_) {
+    socket_.assign(protocol, accepted.release());
+    socket_.set_option(tcp::no_delay(true));
+  }
+
+  void SetTimeout(SteadyClock::duration timeout) { deadline_ = SteadyClock::now() + timeout; }
+
+  // Returns the first byte without consuming it.
+  std::optional<char> Peek() {
+    char byte = 0;
+    socket_.async_receive(asio::buffer(&byte, 1), tcp::socket::message_peek, Completion(this));
+    return Wait() ? std::optional(byte) : std::nullopt;
+  }
+
+  bool StartTls(asio::ssl::context& context) {
+    tls_.emplace(socket_, context)
+        .async_handshake(asio::ssl::stream_base::server, Completion(this));
+    if (!Wait()) tls_.reset();
+    return tls_.has_value();
+  }
+
+  // Returns Cancelled if the client leaves or takes too long.
+  absl::StatusOr<HttpRequest> ReadRequest() {
+    std::string head;
+    while (head.size() < HttpRequest::kMaxHeadBytes) {
+      tls_ ? tls_->async_read_some(asio::buffer(block_), Completion(this))
+           : socket_.async_read_some(asio::buffer(block_), Completion(this));
+      if (!Wait()) return absl::CancelledError();
+      const size_t from = std::max<size_t>(head.size(), 2) - 2;
+      head.append(block_.data(), transferred_);
+      const size_t end = std::min(head.find("\n\r\n", from), head.find("\n\n", from));
+      if (end != std::string::npos)
+        return HttpRequest::Parse(std::string_view(head).substr(0, end));
+    }
+    return absl::InvalidArgumentError("the request is too long");
+  }
+
+  bool Write(std::string_view bytes) {
+    SetTimeout(kTransferTimeout);
+    tls_ ? asio::async_write(*tls_, asio::buffer(bytes.data(), bytes.size()), Completion(this))
+         : asio::async_write(socket_, asio::buffer(bytes.data(), bytes.size()), Completion(this));
+    return Wait();
+  }
+
+  // Ends the output, and discards input until the client closes. Closing with unread input would
+  // reset the connection, and the client might lose the reply.
+  void Close() {
+    SetTimeout(kCloseTimeout);
+    if (tls_) {
+      tls_->async_shutdown(Completion(this));
+      Wait();
+    }
+    socket_.shutdown(tcp::socket::shutdown_send, error_);
+    do {
+      socket_.async_read_some(asio::buffer(block_), Completion(this));
+    } while (Wait());
+  }
+
+ private:
+  // Receives the result of the one operation that is under way.
+  struct Completion {
+    explicit Completion(HttpConnection* owner) : connection(owner) {}
+    void operator()(const error_code& error, size_t transferred = 0) const {
+      connection->error_ = error;
+      connection->transferred_ = transferred;
+    }
+    HttpConnection* connection;
+  };
+
+  bool IsOverdue() const { return stopping_ || SteadyClock::now() > deadline_; }
+
+  // Runs that operation to its end, and returns whether it succeeded.
+  bool Wait() {
+    for (io_.restart(); !io_.stopped();) {
+      io_.run_for(kPollInterval);
+      if (error_code ignored; !io_.stopped() && IsOverdue()) socket_.close(ignored);
+    }
+    return !error_ && !IsOverdue();
+  }
+
+  const std::atomic<bool>& stopping_;
+  asio::io_context io_;
+  tcp::socket socket_;
+  std::optional<asio::ssl::stream<tcp::socket&>> tls_;
+  SteadyClock::time_point deadline_ = SteadyClock::now() + kTransferTimeout;
+  std::array<char, 4096> block_ = {};
+  error_code error_;
+  size_t transferred_ = 0;
+};
+
 // Sends a body a piece at a time, and gives up on a client that takes too long.
 class BodyBuffer : public std::streambuf {
  public:
-  BodyBuffer(Stream& stream, bool chunked) : stream_(stream), chunked_(chunked) { Reset(); }
+  BodyBuffer(HttpConnection& connection, bool chunked)
+      : connection_(connection), chunked_(chunked) {
+    Reset();
+  }
 
   // Without this, a client can tell that the body was cut short.
   void Finish() {
@@ -113,186 +218,201 @@ class BodyBuffer : public std::streambuf {
   bool Send() {
     std::string piece(pbase(), pptr());
     if (chunked_) piece = absl::StrFormat("%x\r\n%s\r\n", piece.size(), piece);
-    const absl::Time now = absl::Now();
-    good_ = good_ && now < deadline_ && stream_.Write(piece, now + kLongestWait);
+    good_ = good_ && SteadyClock::now() < deadline_ && connection_.Write(piece);
     Reset();
     return good_;
   }
 
-  Stream& stream_;
+  HttpConnection& connection_;
   const bool chunked_;
-  const absl::Time deadline_ = absl::Now() + kLongestReply;
+  const SteadyClock::time_point deadline_ = SteadyClock::now() + kReplyTimeout;
   bool good_ = true;
   std::string bytes_ = std::string(size_t{16} << 10, '\0');
 };
 
-void Send(Stream& stream, const HttpRequest& request, const absl::Status& status,
-          const HttpReply& reply) {
+void SendReply(HttpConnection& connection, const HttpRequest& request, const absl::Status& status,
+               const HttpReply& reply) {
   const std::string head = absl::StrFormat(
       "HTTP/1.1 %s\r\nContent-Type: %s\r\n%s%s\r\n", StatusLineOf(status), reply.type, kHeaders,
       request.takes_chunks ? "Transfer-Encoding: chunked\r\n" : "");
-  if (!stream.Write(head, absl::Now() + kLongestWait) || request.method == "HEAD") return;
-  BodyBuffer buffer(stream, request.takes_chunks);
+  if (!connection.Write(head) || request.method == "HEAD") return;
+  BodyBuffer buffer(connection, request.takes_chunks);
   std::ostream out(&buffer);
   reply.write(out);
   buffer.Finish();
 }
 
-void Refuse(Stream& stream, const HttpRequest& request, const absl::Status& status) {
-  Send(stream, request, status,
-       HttpReply::Of("text/plain; charset=utf-8", Printable(std::string(status.message())) + "\n"));
+void SendError(HttpConnection& connection, const HttpRequest& request, const absl::Status& status) {
+  SendReply(
+      connection, request, status,
+      HttpReply::Of("text/plain; charset=utf-8", Printable(std::string(status.message())) + "\n"));
 }
 
-// Cancelled if the client leaves, or takes too long.
-absl::StatusOr<HttpRequest> ReadRequest(Stream& stream, absl::Time deadline) {
-  std::string head;
-  std::array<char, 4096> block = {};
-  while (head.size() < kLongestHead) {
-    const size_t size = stream.Read(block, deadline);
-    if (size == 0) return absl::CancelledError();
-    const size_t from = std::max<size_t>(head.size(), 2) - 2;
-    head.append(block.data(), size);
-    const size_t end = std::min(head.find("\n\r\n", from), head.find("\n\n", from));
-    if (end != std::string::npos) return HttpRequest::Parse(std::string_view(head).substr(0, end));
+class AsioHttpServer : public HttpServer {
+ public:
+  // Throws Asio's exception if it cannot listen.
+  AsioHttpServer(HostPort where, bool on_loopback, size_t memory, const SecurityPolicy& security,
+                 Handler handler)
+      : where_(std::move(where)),
+        on_loopback_(on_loopback),
+        security_(security),
+        handler_(std::move(handler)),
+        memory_(memory),
+        acceptor_(io_, FirstEndpoint()),
+        endpoint_(acceptor_.local_endpoint()) {
+    for (int i = 0; i < kHttpThreads; ++i) threads_.emplace_back([this] { AcceptUntilStopped(); });
   }
-  return absl::InvalidArgumentError("the request is too long");
-}
+
+  ~AsioHttpServer() override {
+    stopping_ = true;
+    shutdown(acceptor_.native_handle(), SHUT_RDWR);  // This wakes the threads that wait in accept.
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  std::string url() const override {
+    return absl::StrFormat("%s://%s:%d/", security_.tls() != nullptr ? "https" : "http",
+                           where_.host, endpoint_.port());
+  }
+
+ private:
+  // Returns the host's first IPv4 address or, if it has none, its first address.
+  tcp::endpoint FirstEndpoint() {
+    const auto found = tcp::resolver(io_).resolve(
+        Unbracketed(where_.host), std::to_string(where_.port), tcp::resolver::numeric_service);
+    for (const auto& entry : found) {
+      if (entry.endpoint().address().is_v4()) return entry.endpoint();
+    }
+    return found.begin()->endpoint();
+  }
+
+  void AcceptUntilStopped() {
+    while (!stopping_) {
+      try {
+        tcp::socket accepted(io_);
+        acceptor_.accept(accepted);
+        HttpConnection connection(accepted, endpoint_.protocol(), stopping_);
+        if (const absl::StatusOr<HttpRequest> request = Receive(connection); request.ok()) {
+          Serve(connection, *request);
+        } else if (!absl::IsCancelled(request.status())) {
+          SendError(connection, HttpRequest(), request.status());
+        }
+        connection.Close();
+      } catch (const boost::system::system_error&) {
+        // The process may be out of file descriptors.
+        if (!stopping_) std::this_thread::sleep_for(kPollInterval);
+      }
+    }
+  }
+
+  // Returns a context for the current TLS files, or null if none could ever be made.
+  std::shared_ptr<asio::ssl::context> TlsContext() {
+    std::shared_ptr<const net::TlsPem> pem = security_.tls()->Current();
+    const absl::MutexLock lock(&tls_mutex_);
+    if (pem == pem_) return tls_context_;
+    absl::StatusOr<net::SslContext> made = net::MakeSslContext(*pem);
+    if (!made.ok()) return tls_context_;
+    // A resumed session would not have its certificate checked again.
+    SSL_CTX_set_session_cache_mode(made->get(), SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_options(made->get(), SSL_OP_NO_TICKET);
+    SSL_CTX_set_num_tickets(made->get(), 0);
+    if (security_.requires_client_cert()) {
+      SSL_CTX_set_verify(made->get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+    }
+    pem_ = std::move(pem);
+    return tls_context_ = std::make_shared<asio::ssl::context>(made->release());
+  }
+
+  // Returns Cancelled if there is nobody to send an error to.
+  absl::StatusOr<HttpRequest> Receive(HttpConnection& connection) {
+    if (security_.tls() == nullptr) return connection.ReadRequest();
+    const std::optional<char> first = connection.Peek();
+    if (!first) return absl::CancelledError();
+    if (first != SSL3_RT_HANDSHAKE) {
+      return absl::InvalidArgumentError("this server takes only TLS: use https://");
+    }
+    const std::shared_ptr<asio::ssl::context> context = TlsContext();
+    if (context == nullptr || !connection.StartTls(*context)) return absl::CancelledError();
+    return connection.ReadRequest();
+  }
+
+  absl::Status Admit(const HttpRequest& request) const {
+    if (request.method != "GET" && request.method != "HEAD") {
+      return absl::UnimplementedError("this server only reads: use GET");
+    }
+    // Any site can point a name of its own at 127.0.0.1, and its pages may then read what is there.
+    // Under TLS it would need a certificate for that name.
+    std::string host = absl::AsciiStrToLower(request.Header("host"));
+    if (const absl::StatusOr<HostPort> parsed = ParseHostPort(host); parsed.ok())
+      host = parsed->host;
+    if (on_loopback_ && security_.tls() == nullptr && !host.empty() &&
+        host != absl::AsciiStrToLower(where_.host) && !IsFixedName(host)) {
+      return absl::PermissionDeniedError(absl::StrFormat(
+          "this server listens on loopback, and does not answer to the name %s: use localhost or "
+          "its address",
+          Quoted(host)));
+    }
+    // Another site may link to the page, but not set the servers to work.
+    const std::string site = absl::AsciiStrToLower(request.Header("sec-fetch-site"));
+    if ((site == "cross-site" || site == "same-site") && request.path.starts_with("/api/")) {
+      return absl::PermissionDeniedError("only the status page itself may ask for this");
+    }
+    return security_.CheckReader(request.Header("authorization"));
+  }
+
+  void Serve(HttpConnection& connection, const HttpRequest& request) {
+    if (const absl::Status admitted = Admit(request); !admitted.ok()) {
+      return SendError(connection, request, admitted);
+    }
+    const absl::StatusOr<HttpReply> reply = handler_(request);
+    if (absl::IsUnauthenticated(reply.status())) {
+      // It is another server that refuses this one, and a 401 would make the browser log out.
+      return SendError(connection, request, absl::UnavailableError(reply.status().message()));
+    }
+    if (!reply.ok()) return SendError(connection, request, reply.status());
+    const size_t bytes = reply->memory_bytes > kSmallReply ? reply->memory_bytes : 0;
+    if (const auto lease = memory_.TryAcquire(bytes)) {
+      return SendReply(connection, request, absl::OkStatus(), *reply);
+    }
+    SendError(connection, request,
+              absl::UnavailableError("other large replies are being sent: try again"));
+  }
+
+  const HostPort where_;
+  const bool on_loopback_;
+  const SecurityPolicy& security_;
+  const Handler handler_;
+  Budget memory_;
+  asio::io_context io_;
+  tcp::acceptor acceptor_;
+  const tcp::endpoint endpoint_;
+  std::atomic<bool> stopping_ = false;
+  absl::Mutex tls_mutex_;
+  std::shared_ptr<const net::TlsPem> pem_ ABSL_GUARDED_BY(tls_mutex_);
+  std::shared_ptr<asio::ssl::context> tls_context_ ABSL_GUARDED_BY(tls_mutex_);
+  std::vector<std::thread> threads_;
+};
 
 }  // namespace
 
 HttpReply HttpReply::Of(const char* type, std::string body) {
-  const size_t weight = body.size();
-  return {type, weight, [body = std::move(body)](std::ostream& out) { out << body; }};
+  const size_t bytes = body.size();
+  return {type, bytes, [body = std::move(body)](std::ostream& out) { out << body; }};
 }
-
-HttpServer::HttpServer(std::string host, size_t memory, const Guard& guard, Handler handler)
-    : host_(std::move(host)), guard_(guard), handler_(std::move(handler)), memory_(memory) {}
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& listen,
-                                                              size_t memory, const Guard& guard,
+                                                              size_t memory,
+                                                              const SecurityPolicy& security,
                                                               Handler handler) {
   RB_ASSIGN_OR_RETURN(const HostPort where, ParseHostPort(listen));
-  std::unique_ptr<HttpServer> server(
-      new HttpServer(absl::AsciiStrToLower(where.host), memory, guard, std::move(handler)));
   RB_ASSIGN_OR_RETURN(const bool beyond_loopback, net::IsBeyondLoopback(listen));
-  server->on_loopback_ = !beyond_loopback;
-  RB_ASSIGN_OR_RETURN(const net::Listener listener, net::Listen(listen));
-  server->listener_ = listener.socket;
-  server->stopping_ = eventfd(0, EFD_CLOEXEC);
-  if (server->stopping_ < 0) return absl::ErrnoToStatus(errno, "cannot listen on " + listen);
-  server->url_ = absl::StrFormat("%s://%s:%d/", guard.tls() != nullptr ? "https" : "http",
-                                 where.host, listener.port);
-  for (int i = 0; i < kThreads; ++i) {
-    server->threads_.emplace_back([self = server.get()] {
-      for (int socket = 0; (socket = self->Accept()) >= 0;) {
-        Stream stream(socket, self->stopping_);
-        self->Converse(stream);
-      }
-    });
+  RB_RETURN_IF_ERROR(net::CheckCanListen(listen));
+  try {
+    return std::make_unique<AsioHttpServer>(where, !beyond_loopback, memory, security,
+                                            std::move(handler));
+  } catch (const boost::system::system_error& error) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("cannot listen on %s: %s", listen, error.code().message()));
   }
-  return server;
-}
-
-HttpServer::~HttpServer() {
-  if (stopping_ >= 0) eventfd_write(stopping_, 1);
-  for (std::thread& thread : threads_) thread.join();
-  if (stopping_ >= 0) close(stopping_);
-  if (listener_ >= 0) close(listener_);
-}
-
-int HttpServer::Accept() {
-  const absl::MutexLock lock(&accept_mutex_);
-  while (true) {
-    std::array<pollfd, 2> watched = {{{listener_, POLLIN, 0}, {stopping_, POLLIN, 0}}};
-    poll(watched.data(), watched.size(), -1);
-    if (watched[1].revents != 0) return -1;
-    const int socket = accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (socket >= 0) {
-      const int on = 1;
-      setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-      return socket;
-    }
-    absl::SleepFor(absl::Milliseconds(10));  // It may be out of descriptors.
-  }
-}
-
-std::shared_ptr<SSL_CTX> HttpServer::TlsContext() {
-  std::shared_ptr<const net::TlsPem> pem = guard_.tls()->Current();
-  const absl::MutexLock lock(&tls_mutex_);
-  if (pem == pem_) return tls_context_;
-  absl::StatusOr<net::SslContext> context = net::MakeSslContext(*pem);
-  if (!context.ok()) return tls_context_;
-  pem_ = std::move(pem);
-  tls_context_ = *std::move(context);
-  // A resumed session would not have its certificate checked again.
-  SSL_CTX_set_session_cache_mode(tls_context_.get(), SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_options(tls_context_.get(), SSL_OP_NO_TICKET);
-  SSL_CTX_set_num_tickets(tls_context_.get(), 0);
-  if (guard_.requires_client_cert()) {
-    SSL_CTX_set_verify(tls_context_.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
-                       nullptr);
-  }
-  return tls_context_;
-}
-
-void HttpServer::Converse(Stream& stream) {
-  const absl::Time deadline = absl::Now() + kLongestWait;
-  absl::StatusOr<HttpRequest> request = absl::CancelledError();
-  if (guard_.tls() == nullptr) {
-    request = ReadRequest(stream, deadline);
-  } else if (const int first = stream.Peek(deadline); first == SSL3_RT_HANDSHAKE) {
-    const std::shared_ptr<SSL_CTX> context = TlsContext();
-    if (context == nullptr) return;
-    SSL_set_accept_state(stream.StartTls(context.get()));
-    if (stream.Handshake(deadline)) request = ReadRequest(stream, deadline);
-  } else if (first >= 0) {
-    request = absl::InvalidArgumentError("this server takes only TLS: use https://");
-  }
-  if (request.ok()) {
-    Serve(stream, *request);
-  } else if (!absl::IsCancelled(request.status())) {
-    Refuse(stream, HttpRequest(), request.status());
-  }
-  stream.Finish(absl::Now() + kLongestGoodbye);
-}
-
-absl::Status HttpServer::Admit(const HttpRequest& request) const {
-  if (request.method != "GET" && request.method != "HEAD") {
-    return absl::UnimplementedError("this server only reads: use GET");
-  }
-  // Any site can point a name of its own at 127.0.0.1, and its pages may then read what is there.
-  // Under TLS it would need a certificate for that name.
-  std::string host = absl::AsciiStrToLower(request.Header("host"));
-  if (const absl::StatusOr<HostPort> parsed = ParseHostPort(host); parsed.ok()) host = parsed->host;
-  if (on_loopback_ && guard_.tls() == nullptr && !host.empty() && host != host_ &&
-      !IsFixedName(host)) {
-    return absl::PermissionDeniedError(absl::StrFormat(
-        "this server listens on loopback, and does not answer to the name %s: use localhost or "
-        "its address",
-        Quoted(host)));
-  }
-  // Another site may link to the page, but not set the servers to work.
-  const std::string site = absl::AsciiStrToLower(request.Header("sec-fetch-site"));
-  if ((site == "cross-site" || site == "same-site") && request.path.starts_with("/api/")) {
-    return absl::PermissionDeniedError("only the status page itself may ask for this");
-  }
-  return guard_.CheckReader(request.Header("authorization"));
-}
-
-void HttpServer::Serve(Stream& stream, const HttpRequest& request) {
-  if (const absl::Status admitted = Admit(request); !admitted.ok()) {
-    return Refuse(stream, request, admitted);
-  }
-  const absl::StatusOr<HttpReply> reply = handler_(request);
-  if (absl::IsUnauthenticated(reply.status())) {
-    // It is another server that refuses this one, and a 401 would make the browser log out.
-    return Refuse(stream, request, absl::UnavailableError(reply.status().message()));
-  }
-  if (!reply.ok()) return Refuse(stream, request, reply.status());
-  if (const auto lease = memory_.TryAcquire(reply->weight > kSmallReply ? reply->weight : 0)) {
-    return Send(stream, request, absl::OkStatus(), *reply);
-  }
-  Refuse(stream, request, absl::UnavailableError("other large replies are being sent: try again"));
 }
 
 }  // namespace rowbank::server

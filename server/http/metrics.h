@@ -8,7 +8,8 @@ class ServerStatus;
 
 namespace rowbank::server {
 
-// In Prometheus's text format. docs/monitoring.md lists the metrics, whose names are kept for good.
+// Writes the status in Prometheus's text format. docs/monitoring.md lists the metrics, whose names
+// must not change.
 void WriteMetrics(const v1::ServerStatus& status, std::ostream& out);
 
 }  // namespace rowbank::server

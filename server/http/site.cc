@@ -58,7 +58,7 @@ Site::~Site() { stopping_ = true; }
 absl::StatusOr<std::unique_ptr<Site>> Site::Start(Options options) {
   std::unique_ptr<Site> site(new Site(std::move(options)));
   RB_ASSIGN_OR_RETURN(site->http_, HttpServer::Start(site->options_.listen, site->options_.memory,
-                                                     site->options_.guard,
+                                                     site->options_.security,
                                                      std::bind_front(&Site::Answer, site.get())));
   return site;
 }
@@ -79,12 +79,12 @@ absl::StatusOr<HttpReply> Site::Answer(const HttpRequest& request) {
 
 absl::StatusOr<HttpReply> Site::Metrics() const {
   RB_ASSIGN_OR_RETURN(v1::ServerStatus status, options_.status());
-  const size_t weight = 2 * status.SpaceUsedLong();  // With the largest family.
-  return HttpReply{"text/plain; version=0.0.4; charset=utf-8", weight,
+  const size_t bytes = 2 * status.SpaceUsedLong();  // With the largest family.
+  return HttpReply{"text/plain; version=0.0.4; charset=utf-8", bytes,
                    [status = std::move(status)](std::ostream& out) { WriteMetrics(status, out); }};
 }
 
-net::CallContext Site::CallContext(absl::Duration timeout) const {
+net::CallContext Site::ContextFor(absl::Duration timeout) const {
   return {timeout, [this] { return stopping_.load(); }};
 }
 
@@ -93,17 +93,18 @@ absl::StatusOr<client::Cluster*> Site::Connect() {
   if (cluster_ == nullptr) {
     RB_RETURN_IF_ERROR(options_.status().status());
     RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(options_.own_address, options_.dialer,
-                                                           CallContext(absl::Seconds(5))));
+                                                           ContextFor(absl::Seconds(5))));
   }
   return cluster_.get();
 }
 
 absl::StatusOr<HttpReply> Site::Activity() {
   RB_ASSIGN_OR_RETURN(const client::Cluster* const cluster, Connect());
-  const net::CallContext context = CallContext(absl::Seconds(2));
+  const net::CallContext context = ContextFor(absl::Seconds(2));
   const absl::MutexLock lock(&activity_mutex_);
-  if (meter_ == nullptr)
+  if (meter_ == nullptr) {
     meter_ = std::make_unique<client::ActivityMeter>(cluster->map(), options_.dialer);
+  }
   if (absl::Now() - sampled_ > kOldestSample) {
     meter_->Sample(context);
     absl::SleepFor(kSampleInterval / 3);
@@ -122,8 +123,8 @@ absl::StatusOr<HttpReply> Site::Inspect(const HttpRequest& request) {
   const std::optional<Budget::Lease> turn = inspections_.TryAcquire(1);
   if (!turn) return absl::UnavailableError("other pages are reading tables: try again");
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
-                      cluster->FindTable(name, CallContext(absl::Seconds(10))));
-  const client::Inspector inspector = {*cluster, std::move(found), CallContext(absl::Seconds(20)),
+                      cluster->FindTable(name, ContextFor(absl::Seconds(10))));
+  const client::Inspector inspector = {*cluster, std::move(found), ContextFor(absl::Seconds(20)),
                                        kMostRowBytes};
   if (request.path == "/api/stats") {
     v1::GetTableStatsRequest stats;

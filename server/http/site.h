@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "net/dialer.h"
 #include "server/http/http_server.h"
+#include "server/rpc/budget.h"
 
 namespace rowbank::net {
 struct CallContext;
@@ -29,24 +30,25 @@ class ServerStatus;
 
 namespace rowbank::server {
 
-// It learns of the cluster as any client does, and only while a page is open. Thread-safe.
+// Owns the HTTP server, and answers its requests. It queries the cluster as an ordinary client, and
+// only while a page is open. Thread-safe.
 class Site {
  public:
   struct Options {
     std::string listen;
     size_t memory;
-    std::string own_address;  // Of this server's gRPC port.
+    std::string own_address;  // The address of this server's gRPC port.
     net::Dialer dialer;
-    const Guard& guard;
-    // Unavailable while the server does not serve.
+    const SecurityPolicy& security;
+    // Returns this server's status, or Unavailable while it is not serving.
     std::function<absl::StatusOr<v1::ServerStatus>()> status;
   };
 
   static absl::StatusOr<std::unique_ptr<Site>> Start(Options options);
-  // Ends the requests under way.
+  // Cancels the requests that are being answered.
   ~Site();
 
-  const std::string& url() const { return http_->url(); }
+  std::string url() const { return http_->url(); }
 
  private:
   explicit Site(Options options);
@@ -56,7 +58,7 @@ class Site {
   absl::StatusOr<HttpReply> Activity();
   absl::StatusOr<HttpReply> Inspect(const HttpRequest& request);
   absl::StatusOr<client::Cluster*> Connect();
-  net::CallContext CallContext(absl::Duration timeout) const;
+  net::CallContext ContextFor(absl::Duration timeout) const;
 
   const Options options_;
   std::atomic<bool> stopping_ = false;
@@ -71,7 +73,7 @@ class Site {
   absl::Time sampled_ ABSL_GUARDED_BY(activity_mutex_) = absl::InfinitePast();
   std::string activity_ ABSL_GUARDED_BY(activity_mutex_);
 
-  std::unique_ptr<HttpServer> http_;  // Last, so that it is the first to go.
+  std::unique_ptr<HttpServer> http_;  // It is last, so that it is destroyed first.
 };
 
 }  // namespace rowbank::server

@@ -9,6 +9,7 @@ namespace {
 void RunHttp(std::string_view input) {
   const absl::StatusOr<server::HttpRequest> request = server::HttpRequest::Parse(input);
   if (!request.ok()) return;
+  Require(request->path.starts_with('/') && request->path.size() < input.size(), "a path is wrong");
   Require(request->Parameter("key").value_or("").size() < input.size(), "a parameter has grown");
   Require(server::TokenIn(request->Header("authorization")).value_or("").size() < input.size(),
           "a token has grown");
@@ -28,7 +29,7 @@ std::vector<std::string> TokenSeeds() {
   return {"# All.\nread 0123456789abcdef # Ada\nserver fedcba9876543210\n"};
 }
 
-const bool kRegistered =
+const bool kHttpRegistered =
     Register({"http", RunHttp, HttpSeeds}) && Register({"tokens", RunTokens, TokenSeeds});
 
 }  // namespace

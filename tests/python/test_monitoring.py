@@ -296,6 +296,43 @@ def test_the_server_only_reads_and_only_for_its_own_page(watched, path, method, 
     assert status == 200 or reply.getheader("Content-Type").startswith("text/plain")
 
 
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"GET /metrics HTTP/1.0\n\n", 200),
+        (b"POST / HTTP/1.1\r\nContent-Length: 3000000\r\n\r\n" + bytes(3_000_000), 405),
+        (b"hello\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nA: b\r\n " + b"c" * 9000 + b"\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nA: " + b"c" * 65_500 + b"\r\n\r\n", 200),
+        (b"GET / HTTP/1.1\r\nA: " + b"c" * 65_540 + b"\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 101 + b"\r\n", 400),
+    ],
+    ids=["typed", "body", "not HTTP", "folded", "long", "too long", "many headers"],
+)
+def test_an_odd_request_gets_its_answer(watched, sent, status):
+    host, port = watched.servers[0].http.split(":")
+    with socket.create_connection((host, int(port)), 60) as client, client.makefile("rb") as reply:
+        client.sendall(sent)
+        assert reply.read().startswith(b"HTTP/1.1 %d" % status)
+
+
+def test_the_longest_key_fits_in_a_url(watched, make_table):
+    table, key = make_table(keys="string"), b"\xff" * 16_384
+    table.assign([key], np.full((1, table.dim), 7))
+    reply = watched.servers[0].request("/api/row", table=table.name, key=key)
+    assert (reply.status, json.loads(reply.text)["rows"][0]["values"][0]) == (200, 7)
+
+
+def test_a_silent_client_does_not_delay_a_shutdown(tmp_path):
+    with WatchedCluster(tmp_path, 1) as cluster:
+        server = cluster.servers[0]
+        host, port = server.http.split(":")
+        with socket.create_connection((host, int(port))):
+            assert server.request("/").status == 200
+            server.process.terminate()
+            assert server.process.wait(4) == 0  # The client has 5 s to send its request.
+
+
 def test_slow_clients_hold_up_nothing_and_are_dropped(watched, make_table):
     server = watched.servers[0]
     table = make_table(65_536, optimizer=rowbank.Adam(), init=rowbank.Normal())

@@ -1,6 +1,5 @@
 """Reads the examples' data files: text with one record in each line."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -13,6 +12,7 @@ from pathlib import Path
 
 _SEPARATORS = ("::", "\t", ";", ",", "|", " ")
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # But not a spreadsheet's #DIV/0! or #N/A.
+_NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
 
 
 class DataError(Exception):
@@ -22,12 +22,14 @@ class DataError(Exception):
 def records(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yields the number and the fields of each line. The first may be a header.
 
-    It finds the encoding and the separator, reads gzip, and skips blank lines, comments and titles.
+    The file is UTF-8, and may be gzipped. Blank lines, comments and titles are skipped.
     """
     number = 0
     try:
         with _open(path) as file:
             first = list(itertools.islice(file, 100))
+            if any("\0" in line for line in first):
+                raise DataError(_NOT_UTF8)
             separator = max(_SEPARATORS, key=lambda s: sum(line.count(s) >= 2 for line in first))
             lines: Iterator[str] = itertools.chain(first, file)
             if separator == "::":
@@ -44,6 +46,8 @@ def records(path: Path) -> Iterator[tuple[int, list[str]]]:
                 started = started or len(filled) >= 3 or filled[0].isdigit()
                 if started:
                     yield number, fields
+    except UnicodeDecodeError:
+        raise DataError(_NOT_UTF8) from None
     except OSError as error:
         raise DataError(error.strerror or str(error)) from None
     except (csv.Error, EOFError, zlib.error) as error:
@@ -82,6 +86,4 @@ def _open(path: Path) -> io.TextIOWrapper:
     if raw.peek(2).startswith(b"\x1f\x8b"):
         raw.close()
         raw = io.BufferedReader(gzip.open(path))  # noqa: SIM115 (the caller closes it)
-    is_wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only numbers are used, so other bytes in a film's title do no harm.
-    return io.TextIOWrapper(raw, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return io.TextIOWrapper(raw, "utf-8-sig")

@@ -1,4 +1,4 @@
-// Text as numbers, which only the trainer uses: the tables know the words themselves.
+// A text with each word replaced by an id. Only the trainer uses ids; the tables' keys are words.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 namespace rowbank::skipgram {
 
 struct Corpus {
-  // By id, which is the rank: the most frequent word has id 0.
+  // Both are indexed by id, which is the rank: the most frequent word has id 0.
   std::vector<std::string> words;
   std::vector<int64_t> counts;
   // Paragraphs, with the long ones cut up. A word's context lies within its passage.

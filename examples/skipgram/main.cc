@@ -1,7 +1,7 @@
 // rowbank-skipgram: trains word vectors on a Rowbank cluster. scripts/demo builds and starts it.
 #include "absl/strings/str_format.h"
-#include "client/cli/context.h"
-#include "client/cli/output.h"
+#include "client/cli/support/context.h"
+#include "client/cli/support/output.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "examples/skipgram/dictionary.h"
@@ -64,10 +64,10 @@ int Main(int argc, char** argv) {
   cli::Program program("rowbank-skipgram", "Train word vectors on a Rowbank cluster.",
                        train_example + "\n" + nearest_example);
 
-  cli::Command train = program.AddCommand(
+  cli::Command& train = program.AddCommand(
       "train", absl::StrFormat("Train tables %s and %s afresh", kWordTable, kContextTable),
       train_example);
-  train.Add("FILE", "Plain text or a dictd dictionary, perhaps gzipped", cli::Text(options.text))
+  train.Add("FILE", "UTF-8 text or a dictd dictionary, perhaps gzipped", cli::Text(options.text))
       .Required();
   train.Add("--dim N", absl::StrFormat("Floats in a vector (default %d)", options.train.dim),
             cli::Integer(options.train.dim, 1, 4096));
@@ -81,7 +81,7 @@ int Main(int argc, char** argv) {
             cli::Text(options.vocabulary));
   train.SetAction([&] { return TrainCommand(context, options); });
 
-  cli::Command nearest =
+  cli::Command& nearest =
       program.AddCommand("nearest", "Show the nearest neighbours of words", nearest_example);
   const cli::Reader add_words = [&](std::string_view text) {
     const size_t before = options.queries.size();

@@ -29,7 +29,7 @@ struct Batch {
   std::vector<int64_t> contexts;  // The words again, then kNegatives ids for each kSharers words.
 };
 
-// Deals a corpus, which must outlive it, into batches. It shuffles the passages for each epoch and
+// Cuts a corpus, which must outlive it, into batches. It shuffles the passages for each epoch and
 // thins out frequent words. For one thread.
 class BatchSource {
  public:
@@ -54,7 +54,7 @@ class BatchSource {
 
 struct Loss {
   double sum = 0;
-  int64_t pairs = 0;  // Of a word and one near it.
+  int64_t pairs = 0;  // The number of pairs of a word and one near it.
 };
 
 // The vectors of some ids, and the gradient of the loss for each.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 #include "core/status.h"
 #include "rowbank/inspection.h"
 

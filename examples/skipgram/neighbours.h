@@ -1,4 +1,4 @@
-// Which words have learned to be alike.
+// Shows which words have learned similar vectors.
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace rowbank::skipgram {
 // cosine with its own.
 absl::Status PrintNeighbours(const Table& table, const std::vector<std::string>& words);
 
-// Some everyday words or, in a text that lacks those, words of middling frequency.
+// Returns some everyday words or, in a text that lacks those, words of middling frequency.
 std::vector<std::string> SampleWords(const std::vector<std::string>& words);
 
 }  // namespace rowbank::skipgram

@@ -1,17 +1,17 @@
 #include "examples/skipgram/text_file.h"
 
-#include <iconv.h>
+#include <utf8proc.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <bit>
-#include <clocale>
-#include <cwctype>
+#include <cerrno>
 #include <memory>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "examples/skipgram/dictionary.h"
 
 namespace rowbank::skipgram {
 namespace {
@@ -34,58 +34,18 @@ absl::StatusOr<std::string> ReadBytes(const std::string& path, size_t max_bytes)
   return bytes;
 }
 
-// Converts to UTF-8, and hands each byte that is out of place to `stray`.
-std::string Convert(std::string bytes, const char* encoding,
-                    const std::function<std::string(char)>& stray) {
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(iconv_open("UTF-8", encoding),
-                                                          iconv_close);
-  std::string text;
-  char* in = bytes.data();
-  for (size_t in_left = bytes.size(); in_left > 0;) {
-    char block[4096];
-    char* out = block;
-    size_t out_left = sizeof(block);
-    const bool stuck =
-        iconv(converter.get(), &in, &in_left, &out, &out_left) == SIZE_MAX && errno != E2BIG;
-    text.append(block, out);
-    if (stuck) {
-      text += stray(*in);
-      const size_t unit = std::min<size_t>(in_left, encoding == std::string("UTF-16") ? 2 : 1);
-      in += unit;
-      in_left -= unit;
+bool IsContinuationByte(char byte) { return (byte & 0xc0) == 0x80; }
+
+absl::Status CheckUtf8(std::string_view text) {
+  for (int64_t line = 1; !text.empty();) {
+    const Character character = TakeCharacter(text);
+    if (!character.valid) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("line %d is not UTF-8; save the file as UTF-8 text", line));
     }
+    if (character.code == '\n') ++line;
   }
-  return text;
-}
-
-std::string ToUtf8(std::string bytes) {
-  const auto blank = [](char /*byte*/) { return " "; };
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    return Convert(std::move(bytes), "UTF-16", blank);
-  }
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
-  std::string windows[256];
-  for (int byte = 0; byte < 256; ++byte) {
-    windows[byte] = Convert(std::string(1, static_cast<char>(byte)), "WINDOWS-1252", blank);
-  }
-  return Convert(std::move(bytes), "UTF-8",
-                 [&](char byte) { return windows[static_cast<unsigned char>(byte)]; });
-}
-
-// Removes the first character of some UTF-8.
-char32_t TakeCharacter(std::string_view& text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const size_t length = std::clamp<size_t>(std::countl_one(lead), 1, text.size());
-  char32_t character = length == 1 ? lead : lead & (0x7f >> length);
-  for (size_t i = 1; i < length; ++i) character = character << 6 | (text[i] & 0x3f);
-  text.remove_prefix(length);
-  return character;
-}
-
-void AppendCharacter(char32_t character, std::string& text) {
-  const int more = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
-  text += static_cast<char>((more == 0 ? 0 : 0xff80 >> more) | character >> (6 * more));
-  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (character >> 6 * i & 0x3f));
+  return absl::OkStatus();
 }
 
 // Removes what follows the ESC of a terminal's escape sequence, as ECMA-48 lays them out.
@@ -118,7 +78,7 @@ std::string WithoutStyles(std::string text) {
       SkipSequence(rest);
     } else if (c == '\b') {
       while (kept > 0) {
-        if ((text[--kept] & 0xc0) != 0x80) break;
+        if (!IsContinuationByte(text[--kept])) break;
       }
     } else {
       text[kept++] = c;
@@ -133,21 +93,23 @@ std::string WithoutStyles(std::string text) {
 absl::StatusOr<TextFile> ReadTextFile(const std::string& path, size_t max_bytes) {
   absl::StatusOr<std::string> bytes = ReadBytes(path, max_bytes + 1);
   RB_RETURN_IF_ERROR(Prefixed(Quoted(path), bytes.status()));
-  const bool cut_short = bytes->size() > max_bytes;
-  if (cut_short) bytes->pop_back();
-  std::string text = ToUtf8(*std::move(bytes));
+  std::string text = *std::move(bytes);
+  const bool cut_short = text.size() > max_bytes;
+  if (cut_short) {
+    // The cut must not fall within a character.
+    while (max_bytes > 0 && IsContinuationByte(text[max_bytes])) --max_bytes;
+    text.resize(max_bytes);
+  }
   if (text.find('\0') != std::string::npos || text.starts_with("%PDF-")) {
     return absl::InvalidArgumentError(Quoted(path) + " is not plain text; save it as UTF-8 text");
   }
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  // GCIDE is ASCII but for three stray bytes, which only split the words that they are in.
+  if (!IsDictionary(text)) RB_RETURN_IF_ERROR(Prefixed(Quoted(path), CheckUtf8(text)));
   return TextFile{WithoutStyles(std::move(text)), cut_short};
 }
 
 void ForEachWord(std::string_view text, const std::function<void(const std::string&)>& visit) {
-  static const auto unicode = [] {
-    const auto utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    return utf8 != nullptr ? utf8 : newlocale(LC_CTYPE_MASK, "C", nullptr);
-  }();
   std::string word;
   bool has_letter = false;
   const auto finish = [&] {
@@ -157,12 +119,18 @@ void ForEachWord(std::string_view text, const std::function<void(const std::stri
     has_letter = false;
   };
   while (!text.empty()) {
-    const char32_t character = TakeCharacter(text);
-    const bool accent = character >= 0x300 && character < 0x370;
+    const Character taken = TakeCharacter(text);
+    const auto character = static_cast<utf8proc_int32_t>(taken.valid ? taken.code : U' ');
+    const char* const category = utf8proc_category_string(character);  // Such as "Lu" or "Nd".
+    const bool letter = category[0] == 'L';
+    const bool digit = category[0] == 'N' && category[1] == 'd';
+    const bool accent = category[0] == 'M';
     const bool apostrophe = character == '\'' || character == U'\u2019';
-    if (iswalnum_l(character, unicode) != 0 || (accent && has_letter)) {
-      has_letter |= iswalpha_l(character, unicode) != 0;
-      AppendCharacter(towlower_l(character, unicode), word);
+    if (letter || digit || (accent && has_letter)) {
+      has_letter |= letter;
+      utf8proc_uint8_t lower[4];
+      word.append(reinterpret_cast<const char*>(lower),
+                  utf8proc_encode_char(utf8proc_tolower(character), lower));
     } else if (apostrophe && has_letter && !word.ends_with('\'')) {
       word += '\'';
     } else if (character != U'\u00ad') {  // A soft hyphen only marks where a line may break.

@@ -1,4 +1,4 @@
-// Text as people save it.
+// Reads a text file, and splits text into words.
 #pragma once
 
 #include <cstddef>
@@ -13,12 +13,12 @@ namespace rowbank::skipgram {
 inline constexpr size_t kMaxTextBytes = size_t{512} << 20;
 
 struct TextFile {
-  std::string text;  // Valid UTF-8, with '\n' between lines.
+  std::string text;  // Its lines end with '\n'.
   bool cut_short = false;
 };
 
-// Reads the first `max_bytes` of a file, which may be gzipped. It may be in UTF-8, in Windows-1252,
-// or in UTF-16 with a byte-order mark. What styles text on a terminal is left out.
+// Reads the first `max_bytes` of a file, which may be gzipped. It must be UTF-8, except that a
+// dictd dictionary may have stray bytes. A terminal's escape sequences and overstrikes are removed.
 absl::StatusOr<TextFile> ReadTextFile(const std::string& path, size_t max_bytes = kMaxTextBytes);
 
 // Calls `visit` with each word of some UTF-8, in lower case. A word is a run of letters and digits

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "client/cli/output.h"
+#include "client/cli/support/output.h"
 #include "core/status.h"
 #include "examples/skipgram/model.h"
 

@@ -36,6 +36,22 @@ TEST(SkipgramText, AFilePastTheLimitIsReadUpToIt) {
   EXPECT_EQ(part->text, "012345678");
 }
 
+TEST(SkipgramText, TheLimitDoesNotSplitACharacter) {
+  const test::TempDir folder;
+  std::ofstream(folder / "text") << "ab日本";
+  ASSERT_OK_AND_ASSIGN(const TextFile part, ReadTextFile(folder / "text", 7));
+  EXPECT_EQ(part.text, "ab日");
+}
+
+TEST(SkipgramText, OnlyADictionaryMayHaveAStrayByte) {
+  const test::TempDir folder;
+  std::ofstream(folder / "text") << "the\nmarket\x92s";
+  std::ofstream(folder / "dictionary") << "00-database\nmarket\x92s";
+  EXPECT_ERROR(ReadTextFile(folder / "text"), kInvalidArgument, "line 2 is not UTF-8");
+  ASSERT_OK_AND_ASSIGN(const TextFile dictionary, ReadTextFile(folder / "dictionary"));
+  EXPECT_EQ(Words(dictionary.text), "database market s ");
+}
+
 TEST(SkipgramText, ADictionaryKeepsOnlyHeadwordsAndProse) {
   EXPECT_TRUE(IsDictionary("\n\n00-database-url\n"));
   EXPECT_FALSE(IsDictionary("\n\n"));

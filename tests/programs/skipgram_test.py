@@ -65,9 +65,6 @@ class Skipgram(Case):
             "byte-order mark": text.encode("utf-8-sig"),
             "CRLF": text.replace("\n", "\r\n").encode(),
             "CR": text.replace("\n", "\r").encode(),
-            "Windows-1252": text.encode("cp1252"),
-            "UTF-16": text.encode("utf-16"),
-            "UTF-16, big-endian": ("\ufeff" + text).encode("utf-16-be"),
             "gzip": gzip.compress(text.encode()),
             "colours": text.replace(" c", " \x1b[01;31m\x1b[Kc\x1b[m\x1b(B").encode(),
             "links": text.replace("dog", "\x1b]8;;see/cat\x1b\\dog\x1b]8;;\a").encode(),
@@ -90,6 +87,8 @@ class Skipgram(Case):
             (b"", "too short"),
             (b"too few words " * 9, "too short"),
             (b"PK\x03\x04\x00\x00" + text, "not plain text"),
+            (b"one\ntwo\ncaf\xe9\n" + text, "line 3 is not UTF-8"),
+            (text.decode().encode("utf-16"), "save it as UTF-8"),
             (gzip.compress(text)[:-40], "cut short"),
             (text.replace(b" ", b"\n\n"), "no paragraph"),
         ):

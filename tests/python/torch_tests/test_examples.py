@@ -101,12 +101,11 @@ RATINGS_FILES = {
     "spaces": lines(" {}  {} {} ").encode(),
     "gzip": gzip.compress(CSV.encode()),
     "windows": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16": CSV.replace(",", "\t").encode("utf-16"),
     "decimal commas": CSV.replace(",", ";").replace(".", ",").encode(),
     "title and blanks": ("My ratings,,,\n\n" + CSV + ",,,\n\n").encode(),
     "from R": lines(
         '"7",{1},"Misérables, Les",{0},{2}', '"","movieId","title","userId","rating"\n'
-    ).encode("latin-1"),
+    ).encode(),
 }
 
 
@@ -115,6 +114,13 @@ def test_ratings_read_the_same_in_every_form(example, tmp_path, form):
     (tmp_path / "file").write_bytes(RATINGS_FILES[form])
     columns = example("matrix_factorization").read_ratings(tmp_path / "file")
     assert list(zip(*(column.tolist() for column in columns), strict=True)) == RATINGS
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
+def test_a_file_that_is_not_utf8_is_refused(example, tmp_path, encoding):
+    (tmp_path / "file").write_text(CSV + "1,2,3,Misérables\n" * (encoding == "latin-1"), encoding)
+    with pytest.raises(example("delimited").DataError, match="save it as UTF-8"):
+        example("matrix_factorization").read_ratings(tmp_path / "file")
 
 
 CLICK = "\t".join(["1", "-2", *[""] * 12, "68fd1e64", *[""] * 25]) + "\n"

@@ -84,8 +84,9 @@ absl::Status Checkpointer::WriteBack(bool only_cut) {
   KillPoint("checkpoint.frozen");
   absl::Status ingested;
   if (cut.cursor.position != position_ || !frozen->slots.empty()) {
-    ingested = Prefixed("checkpoint of " + state_.options.directory,
-                        state_.environment.reserve().Observe(state_.database->Ingest(*frozen, cut.cursor)));
+    ingested = Prefixed(
+        "checkpoint of " + state_.options.directory,
+        state_.environment.reserve().Observe(state_.database->Ingest(*frozen, cut.cursor)));
     if (ingested.ok()) {
       position_ = cut.cursor.position;
       if (cut.path.empty()) state_.scans_need_cache = false;
@@ -104,12 +105,14 @@ absl::Status Checkpointer::WriteBack(bool only_cut) {
     state_.dirty_share = state_.cache.dirty_share();
     state_.pending_drop = state_.cache.has_dirty_drop();
     // A cut that was made meanwhile lacks what this failed to write, and fails with it.
-    if (!ingested.ok() && state_.pending_cut) cut = *std::exchange(state_.pending_cut, std::nullopt);
+    if (!ingested.ok() && state_.pending_cut)
+      cut = *std::exchange(state_.pending_cut, std::nullopt);
   }
   if (!cut.path.empty()) {
     last_cut_path_ = cut.path;
-    last_cut_result_ =
-        ingested.ok() ? state_.environment.reserve().Observe(state_.database->Link(cut.path)) : ingested;
+    last_cut_result_ = ingested.ok()
+                           ? state_.environment.reserve().Observe(state_.database->Link(cut.path))
+                           : ingested;
     KillPoint("snapshot.linked");
     const absl::MutexLock lock(&state_.mutex);
     state_.cutting = state_.pending_cut.has_value();
@@ -119,7 +122,8 @@ absl::Status Checkpointer::WriteBack(bool only_cut) {
 
 absl::Status Checkpointer::Cut(std::string path) {
   const absl::MutexLock lock(&state_.mutex);
-  if (state_.pending_cut) return absl::UnavailableError("an earlier snapshot has yet to be written");
+  if (state_.pending_cut)
+    return absl::UnavailableError("an earlier snapshot has yet to be written");
   state_.pending_cut = {std::move(path), state_.committed, absl::Now()};
   state_.cutting = true;
   state_.cache.Seal();
@@ -162,8 +166,8 @@ absl::Status Checkpointer::LinkDatabase(const std::string& path) {
 }
 
 double Checkpointer::pressure() const {
-  return std::max(state_.dirty_share.load(),
-                  static_cast<double>(state_.log->live_bytes()) / static_cast<double>(state_.log->limit()));
+  return std::max(state_.dirty_share.load(), static_cast<double>(state_.log->live_bytes()) /
+                                                 static_cast<double>(state_.log->limit()));
 }
 
 }  // namespace rowbank::storage

@@ -115,7 +115,8 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
 // torn tail, and opens an earlier state. A live database's log gives that away. Here the later
 // files do, since only those of the manifest were linked.
 absl::StatusOr<std::unique_ptr<Database>> Database::OpenLinked(Environment& environment,
-                                                     const std::string& path, uint64_t identity) {
+                                                               const std::string& path,
+                                                               uint64_t identity) {
   RB_ASSIGN_OR_RETURN(std::unique_ptr<Database> database,
                       Open(environment, path, identity, Mode::kReadOnly));
   std::vector<std::string> names;

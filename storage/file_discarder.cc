@@ -36,7 +36,8 @@ std::optional<uint64_t> FileDiscarder::MarkOldValuesDirty(uint64_t ticket) {
   std::optional<size_t> page = 0;
   while (true) {
     const absl::MutexLock lock(&state_.mutex);
-    if (!state_.cache.is_complete() || state_.cache.layout_version() != layout_version) return std::nullopt;
+    if (!state_.cache.is_complete() || state_.cache.layout_version() != layout_version)
+      return std::nullopt;
     page = state_.cache.MarkDirtyBelow(ticket, *page);
     if (!page) return state_.cache.next_ticket();
   }

@@ -32,7 +32,8 @@ Maintenance::Maintenance(Environment& environment, const std::vector<Store*>& st
     : environment_(environment) {
   for (Store* const store : stores) Add(*store);
   const auto start = [this](absl::Duration (Maintenance::*round)()) {
-    tasks_.emplace_back().StartPaced(absl::ZeroDuration(), [this, round] { return (this->*round)(); });
+    tasks_.emplace_back().StartPaced(absl::ZeroDuration(),
+                                     [this, round] { return (this->*round)(); });
   };
   // There are more of these than cores, because a checkpoint mostly waits, and a disk needs several
   // writes at once.

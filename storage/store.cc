@@ -161,7 +161,9 @@ void Store::NoteEmpty(uint32_t table) {
   state_->cache.NoteEmpty(table);
 }
 
-void Store::NoteDeleted(uint32_t table, double share) { state_->database->NoteDeleted(table, share); }
+void Store::NoteDeleted(uint32_t table, double share) {
+  state_->database->NoteDeleted(table, share);
+}
 
 StoreStatus Store::status() const {
   state_->mutex.Lock();

@@ -66,7 +66,8 @@ std::optional<std::string> Verifier::CheckStore(const std::string& directory,
   absl::Status database_status;
   const auto check_log = [&](uint64_t committed) {
     files = ListFiles(database_path);
-    const auto database = Database::Open(environment_, database_path, identity_, Database::Mode::kReadOnly);
+    const auto database =
+        Database::Open(environment_, database_path, identity_, Database::Mode::kReadOnly);
     database_status = database.status();
     std::optional<LogCursor> start;
     if (database.ok()) {
@@ -89,7 +90,8 @@ std::optional<std::string> Verifier::CheckStore(const std::string& directory,
 
 void Verifier::CheckCut(const std::string& path) {
   const std::optional<std::vector<TableFile>> files = ListFiles(path);
-  if (files && CheckFiles(*files)) Note(Database::OpenLinked(environment_, path, identity_).status());
+  if (files && CheckFiles(*files))
+    Note(Database::OpenLinked(environment_, path, identity_).status());
 }
 
 std::optional<std::vector<Verifier::TableFile>> Verifier::ListFiles(const std::string& database) {

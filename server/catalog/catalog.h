@@ -37,7 +37,7 @@ struct ShardTable {
         live_(std::make_shared<TableSpec>(this->spec)) {}
 
   static absl::StatusOr<std::shared_ptr<ShardTable>> FromEntry(const v1::CatalogEntry& entry,
- const stored::TableState& state);
+                                                               const stored::TableState& state);
   v1::CatalogEntry ToEntry() const;
   bool is_staged() const { return stage != Stage::kPublished; }
   bool has_keys() const { return spec.keys == KeyType::kString; }

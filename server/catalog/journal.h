@@ -25,11 +25,11 @@ class Journal {
   // Append logs a batch, Commit makes it visible to readers, and Write does both.
   virtual absl::StatusOr<storage::LogCursor> Append(storage::Batch& batch,
                                                     const storage::WriteOptions& options) {
- return store_->Append(batch, options);
- }
+    return store_->Append(batch, options);
+  }
   virtual void Commit(const storage::Batch& batch, const storage::LogCursor& cursor) {
- store_->Commit(batch, cursor);
- }
+    store_->Commit(batch, cursor);
+  }
   absl::Status Write(storage::Batch& batch, const storage::WriteOptions& options = {});
   // Makes every committed batch survive a loss of power.
   virtual absl::Status Sync();

@@ -60,7 +60,8 @@ std::string SnapshotPath(const storage::Store& store, uint64_t id) {
 }
 
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store) {
-  RB_ASSIGN_OR_RETURN(const auto names, Children(store.environment().fs(), store.directory() + kFolder));
+  RB_ASSIGN_OR_RETURN(const auto names,
+                      Children(store.environment().fs(), store.directory() + kFolder));
   std::vector<uint64_t> ids;
   for (const std::string_view name : names) {
     uint64_t id = 0;
@@ -90,7 +91,9 @@ absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
 absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(const storage::Store& store,
                                                                    uint64_t id) {
   std::unique_ptr<ShardSnapshot> snapshot(new ShardSnapshot);
-  RB_ASSIGN_OR_RETURN(snapshot->database_, storage::Database::OpenLinked(store.environment(), SnapshotPath(store, id), store.identity()));
+  RB_ASSIGN_OR_RETURN(snapshot->database_,
+                      storage::Database::OpenLinked(store.environment(), SnapshotPath(store, id),
+                                                    store.identity()));
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(Read(*snapshot->database_, kCatalogKey, catalog));
   for (const uint32_t generation : catalog.generations()) {

@@ -69,7 +69,8 @@ absl::Status DataDirectory::ReadManifest(const Placement& placement, std::option
   const absl::StatusOr<std::string> text = storage::ReadFile(*fs_, ManifestPathIn(path_));
   if (absl::IsNotFound(text.status())) {
     if (!ShardDirectoriesIn(path_).empty()) {
-      return absl::DataLossError(ManifestPathIn(path_) + " is missing, though the directory has shards");
+      return absl::DataLossError(ManifestPathIn(path_) +
+                                 " is missing, though the directory has shards");
     }
   } else {
     RB_RETURN_IF_ERROR(text.status());

@@ -10,8 +10,8 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "server/config/placement.h"
 #include "server/catalog/stored.pb.h"
+#include "server/config/placement.h"
 
 namespace rocksdb {
 class FileLock;

@@ -13,11 +13,11 @@
 #include "absl/synchronization/mutex.h"
 #include "core/periodic_task.h"
 #include "core/thread_pool.h"
-#include "server/node/data_directory.h"
 #include "server/config/memory_plan.h"
 #include "server/config/options.h"
-#include "server/shard/shard.h"
+#include "server/node/data_directory.h"
 #include "server/node/sweep.h"
+#include "server/shard/shard.h"
 #include "storage/environment.h"
 #include "storage/maintenance.h"
 
@@ -112,7 +112,7 @@ class LocalShards {
   std::unique_ptr<storage::Maintenance> maintenance_;
   std::unique_ptr<ExpirySweeper> sweeper_;
   absl::Time next_expiry_ = absl::Now() + absl::Hours(1);  // Only expirer_ uses it.
-  absl::Time next_warning_ = absl::InfinitePast();  // Only trimmer_ uses it.
+  absl::Time next_warning_ = absl::InfinitePast();         // Only trimmer_ uses it.
   PeriodicTask expirer_;
   PeriodicTask trimmer_;
 };

@@ -18,7 +18,7 @@ constexpr size_t kKeysAtOnce = 4096;
 constexpr size_t kNamesAtOnce = 64;  // Of string keys, which are seldom long.
 
 void PrefetchRows(storage::Store& store, const ShardTable& table, std::span<int64_t> ids,
-              const std::atomic<bool>& stop) {
+                  const std::atomic<bool>& stop) {
   std::ranges::sort(ids);  // Neighbours share the database's blocks.
   // Of a sparse variable it takes each row's first chunk, which for most rows is all.
   const storage::Kind kind = table.spec.pattern ? storage::Kind::kSparseRow : storage::Kind::kRow;

@@ -15,12 +15,12 @@
 #include "core/text.h"
 #include "proto/inspection_protocol.h"
 #include "proto/sparse_protocol.h"
-#include "server/rows/expiry.h"
-#include "server/node/norm.h"
+#include "server/catalog/stored.h"
 #include "server/node/inspection.h"
+#include "server/node/norm.h"
+#include "server/rows/expiry.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/sparse_rows.h"
-#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

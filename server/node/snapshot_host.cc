@@ -36,7 +36,8 @@ absl::Status NotRetriable(const absl::Status& status) {
 absl::Status FinishCuts(const ShardList& shards, uint64_t id) {
   std::vector<std::pair<double, Shard*>> order;
   order.reserve(shards.size());
-  for (const auto& shard : shards) order.emplace_back(-shard->store().checkpointer().pressure(), shard.get());
+  for (const auto& shard : shards)
+    order.emplace_back(-shard->store().checkpointer().pressure(), shard.get());
   std::ranges::sort(order);
   ThreadPool pool(storage::Environment::BackgroundThreads());
   return RunInParallel(pool, order.size(),
@@ -78,10 +79,9 @@ absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest&
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   UnfinishedWriteFinder finder;
   for (const std::shared_ptr<Shard>& shard : shards) {
-    RB_RETURN_IF_ERROR(
-        NotRetriable(SurveyShard(*shard, request, [&](uint64_t client, const stored::Client& record) {
-          finder.Add(client, record);
-        })));
+    RB_RETURN_IF_ERROR(NotRetriable(SurveyShard(
+        *shard, request,
+        [&](uint64_t client, const stored::Client& record) { finder.Add(client, record); })));
   }
   if (request.gate() == v1::SurveyRequest::GATE_CLOSED) KillPoint("snapshot.closed");
   return finder.ToResponse();
@@ -202,7 +202,8 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
   };
   absl::Status scanned;
   while (from && scanned.ok()) {
-    scanned = source.snapshot->database().Scan(*std::exchange(from, std::nullopt), add, storage::Database::Scope::kTable);
+    scanned = source.snapshot->database().Scan(*std::exchange(from, std::nullopt), add,
+                                               storage::Database::Scope::kTable);
   }
   RB_RETURN_IF_ERROR(CheckKept(*shard, request.source().snapshot()));
   RB_RETURN_IF_ERROR(Prefixed("snapshot " + Quoted(request.source().snapshot().name()), scanned));

@@ -28,14 +28,16 @@ constexpr int kPauseOverWork = 9;
 constexpr int kSweepsPerLifetime = 8;
 constexpr absl::Duration kLongestBetweenSweeps = absl::Hours(1);
 
-absl::Status RemoveExpired(Shard& shard, ShardTable& table, std::vector<int64_t>& ids, SweptPage& page) {
+absl::Status RemoveExpired(Shard& shard, ShardTable& table, std::vector<int64_t>& ids,
+                           SweptPage& page) {
   RB_ASSIGN_OR_RETURN(const int64_t removed, ExpireRows(shard, table, ids));
   ids.clear();
   page.removed += removed;
   // The deletes get an eighth of the cache at most.
   const auto most = static_cast<int64_t>(shard.store().cache_capacity() / 8 / kDeletedRowBytes) + 1;
   const int64_t before = table.rows_swept.fetch_add(removed);
-  return before / most == (before + removed) / most ? absl::OkStatus() : shard.store().checkpointer().Checkpoint();
+  return before / most == (before + removed) / most ? absl::OkStatus()
+                                                    : shard.store().checkpointer().Checkpoint();
 }
 
 // Compaction would come to deleted rows only if writes went on. So once they are a quarter of the
@@ -45,8 +47,8 @@ absl::Status ReclaimSpace(storage::Store& store, ShardTable& table) {
   const int64_t all = swept + table.rows_stored;
   if (swept == 0 || swept < all / 4) return absl::OkStatus();
   RB_RETURN_IF_ERROR(store.checkpointer().Checkpoint());
-  store.NoteDeleted(table.generation, static_cast<double>(table.rows_swept.exchange(0)) /
-                                                     static_cast<double>(all));
+  store.NoteDeleted(table.generation,
+                    static_cast<double>(table.rows_swept.exchange(0)) / static_cast<double>(all));
   return absl::OkStatus();
 }
 
@@ -126,8 +128,8 @@ bool ExpirySweeper::IsDue(const ShardTable& table, absl::Time now, Progress& pro
   const bool by_steps =
       spec->expire_after_steps > 0 && step > progress.swept_step &&
       (at_rest || step - progress.swept_step >= spec->expire_after_steps / kSweepsPerLifetime);
-  const absl::Duration between =
-      std::min(absl::Seconds(spec->expire_after_seconds) / kSweepsPerLifetime, kLongestBetweenSweeps);
+  const absl::Duration between = std::min(
+      absl::Seconds(spec->expire_after_seconds) / kSweepsPerLifetime, kLongestBetweenSweeps);
   return by_steps || (spec->expire_after_seconds > 0 && now - progress.swept_time >= between);
 }
 
@@ -163,7 +165,8 @@ absl::Duration ExpirySweeper::Round() {
   return pause;
 }
 
-absl::StatusOr<absl::Duration> ExpirySweeper::Sweep(Shard& shard, ShardTable& table, Progress& progress) {
+absl::StatusOr<absl::Duration> ExpirySweeper::Sweep(Shard& shard, ShardTable& table,
+                                                    Progress& progress) {
   const absl::Time start = absl::Now();
   Progress done = progress;
   done.oldest = {.last_step = INT64_MAX, .write_time = UINT32_MAX};

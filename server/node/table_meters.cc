@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "core/histogram.h"
 #include "core/ids.h"
 #include "core/random.h"
 #include "server/node/norm.h"
-#include "core/histogram.h"
 
 namespace rowbank::server {
 namespace {

@@ -15,10 +15,10 @@
 #include "core/ids.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
-#include "server/node/local_shards.h"
-#include "server/node/manifest.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/catalog/stored.h"
+#include "server/node/local_shards.h"
+#include "server/node/manifest.h"
 #include "storage/files.h"
 
 namespace rowbank::server {

@@ -13,9 +13,9 @@
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "proto/inspection_protocol.h"
-#include "server/rows/expiry.h"
-#include "server/node/norm.h"
 #include "server/node/inspection.h"
+#include "server/node/norm.h"
+#include "server/rows/expiry.h"
 #include "storage/walk.h"
 
 namespace rowbank::server {

@@ -23,8 +23,8 @@ struct NameComparison {
 };
 
 absl::StatusOr<NameComparison> CompareNames(storage::Store& store, const ShardTable& table,
-                                   std::span<const int64_t> ids,
-                                   std::span<const std::string_view> keys) {
+                                            std::span<const int64_t> ids,
+                                            std::span<const std::string_view> keys) {
   const auto places = table.KeysFor(storage::Kind::kKey, ids.first(keys.size()));
   NameComparison compared;
   RB_RETURN_IF_ERROR(store.Read(places, 1, [&](size_t i, std::optional<std::string_view> name) {
@@ -93,7 +93,8 @@ absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowCha
     if (entry.kind != storage::Kind::kRow) continue;
     if (entry.op == storage::Batch::Op::kDelete) {
       batch.Delete(NameKey(table.generation, entry.id));
-    } else if (const auto found = compared.unnamed.find(entry.id); found != compared.unnamed.end()) {
+    } else if (const auto found = compared.unnamed.find(entry.id);
+               found != compared.unnamed.end()) {
       batch.Put(NameKey(table.generation, entry.id), found->second);
     }
   }

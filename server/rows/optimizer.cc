@@ -182,7 +182,7 @@ HWY_INLINE bool FtrlRule(const Update& u) {
 }
 
 HWY_NOINLINE void LimitNorm(float max_norm, size_t dim, float* values) {
-  const float squares = DotProduct(values, values, dim);
+  const float squares = Dot(values, values, dim);
   if (std::isfinite(squares) && max_norm > 1e-15F) {
     const float norm = std::sqrt(squares);
     if (norm > max_norm) ScaleRow(max_norm / norm, values, dim, values);

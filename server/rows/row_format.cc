@@ -20,7 +20,8 @@ class DenseFormat : public RowFormat {
   absl::StatusOr<PartData> Take(const RowChanges& changes, PartData& rest) const override {
     if (rest.lengths) return wire::CheckSparse(changes.table.spec);
     const size_t count = changes.segment.count();
-    const size_t floats = changes.kind == v1::WRITE_KIND_DELETE ? 0 : count * changes.table.spec.dim;
+    const size_t floats =
+        changes.kind == v1::WRITE_KIND_DELETE ? 0 : count * changes.table.spec.dim;
     const PartData own = {rest.ids.first(count), rest.values.first(floats)};
     rest = {rest.ids.subspan(count), rest.values.subspan(floats)};
     return own;
@@ -74,7 +75,8 @@ class SparseFormat : public RowFormat {
   // The service weighs sparse parts, because the limit depends on the method that carried them.
   size_t Weight(const RowChanges& /*changes*/) const override { return 0; }
   absl::Status Check(const RowChanges& changes) const override {
-    return changes.kind == v1::WRITE_KIND_PUSH ? CheckFinite(changes.rows.values) : absl::OkStatus();
+    return changes.kind == v1::WRITE_KIND_PUSH ? CheckFinite(changes.rows.values)
+                                               : absl::OkStatus();
   }
   size_t BatchBytes(const RowChanges& changes) const override {
     return server::BatchBytes(changes.table, changes.rows.ids.size(), changes.rows.values.size());

@@ -12,9 +12,9 @@
 #include "core/row_math.h"
 #include "core/status.h"
 #include "proto/packed_rows.h"
+#include "server/catalog/stored.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/push_counts.h"
-#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {

@@ -28,16 +28,18 @@ struct SizeMismatch {
 };
 
 // Either the request is wrong, or the store is. The row's columns tell which.
-absl::Status ExplainMismatch(storage::Store& store, const ShardTable& table, std::optional<SizeMismatch> mismatch) {
+absl::Status ExplainMismatch(storage::Store& store, const ShardTable& table,
+                             std::optional<SizeMismatch> mismatch) {
   if (!mismatch) return absl::OkStatus();
   uint32_t length = 0;
   RB_RETURN_IF_ERROR(ReadLengths(store, table, {&mismatch->id, 1}, &length));
-  const std::string row = absl::StrFormat("table %s: row %d", Quoted(table.spec.name), mismatch->id);
+  const std::string row =
+      absl::StrFormat("table %s: row %d", Quoted(table.spec.name), mismatch->id);
   if (length == mismatch->length && length > 0) {
     return absl::DataLossError(row + " is damaged: a chunk is missing or of the wrong size");
   }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%s has %d entries, and cannot be taken as %d", row, length, mismatch->length));
+  return absl::InvalidArgumentError(absl::StrFormat("%s has %d entries, and cannot be taken as %d",
+                                                    row, length, mismatch->length));
 }
 
 // The length that the first chunk of a row's columns gives, or 0 if that is damaged.
@@ -298,7 +300,8 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowCh
   // The others go straight from the cache into the batch.
   keys.resize(small);
   std::optional<SizeMismatch> mismatch;
-  const size_t typical = layout.RowBytes((values - changes.rows.values.data()) / (lengths.size() + 1) + 1);
+  const size_t typical =
+      layout.RowBytes((values - changes.rows.values.data()) / (lengths.size() + 1) + 1);
   RB_RETURN_IF_ERROR(store.Read(keys, typical, [&](size_t k, std::optional<std::string_view> row) {
     const size_t bytes = layout.RowBytes(given[k].length);
     if (!row || row->size() != bytes) {

@@ -48,8 +48,8 @@ absl::Status ReadStored(storage::Store& store, const ShardTable& table, const Sp
 absl::StatusOr<PatternPage> ListRows(storage::Store& store, ShardTable& table, int64_t first_id,
                                      size_t max_rows, size_t max_entries);
 
-// Returns DataLoss unless this, taken by itself, is a valid chunk of the table. The
-// key's kind is kSparseColumns or kSparseRow. `chunk` need not be aligned.
+// Returns DataLoss unless this, taken by itself, is a valid chunk of the table. The key's kind is
+// kSparseColumns or kSparseRow. `chunk` need not be aligned.
 absl::Status CheckChunk(const TableSpec& spec, const storage::Key& key, std::string_view chunk);
 
 // Estimates the bytes that these rows take in a batch, without their columns.

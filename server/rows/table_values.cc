@@ -65,7 +65,7 @@ bool HoldsRows(storage::Kind kind) {
 }
 
 absl::StatusOr<int> CheckValue(const ShardTable& table, const storage::Key& key,
-                                       std::string_view value) {
+                               std::string_view value) {
   if (table.spec.pattern && (key.kind == Kind::kSparseColumns || key.kind == Kind::kSparseRow)) {
     const absl::Status valid = CheckChunk(table.spec, key, value);
     if (!valid.ok()) return absl::InvalidArgumentError(valid.message());

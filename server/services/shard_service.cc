@@ -155,8 +155,9 @@ absl::StatusOr<grpc::ByteBuffer> ScanShard(Services& services, Call& call) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
   const auto page = std::make_shared<ScanPage>();
   RB_ASSIGN_OR_RETURN(
-      *page, ScanStoredRows(*shard, request.table(), request.has_after_id() ? std::optional(request.after_id())
-                                                                 : std::nullopt));
+      *page,
+      ScanStoredRows(*shard, request.table(),
+                     request.has_after_id() ? std::optional(request.after_id()) : std::nullopt));
   const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
                                 {page, std::as_bytes(std::span(page->values))}};
   v1::ScanShardResponse reply;
@@ -164,7 +165,9 @@ absl::StatusOr<grpc::ByteBuffer> ScanShard(Services& services, Call& call) {
   return wire::Encode(reply, pieces);
 }
 
-absl::StatusOr<v1::SweepShardResponse> SweepShard(Services& services, const v1::SweepShardRequest& request, Call& /*call*/) {
+absl::StatusOr<v1::SweepShardResponse> SweepShard(Services& services,
+                                                  const v1::SweepShardRequest& request,
+                                                  Call& /*call*/) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
   RB_ASSIGN_OR_RETURN(const auto table, shard->catalog().Find(request.table()));
   RB_ASSIGN_OR_RETURN(
@@ -177,7 +180,9 @@ absl::StatusOr<v1::SweepShardResponse> SweepShard(Services& services, const v1::
   return reply;
 }
 
-absl::StatusOr<v1::CountRowsResponse> CountRows(Services& services, const v1::CountRowsRequest& request, Call& /*call*/) {
+absl::StatusOr<v1::CountRowsResponse> CountRows(Services& services,
+                                                const v1::CountRowsRequest& request,
+                                                Call& /*call*/) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.generations_size()));
   RB_ASSIGN_OR_RETURN(const ShardList shards, services.shards.Select(request.shards()));
   v1::CountRowsResponse reply;

@@ -11,8 +11,8 @@
 #include "core/text.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
-#include "proto/sparse_protocol.h"
 #include "proto/rpcs.h"
+#include "proto/sparse_protocol.h"
 #include "server/services/routes.h"
 #include "server/shard/prune.h"
 #include "server/shard/read.h"
@@ -48,8 +48,8 @@ absl::Status Malformed(const char* why) {
 
 // Reads the ids and the lengths, and checks that the rest of the payload fits them.
 absl::StatusOr<RequestedRows> DecodeRows(LocalShards& shards,
-                                const google::protobuf::RepeatedPtrField<v1::Part>& parts,
-                                const PayloadFormat& format, wire::PayloadReader& reader) {
+                                         const google::protobuf::RepeatedPtrField<v1::Part>& parts,
+                                         const PayloadFormat& format, wire::PayloadReader& reader) {
   constexpr size_t kRowBytes = sizeof(int64_t) + sizeof(uint32_t);
   size_t rows = 0;
   for (const v1::Part& part : parts) {
@@ -90,7 +90,8 @@ absl::Status CheckRowFits(const Services& services, const v1::TableRef& table, s
   if (length <= services.max_row_entries) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "table %s: a row has %d entries, and the limit at this --memory is %d. It needs %s",
-      Quoted(table.name()), length, services.max_row_entries, FormatBytes((length / 1024 + 1) << 20)));
+      Quoted(table.name()), length, services.max_row_entries,
+      FormatBytes((length / 1024 + 1) << 20)));
 }
 
 // kLongRows says whether the method's lane reserves the memory for a long row.
@@ -101,13 +102,15 @@ absl::StatusOr<grpc::ByteBuffer> ReadSparseRows(Services& services, Call& call) 
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
   RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
   const PayloadFormat format = {wire::kSparseReadWeight, 0, kLongRows};
-  RB_ASSIGN_OR_RETURN(const RequestedRows requested, DecodeRows(services.shards, request.parts(), format, reader));
+  RB_ASSIGN_OR_RETURN(const RequestedRows requested,
+                      DecodeRows(services.shards, request.parts(), format, reader));
   const Buffer out(requested.entries * sizeof(float));
   for (const RequestedRows::Part& part : requested.parts) {
     RB_RETURN_IF_ERROR(LookupEntries(*part.shard, request.table(), request.field(), part.rows,
-                                               out.data() + part.start * sizeof(float)));
+                                     out.data() + part.start * sizeof(float)));
     if (request.field() == v1::ENTRY_FIELD_VALUES) {
-      services.shard_service.meters().NoteRowsRead(request.table().generation(), part.rows.ids.size());
+      services.shard_service.meters().NoteRowsRead(request.table().generation(),
+                                                   part.rows.ids.size());
     }
   }
   const wire::Piece piece = {out.owner(), out.As<std::byte>()};
@@ -122,7 +125,8 @@ absl::StatusOr<grpc::ByteBuffer> WriteSparseRows(Services& services, Call& call)
   RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
   const PayloadFormat format = {wire::kSparseWriteWeight, sizeof(float), kLongRows};
-  RB_ASSIGN_OR_RETURN(const RequestedRows requested, DecodeRows(services.shards, request.parts(), format, reader));
+  RB_ASSIGN_OR_RETURN(const RequestedRows requested,
+                      DecodeRows(services.shards, request.parts(), format, reader));
   const Buffer values = reader.ReadAll();
   reader = {};  // This frees the message before the write takes memory of its own.
   for (int i = 0; i < request.parts_size(); ++i) {
@@ -160,20 +164,23 @@ absl::StatusOr<grpc::ByteBuffer> FillStagedTable(Services& services, Call& call)
   RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
   RB_RETURN_IF_ERROR(CheckRowFits(services, request.table(), request.longest_row()));
   const PayloadFormat format = {wire::kSparseFillWeight, sizeof(int32_t) + sizeof(float), true};
-  RB_ASSIGN_OR_RETURN(RequestedRows requested, DecodeRows(services.shards, request.parts(), format, reader));
+  RB_ASSIGN_OR_RETURN(RequestedRows requested,
+                      DecodeRows(services.shards, request.parts(), format, reader));
   const Buffer entries = reader.ReadAll();
   reader = {};
   for (RequestedRows::Part& part : requested.parts) {
     RB_RETURN_IF_ERROR(CheckRowFits(services, request.table(), part.entries));
     part.rows.columns = entries.As<const int32_t>().subspan(part.start, part.entries);
-    part.rows.values = entries.As<const float>().subspan(requested.entries + part.start, part.entries);
+    part.rows.values =
+        entries.As<const float>().subspan(requested.entries + part.start, part.entries);
     RB_RETURN_IF_ERROR(StageSparseRows(*part.shard, request.table(), part.rows));
   }
   return wire::Encode(v1::FillDraftResponse());
 }
 
 absl::StatusOr<v1::PruneShardResponse> RunPrunePass(Services& services,
-                                                    const v1::PruneShardRequest& request, Call& /*call*/) {
+                                                    const v1::PruneShardRequest& request,
+                                                    Call& /*call*/) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
   return PruneShard(*shard, request);
 }

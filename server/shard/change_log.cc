@@ -32,8 +32,8 @@ void PutRange(storage::Batch& batch, uint32_t generation, const ChangeRange& ran
 
 // Returns the string keys, if any, of rows that are about to be deleted and so not worth caching.
 absl::StatusOr<std::vector<std::string>> PeekNames(const storage::Store& store,
-                                                const ShardTable& table,
-                                                std::span<const int64_t> ids) {
+                                                   const ShardTable& table,
+                                                   std::span<const int64_t> ids) {
   std::vector<std::string> keys(table.has_keys() ? ids.size() : 0);
   if (keys.empty()) return keys;
   const std::vector<storage::Key> places = table.KeysFor(storage::Kind::kKey, ids);

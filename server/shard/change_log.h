@@ -87,7 +87,7 @@ class ChangeLog {
   storage::Store& store_;
   absl::flat_hash_map<uint32_t, List> lists_;
   std::unique_ptr<ChangeFilter> filter_;  // Null while no table keeps changes.
-  ptrdiff_t charged_bytes_ = 0;              // The filter's size, which counts against the cache.
+  ptrdiff_t charged_bytes_ = 0;           // The filter's size, which counts against the cache.
 };
 
 }  // namespace rowbank::server

@@ -12,9 +12,9 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/change_protocol.h"
-#include "server/shard/locked_writer.h"
-#include "server/rows/rows.h"
 #include "server/catalog/stored.h"
+#include "server/rows/rows.h"
+#include "server/shard/locked_writer.h"
 
 namespace rowbank::server {
 namespace {
@@ -44,7 +44,8 @@ absl::StatusOr<size_t> ReadBlocks(const storage::Store& store, const ShardTable&
     if (whole) bytes += value->size();
   }));
   if (whole) return bytes;
-  return table.Annotate(absl::DataLossError("its list of changes in " + store.directory() + " is damaged"));
+  return table.Annotate(
+      absl::DataLossError("its list of changes in " + store.directory() + " is damaged"));
 }
 
 absl::Status AddRow(const ShardTable& table, const RowCodec& codec, int64_t id,
@@ -158,7 +159,7 @@ absl::Status FetchRows(const storage::Store& store, const ShardTable& table,
 }
 
 absl::Status ScanForFollower(storage::Store& store, const ShardTable& table,
-                      std::optional<int64_t> after_id, v1::ChangePage& page) {
+                             std::optional<int64_t> after_id, v1::ChangePage& page) {
   if (after_id == INT64_MAX) return absl::OkStatus();
   const int64_t first_id = after_id ? *after_id + 1 : INT64_MIN;
   const size_t most = wire::RowsInChangePage(table.spec.dim);
@@ -258,7 +259,7 @@ absl::StatusOr<v1::ChangePage> ReadChangePage(Shard& shard, const v1::ChangePage
     const bool first = !request.scan().has_after_id();
     shard.PrepareScan(first);
     read = ScanForFollower(store, *table,
-                    first ? std::nullopt : std::optional(request.scan().after_id()), page);
+                           first ? std::nullopt : std::optional(request.scan().after_id()), page);
   } else if (request.has_fetch()) {
     const auto& ids = request.fetch().ids();
     read = FetchRows(store, *table, {ids.data(), static_cast<size_t>(ids.size())}, page);

@@ -145,7 +145,8 @@ absl::Status ClientLedger::Visit(uint64_t client, Visitor visit) const {
 
 absl::Status ClientLedger::VisitRecent(absl::Time since, Visitor visit) const {
   std::set<int64_t> newer;
-  for (const auto& key : storage::UnwrittenKeys(store_, 0, storage::Kind::kClient)) newer.insert(key.id);
+  for (const auto& key : storage::UnwrittenKeys(store_, 0, storage::Kind::kClient))
+    newer.insert(key.id);
   for (const int64_t client : newer) RB_RETURN_IF_ERROR(Visit(client, visit));
   stored::Client record;
   return store_.ScanCheckpoint(

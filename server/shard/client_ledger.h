@@ -10,8 +10,8 @@
 #include "absl/time/time.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog/journal.h"
-#include "storage/batch.h"
 #include "server/catalog/stored.pb.h"
+#include "storage/batch.h"
 
 namespace rowbank::server {
 

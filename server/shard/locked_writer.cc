@@ -18,7 +18,8 @@ absl::Status LockedWriter::LogAndCommit(storage::Batch& batch,
     Put(batch, TableStateKey(update.table.generation), state);
     if (KeepsChanges(update.table)) followed.push_back(&update.table);
   }
-  RB_RETURN_IF_ERROR(changes().Write(batch, followed, shard_.now(), {.sync = shard_.options_.sync}));
+  RB_RETURN_IF_ERROR(
+      changes().Write(batch, followed, shard_.now(), {.sync = shard_.options_.sync}));
   for (const TableUpdate& update : updates) {
     update.table.rows_stored = update.rows_stored;
     update.table.step = update.step;

@@ -31,8 +31,8 @@ absl::Status HoldTable(Shard& shard, ShardTable& table, const v1::PruneShardRequ
   const absl::StatusOr<std::shared_ptr<ShardTable>> holder = shard.catalog().Find(request.holder());
   if (!holder.ok() || !(*holder)->is_staged()) {
     return table.Annotate(absl::FailedPreconditionError(
-                            "the prune was given up, because a server restarted or this client "
-                            "fell silent, and nothing has changed: try again"));
+        "the prune was given up, because a server restarted or this client "
+        "fell silent, and nothing has changed: try again"));
   }
   RB_RETURN_IF_ERROR(CheckPoliciesAllowPrune(*table.live()));
   RB_RETURN_IF_ERROR(shard.catalog().CheckNotPruned(table, (*holder)->id, request.draft().id()));
@@ -47,7 +47,8 @@ absl::Status HoldTable(Shard& shard, ShardTable& table, const v1::PruneShardRequ
 
 }  // namespace
 
-absl::StatusOr<v1::PruneShardResponse> PruneShard(Shard& shard, const v1::PruneShardRequest& request) {
+absl::StatusOr<v1::PruneShardResponse> PruneShard(Shard& shard,
+                                                  const v1::PruneShardRequest& request) {
   using Request = v1::PruneShardRequest;
   RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(request.table(), wire::CheckPrunable));
   std::shared_ptr<ShardTable> staged;
@@ -59,7 +60,8 @@ absl::StatusOr<v1::PruneShardResponse> PruneShard(Shard& shard, const v1::PruneS
       (staged != nullptr &&
        (staged->spec.optimizer != table->live()->optimizer || staged->spec.dim != table->spec.dim ||
         staged->spec.rows != table->spec.rows))) {
-    return table->Annotate(absl::InvalidArgumentError("malformed message: not a pass of its prune"));
+    return table->Annotate(
+        absl::InvalidArgumentError("malformed message: not a pass of its prune"));
   }
   RB_RETURN_IF_ERROR(HoldTable(shard, *table, request));
   v1::PruneShardResponse reply;

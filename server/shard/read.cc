@@ -55,7 +55,7 @@ absl::StatusOr<std::vector<size_t>> FillPage(storage::Store& store, const ShardT
 
 // A row that looks expired may have been written since the checkpoint, so its latest value decides.
 absl::Status RefreshOrRemove(const storage::Store& store, const ShardTable& table,
-                           std::span<const size_t> aged, const Expiry& expiry, ScanPage& page) {
+                             std::span<const size_t> aged, const Expiry& expiry, ScanPage& page) {
   if (aged.empty()) return absl::OkStatus();
   std::vector<storage::Key> keys(aged.size());
   for (size_t i = 0; i < aged.size(); ++i) keys[i] = RowKey(table.generation, page.ids[aged[i]]);
@@ -68,19 +68,22 @@ absl::Status RefreshOrRemove(const storage::Store& store, const ShardTable& tabl
     gone[aged[i]] = !row || !damage.ok() || expiry.Covers(&row->front());
     if (row && !gone[aged[i]]) codec.DecodeValues(&row->front(), &page.values[aged[i] * dim]);
   }));
-  KeepRows(gone.size(), dim, [&](size_t i) { return !gone[i]; }, page);
+  KeepRows(
+      gone.size(), dim, [&](size_t i) { return !gone[i]; }, page);
   return damage;
 }
 
 // Adds the rows' string keys, removes the rows that have been deleted meanwhile, and cuts the page
 // short if the keys are long. Returns the last id that it has dealt with.
-absl::StatusOr<int64_t> AddStringKeys(storage::Store& store, const ShardTable& table, ScanPage& page) {
+absl::StatusOr<int64_t> AddStringKeys(storage::Store& store, const ShardTable& table,
+                                      ScanPage& page) {
   RB_ASSIGN_OR_RETURN(const StoredKeys names, ScanKeys(store, table, page.ids, kScanPageBytes));
   const int64_t last = page.ids[names.size() - 1];
   for (const std::optional<std::string>& name : names) {
     if (name) wire::AddKey(*name, page.keys);
   }
-  KeepRows(names.size(), table.spec.dim, [&](size_t i) { return names[i].has_value(); }, page);
+  KeepRows(
+      names.size(), table.spec.dim, [&](size_t i) { return names[i].has_value(); }, page);
   return last;
 }
 
@@ -120,7 +123,7 @@ absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
 }
 
 absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField field,
-                                const SparseRows& rows, char* out) {
+                           const SparseRows& rows, char* out) {
   RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckSparse));
   RB_RETURN_IF_ERROR(shard.CheckIds(*table, rows.ids));
   absl::Status read;
@@ -142,7 +145,7 @@ absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField
 }
 
 absl::StatusOr<PatternPage> ScanPattern(Shard& shard, const v1::TableRef& ref,
-                                               std::optional<int64_t> after_id) {
+                                        std::optional<int64_t> after_id) {
   RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckSparse));
   if (after_id == INT64_MAX) return PatternPage();
   absl::StatusOr<PatternPage> page =

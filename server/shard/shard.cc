@@ -27,10 +27,12 @@ absl::Status Shard::CheckIds(const ShardTable& table, std::span<const int64_t> i
   const std::optional<int64_t> rows = table.spec.rows;
   for (const int64_t id : ids) {
     if (rows && (id < 0 || id >= *rows)) {
-      return table.Annotate(absl::OutOfRangeError(absl::StrFormat("id %d is out of range [0, %d)", id, *rows)));
+      return table.Annotate(
+          absl::OutOfRangeError(absl::StrFormat("id %d is out of range [0, %d)", id, *rows)));
     }
     if (ShardOf(id, options_.count) != options_.index) {
-      return table.Annotate(absl::InvalidArgumentError(absl::StrFormat("id %d does not belong to shard %d", id, options_.index)));
+      return table.Annotate(absl::InvalidArgumentError(
+          absl::StrFormat("id %d does not belong to shard %d", id, options_.index)));
     }
   }
   return absl::OkStatus();

@@ -51,8 +51,7 @@ absl::Status StageSparseRows(Shard& shard, const v1::TableRef& ref, const Sparse
 
   const Optimizer& optimizer = staged->spec.optimizer;
   const SparseLayout layout(optimizer);
-  const RowHeader header = {.write_time =
-                                static_cast<uint32_t>(absl::ToUnixSeconds(shard.now()))};
+  const RowHeader header = {.write_time = static_cast<uint32_t>(absl::ToUnixSeconds(shard.now()))};
   storage::Batch batch(BatchBytes(*staged, 2 * rows.ids.size() + 1, rows.values.size()) +
                        rows.columns.size_bytes() * 65 / 64);
   std::vector<float> floats;
@@ -66,8 +65,8 @@ absl::Status StageSparseRows(Shard& shard, const v1::TableRef& ref, const Sparse
   return StageSparseBatch(shard, *staged, rows.ids, 0, batch);
 }
 
-absl::Status StageSparseBatch(Shard& shard, ShardTable& staged, std::span<const int64_t> ids, int64_t step,
-                                  storage::Batch& batch) {
+absl::Status StageSparseBatch(Shard& shard, ShardTable& staged, std::span<const int64_t> ids,
+                              int64_t step, storage::Batch& batch) {
   LockedWriter writer(shard);
   RB_RETURN_IF_ERROR(CheckStaged(staged));
   std::vector<uint32_t> lengths(ids.size());
@@ -108,9 +107,10 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
   if (!table->is_staged()) {
     return absl::FailedPreconditionError("table " + Quoted(table->spec.name) + " is not a draft");
   }
-  RB_RETURN_IF_ERROR(shard.store().Read(keys, 0, [&](size_t i, std::optional<std::string_view> old) {
-    if (old) rows -= CheckValue(*table, keys[i], *old).value_or(0);
-  }));
+  RB_RETURN_IF_ERROR(
+      shard.store().Read(keys, 0, [&](size_t i, std::optional<std::string_view> old) {
+        if (old) rows -= CheckValue(*table, keys[i], *old).value_or(0);
+      }));
   RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, {*table, table->rows_stored + rows, step}));
   KillPoint("restore.loaded");
   return absl::OkStatus();

@@ -26,7 +26,7 @@ using storage::Store;
 constexpr std::array<int64_t, 3> kIds = {1, 2, 3};
 
 void SendPart(Shard& shard, const v1::TableRef& table, v1::WriteKind kind, uint64_t client,
-           const server::PartData& data, const v1::Segment& segment = {}) {
+              const server::PartData& data, const v1::Segment& segment = {}) {
   v1::WritePartsRequest request;
   request.set_kind(kind);
   request.mutable_stamp()->set_client(client);
@@ -68,7 +68,7 @@ void UseSparse(Shard& shard, const v1::TableRef& table, uint64_t client) {
   std::vector<float> values(entries);
   for (const v1::EntryField field : {v1::ENTRY_FIELD_COLUMNS, v1::ENTRY_FIELD_VALUES}) {
     LookupEntries(shard, table, field, {page->ids, page->lengths},
-                     reinterpret_cast<char*>(values.data()))
+                  reinterpret_cast<char*>(values.data()))
         .IgnoreError();
   }
   SendPart(shard, table, v1::WRITE_KIND_PUSH, client, {page->ids, values, page->lengths});

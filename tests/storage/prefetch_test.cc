@@ -1,10 +1,11 @@
 // What happens to a key while a prefetch is reading it from the disk.
+#include "storage/prefetch.h"
+
 #include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
 
-#include "storage/prefetch.h"
 #include "storage/store.h"
 #include "tests/support/status.h"
 #include "tests/support/temp_dir.h"

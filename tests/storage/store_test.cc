@@ -199,7 +199,8 @@ TEST(Store, IsNeverCorruptedByOneFailedWriteOrSync) {
 // What a cut has kept of table 1.
 absl::StatusOr<Contents> ReadCut(Store& store, const std::string& path) {
   RB_RETURN_IF_ERROR(store.checkpointer().FinishCut(path));
-  RB_ASSIGN_OR_RETURN(const auto database, Database::OpenLinked(store.environment(), path, store.identity()));
+  RB_ASSIGN_OR_RETURN(const auto database,
+                      Database::OpenLinked(store.environment(), path, store.identity()));
   Contents contents;
   RB_RETURN_IF_ERROR(database->Scan(Row(INT64_MIN), [&](const Key& key, std::string_view value) {
     contents[key.id] = value;

@@ -6,12 +6,12 @@
 
 #include "proto/convert.h"
 #include "rocksdb/file_system.h"
+#include "server/node/sweep.h"
 #include "server/shard/read.h"
 #include "server/shard/write.h"
 #include "storage/prefetch.h"
 #include "storage/walk.h"
 #include "tests/support/range.h"
-#include "server/node/sweep.h"
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
 

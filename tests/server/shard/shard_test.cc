@@ -141,8 +141,8 @@ TEST_F(ShardTest, WithSyncLeavesNoRowOfADraftAtRisk) {
   v1::TableRef draft = table_;
   draft.set_id(78);
   draft.set_generation(2);
-  ASSERT_OK(StageSparseRows(*shard_, 
-      draft, {Ids{1}, std::vector<uint32_t>{1}, std::vector<int32_t>{0}, Floats{1}}));
+  ASSERT_OK(StageSparseRows(
+      *shard_, draft, {Ids{1}, std::vector<uint32_t>{1}, std::vector<int32_t>{0}, Floats{1}}));
   EXPECT_EQ(shard_->store().at_risk_since(), absl::InfiniteFuture());
 }
 

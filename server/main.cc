@@ -108,24 +108,31 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
            add("--failover-after", failover_after, "TIME", "How long a server may be silent (2s)"),
            add("--rebuild-after", rebuild_after, "TIME",
                "When a lost server's copies are made anew (1m)"),
-           add("--etcd-prefix", options.etcd.prefix, "KEY", "Prefix for this cluster's keys in etcd (/rowbank/)"),
+           add("--etcd-prefix", options.etcd.prefix, "KEY",
+               "Prefix for this cluster's keys in etcd (/rowbank/)"),
            add("--etcd-ca", options.etcd.ca, "FILE", "Who signs etcd's certificate. Turns TLS on"),
            add("--etcd-cert", options.etcd.cert, "FILE", "The certificate to show to etcd"),
            add("--etcd-key", options.etcd.key, "FILE", "Its private key"),
            add_flag("--restore-etcd", options.etcd.restore,
-                        "Give an etcd that lost data the state in --data"),
+                    "Give an etcd that lost data the state in --data"),
        }) {
     option->group("Replication");
   }
   SecurityOptions& security = options.security;
   for (CLI::Option* const option : {
-           add("--tls-cert", security.tls_cert, "FILE", "This server's certificate chain, in PEM. It turns TLS on"),
+           add("--tls-cert", security.tls_cert, "FILE",
+               "This server's certificate chain, in PEM. It turns TLS on"),
            add("--tls-key", security.tls_key, "FILE", "The certificate's private key"),
-           add("--tls-ca", security.tls_ca, "FILE", "Who signs other servers' and clients' certificates"),
-           add("--tls-server-name", security.tls_server_name, "NAME", "The name in other servers' certificates (their hosts)"),
-           add_flag("--tls-require-client-cert", security.tls_require_client_cert, "Take only clients with a certificate from --tls-ca"),
-           add("--tokens", security.tokens, "FILE", "Take only calls with a token from these lines of ROLE TOKEN"),
-           add_flag("--insecure", security.insecure, "Allow listening beyond loopback without TLS or credentials"),
+           add("--tls-ca", security.tls_ca, "FILE",
+               "Who signs other servers' and clients' certificates"),
+           add("--tls-server-name", security.tls_server_name, "NAME",
+               "The name in other servers' certificates (their hosts)"),
+           add_flag("--tls-require-client-cert", security.tls_require_client_cert,
+                    "Take only clients with a certificate from --tls-ca"),
+           add("--tokens", security.tokens, "FILE",
+               "Take only calls with a token from these lines of ROLE TOKEN"),
+           add_flag("--insecure", security.insecure,
+                    "Allow listening beyond loopback without TLS or credentials"),
        }) {
     option->group("Security");
   }

@@ -106,8 +106,7 @@ absl::Status Server::StartSite(const std::string& local_address) {
     return GetStatus(*services_);
   };
   RB_ASSIGN_OR_RETURN(
-      site_, Site::Start({options_.http, memory, local_address, dialer_,
-                          *security_, status}));
+      site_, Site::Start({options_.http, memory, local_address, dialer_, *security_, status}));
   LogInfo("the status page and /metrics are at %s", site_->url());
   return absl::OkStatus();
 }

@@ -22,8 +22,8 @@ using StatePtr = std::shared_ptr<const ClusterState>;
 // since that other history may come to have higher versions too. Thread-safe.
 class Registry {
  public:
-  // Edits the state, or returns an error, which Update then returns with the state unchanged. It may
-  // be called several times, on any thread, and must not wait.
+  // Edits the state, or returns an error, which Update then returns with the state unchanged. It
+  // may be called several times, on any thread, and must not wait.
   using Change = std::function<absl::Status(ClusterState&)>;
 
   struct Liveness {

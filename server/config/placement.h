@@ -14,7 +14,7 @@ namespace rowbank::server {
 // A fixed list of servers, to which the shards are assigned round-robin. A lone server is a list of
 // one. So is a member of a cluster on etcd, since etcd places its shards instead.
 struct Placement {
-  // Finds this server among --peers. InvalidArgument says which flag to mend.
+  // Finds this server among --peers. An error is InvalidArgument, and names the flag.
   static absl::StatusOr<Placement> FromOptions(const ServerOptions& options);
 
   int size() const { return static_cast<int>(servers.size()); }

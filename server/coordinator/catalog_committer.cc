@@ -14,7 +14,7 @@ constexpr absl::Duration kChangeTimeout = absl::Seconds(20);
 }  // namespace
 
 absl::Status CatalogCommitter::Transact(const net::CallContext& context,
-                                      absl::FunctionRef<absl::Status(v1::CatalogChange&)> work) {
+                                        absl::FunctionRef<absl::Status(v1::CatalogChange&)> work) {
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Finish(context));
   v1::CatalogChange change;
@@ -28,7 +28,7 @@ absl::Status CatalogCommitter::Finish(const net::CallContext& context) {
 }
 
 absl::Status CatalogCommitter::Spread(const net::CallContext& context,
-                                    std::span<const uint32_t> sealed) {
+                                      std::span<const uint32_t> sealed) {
   v1::ChangeCatalogRequest request;
   request.set_cluster_id(cluster_id_);
   *request.mutable_change() = first_.catalog().last_change();

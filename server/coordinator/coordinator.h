@@ -13,8 +13,8 @@
 
 namespace rowbank::server {
 
-// The primary of shard 0 coordinates the cluster's tables and snapshots. This class makes the objects
-// that do so when this server becomes that primary, and ends them when it no longer is.
+// The primary of shard 0 coordinates the cluster's tables and snapshots. This class makes the
+// objects that do so when this server becomes that primary, and ends them when it no longer is.
 // Thread-safe. The arguments of the constructor must outlive it.
 class Coordinator {
  public:

@@ -10,7 +10,8 @@ constexpr absl::Duration kConnectTimeout = absl::Milliseconds(300);
 
 }  // namespace
 
-ShardFanOut::ShardFanOut(const LocalShards& shards, const net::Channels& channels) : channels_(channels) {
+ShardFanOut::ShardFanOut(const LocalShards& shards, const net::Channels& channels)
+    : channels_(channels) {
   for (int shard = 0; shard < shards.count(); ++shard) {
     // Shard 0 is asked here in any case, so that a server that has lost it fails.
     (shard == 0 || shards.Served(shard) != nullptr ? here_ : elsewhere_).push_back(shard);
@@ -18,7 +19,7 @@ ShardFanOut::ShardFanOut(const LocalShards& shards, const net::Channels& channel
 }
 
 absl::Status ShardFanOut::Run(const char* method, net::Exchange& exchange, absl::Duration timeout,
-                        const net::CallContext& context) const {
+                              const net::CallContext& context) const {
   const auto gone = [&] { return !channels_.AreConnected(elsewhere_) || context.interrupted(); };
   absl::Status sent =
       channels_.AwaitConnected(elsewhere_, {std::min(kConnectTimeout, context.timeout)});

@@ -51,8 +51,8 @@ absl::StatusOr<std::vector<Reply>> SnapshotManager::Everywhere(
     Request request, absl::Duration timeout, const CallContext& context) const {
   request.set_cluster_id(committer_.cluster_id());
   const ShardFanOut peers = committer_.FanOut();
-  auto own = std::async(peers.alone() ? std::launch::deferred : std::launch::async, here,
-                        &host_, peers.Here(request));
+  auto own = std::async(peers.alone() ? std::launch::deferred : std::launch::async, here, &host_,
+                        peers.Here(request));
   std::vector<Reply> replies;
   const auto decode = [&](size_t, const grpc::ByteBuffer& bytes) {
     return wire::Decode(bytes, replies.emplace_back());
@@ -75,7 +75,7 @@ absl::Status SnapshotManager::Settle(const CallContext& context) const {
 }
 
 absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapshotRequest& request,
-                                                            const CallContext& context) {
+                                                             const CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(request.name()));
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Settle(context));
@@ -161,7 +161,7 @@ absl::Status SnapshotManager::Take(v1::SnapshotInfo& info, const CallContext& co
 }
 
 absl::Status SnapshotManager::Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
-                                 const CallContext& context) {
+                                  const CallContext& context) {
   for (int pause = 1; info.created_unix_ms() == 0; ++pause) {
     RB_ASSIGN_OR_RETURN(
         stuck_, AwaitWrites(info.id(), v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context));
@@ -213,8 +213,8 @@ absl::Status SnapshotManager::Survey(uint64_t id, Gate gate, const CallContext& 
 }
 
 absl::StatusOr<UnfinishedWrites> SnapshotManager::AwaitWrites(uint64_t id, Gate gate,
-                                                             absl::Duration quiet,
-                                                             const CallContext& context) {
+                                                              absl::Duration quiet,
+                                                              const CallContext& context) {
   RB_RETURN_IF_ERROR(Survey(id, gate, context));
   UnfinishedWrites awaited = unfinished_;
   for (absl::Time moved = absl::Now(); absl::Now() - moved < quiet;) {

@@ -37,7 +37,8 @@ absl::Status CheckMayReplace(const Publication& staged, const ShardTable* existi
 
 StagedTableManager::StagedTableManager(CatalogCommitter& committer) : committer_(committer) {
   for (const std::shared_ptr<ShardTable>& table : committer_.catalog().StagedTables()) {
-    if (table->stage == ShardTable::Stage::kStaged) leases_.Grant(table->generation, kInheritedLease);
+    if (table->stage == ShardTable::Stage::kStaged)
+      leases_.Grant(table->generation, kInheritedLease);
   }
   sweeper_.Start(kSweepInterval, [this] { DropAbandoned(); });
 }
@@ -66,8 +67,8 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
   return reply;
 }
 
-absl::StatusOr<v1::KeepDraftsResponse> StagedTableManager::Keep(const v1::KeepDraftsRequest& request,
-                                                            const net::CallContext& /*context*/) {
+absl::StatusOr<v1::KeepDraftsResponse> StagedTableManager::Keep(
+    const v1::KeepDraftsRequest& request, const net::CallContext& /*context*/) {
   for (const uint32_t generation : request.generations()) leases_.Renew(generation);
   return v1::KeepDraftsResponse();
 }

@@ -20,8 +20,9 @@ void GiveKeys(const Keys& keys, google::protobuf::RepeatedPtrField<std::string>&
 absl::Status ReadChanges(GatewayCall& call, v1::ReadChangesRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
                       call.cluster().FindTable(request.table(), call.context()));
-  RB_ASSIGN_OR_RETURN(const std::unique_ptr<client::ChangeStream> stream,
-                      client::ChangeStream::Open(call.cluster(), found.table, request.since(), kLimits));
+  RB_ASSIGN_OR_RETURN(
+      const std::unique_ptr<client::ChangeStream> stream,
+      client::ChangeStream::Open(call.cluster(), found.table, request.since(), kLimits));
   const bool as_bytes = request.as_bytes();
   for (bool caught_up = false; !caught_up;) {
     v1::ReadChangesResponse reply;

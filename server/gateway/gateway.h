@@ -14,6 +14,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/engine/cluster.h"
+#include "rowbank/keys.h"
+#include "rowbank/v1/rowbank.pb.h"
 #include "server/config/memory_plan.h"
 #include "server/rpc/method_table.h"
 

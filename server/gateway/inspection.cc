@@ -16,20 +16,23 @@ constexpr size_t kMostKeyBytes = size_t{1} << 20;
 // A message for a row, beside its values.
 constexpr size_t kRowMessageBytes = 256;
 
-absl::StatusOr<client::Inspector> InspectorOf(GatewayCall& call, const std::string& table, size_t max_bytes) {
+absl::StatusOr<client::Inspector> InspectorOf(GatewayCall& call, const std::string& table,
+                                              size_t max_bytes) {
   RB_ASSIGN_OR_RETURN(client::FoundTable found, call.cluster().FindTable(table, call.context()));
   return client::Inspector{call.cluster(), std::move(found), call.context(), max_bytes};
 }
 
-absl::StatusOr<v1::InspectRowsResponse> InspectRows(GatewayCall& call, v1::InspectRowsRequest& request) {
+absl::StatusOr<v1::InspectRowsResponse> InspectRows(GatewayCall& call,
+                                                    v1::InspectRowsRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
                       InspectorOf(call, request.table(), call.max_bytes()));
   const TableSpec& spec = inspector.table.info.spec;
   const size_t rows = request.ids_size() + request.keys_size();
   const size_t weight = request.ByteSizeLong() + rows * kRowMessageBytes;
   // How long the rows of a sparse variable are shows only once they are read.
-  RB_RETURN_IF_ERROR(call.Admit(spec.pattern ? std::max(weight, call.max_bytes())
-                                        : weight + rows * RowLayout(spec).floats() * sizeof(float)));
+  RB_RETURN_IF_ERROR(call.Admit(spec.pattern
+                                    ? std::max(weight, call.max_bytes())
+                                    : weight + rows * RowLayout(spec).floats() * sizeof(float)));
   return inspector.Rows(request);
 }
 
@@ -39,7 +42,8 @@ absl::StatusOr<v1::TableStats> GetTableStats(GatewayCall& call, v1::GetTableStat
   return inspector.Stats(request);
 }
 
-absl::StatusOr<v1::FindNearestResponse> FindNearest(GatewayCall& call, v1::FindNearestRequest& request) {
+absl::StatusOr<v1::FindNearestResponse> FindNearest(GatewayCall& call,
+                                                    v1::FindNearestRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
                       InspectorOf(call, request.table(), kMostKeyBytes));
   return inspector.Nearest(request);

@@ -30,7 +30,7 @@ auto WithTables(GatewayCall& call, Request& request) -> decltype(kRead(call, {},
 }
 
 absl::StatusOr<v1::LookupResponse> Lookup(GatewayCall& call, const RemoteTables& tables,
-                                                     v1::LookupRequest& request) {
+                                          v1::LookupRequest& request) {
   RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
   if (dtype != Dtype::kFloat32 && !request.as_bytes()) {
     return absl::InvalidArgumentError("a dtype other than float32 needs as_bytes");
@@ -67,7 +67,8 @@ absl::StatusOr<v1::LookupResponse> Lookup(GatewayCall& call, const RemoteTables&
   return reply;
 }
 
-absl::StatusOr<v1::PrefetchResponse> Prefetch(GatewayCall& call, const RemoteTables& tables, v1::PrefetchRequest& request) {
+absl::StatusOr<v1::PrefetchResponse> Prefetch(GatewayCall& call, const RemoteTables& tables,
+                                              v1::PrefetchRequest& request) {
   std::vector<client::PrefetchInput> inputs;
   std::vector<Keys> keys(tables.size());
   size_t weight = 0;

@@ -1,6 +1,7 @@
 // The gateway's methods of snapshots.proto.
-#include "client/engine/infos.h"
 #include "client/ops/snapshots.h"
+
+#include "client/engine/infos.h"
 #include "server/gateway/gateway.h"
 
 namespace rowbank::server {
@@ -10,7 +11,8 @@ const char* ReplacesSnapshot(const v1::CreateSnapshotRequest& request) {
   return request.replace() ? kToReplaceSnapshot : nullptr;
 }
 
-absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(GatewayCall& call, v1::CreateSnapshotRequest& request) {
+absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(GatewayCall& call,
+                                                          v1::CreateSnapshotRequest& request) {
   v1::CreateSnapshotResponse reply;
   RB_ASSIGN_OR_RETURN(*reply.mutable_snapshot(),
                       client::CreateSnapshot(call.cluster(), request.name(), request.replace(),
@@ -18,7 +20,8 @@ absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(GatewayCall& call, v1:
   return reply;
 }
 
-absl::StatusOr<v1::DescribeSnapshotResponse> DescribeSnapshot(GatewayCall& call, v1::DescribeSnapshotRequest& request) {
+absl::StatusOr<v1::DescribeSnapshotResponse> DescribeSnapshot(
+    GatewayCall& call, v1::DescribeSnapshotRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::Snapshot snapshot,
                       client::OpenSnapshot(call.cluster(), request.snapshot(), call.context()));
   v1::DescribeSnapshotResponse reply;
@@ -27,19 +30,22 @@ absl::StatusOr<v1::DescribeSnapshotResponse> DescribeSnapshot(GatewayCall& call,
   return reply;
 }
 
-absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots(GatewayCall& call, v1::ListSnapshotsRequest& /*request*/) {
+absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots(GatewayCall& call,
+                                                        v1::ListSnapshotsRequest& /*request*/) {
   RB_ASSIGN_OR_RETURN(const auto snapshots, client::ListSnapshots(call.cluster(), call.context()));
   v1::ListSnapshotsResponse reply;
   reply.mutable_snapshots()->Add(snapshots.begin(), snapshots.end());
   return reply;
 }
 
-absl::StatusOr<v1::DeleteSnapshotResponse> DeleteSnapshot(GatewayCall& call, v1::DeleteSnapshotRequest& request) {
+absl::StatusOr<v1::DeleteSnapshotResponse> DeleteSnapshot(GatewayCall& call,
+                                                          v1::DeleteSnapshotRequest& request) {
   RB_RETURN_IF_ERROR(client::DeleteSnapshot(call.cluster(), request.snapshot(), call.context()));
   return v1::DeleteSnapshotResponse();
 }
 
-absl::StatusOr<v1::RestoreSnapshotResponse> RestoreSnapshot(GatewayCall& call, v1::RestoreSnapshotRequest& request) {
+absl::StatusOr<v1::RestoreSnapshotResponse> RestoreSnapshot(GatewayCall& call,
+                                                            v1::RestoreSnapshotRequest& request) {
   RestoreOptions options;
   for (const auto& table : request.tables()) {
     options.tables.push_back({table.name(), table.new_name()});
@@ -51,7 +57,8 @@ absl::StatusOr<v1::RestoreSnapshotResponse> RestoreSnapshot(GatewayCall& call, v
   return reply;
 }
 
-absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(GatewayCall& call, v1::DiffSnapshotRequest& request) {
+absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(GatewayCall& call,
+                                                      v1::DiffSnapshotRequest& request) {
   DiffOptions options = {.tables = {request.tables().begin(), request.tables().end()}};
   if (!request.to().empty()) options.to = request.to();
   if (request.has_top()) options.top = request.top();

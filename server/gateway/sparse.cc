@@ -44,13 +44,15 @@ v1::Entries EntriesOf(std::span<const int64_t> ids, const CsrRows& csr, bool as_
   return entries;
 }
 
-absl::StatusOr<v1::CreateTableResponse> CreateSparse(GatewayCall& call, v1::CreateSparseRequest& request) {
+absl::StatusOr<v1::CreateTableResponse> CreateSparse(GatewayCall& call,
+                                                     v1::CreateSparseRequest& request) {
   request.mutable_spec()->mutable_pattern()->Clear();
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(request.spec()));
   RB_ASSIGN_OR_RETURN(const Coo coo, TakeCoo(*request.mutable_entries()));
   RB_RETURN_IF_ERROR(call.Admit(coo.rows.size() * (kEntryBytes + sizeof(int64_t))));
-  RB_ASSIGN_OR_RETURN(const client::FoundTable found,
-                      client::CreateSparse(call.cluster(), spec, coo, request.reset(), call.context()));
+  RB_ASSIGN_OR_RETURN(
+      const client::FoundTable found,
+      client::CreateSparse(call.cluster(), spec, coo, request.reset(), call.context()));
   v1::CreateTableResponse reply;
   *reply.mutable_table() = client::ToProto(found.info);
   reply.set_existed(found.existed);
@@ -76,7 +78,8 @@ absl::Status ReadEntries(GatewayCall& call, v1::ReadEntriesRequest& request) {
       const std::span<const int64_t> some = ids.subspan(begin, end - begin);
       // At any --memory, the longest row that it allows fits the budget.
       call.Reserve(2 * entries * kEntryBytes + some.size() * wire::kRowOverhead);
-      RB_ASSIGN_OR_RETURN(CsrRows csr, client::ReadCsr(call.cluster(), table, some, call.context()));
+      RB_ASSIGN_OR_RETURN(CsrRows csr,
+                          client::ReadCsr(call.cluster(), table, some, call.context()));
       const grpc::ByteBuffer message =
           wire::Encode(EntriesOf(some, std::exchange(csr, {}), request.as_bytes()));
       RB_RETURN_IF_ERROR(call.Send(message));
@@ -115,7 +118,8 @@ absl::StatusOr<v1::PruneResponse> Prune(GatewayCall& call, v1::PruneRequest& req
 
 void AddSparseMethods(Gateway& gateway) {
   const Lanes& lanes = gateway.lanes();
-  gateway.Add(wire::kCreateSparse, lanes.plain, Rule::TrainOrAdmin(ResetsTable<v1::CreateSparseRequest>), CreateSparse);
+  gateway.Add(wire::kCreateSparse, lanes.plain,
+              Rule::TrainOrAdmin(ResetsTable<v1::CreateSparseRequest>), CreateSparse);
   gateway.Add(wire::kReadEntries, lanes.scan, Role::kRead, ReadEntries);
   gateway.Add(wire::kPrune, lanes.scan, Role::kAdmin, Prune);
 }

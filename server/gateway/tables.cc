@@ -8,7 +8,8 @@
 namespace rowbank::server {
 namespace {
 
-absl::StatusOr<v1::CreateTableResponse> CreateTable(GatewayCall& call, v1::CreateTableRequest& request) {
+absl::StatusOr<v1::CreateTableResponse> CreateTable(GatewayCall& call,
+                                                    v1::CreateTableRequest& request) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(request.spec()));
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
                       call.cluster().CreateTable(spec, request.reset(), call.context()));
@@ -18,7 +19,8 @@ absl::StatusOr<v1::CreateTableResponse> CreateTable(GatewayCall& call, v1::Creat
   return reply;
 }
 
-absl::StatusOr<v1::DescribeTableResponse> DescribeTable(GatewayCall& call, v1::DescribeTableRequest& request) {
+absl::StatusOr<v1::DescribeTableResponse> DescribeTable(GatewayCall& call,
+                                                        v1::DescribeTableRequest& request) {
   RB_ASSIGN_OR_RETURN(const client::FoundTable found,
                       call.cluster().FindTable(request.table(), call.context()));
   v1::DescribeTableResponse reply;
@@ -26,7 +28,8 @@ absl::StatusOr<v1::DescribeTableResponse> DescribeTable(GatewayCall& call, v1::D
   return reply;
 }
 
-absl::StatusOr<v1::ListTablesResponse> ListTables(GatewayCall& call, v1::ListTablesRequest& /*request*/) {
+absl::StatusOr<v1::ListTablesResponse> ListTables(GatewayCall& call,
+                                                  v1::ListTablesRequest& /*request*/) {
   RB_ASSIGN_OR_RETURN(const auto tables, call.cluster().FindTables({}, call.context()));
   v1::ListTablesResponse reply;
   for (const client::FoundTable& found : tables) *reply.add_tables() = client::ToProto(found.info);
@@ -38,7 +41,8 @@ absl::StatusOr<v1::DropTableResponse> DropTable(GatewayCall& call, v1::DropTable
   return v1::DropTableResponse();
 }
 
-absl::StatusOr<v1::AlterTableResponse> AlterTable(GatewayCall& call, v1::AlterTableRequest& request) {
+absl::StatusOr<v1::AlterTableResponse> AlterTable(GatewayCall& call,
+                                                  v1::AlterTableRequest& request) {
   RB_ASSIGN_OR_RETURN(const Alteration alteration, wire::FromProto(request.alteration()));
   RB_ASSIGN_OR_RETURN(const auto table, call.Open(request.table(), request.generation()));
   RB_ASSIGN_OR_RETURN(const TableInfo info,
@@ -48,7 +52,8 @@ absl::StatusOr<v1::AlterTableResponse> AlterTable(GatewayCall& call, v1::AlterTa
   return reply;
 }
 
-absl::StatusOr<v1::SweepTableResponse> SweepTable(GatewayCall& call, v1::SweepTableRequest& request) {
+absl::StatusOr<v1::SweepTableResponse> SweepTable(GatewayCall& call,
+                                                  v1::SweepTableRequest& request) {
   RB_ASSIGN_OR_RETURN(const auto table, call.Open(request.table(), 0));
   RB_ASSIGN_OR_RETURN(const int64_t removed, client::Sweep(call.cluster(), *table, call.context()));
   v1::SweepTableResponse reply;
@@ -60,7 +65,8 @@ absl::StatusOr<v1::SweepTableResponse> SweepTable(GatewayCall& call, v1::SweepTa
 
 void AddTableMethods(Gateway& gateway) {
   const Lanes& lanes = gateway.lanes();
-  gateway.Add(wire::kCreateTable, lanes.small_plain, Rule::TrainOrAdmin(ResetsTable<v1::CreateTableRequest>), CreateTable);
+  gateway.Add(wire::kCreateTable, lanes.small_plain,
+              Rule::TrainOrAdmin(ResetsTable<v1::CreateTableRequest>), CreateTable);
   gateway.Add(wire::kDescribeTable, lanes.small_plain, Role::kRead, DescribeTable);
   gateway.Add(wire::kListTables, lanes.small_plain, Role::kRead, ListTables);
   gateway.Add(wire::kDropTable, lanes.small_plain, Role::kAdmin, DropTable);

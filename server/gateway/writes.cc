@@ -149,7 +149,7 @@ absl::StatusOr<size_t> WeightOfEntries(GatewayCall& call, const WriteInput& inpu
 
 // The result points into `tables`, and into `keys`, which has a list for each of them.
 absl::StatusOr<std::vector<WriteInput>> InputsOf(GatewayCall& call, WriteKind kind, Slices& tables,
-                                                          std::span<Keys> keys) {
+                                                 std::span<Keys> keys) {
   std::vector<std::string> names;
   for (const v1::IndexedSlices& slices : tables) names.push_back(slices.table());
   // Afresh each time, because other servers' pushes move the step too.

@@ -37,8 +37,8 @@ Copies AskMembers(const MemberContext& context, const ClusterState& state, v1::C
     v1::ClusterStatus::Server& server = *out.mutable_servers(static_cast<int>(i));
     if (!server.up()) return;
     const absl::Status asked =
-        context.members.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies, request,
-                           replies[i], {Membership::kAnswerTimeout});
+        context.members.Call(state.members(static_cast<int>(i)).id(), wire::kDescribeCopies,
+                             request, replies[i], {Membership::kAnswerTimeout});
     server.set_error(Printable(std::string(asked.message())));
   });
   Copies copies;
@@ -200,7 +200,8 @@ absl::StatusOr<v1::PromoteCopiesResponse> EtcdMembership::PromoteCopies() {
     RB_ASSIGN_OR_RETURN(shards, Promote(state, reports));
     return absl::OkStatus();
   };
-  RB_ASSIGN_OR_RETURN(auto reply, ChangeState<v1::PromoteCopiesResponse>(context.registry, promote));
+  RB_ASSIGN_OR_RETURN(auto reply,
+                      ChangeState<v1::PromoteCopiesResponse>(context.registry, promote));
   reply.mutable_shards()->Assign(shards.begin(), shards.end());
   if (!reply.shards().empty()) {
     LogWarning("promoted copies that were out of sync, of %d shards", reply.shards_size());

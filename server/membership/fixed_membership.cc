@@ -18,7 +18,7 @@ namespace rowbank::server {
 namespace {
 
 absl::Status MergeIdentities(const Placement& placement, int peer, const v1::MeetResponse& reply,
-                   std::vector<uint64_t>& identities) {
+                             std::vector<uint64_t>& identities) {
   if (reply.server_index() != peer || reply.server_count() != placement.size() ||
       reply.identities_size() != identities.size()) {
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -139,8 +139,8 @@ v1::ClusterStatus FixedMembership::GetClusterStatus() const {
     v1::ShardMap reply;
     const absl::Status asked =
         i == map_.self() ? absl::OkStatus()
-                        : channels.Call(index, wire::kGetShardMap, v1::GetShardMapRequest(), reply,
-                                        {kAnswerTimeout});
+                         : channels.Call(index, wire::kGetShardMap, v1::GetShardMapRequest(), reply,
+                                         {kAnswerTimeout});
     v1::ClusterStatus::Server& server = *status.mutable_servers(index);
     server.set_up(asked.ok());
     server.set_error(Printable(std::string(asked.message())));

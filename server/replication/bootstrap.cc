@@ -135,8 +135,8 @@ absl::Status AwaitEtcd(absl::FunctionRef<absl::Status()> attempt,
 }
 
 absl::StatusOr<BootstrapResult> Bootstrap(const ServerOptions& options, std::unique_ptr<Etcd> etcd,
-                                DataDirectory& directory, const std::string& address,
-                                const std::function<bool()>& interrupted) {
+                                          DataDirectory& directory, const std::string& address,
+                                          const std::function<bool()>& interrupted) {
   BootstrapResult bootstrap = {.membership = directory.membership().value_or(stored::Membership())};
   stored::Membership& membership = bootstrap.membership;
   const bool is_new = membership.state().empty();

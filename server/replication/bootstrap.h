@@ -9,8 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/cluster/registry.h"
-#include "server/node/data_directory.h"
 #include "server/config/options.h"
+#include "server/node/data_directory.h"
 
 namespace rowbank::server {
 
@@ -26,12 +26,12 @@ struct BootstrapResult {
 // Returns InvalidArgument, which names the flag, if the flags do not fit together.
 absl::Status CheckEtcdOptions(const EtcdOptions& options);
 
-// Reads the cluster's state and checks the directory against it. If etcd has no cluster, this creates
-// one, with the directory's shards if it is a lone server's. It waits for etcd, and returns Cancelled
-// once `interrupted`. It does not yet mark the server as up.
+// Reads the cluster's state and checks the directory against it. If etcd has no cluster, this
+// creates one, with the directory's shards if it is a lone server's. It waits for etcd, and returns
+// Cancelled once `interrupted`. It does not yet mark the server as up.
 absl::StatusOr<BootstrapResult> Bootstrap(const ServerOptions& options, std::unique_ptr<Etcd> etcd,
-                                DataDirectory& directory, const std::string& address,
-                                const std::function<bool()>& interrupted);
+                                          DataDirectory& directory, const std::string& address,
+                                          const std::function<bool()>& interrupted);
 
 // Repeats `attempt` for as long as it is Unavailable.
 absl::Status AwaitEtcd(absl::FunctionRef<absl::Status()> attempt,

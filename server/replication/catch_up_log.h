@@ -23,7 +23,8 @@ class CatchUpLog {
  public:
   // The first record will follow `start`.
   static absl::StatusOr<std::unique_ptr<CatchUpLog>> Create(storage::Environment& environment,
-                                                            const std::string& path, LogPoint start);
+                                                            const std::string& path,
+                                                            LogPoint start);
   ~CatchUpLog();
 
   // An error, such as a disk that is nearly full, is reported by the next Take.
@@ -49,7 +50,8 @@ class CatchUpLog {
   mutable absl::Mutex mutex_;
   uint64_t begin_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t end_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t allowed_ ABSL_GUARDED_BY(mutex_) = UINT64_MAX;  // The largest backlog that lets Add go on.
+  uint64_t allowed_ ABSL_GUARDED_BY(mutex_) =
+      UINT64_MAX;  // The largest backlog that lets Add go on.
   absl::Status error_ ABSL_GUARDED_BY(mutex_);
 };
 

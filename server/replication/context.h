@@ -23,7 +23,8 @@ struct MemberContext {
 };
 
 // A primary serves for kLease from when it sent a call that a follower has taken. That follower
-// does not serve for kPromise from when it took the call. The margin is for clocks that run unevenly.
+// does not serve for kPromise from when it took the call. The margin is for clocks that run
+// unevenly.
 inline constexpr absl::Duration kLease = absl::Milliseconds(1500);
 inline constexpr absl::Duration kPromise = absl::Milliseconds(1700);
 inline constexpr absl::Duration kRenewTimeout = absl::Seconds(1);

@@ -50,7 +50,8 @@ absl::Status FollowerRole::Admit(const v1::CopyRef& ref) {
   }
   if (shard.in_sync(0) == context_.member ||
       (!Has(shard.in_sync(), context_.member) && !Has(shard.wanted(), context_.member))) {
-    return absl::FailedPreconditionError(absl::StrFormat("it does not follow shard %d", replica_.index()));
+    return absl::FailedPreconditionError(
+        absl::StrFormat("it does not follow shard %d", replica_.index()));
   }
   promised_until_ = SinceBoot() + kPromise;
   return absl::OkStatus();
@@ -95,7 +96,7 @@ absl::StatusOr<v1::GreetResponse> FollowerRole::Greet(const v1::GreetRequest& re
 }
 
 absl::StatusOr<v1::LogPoint> FollowerRole::Append(const v1::AppendRequest& request,
-                                             wire::PayloadReader& records) {
+                                                  wire::PayloadReader& records) {
   std::shared_ptr<storage::Store> store;
   LogPoint head;
   {
@@ -122,7 +123,8 @@ absl::StatusOr<v1::LogPoint> FollowerRole::Append(const v1::AppendRequest& reque
   return head.ToProto();
 }
 
-absl::StatusOr<v1::LogPoint> FollowerRole::MirrorSnapshots(const v1::MirrorSnapshotsRequest& request) {
+absl::StatusOr<v1::LogPoint> FollowerRole::MirrorSnapshots(
+    const v1::MirrorSnapshotsRequest& request) {
   std::shared_ptr<storage::Store> store;
   {
     const absl::MutexLock lock(&replica_.writer_lock());
@@ -160,7 +162,7 @@ absl::StatusOr<IncomingFiles*> FollowerRole::Receive(const v1::CopyRef& ref) {
 }
 
 absl::StatusOr<v1::StageResponse> FollowerRole::Stage(const v1::StageRequest& request,
-                                                 wire::PayloadReader& payload) {
+                                                      wire::PayloadReader& payload) {
   const Buffer piece = payload.ReadAll();
   const absl::MutexLock lock(&replica_.writer_lock());
   RB_ASSIGN_OR_RETURN(IncomingFiles* const incoming, Receive(request.copy()));

@@ -9,8 +9,8 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "rocksdb/file_system.h"
-#include "server/node/manifest.h"
 #include "server/catalog/snapshot_files.h"
+#include "server/node/manifest.h"
 #include "storage/files.h"
 #include "storage/store.h"
 #include "storage/verifier.h"
@@ -86,7 +86,8 @@ absl::Status IncomingFiles::Assemble(const v1::InstallRequest& request, const st
   return storage::SyncDirectory(fs, path);
 }
 
-absl::Status IncomingFiles::InstallSnapshot(const v1::InstallRequest& request, const std::string& store) {
+absl::Status IncomingFiles::InstallSnapshot(const v1::InstallRequest& request,
+                                            const std::string& store) {
   const std::string path = SnapshotPath(store, request.snapshot());
   if (environment_.fs().FileExists(path, {}, nullptr).ok()) return absl::OkStatus();
   const std::string made = directory_ + "/snapshot";
@@ -96,8 +97,8 @@ absl::Status IncomingFiles::InstallSnapshot(const v1::InstallRequest& request, c
   return Rename(environment_.fs(), made, path);
 }
 
-absl::Status IncomingFiles::InstallStore(const v1::InstallRequest& request, const std::string& store,
-                                   uint64_t identity) {
+absl::Status IncomingFiles::InstallStore(const v1::InstallRequest& request,
+                                         const std::string& store, uint64_t identity) {
   rocksdb::FileSystem& fs = environment_.fs();
   const std::string made = directory_ + "/store";
   RemoveTree(made);

@@ -25,8 +25,8 @@ class IncomingFiles {
   // Appends a piece to a file. Repeating a call changes nothing.
   absl::Status Receive(const v1::StageRequest& request, std::string_view bytes);
 
-  // The first adds a snapshot to the directory `store`, and the second replaces that directory. Both
-  // are durable when they return.
+  // The first adds a snapshot to the directory `store`, and the second replaces that directory.
+  // Both are durable when they return.
   absl::Status InstallSnapshot(const v1::InstallRequest& request, const std::string& store);
   absl::Status InstallStore(const v1::InstallRequest& request, const std::string& store,
                             uint64_t identity);

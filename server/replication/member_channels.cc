@@ -5,9 +5,10 @@
 namespace rowbank::server {
 
 absl::Status MemberChannels::Call(uint64_t member, const char* method,
-                         const google::protobuf::MessageLite& request,
-                         google::protobuf::MessageLite& reply, const net::CallContext& context,
-                         std::span<const wire::Piece> payload) {
+                                  const google::protobuf::MessageLite& request,
+                                  google::protobuf::MessageLite& reply,
+                                  const net::CallContext& context,
+                                  std::span<const wire::Piece> payload) {
   std::shared_ptr<const net::Channels> channels;
   {
     const absl::MutexLock lock(&mutex_);

@@ -76,7 +76,8 @@ absl::Status PrimaryRole::Advance() {
   const ShardState& shard = state->shards(index_);
   if (!Has(shard.in_sync(), context_.member)) return absl::OkStatus();
   if (shard.in_sync_size() > 1) {
-    if (const absl::Status sound = replica_.WritableStore().status(); !sound.ok()) return Resign(sound);
+    if (const absl::Status sound = replica_.WritableStore().status(); !sound.ok())
+      return Resign(sound);
     if (!unservable_.ok()) {
       RB_RETURN_IF_ERROR(Resign(unservable_));
       unservable_ = absl::OkStatus();
@@ -107,8 +108,8 @@ absl::Status PrimaryRole::Resign(const absl::Status& cause) {
   return absl::OkStatus();
 }
 
-// A primary begins only at an epoch that this call has had from etcd. So no two records ever have the
-// same position and epoch, and a handover whose outcome was unknown can no longer happen.
+// A primary begins only at an epoch that this call has had from etcd. So no two records ever have
+// the same position and epoch, and a handover whose outcome was unknown can no longer happen.
 absl::StatusOr<std::shared_ptr<ReplicatedJournal>> PrimaryRole::Claim() {
   std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return absl::DataLossError("its only copy is missing or damaged");
@@ -233,7 +234,7 @@ absl::Status PrimaryRole::DropUnkept(ReplicatedJournal& journal) {
 }
 
 void PrimaryRole::StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal,
-                          const ClusterState& state) {
+                               const ClusterState& state) {
   const Followers followers = journal->followers();
   const auto is_missing = [&](uint64_t member) {
     return member != context_.member && IsUp(state, member) &&
@@ -266,8 +267,9 @@ void PrimaryRole::StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal
     }
     {
       const absl::MutexLock end_lock(&mutex_);
-      build_backoff_ = failed ? std::clamp(2 * build_backoff_, kFirstBuildBackoff, kLongestBuildBackoff)
-                             : absl::ZeroDuration();
+      build_backoff_ =
+          failed ? std::clamp(2 * build_backoff_, kFirstBuildBackoff, kLongestBuildBackoff)
+                 : absl::ZeroDuration();
       failed_builds_ += failed ? 1 : 0;
       next_build_ = SinceBoot() + build_backoff_;
       builder_ = nullptr;
@@ -320,7 +322,7 @@ std::optional<uint64_t> PrimaryRole::StepDown(absl::Duration timeout) {
 }
 
 void PrimaryRole::Describe(const v1::DescribeCopiesRequest& request,
-                       v1::DescribeCopiesResponse& reply) const {
+                           v1::DescribeCopiesResponse& reply) const {
   const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return;
   v1::DescribeCopiesResponse::Copy& out = *reply.add_copies();

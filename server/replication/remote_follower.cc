@@ -9,7 +9,7 @@
 namespace rowbank::server {
 
 absl::Status RemoteFollower::Append(const LogRecords& records, const storage::WriteOptions& options,
-                              const net::CallContext& context) {
+                                    const net::CallContext& context) {
   v1::AppendRequest request;
   *request.mutable_after() = records.after.ToProto();
   request.set_sync(options.sync);
@@ -33,8 +33,9 @@ absl::Status RemoteFollower::Sync(const net::CallContext& context) {
   return Call(wire::kAppend, request, at, context);
 }
 
-absl::Status RemoteFollower::RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
-                                    const net::CallContext& context) {
+absl::Status RemoteFollower::RemoveStrays(const v1::GreetResponse& theirs,
+                                          std::span<const uint64_t> ours,
+                                          const net::CallContext& context) {
   v1::MirrorSnapshotsRequest request;
   for (const uint64_t id : theirs.snapshots()) {
     if (std::ranges::count(ours, id) == 0) request.add_remove(id);

@@ -12,11 +12,13 @@
 
 namespace rowbank::server {
 
-// A primary's handle on another server's replica. It makes the calls, and keeps the lease that their
-// answers grant. A call fails with Aborted if the follower knows of a later epoch. Thread-safe.
+// A primary's handle on another server's replica. It makes the calls, and keeps the lease that
+// their answers grant. A call fails with Aborted if the follower knows of a later epoch.
+// Thread-safe.
 class RemoteFollower {
  public:
-  RemoteFollower(MemberChannels& members, v1::CopyRef ref) : members_(members), ref_(std::move(ref)) {}
+  RemoteFollower(MemberChannels& members, v1::CopyRef ref)
+      : members_(members), ref_(std::move(ref)) {}
 
   const v1::CopyRef& ref() const { return ref_; }
   uint64_t member() const { return ref_.member(); }

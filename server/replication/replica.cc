@@ -25,8 +25,7 @@ absl::Status Replica::Open() {
     RB_RETURN_IF_ERROR(context_.shards.CreateStore(index_));
   }
   incoming_.Clear();
-  has_directory_ =
-      context_.shards.environment().fs().FileExists(path(), {}, nullptr).ok();
+  has_directory_ = context_.shards.environment().fs().FileExists(path(), {}, nullptr).ok();
   const bool is_last = shard.in_sync_size() == 1 && shard.in_sync(0) == context_.member;
   if (!has_directory_ && !is_last) return absl::OkStatus();
   absl::Status opened = OpenStore();

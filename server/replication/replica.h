@@ -38,7 +38,8 @@ class Replica {
 
   // Returns null unless this server is the primary, or was until a moment ago.
   std::shared_ptr<ReplicatedJournal> journal() const;
-  void SetJournal(std::shared_ptr<ReplicatedJournal> journal) ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
+  void SetJournal(std::shared_ptr<ReplicatedJournal> journal)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
   // Retires the journal, if there is one, and waits for its write under way.
   void EndJournal() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
 

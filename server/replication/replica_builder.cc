@@ -30,8 +30,8 @@ constexpr absl::Duration kLastRecordsTimeout = absl::Milliseconds(500);
 
 }  // namespace
 
-ReplicaBuilder::ReplicaBuilder(const MemberContext& context, std::shared_ptr<ReplicatedJournal> journal,
-               uint64_t member)
+ReplicaBuilder::ReplicaBuilder(const MemberContext& context,
+                               std::shared_ptr<ReplicatedJournal> journal, uint64_t member)
     : context_(context),
       journal_(std::move(journal)),
       store_(journal_->store()),
@@ -201,7 +201,7 @@ absl::Status ReplicaBuilder::SendFile(const std::string& path, uint64_t number, 
 }
 
 absl::Status ReplicaBuilder::Drain(CatchUpLog& catch_up_log, uint64_t rest,
-                           const net::CallContext& call_context) {
+                                   const net::CallContext& call_context) {
   do {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
     RB_ASSIGN_OR_RETURN(const LogRecords records, catch_up_log.Take());

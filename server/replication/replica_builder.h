@@ -24,7 +24,8 @@ namespace rowbank::server {
 // One thread calls Run, once. Other threads may call the three accessors meanwhile.
 class ReplicaBuilder {
  public:
-  ReplicaBuilder(const MemberContext& context, std::shared_ptr<ReplicatedJournal> journal, uint64_t member);
+  ReplicaBuilder(const MemberContext& context, std::shared_ptr<ReplicatedJournal> journal,
+                 uint64_t member);
 
   absl::Status Run();
 
@@ -59,7 +60,7 @@ class ReplicaBuilder {
   const net::CallContext call_context_;
 
   v1::GreetResponse theirs_;
-  LogPoint at_;           // Where the replica's log ends.
+  LogPoint at_;              // Where the replica's log ends.
   LogPoint catch_up_start_;  // The record that the catch-up log follows.
   std::shared_ptr<CatchUpLog> catch_up_log_;
   // Snapshots share files with the database and with one another, and do on the replica too.

@@ -39,8 +39,9 @@ void ReplicaManager::SingleFlight::Run(ThreadPool& pool, std::function<void()> w
   });
 }
 
-ReplicaManager::ReplicaManager(BootstrapResult bootstrap, const ServerOptions& options, std::string address,
-               DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer)
+ReplicaManager::ReplicaManager(BootstrapResult bootstrap, const ServerOptions& options,
+                               std::string address, DataDirectory& directory, LocalShards& shards,
+                               const net::Dialer& dialer)
     : registry_(std::move(bootstrap.registry)),
       address_(std::move(address)),
       intact_(bootstrap.intact),
@@ -96,7 +97,8 @@ absl::Status ReplicaManager::CheckNoDuplicate(const Registry::Liveness& liveness
   return absl::OkStatus();
 }
 
-absl::Status ReplicaManager::Register(ClusterState& state, const std::vector<uint32_t>& generations) const {
+absl::Status ReplicaManager::Register(ClusterState& state,
+                                      const std::vector<uint32_t>& generations) const {
   for (MemberState& other : *state.mutable_members()) {
     if (other.id() == context_.member || other.address() != address_) continue;
     other.set_stopped(true);
@@ -300,7 +302,8 @@ void ReplicaManager::Stop() {
       ShardState& shard = *state.mutable_shards(i);
       const auto successor =
           std::ranges::find_if(shard.in_sync(), [&](uint64_t id) { return IsUp(state, id); });
-      if (level_at[i] == shard.epoch() && successor != shard.in_sync().end()) HandOver(shard, *successor);
+      if (level_at[i] == shard.epoch() && successor != shard.in_sync().end())
+        HandOver(shard, *successor);
     }
     return absl::OkStatus();
   };

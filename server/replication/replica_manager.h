@@ -21,8 +21,8 @@
 namespace rowbank::server {
 
 // Runs all the replicas of a server that is a member of a cluster on etcd. It keeps the server's
-// lease in etcd, polls the cluster's state, and has each shard's PrimaryRole act on that. The member
-// whose lease is oldest also plans where the replicas go.
+// lease in etcd, polls the cluster's state, and has each shard's PrimaryRole act on that. The
+// member whose lease is oldest also plans where the replicas go.
 //
 // Thread-safe, but one thread calls Join, Start and Stop, in that order. The directory and the
 // shards must outlive it.
@@ -32,7 +32,8 @@ class ReplicaManager {
                  DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer);
   ~ReplicaManager() { Halt(); }
 
-  // Opens the replicas, and tells etcd that this server is up. Returns Cancelled once `interrupted`.
+  // Opens the replicas, and tells etcd that this server is up. Returns Cancelled once
+  // `interrupted`.
   absl::Status Join(const std::function<bool()>& interrupted);
   // Begins to act on the state. `on_tick` is called a few times a second, and may wait.
   void Start(std::function<void()> on_tick);

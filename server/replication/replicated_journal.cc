@@ -36,7 +36,7 @@ ReplicatedJournal::ReplicatedJournal(const MemberContext& context, int index,
 }
 
 std::shared_ptr<RemoteFollower> ReplicatedJournal::MakeFollower(uint64_t member,
-                                                          const ClusterState& state) {
+                                                                const ClusterState& state) {
   v1::CopyRef ref;
   ref.set_member(member);
   ref.set_shard(index_);
@@ -131,11 +131,12 @@ absl::StatusOr<storage::LogCursor> ReplicatedJournal::Append(storage::Batch& bat
   }
   KillPoint("replication.logged");
   const LogRecords record = {after, LogPoint::Of(*cursor), batch.buffer(), batch.record_bytes()};
-  absl::Status shipped = OnEach([&](RemoteFollower& follower, const net::CallContext& call_context) {
-    absl::Status sent = follower.Append(record, options, call_context);
-    KillPoint("replication.shipped");
-    return sent;
-  });
+  absl::Status shipped =
+      OnEach([&](RemoteFollower& follower, const net::CallContext& call_context) {
+        absl::Status sent = follower.Append(record, options, call_context);
+        KillPoint("replication.shipped");
+        return sent;
+      });
   if (!shipped.ok()) {
     // The store must agree with its log. Nobody reads it any more through this journal.
     Commit(batch, *cursor);

@@ -17,9 +17,10 @@ namespace rowbank::server {
 
 using Followers = std::vector<std::shared_ptr<RemoteFollower>>;
 
-// The journal of a shard's primary, for one epoch. A change is logged here, then on each follower in
-// turn, and only then committed. It waits for an unresponsive follower until that has been removed
-// from the in-sync set. One change is under way at a time, so replicas differ by a record at most.
+// The journal of a shard's primary, for one epoch. A change is logged here, then on each follower
+// in turn, and only then committed. It waits for an unresponsive follower until that has been
+// removed from the in-sync set. One change is under way at a time, so replicas differ by a record
+// at most.
 //
 //   matching --every follower is matched, and the last primary's lease has ended--> serving
 //   serving <--Pause, Resume--> paused
@@ -53,8 +54,8 @@ class ReplicatedJournal final : public Journal {
   // Rises with each snapshot that is cut or removed.
   uint64_t snapshot_changes() const { return snapshot_changes_; }
 
-  // Holds back changes, and returns true, if the one under way ends in time. Every follower then has
-  // every record.
+  // Holds back changes, and returns true, if the one under way ends in time. Every follower then
+  // has every record.
   bool Pause(absl::Duration timeout);
   void Resume();
   // Call these two while paused. The first sends every later record to `catch_up_log` too, until it

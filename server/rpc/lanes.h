@@ -89,9 +89,9 @@ class Lanes {
   // Calls to the shards of this server.
   const Lane shard = {&shard_calls_, kShardCall, kShardCall, shard_threads_};
   const Lane row_states = {&shard_calls_, kShardCall, kSmallCall, shard_threads_};
-  const Lane long_read = {&shard_calls_, kShardCall + kLongRead * memory_.max_row_entries,
+  const Lane long_read = {&shard_calls_, kShardCall + kLongRead* memory_.max_row_entries,
                           kShardCall, shard_threads_};
-  const Lane long_write = {&shard_calls_, kLongWrite * memory_.max_row_entries,
+  const Lane long_write = {&shard_calls_, kLongWrite* memory_.max_row_entries,
                            kSmallCall + 8 * memory_.max_row_entries, shard_threads_};
   const Lane page = {&page_calls_, kPageCall, kPageCall, &page_pool_};
   const Lane change_page = {&page_calls_, kPageCall, kSmallCall, &page_pool_};

@@ -106,7 +106,8 @@ SecurityPolicy::SecurityPolicy(std::unique_ptr<State> state) : state_(std::move(
 
 SecurityPolicy::~SecurityPolicy() = default;
 
-absl::StatusOr<std::unique_ptr<SecurityPolicy>> SecurityPolicy::Open(const SecurityOptions& options, bool clustered) {
+absl::StatusOr<std::unique_ptr<SecurityPolicy>> SecurityPolicy::Open(const SecurityOptions& options,
+                                                                     bool clustered) {
   RB_RETURN_IF_ERROR(CheckFlags(options));
   auto state = std::make_unique<State>();
   state->options = options;
@@ -149,7 +150,9 @@ absl::Status SecurityPolicy::CheckExposure(const char* flag, const std::string& 
 
 const net::TlsFiles* SecurityPolicy::tls() const { return state_->tls; }
 
-bool SecurityPolicy::requires_client_cert() const { return state_->options.tls_require_client_cert; }
+bool SecurityPolicy::requires_client_cert() const {
+  return state_->options.tls_require_client_cert;
+}
 
 std::shared_ptr<grpc::ServerCredentials> SecurityPolicy::ListenerCredentials() const {
   return tls() != nullptr ? tls()->ForServer(requires_client_cert())
@@ -171,7 +174,7 @@ net::Dialer SecurityPolicy::DialerFor(const std::string& own_address) const {
 }
 
 absl::Status SecurityPolicy::Check(const grpc::ServerContext& call, Role needed,
-                          std::string_view purpose) const {
+                                   std::string_view purpose) const {
   if (state_->tokens == nullptr) {
     if (needed < Role::kServer || !requires_client_cert() ||
         state_->server_certificates.Has(call)) {

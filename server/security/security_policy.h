@@ -27,7 +27,7 @@ class SecurityPolicy {
   // Reads the files. A server that is `clustered` calls others, so it needs a token for them.
   // Errors are InvalidArgument, and name the flag.
   static absl::StatusOr<std::unique_ptr<SecurityPolicy>> Open(const SecurityOptions& options,
-                                                     bool clustered);
+                                                              bool clustered);
   ~SecurityPolicy();
 
   // Refuses an address beyond loopback, unless callers are checked under TLS or --insecure is set.

@@ -67,12 +67,13 @@ class Routes {
     if constexpr (std::is_invocable_v<Function, Services&, Call&>) {
       return [this, function](Call& call) { return function(*services_, call); };
     } else {
-      return HandlerOf(rpc, [this, function](Request& request, Call& call) -> absl::StatusOr<Reply> {
-        if constexpr (requires { request.cluster_id(); }) {
-          RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
-        }
-        return function(*services_, request, call);
-      });
+      return HandlerOf(
+          rpc, [this, function](Request& request, Call& call) -> absl::StatusOr<Reply> {
+            if constexpr (requires { request.cluster_id(); }) {
+              RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
+            }
+            return function(*services_, request, call);
+          });
     }
   }
   Handler UnlessWithdrawn(Handler handler);

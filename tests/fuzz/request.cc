@@ -104,7 +104,8 @@ class Session {
       draft.set_id(table.id() + 1);
       *draft.mutable_spec() = table.spec();
       draft.set_draft_lease_ms(60'000);
-      drafts_[table.spec().name()] = Call<v1::AddTableResponse>(wire::kAddTable.path, draft).table();
+      drafts_[table.spec().name()] =
+          Call<v1::AddTableResponse>(wire::kAddTable.path, draft).table();
     }
   }
 

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "client/io/gzip.h"
 #include "client/formats/reader.h"
 #include "client/formats/writer.h"
+#include "client/io/gzip.h"
 #include "core/status.h"
 
 namespace rowbank::test {

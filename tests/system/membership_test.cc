@@ -130,7 +130,7 @@ TEST_F(Membership, StatusMayBeAskedWhileTheFounderIsStarting) {
   auto state = Parse<server::ClusterState>(
       "format: 1 version: 1 replicas: 1 members {id: 1} shards {identity: 1 in_sync: 1 wanted: 1}");
   state.mutable_members(0)->set_address(FreeAddress());
-  ASSERT_OK(founder.Plant(state));
+  ASSERT_OK(founder.PutIfNewer(state));
   ASSERT_OK(founder.KeepAlive(1, absl::Minutes(1)));
   const Cluster cluster(1, EtcdFlags(etcd_, {"--shards=1"}));
   ASSERT_OK_AND_ASSIGN(const v1::ClusterStatus status, AskStatus(cluster, 0));

@@ -11,9 +11,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "tests/support/cluster.h"
+#include "tests/support/eventually.h"
 #include "tests/support/range.h"
 #include "tests/support/tables.h"
-#include "tests/support/eventually.h"
 
 namespace rowbank::test {
 namespace {

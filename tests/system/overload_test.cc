@@ -30,7 +30,8 @@ TEST(Overload, By200ClientsWithTheLargestMessagesStaysWithinAQuarterOverTheBudge
   // With 32 bytes for each, as many rows as one plain call may have at this --memory.
   constexpr size_t kRows = (8 << 20) / (sizeof(float) * kWideDim + 32);
   Cluster cluster(1, {"--memory", "512MiB"});
-  ASSERT_OK_AND_ASSIGN(const Table table, cluster.Connect().CreateTable(CountingSpec("t", kWideDim)));
+  ASSERT_OK_AND_ASSIGN(const Table table,
+                       cluster.Connect().CreateTable(CountingSpec("t", kWideDim)));
   const Floats ones(kRows * kWideDim, 1);
   // The table is larger than the cache, which is full from the start.
   for (int block = 0; block < kBlocks; ++block) {

@@ -9,8 +9,8 @@
 
 #include "core/ids.h"
 #include "rowbank/bank.h"
-#include "server/server.h"
 #include "server/node/verify.h"
+#include "server/server.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/knobs.h"
 #include "tests/support/range.h"

@@ -85,9 +85,9 @@ TEST_F(Precision, AShardRefusesAnInfiniteHalf) {
   request.set_cluster_id(bank_.shard_map().cluster_id);
   request.set_payload(std::string(12, '\0') + "\x00\x7c"s);
   Fill(*request.mutable_tables(0)->mutable_table());
-  ASSERT_OK_AND_ASSIGN(
-      const auto reply,
-      PlainClient(cluster_.address()).Call<v1::WritePartsResponse>(wire::kWriteParts.path, request));
+  ASSERT_OK_AND_ASSIGN(const auto reply,
+                       PlainClient(cluster_.address())
+                           .Call<v1::WritePartsResponse>(wire::kWriteParts.path, request));
   EXPECT_THAT(reply.parts(0).message(), testing::HasSubstr("finite"));
   EXPECT_EQ(table_.Describe()->rows_stored, 0);
 }

@@ -7,11 +7,11 @@
 #include "rowbank/bank.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/server.h"
+#include "tests/support/eventually.h"
 #include "tests/support/plain_client.h"
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
 #include "tests/support/watched_fs.h"
-#include "tests/support/eventually.h"
 
 namespace rowbank::test {
 namespace {

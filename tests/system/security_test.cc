@@ -7,9 +7,9 @@
 
 #include "net/tls.h"
 #include "tests/support/cluster.h"
+#include "tests/support/eventually.h"
 #include "tests/support/secure_client.h"
 #include "tests/support/tables.h"
-#include "tests/support/eventually.h"
 
 namespace rowbank::test {
 namespace {

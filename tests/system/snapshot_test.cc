@@ -16,10 +16,10 @@
 #include "proto/snapshot_protocol.h"
 #include "proto/values.h"
 #include "tests/support/cluster.h"
-#include "tests/support/plain_client.h"
-#include "tests/support/tables.h"
 #include "tests/support/eventually.h"
+#include "tests/support/plain_client.h"
 #include "tests/support/range.h"
+#include "tests/support/tables.h"
 
 namespace rowbank::test {
 namespace {

@@ -323,7 +323,8 @@ TEST_F(SparseShard, CountsARepeatedFillOnce) {
   auto fill = For<v1::SparseRowsRequest>("parts {segments {count: 1}}");
   draft->FillRef(*fill.mutable_table());
   fill.set_payload(Payload(Ids{0}, Lengths{2}, Lengths{0, 1}, Floats{1, 1}));
-  for (int i = 0; i < 2; ++i) ASSERT_OK(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft.path, fill));
+  for (int i = 0; i < 2; ++i)
+    ASSERT_OK(plain_.Call<v1::FillDraftResponse>(wire::kFillDraft.path, fill));
   ASSERT_OK(drafts.Publish(context_));
   ASSERT_OK_AND_ASSIGN(const SparseVariable half, SparseVariable::From(*bank_.OpenTable("w")));
   EXPECT_EQ(half.Describe()->rows_stored, 1);
@@ -351,8 +352,8 @@ TEST_F(SparseShard, HoldsWritesForAPruneUntilItIsGivenUp) {
   }
   ASSERT_OK(bank_.Flush());
   EXPECT_THAT(w_.Rows(rows)->values, ElementsAre(-1, -1));
-  EXPECT_ERROR(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard.path, hold), kFailedPrecondition,
-               "given up");
+  EXPECT_ERROR(plain_.Call<v1::PruneShardResponse>(wire::kPruneShard.path, hold),
+               kFailedPrecondition, "given up");
 }
 
 }  // namespace

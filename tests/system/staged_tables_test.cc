@@ -1,8 +1,9 @@
 // Tables that are filled out of sight and then published, on real servers.
+#include "client/ops/staged_tables.h"
+
 #include "absl/time/clock.h"
 #include "client/api/access.h"
 #include "client/api/session.h"
-#include "client/ops/staged_tables.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"

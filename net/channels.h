@@ -1,5 +1,4 @@
-// The transport of clients and servers: it sends requests, and retries them until they are
-// answered.
+// The transport of clients and servers: it sends requests, and retries the unanswered ones.
 #pragma once
 
 #include <cstddef>
@@ -108,8 +107,7 @@ class Channels {
   std::shared_ptr<Router> router_;
 };
 
-// Sends the same request to each of `destinations`, and passes each reply to `decode` with its
-// index.
+// Sends the same request to each destination, and passes each reply to `decode` with its index.
 class Broadcast : public Exchange {
  public:
   using Decoder = std::function<absl::Status(size_t, const grpc::ByteBuffer&)>;

@@ -1,5 +1,4 @@
-// Spreads the copying of a large call over the caller and a few threads of the process.
-// Thread-safe.
+// Spreads the copying of a large call over its caller and a few shared threads. Thread-safe.
 #pragma once
 
 #include <cstddef>

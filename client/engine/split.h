@@ -1,6 +1,5 @@
 // Cuts a call into parts, each for one shard, and packs the parts into messages, each for one
-// server. The weight of a row is the memory that it takes in the server; proto/protocol.h has the
-// limits.
+// server. A row's weight is the memory that it takes in the server (see proto/protocol.h).
 #pragma once
 
 #include <cstddef>

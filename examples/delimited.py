@@ -28,7 +28,7 @@ def records(path: Path) -> Iterator[tuple[int, list[str]]]:
     try:
         with _open(path) as file:
             first = list(itertools.islice(file, 100))
-            if any("\0" in line for line in first):
+            if first and "\0" in first[0]:  # As in UTF-16 without a byte-order mark.
                 raise DataError(_NOT_UTF8)
             separator = max(_SEPARATORS, key=lambda s: sum(line.count(s) >= 2 for line in first))
             lines: Iterator[str] = itertools.chain(first, file)

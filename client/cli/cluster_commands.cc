@@ -1,4 +1,4 @@
-// rowbank cluster status, drain, rebalance and promote.
+// rowbank cluster status, drain, rebalance and promote, and rowbank ping.
 #include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -245,6 +245,22 @@ absl::Status Promote(const Context& context, const ClusterArguments& given) {
           : "Promoted a copy of these shards: " + absl::StrJoin(reply.shards(), ", ") + ".");
 }
 
+absl::Status Ping(const Context& context) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  const ShardMap map = bank.shard_map();
+  const std::string cluster = absl::StrFormat("%016x", map.cluster_id);
+  if (context.json()) {
+    PrintJson({{"server", context.server()},
+               {"cluster_id", cluster},
+               {"shards", map.owners.size()},
+               {"servers", map.servers}});
+  } else {
+    absl::PrintF("%s is ready (cluster %s, servers: %d, shards: %d).\n",
+                 Printable(context.server()), cluster, map.servers.size(), map.owners.size());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void AddClusterCommands(Command& program, Context& context) {
@@ -281,6 +297,11 @@ void AddClusterCommands(Command& program, Context& context) {
   add("promote", "Serve shards that have lost their copies in sync from older ones",
       "  rowbank cluster promote", Promote)
       .AddFlag("-y,--yes", "Do not ask first", given->yes);
+
+  context
+      .AddCommand(program, "ping", "Check that one server is ready",
+                  "  rowbank ping --server 127.0.0.1:7420 --timeout 2s")
+      .SetAction([&context] { return Ping(context); });
 }
 
 }  // namespace rowbank::cli

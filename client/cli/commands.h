@@ -11,9 +11,8 @@ namespace rowbank::cli {
 
 void AddTableCommands(Command& program, Context& context);    // create, tables, describe, drop
 void AddRowCommands(Command& program, Context& context);      // get
-void AddServerCommands(Command& program, Context& context);   // ping
 void AddInspectCommands(Command& program, Context& context);  // stats, nearest
-void AddClusterCommands(Command& program, Context& context);
+void AddClusterCommands(Command& program, Context& context);  // cluster, ping
 void AddTopCommand(Command& program, Context& context);
 void AddVerifyCommand(Command& program, Context& context);
 void AddPolicyCommands(Command& program, Context& context);  // alter, sweep

@@ -18,7 +18,6 @@ int main(int argc, char** argv) {
   cli::AddSnapshotCommands(program, context);
   cli::AddTopCommand(program, context);
   cli::AddClusterCommands(program, context);
-  cli::AddServerCommands(program, context);
   cli::AddVerifyCommand(program, context);
   cli::AddBenchCommand(program, context);
   cli::AddCompletionCommand(program, context);

@@ -71,7 +71,6 @@ class Workload {
   // Returns a UsageError if the batches would not fit in half of the machine's memory.
   static absl::StatusOr<Workload> Draw(const WorkloadOptions& options);
 
-  const WorkloadOptions& options() const { return options_; }
   // Steps count from the start of the warm-up.
   Batch batch(int64_t step) const;
   double MeanDistinct() const;

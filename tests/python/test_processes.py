@@ -178,6 +178,18 @@ def test_a_data_loader_runs_to_its_end(tmp_path, server, make_table):
     assert table.lookup(99).tolist() == [2 - 20]
 
 
+def test_a_program_ends_cleanly_with_an_unfinished_scan(server, make_table):
+    code = """
+        import sys, time, rowbank
+        unfinished = rowbank.connect(sys.argv[1]).table(sys.argv[2]).scan()
+        next(unfinished)
+        time.sleep(0.09)
+    """
+    table = make_table()
+    table.push(range(100), [[1]] * 100)
+    assert run_python(code, server, table.name).stderr == ""
+
+
 def test_a_program_ends_cleanly_while_daemon_threads_are_in_calls(server, make_table):
     code = """
         import sys, threading, time, rowbank

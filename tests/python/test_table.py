@@ -1,3 +1,5 @@
+import itertools
+import queue
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -133,7 +135,7 @@ def test_a_row_that_would_overflow_is_left_with_a_warning(make_table):
 
 
 def test_to_dense_has_trained_and_initial_rows(make_table, monkeypatch):
-    monkeypatch.setattr(rowbank._table, "_DENSE_BATCH_FLOATS", 6)
+    monkeypatch.setattr(rowbank._bank, "_DENSE_BATCH_FLOATS", 6)
     table = make_table(2, rows=7, init=rowbank.Constant(1), padding_id=3)
     table.push([6], [[1, 2]])
     assert table.to_dense().tolist() == [[1, 1]] * 3 + [[0, 0]] + [[1, 1]] * 2 + [[0, -1]]
@@ -174,6 +176,44 @@ def test_a_scan_may_write_and_may_be_abandoned(large):
         break
     wait_until(lambda: all(thread.name != "rowbank-scan" for thread in threading.enumerate()))
     assert len(table) == len(ids) - 1
+
+
+def test_ctrl_c_just_as_a_scan_starts_ends_its_thread(large, monkeypatch):
+    started, start = [], threading.Thread.start
+
+    def start_and_interrupt(thread):
+        started.append(thread)
+        start(thread)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", start_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            next(large[0].scan())
+    wait_until(lambda: not started[0].is_alive(), seconds=20)
+
+
+def test_a_scan_that_is_collected_on_its_own_thread_ends_that_thread(large, monkeypatch):
+    abandoned, collectors, put = [], [], queue.Queue._put
+
+    def collect_and_put(self, item):
+        """Does what the garbage collector may do, at any allocation, to an iterator in a cycle."""
+        if abandoned:
+            collectors.append(threading.current_thread())
+            abandoned.clear()
+        put(self, item)
+
+    def put_late(self, item, put=queue.Queue.put, **options):
+        wait_until(lambda: next(turns) == 0 or abandoned or collectors)
+        put(self, item, **options)
+
+    turns = itertools.count()
+    monkeypatch.setattr(queue.Queue, "_put", collect_and_put)
+    monkeypatch.setattr(queue.Queue, "put", put_late)
+    scans = [large[0].scan()]
+    next(scans[0])
+    abandoned.append(scans.pop())
+    wait_until(lambda: collectors and not collectors[0].is_alive(), seconds=20)
 
 
 def test_a_scan_of_a_dropped_table_fails(bank, make_table):

@@ -1,5 +1,6 @@
 """Turns the extension's scan, which calls back with each batch, into an iterator."""
 
+import atexit
 import contextlib
 import queue
 import threading
@@ -7,12 +8,16 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from rowbank._arrays import Floats, Ids
+from rowbank._errors import FailedPreconditionError
 from rowbank._extension import native
 from rowbank._keys import Texts, as_texts
 
 Batch: TypeAlias = tuple[Ids | Texts, Floats]
 
 _POLL_SECONDS = 0.1
+_STOP_SECONDS = 10
+# The thread of each scan under way, and the event that ends it.
+_running: dict[threading.Thread, threading.Event] = {}
 
 
 def read_batches(handle: native.Table, dim: int) -> Iterator[Batch]:
@@ -32,20 +37,25 @@ def read_batches(handle: native.Table, dim: int) -> Iterator[Batch]:
         return offer((ids, values.reshape(-1, dim)))
 
     def read() -> None:
+        _running[thread] = abandoned
         try:
             handle.scan(visit, abandoned.is_set)
             offer(None)
         except Exception as error:
             offer(error)
+        finally:
+            del _running[thread]
 
     def take() -> Batch | Exception | None:
-        while True:
+        while not abandoned.is_set():
             # A signal that lands on another thread does not end a wait without a timeout.
             with contextlib.suppress(queue.Empty):
                 return batches.get(timeout=_POLL_SECONDS)
+        return FailedPreconditionError("the scan was stopped, because the program is ending")
 
+    thread = threading.Thread(target=read, name="rowbank-scan", daemon=True)
     try:
-        threading.Thread(target=read, name="rowbank-scan", daemon=True).start()
+        thread.start()
         while (batch := take()) is not None:
             if isinstance(batch, Exception):
                 raise batch
@@ -54,3 +64,13 @@ def read_batches(handle: native.Table, dim: int) -> Iterator[Batch]:
         # The garbage collector may run this on the scan's own thread, while that holds the queue's
         # lock, so it must not touch the queue.
         abandoned.set()
+
+
+@atexit.register
+def _stop_scans() -> None:
+    """Ends the threads now. Later the interpreter would kill them in the extension, and crash."""
+    running = _running.copy()
+    for abandoned in running.values():
+        abandoned.set()
+    for thread in running:
+        thread.join(_STOP_SECONDS)

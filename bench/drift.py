@@ -8,7 +8,6 @@ ids up and pushes a gradient for them.
 import argparse
 import json
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rowbank
-from rowbank._programs import path_of
+from rowbank._server import ServerProcess
 
 MIB = 1 << 20
 POPULAR = 10_000
@@ -54,25 +53,19 @@ def stream(options: argparse.Namespace, policies: bool) -> list[dict[str, int]]:
     steps = options.ids // options.batch // SAMPLES * SAMPLES
     with tempfile.TemporaryDirectory() as directory:
         flags = [f"--memory={options.memory}", f"--log-size={options.log_size}"]
-        flags += [f"--data={directory}", f"--shards={options.shards}", "--listen=127.0.0.1:0"]
-        command = [str(path_of("rowbank-server")), *flags, "--exit-with-parent"]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-        ) as server:
-            try:
-                assert server.stdout is not None
-                address = server.stdout.readline().removeprefix("listening on ").strip()
-                with rowbank.connect(address) as bank:
-                    table = bank.create_table("drift", options.dim)
-                    if policies:
-                        table.alter(
-                            admit_after=options.admit_after,
-                            admit_window=options.admit_window,
-                            expire_after_steps=options.expire_after_steps,
-                        )
-                    return list(train(table, steps, options.batch, server.pid, Path(directory)))
-            finally:
-                server.kill()
+        server = ServerProcess(directory, [*flags, f"--shards={options.shards}"])
+        try:
+            with rowbank.connect(server.wait_until_ready(600)) as bank:
+                table = bank.create_table("drift", options.dim)
+                if policies:
+                    table.alter(
+                        admit_after=options.admit_after,
+                        admit_window=options.admit_window,
+                        expire_after_steps=options.expire_after_steps,
+                    )
+                return list(train(table, steps, options.batch, server.process.pid, Path(directory)))
+        finally:
+            server.kill()
 
 
 def train(

@@ -17,7 +17,7 @@ import numpy as np
 import rowbank
 from harness import ROOT, Failure
 from harness.batches import Batches
-from harness.processes import BIN, Process, free_addresses
+from harness.processes import BIN, Process, Server, free_addresses
 from harness.shape import ACCUMULATOR, LR, Shape
 
 MEMORY_MIB = 3072  # For each copy of the table, over all servers.
@@ -29,7 +29,7 @@ class Servers:
     def __init__(self, stack: ExitStack, copies: int = 0, tls: bool = False) -> None:
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.running: dict[str, Process] = {}
+        self.running: dict[str, Server] = {}
         stack.callback(self._kill_all)
         memory = MEMORY_MIB * copies // 3 or MEMORY_MIB
         self._flags = [f"--memory={memory}MiB", f"--log-size={memory // 2}MiB"]
@@ -69,8 +69,7 @@ class Servers:
 
     def add(self) -> None:
         (address,) = free_addresses(1)
-        own = [f"--listen={address}", f"--data={self._folder / address}"]
-        server = Process("rowbank-server", [BIN / "rowbank-server", *own, *self._flags])
+        server = Server(self._folder / address, self._flags, address)
         self.running[address] = server
         server.await_address()
 

@@ -11,7 +11,6 @@ import contextlib
 import os
 import re
 import socket
-import subprocess
 import tempfile
 import threading
 import time
@@ -25,7 +24,7 @@ from numpy.typing import NDArray
 
 import rowbank
 import rowbank.torch as rb
-from rowbank._programs import path_of
+from rowbank._server import ServerProcess
 
 RATE = 0.01
 WARMUP = 2
@@ -54,17 +53,10 @@ class Problem:
         return torch.nn.functional.mse_loss(output, self.target, reduction="sum")
 
 
-class Server:
+class Server(ServerProcess):
     def __init__(self, directory: Path, memory: str) -> None:
-        flags = [f"--data={directory}", f"--memory={memory}", "--listen=127.0.0.1:0"]
-        self.process = subprocess.Popen(
-            [path_of("rowbank-server"), *flags, "--exit-with-parent"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
-        assert self.process.stdout is not None
-        self.address = self.process.stdout.readline().removeprefix("listening on ").strip()
+        super().__init__(directory, [f"--memory={memory}"])
+        self.address = self.wait_until_ready(600)
 
     def memory(self, field: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -74,8 +66,7 @@ class Server:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.process.terminate()
-        self.process.communicate()
+        self.stop()
 
 
 @contextlib.contextmanager

@@ -12,25 +12,22 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from harness import Failure
-from harness.processes import BIN, PATIENCE, Process, free_addresses
+from harness.processes import TIMEOUT, Server, free_addresses
 
 
 class Cluster:
     def __init__(self, directory: Path, servers: int) -> None:
         self.directory = directory
         self.addresses = free_addresses(servers)
-        self.processes: list[Process] = []
+        self.processes: list[Server] = []
         self._channels: list[Any] = []
 
     def start(self, flags: list[str]) -> None:
         """Returns once every server serves."""
         # Of a flag that is given twice, the last counts.
-        self.flags = flags = list({flag.partition("=")[0]: flag for flag in flags}.values())
-        if len(self.addresses) > 1:
-            flags = [*flags, f"--peers={','.join(self.addresses)}"]
-        for index, address in enumerate(self.addresses):
-            own = [f"--listen={address}", f"--data={self.directory / str(index)}"]
-            self.processes.append(Process("rowbank-server", [BIN / "rowbank-server", *own, *flags]))
+        self.flags = list({flag.partition("=")[0]: flag for flag in flags}.values())
+        for index in range(len(self.addresses)):
+            self.processes.append(self._launch(index))
         for process in self.processes:
             options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
             self._channels.append(grpc.insecure_channel(process.await_address(), options))
@@ -39,11 +36,17 @@ class Cluster:
         self._parse_status = message_factory.GetMessageClass(status).FromString
 
     def kill(self) -> None:
-        """As by kill -9."""
+        """Ends every server as kill -9 does."""
         while self.processes:
             self.processes.pop().kill()
         while self._channels:
             self._channels.pop().close()
+
+    def restart(self, index: int) -> None:
+        """Kills one server, and returns once it serves again."""
+        self.processes[index].kill()
+        self.processes[index] = self._launch(index)
+        self.processes[index].await_address()
 
     def statuses(self) -> list[Any]:
         """Each server's ServerStatus."""
@@ -57,12 +60,16 @@ class Cluster:
         """Returns once the servers owe no checkpoint, sync or compaction."""
         with ThreadPoolExecutor(len(self._channels)) as pool:
             list(pool.map(lambda channel: self._call(channel, "Checkpoint"), self._channels))
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         # Twice, since a compaction may pass to a shard that has just been asked.
         while self._busy() or self._busy():
             if time.monotonic() > deadline:
-                raise Failure(f"rowbank-server is still busy after {PATIENCE} s")
+                raise Failure(f"rowbank-server is still busy after {TIMEOUT} s")
             time.sleep(0.01)
+
+    def _launch(self, index: int) -> Server:
+        peers = [f"--peers={','.join(self.addresses)}"] if len(self.addresses) > 1 else []
+        return Server(self.directory / str(index), [*self.flags, *peers], self.addresses[index])
 
     def _busy(self) -> bool:
         return any(s.log_bytes or s.checkpointing or s.compacting for s in self.shards())
@@ -70,6 +77,6 @@ class Cluster:
     @staticmethod
     def _call(channel: Any, method: str) -> bytes:
         try:
-            return bytes(channel.unary_unary(f"/rowbank.v1.Server/{method}")(b"", PATIENCE))
+            return bytes(channel.unary_unary(f"/rowbank.v1.Server/{method}")(b"", TIMEOUT))
         except grpc.RpcError as error:
             raise Failure(f"rowbank-server failed {method}: {error.details()}") from None

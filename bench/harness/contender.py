@@ -16,7 +16,7 @@ import numpy as np
 from harness import Unavailable
 from harness.arrays import Arrays
 from harness.oracle import Optimizer, Oracle
-from harness.processes import BIN, Process
+from harness.processes import BIN, Child, Process
 from harness.shape import Shape
 
 NATIVE = BIN / "rowbank-contender"
@@ -45,7 +45,7 @@ class Contender(ABC):
         self.label = label
         self.steps = steps
         self.optimizer = optimizer
-        self.servers: list[Process] = []
+        self.servers: list[Child] = []
         self.oracle: Oracle | None = None
         self._settings: list[str] = []
         self._trials: dict[str, float] = {}

@@ -56,7 +56,7 @@ class Rowbank(Contender):
             lone.kill()
             self.flags += [f"--memory={self.memory // count}", f"--log-size={log_size // count}"]
         self.cluster = self._start_cluster(self.name, count)
-        self.servers = self.cluster.processes
+        self.servers = [*self.cluster.processes]
 
         address = self.cluster.addresses[0]
         self._bank = self.stage.cleanup.enter_context(rowbank.connect(address))

@@ -1,5 +1,7 @@
 """The processes that the driver starts, and what they cost."""
 
+import atexit
+import collections
 import json
 import os
 import re
@@ -10,22 +12,43 @@ import subprocess
 import tempfile
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import rowbank
 from harness import ROOT, Failure
+from rowbank._server import ServerProcess
 
 BIN = ROOT / "build" / "bin"
-PATIENCE = 600  # Seconds, for any one answer.
+TIMEOUT = 600  # Seconds, for any one answer.
 _READY = "listening on "
+_MOST_RESERVATIONS = 100
+_reservations: collections.deque[socket.socket] = collections.deque()
 
 
 def free_addresses(count: int) -> list[str]:
-    with ExitStack() as stack:
-        taken = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in taken]
+    """Returns loopback addresses that no other process gets, even while their servers restart.
+
+    Each stays bound to a socket that does not listen, so the kernel does not hand out its port. A
+    server can still take it by number, with SO_REUSEADDR.
+    """
+    addresses = []
+    for _ in range(count):
+        _reservations.append(holder := socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        addresses.append(f"127.0.0.1:{holder.getsockname()[1]}")
+    _release_addresses(keep=_MOST_RESERVATIONS)
+    return addresses
+
+
+@atexit.register
+def _release_addresses(keep: int = 0) -> None:
+    while len(_reservations) > keep:
+        _reservations.popleft().close()
 
 
 def peak_mib(pid: int) -> int:
@@ -53,8 +76,64 @@ def _interrupts_noted() -> Iterator[list[int]]:
             signal.signal(number, signal.default_int_handler)
 
 
-class Process:
-    """A child that ends with the thread that started it, however that ends."""
+class Child(ABC):
+    """A child process, and what it has cost so far."""
+
+    pid: int
+
+    @abstractmethod
+    def kill(self) -> None:
+        """Ends it as kill -9 does, and waits for that."""
+
+    def cpu_seconds(self) -> float:
+        """Counts all its threads, on the clock that clock_getcpuclockid gives."""
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def bytes_written(self) -> int:
+        """Counts a page each time that it turns dirty, unless it is deleted unwritten."""
+        return self._field("io", "write_bytes") - self._field("io", "cancelled_write_bytes")
+
+    def peak_memory(self) -> int:
+        return self._field("status", "VmHWM") * 1024
+
+    def _field(self, file: str, key: str) -> int:
+        for line in Path(f"/proc/{self.pid}/{file}").read_text().splitlines():
+            if line.startswith(f"{key}:"):
+                return int(line.split()[1])
+        raise self._ended()
+
+    @abstractmethod
+    def _ended(self) -> Failure:
+        """Waits for it to end, and says how it did."""
+
+
+class Server(Child):
+    """One run of rowbank-server."""
+
+    def __init__(self, directory: Path, flags: Sequence[str], address: str = "127.0.0.1:0") -> None:
+        with _interrupts_noted() as interrupts:
+            self._server = ServerProcess(directory, flags, address=address)
+        if interrupts:
+            self.kill()
+            raise KeyboardInterrupt
+        self.pid = self._server.process.pid
+
+    def kill(self) -> None:
+        self._server.kill()
+
+    def await_address(self) -> str:
+        try:
+            return self._server.wait_until_ready(TIMEOUT)
+        except rowbank.Error as error:
+            raise Failure(str(error)) from None
+
+    def _ended(self) -> Failure:
+        ended = f"rowbank-server ended with status {self._server.process.wait(TIMEOUT)}:"
+        return Failure("\n    ".join([ended, *self._server.last_lines()]))
+
+
+class Process(Child):
+    """Any other program. It ends with the thread that started it, however that ends."""
 
     def __init__(
         self,
@@ -66,7 +145,7 @@ class Process:
         self.name = name
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._unread = b""
-        # A server's flags have variables, and gRPC sends even loopback through a proxy.
+        # A client's credentials have variables, and gRPC sends even loopback through a proxy.
         inherited = {
             key: value
             for key, value in os.environ.items()
@@ -100,8 +179,8 @@ class Process:
         output = self._process.stdout
         assert output is not None
         while b"\n" not in self._unread:
-            if not select.select([output], [], [], PATIENCE)[0]:
-                raise Failure(f"{self.name} has not answered for {PATIENCE} s")
+            if not select.select([output], [], [], TIMEOUT)[0]:
+                raise Failure(f"{self.name} has not answered for {TIMEOUT} s")
             if not (more := output.read(1 << 16)):
                 raise self._ended()
             self._unread += more
@@ -109,7 +188,7 @@ class Process:
         return line.decode(errors="replace")
 
     def await_address(self) -> str:
-        """Of a server that prints "listening on HOST:PORT"."""
+        """Waits for the program to print "listening on HOST:PORT"."""
         while not (line := self.read_line()).startswith(_READY):
             pass
         return line.removeprefix(_READY)
@@ -128,25 +207,8 @@ class Process:
         self.send(order, **fields)
         return self.receive()
 
-    def cpu_seconds(self) -> float:
-        """Of all its threads. This is the clock that clock_getcpuclockid gives."""
-        return time.clock_gettime(~self.pid << 3 | 2)
-
-    def bytes_written(self) -> int:
-        """Counts a page each time that it turns dirty, unless it is deleted unwritten."""
-        return self._field("io", "write_bytes") - self._field("io", "cancelled_write_bytes")
-
-    def peak_memory(self) -> int:
-        return self._field("status", "VmHWM") * 1024
-
-    def _field(self, file: str, key: str) -> int:
-        for line in Path(f"/proc/{self.pid}/{file}").read_text().splitlines():
-            if line.startswith(f"{key}:"):
-                return int(line.split()[1])
-        raise self._ended()
-
     def _ended(self) -> Failure:
-        status = self._process.wait(PATIENCE)
+        status = self._process.wait(TIMEOUT)
         self._errors.seek(0)
         last = self._errors.read().decode(errors="replace").splitlines()[-20:]
         return Failure("\n    ".join([f"{self.name} ended with status {status}:", *last]))

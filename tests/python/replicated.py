@@ -2,16 +2,15 @@
 
 import json
 import shutil
-import socket
 import subprocess
 
+from harness.processes import free_addresses
 from rowbank._programs import path_of
 from support import Server, run
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    return free_addresses(1)[0]
 
 
 class Member(Server):

@@ -15,42 +15,42 @@ from pathlib import Path
 import pytest
 
 import rowbank
-from rowbank._programs import path_of
+from harness.processes import free_addresses
+from rowbank._server import ServerProcess
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 class Server:
-    """A server that a test may freeze, kill and restart."""
+    """A server that a test may freeze, kill and restart. It keeps its address."""
 
-    def __init__(self, directory, shards=2, memory="256MiB", flags=()):
+    def __init__(self, directory, shards=2, memory="256MiB", flags=(), *, address=None, wait=True):
         self.directory = directory
         self.flags = flags
         self.shards = shards
         self.memory = memory
-        self.address = "127.0.0.1:0"
-        self.start()
+        self.address = address or free_addresses(1)[0]
+        self.launch()
+        if wait:
+            self.await_ready()
 
     def start(self):
-        flags = [f"--listen={self.address}", f"--data={self.directory}", "--exit-with-parent"]
-        self.process = subprocess.Popen(
-            [
-                path_of("rowbank-server"),
-                *flags,
-                *self.flags,
-                f"--shards={self.shards}",
-                f"--memory={self.memory}",
-            ],
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        self.address = self.process.stdout.readline().removeprefix("listening on ").strip()
-        assert self.address
+        self.launch()
+        self.await_ready()
+
+    def launch(self):
+        """Does not wait, since a server with peers is ready only once they all run."""
+        flags = [f"--shards={self.shards}", f"--memory={self.memory}", *self.flags]
+        hooks = {k: v for k, v in os.environ.items() if k.startswith("ROWBANK_TEST_")}
+        options = {"address": self.address, "environment": hooks, "stderr": None}
+        self._server = ServerProcess(self.directory, flags, **options)
+        self.process = self._server.process
+
+    def await_ready(self):
+        self._server.wait_until_ready(240)
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
-        self.process.stdout.close()
+        self._server.kill()
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

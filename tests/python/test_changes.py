@@ -19,7 +19,6 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import rowbank
 from harness.cluster import Cluster
-from harness.processes import Process
 from rowbank._programs import path_of
 from support import ROOT, run, run_python, unit_table, wait_until
 
@@ -264,14 +263,6 @@ def test_plain_grpc_follows_through_any_server(cluster):
             assert error.value.code().name == code
 
 
-def restart(cluster, index):
-    cluster.processes[index].kill()
-    flags = [f"--listen={cluster.addresses[index]}", f"--data={cluster.directory / str(index)}"]
-    flags += [*cluster.flags, f"--peers={','.join(cluster.addresses)}"]
-    cluster.processes[index] = Process("rowbank-server", [path_of("rowbank-server"), *flags])
-    cluster.processes[index].await_address()
-
-
 @pytest.mark.parametrize("keys", ["integer", "string"])
 def test_a_follower_that_is_killed_and_resumed_during_training_ends_equal_to_the_table(
     cluster, tmp_path, keys
@@ -316,7 +307,7 @@ def test_a_follower_that_is_killed_and_resumed_during_training_ends_equal_to_the
                     try:
                         await_progress()
                         if server_to_kill is not None:
-                            restart(cluster, server_to_kill)
+                            cluster.restart(server_to_kill)
                             await_progress()
                         assert follower.poll() is None
                     finally:

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import re
 import subprocess
 from urllib.parse import urlencode
@@ -14,36 +13,40 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from prometheus_client.parser import text_string_to_metric_families
 
+import rowbank
 from harness.processes import free_addresses
 from rowbank._programs import path_of
+from rowbank._server import ServerProcess
 from support import ROOT, run
 
 
 class WatchedServer:
+    """A server whose log goes to a file. Making one does not wait until it is ready."""
+
     def __init__(self, directory, address, flags=(), environment=None):
-        self.address = address
+        self.directory, self.address, self.flags = directory, address, flags
         self.log = directory.with_suffix(".log")
-        own = [f"--listen={address}", f"--data={directory}", "--exit-with-parent"]
-        self.command = [path_of("rowbank-server"), *own, *flags]
-        self.environment = {**os.environ, "ROWBANK_HTTP": "127.0.0.1:0", **(environment or {})}
+        self.environment = {"ROWBANK_HTTP": "127.0.0.1:0", **(environment or {})}
         self.launch()
 
     def launch(self):
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                self.command, stdout=subprocess.PIPE, stderr=log, env=self.environment
-            )
+            options = {"address": self.address, "environment": self.environment, "stderr": log}
+            self._server = ServerProcess(self.directory, self.flags, **options)
+        self.process = self._server.process
 
     def await_ready(self):
-        assert self.process.stdout.readline(), self.log.read_text()
+        try:
+            self._server.wait_until_ready(240)
+        except rowbank.Error as error:
+            raise AssertionError(self.log.read_text()) from error
 
     @property
     def http(self):
         return re.search(r"https?://(\S+)/", self.log.read_text())[1]
 
     def kill(self):
-        with self.process:
-            self.process.kill()
+        self._server.kill()
 
     def request(self, path, method="GET", headers=None, **parameters):
         """The reply, with its `text`."""

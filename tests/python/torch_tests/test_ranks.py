@@ -27,8 +27,8 @@ def servers(folder):
 
 
 @pytest.fixture(scope="module")
-def environment(folder):
-    return launch.environment_for_ranks(folder)
+def environment():
+    return launch.environment_for_ranks()
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_the_click_model_matches_one_process_and_repeats_its_bits_through_a_cras
 
             wait_until(under_way, 240)
             servers[1].kill()
-            servers[1].start()
+            servers[1].launch()
             assert job.wait() == 0, log.read_text()
         assert bank.table(old.name) != old
         assert len(first) > 1000

@@ -2,64 +2,31 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 
-from rowbank._programs import path_of
+from harness.processes import free_addresses
 from support import ROOT, Server
-
-
-class Peer(Server):
-    """One server of a cluster. It answers only once all have started."""
-
-    def __init__(self, directory, address, peers):
-        self.directory, self.address, self.peers = directory, address, peers
-        self.start()
-
-    def start(self):
-        self.process = subprocess.Popen(
-            [
-                path_of("rowbank-server"),
-                f"--listen={self.address}",
-                f"--peers={','.join(self.peers)}",
-                f"--data={self.directory}",
-                "--shards=6",
-                "--memory=256MiB",
-                "--exit-with-parent",
-            ],
-            stdout=subprocess.PIPE,
-        )
 
 
 @contextlib.contextmanager
 def three_servers(folder):
-    with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        addresses = [f"127.0.0.1:{port.getsockname()[1]}" for port in ports]
-    servers = [Peer(folder / f"server{i}", one, addresses) for i, one in enumerate(addresses)]
+    addresses = free_addresses(3)
+    options = {"shards": 6, "flags": [f"--peers={','.join(addresses)}"], "wait": False}
+    servers = [Server(folder / f"server{i}", address=a, **options) for i, a in enumerate(addresses)]
     try:
         for server in servers:
-            assert server.process.stdout.readline().startswith(b"listening on ")
+            server.await_ready()
         yield servers
     finally:
         for server in servers:
             server.kill()
 
 
-def environment_for_ranks(folder):
-    environment = {
-        **os.environ,
-        "OMP_NUM_THREADS": "1",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/python"), str(ROOT / "examples")]),
-    }
-    # Without bytecode, each rank would spend longer compiling PyTorch than running.
-    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
-        environment.setdefault("PYTHONPYCACHEPREFIX", str(folder / "bytecode"))
-        imports = "import rowbank.torch, support, torch.distributed.run"
-        subprocess.run([sys.executable, "-c", imports], env=environment, check=True)
-    return environment
+def environment_for_ranks():
+    folders = [str(ROOT / folder) for folder in ("tests/python", "bench", "examples")]
+    path = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": path}
 
 
 @contextlib.contextmanager

@@ -189,6 +189,13 @@ def test_keys_beside_or_within_an_array_are_not_lost_unseen(load, tmp_path):
         load(tmp_path / "t.npy", key_column=1)
 
 
+def test_utf16_without_a_byte_order_mark_needs_its_encoding_named(load, tmp_path):
+    (path := tmp_path / "t.csv").write_bytes("café,0.5\n".encode("utf-16-le"))
+    with pytest.raises(rowbank.InvalidArgumentError, match="byte-order mark.*encoding="):
+        load(path)
+    assert_holds(load(path, encoding="UTF-16LE"), ["café"], [[0.5]])
+
+
 def test_pytorch_and_we_agree_on_bfloat16(load, tmp_path):
     import safetensors.torch
     import torch

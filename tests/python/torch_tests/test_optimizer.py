@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import sys
 
 import pytest
@@ -190,6 +191,21 @@ def test_a_step_that_ctrl_c_stops_while_it_waits_applies_once(own_server, ahead)
         own_server.thaw()
         optimizer.step()
         assert values(layer) == [-1 - 10 * ahead]
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("rowbank", "Bank._shared_for"),
+        ("rowbank", "Table._from_reference"),
+        ("rowbank._credentials", "_unpickle"),
+        ("rowbank._keys", "as_keys"),
+        ("rowbank.torch._synchronous", "Stepper"),
+    ],
+)
+def test_the_private_names_in_pickles_of_the_first_release_are_still_found(module, name):
+    protocol_4, stop = b"\x80\x04", b"."
+    assert callable(pickle.loads(protocol_4 + f"c{module}\n{name}\n".encode() + stop))
 
 
 def test_a_step_applies_once_at_whichever_line_ctrl_c_stops_it(make_layer):

@@ -1,5 +1,10 @@
 """Fixtures for all Python tests: one real server, and tables that no other test uses."""
 
+import interpreter_settings  # noqa: F401
+
+# isort: split
+import fcntl
+import gc
 import importlib
 import itertools
 import os
@@ -11,15 +16,49 @@ import pytest
 import rowbank
 from support import ROOT, Server
 
+# These files take longest. They start first, so that all workers end at about the same time.
+_SLOW_FILES = [
+    "test_packaging.py",
+    "torch_tests/test_ranks.py",
+    "bench_tests/test_heats.py",
+    "torch_tests/test_sparse_examples.py",
+    "torch_tests/test_examples.py",
+    "keras_tests/test_optimizers.py",
+    "torch_tests/test_model.py",
+    "torch_tests/test_precision.py",
+]
 _table_numbers = itertools.count()
 
 # A shell's background job ignores SIGINT, and so would the children that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports the frameworks, which makes bytecode and a million lasting objects."""
+    gc.disable()
+    with open(__file__) as lock:
+        # Workers take turns, so that only the first compiles the frameworks.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            return (yield)
+        finally:
+            gc.freeze()  # Otherwise each full collection walks them all.
+            gc.enable()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Otherwise Triton reports its objects as leaked.
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(_SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """The address of a server that lasts for the whole run."""
+    """The address of a server that lasts for the whole run. Each worker has its own."""
     with rowbank.local(tmp_path_factory.mktemp("server"), memory="512MiB", shards=4) as owner:
         yield owner.address
 

@@ -1,14 +1,13 @@
 """16-bit tables and cache-only prefetch under the layers, and their cost on the click model."""
 
+import importlib
 import json
-import sys
 
 import pytest
 import torch
 
 import rowbank
 import rowbank.torch as rb
-from support import ROOT, run
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -42,10 +41,10 @@ def test_a_cache_only_prefetch_leaves_no_stale_rows(make_table, calls, monkeypat
     assert both(features)["one"].tolist() == [[5], [0]]
 
 
-def test_16_bits_cost_the_click_model_what_the_docs_say(test_data):
+def test_16_bits_cost_the_click_model_what_the_docs_say(test_data, output_of):
     log = test_data / "criteo/train-10k.txt"
-    command = [sys.executable, ROOT / "bench/precision.py", log, "--seeds=1", "--json"]
-    results = {(one["rows"], one["wire"]): one for one in json.loads(run(command).stdout)}
+    output = output_of(importlib.import_module("precision"), log, "--seeds=1", "--json")
+    results = {(one["rows"], one["wire"]): one for one in json.loads(output)}
     exact = results.pop(("float32", "float32"))
     assert exact["auc"] > 0.7
     assert len(results) == 6

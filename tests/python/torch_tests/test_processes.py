@@ -1,6 +1,7 @@
 """DataLoader workers, and a server that dies."""
 
 import threading
+import traceback
 
 import pytest
 import torch
@@ -44,8 +45,11 @@ def test_a_lookup_in_a_forked_worker_fails_and_says_what_to_do(random_table):
     loader = DataLoader(
         Looking(layer), 8, num_workers=4, multiprocessing_context="fork", timeout=60
     )
-    with pytest.raises(rowbank.FailedPreconditionError, match='multiprocessing_context="spawn"'):
+    advice = 'multiprocessing_context="spawn"'
+    with pytest.raises(rowbank.FailedPreconditionError, match=advice) as raised:
         list(loader)
+    # This stops the workers. Left to the garbage collector, the loader waits five seconds for each.
+    traceback.clear_frames(raised.tb)
     assert layer([1]).shape == (1, layer.embedding_dim)
 
 

@@ -144,7 +144,8 @@ class HttpConnection {
     SetTimeout(kTransferTimeout);
     tls_ ? asio::async_write(*tls_, asio::buffer(bytes.data(), bytes.size()), Completion(this))
          : asio::async_write(socket_, asio::buffer(bytes.data(), bytes.size()), Completion(this));
-    return Wait();
+    Wait();
+    return !error_;  // Even while the server stops, a reply that need not wait goes out whole.
   }
 
   // Ends the output, and discards input until the client closes. Closing with unread input would

@@ -1,6 +1,7 @@
 """A cluster with TLS and tokens, as Python, the CLI and HTTP clients meet it."""
 
 import base64
+import contextlib
 import http.client
 import json
 import pickle
@@ -19,7 +20,7 @@ import rowbank
 from replicated import free_address
 from rowbank._credentials import ANONYMOUS, Credentials
 from rowbank._programs import path_of
-from support import ROOT, run, run_python, unit_table, wait_until
+from support import ROOT, Server, run, run_python, unit_table, wait_until
 from watched import SecureCluster
 
 
@@ -195,6 +196,24 @@ def test_the_page_takes_only_tls_with_a_certificate(cluster):
     assert (plain.status, "https://" in plain.text) == (400, True)
     with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
         get(cluster, "/metrics", bearer, certificate=False)
+
+
+def test_a_server_waits_for_a_peer_whose_proxy_closes_connections(tmp_path):
+    own, peer = free_address(), free_address()
+    peers = [f"--peers={own},{peer}"]
+    host, port = peer.split(":")
+    with contextlib.ExitStack() as servers:
+        with socket.create_server((host, int(port))) as proxy:
+            proxy.settimeout(30)
+            first = Server(tmp_path / "first", flags=peers, address=own, wait=False)
+            servers.callback(first.kill)
+            for _ in range(8):
+                with proxy.accept()[0] as connection:
+                    connection.recv(1)
+        servers.callback(Server(tmp_path / "second", flags=peers, address=peer).kill)
+        first.await_ready()
+        with rowbank.connect(own) as bank:
+            assert bank.tables() == {}
 
 
 def test_a_connection_that_closes_once_is_not_taken_for_a_fault_of_tls():

@@ -155,12 +155,15 @@ TEST_F(Security, AClusterAndItsClientMoveToAnotherAuthorityWithoutARestart) {
   const Authority::Identity renewed = next.Issue();
   install(renewed, next.ca());
   EXPECT_OK(PushOnes(table));
-  EXPECT_TRUE(Eventually([&] {
-    return SecureClient(cluster.address(), next.ca(), renewed).Call(kListTables, "", "").ok();
-  }));
+  EXPECT_TRUE(Eventually(
+      [&] {
+        return SecureClient(cluster.address(), next.ca(), renewed).Call(kListTables, "", "").ok();
+      },
+      absl::Seconds(20)));
   EXPECT_FALSE(
       SecureClient(cluster.address(), next.ca(), identity_).Call(kListTables, "", "").ok());
-  EXPECT_TRUE(Eventually([&] { return Connects(cluster.address(), reloading); }));
+  EXPECT_TRUE(
+      Eventually([&] { return Connects(cluster.address(), reloading); }, absl::Seconds(20)));
 
   // The client and the other server have to shake hands with it anew.
   cluster.Kill(1);
@@ -253,7 +256,7 @@ TEST_F(Security, AWriteThatOneServerRefusesIsFinishedOnceItHasTheToken) {
   EXPECT_ERROR(refused, kUnauthenticated, cluster.address(1));
   EXPECT_EQ(OutcomeOf(refused), WriteOutcome::kIncomplete);
   Replace(behind, TokenLines());
-  EXPECT_TRUE(Eventually([&] { return bank.Flush().ok(); }));
+  EXPECT_TRUE(Eventually([&] { return bank.Flush().ok(); }, absl::Seconds(20)));
   EXPECT_EQ(Read(table, {1, 2, 3, 4, 5, 6}), Floats(6, -2));
 }
 

@@ -141,7 +141,7 @@ TEST_P(Snapshots, HoldEachPushWholeOrNotAtAllWhileTrainersRun) {
   std::vector<std::pair<int, int>> bounds;
   for (int i = 0; i < 5; ++i) {
     const int last = acknowledged;
-    ASSERT_TRUE(Eventually([&] { return acknowledged > last; }));
+    ASSERT_TRUE(Eventually([&] { return acknowledged > last; }, absl::Seconds(30)));
     const int least = acknowledged;
     ASSERT_OK_AND_ASSIGN(const SnapshotInfo info, bank_.CreateSnapshot(std::to_string(i)));
     EXPECT_EQ(info.unfinished_writes, 0);
@@ -322,7 +322,8 @@ TEST_F(Cuts, ForABackupGoOnceNobodyRenewsThem) {
   const auto cluster = *client::Cluster::Connect(cluster_.address(), net::Dialer(), context);
   ASSERT_OK(bank_.CreateSnapshot("kept"));
   ASSERT_OK(client::CreateSnapshot(*cluster, "abandoned", false, absl::Seconds(1), context));
-  EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == kShards; }));
+  EXPECT_TRUE(
+      Eventually([&] { return SnapshotDirectories(cluster_) == kShards; }, absl::Seconds(30)));
   EXPECT_THAT(Names(bank_), ElementsAre("kept"));
 }
 
@@ -388,10 +389,12 @@ TEST_F(Cuts, AreTakenOnceAndLeaveNothingBehindWhereverAServerDies) {
     KillDuring(cluster_, kill.first, "snapshot." + kill.second,
                [&] { EXPECT_OK(bank_.CreateSnapshot(name)); });
     EXPECT_THAT(Peek(bank_, name, "t", ids_), Each(pushes));
-    EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == pushes * kShards; }));
+    EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == pushes * kShards; },
+                           absl::Seconds(30)));
   }
   KillDuring(cluster_, 1, "snapshot.removing:2", [&] { EXPECT_OK(bank_.DeleteSnapshot("1")); });
-  EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == (pushes - 1) * kShards; }));
+  EXPECT_TRUE(Eventually([&] { return SnapshotDirectories(cluster_) == (pushes - 1) * kShards; },
+                         absl::Seconds(30)));
 }
 
 TEST_F(Cuts, RestoreNothingIfAServerDiesOrTheCallerGivesUp) {

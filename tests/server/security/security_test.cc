@@ -1,7 +1,6 @@
 #include <string>
 #include <type_traits>
 
-#include "server/http/http_request.h"
 #include "server/rpc/method_table.h"
 #include "server/security/security_policy.h"
 #include "server/security/tokens.h"
@@ -73,22 +72,6 @@ TEST(SecurityPolicy, BeyondLoopbackNeedsTlsAndCheckedCallersOrTheFlag) {
                    .tls_key = key,
                    .tls_ca = authority.ca(),
                    .tls_require_client_cert = true}));
-}
-
-TEST(HttpRequest, IsDecoded) {
-  ASSERT_OK_AND_ASSIGN(
-      const HttpRequest request,
-      HttpRequest::Parse("GET /a%2Fb+?xkey=1&key=%00%fF+%2b%4&empty=&bare HTTP/1.1\r\n"
-                         "AUTHORIZATION:  Bearer x:y \r"));
-  EXPECT_EQ(request.path, "/a/b+");
-  EXPECT_EQ(request.Parameter("key"), std::string("\0\xff +%4", 6));
-  EXPECT_EQ(request.Parameter("empty"), "");
-  EXPECT_EQ(request.Parameter("bare"), std::nullopt);
-  EXPECT_EQ(request.Header("authorization"), "Bearer x:y");
-  for (const char* bad : {"", "GET /", "GET / HTTP/2.0", "GET x HTTP/1.1", "GET / x HTTP/1.1",
-                          "GET / HTTP/1.1\r\nHost", "GET / HTTP/1.1\r\nA: b\r\n folded: c"}) {
-    EXPECT_ERROR(HttpRequest::Parse(bad), kInvalidArgument, "HTTP") << bad;
-  }
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ add_compile_options(-ffp-contract=off -fno-semantic-interposition -Wall -Wextra
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these in correct uses of std::string and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # It takes the files of a unity build for headers.
+  add_compile_options(-Wno-subobject-linkage)
 else()
   add_compile_options(-Wthread-safety)
 endif()

@@ -38,12 +38,6 @@ function(rowbank_targets out)
   set(${out} ${ARGN} PARENT_SCOPE)
 endfunction()
 
-# rowbank_uses(OUT USES FOLDER...) does the same for a folder whose target is not a static library,
-# in the form that scripts/lint reads.
-macro(rowbank_uses out keyword)
-  rowbank_targets(${out} ${ARGN})
-endmacro()
-
 # rowbank_sources(OUT PATTERN...) sets OUT to the files that match. Highway includes a file once for
 # each instruction set, so a file that asks for that stays out of the unity build.
 function(rowbank_sources out)

@@ -12,7 +12,7 @@ foreach(library client core proto)
           ARCHIVE COMPONENT library
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
-install(DIRECTORY client/include/ core/include/ TYPE INCLUDE COMPONENT library)
+install(DIRECTORY client/include/rowbank core/include/rowbank TYPE INCLUDE COMPONENT library)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rowbank)
 write_basic_package_version_file(rowbank-config-version.cmake COMPATIBILITY SameMajorVersion)

@@ -37,11 +37,12 @@ bool RearrangesText(uint32_t code) {
 // Appends the printable form of `text` up to about `limit` of its bytes. Returns what is left.
 std::string_view AppendPrintable(std::string_view text, size_t limit, std::string& out) {
   for (const size_t size = text.size(); !text.empty() && size - text.size() < limit;) {
-    const char* const first = text.data();
+    std::string_view bytes = text;
     const auto [code, valid] = TakeCharacter(text);
+    bytes.remove_suffix(text.size());
     if (valid && !IsControl(code) && !RearrangesText(code)) {
-      out.append(first, text.data());
-    } else if (text.data() - first == 1) {
+      out += bytes;
+    } else if (bytes.size() == 1) {
       absl::StrAppendFormat(&out, "\\x%02x", uint32_t{code});
     } else {
       absl::StrAppendFormat(&out, "\\u%04x", uint32_t{code});

@@ -14,9 +14,15 @@ file(GLOB protos CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/proto
      ${PROJECT_SOURCE_DIR}/proto/rowbank/v1/*.proto)
 list(JOIN protos "\",\"" protos)
 
-foreach(folder support fuzz programs)
-  add_subdirectory(${folder})
-endforeach()
+add_subdirectory(fuzz)
+add_subdirectory(programs)
+
+# The rest is not part of the fuzzer, and needs no counters of coverage.
+if(ROWBANK_SANITIZE MATCHES fuzzer)
+  add_compile_options(
+    -fno-sanitize-coverage=inline-8bit-counters,indirect-calls,pc-table,stack-depth,trace-cmp)
+endif()
+add_subdirectory(support)
 
 # Tests that need no other process. The folders mirror the source's, and each of these is one
 # translation unit.

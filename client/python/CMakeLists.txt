@@ -16,10 +16,10 @@ include(${CMAKE_CURRENT_BINARY_DIR}/nanobind/cmake/nanobind-config.cmake)
 
 rowbank_sources(sources *.cc)
 set_source_files_properties(allocator.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-rowbank_uses(used USES client/transfer)
+set(USES client/transfer)  # For scripts/lint. It is linked as a part of rowbank_client.
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN rowbank ${sources})
 target_compile_definitions(_native PRIVATE ROWBANK_PYTHON_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE ${used} ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE rowbank_client rowbank_proto ${CMAKE_DL_LIBS})
 
 # The extension must not share gRPC or protobuf with its host, which may bring other versions of
 # both. So gRPC is linked in and hidden; its archives come before the shared libraries that

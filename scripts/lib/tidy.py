@@ -171,8 +171,13 @@ def main() -> int:
         def lint(file: Path) -> bool:
             batch = batches[file]
             file.write_text(concatenate(batch))
-            together = len(batch) > 1 and tidy(file).returncode == 0
-            passed = batch if together else list(filter(lint_alone, batch))
+            together = tidy(file) if len(batch) > 1 else None
+            passed = batch
+            if together is None or together.returncode != 0:
+                passed = list(filter(lint_alone, batch))
+                if together and passed == batch:
+                    finding = together.stdout.partition("\n")[0]
+                    print(f"note: {batch[0].parent} passes only file by file: {finding}")
             for source in entries.keys() & passed:
                 entries[source].touch()
             return passed == batch

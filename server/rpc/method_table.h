@@ -21,7 +21,7 @@ namespace rowbank::server {
 
 // Says who may call a method. There is no default, so no method can be served without a role.
 struct Rule {
-  Rule(Role least) : role(least) {}
+  Rule(Role least) : role(least) {}  // NOLINT(google-explicit-constructor)
 
   // For a method that trainers may call unless the request would destroy something. `why` returns
   // what such a request is for, as in "to replace a table", and null for any other request.
@@ -58,7 +58,7 @@ Handler HandlerOf(wire::Rpc<Request, Reply> /*rpc*/, Function function) {
   if constexpr (std::is_invocable_v<Function, Call&>) {
     return function;
   } else {
-    return [function](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
+    return [function = std::move(function)](Call& call) -> absl::StatusOr<grpc::ByteBuffer> {
       Request request;
       RB_RETURN_IF_ERROR(wire::Decode(call.TakeRequest(), request));
       if constexpr (std::is_same_v<decltype(function(request, call)), absl::Status>) {
@@ -95,7 +95,7 @@ class MethodTable {
   // `function` is as for HandlerOf.
   template <typename Rpc, typename Function>
   void Add(Rpc rpc, const Lane& lane, const Rule& rule, Function function) {
-    AddDuringStart(rpc, lane, rule, WhenServing(HandlerOf(rpc, function)));
+    AddDuringStart(rpc, lane, rule, WhenServing(HandlerOf(rpc, std::move(function))));
   }
   // Adds a method whose handler runs even before StartServing.
   void AddDuringStart(const char* path, const Lane& lane, const Rule& rule, Handler handler) {

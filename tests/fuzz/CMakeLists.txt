@@ -5,7 +5,7 @@ if(ROWBANK_SANITIZE MATCHES fuzzer)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   add_test(NAME Fuzz COMMAND ${PROJECT_SOURCE_DIR}/scripts/fuzz --program $<TARGET_FILE:fuzzer>
                              --runs 300)
-  set_tests_properties(Fuzz PROPERTIES TIMEOUT 600)
+  set_tests_properties(Fuzz PROPERTIES TIMEOUT 600 COST 100)
 else()
   add_library(fuzzer OBJECT EXCLUDE_FROM_ALL ${sources})
 endif()

@@ -3,11 +3,12 @@
 # Debian's own Python comes first, because it has docker-compose's YAML reader.
 find_program(ROWBANK_TEST_PYTHON python3 HINTS /usr/bin)
 
-# rowbank_program_test(NAME FILE) runs a file of unittest cases on the built programs.
+# rowbank_program_test(NAME FILE) runs a file of unittest cases on the built programs. Each is
+# long, and its cost makes CTest start it early.
 function(rowbank_program_test name file)
   add_test(NAME ${name} COMMAND ${ROWBANK_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT BUILD_DIR=${PROJECT_BINARY_DIR}
-                                          SKIP_RETURN_CODE 77 TIMEOUT 300)
+                                          SKIP_RETURN_CODE 77 TIMEOUT 300 COST 100)
 endfunction()
 
 rowbank_program_test(Cli cli_test.py)

@@ -16,6 +16,7 @@
 #include <streambuf>
 #include <string_view>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -156,7 +157,7 @@ class HttpConnection {
       tls_->async_shutdown(Completion(this));
       Wait();
     }
-    socket_.shutdown(tcp::socket::shutdown_send, error_);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, error_);
     do {
       socket_.async_read_some(asio::buffer(block_), Completion(this));
     } while (Wait());
@@ -179,7 +180,7 @@ class HttpConnection {
   bool Wait() {
     for (io_.restart(); !io_.stopped();) {
       io_.run_for(kPollInterval);
-      if (error_code ignored; !io_.stopped() && IsOverdue()) socket_.close(ignored);
+      if (error_code ignored; !io_.stopped() && IsOverdue()) std::ignore = socket_.close(ignored);
     }
     return !error_ && !IsOverdue();
   }

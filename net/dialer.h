@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -15,7 +14,7 @@ namespace rowbank::net {
 struct DialSettings;  // In link.h.
 
 // Holds the credentials that channels are made with: whether to use TLS, which authorities to trust
-// and which token to send. Copies are cheap, and share their state. Thread-safe.
+// and which token to send. Copies are cheap. Thread-safe.
 class Dialer {
  public:
   // Uses neither TLS nor a token.
@@ -27,13 +26,8 @@ class Dialer {
 
   const DialSettings& settings() const { return *settings_; }
 
-  // Whether any server has answered a call that was made with these credentials.
-  bool was_answered() const { return *answered_; }
-  void NoteAnswer() const { *answered_ = true; }
-
  private:
   std::shared_ptr<const DialSettings> settings_;
-  std::shared_ptr<std::atomic<bool>> answered_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace rowbank::net

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
@@ -15,30 +16,38 @@ const DialSettings& SettingsFor(const Dialer& dialer, const std::string& address
   return settings.own != nullptr && address == settings.own_address ? *settings.own : settings;
 }
 
+ChannelFactory FactoryFor(const std::string& address, const DialSettings& settings,
+                          grpc::ChannelArguments arguments) {
+  if (!settings.server_name.empty()) arguments.SetSslTargetNameOverride(settings.server_name);
+  return [address, arguments](const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
+    return grpc::CreateCustomChannel(
+        "dns:///" + address,
+        credentials != nullptr ? credentials : grpc::InsecureChannelCredentials(), arguments);
+  };
+}
+
 }  // namespace
 
-Link::Link(std::string address, Dialer dialer, grpc::ChannelArguments arguments)
+Link::Link(std::string address, Dialer dialer, const grpc::ChannelArguments& arguments)
     : address_(std::move(address)),
       dialer_(std::move(dialer)),
       settings_(SettingsFor(dialer_, address_)),
-      tls_hint_(address_, dialer_) {
-  if (!settings_.server_name.empty()) arguments.SetSslTargetNameOverride(settings_.server_name);
-  channel_ = grpc::CreateCustomChannel(
-      "dns:///" + address_,
-      settings_.credentials != nullptr ? settings_.credentials : grpc::InsecureChannelCredentials(),
-      arguments);
-}
+      connect_(FactoryFor(address_, settings_, arguments)),
+      channel_(connect_(settings_.credentials)) {}
 
 void Link::Sign(grpc::ClientContext& context) const {
   if (settings_.token) context.AddMetadata("authorization", "Bearer " + settings_.token());
 }
 
-absl::Status Link::Explain(const std::string& message) {
+absl::Status Link::Explain(const std::string& message) const {
   const bool to_self = &settings_ != &dialer_.settings();
   if (to_self || channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
     return absl::UnavailableError(message);
   }
-  return tls_hint_.Explain(message);
+  const std::optional<std::string> hint = TlsHint(message, address_, settings_, connect_);
+  if (!hint) return absl::UnavailableError(message);
+  return {answered_ ? absl::StatusCode::kUnavailable : absl::StatusCode::kUnauthenticated,
+          absl::StrFormat("probably %s (gRPC: %s)", *hint, message)};
 }
 
 }  // namespace rowbank::net

@@ -1,6 +1,7 @@
 // A gRPC channel to one server, with its credentials.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -38,7 +39,7 @@ struct DialSettings {
 class Link {
  public:
   // Connects only when the server is first called.
-  Link(std::string address, Dialer dialer, grpc::ChannelArguments arguments);
+  Link(std::string address, Dialer dialer, const grpc::ChannelArguments& arguments);
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
 
@@ -46,17 +47,19 @@ class Link {
   void Sign(grpc::ClientContext& context) const;
 
   // Records that the server has answered a call.
-  void NoteAnswer() { tls_hint_.NoteAnswer(); }
-  // Returns the error for a call that the transport has failed with `message`. It is Unavailable,
-  // unless TlsHint concludes that the two ends disagree about TLS.
-  absl::Status Explain(const std::string& message);
+  void NoteAnswer() { answered_.store(true, std::memory_order_relaxed); }
+  // Returns the error for a call that the transport has failed with `message`. A fault of TLS is
+  // Unauthenticated, which ends the call, until the server has first answered. After that it is
+  // Unavailable like any other failure, since a certificate may be in the middle of its renewal.
+  absl::Status Explain(const std::string& message) const;
 
  private:
   const std::string address_;
   const Dialer dialer_;
   const DialSettings& settings_;
-  std::shared_ptr<grpc::Channel> channel_;
-  TlsHint tls_hint_;
+  const ChannelFactory connect_;
+  const std::shared_ptr<grpc::Channel> channel_;
+  std::atomic<bool> answered_ = false;
 };
 
 }  // namespace rowbank::net

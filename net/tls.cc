@@ -64,23 +64,31 @@ absl::Status Publish(const std::string& text, int& copy) {
   return absl::ErrnoToStatus(errno, "cannot hand the TLS files to gRPC through /proc/self/fd");
 }
 
-class OwnCertificateVerifier : public tls::ExternalCertificateVerifier {
+using CertificateCheck = std::function<grpc::Status(std::string_view certificate)>;
+
+class CertificateVerifier : public tls::ExternalCertificateVerifier {
  public:
-  explicit OwnCertificateVerifier(const TlsFiles* files) : files_(*files) {}
+  explicit CertificateVerifier(CertificateCheck check) : check_(std::move(check)) {}
 
   bool Verify(tls::TlsCustomVerificationCheckRequest* request,
               std::function<void(grpc::Status)> /*callback*/, grpc::Status* status) override {
     const grpc::string_ref shown = request->peer_cert();
-    if (!files_.IsOwn({shown.data(), shown.size()})) {
-      *status = {grpc::StatusCode::UNAUTHENTICATED, "the certificate is not this server's own"};
-    }
+    *status = check_({shown.data(), shown.size()});
     return true;
   }
   void Cancel(tls::TlsCustomVerificationCheckRequest* /*request*/) override {}
 
  private:
-  const TlsFiles& files_;
+  const CertificateCheck check_;
 };
+
+// Makes `check` the only check of the server's certificate.
+void VerifyOnlyBy(CertificateCheck check, tls::TlsChannelCredentialsOptions& options) {
+  options.set_verify_server_certs(false);
+  options.set_certificate_verifier(
+      tls::ExternalCertificateVerifier::Create<CertificateVerifier>(std::move(check)));
+  options.set_check_call_host(false);
+}
 
 }  // namespace
 
@@ -210,10 +218,13 @@ std::shared_ptr<grpc::ChannelCredentials> TlsFiles::ForChannelsToSelf() const {
   return tls::TlsCredentials(*WithProvider(true, [this](const auto& provider) {
     auto options = std::make_unique<tls::TlsChannelCredentialsOptions>();
     options->set_certificate_provider(provider);
-    options->set_verify_server_certs(false);
-    options->set_certificate_verifier(
-        tls::ExternalCertificateVerifier::Create<OwnCertificateVerifier>(this));
-    options->set_check_call_host(false);
+    VerifyOnlyBy(
+        [this](std::string_view certificate) {
+          return IsOwn(certificate) ? grpc::Status::OK
+                                    : grpc::Status(grpc::StatusCode::UNAUTHENTICATED,
+                                                   "the certificate is not this server's own");
+        },
+        *options);
     return options;
   }));
 }
@@ -232,6 +243,19 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReloadingChannelCreden
     const TlsPaths& paths) {
   RB_ASSIGN_OR_RETURN(const TlsFiles* const files, TlsFiles::Watch(paths, /*log=*/true));
   return files->ForChannels();
+}
+
+std::shared_ptr<grpc::ChannelCredentials> HandshakeOnlyCredentials(
+    std::function<void()> on_certificate) {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // See TlsFiles::Watch.
+  tls::TlsChannelCredentialsOptions options;
+  VerifyOnlyBy(
+      [on_certificate = std::move(on_certificate)](std::string_view /*certificate*/) {
+        on_certificate();
+        return grpc::Status(grpc::StatusCode::UNAUTHENTICATED, "no server is trusted");
+      },
+      options);
+  return tls::TlsCredentials(options);
 }
 
 }  // namespace rowbank::net

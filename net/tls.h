@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -82,5 +83,10 @@ class TlsFiles {
 // uses the current contents of the files.
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReloadingChannelCredentials(
     const TlsPaths& paths);
+
+// Makes credentials that call `on_certificate` if the server shows one, and then end the
+// connection.
+std::shared_ptr<grpc::ChannelCredentials> HandshakeOnlyCredentials(
+    std::function<void()> on_certificate);
 
 }  // namespace rowbank::net

@@ -1,21 +1,19 @@
 #include "net/tls_hint.h"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <initializer_list>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "core/text.h"
+#include "grpcpp/channel.h"
 #include "net/link.h"
 #include "net/tls.h"
 
 namespace rowbank::net {
 namespace {
-
-// gRPC connects three times within this, so a server that has just died is refusing by then.
-constexpr std::chrono::milliseconds kClosingPeriod(500);
-// Failures that are further apart than this belong to different calls.
-constexpr std::chrono::seconds kClosingGap(1);
 
 bool ContainsAny(const std::string& message, std::initializer_list<const char*> signs) {
   return std::ranges::any_of(signs,
@@ -44,43 +42,41 @@ std::string ClosingHint(const TlsFiles* tls) {
          ", which must be signed by its CA, be in date, and allow client authentication";
 }
 
+// A server that rejects a client just closes the connection. So does one that dies, and so does a
+// proxy whose server is down, but only the first shows a certificate both before and afterwards.
+bool RejectsClient(const DialSettings& settings, const ChannelFactory& connect) {
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::seconds(1);
+  const auto fails = [&](const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
+    const std::shared_ptr<grpc::Channel> channel = connect(credentials);
+    while (true) {
+      const grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
+      if (state == GRPC_CHANNEL_TRANSIENT_FAILURE) return true;
+      if (state == GRPC_CHANNEL_READY || !channel->WaitForStateChange(state, deadline))
+        return false;
+    }
+  };
+  const auto shows_certificate = [&] {
+    const auto shown = std::make_shared<std::atomic<bool>>(false);
+    fails(HandshakeOnlyCredentials([shown] { *shown = true; }));
+    return shown->load();
+  };
+  return shows_certificate() && fails(settings.credentials) && shows_certificate();
+}
+
 }  // namespace
 
-void TlsHint::NoteAnswer() {
-  if (answered_.load(std::memory_order_relaxed)) return;
-  answered_ = true;
-  dialer_.NoteAnswer();
-}
-
-absl::Status TlsHint::Explain(const std::string& message) {
-  const DialSettings& settings = dialer_.settings();
-  const auto hinted = [&](bool is_final, const std::string& hint) {
-    return absl::Status(
-        is_final ? absl::StatusCode::kUnauthenticated : absl::StatusCode::kUnavailable,
-        absl::StrFormat("probably %s (gRPC: %s)", hint, message));
-  };
+std::optional<std::string> TlsHint(const std::string& message, const std::string& address,
+                                   const DialSettings& settings, const ChannelFactory& connect) {
   if (settings.tls != nullptr && ContainsAny(message, {"handshake failed"})) {
-    return hinted(!answered_, HandshakeHint(settings.tls->paths()));
+    return HandshakeHint(settings.tls->paths());
   }
   if (ContainsAny(message, {"Hostname Verification"})) {
-    return hinted(!answered_, NameHint(settings.server_name, address_));
+    return NameHint(settings.server_name, address);
   }
-  // A server that rejects a client just closes the connection. So does one that dies, and so does a
-  // proxy whose server is down, which is the likelier cause once any server has answered.
   const bool closed = ContainsAny(message, {"Socket closed", "reset by peer", "Broken pipe",
                                             "Unwrap failed", "Secure read failed"});
-  if (!closed || (settings.tls == nullptr && dialer_.was_answered()) || !KeepsClosing()) {
-    return absl::UnavailableError(message);
-  }
-  return hinted(!dialer_.was_answered(), ClosingHint(settings.tls));
-}
-
-bool TlsHint::KeepsClosing() {
-  const absl::MutexLock lock(&mutex_);
-  const Clock::time_point now = Clock::now();
-  if (now - last_close_ > kClosingGap) first_close_ = now;
-  last_close_ = now;
-  return now - first_close_ >= kClosingPeriod;
+  if (closed && RejectsClient(settings, connect)) return ClosingHint(settings.tls);
+  return std::nullopt;
 }
 
 }  // namespace rowbank::net

@@ -95,9 +95,6 @@ absl::Status FixedMembership::Recover() {
 
 absl::Status FixedMembership::Join(const std::function<bool()>& interrupted) {
   const Placement& placement = host_.placement;
-  // A proxy in front of a peer that has not started closes connections. This makes that a reason to
-  // wait, and not a fault of TLS.
-  host_.dialer.NoteAnswer();
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> identities,
                       MeetPeers(placement, net::Channels(placement.servers, host_.dialer),
                                 host_.directory.identities(), interrupted));

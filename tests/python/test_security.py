@@ -6,13 +6,16 @@ import http.client
 import json
 import pickle
 import re
+import select
 import shutil
 import socket
+import socketserver
 import ssl
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import pytest
 
@@ -214,6 +217,34 @@ def test_a_server_waits_for_a_peer_whose_proxy_closes_connections(tmp_path):
         first.await_ready()
         with rowbank.connect(own) as bank:
             assert bank.tables() == {}
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_new_client_waits_for_the_server_behind_a_proxy(cluster, server, secure):
+    host, port = (cluster.address if secure else server).split(":")
+    arguments = {"token": cluster.token("read"), **tls_of(cluster)} if secure else {}
+    up_at = time.monotonic() + 2
+
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            if time.monotonic() < up_at:
+                self.request.recv(1)
+                return
+            with socket.create_connection((host, port)) as behind, contextlib.suppress(OSError):
+                other = {self.request: behind, behind: self.request}
+                while ready := select.select(list(other), [], [], 5)[0]:
+                    if not (data := ready[0].recv(65536)):
+                        return
+                    other[ready[0]].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            with rowbank.connect(f"127.0.0.1:{proxy.server_address[1]}", **arguments) as bank:
+                assert time.monotonic() >= up_at
+                assert isinstance(bank.tables(), dict)
+        finally:
+            proxy.shutdown()
 
 
 def test_a_connection_that_closes_once_is_not_taken_for_a_fault_of_tls():

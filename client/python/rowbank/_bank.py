@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
-from rowbank import _fork, _inspection, _job, _snapshots, _transfer
+from rowbank import _creation, _fork, _inspection, _snapshots, _transfer
 from rowbank._arrays import (
     ArrayLike,
     Floats,
@@ -35,7 +35,7 @@ from rowbank._arrays import (
 from rowbank._bags import Bags, Mode
 from rowbank._changes import ChangeBatch, read_changes
 from rowbank._credentials import ANONYMOUS, Credentials
-from rowbank._entries import as_matrix
+from rowbank._csr import CsrPattern
 from rowbank._errors import (
     Checking,
     Error,
@@ -69,7 +69,6 @@ from rowbank._spec import (
     Normal,
     Optimizer,
     TableInfo,
-    Zeros,
     as_dtype,
     check_fits,
     decode_info,
@@ -231,14 +230,7 @@ class Bank:
                 keep_changes_seconds=keep_changes_seconds,
                 frozen=frozen,
             )
-        connection = self._connection()
-        handle, existed = _job.create(
-            connection, name, bool(reset), lambda anew: connection.create_table(spec, anew)
-        )
-        table = self._adopt(handle)
-        if existed and not reset:
-            _log_resuming(table.describe())
-        return table
+        return self._adopt(_creation.create_table(self._connection(), spec, bool(reset)))
 
     def create_sparse(
         self,
@@ -268,28 +260,10 @@ class Bank:
             seed: For `init`. By default it is derived from the name.
             reset: Replaces a table of this name, whatever it is.
         """
-        with Checking(as_text(name, "a table's name")):
-            coo = as_matrix(matrix, shape, with_values=init is None)
-            if coo.values is None and init is None:
-                raise InvalidArgumentError("a pattern without values needs init=")
-            rows, columns = cast("tuple[int, int]", coo.shape)
-            columns = as_int(columns, "the number of columns", 1, 2**31 - 1)
-            rows = as_int(rows, "the number of rows", 1)
-        init = Zeros() if init is None else init
-        spec = encode_spec(name, 1, rows, None, optimizer, init, seed, "float32")
-        spec["dim"] = columns
-        entries = (coo.rows, coo.columns, empty(0) if coo.values is None else coo.values, None)
-        connection = self._connection()
-        handle, existed = _job.create(
-            connection,
-            name,
-            bool(reset),
-            lambda anew: native.create_sparse(connection, spec, entries, anew),
+        handle = _creation.create_sparse(
+            self._connection(), name, matrix, shape, init, optimizer, seed, bool(reset)
         )
-        variable = cast(SparseVariable, self._adopt(handle))
-        if existed and not reset:
-            _log_resuming(variable.describe())
-        return variable
+        return cast(SparseVariable, self._adopt(handle))
 
     def import_table(
         self,
@@ -1160,29 +1134,24 @@ class SparseVariable(Table):
         """The entries of the pattern, whatever their values."""
         return int(self._fields["nnz"])
 
-    @functools.cached_property
+    @property
     def indptr(self) -> Ids:
         """Row i has the entries [indptr[i], indptr[i + 1]) of CSR order."""
-        rows, starts, _ = self._pattern
-        indptr = np.zeros(self.shape[0] + 1, np.int64)
-        indptr[rows + 1] = np.diff(starts)
-        return _read_only(np.cumsum(indptr, out=indptr))
+        return self._pattern.indptr
 
-    @functools.cached_property
+    @property
     def indices(self) -> Ids:
         """The column of each entry, in CSR order."""
-        return _read_only(self._pattern[2].astype(np.int64))
+        return self._pattern.indices
 
-    @functools.cached_property
+    @property
     def row_indices(self) -> Ids:
         """The row of each entry, in CSR order."""
-        rows, starts, _ = self._pattern
-        return _read_only(np.repeat(rows, np.diff(starts)))
+        return self._pattern.row_indices
 
     def reopen(self) -> None:
         super().reopen()
-        for cached in ("_pattern", "indptr", "indices", "row_indices"):  # It may have been pruned.
-            self.__dict__.pop(cached, None)
+        self.__dict__.pop("_pattern", None)  # It may have been pruned.
 
     def positions(self, rows: ArrayLike) -> Ids:
         """Where in CSR order the entries of `rows` lie, one row after another."""
@@ -1192,12 +1161,7 @@ class SparseVariable(Table):
             raise OutOfRangeError(
                 f"table {self.name!r}: id {outside[0]} is out of range [0, {self.shape[0]})"
             )
-        present, starts, _ = self._pattern
-        first = starts[np.searchsorted(present, ids)]
-        lengths = starts[np.searchsorted(present, ids, "right")] - first
-        shifts = np.repeat(first - (np.cumsum(lengths) - lengths), lengths)
-        positions: Ids = np.arange(len(shifts)) + shifts
-        return positions
+        return self._pattern.positions(ids)
 
     def values(self, rows: ArrayLike | None = None) -> Floats:
         """The value of each entry in CSR order, or of those of `rows`, one row after another."""
@@ -1210,7 +1174,7 @@ class SparseVariable(Table):
     def to_coo(self, rows: ArrayLike | None = None) -> tuple[Ids, Ids, Floats]:
         """The (rows, columns, values) of every entry, or of those of `rows`."""
         if rows is None:
-            return self.row_indices.copy(), self._pattern[2].astype(np.int64), self.values()
+            return self.row_indices.copy(), self._pattern.columns.astype(np.int64), self.values()
         ids = self._as_rows(rows)
         starts, columns, values = native.sparse_rows(self._handle(), ids)
         return np.repeat(ids, np.diff(starts)), columns.astype(np.int64), values
@@ -1231,13 +1195,13 @@ class SparseVariable(Table):
         if format == "coo":
             *coordinates, values = self.to_coo()
             return sparse.coo_array((values, tuple(coordinates)), self.shape)
-        arrays = (self.values(), self._pattern[2].copy(), self.indptr.copy())
+        arrays = (self.values(), self._pattern.columns.copy(), self.indptr.copy())
         return sparse.csr_array(arrays, self.shape)
 
     def to_dense(self) -> Floats:
         """The whole matrix, with zeros outside the pattern."""
         dense = np.zeros(self.shape, np.float32)
-        dense[self.row_indices, self._pattern[2]] = self.values()
+        dense[self.row_indices, self._pattern.columns] = self.values()
         return dense
 
     def scan(self) -> Iterator[tuple[Ids, Floats]]:
@@ -1253,9 +1217,8 @@ class SparseVariable(Table):
         )
 
     @functools.cached_property
-    def _pattern(self) -> native._Pattern:
-        """The rows that have entries, where each starts, and the columns."""
-        return native.sparse_pattern(self._handle())
+    def _pattern(self) -> CsrPattern:
+        return CsrPattern(self._handle(), self.shape[0])
 
     def _as_rows(self, rows: ArrayLike) -> Ids:
         with Checking(self.name):
@@ -1327,26 +1290,6 @@ def _bank_for_unpickled_table(origin: dict[str, Any]) -> Bank:
     return Bank._shared_for(origin)
 
 
-def _log_resuming(info: TableInfo) -> None:
-    # A warning is what Python shows unasked, and old rows can spoil a new experiment. A sparse
-    # variable has rows from the start.
-    trained = info.rows_stored if info.nnz is None else info.step
-    _log.log(
-        logging.WARNING if trained or info.altered else logging.INFO,
-        "Resuming table %r at step %d, with %d rows stored%s; reset=True starts afresh",
-        info.name,
-        info.step,
-        info.rows_stored,
-        _alterations(info),
-    )
-
-
-def _alterations(info: TableInfo) -> str:
-    settings = vars(info) | vars(info.optimizer)
-    kept = ", ".join(f"{name}={settings[name]}" for name in info.altered)
-    return kept and f" and as it has been altered: {kept}"
-
-
 def _pairs(items: Any, second: str) -> Iterator[tuple[Table, Any]]:
     expected = f"expected a dict or pairs of (Table, {second})"
     if not isinstance(items, Iterable):
@@ -1366,11 +1309,6 @@ def _option_of(table: Table, option: Any, what: str) -> Any:
     if not all(isinstance(key, Table) for key in option):
         raise InvalidTypeError(f"the keys of {what} must be Tables")
     return option.get(table)
-
-
-def _read_only(array: Ids) -> Ids:
-    array.flags.writeable = False
-    return array
 
 
 def _values_of(found: list[SavedLookup], as_dict: bool) -> Any:

@@ -1,0 +1,78 @@
+"""Creates a table or a sparse variable, or opens the one that exists and says so."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, cast
+
+from rowbank import _job
+from rowbank._arrays import ArrayLike, as_int, as_text, empty
+from rowbank._entries import as_matrix
+from rowbank._errors import Checking, InvalidArgumentError
+from rowbank._extension import native
+from rowbank._spec import Initializer, Optimizer, TableInfo, Zeros, decode_info, encode_spec
+
+_log = logging.getLogger("rowbank")
+
+
+def create_table(connection: native.Bank, spec: dict[str, Any], reset: bool) -> native.Table:
+    return _create(
+        connection, spec["name"], reset, lambda anew: connection.create_table(spec, anew)
+    )
+
+
+def create_sparse(
+    connection: native.Bank,
+    name: str,
+    matrix: Any,
+    shape: ArrayLike | None,
+    init: Initializer | None,
+    optimizer: Optimizer,
+    seed: int | None,
+    reset: bool,
+) -> native.Table:
+    """Takes the arguments of `Bank.create_sparse`."""
+    with Checking(as_text(name, "a table's name")):
+        coo = as_matrix(matrix, shape, with_values=init is None)
+        if coo.values is None and init is None:
+            raise InvalidArgumentError("a pattern without values needs init=")
+        rows, columns = cast("tuple[int, int]", coo.shape)
+        columns = as_int(columns, "the number of columns", 1, 2**31 - 1)
+        rows = as_int(rows, "the number of rows", 1)
+    init = Zeros() if init is None else init
+    spec = encode_spec(name, 1, rows, None, optimizer, init, seed, "float32") | {"dim": columns}
+    entries = (coo.rows, coo.columns, empty(0) if coo.values is None else coo.values, None)
+    return _create(
+        connection, name, reset, lambda anew: native.create_sparse(connection, spec, entries, anew)
+    )
+
+
+def _create(
+    connection: native.Bank,
+    name: str,
+    reset: bool,
+    make: Callable[[bool], tuple[native.Table, bool]],
+) -> native.Table:
+    handle, existed = _job.create(connection, name, reset, make)
+    if existed and not reset:
+        _log_resuming(decode_info(handle.describe()))
+    return handle
+
+
+def _log_resuming(info: TableInfo) -> None:
+    # A warning is what Python shows unasked, and old rows can spoil a new experiment. A sparse
+    # variable has rows from the start.
+    trained = info.rows_stored if info.nnz is None else info.step
+    _log.log(
+        logging.WARNING if trained or info.altered else logging.INFO,
+        "Resuming table %r at step %d, with %d rows stored%s; reset=True starts afresh",
+        info.name,
+        info.step,
+        info.rows_stored,
+        _alterations(info),
+    )
+
+
+def _alterations(info: TableInfo) -> str:
+    settings = vars(info) | vars(info.optimizer)
+    kept = ", ".join(f"{name}={settings[name]}" for name in info.altered)
+    return kept and f" and as it has been altered: {kept}"

@@ -47,8 +47,7 @@ python_build() {
 
 python_test() {
   unpack_package r-cran-dslabs dslabs # For its MovieLens ratings. It would bring all of R.
-  # pip has left the packages uncompiled, and each of the many interpreters would compile them anew.
-  env -u PYTHONDONTWRITEBYTECODE .venv/bin/python -m pytest --numprocesses "$(test_job_count)"
+  .venv/bin/python -m pytest --numprocesses "$(test_job_count)"
 }
 
 # python_lint check|fix

@@ -170,8 +170,10 @@ def main() -> int:
 
         def lint(file: Path) -> bool:
             batch = batches[file]
-            file.write_text(concatenate(batch))
-            together = tidy(file) if len(batch) > 1 else None
+            together = None
+            if len(batch) > 1:
+                file.write_text(concatenate(batch))
+                together = tidy(file)
             passed = batch
             if together is None or together.returncode != 0:
                 passed = list(filter(lint_alone, batch))

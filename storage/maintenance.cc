@@ -52,8 +52,14 @@ Maintenance::~Maintenance() {
 }
 
 void Maintenance::Add(Store& store) {
+  const auto entry = std::make_shared<Entry>(store);
+  // A new database has nothing to read yet. A later preload would read back what has been written
+  // meanwhile, and its scan would keep the files that a compaction replaces.
+  if (store.state().database->opened_at().position == 0) {
+    entry->preloaded = Preload(store, entry->removed);
+  }
   const absl::MutexLock lock(&mutex_);
-  entries_.push_back(std::make_shared<Entry>(store));
+  entries_.push_back(entry);
 }
 
 void Maintenance::Remove(Store& store) {

@@ -362,6 +362,15 @@ TEST(Store, DiscardsNoFileThatAWaitingCompactionMayPick) {
   EXPECT_OK(rig.store().checkpointer().Checkpoint());
 }
 
+TEST(Store, ThatIsNewNeedsNoPreloadOnceItIsMaintained) {
+  Rig rig;
+  Maintenance maintenance(rig.environment());
+  maintenance.Add(rig.store());
+  StoreState& state = rig.store().state();
+  const absl::MutexLock lock(&state.mutex);
+  EXPECT_TRUE(state.cache.is_complete());
+}
+
 TEST(Store, DiscardsNoFileOnceAValueHasBeenEvicted) {
   Rig rig;
   ASSERT_TRUE(Preload(rig.store(), absl::Notification()));

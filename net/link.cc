@@ -41,7 +41,9 @@ void Link::Sign(grpc::ClientContext& context) const {
 
 absl::Status Link::Explain(const std::string& message) const {
   const bool to_self = &settings_ != &dialer_.settings();
-  if (to_self || channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
+  // Looking for a hint may take handshakes, which a server that has answered without TLS is spared.
+  const bool is_plain = settings_.tls == nullptr && answered_;
+  if (to_self || is_plain || channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
     return absl::UnavailableError(message);
   }
   const std::optional<std::string> hint = TlsHint(message, address_, settings_, connect_);

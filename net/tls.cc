@@ -31,6 +31,9 @@ constexpr unsigned kGrpcPollSeconds = 1;  // The shortest that it takes.
 // gRPC goes on showing a certificate for up to one of its polls after it has been replaced.
 constexpr size_t kOwnCertificates = 8;
 
+// gRPC's threads go on using OpenSSL while the process exits, so it must not free itself then.
+void StartOpenSsl() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
 absl::StatusOr<std::string> ReadPem(const char* name, const std::string& path) {
   if (path.empty()) return "";
   absl::StatusOr<std::string> text = ReadSecretFile(path);
@@ -134,8 +137,7 @@ class TlsFiles::Registry {
 
 absl::StatusOr<TlsFiles*> TlsFiles::Watch(const TlsPaths& paths, bool log) {
   RB_RETURN_IF_ERROR(CheckNotForked());
-  // gRPC's threads go on using OpenSSL while the process exits, so it must not free itself then.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  StartOpenSsl();
   if (paths.cert.empty() != paths.key.empty()) {
     return absl::InvalidArgumentError("a TLS certificate and its key go together: give both");
   }
@@ -247,7 +249,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReloadingChannelCreden
 
 std::shared_ptr<grpc::ChannelCredentials> HandshakeOnlyCredentials(
     std::function<void()> on_certificate) {
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);  // See TlsFiles::Watch.
+  StartOpenSsl();
   tls::TlsChannelCredentialsOptions options;
   VerifyOnlyBy(
       [on_certificate = std::move(on_certificate)](std::string_view /*certificate*/) {

@@ -91,6 +91,7 @@ def one_ranks_failed_push_raises_on_all_and_the_next_step_finishes_it(job):
         with job.pushes(failing), pytest.raises(expected[0], match=expected[1]):
             optimizer.step()
         assert set(column(layer.table, IDS)) == ({-1} if sent else {0, -1})
+        distributed.barrier()  # Rank 2's next step sends its share without waiting for the others.
         with pytest.raises(rowbank.FailedPreconditionError, match="call step.. again"):
             rb.save(job.folder / "half", layer)
         optimizer.step()

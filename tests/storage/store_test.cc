@@ -16,6 +16,7 @@
 #include "storage/prefetch.h"
 #include "storage/store_state.h"
 #include "tests/storage/row_key.h"
+#include "tests/support/eventually.h"
 #include "tests/support/fault_fs.h"
 #include "tests/support/process.h"
 #include "tests/support/status.h"
@@ -29,12 +30,7 @@ using testing::Pair;
 
 using Contents = std::map<int64_t, std::string>;
 
-// Whether `done` comes true within a generous time.
-template <typename Done>
-bool Eventually(Done done) {
-  for (int i = 0; i < 3000 && !done(); ++i) absl::SleepFor(absl::Milliseconds(10));
-  return done();
-}
+constexpr absl::Duration kBackgroundTimeout = absl::Seconds(30);
 
 // A store on a disk of its own that can be made to fail.
 class Rig {
@@ -343,7 +339,8 @@ TEST(Store, DiscardsNoFileThatAWaitingCompactionMayPick) {
   static std::atomic<bool> held;
   held = true;
   for (int i = 0; i < env.GetBackgroundThreads(); ++i) {
-    env.Schedule([](void*) { Eventually([] { return !held; }); }, nullptr);
+    env.Schedule([](void*) { test::Eventually([] { return !held; }, kBackgroundTimeout); },
+                 nullptr);
   }
   for (int i = 0; i < 20; ++i) {
     ASSERT_OK(rig.Put(0, 100, std::to_string(i)));
@@ -356,7 +353,7 @@ TEST(Store, DiscardsNoFileThatAWaitingCompactionMayPick) {
   Database& database = *rig.store().state().database;
   database.DiscardOldest(database.Files().front());
   held = false;
-  ASSERT_TRUE(Eventually([&] { return !database.IsCompacting(); }));
+  ASSERT_TRUE(test::Eventually([&] { return !database.IsCompacting(); }, kBackgroundTimeout));
   EXPECT_LT(database.Files().size(), 19);
   ASSERT_OK(rig.Put(0, 1, "after"));
   EXPECT_OK(rig.store().checkpointer().Checkpoint());
@@ -428,7 +425,8 @@ TEST(Store, GivesBackTheSpaceOfADroppedTableEvenAcrossARestart) {
   ASSERT_OK(rig.Reopen());
   const uint64_t before = rig.fs().UsedBytes();
   const Maintenance maintenance(rig.environment(), {&rig.store()});
-  EXPECT_TRUE(Eventually([&] { return rig.fs().UsedBytes() < before - 2'900'000; }));
+  EXPECT_TRUE(test::Eventually([&] { return rig.fs().UsedBytes() < before - 2'900'000; },
+                               kBackgroundTimeout));
   EXPECT_EQ(rig.Read(10, 1)->size(), 10);
   EXPECT_EQ(rig.Read(3000, 2)->size(), 0);
   EXPECT_EQ(rig.Read(10, 3)->size(), 10);
@@ -448,7 +446,8 @@ TEST(Store, OnAFullDiskRefusesWritesServesMissesLogsADropAndRecovers) {
 
   const Maintenance maintenance(rig.environment(), {&rig.store()});
   rig.fs().SetCapacity(std::nullopt);
-  EXPECT_TRUE(Eventually([&] { return rig.Put(3000, 1, value, 1).ok(); }));
+  EXPECT_TRUE(
+      test::Eventually([&] { return rig.Put(3000, 1, value, 1).ok(); }, kBackgroundTimeout));
   EXPECT_EQ(rig.Read(3001, 1)->size(), 3001);
 }
 
@@ -460,15 +459,18 @@ TEST(Store, GivesBackADroppedTableThatHadLeftNoRoomForACompaction) {
     if (file == 7) rig.fs().SetCapacity(rig.fs().UsedBytes() + 1'500'000);
     ASSERT_OK(rig.store().checkpointer().Checkpoint());
   }
-  ASSERT_TRUE(Eventually([&] {
-    return test::ReadFile(rig.options().directory + "/db/LOG").find("Waiting after background") !=
-           std::string::npos;
-  }));
+  ASSERT_TRUE(test::Eventually(
+      [&] {
+        return test::ReadFile(rig.options().directory + "/db/LOG")
+                   .find("Waiting after background") != std::string::npos;
+      },
+      kBackgroundTimeout));
   const uint64_t before = rig.fs().UsedBytes();
   ASSERT_OK(rig.Drop(2));
   ASSERT_OK(rig.store().checkpointer().Checkpoint());
   EXPECT_OK(rig.store().state().database->Reclaim());
-  EXPECT_TRUE(Eventually([&] { return rig.fs().UsedBytes() < before - 3'000'000; }));
+  EXPECT_TRUE(test::Eventually([&] { return rig.fs().UsedBytes() < before - 3'000'000; },
+                               kBackgroundTimeout));
 }
 
 TEST(Store, OnAFullDiskScansItsCacheAndItsDatabaseAsOne) {

@@ -75,7 +75,9 @@ absl::Status Decode(const grpc::ByteBuffer& bytes, MessageLite& message) {
 }
 
 absl::Status PayloadReader::OpenLeading(const grpc::ByteBuffer& bytes, MessageLite& message) {
-  if (!bytes.Dump(&slices_).ok()) return Malformed(message);
+  Clear();
+  bytes_ = bytes;
+  if (!bytes_.Dump(&slices_).ok()) return Malformed(message);
   size_t rest = 0;
   for (const grpc::Slice& slice : slices_) rest += slice.size();
 
@@ -102,9 +104,16 @@ absl::Status PayloadReader::OpenLeading(const grpc::ByteBuffer& bytes, MessageLi
 }
 
 void PayloadReader::Adopt(std::string_view payload) {
-  slices_ = {grpc::Slice(payload.data(), payload.size())};
-  next_ = {};
+  Clear();
+  slices_.emplace_back(payload.data(), payload.size());
   remaining_ = payload.size();
+}
+
+void PayloadReader::Clear() {
+  slices_.clear();
+  bytes_.Clear();
+  next_ = {};
+  remaining_ = 0;
 }
 
 void PayloadReader::Read(void* out, size_t size) {

@@ -35,6 +35,10 @@ absl::Status Decode(const grpc::ByteBuffer& bytes, google::protobuf::MessageLite
 // Decodes a message whose field 1 is a payload.
 class PayloadReader {
  public:
+  PayloadReader() = default;
+  PayloadReader(const PayloadReader&) = delete;
+  PayloadReader& operator=(const PayloadReader&) = delete;
+
   template <typename Message>
   absl::Status Open(const grpc::ByteBuffer& bytes, Message& message) {
     absl::Status status = OpenLeading(bytes, message);
@@ -51,6 +55,8 @@ class PayloadReader {
   // Reads values.size() values of `dtype`, which must be there.
   void ReadValues(Dtype dtype, std::span<float> values);
   Buffer ReadAll() { return ReadBuffer(remaining_); }
+  // Lets go of the message, with any of its payload that has not been read.
+  void Clear();
 
  private:
   struct Position {
@@ -63,6 +69,10 @@ class PayloadReader {
   // Moves on by `size` bytes, copying them unless `out` is null.
   void Advance(Position& position, size_t size, char* out) const;
 
+  // It outlives slices_, so that it is what frees the received memory. That may wake gRPC's memory
+  // reclaimer, which needs an execution context. In gRPC 1.51 a ByteBuffer's destructor makes one,
+  // and a Slice's does not, and crashes.
+  grpc::ByteBuffer bytes_;
   std::vector<grpc::Slice> slices_;
   Position next_;
   size_t remaining_ = 0;

@@ -128,7 +128,7 @@ absl::StatusOr<grpc::ByteBuffer> WriteSparseRows(Services& services, Call& call)
   RB_ASSIGN_OR_RETURN(const RequestedRows requested,
                       DecodeRows(services.shards, request.parts(), format, reader));
   const Buffer values = reader.ReadAll();
-  reader = {};  // This frees the message before the write takes memory of its own.
+  reader.Clear();  // This frees the message before the write takes memory of its own.
   for (int i = 0; i < request.parts_size(); ++i) {
     const uint32_t table = request.parts(i).segments(0).table();
     if (table >= request.tables_size()) return Malformed("a segment names no table of it");
@@ -167,7 +167,7 @@ absl::StatusOr<grpc::ByteBuffer> FillStagedTable(Services& services, Call& call)
   RB_ASSIGN_OR_RETURN(RequestedRows requested,
                       DecodeRows(services.shards, request.parts(), format, reader));
   const Buffer entries = reader.ReadAll();
-  reader = {};
+  reader.Clear();
   for (RequestedRows::Part& part : requested.parts) {
     RB_RETURN_IF_ERROR(CheckRowFits(services, request.table(), part.entries));
     part.rows.columns = entries.As<const int32_t>().subspan(part.start, part.entries);

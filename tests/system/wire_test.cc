@@ -1,4 +1,5 @@
 // The servers as a plain gRPC client sees them, and bad input from either kind of client.
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <iostream>
@@ -272,9 +273,10 @@ class WireLimits : public testing::Test {
  protected:
   void TearDown() override {
     std::cout << "peak resident memory: " << (cluster_.process().PeakMemory() >> 20) << " MiB\n";
-    EXPECT_LT(cluster_.process().PeakMemory(), 160 << 20);
+    EXPECT_LT(cluster_.process().PeakMemory(), most_memory_);
   }
 
+  size_t most_memory_ = 160 << 20;
   Cluster cluster_{1, {"--memory", "128MiB"}};
   PlainClient plain_{cluster_.address()};
   Table table_ = *cluster_.Connect().CreateTable(CountingSpec("wide", 16'384));
@@ -304,6 +306,32 @@ TEST_F(WireLimits, RefuseAnOversizedMessageWithoutHoldingItOrHarmingATrainer) {
   trainer.join();
   EXPECT_THAT(Read(table_, {2}), Each(-pushes));
   EXPECT_EQ(table_.Describe()->rows_stored, 1);
+}
+
+// While gRPC is short of memory, each buffer that the server frees may wake gRPC's reclaimer.
+TEST_F(WireLimits, KeepServingWritesWhileOversizedMessagesExhaustTheBuffers) {
+  // gRPC's share comes on top of the budget, and messages in quick succession overshoot it.
+  most_memory_ = 256 << 20;
+  constexpr int kTrainers = 8;
+  std::array<int, kTrainers> pushes = {};
+  {
+    std::vector<std::jthread> trainers;
+    trainers.reserve(kTrainers);
+    for (int id = 0; id < kTrainers; ++id) {
+      trainers.emplace_back([&, id](const std::stop_token& stop) {
+        const Table table = *cluster_.Connect(0, absl::Seconds(20)).OpenTable("wide");
+        const Floats ones(table.dim(), 1);
+        for (; !stop.stop_requested(); ++pushes[id]) ASSERT_OK(table.Push({Ids{id}, ones}));
+      });
+    }
+    const grpc::Slice slice(std::string(400 << 20, 'x'));
+    const grpc::ByteBuffer message(&slice, 1);
+    for (int i = 0; i < 20; ++i) {
+      ASSERT_FALSE(plain_.Call<grpc::ByteBuffer>("Push", message).ok());
+      ASSERT_FALSE(cluster_.process().Wait(absl::ZeroDuration())) << "the server has died";
+    }
+  }
+  for (int id = 0; id < kTrainers; ++id) EXPECT_THAT(Read(table_, {id}), Each(-pushes[id]));
 }
 
 TEST_F(WireLimits, AdmitThirtyClientsLargeCallsInTurn) {

@@ -263,7 +263,9 @@ TEST(Memory, StaysNearTheBudgetWhen200ClientsSendLargeCallsAtOnce) {
     clients.reserve(kClients);
     for (int i = 0; i < kClients; ++i) {
       clients.emplace_back([&, ids = Range(i % 5 * 2000, 2000)] {
-        ASSERT_OK_AND_ASSIGN(const Table own, cluster.Connect().OpenTable("t"));
+        // The last client waits for all the others.
+        const Bank bank = cluster.Connect(0, absl::Seconds(240));
+        ASSERT_OK_AND_ASSIGN(const Table own, bank.OpenTable("t"));
         ASSERT_OK(own.Push({ids, ones}));
         EXPECT_LE(Read(own, Range(ids[0], 400)).back(), -1);
       });

@@ -323,7 +323,7 @@ TEST_F(WireLimits, KeepServingWritesWhileOversizedMessagesExhaustTheBuffers) {
     trainers.reserve(kTrainers);
     for (int id = 0; id < kTrainers; ++id) {
       trainers.emplace_back([&, id](const std::stop_token& stop) {
-        const Table table = *cluster_.Connect(0, absl::Seconds(20)).OpenTable("wide");
+        const Table table = *cluster_.Connect().OpenTable("wide");
         const Floats ones(table.dim(), 1);
         for (; !stop.stop_requested(); ++pushes[id]) ASSERT_OK(table.Push({Ids{id}, ones}));
       });

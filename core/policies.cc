@@ -24,6 +24,9 @@ auto& DecayOf(auto& spec) {
 
 // Calls `visit` with the name of each setting that can change, and its field in either spec.
 void ForEachSetting(const TableSpec& a, auto& b, auto visit) {
+  visit("rows", a.rows, b.rows);
+  visit("init", a.init, b.init);
+  visit("optimizer", a.optimizer, b.optimizer);
   visit("lr", RateOf(a), RateOf(b));
   visit("weight_decay", DecayOf(a), DecayOf(b));
   for (const Policy& policy : kPolicies) visit(policy.name, a.*policy.value, b.*policy.value);
@@ -33,6 +36,30 @@ void ForEachSetting(const TableSpec& a, auto& b, auto visit) {
 std::string TextOf(double value) { return FormatNumber(value); }
 std::string TextOf(int64_t value) { return std::to_string(value); }
 std::string TextOf(bool value) { return value ? "true" : "false"; }
+std::string TextOf(std::optional<int64_t> rows) { return rows ? TextOf(*rows) : "open"; }
+std::string TextOf(const Initializer& init) { return ToString(init); }
+std::string TextOf(const Optimizer& optimizer) { return ToString(optimizer); }
+
+// Whether a setting differs. A new rate or weight decay alone is not another optimizer.
+bool Differs(const auto& was, const auto& is) { return was != is; }
+bool Differs(const Optimizer& was, const Optimizer& is) {
+  const TableSpec before = {.optimizer = was};
+  TableSpec after = {.optimizer = is};
+  RateOf(after) = RateOf(before);
+  DecayOf(after) = DecayOf(before);
+  return before != after;
+}
+
+absl::Status CheckReshaping(const TableSpec& spec, const Alteration& alteration) {
+  if (spec.pattern && (alteration.rows || alteration.optimizer)) {
+    return absl::InvalidArgumentError("a sparse variable keeps its rows and its optimizer");
+  }
+  if (!alteration.rows || alteration.rows >= spec.rows.value_or(INT64_MAX)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      spec.rows
+          ? absl::StrFormat("it has %d rows, and cannot shrink to %d", *spec.rows, *alteration.rows)
+          : "it takes every id already, and cannot be given rows");
+}
 
 bool IsAltered(const TableSpec& spec, std::string_view name) {
   return std::ranges::count(spec.altered, name) > 0;
@@ -67,19 +94,27 @@ bool ExpiresSooner(const TableSpec& a, const TableSpec& b) {
 }
 
 absl::StatusOr<TableSpec> Altered(TableSpec spec, const Alteration& alteration) {
+  RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name), CheckReshaping(spec, alteration)));
   const TableSpec before = spec;
+  if (spec.rows) spec.rows = alteration.rows.value_or(*spec.rows);
+  spec.optimizer = alteration.optimizer.value_or(spec.optimizer);
   RateOf(spec) = alteration.lr.value_or(RateOf(spec));
   DecayOf(spec) = alteration.weight_decay.value_or(DecayOf(spec));
   for (const Policy& policy : kPolicies) {
     spec.*policy.value = (alteration.*policy.change).value_or(spec.*policy.value);
   }
   spec.frozen = alteration.frozen.value_or(spec.frozen);
-  spec.altered.clear();
-  ForEachSetting(before, spec, [&](const char* name, auto was, auto is) {
-    if (was != is || IsAltered(before, name)) spec.altered.emplace_back(name);
-  });
+  spec.altered = AlteredSettings(before, spec);
   RB_RETURN_IF_ERROR(Validate(spec));
   return spec;
+}
+
+std::vector<std::string> AlteredSettings(const TableSpec& before, const TableSpec& after) {
+  std::vector<std::string> names;
+  ForEachSetting(before, after, [&](const char* name, const auto& was, const auto& is) {
+    if (Differs(was, is) || IsAltered(before, name)) names.emplace_back(name);
+  });
+  return names;
 }
 
 TableSpec WithAlterationsOf(const TableSpec& existing, TableSpec wanted) {
@@ -101,7 +136,7 @@ std::vector<SettingText> PolicyTexts(const TableSpec& spec) {
 std::string DescribeAlteration(const TableSpec& before, const TableSpec& after) {
   std::vector<std::string> changes;
   ForEachSetting(before, after, [&](const char* name, auto was, auto is) {
-    if (was == is) return;
+    if (!Differs(was, is)) return;
     changes.push_back(absl::StrFormat("%s from %s to %s", name, TextOf(was), TextOf(is)));
   });
   return absl::StrJoin(changes, ", ");

@@ -54,6 +54,9 @@ bool ExpiresSooner(const TableSpec& a, const TableSpec& b);
 // Returns `spec` with `alteration` applied, or InvalidArgument.
 absl::StatusOr<TableSpec> Altered(TableSpec spec, const Alteration& alteration);
 
+// Returns what `after.altered` should be, given that the table was `before`.
+std::vector<std::string> AlteredSettings(const TableSpec& before, const TableSpec& after);
+
 // Returns `wanted`, with each setting that has been altered in `existing` copied from there.
 TableSpec WithAlterationsOf(const TableSpec& existing, TableSpec wanted);
 

@@ -37,6 +37,9 @@ double LearningRateOf(const Optimizer& optimizer);
 // FTRL, a schedule may decay the rate until it rounds to zero.
 absl::Status ValidateLearningRate(const Optimizer& optimizer, double lr);
 
+// InvalidArgument unless a push may use `settings` in place of those of the table's `optimizer`.
+absl::Status ValidatePushSettings(const Optimizer& optimizer, const Optimizer& settings);
+
 // Returns `spec` with its seed and the id of its padding key filled in. The seed derived from a
 // name is part of the data format.
 TableSpec WithSeed(TableSpec spec);

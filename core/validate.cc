@@ -10,6 +10,7 @@
 #include "core/dtype.h"
 #include "core/keys.h"
 #include "core/policies.h"
+#include "core/row_layout.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -172,6 +173,16 @@ absl::Status ValidateLearningRate(const Optimizer& optimizer, double lr) {
     return Refuse("lr", lr, "be far enough above zero for ftrl to divide by it");
   }
   return ValidateFinite("2 * l2 + beta / lr", 2 * ftrl->l2 + ftrl->beta / lr);
+}
+
+absl::Status ValidatePushSettings(const Optimizer& optimizer, const Optimizer& settings) {
+  if (optimizer.index() == settings.index() &&
+      StateFloats(optimizer, 2) == StateFloats(settings, 2)) {
+    return ValidateOptimizer(settings);
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "it keeps the state of %s, so a push cannot use %s: alter its optimizer first",
+      ToString(optimizer), ToString(settings)));
 }
 
 absl::Status Validate(const TableSpec& spec) {

@@ -146,6 +146,19 @@ absl::StatusOr<Dtype> FromProto(v1::Dtype message) {
   return dtype;
 }
 
+v1::Optimizer ToProto(const Optimizer& optimizer) {
+  v1::Optimizer message;
+  WriteChoice(optimizer, message);
+  return message;
+}
+
+absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message) {
+  RB_RETURN_IF_ERROR(RefuseUnknownFields(message));
+  Optimizer optimizer = TableSpec().optimizer;
+  RB_RETURN_IF_ERROR(ReadChoice(message, OptimizerNamed, optimizer));
+  return optimizer;
+}
+
 v1::Alteration ToProto(const Alteration& alteration) {
   v1::Alteration message;
   if (alteration.lr) message.set_lr(*alteration.lr);
@@ -156,6 +169,8 @@ v1::Alteration ToProto(const Alteration& alteration) {
     }
   }
   if (alteration.frozen) message.set_frozen(*alteration.frozen);
+  if (alteration.rows) message.set_rows(*alteration.rows);
+  if (alteration.optimizer) *message.mutable_optimizer() = ToProto(*alteration.optimizer);
   return message;
 }
 
@@ -172,6 +187,10 @@ absl::StatusOr<Alteration> FromProto(const v1::Alteration& message) {
     }
   }
   if (message.has_frozen()) alteration.frozen = message.frozen();
+  if (message.has_rows()) alteration.rows = message.rows();
+  if (message.has_optimizer()) {
+    RB_ASSIGN_OR_RETURN(alteration.optimizer, FromProto(message.optimizer()));
+  }
   return alteration;
 }
 

@@ -17,6 +17,10 @@ absl::StatusOr<TableSpec> FromProto(const v1::TableSpec& message);
 inline v1::Dtype ToProto(Dtype dtype) { return static_cast<v1::Dtype>(dtype); }
 absl::StatusOr<Dtype> FromProto(v1::Dtype message);
 
+v1::Optimizer ToProto(const Optimizer& optimizer);
+// Fills in the defaults, and does not validate.
+absl::StatusOr<Optimizer> FromProto(const v1::Optimizer& message);
+
 v1::Alteration ToProto(const Alteration& alteration);
 absl::StatusOr<Alteration> FromProto(const v1::Alteration& message);
 

@@ -29,9 +29,16 @@ absl::Status TooHeavyError(const char* what, size_t limit) {
 }
 
 absl::Status StaleTableError(std::string_view name) {
-  return absl::NotFoundError(
+  return absl::NotFoundError("table " + Quoted(name) +
+                             " has been dropped or reset since it was opened, or replaced by a "
+                             "prune or a restore, or given another optimizer");
+}
+
+absl::Status ReadOnlyError(std::string_view name) {
+  return absl::FailedPreconditionError(
       "table " + Quoted(name) +
-      " has been dropped or reset since it was opened, or replaced by a prune or a restore");
+      " was opened in a snapshot, where it is read-only and can only be looked up, scanned and "
+      "exported: restore it under another name for more");
 }
 
 absl::Status FrozenError(std::string_view name) {

@@ -23,6 +23,8 @@ absl::Status CheckStep(int64_t step);
 
 // The error for a handle whose table has been dropped or replaced.
 absl::Status StaleTableError(std::string_view name);
+// The error for anything but a lookup or a scan of a table that was opened in a snapshot.
+absl::Status ReadOnlyError(std::string_view name);
 
 // The error for a write to a frozen table. It is marked with a payload of the status, which does
 // not cross the wire by itself.

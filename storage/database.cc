@@ -289,6 +289,25 @@ absl::Status Database::Link(const std::string& path) {
   return SyncDirectory(fs, parent.parent_path());
 }
 
+absl::Status Database::Extract(const std::string& path, std::span<const uint32_t> tables) {
+  Database copy(environment_, path, identity_);
+  RB_RETURN_IF_ERROR(copy.Start(Mode::kCreate));
+  const std::string file = path + "/checkpoint.tmp";
+  const rocksdb::Options options = MakeOptions(environment_);
+  rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options);
+  rocksdb::Status written = writer.Open(file);
+  for (const uint32_t table : tables) {
+    const auto put = [&](const Key& key, std::string_view value) {
+      if (written.ok()) written = writer.Put(DiskKey(key).slice(), value);
+      return written.ok();
+    };
+    RB_RETURN_IF_ERROR(Scan({table, Kind{0}, INT64_MIN}, put, Scope::kTable));
+  }
+  RB_RETURN_IF_ERROR(ToStatus(written.ok() ? writer.Finish() : written));
+  RB_RETURN_IF_ERROR(copy.IngestFile(file));
+  return SyncDirectory(environment_.fs(), path);
+}
+
 absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& cursor) {
   AwaitCompaction();
   uint64_t dropped_bytes = 0;

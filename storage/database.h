@@ -74,6 +74,9 @@ class Database {
   // Makes a durable copy in a new directory, which shares the table files through hard links.
   absl::Status Link(const std::string& path);
 
+  // Makes a durable copy in a new directory, with only the values of `tables`, which must ascend.
+  absl::Status Extract(const std::string& path, std::span<const uint32_t> tables);
+
   // Moves the database to `cursor`, durably. `changes` is all that has changed up to there.
   absl::Status Ingest(const RowCache::Frozen& changes, const LogCursor& cursor);
 
@@ -90,6 +93,8 @@ class Database {
   void SetCompaction(bool eager);
 
   uint64_t LiveBytes() const;
+  // Estimates the bytes that one table takes in the files.
+  uint64_t BytesOf(uint32_t table) const;
   // Whether a compaction or a Reclaim is running or waits for its turn.
   bool IsCompacting() const;
   const CompactionCounts& compactions() const { return compactions_; }
@@ -116,7 +121,6 @@ class Database {
   absl::Status WriteFile(const std::string& path, const RowCache::Frozen& changes,
                          const LogCursor& cursor, uint64_t garbage_bytes);
   absl::Status IngestFile(const std::string& path);
-  uint64_t BytesOf(uint32_t table) const;
   void AwaitCompaction() const;
 
   Environment& environment_;

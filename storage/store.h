@@ -14,6 +14,7 @@
 #include "storage/database.h"
 #include "storage/environment.h"
 #include "storage/key.h"
+#include "storage/readable.h"
 
 namespace rowbank::storage {
 
@@ -60,7 +61,7 @@ struct StoreStatus {
 //
 // One thread at a time may write, by calling Append and then Commit, or Write. Any thread may call
 // the other methods at any time. No visitor may call back into the store.
-class Store {
+class Store final : public Readable {
  public:
   // Makes an empty store in a directory that does not exist yet.
   static absl::Status Create(Environment& environment, const StoreOptions& options);
@@ -69,17 +70,17 @@ class Store {
                                                      const StoreOptions& options);
   // Checkpoints the store and truncates its log. Nothing may be writing.
   absl::Status Close();
-  ~Store();
+  ~Store() override;
 
   // Visits each key once, in any order, with no commit in between. `bytes_wanted` is a hint of how
   // much of each value the visitor reads.
-  absl::Status Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit);
+  absl::Status Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit) override;
   // Reads without changing the cache or its counters, and holds no lock while it reads the
   // database. Commits may come between the keys, and the values are not aligned.
-  absl::Status Peek(std::span<const Key> keys, ValueVisitor visit) const;
+  absl::Status Peek(std::span<const Key> keys, ValueVisitor visit) const override;
   // Visits, in order, the keys from `first` on that share its table and kind. The values are at
   // least as recent as the last checkpoint or Checkpointer::PrepareScans. It evicts nothing.
-  absl::Status ScanCheckpoint(const Key& first, ScanVisitor visit);
+  absl::Status ScanCheckpoint(const Key& first, ScanVisitor visit) override;
 
   // Logs a batch, after a checkpoint if there is no room for it. After an error the batch has no
   // effect, unless failure() is now set: then it may come back at the next open.

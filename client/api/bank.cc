@@ -10,6 +10,7 @@
 #include "client/ops/prune.h"
 #include "client/ops/snapshots.h"
 #include "client/ops/sparse_create.h"
+#include "client/ops/unneeded_snapshots.h"
 #include "core/status.h"
 
 namespace rowbank {
@@ -121,6 +122,14 @@ absl::StatusOr<Table> Bank::OpenTable(std::string_view name, const CallOptions& 
   return Access::MakeTable(session_, std::move(found.table));
 }
 
+absl::StatusOr<Table> Bank::OpenSnapshotTable(std::string_view snapshot, std::string_view name,
+                                              const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found,
+                      client::OpenSnapshotTable(session_->cluster(), snapshot, name, context));
+  return Access::MakeTable(session_, std::move(found.table));
+}
+
 absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   RB_ASSIGN_OR_RETURN(auto tables, session_->cluster().FindTables({}, context));
@@ -194,13 +203,18 @@ const char* ToString(TableDiff::Change change) {
   return kNames[static_cast<int>(change) - 1];
 }
 
+const char* ToString(SnapshotPurpose purpose) {
+  constexpr const char* kNames[] = {"manual", "save", "state_dict", "undo"};
+  return kNames[static_cast<int>(purpose)];
+}
+
 absl::StatusOr<SnapshotInfo> Bank::CreateSnapshot(std::string_view name,
                                                   const SnapshotOptions& options,
                                                   const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
-  RB_ASSIGN_OR_RETURN(const v1::SnapshotInfo info,
-                      client::CreateSnapshot(session_->cluster(), name, options.replace,
-                                             absl::ZeroDuration(), context));
+  RB_ASSIGN_OR_RETURN(
+      const v1::SnapshotInfo info,
+      client::CreateSnapshot(session_->cluster(), client::SnapshotRequest(name, options), context));
   return client::FromProto(info);
 }
 
@@ -224,6 +238,13 @@ absl::StatusOr<std::vector<TableInfo>> Bank::ListSnapshotTables(std::string_view
 absl::Status Bank::DeleteSnapshot(std::string_view name, const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
   return client::DeleteSnapshot(session_->cluster(), name, context);
+}
+
+absl::StatusOr<std::vector<SnapshotInfo>> Bank::FindUnneededSnapshots(
+    const UnneededOptions& options, const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(std::vector<SnapshotInfo> all, ListSnapshots(call));
+  return client::FindUnneeded(std::move(all), options, context);
 }
 
 absl::StatusOr<std::vector<Table>> Bank::RestoreSnapshot(std::string_view name,

@@ -6,6 +6,7 @@
 #include "client/engine/lookup.h"
 #include "client/engine/scan.h"
 #include "client/ops/policies.h"
+#include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "proto/protocol.h"
 
@@ -35,8 +36,12 @@ uint32_t Table::generation() const { return state_->table->generation(); }
 
 absl::StatusOr<TableInfo> Table::Describe(const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, state_->session->Begin(call));
+  client::Cluster& cluster = state_->session->cluster();
+  const auto& [snapshot_id, snapshot] = state_->table->snapshot();
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
-                      state_->session->cluster().FindTable(spec().name, context));
+                      snapshot_id == 0
+                          ? cluster.FindTable(spec().name, context)
+                          : client::OpenSnapshotTable(cluster, snapshot, spec().name, context));
   if (found.info.id != id()) return wire::StaleTableError(spec().name);
   return std::move(found.info);
 }

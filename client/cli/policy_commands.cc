@@ -7,6 +7,7 @@
 #include "client/cli/policy_options.h"
 #include "client/cli/support/output.h"
 #include "core/policies.h"
+#include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -43,11 +44,19 @@ absl::Status Alter(const Context& context, const PolicyArguments& given) {
                                 WithCommas(before.rows_stored), what),
                 what + " is left as it is"));
   }
+  if (!given.yes && before.step > 0 && alteration.optimizer) {
+    RB_RETURN_IF_ERROR(
+        Confirm("discard the optimizer's state of " + what,
+                "Discard the optimizer's state of " + what + ", and stop its trainers?",
+                what + " is left as it is"));
+  }
   RB_ASSIGN_OR_RETURN(const TableInfo after, table.Alter(alteration));
   if (context.json()) {
     PrintJson(TablesJson({after}).front());
   } else if (const std::string done = DescribeAlteration(before.spec, after.spec); !done.empty()) {
     absl::PrintF("Altered %s: %s.\n", what, done);
+  } else if (alteration.optimizer) {
+    absl::PrintF("Gave %s fresh state.\n", what);
   } else {
     absl::PrintF("Table %s has these settings already.\n", Quoted(given.name));
   }
@@ -72,11 +81,11 @@ absl::Status Sweep(const Context& context, const std::string& name) {
 void AddPolicyCommands(Command& program, Context& context) {
   const auto given = std::make_shared<PolicyArguments>();
 
-  Command& alter =
-      context.AddCommand(program, "alter", "Change a live table's rate or policies, or freeze it",
-                         "  rowbank alter users --lr 0.01\n"
-                         "  rowbank alter users --admit-after 3 --expire-after 30d\n"
-                         "  rowbank alter users --freeze");
+  Command& alter = context.AddCommand(
+      program, "alter", "Change a live table's size, optimizer or policies, or freeze it",
+      "  rowbank alter users --lr 0.01\n"
+      "  rowbank alter users --admit-after 3 --expire-after 30d\n"
+      "  rowbank alter users --freeze");
   alter.Add("TABLE", "The table's name", Text(given->name)).Required();
   alter.Add("--lr X", "The learning rate of pushes that bring none of their own",
             Store(given->alteration.lr, ParseNumber));
@@ -84,7 +93,10 @@ void AddPolicyCommands(Command& program, Context& context) {
             Store(given->alteration.weight_decay, ParseNumber));
   alter.AddFlag("--freeze", "Refuse all writes, and let no row expire", given->freeze);
   alter.AddFlag("--unfreeze", "Take writes again", given->unfreeze);
-  alter.AddFlag("-y,--yes", "Do not ask before letting more rows expire", given->yes);
+  alter.Add("--rows N", "Let a bounded table grow to N rows", Integer(given->alteration.rows, 1));
+  alter.Add("--optimizer NAME", "Another optimizer, with its defaults and fresh state",
+            Store(given->alteration.optimizer, OptimizerNamed));
+  alter.AddFlag("-y,--yes", "Do not ask before rows expire or state is lost", given->yes);
   AddPolicyOptions(alter, given->alteration);
   alter.SetAction([&context, given] { return Alter(context, *given); });
 

@@ -14,20 +14,6 @@ namespace {
 
 constexpr int64_t kDay = int64_t{24} * 3600;
 
-// As ParseDuration, in whole seconds, and also with days and with 0.
-absl::StatusOr<int64_t> ParseSeconds(std::string_view text) {
-  if (text == "0") return 0;
-  const bool in_days =
-      text.ends_with('d') && text.find_first_not_of("0123456789.") == text.size() - 1;
-  const absl::StatusOr<absl::Duration> parsed = ParseDuration(
-      in_days ? std::string(text.substr(0, text.size() - 1)) + "h" : std::string(text));
-  const absl::Duration time = parsed.value_or(absl::ZeroDuration()) * (in_days ? 24 : 1);
-  const int64_t seconds = absl::ToInt64Seconds(time);
-  if (seconds >= 1 && seconds <= kMaxPolicySeconds && time == absl::Seconds(seconds))
-    return seconds;
-  return UsageError(Quoted(text) + " is not a time in whole seconds, such as 90, 15m, 12h or 30d");
-}
-
 std::string DurationText(int64_t seconds) {
   return seconds % kDay == 0 ? absl::StrFormat("%dd", seconds / kDay)
                              : absl::FormatDuration(absl::Seconds(seconds));
@@ -50,6 +36,19 @@ std::string ExpiryText(const TableSpec& spec) {
 }
 
 }  // namespace
+
+absl::StatusOr<int64_t> ParseSeconds(std::string_view text) {
+  if (text == "0") return 0;
+  const bool in_days =
+      text.ends_with('d') && text.find_first_not_of("0123456789.") == text.size() - 1;
+  const absl::StatusOr<absl::Duration> parsed = ParseDuration(
+      in_days ? std::string(text.substr(0, text.size() - 1)) + "h" : std::string(text));
+  const absl::Duration time = parsed.value_or(absl::ZeroDuration()) * (in_days ? 24 : 1);
+  const int64_t seconds = absl::ToInt64Seconds(time);
+  if (seconds >= 1 && seconds <= kMaxPolicySeconds && time == absl::Seconds(seconds))
+    return seconds;
+  return UsageError(Quoted(text) + " is not a time in whole seconds, such as 90, 15m, 12h or 30d");
+}
 
 void AddPolicyOptions(Command& command, Alteration& typed) {
   const auto add = [&](const char* usage, const std::string& help, Reader reader) {

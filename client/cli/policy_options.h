@@ -7,6 +7,9 @@
 
 namespace rowbank::cli {
 
+// Reads a length of time, such as "90s", "10m" or "30d".
+absl::StatusOr<int64_t> ParseSeconds(std::string_view text);
+
 // What is typed goes to `typed`, which must outlive the command.
 void AddPolicyOptions(Command& command, Alteration& typed);
 

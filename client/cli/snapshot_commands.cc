@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
+#include "client/cli/policy_options.h"
 #include "client/cli/support/interrupt.h"
 #include "client/cli/support/keys.h"
 #include "client/cli/support/output.h"
@@ -21,6 +22,9 @@ struct SnapshotArguments {
   std::optional<std::string> other;
   std::vector<std::string> tables;
   std::string new_name;
+  std::vector<std::string> checkpoints;
+  std::optional<int64_t> older_than_seconds;
+  bool dry_run = false;
   int top = DiffOptions().top;
   bool replace = false;
   bool yes = false;
@@ -35,16 +39,50 @@ std::string LocalTimeText(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
 }
 
+std::string JsonTimeText(absl::Time time) {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone());
+}
+
+std::string MakerOf(const SnapshotInfo& info) {
+  return info.user.empty() ? "" : Printable(info.user + "@" + info.host);
+}
+
+std::string NoteOn(const SnapshotInfo& info) {
+  if (info.unfinished_writes > 0) return Counted(info.unfinished_writes, "unfinished write");
+  if (info.temporary) return "for a backup or a copy under way";
+  if (info.expires) return "to undo a load or a restore, until " + LocalTimeText(*info.expires);
+  if (info.purpose == SnapshotPurpose::kSave) return "for the save in " + Printable(info.path);
+  if (info.purpose != SnapshotPurpose::kStateDict) return "";
+  return "for a state dict of a program run in " + Printable(info.path);
+}
+
 Json SnapshotJson(const SnapshotInfo& info) {
   return {{"name", info.name},
           {"id", absl::StrFormat("%016x", info.id)},
-          {"created", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", info.created, absl::UTCTimeZone())},
+          {"created", JsonTimeText(info.created)},
           {"table_count", info.table_count},
           {"rows_stored", info.rows_stored},
           {"pause_seconds", absl::ToDoubleSeconds(info.pause)},
           {"unfinished_writes", info.unfinished_writes},
           {"unfinished_tables", info.unfinished_tables},
-          {"temporary", info.temporary}};
+          {"temporary", info.temporary},
+          {"partial", info.partial},
+          {"purpose", ToString(info.purpose)},
+          {"user", Printable(info.user)},
+          {"host", Printable(info.host)},
+          {"path", Printable(info.path)},
+          {"expires", info.expires ? Json(JsonTimeText(*info.expires)) : Json()}};
+}
+
+void PrintSnapshots(const Context& context, const std::vector<SnapshotInfo>& snapshots) {
+  Json json = Json::array();
+  Lines lines = {{"NAME", "CREATED", "TABLES", "STORED", "MADE BY", "NOTE"}};
+  for (const SnapshotInfo& info : snapshots) {
+    json.push_back(SnapshotJson(info));
+    lines.push_back({info.name, LocalTimeText(info.created), WithCommas(info.table_count),
+                     WithCommas(info.rows_stored), MakerOf(info), NoteOn(info)});
+  }
+  context.json() ? PrintJson(json) : PrintColumns(lines, "llrrll");
 }
 
 void WarnOfUnfinished(const SnapshotInfo& info) {
@@ -74,8 +112,9 @@ absl::Status CreateSnapshot(const Context& context, const SnapshotArguments& giv
     absl::Status confirmed = ConfirmSnapshotLoss(bank, "Replace", given.name);
     if (!confirmed.ok() && !absl::IsNotFound(confirmed)) return confirmed;
   }
-  RB_ASSIGN_OR_RETURN(const SnapshotInfo info,
-                      bank.CreateSnapshot(given.name, {.replace = given.replace}));
+  RB_ASSIGN_OR_RETURN(
+      const SnapshotInfo info,
+      bank.CreateSnapshot(given.name, {.replace = given.replace, .tables = given.tables}));
   if (context.json()) {
     PrintJson(SnapshotJson(info));
   } else {
@@ -95,16 +134,7 @@ absl::Status ListSnapshots(const Context& context, const SnapshotArguments& give
     return absl::OkStatus();
   }
   RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> snapshots, bank.ListSnapshots());
-  Json json = Json::array();
-  Lines lines = {{"NAME", "CREATED", "TABLES", "STORED", "NOTE"}};
-  for (const SnapshotInfo& info : snapshots) {
-    json.push_back(SnapshotJson(info));
-    std::string note = info.temporary ? "for a backup under way" : "";
-    if (info.unfinished_writes > 0) note = Counted(info.unfinished_writes, "unfinished write");
-    lines.push_back({info.name, LocalTimeText(info.created), WithCommas(info.table_count),
-                     WithCommas(info.rows_stored), note});
-  }
-  context.json() ? PrintJson(json) : PrintColumns(lines, "llrrl");
+  PrintSnapshots(context, snapshots);
   return absl::OkStatus();
 }
 
@@ -117,6 +147,29 @@ absl::Status DeleteSnapshot(const Context& context, const SnapshotArguments& giv
   } else {
     absl::PrintF("Deleted snapshot %s.\n", Quoted(given.name));
   }
+  return absl::OkStatus();
+}
+
+absl::Status PruneSnapshots(const Context& context, const SnapshotArguments& given) {
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  UnneededOptions options = {.checkpoints = given.checkpoints};
+  if (given.older_than_seconds) options.older_than = absl::Seconds(*given.older_than_seconds);
+  RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> unneeded,
+                      bank.FindUnneededSnapshots(options));
+  const std::string what = Counted(std::ssize(unneeded), "snapshot");
+  if (context.json() || !unneeded.empty()) PrintSnapshots(context, unneeded);
+  if (!given.dry_run) {
+    // In a script, the command is consent enough: it deletes only what it has found unneeded.
+    if (!unneeded.empty() && !given.yes && CanAsk()) {
+      RB_RETURN_IF_ERROR(Confirm("delete " + what, "Delete " + what + "?", "nothing was deleted"));
+    }
+    for (const SnapshotInfo& info : unneeded) RB_RETURN_IF_ERROR(bank.DeleteSnapshot(info.name));
+  }
+  if (context.json()) return absl::OkStatus();
+  absl::PrintF("%s %s.%s\n", given.dry_run ? "Would delete" : "Deleted", what,
+               given.checkpoints.empty()
+                   ? " Those of state dicts are checked only with --checkpoints."
+                   : "");
   return absl::OkStatus();
 }
 
@@ -273,15 +326,17 @@ void AddSnapshotCommands(Command& program, Context& context) {
   const Reader other = Text(given->other);
 
   Command& snapshot =
-      context.AddCommand(program, "snapshot", "Keep, compare and restore moments of all tables",
+      context.AddCommand(program, "snapshot", "Keep, compare and restore moments of tables",
                          "  rowbank snapshot create epoch-3\n"
                          "  rowbank snapshot diff epoch-3\n"
                          "  rowbank snapshot restore epoch-3");
-  Command& create = add(snapshot, "create", "Keep every table as it is now, while training goes on",
+  Command& create = add(snapshot, "create", "Keep tables as they are now, while training goes on",
                         "  rowbank snapshot create epoch-3\n"
+                        "  rowbank snapshot create epoch-3 --table users\n"
                         "  rowbank snapshot create latest --replace",
                         CreateSnapshot);
   create.Add("NAME", "The snapshot's name", Text(given->name)).Required();
+  AddTableOption(create, *given);
   create.AddFlag("--replace", "Take the place of a snapshot of this name", given->replace);
   create.AddFlag("-y,--yes", "Do not ask before --replace", given->yes);
 
@@ -290,6 +345,19 @@ void AddSnapshotCommands(Command& program, Context& context) {
       "  rowbank snapshot list epoch-3",
       ListSnapshots)
       .Add("SNAPSHOT", "A snapshot whose tables to list", other);
+
+  Command& prune = add(snapshot, "prune", "Delete the snapshots of checkpoints that are gone",
+                       "  rowbank snapshot prune\n"
+                       "  rowbank snapshot prune --checkpoints runs/ --dry-run",
+                       PruneSnapshots);
+  prune
+      .Add("--checkpoints DIR", "All checkpoints that you need are under these; may be repeated",
+           Texts(given->checkpoints))
+      .Repeated();
+  prune.Add("--older-than TIME", "Spare younger snapshots of state dicts (default 10m)",
+            Store(given->older_than_seconds, ParseSeconds));
+  prune.AddFlag("--dry-run", "Only list them", given->dry_run);
+  prune.AddFlag("-y,--yes", "Do not ask", given->yes);
 
   Command& restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
                          "  rowbank snapshot restore epoch-3\n"

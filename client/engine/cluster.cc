@@ -108,7 +108,11 @@ absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
   if (tables_.size() > 2 * size_t{wire::kMaxTables}) {
     absl::erase_if(tables_, [](const auto& pair) { return pair.second.expired(); });
   }
-  return FoundTable{std::move(table), {spec, entry.id(), entry.generation()}};
+  return FoundTable{std::move(table),
+                    {.spec = spec,
+                     .id = entry.id(),
+                     .generation = entry.generation(),
+                     .temporary = entry.temporary()}};
 }
 
 absl::Status Cluster::Count(std::span<FoundTable> tables, const net::CallContext& context) const {
@@ -123,6 +127,7 @@ absl::Status Cluster::Count(std::span<FoundTable> tables, const net::CallContext
     for (int i = 0; i < reply.tables_size(); ++i) {
       tables[i].info.rows_stored += reply.tables(i).rows_stored();
       tables[i].info.step = std::max(tables[i].info.step, reply.tables(i).step());
+      tables[i].marked |= reply.tables(i).marked();
       tables[i].table->ObserveStep(tables[i].info.step);
     }
     return absl::OkStatus();

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/engine/remote_table.h"
+#include "client/engine/table_uses.h"
 #include "core/status.h"
 #include "net/channels.h"
 #include "proto/rpcs.h"
@@ -30,6 +31,7 @@ struct FoundTable {
   std::shared_ptr<RemoteTable> table;
   TableInfo info;
   bool existed = true;  // False if this call created it.
+  bool marked = false;  // As in v1::CountRowsResponse.
 };
 
 // Puts the table's name in front of `status`, unless the message has it already. The errors of the
@@ -56,6 +58,7 @@ class Cluster {
   // The destination of a call on these channels is a shard's index.
   const net::Channels& channels() const { return channels_; }
   Dtype wire_dtype() const { return wire_dtype_; }
+  TableUses& uses() const { return uses_; }
 
   absl::StatusOr<FoundTable> CreateTable(const TableSpec& spec, bool reset,
                                          const net::CallContext& context);
@@ -99,6 +102,7 @@ class Cluster {
   bool keeps_patterns_ = true;
   absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::weak_ptr<RemoteTable>> tables_ ABSL_GUARDED_BY(mutex_);
+  mutable TableUses uses_{channels_, map_.cluster_id};
 };
 
 }  // namespace rowbank::client

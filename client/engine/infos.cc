@@ -12,6 +12,7 @@ v1::TableInfo ToProto(const TableInfo& info) {
   message.set_generation(info.generation);
   message.set_rows_stored(info.rows_stored);
   message.set_step(info.step);
+  message.set_temporary(info.temporary);
   return message;
 }
 
@@ -22,10 +23,13 @@ absl::StatusOr<TableInfo> FromProto(const v1::TableInfo& message) {
   info.generation = message.generation();
   info.rows_stored = message.rows_stored();
   info.step = message.step();
+  info.temporary = message.temporary();
   return info;
 }
 
 SnapshotInfo FromProto(const v1::SnapshotInfo& message) {
+  const v1::SnapshotOrigin& origin = message.origin();
+  const int64_t expires = message.expires_unix_ms();
   return {
       .name = message.name(),
       .id = message.id(),
@@ -35,7 +39,15 @@ SnapshotInfo FromProto(const v1::SnapshotInfo& message) {
       .pause = absl::Microseconds(message.pause_us()),
       .unfinished_writes = message.unfinished_writes(),
       .unfinished_tables = {message.unfinished_tables().begin(), message.unfinished_tables().end()},
-      .temporary = message.temporary()};
+      .temporary = message.temporary(),
+      .partial = message.partial(),
+      .purpose = v1::SnapshotOrigin::Purpose_IsValid(origin.purpose())
+                     ? static_cast<SnapshotPurpose>(origin.purpose())
+                     : SnapshotPurpose::kManual,
+      .user = origin.user(),
+      .host = origin.host(),
+      .path = origin.path(),
+      .expires = expires != 0 ? std::optional(absl::FromUnixMillis(expires)) : std::nullopt};
 }
 
 TableDiff FromProto(const v1::TableDiff& message) {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/protocol.h"
 #include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {
@@ -20,6 +21,11 @@ void RemoteTable::FillRef(v1::TableRef& ref) const {
   ref.set_generation(generation_);
   ref.set_dim(spec_.dim);
   ref.set_name(spec_.name);
+  ref.set_snapshot(snapshot_.id);
+}
+
+absl::Status RemoteTable::CheckLive() const {
+  return snapshot_.id == 0 ? absl::OkStatus() : wire::ReadOnlyError(spec_.name);
 }
 
 std::shared_ptr<const TableSpec> RemoteTable::live() const {
@@ -56,7 +62,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> RemoteTable::PlanFor(std::span<const
   for (const std::shared_ptr<const Plan>& plan : recent) {
     if (plan != nullptr && plan->IsFor(ids)) return plan;
   }
-  RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, Plan::Make(spec_, shards_, ids));
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, Plan::Make(*live(), shards_, ids));
   if (ids.size() <= kMaxRememberedIds) {
     const absl::MutexLock lock(&mutex_);
     recent_plans_[1] = std::exchange(recent_plans_[0], plan);

@@ -27,8 +27,18 @@ struct KnownPattern;
 // handles to the table share one. Thread-safe.
 class RemoteTable {
  public:
-  RemoteTable(TableSpec spec, uint64_t id, uint32_t generation, int shards)
-      : spec_(std::move(spec)), id_(id), generation_(generation), shards_(shards) {
+  // The snapshot in which a table was opened. For a live table its id is zero.
+  struct Origin {
+    uint64_t id;
+    std::string name;
+  };
+
+  RemoteTable(TableSpec spec, uint64_t id, uint32_t generation, int shards, Origin snapshot = {})
+      : spec_(std::move(spec)),
+        id_(id ^ snapshot.id),
+        generation_(generation),
+        shards_(shards),
+        snapshot_(std::move(snapshot)) {
     SetLive(spec_);
   }
 
@@ -45,6 +55,9 @@ class RemoteTable {
   int dim() const { return spec_.dim; }
   uint64_t id() const { return id_; }
   uint32_t generation() const { return generation_; }
+  const Origin& snapshot() const { return snapshot_; }
+  // Returns FailedPrecondition for a table of a snapshot.
+  absl::Status CheckLive() const;
   void FillRef(v1::TableRef& ref) const;
 
   // The highest step that any shard has reported.
@@ -75,6 +88,7 @@ class RemoteTable {
   const uint64_t id_;
   const uint32_t generation_;
   const int shards_;
+  const Origin snapshot_;
   std::atomic<int64_t> step_ = 0;
   LookupMarks lookup_marks_;
   std::atomic<int64_t> pattern_cost_ = 0;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/engine/pager.h"
+#include "core/row_layout.h"
 #include "core/status.h"
 #include "proto/key_list.h"
 #include "proto/protocol.h"
@@ -39,8 +40,11 @@ absl::Status ScanPages(const Cluster& cluster,
                        wire::Rpc<v1::ScanShardRequest, v1::ScanShardResponse> method,
                        const RemoteTable& table, size_t value_bytes,
                        absl::FunctionRef<absl::Status(const ScanPage&)> visit,
-                       const net::CallContext& context) {
-  ShardPager pager(cluster, method, table);
+                       const net::CallContext& context, bool as_stored) {
+  v1::ScanShardRequest first;
+  table.FillRef(*first.mutable_table());
+  first.set_as_stored(as_stored);
+  ShardPager pager(cluster, method, first);
   for (int shard = 0; shard < cluster.shard_count(); ++shard) {
     while (!pager.ended(shard)) {
       ScanPage page;
@@ -59,12 +63,14 @@ absl::Status ScanPages(const Cluster& cluster,
 
 absl::Status ScanRows(const Cluster& cluster, const RemoteTable& table,
                       const std::function<absl::Status(const RowBatch&)>& visit,
-                      const net::CallContext& context) {
+                      const net::CallContext& context, bool as_stored) {
+  const RowLayout layout(table.spec());
   const auto as_batch = [&](const ScanPage& page) {
     return visit({page.ids(), page.values<float>(), page.keys.empty() ? nullptr : &page.keys});
   };
-  return ScanPages(cluster, wire::kScanShard, table, sizeof(float) * table.dim(), as_batch,
-                   context);
+  return ScanPages(cluster, wire::kScanShard, table,
+                   as_stored ? layout.stored_bytes() : layout.value_bytes(), as_batch, context,
+                   as_stored);
 }
 
 }  // namespace rowbank::client

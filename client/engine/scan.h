@@ -44,11 +44,12 @@ absl::Status ScanPages(const Cluster& cluster,
                        wire::Rpc<v1::ScanShardRequest, v1::ScanShardResponse> method,
                        const RemoteTable& table, size_t value_bytes,
                        absl::FunctionRef<absl::Status(const ScanPage&)> visit,
-                       const net::CallContext& context);
+                       const net::CallContext& context, bool as_stored = false);
 
 // Implements Table::Scan.
+// With `as_stored`, a batch's values are the bytes of whole rows, as core/row_layout.h has them.
 absl::Status ScanRows(const Cluster& cluster, const RemoteTable& table,
                       const std::function<absl::Status(const RowBatch&)>& visit,
-                      const net::CallContext& context);
+                      const net::CallContext& context, bool as_stored = false);
 
 }  // namespace rowbank::client

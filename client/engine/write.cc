@@ -69,6 +69,11 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
   std::unique_ptr<Write> write(new Write(cluster, kind, origin));
   std::vector<Share> shares;
   absl::flat_hash_set<uint32_t> generations;
+  for (const WriteInput& input : inputs) {
+    if (const absl::Status live = input.table->CheckLive(); !live.ok()) {
+      return WithOutcome(live, WriteOutcome::kNotApplied);
+    }
+  }
   std::vector<absl::StatusOr<CheckedInput>> results = CheckDenseInputs(kind, inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const WriteInput& input = inputs[i];
@@ -133,7 +138,11 @@ void Write::Stamp(const WriteId& id) {
     v1::TableWrite& table = *request_->add_tables();
     input.table->FillRef(*table.mutable_table());
     table.set_step(input.table->step());
+    table.set_marks_table(true);
     if (kind_ != WriteKind::kPush) continue;
+    cluster_.uses().NotePush(input.table->generation());
+    if (input.options.optimizer)
+      *table.mutable_optimizer() = wire::ToProto(*input.options.optimizer);
     table.set_step(input.options.step.value_or(input.table->step() + 1));
     table.set_step_given(input.options.step.has_value());
     if (input.options.lr) table.set_lr(*input.options.lr);

@@ -25,7 +25,11 @@ absl::Status CheckDenseShape(const TableSpec& spec, const IndexedSlices& slices)
 
 absl::Status CheckSettings(const WriteInput& input) {
   const TableSpec& spec = input.table->spec();
-  RB_RETURN_IF_ERROR(CheckDenseShape(spec, input.slices));
+  if (input.slices.dense_shape)
+    RB_RETURN_IF_ERROR(CheckDenseShape(*input.table->live(), input.slices));
+  if (input.options.optimizer) {
+    RB_RETURN_IF_ERROR(ValidatePushSettings(spec.optimizer, *input.options.optimizer));
+  }
   if (input.options.lr) RB_RETURN_IF_ERROR(ValidateLearningRate(spec.optimizer, *input.options.lr));
   if (input.options.step) RB_RETURN_IF_ERROR(wire::CheckStep(*input.options.step));
   if (!input.bags) return absl::OkStatus();

@@ -166,7 +166,9 @@ absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string
   RB_RETURN_IF_ERROR(destination.Claim());
   const std::string name = options.snapshot.value_or(absl::StrFormat("backup-%016x", RandomId()));
   if (!options.snapshot) {
-    RB_RETURN_IF_ERROR(CreateSnapshot(cluster, name, /*replace=*/false, kLease, context).status());
+    v1::AddSnapshotRequest request = SnapshotRequest(name, {.tables = options.tables});
+    request.set_lease_ms(absl::ToInt64Milliseconds(kLease));
+    RB_RETURN_IF_ERROR(CreateSnapshot(cluster, std::move(request), context).status());
   }
   const absl::Cleanup delete_own = [&] {
     // If this fails, the lease runs out.

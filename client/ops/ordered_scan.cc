@@ -133,7 +133,7 @@ absl::Status ScanInOrder(const Cluster& cluster, const RemoteTable& table, bool 
     ++next_id;
     RB_RETURN_IF_ERROR(advance(shard));
   }
-  RB_RETURN_IF_ERROR(fill_to(table.spec().rows.value_or(0)));
+  RB_RETURN_IF_ERROR(fill_to(table.live()->rows.value_or(0)));
   return batches.Flush();
 }
 

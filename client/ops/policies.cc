@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/engine/pager.h"
+#include "client/ops/table_builder.h"
 #include "core/policies.h"
 #include "core/status.h"
 #include "proto/convert.h"
@@ -13,9 +14,18 @@ namespace rowbank::client {
 
 absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
                                 const Alteration& alteration, const net::CallContext& context) {
+  RB_RETURN_IF_ERROR(table.CheckLive());
   RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(table.spec().name, context));
   if (found.info.id != table.id()) return wire::StaleTableError(table.spec().name);
   RB_ASSIGN_OR_RETURN(const TableSpec after, Altered(found.info.spec, alteration));
+  if (alteration.optimizer) {
+    if (found.info.spec.frozen && after.frozen) return wire::FrozenError(after.name);
+    TableBuilder builder(cluster);
+    RB_RETURN_IF_ERROR(builder.Begin(after, &table, found.info.temporary, context));
+    RB_RETURN_IF_ERROR(builder.Copy(table, v1::ROW_PORTION_VALUES, context).status());
+    RB_ASSIGN_OR_RETURN(found, builder.Publish(/*step=*/0, context));
+    return std::move(found.info);
+  }
   // Or the rows that have expired would come back, unless a sweep had happened to reach them.
   if (ExpiresSooner(found.info.spec, after)) {
     RB_RETURN_IF_ERROR(Sweep(cluster, table, context).status());

@@ -65,7 +65,7 @@ class PrunePasses {
   // A rank below which there are exactly `count` entries. Each pass finds 16 more of its bits.
   absl::StatusOr<absl::uint128> FindBound(int64_t count) {
     absl::uint128 bound = 0;
-    for (int bits = wire::RankBits(table_.spec()); count > 0;) {
+    for (int bits = wire::RankBits(*table_.live()); count > 0;) {
       if (bits == 0) return table_.Named(absl::DataLossError("some of its entries are missing"));
       bits = std::max(0, bits - wire::kRankBucketBits);
       request_.set_shift(bits);
@@ -130,8 +130,11 @@ class PrunePasses {
 
 absl::StatusOr<FoundTable> Prune(Cluster& cluster, const RemoteTable& table, const Keep& keep,
                                  const net::CallContext& context) {
-  const TableSpec& old = table.spec();
-  RB_RETURN_IF_ERROR(wire::CheckPrunable(old));
+  RB_RETURN_IF_ERROR(table.CheckLive());
+  RB_RETURN_IF_ERROR(wire::CheckPrunable(table.spec()));
+  // It may have grown since it was opened.
+  RB_RETURN_IF_ERROR(cluster.FindTable(table.spec().name, context).status());
+  const TableSpec old = *table.live();
   const absl::StatusOr<int64_t> count = CountToKeep(old, keep);
   RB_RETURN_IF_ERROR(table.Named(count.status()));
 

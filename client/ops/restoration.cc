@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/engine/pager.h"
+#include "client/ops/snapshots.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
@@ -34,6 +35,7 @@ absl::Status Restoration::Begin(std::span<const TableInfo> tables, const Restore
   std::vector<std::string> names(options.tables.size());
   std::ranges::transform(options.tables, names.begin(), &RestoredTable::name);
   RB_ASSIGN_OR_RETURN(const std::vector<size_t> chosen, ChooseTables(tables, names, source_));
+  undoable_ = options.undoable;
   std::vector<TableSpec> specs;
   std::set<std::string> taken;
   for (size_t i = 0; i < chosen.size(); ++i) {
@@ -46,7 +48,9 @@ absl::Status Restoration::Begin(std::span<const TableInfo> tables, const Restore
     }
   }
   for (size_t i = 0; i < chosen.size(); ++i) {
-    RB_ASSIGN_OR_RETURN(auto staged, staging_.Add(specs[i], Replaces::Anything(), context));
+    const bool temporary = !names.empty() && options.tables[i].temporary;
+    const Replaces replaces = temporary ? Replaces::Nothing() : Replaces::Anything();
+    RB_ASSIGN_OR_RETURN(auto staged, staging_.Add(specs[i], replaces, context, temporary));
     targets_.push_back({chosen[i], tables[chosen[i]], std::move(staged)});
   }
   return absl::OkStatus();
@@ -58,6 +62,21 @@ absl::Status Restoration::SetStep(const Target& target, const net::CallContext& 
   request.set_step(target.source.step);
   ShardPager pager(cluster_, wire::kLoadValues, request);
   return pager.FetchAll([](auto&, auto&) { return absl::StatusOr<bool>(false); }, context);
+}
+
+absl::Status Restoration::KeepReplaced(const net::CallContext& context) const {
+  RB_ASSIGN_OR_RETURN(const std::vector<FoundTable> live, cluster_.FindTables({}, context));
+  std::set<std::string> names;
+  for (const Target& target : targets_) names.insert(target.staged->spec().name);
+  std::vector<std::string> replaced;
+  for (const FoundTable& found : live) {
+    const TableInfo& info = found.info;
+    if (names.contains(info.spec.name) && (info.rows_stored > 0 || info.step > 0)) {
+      replaced.push_back(info.spec.name);
+    }
+  }
+  if (replaced.empty()) return absl::OkStatus();
+  return CreateUndoSnapshot(cluster_, std::move(replaced), context).status();
 }
 
 int64_t Restoration::rows() const {
@@ -83,6 +102,7 @@ absl::StatusOr<std::vector<FoundTable>> Restoration::Publish(const net::CallCont
         "%s should have %d rows of table %s, but gave %d; nothing was restored", source_,
         source.rows_stored, Quoted(source.spec.name), tables[i].info.rows_stored));
   }
+  if (undoable_) RB_RETURN_IF_ERROR(Prefixed("nothing was restored", KeepReplaced(context)));
   if (context.IsInterrupted()) {
     return absl::CancelledError("nothing was restored: interrupted");
   }

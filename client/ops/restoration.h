@@ -44,10 +44,13 @@ class Restoration {
   absl::StatusOr<std::vector<FoundTable>> Publish(const net::CallContext& context);
 
  private:
+  absl::Status KeepReplaced(const net::CallContext& context) const;
+
   Cluster& cluster_;
   const std::string source_;
   StagedTables staging_;
   std::vector<Target> targets_;
+  bool undoable_ = false;
 };
 
 }  // namespace rowbank::client

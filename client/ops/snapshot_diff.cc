@@ -62,14 +62,24 @@ absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(Cluster& cluster, std::str
                                                       const DiffOptions& options,
                                                       const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTop(options.top));
-  RB_ASSIGN_OR_RETURN(const Snapshot before, OpenSnapshot(cluster, name, context));
+  RB_ASSIGN_OR_RETURN(Snapshot before, OpenSnapshot(cluster, name, context));
   Snapshot after;
   if (options.to) {
     RB_ASSIGN_OR_RETURN(after, OpenSnapshot(cluster, *options.to, context));
   } else {
     RB_ASSIGN_OR_RETURN(std::vector<FoundTable> live, cluster.FindTables({}, context));
-    for (FoundTable& found : live) after.tables.push_back(std::move(found.info));
+    for (FoundTable& found : live) {
+      if (!found.info.temporary) after.tables.push_back(std::move(found.info));
+    }
   }
+  // A snapshot of some tables does not say whether the others existed.
+  const auto keep_known = [](Snapshot& side, const Snapshot& other) {
+    if (!other.info.partial()) return;
+    std::erase_if(side.tables,
+                  [&](const TableInfo& one) { return !other.Find(one.spec.name).ok(); });
+  };
+  keep_known(after, before);
+  keep_known(before, after);
   RB_ASSIGN_OR_RETURN(const auto pairs, PairUp(before, after, options.tables));
   int64_t rows = 0;
   for (const auto& [table, pair] : pairs) {

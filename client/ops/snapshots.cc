@@ -1,10 +1,14 @@
 #include "client/ops/snapshots.h"
 
+#include <filesystem>
 #include <utility>
 
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "client/engine/pager.h"
 #include "client/ops/progress_counter.h"
 #include "client/ops/restoration.h"
+#include "core/identity.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -34,19 +38,49 @@ v1::TableSource Snapshot::SourceOf(const TableInfo& table) const {
   return source;
 }
 
-absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::string_view name,
-                                                bool replace, absl::Duration lease,
-                                                const net::CallContext& context) {
-  RB_RETURN_IF_ERROR(wire::CheckSnapshotName(name));
+absl::StatusOr<TableInfo> Snapshot::Find(std::string_view table) const {
+  const std::string names[] = {std::string(table)};
+  RB_ASSIGN_OR_RETURN(const std::vector<size_t> chosen, ChooseTables(tables, names, Describe()));
+  return tables[chosen.front()];
+}
+
+v1::AddSnapshotRequest SnapshotRequest(std::string_view name, const SnapshotOptions& options) {
   v1::AddSnapshotRequest request;
-  request.set_request_id(RandomId());
   request.set_name(std::string(name));
-  request.set_replace(replace);
-  request.set_lease_ms(absl::ToInt64Milliseconds(lease));
+  request.set_replace(options.replace);
+  request.mutable_tables()->Add(options.tables.begin(), options.tables.end());
+  v1::SnapshotOrigin& origin = *request.mutable_origin();
+  origin.set_purpose(static_cast<v1::SnapshotOrigin::Purpose>(options.purpose));
+  origin.set_user(UserName());
+  origin.set_host(HostName());
+  std::error_code ignored;
+  origin.set_path(options.path.empty() ? std::filesystem::current_path(ignored).string()
+                                       : options.path);
+  return request;
+}
+
+absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster,
+                                                v1::AddSnapshotRequest request,
+                                                const net::CallContext& context) {
+  RB_RETURN_IF_ERROR(wire::CheckSnapshotName(request.name()));
+  for (const std::string& table : request.tables()) {
+    RB_RETURN_IF_ERROR(Validate({.name = table, .dim = 1}));
+  }
+  request.set_request_id(RandomId());
   const auto reply = cluster.CallCoordinator(wire::kAddSnapshot, request, context);
   if (reply.ok()) return reply->snapshot();
   if (absl::IsAlreadyExists(reply.status())) return reply.status();
-  return Prefixed("snapshot " + Quoted(name), reply.status());
+  return Prefixed("snapshot " + Quoted(request.name()), reply.status());
+}
+
+absl::StatusOr<v1::SnapshotInfo> CreateUndoSnapshot(const Cluster& cluster,
+                                                    std::vector<std::string> tables,
+                                                    const net::CallContext& context) {
+  const std::string name = absl::StrFormat(
+      "undo-%s-%08x", absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::UTCTimeZone()),
+      static_cast<uint32_t>(RandomId()));
+  const SnapshotOptions options = {.tables = std::move(tables), .purpose = SnapshotPurpose::kUndo};
+  return CreateSnapshot(cluster, SnapshotRequest(name, options), context);
 }
 
 absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
@@ -93,6 +127,19 @@ absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view n
     info.step = table.counts().step();
   }
   return snapshot;
+}
+
+absl::StatusOr<FoundTable> OpenSnapshotTable(const Cluster& cluster, std::string_view snapshot,
+                                             std::string_view name,
+                                             const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const Snapshot opened, OpenSnapshot(cluster, snapshot, context));
+  RB_ASSIGN_OR_RETURN(TableInfo info, opened.Find(name));
+  auto table =
+      std::make_shared<RemoteTable>(info.spec, info.id, info.generation, cluster.shard_count(),
+                                    RemoteTable::Origin{opened.info.id(), opened.info.name()});
+  table->ObserveStep(info.step);
+  info.id = table->id();
+  return FoundTable{std::move(table), std::move(info)};
 }
 
 absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,

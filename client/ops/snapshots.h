@@ -19,6 +19,7 @@ namespace rowbank::client {
 struct Snapshot {
   // Returns a phrase such as "snapshot 'best'".
   std::string Describe() const;
+  absl::StatusOr<TableInfo> Find(std::string_view table) const;
   // Names one of its tables for a request to the shards.
   v1::TableSource SourceOf(const TableInfo& table) const;
 
@@ -26,17 +27,26 @@ struct Snapshot {
   std::vector<TableInfo> tables;  // In the order of their names.
 };
 
-// With a `lease` other than zero the snapshot is temporary: the cluster deletes it when the lease
-// runs out. FindSnapshot renews the lease.
-absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster, std::string_view name,
-                                                bool replace, absl::Duration lease,
+// Returns a request that names this process's user and host as the snapshot's origin.
+v1::AddSnapshotRequest SnapshotRequest(std::string_view name, const SnapshotOptions& options);
+absl::StatusOr<v1::SnapshotInfo> CreateSnapshot(const Cluster& cluster,
+                                                v1::AddSnapshotRequest request,
                                                 const net::CallContext& context);
+// Keeps tables that are about to be replaced, in a snapshot that expires after a day.
+absl::StatusOr<v1::SnapshotInfo> CreateUndoSnapshot(const Cluster& cluster,
+                                                    std::vector<std::string> tables,
+                                                    const net::CallContext& context);
 absl::StatusOr<std::vector<v1::SnapshotInfo>> ListSnapshots(const Cluster& cluster,
                                                             const net::CallContext& context);
+// It renews the lease of a temporary snapshot.
 absl::StatusOr<v1::SnapshotInfo> FindSnapshot(const Cluster& cluster, std::string_view name,
                                               const net::CallContext& context);
 absl::StatusOr<Snapshot> OpenSnapshot(const Cluster& cluster, std::string_view name,
                                       const net::CallContext& context);
+// Returns a read-only table of the snapshot, with its counts.
+absl::StatusOr<FoundTable> OpenSnapshotTable(const Cluster& cluster, std::string_view snapshot,
+                                             std::string_view name,
+                                             const net::CallContext& context);
 absl::Status DeleteSnapshot(const Cluster& cluster, std::string_view name,
                             const net::CallContext& context);
 

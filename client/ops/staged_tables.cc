@@ -39,17 +39,20 @@ StagedTables::~StagedTables() {
 
 absl::StatusOr<std::shared_ptr<RemoteTable>> StagedTables::Add(const TableSpec& spec,
                                                                Replaces replaces,
-                                                               const net::CallContext& context) {
+                                                               const net::CallContext& context,
+                                                               bool temporary) {
   RB_RETURN_IF_ERROR(Validate(spec));
   v1::AddTableRequest request;
   request.set_id(RandomId());
   *request.mutable_spec() = wire::ToProto(spec);
   // So that a client which may not replace a table hears so before it fills the new one.
   request.set_reset(replaces.anything || replaces.table_id.has_value());
+  request.set_temporary(temporary);
   request.set_draft_lease_ms(absl::ToInt64Milliseconds(lease_));
   const auto reply = cluster_.CallCoordinator(wire::kAddTable, request, context);
   RB_RETURN_IF_ERROR(Prefixed("table " + Quoted(spec.name), reply.status()));
   RB_ASSIGN_OR_RETURN(FoundTable found, cluster_.Adopt(reply->table()));
+  if (temporary) cluster_.uses().KeepTemporary(found.table->generation());
   const absl::MutexLock lock(&mutex_);
   entries_.push_back({found.table, replaces});
   return std::move(found.table);

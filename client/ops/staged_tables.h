@@ -42,9 +42,11 @@ class StagedTables {
   explicit StagedTables(Cluster& cluster, absl::Duration lease = absl::Seconds(30));
   ~StagedTables();
 
-  // Stages an empty table. The result stays valid after the table is published.
+  // Stages an empty table. The result stays valid after the table is published. A `temporary` one
+  // then lasts for as long as the connection keeps it: see TableUses.
   absl::StatusOr<std::shared_ptr<RemoteTable>> Add(const TableSpec& spec, Replaces replaces,
-                                                   const net::CallContext& context);
+                                                   const net::CallContext& context,
+                                                   bool temporary = false);
 
   // Call it once every write to the tables has succeeded. After DeadlineExceeded or Cancelled they
   // may or may not have been published.

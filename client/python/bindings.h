@@ -1,4 +1,4 @@
-// The parts of rowbank._native. Each function is in the file of its name, and adds the public C++
+// The parts of rowbank._native. Each function is in the file of its name, and adds the C++
 // calls on that subject to the module.
 #pragma once
 
@@ -6,6 +6,7 @@
 
 namespace rowbank::python {
 
+void BindBuilder(nanobind::module_& module);
 void BindChanges(nanobind::module_& module);
 void BindInspection(nanobind::module_& module);
 void BindKeys(nanobind::module_& module);
@@ -14,5 +15,6 @@ void BindProduct(nanobind::module_& module);
 void BindSnapshots(nanobind::module_& module);
 void BindSparse(nanobind::module_& module);
 void BindTransfer(nanobind::module_& module);
+void BindUses(nanobind::module_& module);
 
 }  // namespace rowbank::python

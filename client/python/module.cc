@@ -23,6 +23,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "client/api/access.h"
+#include "client/engine/scan.h"
 #include "client/python/arrays.h"
 #include "client/python/background_call.h"
 #include "client/python/bindings.h"
@@ -32,6 +33,7 @@
 #include "client/python/spec_dict.h"
 #include "core/buffer.h"
 #include "core/dtype.h"
+#include "core/status.h"
 #include "rowbank/bank.h"
 
 namespace rowbank::python {
@@ -48,8 +50,9 @@ using Names = std::variant<const Keys*, Ids>;  // The caller keeps the keys aliv
 using Shape = std::optional<std::array<int64_t, 2>>;
 using BagsArgument = std::optional<std::tuple<Ids, std::optional<Floats>, std::string>>;
 using LookupArgument = std::tuple<Table, Names, BagsArgument, Out, std::optional<PooledLookup*>>;
-using PushArgument = std::tuple<Table, Names, BagsArgument, Floats, Shape, std::optional<double>,
-                                std::optional<int64_t>, std::optional<UpdateArgument>>;
+using PushArgument =
+    std::tuple<Table, Names, BagsArgument, Floats, Shape, std::optional<double>,
+               std::optional<int64_t>, std::optional<UpdateArgument>, std::optional<nb::tuple>>;
 using PendingPush = BackgroundCall<absl::StatusOr<WriteResult>>;
 
 std::span<const int64_t> IdsOf(const Names& names) {
@@ -107,11 +110,12 @@ std::vector<TableLookup> ToLookups(const std::vector<LookupArgument>& arguments)
 std::vector<TablePush> ToPushes(const std::vector<PushArgument>& arguments) {
   std::vector<TablePush> pushes;
   pushes.reserve(arguments.size());
-  for (const auto& [table, ids, bags, values, shape, lr, step, sparse] : arguments) {
+  for (const auto& [table, ids, bags, values, shape, lr, step, sparse, settings] : arguments) {
+    const auto optimizer = settings ? std::optional(OptimizerFromPair(*settings)) : std::nullopt;
     pushes.push_back({table,
                       {IdsOf(ids), SpanOf(values), shape, KeysOf(ids)},
                       ToBags(bags),
-                      {lr, step},
+                      {lr, step, optimizer},
                       ToUpdate(sparse)});
   }
   return pushes;
@@ -192,9 +196,10 @@ void AddRows(const Ids& targets, const Floats& values, const Out& sums) {
   });
 }
 
-void Scan(const Table& table, const nb::callable& visit, const nb::callable& abandoned) {
+void Scan(const Table& table, const nb::callable& visit, const nb::callable& abandoned,
+          bool as_stored) {
   bool ended = false;
-  const absl::Status status = [&] {
+  const absl::Status status = [&]() -> absl::Status {
     WithoutGil unlocked;
     // Runs Python code that says whether to end the scan, as an exception does too.
     const auto ends = [&](const auto& ask) {
@@ -218,7 +223,10 @@ void Scan(const Table& table, const nb::callable& visit, const nb::callable& aba
                  : absl::OkStatus();
     };
     const auto interrupted = [&] { return ends([&] { return nb::cast<bool>(abandoned()); }); };
-    return table.Scan(hand_over, {.interrupted = interrupted});
+    if (!as_stored) return table.Scan(hand_over, {.interrupted = interrupted});
+    const client::TableState& state = client::Access::StateOf(table);
+    RB_ASSIGN_OR_RETURN(const auto context, state.session->Begin({.interrupted = interrupted}));
+    return client::ScanRows(state.session->cluster(), *state.table, hand_over, context, as_stored);
   }();
   Check(ended ? absl::OkStatus() : status);
 }
@@ -308,6 +316,12 @@ void BindBank(nb::module_& module) {
              return Call(Kind::kRead,
                          [&](const CallOptions& call) { return bank.OpenTable(name, call); });
            })
+      .def("open_snapshot_table",
+           [](const Bank& bank, std::string_view snapshot, std::string_view name) {
+             return Call(Kind::kRead, [&](const CallOptions& call) {
+               return bank.OpenSnapshotTable(snapshot, name, call);
+             });
+           })
       .def("list_tables",
            [](const Bank& bank) {
              nb::list tables;
@@ -378,6 +392,8 @@ void Bind(nb::module_& module) {
   BindSparse(module);
   BindPolicies(module);
   BindTransfer(module);
+  BindBuilder(module);
+  BindUses(module);
 }
 
 }  // namespace

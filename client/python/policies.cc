@@ -26,6 +26,9 @@ nb::dict Alter(const Table& table, const nb::dict& settings) {
   for (const Policy& policy : kPolicies)
     ReadSetting(settings, policy.name, alteration.*policy.change);
   ReadSetting(settings, "frozen", alteration.frozen);
+  ReadSetting(settings, "rows", alteration.rows);
+  if (settings.contains("optimizer"))
+    alteration.optimizer = OptimizerFromPair(settings["optimizer"]);
   return ToDict(
       Call(Kind::kRead, [&](const CallOptions& call) { return table.Alter(alteration, call); }));
 }

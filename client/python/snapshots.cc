@@ -1,10 +1,10 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "client/python/bindings.h"
@@ -34,6 +34,14 @@ nb::dict ToDict(const SnapshotInfo& info) {
   fields["unfinished_writes"] = info.unfinished_writes;
   fields["unfinished_tables"] = info.unfinished_tables;
   fields["temporary"] = info.temporary;
+  fields["partial"] = info.partial;
+  fields["purpose"] = ToString(info.purpose);
+  fields["user"] = KeyText(info.user);
+  fields["host"] = KeyText(info.host);
+  fields["path"] = KeyText(info.path);
+  fields["expires"] = info.expires
+                          ? std::optional(absl::ToDoubleSeconds(*info.expires - absl::UnixEpoch()))
+                          : std::nullopt;
   return fields;
 }
 
@@ -63,12 +71,12 @@ nb::object ToTuple(const BackupInfo& info) {
 }
 
 std::vector<Table> Restore(const Bank& bank, const nb::bytes& source, bool is_backup,
-                           const std::vector<std::pair<std::string, std::string>>& tables,
-                           const nb::callable& report) {
+                           const std::vector<std::tuple<std::string, std::string, bool>>& tables,
+                           bool undoable, const nb::callable& report) {
   const std::string name = PathOf(source);
-  RestoreOptions options;
+  RestoreOptions options = {.undoable = undoable};
   options.tables.reserve(tables.size());
-  for (const auto& [from, to] : tables) options.tables.push_back({from, to});
+  for (const auto& [from, to, temporary] : tables) options.tables.push_back({from, to, temporary});
   return CallWithProgress(report, [&](const ProgressCallback& progress, const CallOptions& call) {
     options.progress = progress;
     return is_backup ? bank.RestoreBackup(name, options, call)
@@ -96,11 +104,23 @@ nb::object Backup(const Bank& bank, const nb::bytes& directory, const OptionalNa
 }  // namespace
 
 void BindSnapshots(nb::module_& module) {
-  module.def("create_snapshot", [](const Bank& bank, const std::string& name, bool replace) {
+  module.def("create_snapshot", [](const Bank& bank, const std::string& name, bool replace,
+                                   const TableNames& tables, int purpose, const nb::bytes& path) {
+    const SnapshotOptions options = {replace, tables, static_cast<SnapshotPurpose>(purpose),
+                                     PathOf(path)};
     return ToDict(Call(Kind::kRead, [&](const CallOptions& call) {
-      return bank.CreateSnapshot(name, {.replace = replace}, call);
+      return bank.CreateSnapshot(name, options, call);
     }));
   });
+  module.def("find_unneeded_snapshots",
+             [](const Bank& bank, const std::vector<nb::bytes>& checkpoints, double older_than) {
+               UnneededOptions options = {.older_than = absl::Seconds(older_than)};
+               for (const nb::bytes& path : checkpoints)
+                 options.checkpoints.push_back(PathOf(path));
+               return ToList(Call(Kind::kRead, [&](const CallOptions& call) {
+                 return bank.FindUnneededSnapshots(options, call);
+               }));
+             });
   module.def("list_snapshots", [](const Bank& bank) {
     return ToList(
         Call(Kind::kRead, [&](const CallOptions& call) { return bank.ListSnapshots(call); }));

@@ -72,6 +72,8 @@ nb::dict SpecToDict(const TableSpec& spec, uint64_t id, uint32_t generation) {
 
 }  // namespace
 
+Optimizer OptimizerFromPair(const nb::object& pair) { return FromPair(pair, OptimizerNamed); }
+
 TableSpec SpecFromDict(const nb::dict& fields) {
   TableSpec spec = {.name = nb::cast<std::string>(fields["name"]),
                     .dim = nb::cast<int>(fields["dim"]),
@@ -98,6 +100,7 @@ nb::dict ToDict(const TableInfo& info) {
   nb::dict fields = SpecToDict(info.spec, info.id, info.generation);
   fields["rows_stored"] = info.rows_stored;
   fields["step"] = info.step;
+  fields["temporary"] = info.temporary;
   return fields;
 }
 

@@ -10,6 +10,8 @@
 namespace rowbank::python {
 
 TableSpec SpecFromDict(const nanobind::dict& fields);
+// Reads (name, {setting: value}).
+Optimizer OptimizerFromPair(const nanobind::object& pair);
 
 // Returns the fields of the spec, the id and the generation.
 nanobind::dict ToDict(const Table& table);

@@ -65,6 +65,8 @@ absl::StatusOr<std::shared_ptr<ShardTable>> ShardTable::FromEntry(const v1::Cata
   table->rows_stored = state.rows_stored();
   table->step = state.step();
   table->held_by = state.held_by();
+  table->marked = state.marked();
+  table->temporary = entry.temporary();
   return table;
 }
 
@@ -74,6 +76,7 @@ v1::CatalogEntry ShardTable::ToEntry() const {
   entry.set_generation(generation);
   *entry.mutable_spec() = wire::ToProto(*live());
   entry.set_draft(is_staged());
+  entry.set_temporary(temporary);
   return entry;
 }
 
@@ -99,6 +102,7 @@ std::shared_ptr<const TableSpec> ShardTable::live() const {
 
 void ShardTable::SetLive(TableSpec altered) {
   const absl::MutexLock lock(&mutex_);
+  row_limit = altered.rows.value_or(0);
   live_ = std::make_shared<TableSpec>(std::move(altered));
 }
 
@@ -127,6 +131,7 @@ absl::Status Catalog::Load(uint32_t stranded_through) {
 }
 
 absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(const v1::TableRef& ref) const {
+  if (ref.snapshot() != 0) return wire::ReadOnlyError(ref.name());
   std::shared_ptr<ShardTable> table = Find(ref.generation());
   if (table == nullptr && ref.generation() > last_generation()) {
     return absl::NotFoundError(absl::StrFormat("table %s is unknown to the shard in %s",
@@ -177,14 +182,14 @@ std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
   return all;
 }
 
-absl::Status Catalog::CheckNotPruned(const ShardTable& table, uint64_t holder,
-                                     uint64_t result) const {
+absl::Status Catalog::CheckNotHeld(const ShardTable& table, uint64_t holder,
+                                   uint64_t result) const {
   const uint64_t held_by = table.held_by;
   if (held_by == 0 || held_by == holder || held_by == result ||
       std::ranges::none_of(StagedTables(), [&](const auto& one) { return one->id == held_by; })) {
     return absl::OkStatus();
   }
-  return absl::UnavailableError("table " + Quoted(table.spec.name) + " is being pruned");
+  return absl::UnavailableError("table " + Quoted(table.spec.name) + " is being pruned or rebuilt");
 }
 
 std::vector<v1::SnapshotEntry> Catalog::Snapshots() const {
@@ -195,6 +200,14 @@ std::vector<v1::SnapshotEntry> Catalog::Snapshots() const {
 bool Catalog::HasSnapshot(uint64_t id) const {
   const absl::ReaderMutexLock lock(&mutex_);
   return std::ranges::any_of(snapshots_, [id](const auto& one) { return one.info().id() == id; });
+}
+
+std::optional<v1::SnapshotEntry> Catalog::FindSnapshot(uint64_t id) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  for (const v1::SnapshotEntry& entry : snapshots_) {
+    if (entry.info().id() == id) return entry;
+  }
+  return std::nullopt;
 }
 
 uint32_t Catalog::last_generation() const {

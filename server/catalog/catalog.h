@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,7 @@ struct ShardTable {
         generation(generation),
         spec(std::move(spec)),
         layout(this->spec),
+        row_limit(this->spec.rows.value_or(0)),
         live_(std::make_shared<TableSpec>(this->spec)) {}
 
   static absl::StatusOr<std::shared_ptr<ShardTable>> FromEntry(const v1::CatalogEntry& entry,
@@ -58,12 +60,15 @@ struct ShardTable {
   // The seed is always set. Fields that an Alteration can change are out of date: see live().
   const TableSpec spec;
   const RowLayout layout;
+  std::atomic<int64_t> row_limit;  // Mirrors live()->rows, and is 0 for an open table.
+  bool temporary = false;          // It is set before the table is shared.
   std::atomic<Stage> stage = Stage::kPublished;
   std::atomic<bool> dropped = false;  // It is set before the rows are deleted.
-  // These three mirror stored::TableState.
+  // These four mirror stored::TableState.
   std::atomic<int64_t> rows_stored = 0;
   std::atomic<int64_t> step = 0;
   std::atomic<uint64_t> held_by = 0;
+  std::atomic<bool> marked = false;
   // Counts the expired rows that were deleted since their space was last reclaimed.
   std::atomic<int64_t> rows_swept = 0;
   // True once a checkpoint is known to hold the whole pattern of a sparse variable.
@@ -89,8 +94,8 @@ class Catalog {
   // Reads the catalog from the store. Staged tables up to the given generation become stranded.
   absl::Status Load(uint32_t stranded_through);
 
-  // Returns NotFound if the table is gone, FailedPrecondition if it is stranded, and
-  // InvalidArgument if `ref` has the wrong dimension. The second form also checks the spec.
+  // Returns NotFound if the table is gone, FailedPrecondition if it is stranded or a snapshot's,
+  // and InvalidArgument if `ref` has the wrong dimension. The second form also checks the spec.
   absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref) const;
   absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref,
                                                    absl::Status (*check)(const TableSpec&)) const;
@@ -101,14 +106,15 @@ class Catalog {
   std::vector<std::shared_ptr<ShardTable>> All() const;
   std::vector<std::shared_ptr<ShardTable>> StagedTables() const { return Select(/*staged=*/true); }
 
-  // Returns Unavailable while a prune holds the table, unless it does so through one of the staged
-  // tables whose ids are `holder` and `result`.
-  absl::Status CheckNotPruned(const ShardTable& table, uint64_t holder = 0,
-                              uint64_t result = 0) const;
+  // Returns Unavailable while a staged table holds the table in order to replace it, unless that
+  // one's id is `holder` or `result`.
+  absl::Status CheckNotHeld(const ShardTable& table, uint64_t holder = 0,
+                            uint64_t result = 0) const;
 
   // Returns the snapshots, oldest first.
   std::vector<v1::SnapshotEntry> Snapshots() const;
   bool HasSnapshot(uint64_t id) const;
+  std::optional<v1::SnapshotEntry> FindSnapshot(uint64_t id) const;
 
   uint32_t last_generation() const;
   v1::CatalogChange last_change() const;

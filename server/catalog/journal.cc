@@ -23,8 +23,9 @@ absl::Status Journal::Cut(uint64_t snapshot) {
   return store_->checkpointer().Cut(SnapshotPath(*store_, snapshot));
 }
 
-absl::Status Journal::FinishCut(uint64_t snapshot) {
-  return store_->checkpointer().FinishCut(SnapshotPath(*store_, snapshot));
+absl::Status Journal::FinishCut(uint64_t snapshot, std::span<const uint32_t> trim_to) {
+  RB_RETURN_IF_ERROR(store_->checkpointer().FinishCut(SnapshotPath(*store_, snapshot)));
+  return TrimSnapshot(*store_, snapshot, trim_to);
 }
 
 absl::Status Journal::RemoveSnapshot(uint64_t snapshot) {

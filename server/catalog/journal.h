@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -35,8 +36,9 @@ class Journal {
   virtual absl::Status Sync();
 
   // Cut marks the last commit as a snapshot's state. FinishCut waits until its files are on disk.
+  // Unless `trim_to` is empty, they need hold only the tables of those generations.
   virtual absl::Status Cut(uint64_t snapshot);
-  virtual absl::Status FinishCut(uint64_t snapshot);
+  virtual absl::Status FinishCut(uint64_t snapshot, std::span<const uint32_t> trim_to);
   virtual absl::Status RemoveSnapshot(uint64_t snapshot);
 
   // Fails if another server may have become the primary and changed the shard.

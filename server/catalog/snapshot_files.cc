@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <numeric>
 #include <optional>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "core/kill_point.h"
@@ -16,6 +18,8 @@ namespace {
 
 constexpr size_t kIdDigits = 16;
 constexpr char kFolder[] = "/snapshots";
+// To copy more of one shard would keep the caller waiting for too long.
+constexpr uint64_t kMaxTrimmedBytes = uint64_t{128} << 20;
 
 absl::StatusOr<std::vector<std::string>> Children(rocksdb::FileSystem& fs,
                                                   const std::string& path) {
@@ -37,8 +41,8 @@ absl::Status RemoveDirectory(rocksdb::FileSystem& fs, const std::string& path) {
 }
 
 // Leaves `message` alone if the key has no value.
-absl::Status Read(storage::Database& database, const storage::Key& key,
-                  google::protobuf::MessageLite& message) {
+absl::Status ReadMessage(storage::Database& database, const storage::Key& key,
+                         google::protobuf::MessageLite& message) {
   uint32_t index = 0;
   bool parsed = true;
   RB_RETURN_IF_ERROR(
@@ -88,23 +92,63 @@ absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
   return RemoveDirectory(fs, SnapshotPath(store, id));
 }
 
-absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(const storage::Store& store,
-                                                                   uint64_t id) {
+absl::Status TrimSnapshot(const storage::Store& store, uint64_t id,
+                          std::span<const uint32_t> generations) {
+  if (generations.empty()) return absl::OkStatus();
+  rocksdb::FileSystem& fs = store.environment().fs();
+  const std::string path = SnapshotPath(store, id);
+  const std::string trimmed = path + ".tmp";
+  std::set<uint32_t> kept(generations.begin(), generations.end());
+  kept.insert(0);  // The shard's own values.
+  {
+    RB_ASSIGN_OR_RETURN(const auto linked,
+                        storage::Database::OpenLinked(store.environment(), path, store.identity()));
+    uint64_t bytes = 0;
+    for (const uint32_t table : kept) bytes += linked->BytesOf(table);
+    if (bytes > std::min(kMaxTrimmedBytes, linked->LiveBytes() / 2)) return absl::OkStatus();
+    RB_RETURN_IF_ERROR(RemoveDirectory(fs, trimmed));
+    // The links are as good a snapshot, and they need no room on the disk.
+    if (!linked->Extract(trimmed, std::vector(kept.begin(), kept.end())).ok()) {
+      return RemoveDirectory(fs, trimmed);
+    }
+  }
+  RB_RETURN_IF_ERROR(RemoveDirectory(fs, path));
+  RB_RETURN_IF_ERROR(storage::ToStatus(fs.RenameFile(trimmed, path, {}, nullptr)));
+  return storage::SyncDirectory(fs, store.directory() + kFolder);
+}
+
+absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(
+    const storage::Store& store, const v1::SnapshotEntry& listed) {
+  const uint64_t id = listed.info().id();
+  const auto& chosen = listed.generations();
   std::unique_ptr<ShardSnapshot> snapshot(new ShardSnapshot);
+  snapshot->created_ = absl::FromUnixMillis(listed.info().created_unix_ms());
   RB_ASSIGN_OR_RETURN(snapshot->database_,
                       storage::Database::OpenLinked(store.environment(), SnapshotPath(store, id),
                                                     store.identity()));
   stored::Catalog catalog;
-  RB_RETURN_IF_ERROR(Read(*snapshot->database_, kCatalogKey, catalog));
+  RB_RETURN_IF_ERROR(ReadMessage(*snapshot->database_, kCatalogKey, catalog));
   for (const uint32_t generation : catalog.generations()) {
+    if (!chosen.empty() && std::ranges::count(chosen, generation) == 0) continue;
     v1::CatalogEntry entry;
     stored::TableState state;
-    RB_RETURN_IF_ERROR(Read(*snapshot->database_, CatalogEntryKey(generation), entry));
-    RB_RETURN_IF_ERROR(Read(*snapshot->database_, TableStateKey(generation), state));
-    if (entry.draft()) continue;
+    RB_RETURN_IF_ERROR(ReadMessage(*snapshot->database_, CatalogEntryKey(generation), entry));
+    RB_RETURN_IF_ERROR(ReadMessage(*snapshot->database_, TableStateKey(generation), state));
+    if (entry.draft() || (entry.temporary() && chosen.empty())) continue;
     RB_ASSIGN_OR_RETURN(snapshot->tables_[generation], ShardTable::FromEntry(entry, state));
   }
   return snapshot;
+}
+
+absl::Status ShardSnapshot::Peek(std::span<const storage::Key> keys,
+                                 storage::ValueVisitor visit) const {
+  std::vector<uint32_t> indexes(keys.size());
+  std::iota(indexes.begin(), indexes.end(), 0);
+  std::string aligned;  // As a store's values are.
+  return database_->Read(keys, indexes, [&](size_t i, std::optional<std::string_view> value) {
+    if (value) value = aligned.assign(*value);
+    visit(i, value);
+  });
 }
 
 v1::CountSnapshotResponse ShardSnapshot::Count() const {

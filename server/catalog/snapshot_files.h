@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,14 +23,28 @@ absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& st
 // Settles a pending cut, and returns the ids whose files are complete.
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store);
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id);
+// Links keep the files of every table. So if the tables of `generations` are a small part of a
+// snapshot that is not in the catalog yet, this replaces its links with a copy of those alone.
+absl::Status TrimSnapshot(const storage::Store& store, uint64_t id,
+                          std::span<const uint32_t> generations);
 
 // One shard's part of a snapshot, open for reading. It owns the database. Thread-safe.
-class ShardSnapshot {
+class ShardSnapshot final : public storage::Readable {
  public:
   // A DataLoss error names what is damaged or missing.
   static absl::StatusOr<std::unique_ptr<ShardSnapshot>> Open(const storage::Store& store,
-                                                             uint64_t id);
+                                                             const v1::SnapshotEntry& listed);
 
+  absl::Status Read(std::span<const storage::Key> keys, size_t /*bytes_wanted*/,
+                    storage::ValueVisitor visit) override {
+    return Peek(keys, visit);
+  }
+  absl::Status Peek(std::span<const storage::Key> keys, storage::ValueVisitor visit) const override;
+  absl::Status ScanCheckpoint(const storage::Key& first, storage::ScanVisitor visit) override {
+    return database_->Scan(first, visit);
+  }
+
+  absl::Time created() const { return created_; }
   storage::Database& database() const { return *database_; }
   // Returns the published tables by generation.
   const std::map<uint32_t, std::shared_ptr<ShardTable>>& tables() const { return tables_; }
@@ -38,6 +53,7 @@ class ShardSnapshot {
  private:
   ShardSnapshot() = default;
 
+  absl::Time created_;
   std::unique_ptr<storage::Database> database_;
   std::map<uint32_t, std::shared_ptr<ShardTable>> tables_;
 };

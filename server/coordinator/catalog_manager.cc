@@ -80,13 +80,16 @@ absl::StatusOr<v1::RemoveTableResponse> CatalogManager::Remove(
 absl::StatusOr<v1::AddTableResponse> CatalogManager::Alter(const v1::AlterEntryRequest& request,
                                                            const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const Alteration alteration, wire::FromProto(request.alteration()));
+  if (alteration.optimizer) {
+    return absl::InvalidArgumentError("malformed message: another optimizer needs a new table");
+  }
   if (request.step() != 0) RB_RETURN_IF_ERROR(wire::CheckStep(request.step()));
   const absl::MutexLock lock(&committer_.mutex());
   RB_RETURN_IF_ERROR(committer_.Finish(context));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table,
                       committer_.catalog().Find(request.table()));
-  // The prune's result would not have the change.
-  RB_RETURN_IF_ERROR(committer_.catalog().CheckNotPruned(*table));
+  // Its replacement would not have the change.
+  RB_RETURN_IF_ERROR(committer_.catalog().CheckNotHeld(*table));
   const std::shared_ptr<const TableSpec> before = table->live();
   RB_ASSIGN_OR_RETURN(const TableSpec after, Altered(*before, alteration));
   v1::AddTableResponse reply;

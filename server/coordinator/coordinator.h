@@ -10,6 +10,7 @@
 #include "server/coordinator/catalog_manager.h"
 #include "server/coordinator/snapshot_manager.h"
 #include "server/coordinator/staged_table_manager.h"
+#include "server/coordinator/user_registry.h"
 
 namespace rowbank::server {
 
@@ -26,6 +27,7 @@ class Coordinator {
     CatalogManager tables;
     StagedTableManager staged;
     SnapshotManager snapshots;
+    UserRegistry users{first->catalog()};
   };
 
   Coordinator(LocalShards& shards, const net::Channels& peers, SnapshotHost& host,

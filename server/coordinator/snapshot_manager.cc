@@ -30,8 +30,32 @@ constexpr absl::Duration kQuietWhileClosed = absl::Milliseconds(400);
 constexpr int kMaxPauses = 3;
 constexpr absl::Duration kSurveyTimeout = absl::Seconds(10);
 constexpr int kTablesNamed = 16;
+constexpr absl::Duration kUndoLifetime = absl::Hours(24);
+constexpr size_t kMaxOriginBytes = 4096;
 
 constexpr auto kKey = &UnfinishedWrites::value_type::first;
+
+absl::Status CheckOrigin(const v1::SnapshotOrigin& origin) {
+  if (std::max({origin.user().size(), origin.host().size(), origin.path().size()}) <=
+          kMaxOriginBytes &&
+      v1::SnapshotOrigin::Purpose_IsValid(origin.purpose())) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "its purpose is unknown, or its user, host or path has more than %d bytes", kMaxOriginBytes));
+}
+
+absl::Status FindGenerations(const Catalog& catalog, const v1::AddSnapshotRequest& asked,
+                             v1::CutRequest& request) {
+  std::set<uint32_t> generations;
+  for (const std::string& name : asked.tables()) {
+    const std::shared_ptr<ShardTable> table = catalog.FindByName(name);
+    if (table == nullptr) return absl::NotFoundError("the cluster has no table " + Quoted(name));
+    generations.insert(table->generation);
+  }
+  request.mutable_generations()->Assign(generations.begin(), generations.end());
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -70,6 +94,23 @@ std::optional<v1::SnapshotEntry> SnapshotManager::Named(std::string_view name) c
   return std::nullopt;
 }
 
+absl::StatusOr<std::optional<v1::SnapshotEntry>> SnapshotManager::Displaced(
+    const v1::AddSnapshotRequest& request) const {
+  if (std::optional<v1::SnapshotEntry> existing = Named(request.name())) {
+    if (request.replace()) return existing;
+    return absl::AlreadyExistsError(absl::StrFormat(
+        "snapshot %s exists: use another name, or ask to replace it", Quoted(request.name())));
+  }
+  const std::vector<v1::SnapshotEntry> all = committer_.catalog().Snapshots();
+  if (all.size() < wire::kMaxSnapshots) return std::nullopt;
+  for (const v1::SnapshotEntry& entry : all) {
+    if (entry.info().expires_unix_ms() != 0) return entry;
+  }
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "a cluster keeps at most %d snapshots: delete one first, or run `rowbank snapshot prune`",
+      wire::kMaxSnapshots));
+}
+
 absl::Status SnapshotManager::Settle(const CallContext& context) const {
   return committer_.Transact(context, [](v1::CatalogChange&) { return absl::OkStatus(); });
 }
@@ -77,6 +118,8 @@ absl::Status SnapshotManager::Settle(const CallContext& context) const {
 absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapshotRequest& request,
                                                              const CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckSnapshotName(request.name()));
+  RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
+  RB_RETURN_IF_ERROR(CheckOrigin(request.origin()));
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Settle(context));
   v1::AddSnapshotResponse reply;
@@ -85,22 +128,21 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
     *reply.mutable_snapshot() = existing->info();
     return reply;
   }
-  if (existing && !request.replace()) {
-    return absl::AlreadyExistsError(absl::StrFormat(
-        "snapshot %s exists: use another name, or ask to replace it", Quoted(request.name())));
-  }
-  if (!existing && committer_.catalog().Snapshots().size() >= wire::kMaxSnapshots) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "a cluster keeps at most %d snapshots: delete one first", wire::kMaxSnapshots));
-  }
+  RB_ASSIGN_OR_RETURN(const std::optional<v1::SnapshotEntry> displaced, Displaced(request));
   if (needs_sweep_) RB_RETURN_IF_ERROR(Sweep(context));
 
-  v1::SnapshotInfo& info = *reply.mutable_snapshot();
+  v1::SnapshotEntry entry;
+  entry.set_request_id(request.request_id());
+  entry.set_lease_ms(request.lease_ms());
+  v1::SnapshotInfo& info = *entry.mutable_info();
+  info.set_partial(!request.tables().empty());
+  *info.mutable_origin() = request.origin();
+  info.DiscardUnknownFields();
   info.set_name(request.name());
   info.set_id(RandomId());
   info.set_temporary(request.lease_ms() > 0);
   needs_sweep_ = true;
-  if (const absl::Status taken = Take(info, context); !taken.ok()) {
+  if (const absl::Status taken = Take(request, entry, context); !taken.ok()) {
     Survey(info.id(), v1::SurveyRequest::GATE_END, context).IgnoreError();
     // The client then asks again.
     return absl::IsAborted(taken) ? absl::UnavailableError(taken.message()) : taken;
@@ -108,15 +150,13 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
   KillPoint("snapshot.everywhere");
   if (info.temporary()) leases_.Grant(info.id(), absl::Milliseconds(request.lease_ms()));
   RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
-    if (existing) change.add_dropped_snapshots(existing->info().id());
-    v1::SnapshotEntry& entry = *change.mutable_added_snapshot();
-    *entry.mutable_info() = info;
-    entry.set_request_id(request.request_id());
-    entry.set_lease_ms(request.lease_ms());
+    if (displaced) change.add_dropped_snapshots(displaced->info().id());
+    *change.mutable_added_snapshot() = entry;
     return absl::OkStatus();
   }));
   KillPoint("snapshot.recorded");
-  needs_sweep_ = existing.has_value();
+  needs_sweep_ = displaced.has_value();
+  *reply.mutable_snapshot() = info;
   LogInfo("took snapshot %s, holding back writes for %.1f ms", Quoted(info.name()),
           static_cast<double>(info.pause_us()) / 1000);
   if (info.unfinished_writes() > 0) {
@@ -143,12 +183,19 @@ absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
   return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
 }
 
-absl::Status SnapshotManager::Take(v1::SnapshotInfo& info, const CallContext& context) {
+absl::Status SnapshotManager::Take(const v1::AddSnapshotRequest& asked, v1::SnapshotEntry& entry,
+                                   const CallContext& context) {
+  v1::SnapshotInfo& info = *entry.mutable_info();
   v1::CutRequest request;
+  request.set_trim(!info.temporary());
   request.mutable_snapshot()->set_id(info.id());
   unfinished_.clear();
   RB_RETURN_IF_ERROR(Survey(info.id(), v1::SurveyRequest::GATE_BEGIN, context));
-  RB_RETURN_IF_ERROR(Cut(request, info, context));
+  RB_RETURN_IF_ERROR(Cut(asked, request, info, context));
+  *entry.mutable_generations() = request.generations();
+  if (info.origin().purpose() == v1::SnapshotOrigin::PURPOSE_UNDO) {
+    info.set_expires_unix_ms(info.created_unix_ms() + absl::ToInt64Milliseconds(kUndoLifetime));
+  }
   RB_ASSIGN_OR_RETURN(const auto replies, Everywhere(wire::kKeepCut, &SnapshotHost::KeepCut,
                                                      request, context.timeout, context));
   v1::CountSnapshotResponse total;
@@ -160,14 +207,15 @@ absl::Status SnapshotManager::Take(v1::SnapshotInfo& info, const CallContext& co
   return absl::OkStatus();
 }
 
-absl::Status SnapshotManager::Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
-                                  const CallContext& context) {
+absl::Status SnapshotManager::Cut(const v1::AddSnapshotRequest& asked, v1::CutRequest& request,
+                                  v1::SnapshotInfo& info, const CallContext& context) {
   for (int pause = 1; info.created_unix_ms() == 0; ++pause) {
     RB_ASSIGN_OR_RETURN(
         stuck_, AwaitWrites(info.id(), v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context));
     // No table may come or go between the first shard's cut and the last one's.
     RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange&) {
       mutex_.AssertHeld();
+      RB_RETURN_IF_ERROR(FindGenerations(committer_.catalog(), asked, request));
       const absl::Time start = absl::Now();
       RB_ASSIGN_OR_RETURN(
           const UnfinishedWrites stopped,
@@ -176,7 +224,7 @@ absl::Status SnapshotManager::Cut(const v1::CutRequest& request, v1::SnapshotInf
         RB_RETURN_IF_ERROR(
             Everywhere(wire::kCut, &SnapshotHost::Cut, request, kSurveyTimeout, context).status());
         info.set_created_unix_ms(absl::ToUnixMillis(absl::Now()));
-        ReportUnfinished(info);
+        ReportUnfinished(request, info);
       }
       info.set_pause_us(std::max(info.pause_us(), absl::ToInt64Microseconds(absl::Now() - start)));
       return absl::OkStatus();
@@ -237,12 +285,19 @@ absl::StatusOr<UnfinishedWrites> SnapshotManager::AwaitWrites(uint64_t id, Gate 
   return awaited;
 }
 
-void SnapshotManager::ReportUnfinished(v1::SnapshotInfo& info) const {
-  info.set_unfinished_writes(static_cast<int64_t>(unfinished_.size()));
+void SnapshotManager::ReportUnfinished(const v1::CutRequest& request,
+                                       v1::SnapshotInfo& info) const {
+  const auto is_chosen = [&](uint32_t generation) {
+    return request.generations().empty() ||
+           std::ranges::count(request.generations(), generation) > 0;
+  };
   std::set<std::string> names;
   for (const auto& [key, write] : unfinished_) {
+    if (std::ranges::none_of(write.generations, is_chosen)) continue;
+    info.set_unfinished_writes(info.unfinished_writes() + 1);
     for (const uint32_t generation : write.generations) {
-      if (const auto table = committer_.catalog().Find(generation)) names.insert(table->spec.name);
+      const std::shared_ptr<ShardTable> table = committer_.catalog().Find(generation);
+      if (table != nullptr && is_chosen(generation)) names.insert(table->spec.name);
     }
   }
   for (const std::string& name : names) {
@@ -301,11 +356,14 @@ void SnapshotManager::DropObsoleteSnapshots() {
   const net::CallContext context = {absl::Seconds(60), [this] { return cleaner_.stopping(); }};
   leases_.Expire();
   for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
-    if (entry.lease_ms() == 0 || leases_.Has(entry.info().id())) continue;
+    const int64_t expires = entry.info().expires_unix_ms();
+    const bool expired = expires != 0 && absl::FromUnixMillis(expires) < absl::Now();
+    if (!expired && (entry.lease_ms() == 0 || leases_.Has(entry.info().id()))) continue;
     v1::RemoveSnapshotRequest request;
     request.set_id(entry.info().id());
     if (!Remove(request, context).ok()) break;
-    LogInfo("deleted snapshot %s, whose backup was abandoned", Quoted(entry.info().name()));
+    LogInfo("deleted snapshot %s, %s", Quoted(entry.info().name()),
+            expired ? "which had expired" : "whose backup or copy was abandoned");
   }
   const absl::MutexLock lock(&mutex_);
   if (needs_sweep_) Sweep(context).IgnoreError();

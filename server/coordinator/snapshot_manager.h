@@ -54,11 +54,12 @@ class SnapshotManager {
       const char* method, absl::StatusOr<Reply> (SnapshotHost::*here)(const Request&),
       Request request, absl::Duration timeout, const net::CallContext& context) const;
 
-  // Does steps 1 to 4, and fills in `info`, which has its name and id already.
-  absl::Status Take(v1::SnapshotInfo& info, const net::CallContext& context)
+  // Does steps 1 to 4, and fills in `entry`, which has its name and id already.
+  absl::Status Take(const v1::AddSnapshotRequest& asked, v1::SnapshotEntry& entry,
+                    const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Cut(const v1::AddSnapshotRequest& asked, v1::CutRequest& request,
+                   v1::SnapshotInfo& info, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Cut(const v1::CutRequest& request, v1::SnapshotInfo& info,
-                   const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sets the gates, and brings unfinished_ up to date.
   absl::Status Survey(uint64_t id, Gate gate, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -66,9 +67,13 @@ class SnapshotManager {
   absl::StatusOr<UnfinishedWrites> AwaitWrites(uint64_t id, Gate gate, absl::Duration quiet,
                                                const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void ReportUnfinished(v1::SnapshotInfo& info) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReportUnfinished(const v1::CutRequest& request, v1::SnapshotInfo& info) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::optional<v1::SnapshotEntry> Named(std::string_view name) const;
+  // Returns the snapshot that a new one displaces, if there is any.
+  absl::StatusOr<std::optional<v1::SnapshotEntry>> Displaced(
+      const v1::AddSnapshotRequest& request) const;
   absl::Status Settle(const net::CallContext& context) const;
   absl::Status Sweep(const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void DropObsoleteSnapshots();

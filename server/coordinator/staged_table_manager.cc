@@ -18,7 +18,7 @@ namespace {
 constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 constexpr absl::Duration kSweepTimeout = absl::Seconds(20);
 constexpr absl::Duration kLongestLease = absl::Hours(1);
-// For a table that was staged under another primary.
+// For a temporary table, and for one that was staged under another primary.
 constexpr absl::Duration kInheritedLease = absl::Seconds(60);
 
 using Publication = v1::PublishDraftsRequest::Draft;
@@ -39,6 +39,9 @@ StagedTableManager::StagedTableManager(CatalogCommitter& committer) : committer_
   for (const std::shared_ptr<ShardTable>& table : committer_.catalog().StagedTables()) {
     if (table->stage == ShardTable::Stage::kStaged)
       leases_.Grant(table->generation, kInheritedLease);
+  }
+  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().All()) {
+    if (table->temporary) leases_.Grant(table->generation, kInheritedLease);
   }
   sweeper_.Start(kSweepInterval, [this] { DropAbandoned(); });
 }
@@ -61,6 +64,7 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
   const uint32_t generation = catalog.last_generation() + 1;
   *reply.mutable_table() = ShardTable(request.id(), generation, spec).ToEntry();
   reply.mutable_table()->set_draft(true);
+  reply.mutable_table()->set_temporary(request.temporary());
   *change.add_added() = reply.table();
   RB_RETURN_IF_ERROR(committer_.Commit(std::move(change), context));
   leases_.Grant(generation, std::min(absl::Milliseconds(request.draft_lease_ms()), kLongestLease));
@@ -98,6 +102,7 @@ absl::StatusOr<v1::PublishDraftsResponse> StagedTableManager::Publish(
     const std::shared_ptr<ShardTable> existing = catalog.FindByName(name);
     RB_RETURN_IF_ERROR(CheckMayReplace(staged, existing.get()));
     if (existing != nullptr) change.add_dropped(existing->generation);
+    if ((*table)->temporary) leases_.Grant((*table)->generation, kInheritedLease);
     change.add_published((*table)->generation);
   }
   if (names.empty()) return v1::PublishDraftsResponse();
@@ -114,6 +119,9 @@ std::vector<uint32_t> StagedTableManager::Abandoned() {
   for (const std::shared_ptr<ShardTable>& staged : committer_.catalog().StagedTables()) {
     if (!leases_.Has(staged->generation)) abandoned.push_back(staged->generation);
   }
+  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().All()) {
+    if (table->temporary && !leases_.Has(table->generation)) abandoned.push_back(table->generation);
+  }
   return abandoned;
 }
 
@@ -126,7 +134,8 @@ void StagedTableManager::DropAbandoned() {
   const int count = change.dropped_size();
   // While a server is away this fails, and is tried again.
   if (count > 0 && committer_.Commit(std::move(change), context).ok()) {
-    LogInfo("dropped %d table(s) that had been left half filled", count);
+    LogInfo("dropped %d table(s) that were temporary or half filled, and whose clients had gone",
+            count);
   }
 }
 

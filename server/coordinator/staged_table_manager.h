@@ -12,7 +12,8 @@ namespace rowbank::server {
 
 // A staged table is hidden while a client fills it, and is then published under its name in one
 // step. The client holds a lease on it meanwhile, and the table is dropped in the background if
-// that runs out. Thread-safe. The committer must outlive it.
+// that runs out. A temporary table needs its lease after it is published too. Thread-safe. The
+// committer must outlive it.
 class StagedTableManager {
  public:
   explicit StagedTableManager(CatalogCommitter& committer);

@@ -24,6 +24,7 @@ absl::StatusOr<GatewayCall> Gateway::Begin(Call& call) {
   if (cluster_ == nullptr) {
     RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, dialer_, ContextOf(call)));
     cluster_->KeepNoPatterns();
+    cluster_->uses().Describe("a gRPC client of server " + own_address_);
   }
   return GatewayCall(*this, *cluster_, call);
 }

@@ -13,10 +13,13 @@ const char* ReplacesSnapshot(const v1::CreateSnapshotRequest& request) {
 
 absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(GatewayCall& call,
                                                           v1::CreateSnapshotRequest& request) {
+  v1::AddSnapshotRequest asked;
+  asked.set_name(request.name());
+  asked.set_replace(request.replace());
+  asked.mutable_tables()->Swap(request.mutable_tables());
   v1::CreateSnapshotResponse reply;
   RB_ASSIGN_OR_RETURN(*reply.mutable_snapshot(),
-                      client::CreateSnapshot(call.cluster(), request.name(), request.replace(),
-                                             absl::ZeroDuration(), call.context()));
+                      client::CreateSnapshot(call.cluster(), std::move(asked), call.context()));
   return reply;
 }
 

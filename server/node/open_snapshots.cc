@@ -22,7 +22,8 @@ OpenSnapshots::OpenSnapshots() {
 }
 
 absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage::Store& store,
-                                                                  uint64_t id) {
+                                                                  const v1::SnapshotEntry& listed) {
+  const uint64_t id = listed.info().id();
   {
     const absl::MutexLock lock(&mutex_);
     for (Entry& entry : entries_) {
@@ -31,7 +32,7 @@ absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage:
       return entry.snapshot;
     }
   }
-  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardSnapshot> snapshot, ShardSnapshot::Open(store, id));
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardSnapshot> snapshot, ShardSnapshot::Open(store, listed));
   const absl::MutexLock lock(&mutex_);
   if (entries_.size() == kMaxOpen) {
     entries_.erase(std::ranges::min_element(entries_, {}, &Entry::used));

@@ -17,7 +17,8 @@ class OpenSnapshots {
  public:
   OpenSnapshots();
 
-  absl::StatusOr<std::shared_ptr<ShardSnapshot>> Get(const storage::Store& store, uint64_t id);
+  absl::StatusOr<std::shared_ptr<ShardSnapshot>> Get(const storage::Store& store,
+                                                     const v1::SnapshotEntry& listed);
   // Evicts the snapshot. Its files close once no caller holds it any more.
   void Close(uint64_t id);
 

@@ -13,6 +13,7 @@
 #include "proto/values.h"
 #include "server/node/row_diff.h"
 #include "server/node/unfinished_writes.h"
+#include "server/rows/row_portions.h"
 #include "server/rows/table_values.h"
 #include "server/shard/locked_writer.h"
 #include "server/shard/staged_writes.h"
@@ -20,10 +21,13 @@
 namespace rowbank::server {
 namespace {
 
+absl::Status DeletedError(const v1::SnapshotRef& ref) {
+  return absl::NotFoundError("snapshot " + Quoted(ref.name()) + " has been deleted");
+}
+
 // Call it after a read too: a checkpoint may write over the files of a deleted snapshot.
 absl::Status CheckKept(const Shard& shard, const v1::SnapshotRef& ref) {
-  if (shard.catalog().HasSnapshot(ref.id())) return absl::OkStatus();
-  return absl::NotFoundError("snapshot " + Quoted(ref.name()) + " has been deleted");
+  return shard.catalog().HasSnapshot(ref.id()) ? absl::OkStatus() : DeletedError(ref);
 }
 
 // On Unavailable the coordinator would repeat the call, but it has to start the snapshot over.
@@ -33,7 +37,7 @@ absl::Status NotRetriable(const absl::Status& status) {
 
 // Runs as many checkpoints at once as Maintenance would, the fullest first. They keep the priority
 // of calls, since on a busy machine a lower one would run out the caller's timeout.
-absl::Status FinishCuts(const ShardList& shards, uint64_t id) {
+absl::Status FinishCuts(const ShardList& shards, uint64_t id, std::span<const uint32_t> trim_to) {
   std::vector<std::pair<double, Shard*>> order;
   order.reserve(shards.size());
   for (const auto& shard : shards)
@@ -41,7 +45,7 @@ absl::Status FinishCuts(const ShardList& shards, uint64_t id) {
   std::ranges::sort(order);
   ThreadPool pool(storage::Environment::BackgroundThreads());
   return RunInParallel(pool, order.size(),
-                       [&](size_t i) { return order[i].second->journal().FinishCut(id); });
+                       [&](size_t i) { return order[i].second->journal().FinishCut(id, trim_to); });
 }
 
 // Sets the shard's gate, and visits the records of the clients that the survey is about.
@@ -99,10 +103,15 @@ absl::StatusOr<v1::CutResponse> SnapshotHost::Cut(const v1::CutRequest& request)
 absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutRequest& request) {
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   const uint64_t id = request.snapshot().id();
-  RB_RETURN_IF_ERROR(NotRetriable(FinishCuts(shards, id)));
+  std::vector<uint32_t> trim_to;
+  if (request.trim()) trim_to.assign(request.generations().begin(), request.generations().end());
+  RB_RETURN_IF_ERROR(NotRetriable(FinishCuts(shards, id, trim_to)));
+  v1::SnapshotEntry coming;
+  coming.mutable_info()->set_id(id);
+  *coming.mutable_generations() = request.generations();
   v1::CountSnapshotResponse total;
   for (const std::shared_ptr<Shard>& shard : shards) {
-    RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(shard->store(), id));
+    RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(shard->store(), coming));
     RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
   }
   KillPoint("snapshot.kept");
@@ -133,8 +142,9 @@ absl::StatusOr<v1::SweepSnapshotsResponse> SnapshotHost::Sweep(
 
 absl::StatusOr<std::shared_ptr<ShardSnapshot>> SnapshotHost::Open(Shard& shard,
                                                                   const v1::SnapshotRef& ref) {
-  RB_RETURN_IF_ERROR(CheckKept(shard, ref));
-  auto snapshot = open_.Get(shard.store(), ref.id());
+  const std::optional<v1::SnapshotEntry> listed = shard.catalog().FindSnapshot(ref.id());
+  if (!listed) return DeletedError(ref);
+  auto snapshot = open_.Get(shard.store(), *listed);
   if (snapshot.ok()) return snapshot;
   RB_RETURN_IF_ERROR(CheckKept(shard, ref));
   return Prefixed("snapshot " + Quoted(ref.name()), snapshot.status());
@@ -212,23 +222,57 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
 }
 
 absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& staged, const std::string& page,
-                                int64_t step) {
+                                v1::RowPortion portion, int64_t step) {
+  // With fresh state a row can be several times as large, so a page is taken in slices.
+  constexpr size_t kSliceBytes = wire::kPageBytes / 2;
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> target, shards_.Find(shard));
   RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, wire::ParseValues(page));
-  return StageValues(*target, staged, values, step);
+  if (portion == v1::ROW_PORTION_WHOLE) return StageValues(*target, staged, values, step);
+  RB_ASSIGN_OR_RETURN(const auto table, target->catalog().Find(staged));
+  const size_t most = kSliceBytes / (table->layout.stored_bytes() + wire::kValueHeaderBytes) + 1;
+  for (size_t start = 0; start < values.size(); start += most) {
+    const auto slice = std::span(values).subspan(start, std::min(most, values.size() - start));
+    RB_ASSIGN_OR_RETURN(const std::string whole,
+                        CompleteRows(target->store(), *table, slice, portion));
+    RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> rows, wire::ParseValues(whole));
+    RB_RETURN_IF_ERROR(StageValues(*target, staged, rows, step));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::PageResponse> SnapshotHost::CopyValues(const v1::PageRequest& request) {
   RB_ASSIGN_OR_RETURN(v1::PageResponse response, ReadValues(request));
-  RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), response.payload(), request.step()));
+  RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), response.payload(), request.portion(),
+                          request.step()));
   response.clear_payload();
   return response;
 }
 
 absl::StatusOr<v1::LoadValuesResponse> SnapshotHost::LoadValues(
     const v1::LoadValuesRequest& request) {
-  RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), request.payload(), request.step()));
+  RB_RETURN_IF_ERROR(
+      Load(request.shard(), request.draft(), request.payload(), request.portion(), request.step()));
   return v1::LoadValuesResponse();
+}
+
+absl::StatusOr<v1::HoldTableResponse> SnapshotHost::Hold(const v1::HoldTableRequest& request) {
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
+  RB_ASSIGN_OR_RETURN(const auto table, shard->catalog().Find(request.table()));
+  LockedWriter writer(*shard);
+  RB_RETURN_IF_ERROR(HoldTable(*shard, writer, *table, request.draft()));
+  return v1::HoldTableResponse();
+}
+
+absl::Status SnapshotHost::Read(Shard& shard, const v1::TableRef& table,
+                                absl::FunctionRef<absl::Status(ShardSnapshot*)> read) {
+  if (table.snapshot() == 0) return read(nullptr);
+  v1::SnapshotRef ref;
+  ref.set_id(table.snapshot());
+  const absl::StatusOr<std::shared_ptr<ShardSnapshot>> snapshot = Open(shard, ref);
+  absl::Status status = snapshot.ok() ? read(snapshot->get()) : snapshot.status();
+  if (shard.catalog().HasSnapshot(ref.id())) return status;
+  return absl::NotFoundError("table " + Quoted(table.name()) +
+                             " was opened in a snapshot that has been deleted since");
 }
 
 absl::StatusOr<v1::DiffRowsResponse> SnapshotHost::Diff(const v1::DiffRowsRequest& request) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "rowbank/v1/snapshot_shards.pb.h"
 #include "server/node/local_shards.h"
@@ -27,7 +28,12 @@ class SnapshotHost {
   absl::StatusOr<v1::PageResponse> ReadValues(const v1::PageRequest& request);
   absl::StatusOr<v1::PageResponse> CopyValues(const v1::PageRequest& request);
   absl::StatusOr<v1::LoadValuesResponse> LoadValues(const v1::LoadValuesRequest& request);
+  absl::StatusOr<v1::HoldTableResponse> Hold(const v1::HoldTableRequest& request);
   absl::StatusOr<v1::DiffRowsResponse> Diff(const v1::DiffRowsRequest& request);
+
+  // Calls `read` with the snapshot that `table` names, or with null for a live table.
+  absl::Status Read(Shard& shard, const v1::TableRef& table,
+                    absl::FunctionRef<absl::Status(ShardSnapshot*)> read);
 
  private:
   struct Source {
@@ -39,7 +45,7 @@ class SnapshotHost {
   absl::StatusOr<std::shared_ptr<ShardSnapshot>> Open(Shard& shard, const v1::SnapshotRef& ref);
   absl::StatusOr<Source> Open(Shard& shard, const v1::TableSource& source);
   absl::Status Load(uint32_t shard, const v1::TableRef& staged, const std::string& page,
-                    int64_t step);
+                    v1::RowPortion portion, int64_t step);
 
   LocalShards& shards_;
   OpenSnapshots open_;

@@ -144,6 +144,8 @@ absl::StatusOr<v1::LogPoint> FollowerRole::MirrorSnapshots(
     if (std::ranges::count(whole, request.keep()) == 0) {
       return absl::DataLossError("it could not write its part of a snapshot");
     }
+    const std::vector<uint32_t> trim_to(request.trim_to().begin(), request.trim_to().end());
+    RB_RETURN_IF_ERROR(TrimSnapshot(*store, request.keep(), trim_to));
   }
   for (const uint64_t id : request.remove()) {
     store->checkpointer().SettleCut();

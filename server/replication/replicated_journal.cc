@@ -179,11 +179,13 @@ absl::Status ReplicatedJournal::Cut(uint64_t snapshot) {
   return Mirror(request);
 }
 
-absl::Status ReplicatedJournal::FinishCut(uint64_t snapshot) {
+absl::Status ReplicatedJournal::FinishCut(uint64_t snapshot, std::span<const uint32_t> trim_to) {
   RB_RETURN_IF_ERROR(Readiness(/*leased=*/false));
-  RB_RETURN_IF_ERROR(Journal::FinishCut(snapshot));
+  RB_RETURN_IF_ERROR(Journal::FinishCut(snapshot, trim_to));
+  if (!trim_to.empty()) ++snapshot_changes_;
   v1::MirrorSnapshotsRequest request;
   request.set_keep(snapshot);
+  request.mutable_trim_to()->Add(trim_to.begin(), trim_to.end());
   return Mirror(request);
 }
 

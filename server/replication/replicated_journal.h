@@ -38,7 +38,7 @@ class ReplicatedJournal final : public Journal {
   void Commit(const storage::Batch& batch, const storage::LogCursor& cursor) override;
   absl::Status Sync() override;
   absl::Status Cut(uint64_t snapshot) override;
-  absl::Status FinishCut(uint64_t snapshot) override;
+  absl::Status FinishCut(uint64_t snapshot, std::span<const uint32_t> trim_to) override;
   absl::Status RemoveSnapshot(uint64_t snapshot) override;
   absl::Status CheckCurrent() override;
 

@@ -102,7 +102,7 @@ absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowCha
   return changed;
 }
 
-absl::StatusOr<StoredKeys> ScanKeys(storage::Store& store, const ShardTable& table,
+absl::StatusOr<StoredKeys> ScanKeys(storage::Readable& store, const ShardTable& table,
                                     std::span<const int64_t> ids, size_t max_bytes) {
   StoredKeys names(ids.size());
   size_t next = 0;

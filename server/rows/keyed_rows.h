@@ -29,7 +29,7 @@ absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowCha
 
 // Returns the name of each id's row as Store::ScanCheckpoint sees it, or nullopt if there is none.
 // The ids must ascend and not be empty. After `max_bytes` of names it stops, and returns fewer.
-absl::StatusOr<StoredKeys> ScanKeys(storage::Store& store, const ShardTable& table,
+absl::StatusOr<StoredKeys> ScanKeys(storage::Readable& store, const ShardTable& table,
                                     std::span<const int64_t> ids, size_t max_bytes);
 
 }  // namespace rowbank::server

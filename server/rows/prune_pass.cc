@@ -33,7 +33,7 @@ PrunePass::PrunePass(storage::Store& store, ShardTable& table, const v1::PruneSh
       request_(request),
       shard_count_(shard_count),
       layout_(table.spec.optimizer),
-      position_bits_(wire::PositionBits(table.spec)),
+      position_bits_(wire::PositionBits(*table.live())),
       rank_(absl::MakeUint128(request.rank().high(), request.rank().low())),
       with_state_(request.pass() == v1::PruneShardRequest::PASS_COPY),
       next_id_(request.first_id()) {}
@@ -52,10 +52,10 @@ absl::Status PrunePass::LoadDense() {
   std::vector<int64_t> ids;
   int64_t id = *next_id_;
   for (const size_t most = std::min(kRowsAtOnce, kEntriesAtOnce / dim);
-       id < *spec.rows && ids.size() < most; ++id) {
+       id < table_.row_limit && ids.size() < most; ++id) {
     if (ShardOf(id, shard_count_) == request_.shard() && id != spec.padding_id) ids.push_back(id);
   }
-  next_id_ = id < *spec.rows ? std::optional(id) : std::nullopt;
+  next_id_ = id < table_.row_limit ? std::optional(id) : std::nullopt;
 
   columns_.resize(dim);
   std::iota(columns_.begin(), columns_.end(), 0);
@@ -88,6 +88,7 @@ absl::Status PrunePass::LoadDenseState(std::span<const int64_t> ids) {
 }
 
 absl::Status PrunePass::LoadSparse() {
+  CheckpointPattern(store_, table_);
   RB_ASSIGN_OR_RETURN(const PatternPage page,
                       ListRows(store_, table_, *next_id_, kRowsAtOnce, kEntriesAtOnce));
   next_id_ = page.ids.empty() ? std::nullopt : std::optional(page.ids.back() + 1);

@@ -23,8 +23,8 @@ namespace {
 // with the stored ones in the same read, so that no write can come between. A row that `expiry`
 // covers is null too.
 template <typename Visit>
-absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                       size_t bytes_wanted, Visit&& visit,
+absl::Status VisitRows(storage::Readable& store, const ShardTable& table,
+                       std::span<const int64_t> ids, size_t bytes_wanted, Visit&& visit,
                        std::span<const std::string_view> names = {}, const Expiry& expiry = {}) {
   std::vector<storage::Key> keys(ids.size() + names.size());
   for (size_t i = 0; i < ids.size(); ++i) keys[i] = RowKey(table.generation, ids[i]);
@@ -59,7 +59,7 @@ absl::Status VisitRows(storage::Store& store, const ShardTable& table, std::span
 }
 
 // Does the work of ReadRows if the rows are stored or sent as 16-bit floats.
-absl::Status ReadConverted(storage::Store& store, const ShardTable& table,
+absl::Status ReadConverted(storage::Readable& store, const ShardTable& table,
                            std::span<const int64_t> ids, char* out, Dtype dtype,
                            std::span<const std::string_view> keys, const Expiry& expiry) {
   const TableSpec& spec = table.spec;
@@ -137,15 +137,20 @@ bool Combine(v1::WriteKind kind, const RowLayout& layout, const float* before, c
 
 }  // namespace
 
+RowUpdater RowChanges::Updater(int dim) const {
+  return {optimizer.value_or(table.live()->optimizer), dim, settings.step(),
+          settings.has_lr() ? std::optional(settings.lr()) : std::nullopt};
+}
+
 absl::Status CheckRowSize(const ShardTable& table, int64_t id, std::string_view row) {
   if (row.size() == table.layout.stored_bytes()) return absl::OkStatus();
   return table.Annotate(absl::DataLossError(absl::StrFormat(
       "row %d is damaged: it has %d bytes, not %d", id, row.size(), table.layout.stored_bytes())));
 }
 
-absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      void* out, Dtype dtype, std::span<const std::string_view> keys,
-                      const Expiry& expiry) {
+absl::Status ReadRows(storage::Readable& store, const ShardTable& table,
+                      std::span<const int64_t> ids, void* out, Dtype dtype,
+                      std::span<const std::string_view> keys, const Expiry& expiry) {
   const TableSpec& spec = table.spec;
   if (dtype != Dtype::kFloat32 || table.layout.is_half()) {
     return ReadConverted(store, table, ids, static_cast<char*>(out), dtype, keys, expiry);
@@ -185,11 +190,7 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges&
   const TableSpec& spec = *live;
   const RowLayout& layout = table.layout;
   std::optional<RowUpdater> updater;
-  if (is_push) {
-    updater.emplace(
-        spec.optimizer, spec.dim, changes.settings.step(),
-        changes.settings.has_lr() ? std::optional(changes.settings.lr()) : std::nullopt);
-  }
+  if (is_push) updater = changes.Updater(spec.dim);
   const RowHeader header = {
       .last_step = changed.step,
       .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now)),

@@ -12,6 +12,7 @@
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog/catalog.h"
 #include "server/rows/expiry.h"
+#include "server/rows/optimizer.h"
 #include "storage/batch.h"
 #include "storage/store.h"
 
@@ -20,8 +21,8 @@ namespace rowbank::server {
 // Writes the values of each id's row to `out`: the stored ones, or else the initial ones. They
 // are rounded to `dtype`, and padded to a multiple of 4 bytes in all. With `keys`, one for each
 // id, it refuses a row that is stored under another key.
-absl::Status ReadRows(storage::Store& store, const ShardTable& table, std::span<const int64_t> ids,
-                      void* out, Dtype dtype = Dtype::kFloat32,
+absl::Status ReadRows(storage::Readable& store, const ShardTable& table,
+                      std::span<const int64_t> ids, void* out, Dtype dtype = Dtype::kFloat32,
                       std::span<const std::string_view> keys = {}, const Expiry& expiry = {});
 
 // Returns DataLoss unless `row` has the size of the table's rows.
@@ -42,6 +43,9 @@ struct RowChanges {
   const v1::TableWrite& settings;
   const v1::Segment& segment;
   PartData rows = {};
+  std::optional<Optimizer> optimizer = {};  // That of `settings`, if they have one.
+
+  RowUpdater Updater(int dim) const;
 };
 
 struct ChangedRows {

@@ -28,7 +28,7 @@ struct SizeMismatch {
 };
 
 // Either the request is wrong, or the store is. The row's columns tell which.
-absl::Status ExplainMismatch(storage::Store& store, const ShardTable& table,
+absl::Status ExplainMismatch(storage::Readable& store, const ShardTable& table,
                              std::optional<SizeMismatch> mismatch) {
   if (!mismatch) return absl::OkStatus();
   uint32_t length = 0;
@@ -60,7 +60,7 @@ struct Extract {
 // Copies `extract_of(length)` of each row to `out`. It reads all chunks, whose sizes prove the
 // length.
 template <typename ExtractOf>
-absl::Status CopyRows(storage::Store& store, const ShardTable& table, Kind kind,
+absl::Status CopyRows(storage::Readable& store, const ShardTable& table, Kind kind,
                       const SparseRows& rows, ExtractOf extract_of, void* out) {
   struct Place {
     uint32_t length;
@@ -121,10 +121,8 @@ class RowRule {
         header_{.last_step = table_step,
                 .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now))} {
     if (kind_ != v1::WRITE_KIND_PUSH) return;
-    const v1::TableWrite& settings = changes.settings;
-    header_.last_step = settings.step();
-    updater_.emplace(table.live()->optimizer, 1, settings.step(),
-                     settings.has_lr() ? std::optional(settings.lr()) : std::nullopt);
+    header_.last_step = changes.settings.step();
+    updater_ = changes.Updater(1);
   }
 
   // `before` and `after` are the row as it is stored. Returns whether the result is finite.
@@ -155,7 +153,7 @@ class RowRule {
 
 }  // namespace
 
-absl::Status ReadLengths(storage::Store& store, const ShardTable& table,
+absl::Status ReadLengths(storage::Readable& store, const ShardTable& table,
                          std::span<const int64_t> ids, uint32_t* out) {
   const std::vector<Key> keys = table.KeysFor(Kind::kSparseColumns, ids);
   absl::Status damage;
@@ -167,7 +165,7 @@ absl::Status ReadLengths(storage::Store& store, const ShardTable& table,
   return damage;
 }
 
-absl::Status ReadColumns(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+absl::Status ReadColumns(storage::Readable& store, const ShardTable& table, const SparseRows& rows,
                          int32_t* out) {
   const auto extract_of = [](size_t length) {
     return Extract{SparseLayout::ColumnBytes(length), sizeof(uint32_t), length * sizeof(int32_t)};
@@ -175,7 +173,7 @@ absl::Status ReadColumns(storage::Store& store, const ShardTable& table, const S
   return CopyRows(store, table, Kind::kSparseColumns, rows, extract_of, out);
 }
 
-absl::Status ReadValues(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+absl::Status ReadValues(storage::Readable& store, const ShardTable& table, const SparseRows& rows,
                         float* out) {
   const auto extract_of = [layout = SparseLayout(table.spec.optimizer)](size_t length) {
     return Extract{layout.RowBytes(length), sizeof(RowHeader), length * sizeof(float)};
@@ -183,7 +181,7 @@ absl::Status ReadValues(storage::Store& store, const ShardTable& table, const Sp
   return CopyRows(store, table, Kind::kSparseRow, rows, extract_of, out);
 }
 
-absl::Status ReadStored(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+absl::Status ReadStored(storage::Readable& store, const ShardTable& table, const SparseRows& rows,
                         char* out) {
   const auto extract_of = [layout = SparseLayout(table.spec.optimizer)](size_t length) {
     return Extract{layout.RowBytes(length), 0, layout.RowBytes(length)};
@@ -191,13 +189,15 @@ absl::Status ReadStored(storage::Store& store, const ShardTable& table, const Sp
   return CopyRows(store, table, Kind::kSparseRow, rows, extract_of, out);
 }
 
-absl::StatusOr<PatternPage> ListRows(storage::Store& store, ShardTable& table, int64_t first_id,
-                                     size_t max_rows, size_t max_entries) {
-  if (!table.pattern_checkpointed) {
-    const bool complete = !table.is_staged();
-    store.checkpointer().PrepareScans();
-    table.pattern_checkpointed = complete;
-  }
+void CheckpointPattern(storage::Store& store, ShardTable& table) {
+  if (table.pattern_checkpointed) return;
+  const bool complete = !table.is_staged();
+  store.checkpointer().PrepareScans();
+  table.pattern_checkpointed = complete;
+}
+
+absl::StatusOr<PatternPage> ListRows(storage::Readable& store, const ShardTable& table,
+                                     int64_t first_id, size_t max_rows, size_t max_entries) {
   PatternPage page;
   size_t entries = 0;
   absl::Status damage;

@@ -30,23 +30,25 @@ struct PatternPage {
 };
 
 // Writes each row's number of entries to `out`.
-absl::Status ReadLengths(storage::Store& store, const ShardTable& table,
+absl::Status ReadLengths(storage::Readable& store, const ShardTable& table,
                          std::span<const int64_t> ids, uint32_t* out);
 
 // The next three write the rows to `out` one after another, with no commit in between. They fail
 // with InvalidArgument if a row is not of its stated length.
-absl::Status ReadColumns(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+absl::Status ReadColumns(storage::Readable& store, const ShardTable& table, const SparseRows& rows,
                          int32_t* out);
-absl::Status ReadValues(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+absl::Status ReadValues(storage::Readable& store, const ShardTable& table, const SparseRows& rows,
                         float* out);
 // This one writes each row as it is stored, with its header and its state.
-absl::Status ReadStored(storage::Store& store, const ShardTable& table, const SparseRows& rows,
+absl::Status ReadStored(storage::Readable& store, const ShardTable& table, const SparseRows& rows,
                         char* out);
 
+// Call it before ListRows on a live store, which reads the last checkpoint.
+void CheckpointPattern(storage::Store& store, ShardTable& table);
 // Lists the rows that have entries, from `first_id` on. A page has at most `max_rows` rows and,
 // unless it is a single row, `max_entries` entries. The first call for a table takes a checkpoint.
-absl::StatusOr<PatternPage> ListRows(storage::Store& store, ShardTable& table, int64_t first_id,
-                                     size_t max_rows, size_t max_entries);
+absl::StatusOr<PatternPage> ListRows(storage::Readable& store, const ShardTable& table,
+                                     int64_t first_id, size_t max_rows, size_t max_entries);
 
 // Returns DataLoss unless this, taken by itself, is a valid chunk of the table. The key's kind is
 // kSparseColumns or kSparseRow. `chunk` need not be aligned.

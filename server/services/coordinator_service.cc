@@ -30,7 +30,8 @@ auto ToCoordinator(absl::StatusOr<Reply> (Manager::*method)(const Request&,
                                                             const net::CallContext&)) {
   return [method](Services& services, const Request& request, Call& call) -> absl::StatusOr<Reply> {
     RB_ASSIGN_OR_RETURN(const auto state, services.coordinator.Find());
-    Manager& manager = std::get<Manager&>(std::tie(state->tables, state->staged, state->snapshots));
+    Manager& manager =
+        std::get<Manager&>(std::tie(state->tables, state->staged, state->snapshots, state->users));
     absl::StatusOr<Reply> reply = (manager.*method)(request, ContextOf(call));
     // What went wrong may be that another server has taken over.
     if (!reply.ok()) RB_RETURN_IF_ERROR(state->first->journal().CheckCurrent());
@@ -62,6 +63,8 @@ void AddCoordinatorMethods(Routes& routes) {
   add(wire::kKeepDrafts, lanes.quick, kTrain, &StagedTableManager::Keep);
   add(wire::kPublishDrafts, lanes.catalog, Rule::TrainOrAdmin(ReplacesTables),
       &StagedTableManager::Publish);
+  add(wire::kReportUse, lanes.quick, kTrain, &UserRegistry::Report);
+  add(wire::kFindUsers, lanes.quick, kRead, &UserRegistry::Find);
   add(wire::kFindSnapshots, lanes.catalog, kRead, &SnapshotManager::Find);
   add(wire::kAddSnapshot, lanes.snapshot, Rule::TrainOrAdmin(DeletesSnapshot),
       &SnapshotManager::Add);

@@ -64,6 +64,7 @@ void AddNodeMethods(Routes& routes) {
   add(wire::kDiffRows, lanes.page, kRead, &SnapshotHost::Diff);
   add(wire::kCopyValues, lanes.page, kAdmin, &SnapshotHost::CopyValues);
   add(wire::kLoadValues, lanes.page, kAdmin, &SnapshotHost::LoadValues);
+  add(wire::kHoldTable, lanes.page, kAdmin, &SnapshotHost::Hold);
   add(wire::kSurvey, lanes.peer, kServer, &SnapshotHost::Survey);
   add(wire::kCut, lanes.peer, kServer, &SnapshotHost::Cut);
   add(wire::kKeepCut, lanes.peer, kServer, &SnapshotHost::KeepCut);

@@ -87,7 +87,9 @@ absl::StatusOr<grpc::ByteBuffer> ReadParts(Services& services, Call& call) {
     for (const v1::Segment& segment : part.segments()) {
       const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
       RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
-      RB_RETURN_IF_ERROR(LookupRows(*shard, table, {ids, segment.count()}, out, dtype, segment));
+      RB_RETURN_IF_ERROR(services.snapshot_host.Read(*shard, table, [&](ShardSnapshot* snapshot) {
+        return LookupRows(*shard, table, {ids, segment.count()}, out, dtype, segment, snapshot);
+      }));
       ids += segment.count();
       out += PaddedBytes(dtype, size_t{segment.count()} * table.dim());
     }
@@ -154,10 +156,13 @@ absl::StatusOr<grpc::ByteBuffer> ScanShard(Services& services, Call& call) {
   RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
   const auto page = std::make_shared<ScanPage>();
-  RB_ASSIGN_OR_RETURN(
-      *page,
-      ScanStoredRows(*shard, request.table(),
-                     request.has_after_id() ? std::optional(request.after_id()) : std::nullopt));
+  const auto after_id = request.has_after_id() ? std::optional(request.after_id()) : std::nullopt;
+  const auto scan = [&](ShardSnapshot* snapshot) {
+    RB_ASSIGN_OR_RETURN(
+        *page, ScanStoredRows(*shard, request.table(), after_id, request.as_stored(), snapshot));
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(services.snapshot_host.Read(*shard, request.table(), scan));
   const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
                                 {page, std::as_bytes(std::span(page->values))}};
   v1::ScanShardResponse reply;
@@ -192,6 +197,7 @@ absl::StatusOr<v1::CountRowsResponse> CountRows(Services& services,
       if (const std::shared_ptr<ShardTable> table = shard->catalog().Find(generation)) {
         counts.set_rows_stored(counts.rows_stored() + table->rows_stored);
         counts.set_step(std::max(counts.step(), table->step.load()));
+        counts.set_marked(counts.marked() || table->marked);
       }
     }
   }

@@ -106,8 +106,11 @@ absl::StatusOr<grpc::ByteBuffer> ReadSparseRows(Services& services, Call& call) 
                       DecodeRows(services.shards, request.parts(), format, reader));
   const Buffer out(requested.entries * sizeof(float));
   for (const RequestedRows::Part& part : requested.parts) {
-    RB_RETURN_IF_ERROR(LookupEntries(*part.shard, request.table(), request.field(), part.rows,
-                                     out.data() + part.start * sizeof(float)));
+    const auto read = [&](ShardSnapshot* snapshot) {
+      return LookupEntries(*part.shard, request.table(), request.field(), part.rows,
+                           out.data() + part.start * sizeof(float), snapshot);
+    };
+    RB_RETURN_IF_ERROR(services.snapshot_host.Read(*part.shard, request.table(), read));
     if (request.field() == v1::ENTRY_FIELD_VALUES) {
       services.shard_service.meters().NoteRowsRead(request.table().generation(),
                                                    part.rows.ids.size());
@@ -151,7 +154,11 @@ absl::StatusOr<grpc::ByteBuffer> ScanSparseRows(Services& services, Call& call) 
   std::optional<int64_t> after_id;
   if (request.has_after_id()) after_id = request.after_id();
   const auto page = std::make_shared<PatternPage>();
-  RB_ASSIGN_OR_RETURN(*page, ScanPattern(*shard, request.table(), after_id));
+  const auto scan = [&](ShardSnapshot* snapshot) {
+    RB_ASSIGN_OR_RETURN(*page, ScanPattern(*shard, request.table(), after_id, snapshot));
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(services.snapshot_host.Read(*shard, request.table(), scan));
   const wire::Piece pieces[] = {{page, std::as_bytes(std::span(page->ids))},
                                 {page, std::as_bytes(std::span(page->lengths))}};
   return wire::Encode(v1::ScanShardResponse(), pieces);

@@ -15,6 +15,7 @@ absl::Status LockedWriter::LogAndCommit(storage::Batch& batch,
     state.set_rows_stored(update.rows_stored);
     state.set_step(update.step);
     state.set_held_by(update.held_by);
+    state.set_marked(update.marked);
     Put(batch, TableStateKey(update.table.generation), state);
     if (KeepsChanges(update.table)) followed.push_back(&update.table);
   }
@@ -23,6 +24,8 @@ absl::Status LockedWriter::LogAndCommit(storage::Batch& batch,
   for (const TableUpdate& update : updates) {
     update.table.rows_stored = update.rows_stored;
     update.table.step = update.step;
+    update.table.held_by = update.held_by;
+    update.table.marked = update.marked;
   }
   return absl::OkStatus();
 }

@@ -14,7 +14,8 @@ struct TableUpdate {
   ShardTable& table;
   int64_t rows_stored;
   int64_t step;
-  uint64_t held_by = 0;  // It is stored, but the caller sets ShardTable::held_by.
+  uint64_t held_by = table.held_by;
+  bool marked = table.marked;
 };
 
 // Holds a shard's writer lock for as long as it lives, and gives access to what that lock guards.

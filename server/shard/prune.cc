@@ -23,26 +23,11 @@ absl::Status CheckPoliciesAllowPrune(const TableSpec& spec) {
                                        " lets rows expire: turn that off before pruning it");
 }
 
-// A staged table never comes back once it is gone. So while the holder exists, nothing has been
-// written to the table since the holder first took hold of it.
-absl::Status HoldTable(Shard& shard, ShardTable& table, const v1::PruneShardRequest& request) {
+absl::Status HoldForPrune(Shard& shard, ShardTable& table, const v1::PruneShardRequest& request) {
   LockedWriter writer(shard);
-  RB_RETURN_IF_ERROR(table.CheckNotDropped());
-  const absl::StatusOr<std::shared_ptr<ShardTable>> holder = shard.catalog().Find(request.holder());
-  if (!holder.ok() || !(*holder)->is_staged()) {
-    return table.Annotate(absl::FailedPreconditionError(
-        "the prune was given up, because a server restarted or this client "
-        "fell silent, and nothing has changed: try again"));
-  }
   RB_RETURN_IF_ERROR(CheckPoliciesAllowPrune(*table.live()));
-  RB_RETURN_IF_ERROR(shard.catalog().CheckNotPruned(table, (*holder)->id, request.draft().id()));
   const bool copies = request.pass() == v1::PruneShardRequest::PASS_COPY;
-  const uint64_t held_by = copies ? request.draft().id() : (*holder)->id;
-  if (held_by == table.held_by) return absl::OkStatus();
-  storage::Batch batch;
-  RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, {table, table.rows_stored, table.step, held_by}));
-  table.held_by = held_by;
-  return absl::OkStatus();
+  return HoldTable(shard, writer, table, request.holder(), copies ? request.draft().id() : 0);
 }
 
 }  // namespace
@@ -59,11 +44,11 @@ absl::StatusOr<v1::PruneShardResponse> PruneShard(Shard& shard,
   if (!Request::Pass_IsValid(request.pass()) || request.first_id() < 0 || request.shift() >= 128 ||
       (staged != nullptr &&
        (staged->spec.optimizer != table->live()->optimizer || staged->spec.dim != table->spec.dim ||
-        staged->spec.rows != table->spec.rows))) {
+        staged->spec.rows != table->live()->rows))) {
     return table->Annotate(
         absl::InvalidArgumentError("malformed message: not a pass of its prune"));
   }
-  RB_RETURN_IF_ERROR(HoldTable(shard, *table, request));
+  RB_RETURN_IF_ERROR(HoldForPrune(shard, *table, request));
   v1::PruneShardResponse reply;
   if (request.pass() == Request::PASS_HOLD) return reply;
   if (request.pass() == Request::PASS_COUNT) {

@@ -1,10 +1,12 @@
 #include "server/shard/read.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/row_codec.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "proto/key_list.h"
 #include "proto/sparse_protocol.h"
 #include "server/catalog/stored.h"
@@ -15,6 +17,49 @@ namespace {
 
 constexpr size_t kScanPageBytes = size_t{512} << 10;
 constexpr size_t kPatternPageRows = 32'768;
+
+// A table, where its values are, and the time at which its rows are tested for expiry.
+struct ReadSource {
+  std::shared_ptr<ShardTable> table;
+  storage::Readable* store;
+  absl::Time now;
+};
+
+absl::StatusOr<ReadSource> FindSource(Shard& shard, const v1::TableRef& ref,
+                                      ShardSnapshot* snapshot,
+                                      absl::Status (*check)(const TableSpec&)) {
+  if (snapshot == nullptr) {
+    RB_ASSIGN_OR_RETURN(auto table, shard.catalog().Find(ref, check));
+    return ReadSource{std::move(table), &shard.store(), shard.now()};
+  }
+  const auto found = snapshot->tables().find(ref.generation());
+  if (found == snapshot->tables().end() || found->second->spec.dim != ref.dim()) {
+    return absl::NotFoundError("the snapshot has no table " + Quoted(ref.name()));
+  }
+  RB_RETURN_IF_ERROR(check(found->second->spec));
+  return ReadSource{found->second, snapshot, snapshot->created()};
+}
+
+// Copies a stored row into a page of a scan: whole, or only its values.
+class ScanFormat {
+ public:
+  ScanFormat(const ShardTable& table, bool as_stored)
+      : codec_(table.spec),
+        as_stored_(as_stored),
+        floats_(as_stored ? table.layout.stored_bytes() / sizeof(float) : table.spec.dim) {}
+
+  size_t floats() const { return floats_; }
+  void Copy(const char* row, size_t place, ScanPage& page) const {
+    float* const out = &page.values[place * floats_];
+    if (!as_stored_) return codec_.DecodeValues(row, out);
+    std::memcpy(out, row, floats_ * sizeof(float));
+  }
+
+ private:
+  const RowCodec codec_;
+  const bool as_stored_;
+  const size_t floats_;
+};
 
 // Keeps those of the page's first `count` rows whose index `keep` accepts.
 void KeepRows(size_t count, size_t dim, absl::FunctionRef<bool(size_t)> keep, ScanPage& page) {
@@ -32,90 +77,93 @@ void KeepRows(size_t count, size_t dim, absl::FunctionRef<bool(size_t)> keep, Sc
 }
 
 // Fills an empty page from the last checkpoint. Returns the places of the rows that look expired.
-absl::StatusOr<std::vector<size_t>> FillPage(storage::Store& store, const ShardTable& table,
-                                             int64_t first_id, const Expiry& expiry,
-                                             ScanPage& page) {
-  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + table.layout.value_bytes());
-  const RowCodec codec(table.spec);
+absl::StatusOr<std::vector<size_t>> FillPage(storage::Readable& store, const ShardTable& table,
+                                             const ScanFormat& format, int64_t first_id,
+                                             const Expiry& expiry, ScanPage& page) {
+  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + sizeof(float) * format.floats());
   std::vector<size_t> aged;
   absl::Status damage;
-  RB_RETURN_IF_ERROR(store.ScanCheckpoint(
-      RowKey(table.generation, first_id), [&](const storage::Key& key, std::string_view row) {
-        damage = CheckRowSize(table, key.id, row);
-        if (!damage.ok()) return false;
-        if (expiry.Covers(&row.front())) aged.push_back(page.ids.size());
-        page.ids.push_back(key.id);
-        page.values.resize(page.values.size() + table.spec.dim);
-        codec.DecodeValues(&row.front(), &page.values[page.values.size() - table.spec.dim]);
-        return page.ids.size() < max_rows;
-      }));
+  RB_RETURN_IF_ERROR(store.ScanCheckpoint(RowKey(table.generation, first_id),
+                                          [&](const storage::Key& key, std::string_view row) {
+                                            damage = CheckRowSize(table, key.id, row);
+                                            if (!damage.ok()) return false;
+                                            if (expiry.Covers(&row.front()))
+                                              aged.push_back(page.ids.size());
+                                            page.ids.push_back(key.id);
+                                            page.values.resize(page.ids.size() * format.floats());
+                                            format.Copy(&row.front(), page.ids.size() - 1, page);
+                                            return page.ids.size() < max_rows;
+                                          }));
   RB_RETURN_IF_ERROR(damage);
   return aged;
 }
 
 // A row that looks expired may have been written since the checkpoint, so its latest value decides.
-absl::Status RefreshOrRemove(const storage::Store& store, const ShardTable& table,
-                             std::span<const size_t> aged, const Expiry& expiry, ScanPage& page) {
+absl::Status RefreshOrRemove(const storage::Readable& store, const ShardTable& table,
+                             const ScanFormat& format, std::span<const size_t> aged,
+                             const Expiry& expiry, ScanPage& page) {
   if (aged.empty()) return absl::OkStatus();
   std::vector<storage::Key> keys(aged.size());
   for (size_t i = 0; i < aged.size(); ++i) keys[i] = RowKey(table.generation, page.ids[aged[i]]);
-  const RowCodec codec(table.spec);
-  const size_t dim = table.spec.dim;
   std::vector<bool> gone(page.ids.size());
   absl::Status damage;
   RB_RETURN_IF_ERROR(store.Peek(keys, [&](size_t i, std::optional<std::string_view> row) {
     if (row) damage.Update(CheckRowSize(table, keys[i].id, *row));
     gone[aged[i]] = !row || !damage.ok() || expiry.Covers(&row->front());
-    if (row && !gone[aged[i]]) codec.DecodeValues(&row->front(), &page.values[aged[i] * dim]);
+    if (row && !gone[aged[i]]) format.Copy(&row->front(), aged[i], page);
   }));
   KeepRows(
-      gone.size(), dim, [&](size_t i) { return !gone[i]; }, page);
+      gone.size(), format.floats(), [&](size_t i) { return !gone[i]; }, page);
   return damage;
 }
 
 // Adds the rows' string keys, removes the rows that have been deleted meanwhile, and cuts the page
 // short if the keys are long. Returns the last id that it has dealt with.
-absl::StatusOr<int64_t> AddStringKeys(storage::Store& store, const ShardTable& table,
-                                      ScanPage& page) {
+absl::StatusOr<int64_t> AddStringKeys(storage::Readable& store, const ShardTable& table,
+                                      const ScanFormat& format, ScanPage& page) {
   RB_ASSIGN_OR_RETURN(const StoredKeys names, ScanKeys(store, table, page.ids, kScanPageBytes));
   const int64_t last = page.ids[names.size() - 1];
   for (const std::optional<std::string>& name : names) {
     if (name) wire::AddKey(*name, page.keys);
   }
   KeepRows(
-      names.size(), table.spec.dim, [&](size_t i) { return names[i].has_value(); }, page);
+      names.size(), format.floats(), [&](size_t i) { return names[i].has_value(); }, page);
   return last;
 }
 
 }  // namespace
 
 absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const int64_t> ids,
-                        void* out, Dtype dtype, const v1::Segment& segment) {
-  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
+                        void* out, Dtype dtype, const v1::Segment& segment,
+                        ShardSnapshot* snapshot) {
+  RB_ASSIGN_OR_RETURN(const ReadSource source, FindSource(shard, ref, snapshot, wire::CheckDense));
+  const auto& [table, store, now] = source;
   RB_RETURN_IF_ERROR(shard.CheckIds(*table, ids));
   const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
   RB_RETURN_IF_ERROR(table->Annotate(keys.status()));
-  const Expiry expiry(*table, shard.now());
-  RB_RETURN_IF_ERROR(ReadRows(shard.store(), *table, ids, out, dtype, *keys, expiry));
+  RB_RETURN_IF_ERROR(ReadRows(*store, *table, ids, out, dtype, *keys, Expiry(*table, now)));
   return table->CheckNotDropped();
 }
 
 absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
-                                        std::optional<int64_t> after_id) {
-  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
+                                        std::optional<int64_t> after_id, bool as_stored,
+                                        ShardSnapshot* snapshot) {
+  RB_ASSIGN_OR_RETURN(const ReadSource source, FindSource(shard, ref, snapshot, wire::CheckDense));
+  const auto& [table, store, now] = source;
+  const ScanFormat format(*table, as_stored);
   ScanPage page;
-  shard.PrepareScan(/*first_page=*/!after_id);
+  if (snapshot == nullptr) shard.PrepareScan(/*first_page=*/!after_id);
   // An empty page would end the scan.
   while (page.ids.empty() && after_id != INT64_MAX) {
-    const Expiry expiry(*table, shard.now());
+    const Expiry expiry(*table, now);
     RB_ASSIGN_OR_RETURN(
         const std::vector<size_t> aged,
-        FillPage(shard.store(), *table, after_id ? *after_id + 1 : INT64_MIN, expiry, page));
+        FillPage(*store, *table, format, after_id ? *after_id + 1 : INT64_MIN, expiry, page));
     if (page.ids.empty()) break;
     after_id = page.ids.back();
-    RB_RETURN_IF_ERROR(RefreshOrRemove(shard.store(), *table, aged, expiry, page));
+    RB_RETURN_IF_ERROR(RefreshOrRemove(*store, *table, format, aged, expiry, page));
     if (table->has_keys() && !page.ids.empty()) {
-      RB_ASSIGN_OR_RETURN(after_id, AddStringKeys(shard.store(), *table, page));
+      RB_ASSIGN_OR_RETURN(after_id, AddStringKeys(*store, *table, format, page));
     }
   }
   RB_RETURN_IF_ERROR(table->CheckNotDropped());
@@ -123,20 +171,21 @@ absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
 }
 
 absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField field,
-                           const SparseRows& rows, char* out) {
-  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckSparse));
+                           const SparseRows& rows, char* out, ShardSnapshot* snapshot) {
+  RB_ASSIGN_OR_RETURN(const ReadSource source, FindSource(shard, ref, snapshot, wire::CheckSparse));
+  const auto& [table, store, now] = source;
   RB_RETURN_IF_ERROR(shard.CheckIds(*table, rows.ids));
   absl::Status read;
   SparseRows wanted = rows;
   wanted.uncached =
       field == v1::ENTRY_FIELD_VALUES_UNCACHED || field == v1::ENTRY_FIELD_COLUMNS_UNCACHED;
   if (field == v1::ENTRY_FIELD_VALUES || field == v1::ENTRY_FIELD_VALUES_UNCACHED) {
-    read = ReadValues(shard.store(), *table, wanted, reinterpret_cast<float*>(out));
+    read = ReadValues(*store, *table, wanted, reinterpret_cast<float*>(out));
   } else if (field == v1::ENTRY_FIELD_COLUMNS || field == v1::ENTRY_FIELD_COLUMNS_UNCACHED) {
-    read = ReadColumns(shard.store(), *table, wanted, reinterpret_cast<int32_t*>(out));
+    read = ReadColumns(*store, *table, wanted, reinterpret_cast<int32_t*>(out));
   } else if (field == v1::ENTRY_FIELD_LENGTHS &&
              std::ranges::all_of(rows.lengths, [](uint32_t length) { return length == 1; })) {
-    read = ReadLengths(shard.store(), *table, rows.ids, reinterpret_cast<uint32_t*>(out));
+    read = ReadLengths(*store, *table, rows.ids, reinterpret_cast<uint32_t*>(out));
   } else {
     read = absl::InvalidArgumentError("malformed message: its field does not fit its lengths");
   }
@@ -145,11 +194,13 @@ absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField
 }
 
 absl::StatusOr<PatternPage> ScanPattern(Shard& shard, const v1::TableRef& ref,
-                                        std::optional<int64_t> after_id) {
-  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckSparse));
+                                        std::optional<int64_t> after_id, ShardSnapshot* snapshot) {
+  RB_ASSIGN_OR_RETURN(const ReadSource source, FindSource(shard, ref, snapshot, wire::CheckSparse));
+  const auto& [table, store, now] = source;
   if (after_id == INT64_MAX) return PatternPage();
+  if (snapshot == nullptr) CheckpointPattern(shard.store(), *table);
   absl::StatusOr<PatternPage> page =
-      ListRows(shard.store(), *table, after_id.value_or(-1) + 1, kPatternPageRows, kMaxRowEntries);
+      ListRows(*store, *table, after_id.value_or(-1) + 1, kPatternPageRows, kMaxRowEntries);
   RB_RETURN_IF_ERROR(table->CheckNotDropped());
   return page;
 }

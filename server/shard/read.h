@@ -1,5 +1,6 @@
 // The calls that read a shard's rows. They check what a request says, and any thread may call them.
-// They never take the writer lock, so they go on beside writes.
+// They never take the writer lock, so they go on beside writes. If `ref` names a snapshot, the
+// caller opens that and passes it as `snapshot`.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "rowbank/v1/sparse_shards.pb.h"
+#include "server/catalog/snapshot_files.h"
 #include "server/rows/sparse_rows.h"
 #include "server/shard/shard.h"
 
@@ -18,7 +20,8 @@ namespace rowbank::server {
 // ids came in a segment with string keys, it refuses a row that is stored under another key.
 absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const int64_t> ids,
                         void* out, Dtype dtype = Dtype::kFloat32,
-                        const v1::Segment& segment = v1::Segment::default_instance());
+                        const v1::Segment& segment = v1::Segment::default_instance(),
+                        ShardSnapshot* snapshot = nullptr);
 
 struct ScanPage {
   std::vector<int64_t> ids;
@@ -27,15 +30,19 @@ struct ScanPage {
 };
 
 // Returns the next stored rows, by id, or an empty page at the end. The first page checkpoints.
+// With `as_stored`, the page's values are the bytes of whole rows, with their headers and their
+// state.
 absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
-                                        std::optional<int64_t> after_id);
+                                        std::optional<int64_t> after_id, bool as_stored = false,
+                                        ShardSnapshot* snapshot = nullptr);
 
 // Writes four bytes to `out` for each entry of the given rows of a sparse variable.
 absl::Status LookupEntries(Shard& shard, const v1::TableRef& ref, v1::EntryField field,
-                           const SparseRows& rows, char* out);
+                           const SparseRows& rows, char* out, ShardSnapshot* snapshot = nullptr);
 
 // Returns the next rows of a sparse variable that have entries, with their lengths.
 absl::StatusOr<PatternPage> ScanPattern(Shard& shard, const v1::TableRef& ref,
-                                        std::optional<int64_t> after_id);
+                                        std::optional<int64_t> after_id,
+                                        ShardSnapshot* snapshot = nullptr);
 
 }  // namespace rowbank::server

@@ -24,11 +24,11 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::shared_ptr<Journal> jour
 }
 
 absl::Status Shard::CheckIds(const ShardTable& table, std::span<const int64_t> ids) const {
-  const std::optional<int64_t> rows = table.spec.rows;
+  const int64_t rows = table.row_limit;
   for (const int64_t id : ids) {
-    if (rows && (id < 0 || id >= *rows)) {
+    if (rows > 0 && (id < 0 || id >= rows)) {
       return table.Annotate(
-          absl::OutOfRangeError(absl::StrFormat("id %d is out of range [0, %d)", id, *rows)));
+          absl::OutOfRangeError(absl::StrFormat("id %d is out of range [0, %d)", id, rows)));
     }
     if (ShardOf(id, options_.count) != options_.index) {
       return table.Annotate(absl::InvalidArgumentError(

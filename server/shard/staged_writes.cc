@@ -116,4 +116,22 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
   return absl::OkStatus();
 }
 
+// A staged table never comes back once it is gone. So while the holder exists, nothing has been
+// written to the table since the holder first took hold of it.
+absl::Status HoldTable(Shard& shard, LockedWriter& writer, ShardTable& table,
+                       const v1::TableRef& holder, uint64_t successor) {
+  RB_RETURN_IF_ERROR(table.CheckNotDropped());
+  const absl::StatusOr<std::shared_ptr<ShardTable>> staged = shard.catalog().Find(holder);
+  if (!staged.ok() || !(*staged)->is_staged()) {
+    return table.Annotate(absl::FailedPreconditionError(
+        "its replacement was given up, because a server restarted or this client "
+        "fell silent, and nothing has changed: try again"));
+  }
+  RB_RETURN_IF_ERROR(shard.catalog().CheckNotHeld(table, holder.id(), successor));
+  const uint64_t held_by = successor != 0 ? successor : holder.id();
+  if (held_by == table.held_by) return absl::OkStatus();
+  storage::Batch batch;
+  return writer.LogAndCommit(batch, {table, table.rows_stored, table.step, held_by});
+}
+
 }  // namespace rowbank::server

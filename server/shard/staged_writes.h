@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "proto/values.h"
 #include "server/rows/sparse_rows.h"
+#include "server/shard/locked_writer.h"
 #include "server/shard/shard.h"
 
 namespace rowbank::server {
@@ -25,5 +26,10 @@ absl::Status StageSparseBatch(Shard& shard, ShardTable& staged, std::span<const 
 // Writes stored values from a snapshot or a backup, whose keys ascend, and sets the table's step.
 absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const wire::Value> values,
                          int64_t step);
+
+// Makes `table` refuse writes for as long as the staged table `holder` exists. If the id
+// `successor` is not zero, that staged table takes over from the holder.
+absl::Status HoldTable(Shard& shard, LockedWriter& writer, ShardTable& table,
+                       const v1::TableRef& holder, uint64_t successor = 0);
 
 }  // namespace rowbank::server

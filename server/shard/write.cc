@@ -10,6 +10,7 @@
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/convert.h"
 #include "proto/protocol.h"
 #include "server/rows/row_format.h"
 #include "server/shard/locked_writer.h"
@@ -19,10 +20,27 @@ namespace {
 
 constexpr int kMaxRejectedRowsNamed = 8;
 
-absl::Status CheckSettings(const RowChanges& changes) {
+// Every part of a push has the same settings, and often every table too.
+absl::StatusOr<Optimizer> ParseOnce(const v1::Optimizer& message) {
+  thread_local std::string last_bytes;
+  thread_local absl::StatusOr<Optimizer> last = wire::FromProto(v1::Optimizer());
+  if (std::string bytes = message.SerializeAsString(); bytes != last_bytes) {
+    last = wire::FromProto(message);
+    last_bytes = std::move(bytes);
+  }
+  return last;
+}
+
+// Also reads the push's own optimizer into `changes`.
+absl::Status TakeSettings(RowChanges& changes) {
   const bool is_push = changes.kind == v1::WRITE_KIND_PUSH;
   const v1::TableWrite& settings = changes.settings;
   if (is_push || settings.step() != 0) RB_RETURN_IF_ERROR(wire::CheckStep(settings.step()));
+  if (is_push && settings.has_optimizer()) {
+    RB_ASSIGN_OR_RETURN(const Optimizer own, ParseOnce(settings.optimizer()));
+    RB_RETURN_IF_ERROR(ValidatePushSettings(changes.table.spec.optimizer, own));
+    changes.optimizer = own;
+  }
   if (!is_push || !settings.has_lr()) return absl::OkStatus();
   return ValidateLearningRate(changes.table.spec.optimizer, settings.lr());
 }
@@ -125,7 +143,7 @@ class PartWrite {
       if (!seen.insert(table.generation).second) {
         return table.Annotate(absl::InvalidArgumentError("it has two segments in one part"));
       }
-      RB_RETURN_IF_ERROR(table.Annotate(CheckSettings(changes)));
+      RB_RETURN_IF_ERROR(table.Annotate(TakeSettings(changes)));
       RB_RETURN_IF_ERROR(shard_.CheckIds(table, changes.rows.ids));
       RB_RETURN_IF_ERROR(table.Annotate(CheckDistinct(table, changes.rows.ids)));
       RB_RETURN_IF_ERROR(table.Annotate(format.Check(changes)));
@@ -134,7 +152,7 @@ class PartWrite {
     return absl::OkStatus();
   }
 
-  // Refuses the part if one of its tables is frozen or being pruned, or a snapshot is being cut.
+  // Refuses the part if one of its tables is frozen or being replaced, or a snapshot is being cut.
   absl::Status Admit(LockedWriter& writer, absl::Time now) {
     for (const std::shared_ptr<ShardTable>& table : tables_) {
       // A write that began before the freeze may finish.
@@ -144,7 +162,7 @@ class PartWrite {
     }
     for (const std::shared_ptr<ShardTable>& table : tables_) {
       if (table->held_by == 0) continue;
-      RB_RETURN_IF_ERROR(shard_.catalog().CheckNotPruned(*table));
+      RB_RETURN_IF_ERROR(shard_.catalog().CheckNotHeld(*table));
       table->held_by = 0;
     }
     return writer.gate().Admit(request_.stamp(), now);
@@ -171,6 +189,7 @@ class PartWrite {
       }
       ShardTable& table = *tables_[index];
       updates.push_back({table, table.rows_stored + changed.added, changed.step});
+      updates.back().marked |= changes.settings.marks_table();
     }
     return updates;
   }

@@ -321,7 +321,9 @@ TEST_F(Cuts, ForABackupGoOnceNobodyRenewsThem) {
   const net::CallContext context = {absl::Seconds(60)};
   const auto cluster = *client::Cluster::Connect(cluster_.address(), net::Dialer(), context);
   ASSERT_OK(bank_.CreateSnapshot("kept"));
-  ASSERT_OK(client::CreateSnapshot(*cluster, "abandoned", false, absl::Seconds(1), context));
+  v1::AddSnapshotRequest request = client::SnapshotRequest("abandoned", {});
+  request.set_lease_ms(1000);
+  ASSERT_OK(client::CreateSnapshot(*cluster, request, context));
   EXPECT_TRUE(
       Eventually([&] { return SnapshotDirectories(cluster_) == kShards; }, absl::Seconds(30)));
   EXPECT_THAT(Names(bank_), ElementsAre("kept"));

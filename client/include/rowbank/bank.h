@@ -118,6 +118,10 @@ class Bank {
                                        const CallOptions& call = {}) const;
   // Opens an existing table. For a sparse variable, pass the result to SparseVariable::From.
   absl::StatusOr<Table> OpenTable(std::string_view name, const CallOptions& call = {}) const;
+  // Opens a table as it is in a snapshot, and copies nothing. It can be looked up, scanned and
+  // exported for as long as the snapshot exists.
+  absl::StatusOr<Table> OpenSnapshotTable(std::string_view snapshot, std::string_view name,
+                                          const CallOptions& call = {}) const;
   // Returns all tables, in the order of their names.
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& call = {}) const;
   absl::Status DropTable(std::string_view name, const CallOptions& call = {}) const;
@@ -145,7 +149,7 @@ class Bank {
   // that it then rejects are in that call's result.
   absl::StatusOr<WriteResult> Flush(const CallOptions& call = {}) const;
 
-  // Keeps every table as it is at one moment, with its optimizer's state and its step, while other
+  // Keeps tables as they are at one moment, with their optimizers' state and steps, while other
   // connections go on writing. It flushes this one first.
   absl::StatusOr<SnapshotInfo> CreateSnapshot(std::string_view name,
                                               const SnapshotOptions& options = {},
@@ -155,6 +159,10 @@ class Bank {
   absl::StatusOr<std::vector<TableInfo>> ListSnapshotTables(std::string_view name,
                                                             const CallOptions& call = {}) const;
   absl::Status DeleteSnapshot(std::string_view name, const CallOptions& call = {}) const;
+  // Returns the snapshots that this user made on this machine for saves and state dicts, and that
+  // no checkpoint names any more. See docs/snapshots.md.
+  absl::StatusOr<std::vector<SnapshotInfo>> FindUnneededSnapshots(
+      const UnneededOptions& options = {}, const CallOptions& call = {}) const;
   // Replaces tables with the snapshot's, all at once or not at all, and returns them. Handles to
   // the tables that had their names get NotFound from then on. Other tables are left alone.
   absl::StatusOr<std::vector<Table>> RestoreSnapshot(std::string_view name,

@@ -43,6 +43,7 @@ struct TableInfo {
   uint32_t generation = 0;  // Differs for each table that a cluster creates or resets.
   int64_t rows_stored = 0;  // Rows that have been written and not deleted.
   int64_t step = 0;         // The highest step of any push.
+  bool temporary = false;   // It is dropped when the process that made it ends.
 };
 
 struct RejectedRow {

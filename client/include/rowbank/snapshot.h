@@ -13,6 +13,16 @@
 
 namespace rowbank {
 
+enum class SnapshotPurpose {
+  kManual,
+  kSave,       // For the saved model in a directory.
+  kStateDict,  // A framework's checkpoint names it.
+  kUndo,       // It has what a load or a restore replaced, and expires after a day.
+};
+
+// Returns "manual", "save", "state_dict" or "undo".
+const char* ToString(SnapshotPurpose purpose);
+
 struct SnapshotInfo {
   std::string name;
   uint64_t id = 0;  // Random.
@@ -24,12 +34,30 @@ struct SnapshotInfo {
   // trainer. Every other write is in the snapshot whole or not at all.
   int64_t unfinished_writes = 0;
   std::vector<std::string> unfinished_tables;  // The tables of those writes, up to 16 by name.
-  bool temporary = false;                      // It was taken for a backup in progress.
+  bool temporary = false;                      // It serves a backup or a copy in progress.
+  bool partial = false;                        // It was asked for only some of the tables.
+  SnapshotPurpose purpose = SnapshotPurpose::kManual;
+  // Who made it, as that client has said. They are empty for a plain gRPC client.
+  std::string user;
+  std::string host;
+  std::string path;  // The directory of a save, or else that client's working directory.
+  std::optional<absl::Time> expires;
 };
 
 struct SnapshotOptions {
   // Takes the place of a snapshot of that name, which stays until the new one exists.
   bool replace = false;
+  std::vector<std::string> tables = {};  // If empty, all tables but the temporary ones.
+  SnapshotPurpose purpose = SnapshotPurpose::kManual;
+  std::string path = {};  // For kSave: the absolute path of the directory.
+};
+
+struct UnneededOptions {
+  // Directories that, between them, hold every checkpoint that is still needed. With none, the
+  // snapshots of state dicts count as needed, since they could have been saved anywhere.
+  std::vector<std::string> checkpoints = {};
+  // A younger snapshot of a state dict counts as needed, since its file may not be written yet.
+  absl::Duration older_than = absl::Minutes(10);
 };
 
 // Called on the calling thread with the number of rows that are done, and the total.
@@ -38,11 +66,14 @@ using ProgressCallback = std::function<void(int64_t done, int64_t total)>;
 struct RestoredTable {
   std::string name;           // In the snapshot or the backup.
   std::string new_name = {};  // If empty, the table keeps its name.
+  // The name must then be free, and the table is dropped a minute after this connection has ended.
+  bool temporary = false;
 };
 
 struct RestoreOptions {
   std::vector<RestoredTable> tables = {};  // If empty, all tables.
   ProgressCallback progress = {};
+  bool undoable = true;  // The tables that it replaces are kept in a snapshot for a day.
 };
 
 struct DiffOptions {

@@ -23,6 +23,9 @@ struct PushOptions {
   std::optional<double> lr = {};
   // The table's step for this push, from 1. By default, one more than the highest seen so far.
   std::optional<int64_t> step = {};
+  // Replaces all settings of the table's optimizer for this push. It must be of the same kind, and
+  // keep the same state.
+  std::optional<Optimizer> optimizer = {};
 };
 
 // A handle to one table, from Bank::CreateTable or Bank::OpenTable. It is cheap to copy, safe
@@ -40,7 +43,8 @@ class Table {
   absl::StatusOr<TableInfo> Describe(const CallOptions& call = {}) const;
 
   // Flushes, and then changes the table for every client, durably. Handles stay valid. A freeze
-  // returns once the writes that had begun have applied in full. See docs/policies.md.
+  // returns once the writes that had begun have applied in full. With another optimizer the rows
+  // move to a new generation, which has to be opened anew. See docs/policies.md.
   absl::StatusOr<TableInfo> Alter(const Alteration& alteration, const CallOptions& call = {}) const;
   // Deletes the expired rows now, as the servers would soon do by themselves. Returns how many.
   absl::StatusOr<int64_t> Sweep(const CallOptions& call = {}) const;

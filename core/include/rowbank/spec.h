@@ -207,6 +207,10 @@ struct Alteration {
   std::optional<int64_t> expire_after_seconds = {};
   std::optional<int64_t> keep_changes_seconds = {};
   std::optional<bool> frozen = {};
+  // A bounded table may grow.
+  std::optional<int64_t> rows = {};
+  // Another rule, with fresh state and a step of zero.
+  std::optional<Optimizer> optimizer = {};
 
   bool operator==(const Alteration&) const = default;
 };

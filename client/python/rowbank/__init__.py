@@ -35,6 +35,7 @@ from rowbank._errors import (
 from rowbank._extension import native as _extension_module
 from rowbank._inspection import Neighbor, NormStats, RowState, RowSummary, ShardStats, TableStats
 from rowbank._keys import key_id
+from rowbank._limits import max_tensor_bytes, set_max_tensor_bytes
 from rowbank._local import local
 from rowbank._pending import Pending
 from rowbank._product import SavedProduct, spmm
@@ -117,6 +118,8 @@ __all__ = [
     "describe_backup",
     "key_id",
     "local",
+    "max_tensor_bytes",
+    "set_max_tensor_bytes",
     "spmm",
 ]
 

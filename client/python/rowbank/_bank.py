@@ -7,6 +7,7 @@ the arguments and do the work, and know a table only by its spec and its handle 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import importlib
 import logging
@@ -72,6 +73,7 @@ from rowbank._spec import (
     as_dtype,
     check_fits,
     decode_info,
+    encode_optimizer,
     encode_spec,
 )
 from rowbank._transfer import ExportResult
@@ -155,7 +157,8 @@ class Bank:
         self._handles: dict[tuple[int, int], native.Table] = {}
         self._pushes = PushesUnderWay()
         self._closed = False
-        self._on_close: Callable[[], object] | None = None
+        self._on_close: Callable[[], object] | None = None  # Stops the server of rowbank.local.
+        self._temporary: set[str] = set()  # The names of the temporary tables that it has made.
 
     @property
     def address(self) -> str:
@@ -191,6 +194,7 @@ class Bank:
         keep_changes_seconds: int = 0,
         frozen: bool = False,
         reset: bool = False,
+        resume: bool = False,
     ) -> Table:
         """Creates a table, or opens it if it exists with the same spec.
 
@@ -217,6 +221,7 @@ class Bank:
             frozen: Refuses every write, until `alter(frozen=False)`.
             reset: Replaces a table of this name, whatever its spec, with an empty one. If all
                 ranks of a torch.distributed job ask for that, it is done once.
+            resume: Lets a new PyTorch model go on from the rows that an earlier run has trained.
         """
         spec = encode_spec(
             name, dim, rows, padding_id, optimizer, init, seed, dtype, keys, padding_key
@@ -230,7 +235,10 @@ class Bank:
                 keep_changes_seconds=keep_changes_seconds,
                 frozen=frozen,
             )
-        return self._adopt(_creation.create_table(self._connection(), spec, bool(reset)))
+        return self._adopt(
+            *_creation.create_table(self._connection(), spec, bool(reset), bool(resume)),
+            resumes=bool(resume),
+        )
 
     def create_sparse(
         self,
@@ -242,6 +250,7 @@ class Bank:
         optimizer: Optimizer = Adagrad(),
         seed: int | None = None,
         reset: bool = False,
+        resume: bool = False,
     ) -> SparseVariable:
         """Creates a sparse variable, all or nothing. Its pattern is fixed from then on.
 
@@ -259,11 +268,20 @@ class Bank:
             optimizer: How a push moves entries.
             seed: For `init`. By default it is derived from the name.
             reset: Replaces a table of this name, whatever it is.
+            resume: As in `create_table`.
         """
-        handle = _creation.create_sparse(
-            self._connection(), name, matrix, shape, init, optimizer, seed, bool(reset)
+        opened = _creation.create_sparse(
+            self._connection(),
+            name,
+            matrix,
+            shape,
+            init,
+            optimizer,
+            seed,
+            bool(reset),
+            bool(resume),
         )
-        return cast(SparseVariable, self._adopt(handle))
+        return cast(SparseVariable, self._adopt(*opened))
 
     def import_table(
         self,
@@ -351,9 +369,16 @@ class Bank:
         handle = _transfer.import_table(self._connection(), spec, options, progress or no_progress)
         return self._adopt(handle)
 
-    def table(self, name: str) -> Table:
-        """Opens a table that exists. That of a sparse variable is a SparseVariable."""
-        return self._adopt(self._connection().open_table(as_text(name, "a table's name")))
+    def table(self, name: str, *, snapshot: str | None = None) -> Table:
+        """Opens a table that exists. That of a sparse variable is a SparseVariable.
+
+        With `snapshot` it opens the table as it is there, read-only, and copies nothing.
+        """
+        connection, name = self._connection(), as_text(name, "a table's name")
+        if snapshot is None:
+            return self._adopt(connection.open_table(name))
+        handle = connection.open_snapshot_table(_snapshots.as_name(snapshot), name)
+        return self._adopt(handle, snapshot=snapshot)
 
     def tables(self) -> dict[str, TableInfo]:
         """Every table's spec and counts, by name and in the names' order."""
@@ -417,6 +442,7 @@ class Bank:
         *,
         lr: float | Mapping[Table, float | None] | None = None,
         step: int | Mapping[Table, int | None] | None = None,
+        optimizer: Optimizer | Mapping[Table, Optimizer | None] | None = None,
     ) -> None:
         """One step for each of many tables, in one round trip. All is checked before any is sent.
 
@@ -426,8 +452,9 @@ class Bank:
                 variable also takes PatternValues or COO.
             lr: As in `Table.push`, for all tables or by table.
             step: Likewise.
+            optimizer: Settings for this push alone, of the same kind as the table's optimizer.
         """
-        connection, pushes = self._prepare_pushes(gradients, lr, step)
+        connection, pushes = self._prepare_pushes(gradients, lr, step, optimizer)
         warn_of_rejected(connection.push(pushes))
 
     def push_async(
@@ -447,18 +474,16 @@ class Bank:
         _pushing.add(self)
         return pending
 
-    def snapshot(self, name: str, *, replace: bool = False) -> SnapshotInfo:
-        """Keeps every table as it is now, with its optimizer's state, while others go on training.
+    def snapshot(
+        self, name: str, *, tables: TableNames | None = None, replace: bool = False
+    ) -> SnapshotInfo:
+        """Keeps tables, by default all, with their optimizers' state, while others go on training.
 
         Each write is in it whole or not at all, but for those of an UnfinishedWriteWarning. If the
         name is taken it raises AlreadyExistsError, unless `replace`.
         """
-        name = _snapshots.as_name(name)
         self.flush()
-        fields = native.create_snapshot(self._connection(), name, bool(replace))
-        info = _snapshots.decode_snapshot(fields)
-        _snapshots.warn_of_unfinished(info)
-        return info
+        return _snapshots.create(self._connection(), name, tables, replace=bool(replace))
 
     def snapshots(self) -> dict[str, SnapshotInfo]:
         """Every snapshot by name, oldest first."""
@@ -474,6 +499,21 @@ class Bank:
         """Deletes a snapshot, and frees the space that only it holds."""
         native.delete_snapshot(self._connection(), _snapshots.as_name(name))
 
+    def prune_snapshots(
+        self, checkpoints: PathLike | Iterable[PathLike] = (), *, older_than: float = 600
+    ) -> list[str]:
+        """Deletes this user's snapshots of checkpoints that are gone, and returns their names.
+
+        Args:
+            checkpoints: Directories that hold every checkpoint that is still needed. Without any,
+                it looks only at the snapshots of saves, whose paths it knows.
+            older_than: The snapshot of a state dict stays for at least so many seconds.
+        """
+        names = _snapshots.find_unneeded(self._connection(), checkpoints, older_than)
+        for name in names:
+            self.delete_snapshot(name)
+        return names
+
     def restore(
         self,
         name: str,
@@ -484,7 +524,8 @@ class Bank:
         """Replaces tables with a snapshot's, all at once or not at all, and returns them by name.
 
         Handles to the tables that were replaced raise NotFoundError until their `reopen()`, so no
-        push that was computed before the restore can land after it.
+        push that was computed before the restore can land after it. Their rows stay in a snapshot
+        for a day.
 
         Args:
             name: The snapshot's.
@@ -492,7 +533,8 @@ class Bank:
                 all of the snapshot's. Other tables are left alone.
             progress: Called with the rows done and their total.
         """
-        return self._restore(_snapshots.as_name(name).encode(), False, tables, progress)
+        source = _snapshots.as_name(name).encode()
+        return self._restore(source, False, _snapshots.as_renamings(tables), progress)
 
     def diff(
         self,
@@ -538,7 +580,7 @@ class Bank:
         progress: Progress | None = None,
     ) -> dict[str, Table]:
         """Does a `restore` from a backup of any cluster. A damaged one raises DataLossError."""
-        return self._restore(as_path(directory), True, tables, progress)
+        return self._restore(as_path(directory), True, _snapshots.as_renamings(tables), progress)
 
     def flush(self) -> None:
         """Waits for the writes begun so far, and completes one that failed part of the way."""
@@ -553,6 +595,7 @@ class Bank:
             if self._native is not None and not _fork.is_forked():
                 self.flush()
         finally:
+            self._end_uses()
             self._closed = True
             self._pushes.abandon()
             self._native = None
@@ -606,24 +649,40 @@ class Bank:
             _open[id(self)] = self
         return self._native
 
-    def _adopt(self, handle: native.Table) -> Table:
-        table = _make_table(handle.info(), self._origin, self)
+    def _end_uses(self) -> None:
+        """Drops its temporary tables, and tells the cluster that it uses none any more."""
+        if self._native is None or _fork.is_forked():
+            return
+        with contextlib.suppress(Error):  # The cluster then does it within a minute.
+            while self._temporary:
+                self.drop_table(self._temporary.pop())
+        native.end_uses(self._native)
+
+    def _adopt(
+        self,
+        handle: native.Table,
+        earlier_steps: int = 0,
+        *,
+        resumes: bool = False,
+        snapshot: str | None = None,
+    ) -> Table:
+        more = {} if snapshot is None else {"snapshot": snapshot}
+        table = _make_table(handle.info() | more, self._origin, self)
+        table._earlier_steps, table._resumes = earlier_steps, resumes
         self._handles[table._key] = handle
         return table
 
     def _handle(self, table: Table) -> native.Table:
         """This connection's handle to `table`, which may have come from another."""
-        connection = self._connection()
-        handle = self._handles.get(table._key)
-        if handle is None:
-            handle = connection.open_table(table.name)
-            if self._adopt(handle) != table:
-                raise NotFoundError(
-                    f"table {table.name!r} at {self.address} is not the one that this handle was "
-                    "made for, which has been reset or dropped, pruned or restored, or is on "
-                    "another cluster; bank.table(name) opens the present one"
-                )
-        return handle
+        self._connection()
+        known = table._key in self._handles
+        if not known and self.table(table.name, snapshot=table.snapshot) != table:
+            raise NotFoundError(
+                f"table {table.name!r} at {self.address} is not the one that this handle was "
+                "made for, which has been reset or dropped, pruned or restored, or is on "
+                "another cluster; bank.table(name) opens the present one"
+            )
+        return self._handles[table._key]
 
     def _handle_for_write(self, table: Table) -> native.Table:
         with Checking(write=True):
@@ -638,12 +697,16 @@ class Bank:
             _pushing.discard(self)
 
     def _prepare_pushes(
-        self, gradients: Any, lr: Any, step: Any
+        self, gradients: Any, lr: Any, step: Any, optimizer: Any = None
     ) -> tuple[native.Bank, list[native._Push]]:
         with Checking(write=True):
             connection, pushes = self._connection(), []
             for table, gradient in _pairs(gradients, "gradient"):
-                options = _option_of(table, lr, "lr"), _option_of(table, step, "step")
+                options = (
+                    _option_of(table, lr, "lr"),
+                    _option_of(table, step, "step"),
+                    _option_of(table, optimizer, "optimizer"),
+                )
                 pushes.append(encode_push(self._handle(table), table._info, gradient, *options))
         self._report_pushes()
         return connection, pushes
@@ -680,12 +743,15 @@ class Bank:
         return Pending(call.done, result)
 
     def _restore(
-        self, source: bytes, is_backup: bool, tables: Any, progress: Progress | None
+        self,
+        source: bytes,
+        is_backup: bool,
+        tables: list[tuple[str, str, bool]],
+        progress: Progress | None = None,
     ) -> dict[str, Table]:
-        pairs = _snapshots.as_renamings(tables)
         self.flush()
         handles = native.restore(
-            self._connection(), source, is_backup, pairs, progress or no_progress
+            self._connection(), source, is_backup, tables, True, progress or no_progress
         )
         return {table.name: table for table in map(self._adopt, handles)}
 
@@ -708,6 +774,9 @@ class Table:
         self._origin = origin
         self._bank = bank
         self._borrows_bank = bank is None
+        self._reopenings = 0  # How often reopen() has pointed it at other rows.
+        self._earlier_steps = 0  # Those of an earlier run, which nobody has asked to go on from.
+        self._resumes = False  # Whether it was opened with resume=True.
 
     @property
     def name(self) -> str:
@@ -746,7 +815,12 @@ class Table:
     @property
     def frozen(self) -> bool:
         """Whether the table refuses writes, as this handle last saw it: see `describe`."""
-        return self._info.frozen
+        return self._info.frozen or self.snapshot is not None
+
+    @property
+    def snapshot(self) -> str | None:
+        """The snapshot in which the table was opened. For a live table it is None."""
+        return self._fields.get("snapshot")
 
     @property
     def init(self) -> Initializer:
@@ -774,13 +848,15 @@ class Table:
     def describe(self) -> TableInfo:
         """The spec, with the rows stored and the step as the servers count them now.
 
-        It also brings this handle's `optimizer` and `frozen` up to date with others' alterations.
+        It also brings this handle's `rows`, `optimizer` and `frozen` up to date.
         """
         return self._observe(self._handle().describe())
 
     def alter(
         self,
         *,
+        rows: int | None = None,
+        optimizer: Optimizer | None = None,
         lr: float | None = None,
         weight_decay: float | None = None,
         admit_after: int | None = None,
@@ -795,9 +871,15 @@ class Table:
         The settings are those of the optimizer and of `Bank.create_table`. None leaves one as it
         is, and 0 turns expiry off. This Bank's earlier writes apply first. A freeze returns once
         the writes that others had begun are whole.
+
+        Args:
+            rows: Lets a bounded table grow. Other connections see that after a `describe`.
+            optimizer: Another rule, with fresh state and a step of 0. The servers copy the rows for
+                that, and every handle but this one then needs `reopen`.
         """
         with Checking(self.name):
-            settings = encode_settings(
+            settings: dict[str, Any] = encode_settings(
+                rows=rows,
                 lr=lr,
                 weight_decay=weight_decay,
                 admit_after=admit_after,
@@ -807,8 +889,13 @@ class Table:
                 keep_changes_seconds=keep_changes_seconds,
                 frozen=frozen,
             )
+            if optimizer is not None:
+                settings["optimizer"] = encode_optimizer(optimizer)
         self.bank.flush()
-        return self._observe(native.alter(self._handle(), settings))
+        fields = native.alter(self._handle(), settings)
+        if optimizer is not None:
+            self._become(self.bank.table(self.name))
+        return self._observe(fields)
 
     def sweep(self) -> int:
         """Deletes the expired rows now, as the servers soon would, and returns how many.
@@ -822,11 +909,12 @@ class Table:
 
         That is the way on after a restore or a reset. The table must have the same shape.
         """
-        present = self.bank.table(self.name)
-        check_fits(self._info, present._info, "the table that now has its name")
+        present = self.bank.table(self.name, snapshot=self.snapshot)
+        check_fits(self._info, present._info, "the table that now has its name", may_grow=True)
         if present != self:
-            self.bank._handles.pop(self._key, None)
-        self._fields, self._info, self._key = present._fields, present._info, present._key
+            self._reopenings += 1
+            self._earlier_steps = 0
+        self._become(present)
 
     def __len__(self) -> int:
         """The rows stored: those that have been written and not deleted."""
@@ -1047,6 +1135,7 @@ class Table:
 
     def __repr__(self) -> str:
         bound = "" if self.rows is None else f" rows={self.rows}"
+        bound += "" if self.snapshot is None else f" snapshot={self.snapshot!r}"
         bound += ' keys="string"' if self.keys == "string" else ""
         return f"<rowbank.Table {self.name!r} dim={self.dim}{bound} at {self._origin['address']}>"
 
@@ -1092,9 +1181,17 @@ class Table:
         origin["credentials"] = credentials or by_default
         return _make_table(dict(reference["table"]), origin, None)
 
+    def _become(self, present: Table) -> None:
+        """Points this handle at the table that has taken the place of its own."""
+        if present != self:
+            self.bank._handles.pop(self._key, None)
+        self._fields, self._info, self._key = present._fields, present._info, present._key
+
     def _observe(self, fields: dict[str, Any]) -> TableInfo:
         """Takes over what can have been altered from a description, which it returns."""
-        self._fields = self._fields | {name: fields[name] for name in ("optimizer", *FIELDS)}
+        self._fields = self._fields | {
+            name: fields[name] for name in ("rows", "optimizer", *FIELDS)
+        }
         self._info = decode_info(self._fields)
         return decode_info(fields)
 
@@ -1148,10 +1245,6 @@ class SparseVariable(Table):
     def row_indices(self) -> Ids:
         """The row of each entry, in CSR order."""
         return self._pattern.row_indices
-
-    def reopen(self) -> None:
-        super().reopen()
-        self.__dict__.pop("_pattern", None)  # It may have been pruned.
 
     def positions(self, rows: ArrayLike) -> Ids:
         """Where in CSR order the entries of `rows` lie, one row after another."""
@@ -1215,6 +1308,10 @@ class SparseVariable(Table):
             f"<rowbank.SparseVariable {self.name!r} shape={self.shape} nnz={self.nnz} "
             f"at {self._origin['address']}>"
         )
+
+    def _become(self, present: Table) -> None:
+        super()._become(present)
+        self.__dict__.pop("_pattern", None)  # It may have been pruned.
 
     @functools.cached_property
     def _pattern(self) -> CsrPattern:
@@ -1317,7 +1414,7 @@ def _values_of(found: list[SavedLookup], as_dict: bool) -> Any:
 
 @atexit.register
 def finish_pushes() -> None:
-    """Waits for the asynchronous pushes of Banks that were never closed."""
+    """Waits for the asynchronous pushes of Banks that were never closed, and ends their uses."""
     if _fork.is_forked():
         return
     for bank in list(_pushing):
@@ -1325,3 +1422,5 @@ def finish_pushes() -> None:
             bank.close()
         except Error as error:
             _log.error("A push to %s failed as the program ended: %s", bank.address, error)
+    for bank in list(_open.values()):
+        bank._end_uses()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from rowbank import _job
 from rowbank._arrays import ArrayLike, as_int, as_text, empty
@@ -14,9 +14,17 @@ from rowbank._spec import Initializer, Optimizer, TableInfo, Zeros, decode_info,
 _log = logging.getLogger("rowbank")
 
 
-def create_table(connection: native.Bank, spec: dict[str, Any], reset: bool) -> native.Table:
+class Opened(NamedTuple):
+    handle: native.Table
+    earlier_steps: int
+    """The steps of an earlier run, unless the caller has asked to go on from them."""
+
+
+def create_table(
+    connection: native.Bank, spec: dict[str, Any], reset: bool, resume: bool
+) -> Opened:
     return _create(
-        connection, spec["name"], reset, lambda anew: connection.create_table(spec, anew)
+        connection, spec["name"], reset, resume, lambda anew: connection.create_table(spec, anew)
     )
 
 
@@ -29,7 +37,8 @@ def create_sparse(
     optimizer: Optimizer,
     seed: int | None,
     reset: bool,
-) -> native.Table:
+    resume: bool,
+) -> Opened:
     """Takes the arguments of `Bank.create_sparse`."""
     with Checking(as_text(name, "a table's name")):
         coo = as_matrix(matrix, shape, with_values=init is None)
@@ -42,28 +51,43 @@ def create_sparse(
     spec = encode_spec(name, 1, rows, None, optimizer, init, seed, "float32") | {"dim": columns}
     entries = (coo.rows, coo.columns, empty(0) if coo.values is None else coo.values, None)
     return _create(
-        connection, name, reset, lambda anew: native.create_sparse(connection, spec, entries, anew)
+        connection,
+        name,
+        reset,
+        resume,
+        lambda anew: native.create_sparse(connection, spec, entries, anew),
     )
+
+
+def check_not_both(reset: bool, resume: bool) -> None:
+    if reset and resume:
+        raise InvalidArgumentError(
+            "pass resume=True to keep a table's rows or reset=True, not both"
+        )
 
 
 def _create(
     connection: native.Bank,
     name: str,
     reset: bool,
+    resume: bool,
     make: Callable[[bool], tuple[native.Table, bool]],
-) -> native.Table:
+) -> Opened:
+    check_not_both(reset, resume)
     handle, existed = _job.create(connection, name, reset, make)
-    if existed and not reset:
-        _log_resuming(decode_info(handle.describe()))
-    return handle
+    if reset or not existed:
+        return Opened(handle, 0)
+    info = decode_info(handle.describe())
+    _log_resuming(info, resume)
+    return Opened(handle, 0 if resume else info.step)
 
 
-def _log_resuming(info: TableInfo) -> None:
+def _log_resuming(info: TableInfo, asked: bool) -> None:
     # A warning is what Python shows unasked, and old rows can spoil a new experiment. A sparse
     # variable has rows from the start.
     trained = info.rows_stored if info.nnz is None else info.step
     _log.log(
-        logging.WARNING if trained or info.altered else logging.INFO,
+        logging.WARNING if (trained and not asked) or info.altered else logging.INFO,
         "Resuming table %r at step %d, with %d rows stored%s; reset=True starts afresh",
         info.name,
         info.step,

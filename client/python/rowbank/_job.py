@@ -6,8 +6,11 @@ group's key-value store, where the first to come does the work and any others wa
 
 import hashlib
 import json
+import logging
+import secrets
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +20,53 @@ from rowbank._extension import native
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.005
 _LONGEST_POLL_SECONDS = 0.2
+# For how long ranks wait for one that may never come, since a script may ask on one rank alone.
+PATIENCE_SECONDS = 10
+
+_log = logging.getLogger("rowbank")
+# For each process group, a number that its ranks share from one of their exchanges to the next.
+moments: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# The moment in which some rank of a group did not come. It is not waited for again in that one.
+_absences: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+def group_or_world(group: Any = None) -> Any:
+    """Returns `group` or else the default one, unless this process is alone in that."""
+    dist: Any = sys.modules.get("torch.distributed")
+    if dist is None or not dist.is_available() or not dist.is_initialized():
+        return None
+    group = dist.group.WORLD if group is None else group
+    return None if group.size() == 1 or group.get_group_store() is None else group
+
+
+def identify(connection: native.Bank) -> None:
+    """Tells the cluster that the connection belongs to this job, if there is a job."""
+    if (world := group_or_world()) is not None:
+        job = world.get_group_store().compare_set("rowbank/job", "", str(secrets.randbits(63)))
+        native.set_job(connection, int(job))
+
+
+def once_all_have_come(
+    group: Any, doing: str, occasion: object, work: Callable[[], str], *, all_will: bool
+) -> tuple[bool, str]:
+    """Does as `once` on rank 0, for work that must not disturb a rank that is still computing.
+
+    Unless `all_will` call it, it goes on without those that are late.
+    """
+    moment = moments.get(group, 0)
+    patience = 0 if _absences.get(group) == moment else PATIENCE_SECONDS
+    if all_will:
+        patience = group.get_group_store().timeout.total_seconds()
+
+    def wait_and_work(all_have_come: Callable[[float], bool]) -> str:
+        if not all_have_come(patience) and patience:
+            _log.warning(
+                "Not all ranks came to %s within %g s; going on without them", doing, patience
+            )
+            _absences[group] = moment
+        return work()
+
+    return _once(group, doing, (occasion, moment), wait_and_work, patience)
 
 
 def once(
@@ -31,16 +81,28 @@ def once(
         work: If it fails, the ranks that wait for it raise RankError.
         head_start: How many seconds the other ranks leave the work to rank 0.
     """
+    return _once(group, doing, occasion, lambda _: work(), head_start)
+
+
+def _once(
+    group: Any,
+    doing: str,
+    occasion: object,
+    work: Callable[[Callable[[float], bool]], str],
+    head_start: float,
+) -> tuple[bool, str]:
     store, rank = group.get_group_store(), group.rank()
     topic = "rowbank/" + hashlib.sha256(repr((doing, occasion)).encode()).hexdigest()[:32]
     # Counted in the store, which outlasts the ranks when torchrun restarts them.
     turn = f"{topic}/{store.add(f'{topic}/calls of {rank}', 1)}"
-    claim, result = f"{turn}/claim", f"{turn}/result"
+    claim, result, complete = f"{turn}/claim", f"{turn}/result", f"{turn}/all have come"
+    if store.add(f"{turn}/arrivals", 1) == group.size():
+        store.set(complete, "")
     if rank != 0:
         _wait_for(store, claim, head_start)
     if store.add(claim, 1) == 1:
         try:
-            text = work()
+            text = work(lambda seconds: _wait_for(store, complete, seconds))
         except BaseException as error:
             store.set(result, json.dumps([False, failure_of(rank, doing, error)]))
             raise
@@ -58,10 +120,7 @@ def once(
 
 def create(connection: native.Bank, name: str, reset: bool, make: Callable[[bool], _T]) -> _T:
     """Calls `make(reset)`. Of ranks that all reset a table, one does, and the others open it."""
-    dist: Any = sys.modules.get("torch.distributed")
-    if not (reset and dist is not None and dist.is_available() and dist.is_initialized()):
-        return make(reset)
-    if dist.get_world_size() == 1 or dist.group.WORLD.get_group_store() is None:
+    if not reset or (world := group_or_world()) is None:
         return make(reset)
     made: list[_T] = []
 
@@ -69,7 +128,7 @@ def create(connection: native.Bank, name: str, reset: bool, make: Callable[[bool
         made.append(make(True))
         return ""
 
-    once(dist.group.WORLD, f"reset table {name!r}", connection.cluster_id(), work)
+    once(world, f"reset table {name!r}", connection.cluster_id(), work)
     return made[0] if made else make(False)
 
 

@@ -6,6 +6,8 @@ import atexit
 import logging
 import os
 import re
+import shutil
+import tempfile
 import threading
 import time
 import weakref
@@ -30,7 +32,7 @@ _servers: dict[str, _SharedServer] = {}
 
 
 def local(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     *,
     memory: int | str | None = None,
     shards: int | None = None,
@@ -45,7 +47,8 @@ def local(
     It has neither TLS nor tokens, whatever the ROWBANK_ variables say.
 
     Args:
-        path: The data directory, which is created if need be.
+        path: The data directory, which is created if need be. By default it is a temporary one,
+            which is removed when the server stops.
         memory: The server's budget, in bytes or as text such as "8GiB".
         shards: The number of shards of a new directory.
         sync: Makes each acknowledged write survive a power loss too.
@@ -55,7 +58,6 @@ def local(
     _fork.refuse_if_forked()
     timeout = as_timeout(timeout)
     wire_dtype = as_dtype(wire_dtype, "wire_dtype")
-    directory = _as_directory(path)
     flags = []
     if memory is not None:
         size = as_text(memory, "memory") if isinstance(memory, str) else as_int(memory, "memory", 1)
@@ -64,11 +66,12 @@ def local(
         flags.append(f"--shards={as_int(shards, 'shards', 1)}")
     if sync:
         flags.append("--sync")
+    directory = _as_directory(tempfile.mkdtemp(prefix="rowbank-") if path is None else path)
 
     with _locks.setdefault(directory, threading.RLock()):
         server = _servers.get(directory)
         if server is None or not server.running():
-            server = _servers[directory] = _SharedServer(directory, flags, timeout)
+            server = _servers[directory] = _SharedServer(directory, flags, timeout, path is None)
         elif not set(flags) <= set(server.flags):
             raise FailedPreconditionError(
                 f"this process already runs a server in {directory!r}, with other options "
@@ -89,15 +92,20 @@ def local(
 class _SharedServer:
     """The server of one directory, and a count of its Banks. A forked child never stops it."""
 
-    def __init__(self, directory: str, flags: list[str], timeout: float) -> None:
+    def __init__(self, directory: str, flags: list[str], timeout: float, temporary: bool) -> None:
         self.directory = directory
+        self._temporary = temporary
         self.flags = flags
         self.users = 0
         self._owner = os.getpid()
         _wait_for_orphan(directory, timeout)
         environment = {_OWNER: str(self._owner)}
-        self._server = ServerProcess(directory, flags, environment=environment, logger=_log)
-        self.address = self._server.wait_until_ready(timeout)
+        try:
+            self._server = ServerProcess(directory, flags, environment=environment, logger=_log)
+            self.address = self._server.wait_until_ready(timeout)
+        except BaseException:
+            self._remove_temporary()
+            raise
 
     def running(self) -> bool:
         return self._server.process.poll() is None
@@ -117,6 +125,11 @@ class _SharedServer:
             if _servers.get(self.directory) is self:
                 del _servers[self.directory]
             self._server.stop()
+            self._remove_temporary()
+
+    def _remove_temporary(self) -> None:
+        if self._temporary:
+            shutil.rmtree(self.directory, ignore_errors=True)
 
 
 def _wait_for_orphan(directory: str, timeout: float) -> None:

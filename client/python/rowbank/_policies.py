@@ -8,7 +8,7 @@ from rowbank._arrays import as_float, as_int
 from rowbank._errors import InvalidTypeError
 
 ADMIT_WINDOW = 4_194_304
-# Beside the optimizer, these are the fields of a spec that `Table.alter` may change.
+# Beside the optimizer and the rows, these are the fields of a spec that `Table.alter` may change.
 FIELDS = (
     "admit_after",
     "admit_window",
@@ -29,7 +29,7 @@ def _encode(name: str, value: Any) -> float | int | bool:
     if name in ("lr", "weight_decay"):
         return as_float(value, name)
     if name != "frozen":
-        return as_int(value, name, 1 if name.startswith("admit") else 0)
+        return as_int(value, name, 1 if name.startswith(("admit", "rows")) else 0)
     if not isinstance(value, bool | np.bool_):
         raise InvalidTypeError(f"frozen must be True or False, not {value!r}")
     return bool(value)

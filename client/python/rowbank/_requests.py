@@ -11,7 +11,7 @@ from rowbank._errors import Checking, InvalidTypeError
 from rowbank._extension import native
 from rowbank._keys import Names, as_names
 from rowbank._slices import as_slices
-from rowbank._spec import TableInfo
+from rowbank._spec import TableInfo, encode_optimizer
 
 
 def encode_lookup(
@@ -28,7 +28,7 @@ def encode_lookup(
 
 
 def encode_push(
-    handle: native.Table, table: TableInfo, gradient: Any, lr: Any, step: Any
+    handle: native.Table, table: TableInfo, gradient: Any, lr: Any, step: Any, optimizer: Any
 ) -> native._Push:
     """Encodes one table's gradient, in any of the forms that `Bank.push` takes."""
     ids: Names
@@ -45,7 +45,11 @@ def encode_push(
         with Checking(table.name):
             lr = None if lr is None else as_float(lr, "lr")
             step = None if step is None else as_int(step, "step", 1)
-    return handle, ids, bags, values, shape, lr, step, entries
+    settings = None
+    if optimizer is not None:
+        with Checking(table.name):
+            settings = encode_optimizer(optimizer)
+    return handle, ids, bags, values, shape, lr, step, entries, settings
 
 
 def encode_rows(

@@ -2,7 +2,8 @@
 
 A save is a directory. Its `save.json` names a folder beside it, which has the dense state, and the
 snapshot of the same name. A new save gets a new folder and snapshot, and takes effect when
-`save.json` is replaced; only then do the old ones go. docs/formats.md has the fields.
+`save.json` is replaced; only then do the old ones go. A small save also holds its rows, as a backup.
+The snapshot of a larger one stays if the save may have been copied. docs/formats.md has the fields.
 """
 
 from __future__ import annotations
@@ -14,15 +15,14 @@ import json
 import logging
 import os
 import re
-import secrets
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rowbank import _snapshots
 from rowbank._arrays import PathLike, as_path
-from rowbank._bank import Bank, Table
+from rowbank._bank import Bank, SparseVariable, Table
 from rowbank._errors import (
     AlreadyExistsError,
     DataLossError,
@@ -31,11 +31,12 @@ from rowbank._errors import (
     InvalidArgumentError,
     NotFoundError,
 )
+from rowbank._limits import bytes_of, max_tensor_bytes
 from rowbank._policies import FIELDS
 from rowbank._snapshots import describe_backup
 from rowbank._spec import TableInfo, check_fits
 
-_FORMAT = 1
+_FORMAT = 2
 _MANIFEST = "save.json"
 _DENSE = "dense"
 _FOLDER = re.compile(r"save-\d{8}-\d{6}-[0-9a-f]{8}")
@@ -59,20 +60,30 @@ def write(
     banks = {cluster_of(table.bank): table.bank for table in tables.values()}
     for bank in {table.bank for table in tables.values()}:
         bank.flush()
-    name = f"save-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
+    backup = backup or sum(map(_stored_bytes, set(tables.values()))) <= max_tensor_bytes()
+    name = _snapshots.new_name("save")
     folder = directory / name
     with _claimed(directory):
+        previous = _snapshot_with_rows(directory)
         # The folder comes first, so that the next save finds the snapshot of one that was killed.
         folder.mkdir()
         try:
             write_dense(folder / _DENSE)
             for cluster, bank in banks.items():
                 own = [table for table in tables.values() if cluster_of(table.bank) == cluster]
-                bank.snapshot(name)
+                if snapshot := next(filter(None, (table.snapshot for table in own)), None):
+                    raise InvalidArgumentError(
+                        f"nothing was saved, because the model reads snapshot {snapshot!r}: use its "
+                        "state_dict(), or restore those tables first"
+                    )
+                names = {table.name for table in own}
+                _snapshots.create(
+                    bank._connection(), name, names, "save", path=os.fsencode(directory.absolute())
+                )
                 for table in set(own):
                     table.describe()  # Fails if the snapshot has another table of this name.
                 if backup:
-                    bank.backup(folder / cluster, snapshot=name, tables={t.name for t in own})
+                    bank.backup(folder / cluster, snapshot=name, tables=names)
             manifest = {
                 "format": _FORMAT,
                 "framework": framework,
@@ -91,9 +102,12 @@ def write(
             raise
         os.replace(folder / _MANIFEST, directory / _MANIFEST)
         _sync(directory, directory.parent)
+        if not backup:
+            _watch_for_copies(folder)
         for other in directory.iterdir():
             if other != folder and _FOLDER.fullmatch(other.name):
-                _discard(other, banks.values())
+                is_shared = other.name == previous and _may_have_copy(other)
+                _discard(other, () if is_shared else banks.values())
     return name
 
 
@@ -109,7 +123,7 @@ class Save:
             raise DataLossError(f"{self.dense} is missing")
         if _digest(self.dense) != self._dense_sha256:
             raise DataLossError(f"{self.dense} is damaged: its checksum is wrong")
-        self._plan: list[tuple[Bank, Path | None, dict[str, str]]] = []
+        self._plan: list[tuple[Bank, Path | None, dict[str, Table]]] = []
 
     def find_tables(self) -> None:
         """Finds rows of the right shape for each of the model's tables. It changes nothing."""
@@ -137,25 +151,30 @@ class Save:
                 )
         self._plan = [self._find(cluster, group) for (_, cluster), group in groups.items()]
 
-    def restore_tables(self, clusters: Iterable[str] | None = None) -> None:
-        """Restores what `find_tables` found, on these clusters or on all."""
-        for bank, backup, names in self._plan:
-            if clusters is not None and cluster_of(bank) not in clusters:
-                continue
-            if backup is None:
-                bank.restore(self._snapshot, names)
-            else:
-                bank.restore_backup(backup, names)
+    def restore_tables(self, targets: Mapping[Table, tuple[str, bool]] | None = None) -> None:
+        """Restores what `find_tables` found.
+
+        Args:
+            targets: For each table that is to be restored, the name to give it and whether it is to
+                be temporary. By default, all take the place of the model's.
+        """
+        if targets is None:
+            targets = {table: (table.name, False) for table in self._tables.values()}
+        for bank, backup, group in self._plan:
+            names = [(name, *targets[table]) for name, table in group.items() if table in targets]
+            if names:
+                source = self._snapshot.encode() if backup is None else as_path(backup)
+                bank._restore(source, backup is not None, names)
 
     def reopen_tables(self) -> None:
         for table in {id(table): table for table in self._tables.values()}.values():
             before = table._info
             table.reopen()
-            _log_replaced_settings(before, table._info)
+            log_replaced_settings(before, table._info)
 
     def _find(
         self, cluster: str, group: dict[str, Table]
-    ) -> tuple[Bank, Path | None, dict[str, str]]:
+    ) -> tuple[Bank, Path | None, dict[str, Table]]:
         bank = next(iter(group.values())).bank
         backup = None
         if self._snapshot in bank.snapshots():
@@ -165,8 +184,7 @@ class Save:
             infos = describe_backup(backup).tables
         else:
             why = (
-                "it has been deleted, as happens when the directory that this one was copied from "
-                "is saved to again"
+                "it has been deleted"
                 if cluster_of(bank) == cluster
                 else "they were saved on another cluster. A save made with backup=True loads on any"
             )
@@ -179,7 +197,7 @@ class Save:
             if name not in infos:
                 raise NotFoundError(f"the save in {self._directory} lacks table {name!r}")
             check_fits(table._info, infos[name], f"table {name!r} of the save in {self._directory}")
-        return bank, backup, {name: table.name for name, table in group.items()}
+        return bank, backup, group
 
     def _read_manifest(self, framework: str) -> None:
         path = self._directory / _MANIFEST
@@ -210,7 +228,7 @@ class Save:
             raise InvalidArgumentError(f"{self._directory} was saved by rowbank.{saved_by}")
 
 
-def _log_replaced_settings(before: TableInfo, saved: TableInfo) -> None:
+def log_replaced_settings(before: TableInfo, saved: TableInfo) -> None:
     replaced = [
         f"{name}={getattr(saved, name)} in place of {getattr(before, name)}"
         for name in ("optimizer", "init", "dtype", *FIELDS)
@@ -246,6 +264,32 @@ def _discard(folder: Path, banks: Iterable[Bank]) -> None:
         shutil.rmtree(folder)
     except (Error, OSError) as error:
         _log.warning("Could not remove %s, which no save needs: %s", folder, error)
+
+
+def _stored_bytes(table: Table) -> int:
+    return bytes_of(table) if isinstance(table, SparseVariable) else 4 * table.dim * len(table)
+
+
+def _snapshot_with_rows(directory: Path) -> str | None:
+    """Returns the snapshot of the directory's save, if that save does not hold its rows itself."""
+    with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+        fields = json.loads((directory / _MANIFEST).read_bytes())
+        return None if fields["backup"] else str(fields["snapshot"])
+    return None
+
+
+def _watch_for_copies(folder: Path) -> None:
+    """Zeroes the folder's time of access, if the file system sets that when the folder is listed."""
+    with contextlib.suppress(OSError):
+        times = 0, folder.stat().st_mtime_ns
+        os.utime(folder, ns=times)
+        os.listdir(folder)
+        os.utime(folder, ns=times if folder.stat().st_atime_ns else (times[1], times[1]))
+
+
+def _may_have_copy(folder: Path) -> bool:
+    """Nothing can copy a folder without listing it, which a load does not do."""
+    return folder.stat().st_atime_ns != 0
 
 
 def _digest(path: Path) -> str:

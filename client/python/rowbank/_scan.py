@@ -20,8 +20,11 @@ _STOP_SECONDS = 10
 _running: dict[threading.Thread, threading.Event] = {}
 
 
-def read_batches(handle: native.Table, dim: int) -> Iterator[Batch]:
-    """Scans on a thread of its own, which ends soon after the iterator is closed or collected."""
+def read_batches(handle: native.Table, dim: int, as_stored: bool = False) -> Iterator[Batch]:
+    """Scans on a thread of its own, which ends soon after the iterator is closed or collected.
+
+    With `as_stored`, the `dim` floats of a row stand for all of its stored bytes.
+    """
     batches: queue.Queue[Batch | Exception | None] = queue.Queue(2)
     abandoned = threading.Event()
 
@@ -39,7 +42,7 @@ def read_batches(handle: native.Table, dim: int) -> Iterator[Batch]:
     def read() -> None:
         _running[thread] = abandoned
         try:
-            handle.scan(visit, abandoned.is_set)
+            handle.scan(visit, abandoned.is_set, as_stored)
             offer(None)
         except Exception as error:
             offer(error)

@@ -1,11 +1,14 @@
 """Describes snapshots and backups, and checks the arguments that name them and their tables."""
 
+import os
+import secrets
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
-from rowbank._arrays import PathLike, as_path, as_text
+from rowbank._arrays import PathLike, as_float, as_path, as_text
 from rowbank._errors import InvalidArgumentError, UnfinishedWriteWarning, warn
 from rowbank._extension import native
 from rowbank._spec import TableInfo, decode_info
@@ -13,6 +16,8 @@ from rowbank._spec import TableInfo, decode_info
 # It is called with the rows done and their total.
 Progress: TypeAlias = Callable[[int, int], object]
 TableNames: TypeAlias = str | Iterable[str]
+# In the order of SnapshotPurpose in rowbank/snapshot.h.
+Purpose: TypeAlias = Literal["manual", "save", "state_dict", "undo"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +37,15 @@ class SnapshotInfo:
     unfinished_tables: tuple[str, ...]
     """The tables that those wrote to: the first 16 by name."""
     temporary: bool
-    """Whether it was taken only for a backup."""
+    """Whether it was taken only for a backup or a copy."""
+    partial: bool
+    """Whether it was asked for only some of the tables."""
+    purpose: Purpose
+    user: str
+    host: str
+    path: str
+    """The directory of a save, or else the working directory of the program that made it."""
+    expires: datetime | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +76,35 @@ def describe_backup(directory: PathLike) -> BackupInfo:
     return decode_backup(*native.describe_backup(as_path(directory)))
 
 
+def create(
+    connection: native.Bank,
+    name: str,
+    tables: TableNames | None,
+    purpose: Purpose = "manual",
+    *,
+    replace: bool = False,
+    path: bytes = b"",
+) -> SnapshotInfo:
+    chosen, number = as_table_names(tables), get_args(Purpose).index(purpose)
+    info = decode_snapshot(
+        native.create_snapshot(connection, as_name(name), replace, chosen, number, path)
+    )
+    warn_of_unfinished(info)
+    return info
+
+
+def new_name(prefix: str) -> str:
+    """Returns a name that no other snapshot has, such as "save-20270101-083700-1a2b3c4d"."""
+    return f"{prefix}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
+
+
+def find_unneeded(connection: native.Bank, checkpoints: Any, older_than: float) -> list[str]:
+    paths = [checkpoints] if isinstance(checkpoints, str | bytes | os.PathLike) else checkpoints
+    age = as_float(older_than, "older_than")
+    found = native.find_unneeded_snapshots(connection, [*map(as_path, paths)], age)
+    return [fields["name"] for fields in found]
+
+
 def no_progress(done: int, total: int) -> None:
     pass
 
@@ -82,14 +124,16 @@ def as_table_names(tables: TableNames | None) -> list[str]:
     return names
 
 
-def as_renamings(tables: TableNames | Mapping[str, str] | None) -> list[tuple[str, str]]:
+def as_renamings(tables: TableNames | Mapping[str, str] | None) -> list[tuple[str, str, bool]]:
     names = as_table_names(tables)
     new_names = as_table_names(tables.values()) if isinstance(tables, Mapping) else names
-    return list(zip(names, new_names, strict=True))
+    return [(name, new, False) for name, new in zip(names, new_names, strict=True)]
 
 
 def decode_snapshot(fields: dict[str, Any]) -> SnapshotInfo:
     fields["created"] = datetime.fromtimestamp(fields["created"], timezone.utc)
+    if fields["expires"] is not None:
+        fields["expires"] = datetime.fromtimestamp(fields["expires"], timezone.utc)
     fields["unfinished_tables"] = tuple(fields["unfinished_tables"])
     return SnapshotInfo(**fields)
 

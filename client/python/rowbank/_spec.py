@@ -208,6 +208,8 @@ class TableInfo:
     """The settings that `Table.alter` has changed, which `create_table` no longer compares."""
     keys: str = "integer"
     padding_key: str | None = None
+    temporary: bool = False
+    """Whether it holds a copy's rows, and is dropped when the process that made it ends."""
 
 
 _OPTIMIZERS = (SGD, Adagrad, RowwiseAdagrad, Adam, RowwiseAdam, Ftrl)
@@ -236,8 +238,8 @@ def encode_spec(
             "dim": as_int(dim, "dim", 1, _MAX_DIM),
             "rows": None if rows is None else as_int(rows, "rows", 1),
             "padding_id": None if padding_id is None else as_id(padding_id, "padding_id"),
-            "optimizer": _encode(optimizer, _OPTIMIZERS, "optimizer"),
-            "init": _encode(init, _INITIALIZERS, "init"),
+            "optimizer": encode_optimizer(optimizer),
+            "init": encode_init(init),
             "seed": None if seed is None else as_int(seed, "seed", 0, 2**64 - 1),
             "dtype": as_dtype(dtype, "dtype"),
             "keys": as_text(keys, "keys"),
@@ -245,9 +247,34 @@ def encode_spec(
         }
 
 
+def encode_optimizer(optimizer: Optimizer) -> tuple[str, dict[str, Any]]:
+    return _encode(optimizer, _OPTIMIZERS, "optimizer")
+
+
+def encode_init(init: Initializer) -> tuple[str, dict[str, Any]]:
+    return _encode(init, _INITIALIZERS, "init")
+
+
+def state_widths(optimizer: Optimizer, dim: int) -> dict[str, int]:
+    """Returns the floats of each part of a row's state, in order and under PyTorch's names."""
+    if isinstance(optimizer, SGD):
+        return {"momentum_buffer": dim} if optimizer.momentum else {}
+    if isinstance(optimizer, Ftrl):
+        return {"accumulator": dim, "linear": dim}
+    squares = 1 if isinstance(optimizer, RowwiseAdagrad | RowwiseAdam) else dim
+    if isinstance(optimizer, _Adagrad):
+        return {"sum": squares}
+    return {"exp_avg": dim, "exp_avg_sq": squares}
+
+
+def keep_same_state(one: Optimizer, other: Optimizer) -> bool:
+    """Whether either optimizer can go on from the state that the other has left."""
+    return type(one) is type(other) and state_widths(one, 2) == state_widths(other, 2)
+
+
 def decode_info(fields: dict[str, Any]) -> TableInfo:
     """Reads a spec that the extension has made. That of a handle has no counts, so they are 0."""
-    fields = {"rows_stored": 0, "step": 0, **fields}
+    fields = {"rows_stored": 0, "step": 0, "temporary": False, **fields}
     info = {field.name: fields[field.name] for field in dataclasses.fields(TableInfo)}
     info["optimizer"] = _decode(fields["optimizer"], _OPTIMIZERS)
     info["init"] = _decode(fields["init"], _INITIALIZERS)
@@ -255,14 +282,15 @@ def decode_info(fields: dict[str, Any]) -> TableInfo:
     return TableInfo(**info)
 
 
-def check_fits(own: TableInfo, other: TableInfo, what: str) -> None:
+def check_fits(own: TableInfo, other: TableInfo, what: str, may_grow: bool = False) -> None:
     """Refuses a table `other` that a layer built on `own` could not use in its place."""
     if (own.nnz is None) != (other.nnz is None):
         own_kind, its = ("dense", "sparse") if own.nnz is None else ("sparse", "dense")
         raise InvalidArgumentError(f"table {own.name!r} is {own_kind}, but {what} is {its}")
     for field in ("dim", "keys", "rows", "padding_id"):
         ours, theirs = getattr(own, field), getattr(other, field)
-        if ours != theirs:
+        has_grown = field == "rows" and may_grow and ours and theirs and theirs > ours
+        if ours != theirs and not has_grown:
             raise InvalidArgumentError(
                 f"table {own.name!r} has {field}={ours}, but {what} has {field}={theirs}"
             )
@@ -288,7 +316,7 @@ def _encode(value: _S, kinds: tuple[type[_S], ...], what: str) -> tuple[str, dic
     if not isinstance(value, kinds):
         names = ", ".join(f"rowbank.{kind.__name__}()" for kind in kinds)
         raise InvalidTypeError(f"{what} must be one of {names}; not {value!r}")
-    settings = dataclasses.asdict(value)
+    settings = dict(vars(value))
     if "betas" in settings:
         settings["beta1"], settings["beta2"] = settings.pop("betas")
     return value._name, settings

@@ -8,7 +8,7 @@ import torch
 
 import rowbank
 import rowbank.torch as rb
-from torch_tests.helpers import DIM, OPTIMIZERS, ROWS, Twins
+from torch_tests.helpers import DIM, OPTIMIZERS, ROWS, Plain, Twins, assert_close, numbers_of
 
 
 @pytest.fixture(autouse=True)
@@ -22,8 +22,50 @@ def _strict_and_seeded():
 
 
 @pytest.fixture
-def _live_rows_expected(_strict_and_seeded):
-    warnings.simplefilter("ignore", rb.LiveRowsWarning)
+def limit():
+    """Sets rowbank.max_tensor_bytes() for one test."""
+    yield rowbank.set_max_tensor_bytes
+    rowbank.set_max_tensor_bytes(None)
+
+
+@pytest.fixture(params=["inline", "by_snapshot"])
+def any_size(request, limit):
+    """Runs a test with tables that a checkpoint holds, and with ones that are too large for that."""
+    limit(None if request.param == "inline" else 0)
+    return request.param
+
+
+@pytest.fixture
+def convert(bank, new_name):
+    """Converts a model, with a prefix that no other test has and that this one may use again."""
+    prefix = new_name("model") + "."
+
+    def run(model, on=bank, **options):
+        return rb.convert(model, on, **{"prefix": prefix, **options})
+
+    run.prefix = prefix
+    return run
+
+
+@pytest.fixture
+def both(convert, new_name):
+    """Runs `action(model)` on a plain model and on a converted one, and compares all that results."""
+
+    def run(action, make=Plain, **options):
+        outcomes = []
+        for converted in (False, True):
+            torch.manual_seed(0)
+            model = make()
+            if converted:
+                convert(model, prefix=new_name("both") + ".", **options)
+            outcomes.append((action(model), numbers_of(model)))
+        if outcomes[0][0] is not None:
+            assert_close(outcomes[1][0], outcomes[0][0])
+        assert_close(outcomes[1][1], outcomes[0][1])
+        assert any(isinstance(one, rb.TableWeight) for one in model.parameters())
+        return model
+
+    return run
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Rowbank's layers beside PyTorch's own, from the same rows."""
 
 import copy
+import io
 
 import torch
 from torch import nn
@@ -13,9 +14,9 @@ DIM = 4
 
 
 def rows_of(layer):
-    if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
-        return layer.weight.detach()
-    return torch.from_numpy(layer.table.to_dense())
+    if hasattr(layer, "table"):
+        return torch.from_numpy(layer.table.to_dense())
+    return layer.weight.detach()
 
 
 def column(table, ids):
@@ -46,6 +47,46 @@ class Model(nn.Module):
 
     def forward(self, ids):
         return self.head(self.embedding(ids)).tanh()
+
+
+class Plain(Model):
+    """A model as people write it without Rowbank."""
+
+    def __init__(self, **options):
+        super().__init__(nn.Embedding(ROWS, DIM, **options))
+
+
+def batch(number):
+    """Has every id, so that lazy and dense optimizers agree, and some of them twice."""
+    return torch.cat([torch.arange(ROWS).roll(number), torch.arange(number % 7)])
+
+
+def fit(model, optimizer, steps, batches=batch):
+    for number in steps:
+        optimizer.zero_grad()
+        wavy(model(batches(number))).backward()
+        optimizer.step()
+
+
+def numbers_of(model):
+    """Copies all parameters. It reads a table's from the servers, and not through its weight."""
+    return {
+        name: torch.from_numpy(one.table.to_dense())
+        if isinstance(one, rb.TableWeight)
+        else one.detach().float().clone()
+        for name, one in model.named_parameters()
+    }
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def through_file(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, **options)
 
 
 class Side:

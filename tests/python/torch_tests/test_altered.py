@@ -70,6 +70,7 @@ def test_a_step_goes_through_if_the_freeze_that_refused_it_is_over_already(
 ):
     layer = rb.Embedding(make_table())
     optimizer = rb.Optimizer(layer)
+    optimizer.step()  # The first would hear of the freeze before it pushes.
     push = rowbank.Bank.push
 
     def push_and_thaw(*arguments, **options):

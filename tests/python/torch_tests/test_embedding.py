@@ -195,11 +195,6 @@ def test_from_pretrained_refuses_another_shape(make_table, shape):
     assert len(table) == 0
 
 
-def test_from_pretrained_says_that_the_padding_row_is_lost(make_table):
-    with pytest.warns(UserWarning, match="padding id"):
-        rb.Embedding.from_pretrained(torch.ones(3, 1), make_table(padding_id=1))
-
-
 def test_tied_weights_get_one_merged_update(make_twins, calls):
     twins = make_twins("adagrad_decay", rows=3)
     twins.theirs.embedding.sparse = False
@@ -219,15 +214,3 @@ def test_tied_weights_get_one_merged_update(make_twins, calls):
 def test_full_needs_a_bounded_table(make_table):
     with pytest.raises(ValueError, match="rows="):
         rb.Embedding(make_table()).full()
-
-
-def test_using_the_weight_as_a_tensor_fails_and_names_the_fix(random_table):
-    layer = rb.Embedding(random_table())
-    with pytest.raises(TypeError, match="TableWeight"):
-        nn.Linear(DIM, ROWS).weight = layer.weight
-    with pytest.raises(TypeError, match=r"full\(\)"):
-        nn.functional.linear(torch.ones(DIM), layer.weight)
-    with pytest.raises((TypeError, AttributeError), match="init="):
-        nn.init.normal_(layer.weight)
-    with pytest.raises(AttributeError, match="table.assign"):
-        layer.weight.data.zero_()

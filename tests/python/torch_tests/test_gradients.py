@@ -181,7 +181,7 @@ def test_a_dense_optimizer_made_after_a_backward_pass_loses_and_repeats_nothing(
         first()
         second()
     assert column(layer.table, [1]) == [-3]
-    assert len(dense.state_dict()["state"]) == 1
+    assert dense.state_dict()["state"] == {}
 
 
 def test_an_evaluation_in_inference_mode_may_come_between_two_zero_grads(twins):
@@ -201,7 +201,7 @@ def test_a_cleared_gradient_and_a_finished_graph_free_their_memory(make_table):
     optimizer = rb.Optimizer(layer)
     loss = total(layer(torch.tensor([1])))
     loss.backward()
-    (part,) = layer.weight._gradient.parts()
+    (part,) = layer.weight._gradient.sum.parts
     held = weakref.ref(part.ids.base), weakref.ref(part.values)
     del part
     optimizer.step()

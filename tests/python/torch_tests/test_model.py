@@ -1,25 +1,20 @@
 """A model with tables, as it is converted, compiled, copied and saved."""
 
-import copy
-import io
-import json
-import operator
-
 import pytest
 import torch
 from torch import nn
 
 import rowbank.torch as rb
-from torch_tests.helpers import ROWS, Model, assert_close, column, reference_for, rows_of, wavy
-
-live_rows = pytest.mark.usefixtures("_live_rows_expected")
-
-
-def through_file(value, **options):
-    file = io.BytesIO()
-    torch.save(value, file)
-    file.seek(0)
-    return torch.load(file, **options)
+from torch_tests.helpers import (
+    ROWS,
+    Model,
+    assert_close,
+    column,
+    reference_for,
+    rows_of,
+    through_file,
+    wavy,
+)
 
 
 def test_parameters_are_the_same_objects_after_a_step(twins):
@@ -28,24 +23,6 @@ def test_parameters_are_the_same_objects_after_a_step(twins):
     assert len(list(twins.ours.model.parameters())) == len(before)
     twins.ours.step()
     assert list(map(id, twins.ours.model.parameters())) == list(map(id, before))
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda layer, matrix: setattr(layer.weight, "data", matrix),
-        lambda layer, matrix: setattr(layer, "weight", nn.Parameter(matrix)),
-        lambda layer, matrix: operator.setitem(layer.weight, 0, matrix[0]),
-        lambda layer, matrix: layer.weight[0],
-        lambda layer, matrix: layer.weight @ matrix.T,
-        lambda layer, matrix: matrix.T @ layer.weight,
-    ],
-)
-def test_setting_tying_or_indexing_the_weight_is_refused_with_the_fix(make_table, use):
-    layer = rb.Embedding(make_table(rows=3))
-    with pytest.raises(TypeError, match=r"layer\.full\(\).*from_pretrained"):
-        use(layer, torch.ones(3, 1))
-    assert layer([1]).tolist() == [[0]]
 
 
 def test_a_model_converted_to_double_gives_doubles_and_keeps_its_gradient(make_twins):
@@ -138,21 +115,6 @@ def test_bags_collections_and_full_run_in_a_compiled_function(random_table):
     assert_close(rows_of(bag), rows_of(reference) - reference.weight.grad)
 
 
-def test_a_state_dict_refers_to_the_live_rows_and_says_so(twins):
-    model = twins.ours.model
-    head = model.head.weight.clone()
-    with pytest.warns(rb.LiveRowsWarning, match="state_dict.* live rows"):
-        saved = through_file(model.state_dict(), weights_only=True)
-    assert all(isinstance(value, torch.Tensor) for value in saved.values())
-    twins.ours.train([1])
-    trained = rows_of(model.embedding)
-    with pytest.warns(rb.LiveRowsWarning, match="load_state_dict.* live rows"):
-        model.load_state_dict(saved)
-    assert torch.equal(model.head.weight, head)
-    assert torch.equal(rows_of(model.embedding), trained)
-
-
-@live_rows
 @pytest.mark.parametrize("assign", [False, True])
 def test_training_resumes_from_state_dicts(bank, twins, assign):
     old = twins.ours
@@ -170,26 +132,6 @@ def test_training_resumes_from_state_dicts(bank, twins, assign):
     twins.assert_same()
 
 
-@live_rows
-def test_loading_against_another_table_of_that_name_fails_and_names_it(bank, make_table):
-    table = make_table()
-    saved = Model(rb.Embedding(table)).state_dict()
-    model = Model(rb.Embedding(bank.create_table(table.name, 1, reset=True)))
-    with pytest.raises(RuntimeError, match=f"holds no rows.*'{table.name}'"):
-        model.load_state_dict(saved)
-    del saved["embedding.weight.table"]
-    assert model.load_state_dict(saved, strict=False).missing_keys == ["embedding.weight.table"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"), [(json.dumps({"version": 2}), "newer Rowbank"), ("{", "not a reference")]
-)
-def test_a_newer_or_damaged_reference_is_refused(make_table, text, message):
-    saved = {"weight.table": torch.tensor(list(text.encode()), dtype=torch.uint8)}
-    with pytest.raises(RuntimeError, match=message):
-        rb.Embedding(make_table()).load_state_dict(saved)
-
-
 def test_the_checkpoint_of_an_nn_embedding_loads_into_the_table(random_table):
     model = Model(rb.Embedding(random_table()))
     dense = Model(nn.Embedding(*model.embedding.weight.shape))
@@ -197,29 +139,3 @@ def test_the_checkpoint_of_an_nn_embedding_loads_into_the_table(random_table):
     model.load_state_dict(saved)
     assert torch.equal(model(torch.arange(ROWS)), dense(torch.arange(ROWS)))
     assert saved.keys() == dense.state_dict().keys()
-
-
-@pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, lambda value: through_file(value, weights_only=False)]
-)
-def test_a_copy_shares_the_live_rows_but_not_the_gradient_and_says_so(make_table, duplicate):
-    layer = rb.Embedding(make_table())
-    optimizer = rb.Optimizer(layer, lr=2)
-    layer([1]).sum().backward()
-    with pytest.warns(rb.LiveRowsWarning, match="live rows"):
-        other, other_optimizer = duplicate((layer, optimizer))
-    for _ in range(2):
-        other([2]).sum().backward()
-        other_optimizer.step()
-        other.zero_grad()
-    assert layer([1, 2]).tolist() == [[0], [-4]]
-    optimizer.step()
-    assert other([1, 2]).tolist() == [[-2], [-4]]
-
-
-@live_rows
-def test_a_copy_is_frozen_on_its_own(make_table):
-    layer = rb.Embedding(make_table())
-    target = copy.deepcopy(layer).requires_grad_(False)
-    assert layer([1]).requires_grad
-    assert not copy.deepcopy(target)([1]).requires_grad

@@ -12,10 +12,7 @@ import rowbank.torch as rb
 from support import unit_table
 from torch_tests.helpers import ROWS, column, reference_for
 
-pytestmark = [
-    pytest.mark.usefixtures("_live_rows_expected"),
-    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 class Looking(Dataset):
@@ -26,6 +23,8 @@ class Looking(Dataset):
         return ROWS
 
     def __getitem__(self, row):
+        if row == ROWS - 1:
+            self.layer.weight.data[row] = 7
         return self.layer(torch.tensor(row)).detach()
 
 
@@ -57,7 +56,9 @@ def test_a_lookup_in_a_spawned_worker_works(random_table):
     table = random_table()
     dataset = Looking(rb.Embedding(table))
     loader = DataLoader(dataset, 8, num_workers=1, multiprocessing_context="spawn", timeout=120)
-    assert torch.equal(torch.cat(list(loader)), reference_for(table).weight)
+    rows = torch.cat(list(loader))
+    assert torch.equal(rows[:-1], reference_for(table).weight[:-1])
+    assert table.lookup([ROWS - 1]).tolist() == [[7] * table.dim]  # The worker shares the rows.
 
 
 def test_training_goes_on_through_a_crash_of_the_server(own_server):
@@ -85,6 +86,7 @@ def test_a_step_that_timed_out_applies_once_however_often_it_is_repeated(own_ser
         with rowbank.connect(own_server.address, timeout=2) as bank:
             layer = rb.Embedding(bank.table(table.name))
             optimizer = rb.Optimizer(layer)
+            optimizer.step()  # The first asks the servers about the table before it pushes.
             layer(torch.arange(8)).sum().backward()
             own_server.freeze()
             for _ in range(2):

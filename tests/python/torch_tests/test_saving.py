@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import socket
 
 import numpy as np
 import pytest
@@ -88,7 +89,8 @@ def test_a_load_names_the_settings_that_it_replaces(cluster, tmp_path, caplog):
     assert "keep_changes_seconds=0 in place of 60" in caplog.text
 
 
-def test_missing_or_unfit_tables_are_an_error_that_changes_nothing(cluster, tmp_path):
+def test_missing_or_unfit_tables_are_an_error_that_changes_nothing(cluster, tmp_path, limit):
+    limit(0)
     bank, path = cluster(2), tmp_path / "save"
     run = Run(bank)
     run.train(range(2))
@@ -113,7 +115,7 @@ def test_missing_or_unfit_tables_are_an_error_that_changes_nothing(cluster, tmp_
     dense.write_bytes(dense.read_bytes()[:-1])
     with pytest.raises(rowbank.DataLossError, match="dense is damaged"):
         run.load(path)
-    for text, error in [(json.dumps({"format": 2}), "newer Rowbank"), ("{", "damaged")]:
+    for text, error in [(json.dumps({"format": 3}), "newer Rowbank"), ("{", "damaged")]:
         (path / "save.json").write_text(text)
         with pytest.raises(rowbank.Error, match=error):
             run.load(path)
@@ -127,7 +129,6 @@ def test_a_save_that_is_cut_short_leaves_the_last_and_the_next_clears_it_away(
     run.train(range(2))
     first = run.save(path)
     saved = run.bits()
-    shutil.copytree(path, tmp_path / "copy")
     run.train(range(2, 4))
     with pytest.raises(TypeError, match="nothing was saved"):
         run.save(path, extra=Run)
@@ -145,10 +146,57 @@ def test_a_save_that_is_cut_short_leaves_the_last_and_the_next_clears_it_away(
     assert run.bits() == saved
 
     last = run.save(path)
-    assert [*bank.snapshots()] == [last]
+    assert [name for name, one in bank.snapshots().items() if one.purpose == "save"] == [last]
     assert sorted(os.listdir(path)) == [last, "save.json"]
-    with pytest.raises(rowbank.NotFoundError, match="has been deleted"):
-        run.load(tmp_path / "copy")
+
+
+def test_a_copy_of_a_save_outlasts_the_next_save_and_a_prune(cluster, tmp_path, any_size):
+    bank, last, best = cluster(2), tmp_path / "runs/last", tmp_path / "runs/best"
+    run = Run(bank)
+    run.train(range(2))
+    run.save(last)
+    expected = {best: run.bits()}
+    shutil.copytree(last, best)
+    for step in (2, 3):
+        run.train([step])
+        newest = run.save(last)
+    expected[last] = run.bits()
+    bank.prune_snapshots()
+    assert len(bank.snapshots()) == (1 if any_size == "inline" else 2)
+    for path, bits in expected.items():
+        run.load(path)
+        assert run.bits() == bits
+
+    shutil.rmtree(best)
+    assert len(bank.prune_snapshots()) == (any_size != "inline")
+    assert [name for name, one in bank.snapshots().items() if one.purpose == "save"] == [newest]
+
+
+def test_a_save_pins_only_its_own_tables_and_says_whose_it_is(cluster, tmp_path):
+    bank = cluster(2)
+    bank.create_table("other", 1).assign([1], [[1]])
+    name = Run(bank).save(tmp_path / "save")
+    assert [*bank.snapshot_tables(name)] == ["users"]
+    info = bank.snapshots()[name]
+    assert (info.path, info.host) == (str(tmp_path / "save"), socket.gethostname())
+
+
+def test_a_small_save_loads_on_another_cluster_without_being_asked_to(cluster, tmp_path):
+    run, elsewhere = Run(cluster(2)), Run(cluster(1))
+    run.train(range(2))
+    run.save(tmp_path / "save")
+    elsewhere.load(tmp_path / "save")
+    assert elsewhere.bits() == run.bits()
+
+
+def test_after_a_load_a_table_learns_at_the_rate_that_its_optimizer_shows(make_table, tmp_path):
+    rb.save(tmp_path / "save", rb.Embedding(make_table(optimizer=rowbank.SGD(lr=0.1))))
+    layer = rb.Embedding(make_table(optimizer=rowbank.SGD(lr=0.001)))
+    optimizer = rb.Optimizer(layer)
+    rb.load(tmp_path / "save", layer)
+    layer([1]).sum().backward()
+    optimizer.step()
+    assert -layer([1]).item() == pytest.approx(optimizer.param_groups[0]["lr"]) == 0.001
 
 
 class SparseRun:

@@ -1,7 +1,6 @@
 """Sparse variables in a model, beside a dense weight whose gradient is masked."""
 
 import copy
-import io
 import pickle
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch.func import jacfwd, jacrev, vmap
 
 import rowbank
 import rowbank.torch as rb
-from torch_tests.helpers import assert_close, wavy
+from torch_tests.helpers import assert_close, through_file, wavy
 
 SHAPE = (6, 5)
 MASK = torch.from_numpy(np.random.default_rng(0).random(SHAPE) < 0.5)
@@ -201,11 +200,6 @@ def test_zero_grad_freezing_and_evaluation_leave_the_values_alone(pair):
     assert pair.variable.describe().step == 2
 
 
-def test_a_weight_without_an_optimizer_is_warned_of(make_variable):
-    with pytest.warns(rb.GradientWarning, match="no optimizer"):
-        rb.SparseLinear(make_variable())(torch.ones(5)).sum().backward()
-
-
 def test_jacobians_by_the_input_work_and_a_penalty_on_them_trains_the_weight(pair):
     x = torch.randn(3, 5)
     for transform in jacfwd, jacrev:
@@ -239,20 +233,29 @@ def test_it_follows_the_models_type_and_runs_compiled(pair):
     pair.assert_same()
 
 
-@pytest.mark.usefixtures("_live_rows_expected")
-def test_copies_refer_to_the_live_values_and_train_them(pair):
-    file = io.BytesIO()
-    torch.save(pair.ours.state_dict(), file)
-    file.seek(0)
-    loaded = rb.SparseLinear(pair.variable, bias=True)
-    loaded.load_state_dict(torch.load(file))
+def test_copies_and_checkpoints_hold_the_values_and_the_state(pair):
     x = torch.randn(5)
-    for layer in loaded, copy.deepcopy(pair.ours), pickle.loads(pickle.dumps(pair.ours)):
-        optimizer = rb.Optimizer(layer)
-        (wavy(layer(x)) + wavy(pair.theirs(x))).backward()
+
+    def train(layer, optimizer):
+        wavy(layer(x)).backward()
         optimizer.step()
-        pair.step()
-    pair.assert_same()
+        layer.zero_grad()
+        return layer.table.values().tolist()
+
+    live = pair.ours, pair.optimizers[0]
+    train(*live)
+    saved = through_file([one.state_dict() for one in live])
+    copies = copy.deepcopy(live), pickle.loads(pickle.dumps(live))
+    expected = train(*live)
+    later = train(*live)
+    assert [train(*one) for one in copies] == [expected] * 2
+    assert pair.variable.values().tolist() == later != expected
+
+    pair.variable.prune(keep=0.5)
+    pair.variable.reopen()
+    for one, state in zip(live, saved, strict=True):
+        one.load_state_dict(state)
+    assert train(*live) == expected
 
 
 def test_a_dense_layers_checkpoint_loads_if_it_keeps_to_the_pattern(pair):

@@ -2,24 +2,32 @@
 
     import rowbank.torch as rb
 
-    self.user = rb.Embedding(users)    # in place of nn.Embedding
-    sparse_opt = rb.Optimizer(model)
+    model = rb.convert(model, bank)    # every nn.Embedding and nn.EmbeddingBag
+    optimizer = torch.optim.AdamW(model.parameters())
 
     loss.backward()                    # sends nothing
-    sparse_opt.step()                  # one push for all tables
-    sparse_opt.zero_grad()
+    optimizer.step()                   # one push for all tables
+    optimizer.zero_grad()
 
 docs/pytorch.md is the manual, and docs/distributed.md that for torchrun.
 """
 
-from rowbank.torch import _ddp
+from rowbank.torch import _hooks
 from rowbank.torch._clip import clip_grad_norm_
-from rowbank.torch._collection import EmbeddingCollection
+from rowbank.torch._collection import EmbeddingCollection, LocalCollection
+from rowbank.torch._convert import convert
 from rowbank.torch._layers import Embedding, EmbeddingBag
+from rowbank.torch._local_layers import (
+    LocalEmbedding,
+    LocalEmbeddingBag,
+    LocalSparseLinear,
+    LocalSparseWeight,
+)
 from rowbank.torch._matrix import SparseMatrix, spmm
 from rowbank.torch._optimizer import Optimizer
 from rowbank.torch._saving import load, save
 from rowbank.torch._sparse import SparseLinear, SparseWeight
+from rowbank.torch._to_local import to_local
 from rowbank.torch._warnings import GradientWarning, LiveRowsWarning
 from rowbank.torch._weight import TableWeight
 
@@ -29,18 +37,25 @@ __all__ = [
     "EmbeddingCollection",
     "GradientWarning",
     "LiveRowsWarning",
+    "LocalCollection",
+    "LocalEmbedding",
+    "LocalEmbeddingBag",
+    "LocalSparseLinear",
+    "LocalSparseWeight",
     "Optimizer",
     "SparseLinear",
     "SparseMatrix",
     "SparseWeight",
     "TableWeight",
     "clip_grad_norm_",
+    "convert",
     "load",
     "save",
     "spmm",
+    "to_local",
 ]
 
-_ddp.install()
+TableWeight._on_creation.append(_hooks.install)
 
 # Tracebacks and pickles show the public names, which outlast the private modules.
 for _name in __all__:

@@ -23,17 +23,16 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """As `torch.nn.utils.clip_grad_norm_`, but it counts and scales the tables' gradients too.
+    """As `torch.nn.utils.clip_grad_norm_`, but it takes a model, and sparse gradients too.
 
     `model` is a module, or several modules or parameters. Returns the norm before clipping, which
     is what dense embeddings would give: the gradients of duplicate ids are summed first.
 
-    With synchronous steps every rank must call it. It then measures the mean of the ranks'
+    With synchronous steps every rank must call it, with a gradient or without. It then measures the mean of the ranks'
     gradients of tables, which is what DistributedDataParallel leaves in dense parameters.
     """
     weights, parameters = split(model)
     with torch.no_grad():
-        of_tables = [weight.grad for weight in weights if weight._gradient.parts()]
         dense = [parameter.grad for parameter in parameters if parameter.grad is not None]
         measured = [g.coalesce().values() if g.is_sparse else g for g in dense]
         measured += _measured(weights, float(norm_type))
@@ -43,9 +42,9 @@ def clip_grad_norm_(
         nn.utils.clip_grads_with_norm_(parameters, max_norm, norm, foreach)
         factor = (float(max_norm) / (norm + 1e-6)).clamp(max=1).item()
         if factor != 1:
-            for gradient in of_tables:
-                assert gradient is not None
-                gradient._values().mul_(factor)
+            for weight in weights:
+                if (total := weight._gradient.sum) is not None and total.parts:
+                    total.values().mul_(factor)
     return norm
 
 
@@ -53,16 +52,16 @@ def _measured(weights: list[TableWeight], norm_type: float) -> list[Tensor]:
     """Returns, for each table, a tensor whose norm is that of the table's gradient."""
     by_group: dict[Any, dict[Table, list[Part]]] = {}
     for weight in weights:
-        stepper = weight._gradient.stepper
-        ranks = None if stepper is None else stepper.ranks()
+        total = weight._gradient.sum
+        ranks = None if total is not None and total.averaged else weight._gradient.ranks()
         tables = by_group.setdefault(None if ranks is None else ranks.group, {})
-        tables.setdefault(weight.table, []).extend(weight._gradient.parts() or ())
+        tables.setdefault(weight.table, []).extend(total.parts if total else ())
     measured = []
     for table, parts in by_group.pop(None, {}).items():
         if parts and isinstance(table, SparseVariable):
             measured.append(joined_entries(table, parts).values)
         elif parts:
-            measured.append(joined(parts, table.dim).coalesced().values)
+            measured.append(joined(parts, table.dim).without(table.padding_id).coalesced().values)
     for group, tables in by_group.items():
         for norms in mean_norms(Ranks(group), tables, norm_type):
             measured.append(torch.tensor(norms, dtype=torch.float32, device="cpu"))

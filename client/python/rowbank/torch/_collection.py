@@ -6,19 +6,111 @@ from collections.abc import Iterable, Iterator, KeysView, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rowbank._arrays import as_ids
 from rowbank._bank import Table
-from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError, NotFoundError
+from rowbank._errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from rowbank.torch._layers import BagMode, Embedding, EmbeddingBag
-from rowbank.torch._lookup import Input, Request, look_up, prefetch
+from rowbank.torch._lookup import Request, look_up, prefetch
 from rowbank.torch._tensors import eager
 
 _Member = Table | Embedding | EmbeddingBag
 
 
-class EmbeddingCollection(nn.Module):
+class LocalCollection(nn.Module):
+    """What `to_local` makes of an `EmbeddingCollection`. It calls its layers one after another."""
+
+    layers: nn.ModuleList
+    _positions: dict[str, int]
+
+    def keys(self) -> KeysView[str]:
+        """The features' names."""
+        return self._positions.keys()
+
+    def __getitem__(self, name: str) -> Any:
+        """A feature's layer."""
+        if name not in self._positions:
+            raise NotFoundError(f"no feature {name!r}; the collection has {list(self._positions)}")
+        return self.layers[self._positions[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def forward(self, features: Any) -> dict[str, Tensor]:
+        results = {name: self[name](*given) for name, given in self._arguments(features).items()}
+        return self._spread(features, results)
+
+    def _spread(self, features: Any, results: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A KeyedJaggedTensor may hold equal bags once, and say which samples have each."""
+        if inverse := getattr(features, "inverse_indices_or_none", lambda: None)():
+            for name, samples in zip(*inverse, strict=True):
+                if name in results and _is_bag(self[name]):
+                    results[name] = results[name].index_select(0, samples)
+        return results
+
+    def _arguments(self, features: Any) -> dict[str, tuple[Any, ...]]:
+        """Returns the arguments of each feature's layer, in the collection's order."""
+        if isinstance(features, Mapping):
+            checked = {name: self._checked(name, given) for name, given in features.items()}
+            return {name: checked[name] for name in self._positions if name in checked}
+        if all(callable(getattr(features, name, None)) for name in ("keys", "values", "lengths")):
+            return self._jagged_arguments(features)
+        raise InvalidTypeError(
+            f"expected a dict of features or a KeyedJaggedTensor, not {type(features).__name__}"
+        )
+
+    def _checked(self, name: str, given: Any) -> tuple[Any, ...]:
+        layer = self[name]
+        if not _are_several(given):
+            return (given,)
+        most = 3 if _is_bag(layer) else 1
+        if not 1 <= len(given) <= most:
+            raise InvalidArgumentError(
+                f"feature {name!r} has {len(given)} inputs, but an Embedding takes ids, and an "
+                "EmbeddingBag (ids, offsets, per_sample_weights)"
+            )
+        return tuple(given)
+
+    def _jagged_arguments(self, jagged: Any) -> dict[str, tuple[Any, ...]]:
+        """A KeyedJaggedTensor has all ids in one array, by key and then by sample."""
+        keys = {key: position for position, key in enumerate(jagged.keys())}
+        values = jagged.values()
+        lengths = as_ids(jagged.lengths(), "lengths").reshape(-1)
+        weights = jagged.weights_or_none() if hasattr(jagged, "weights_or_none") else None
+        if hasattr(jagged, "stride_per_key"):
+            samples = list(jagged.stride_per_key())
+        else:
+            samples = [len(lengths) // max(len(keys), 1)] * len(keys)
+        if sum(samples) != len(lengths) or lengths.sum() != len(values) or (lengths < 0).any():
+            raise InvalidArgumentError(
+                f"the {len(lengths)} lengths of the KeyedJaggedTensor do not divide its "
+                f"{len(values)} values among its {len(keys)} keys"
+            )
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        first_bags = np.concatenate([[0], np.cumsum(samples, dtype=np.int64)])
+
+        arguments: dict[str, tuple[Any, ...]] = {}
+        for name in self._positions:
+            if name not in keys:
+                raise NotFoundError(f"the KeyedJaggedTensor has no {name!r}, only {list(keys)}")
+            layer = self[name]
+            bounds = offsets[first_bags[keys[name]] : first_bags[keys[name] + 1] + 1]
+            own = slice(int(bounds[0]), int(bounds[-1]))
+            if _is_bag(layer):
+                starts = (bounds if layer.include_last_offset else bounds[:-1]) - bounds[0]
+                factors = None if weights is None else weights[own]
+                arguments[name] = values[own], torch.from_numpy(starts).to(values.device), factors
+            else:
+                arguments[name] = (values[own],)
+        return arguments
+
+
+class EmbeddingCollection(LocalCollection):
     """A layer for each feature, all looked up in one round trip.
 
     Args:
@@ -49,24 +141,6 @@ class EmbeddingCollection(nn.Module):
                     f"table {name!r} is in the list twice; a dict gives each feature its own name"
                 )
 
-    def keys(self) -> KeysView[str]:
-        """The features' names."""
-        return self._positions.keys()
-
-    def __getitem__(self, name: str) -> Embedding | EmbeddingBag:
-        """A feature's layer."""
-        if name not in self._positions:
-            raise NotFoundError(f"no feature {name!r}; the collection has {list(self._positions)}")
-        layer = self.layers[self._positions[name]]
-        assert isinstance(layer, Embedding | EmbeddingBag)
-        return layer
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._positions)
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
     @eager
     def forward(self, features: Any) -> dict[str, Tensor]:
         """Each feature's result, by name and in the collection's order.
@@ -78,12 +152,7 @@ class EmbeddingCollection(nn.Module):
         """
         requests = self._requests(features)
         results = dict(zip(requests, look_up(list(requests.values())), strict=True))
-        # A KeyedJaggedTensor may hold equal bags once, and say which samples have each.
-        if inverse := getattr(features, "inverse_indices_or_none", lambda: None)():
-            for name, samples in zip(*inverse, strict=True):
-                if name in results and isinstance(self[name], EmbeddingBag):
-                    results[name] = results[name].index_select(0, samples)
-        return results
+        return self._spread(features, results)
 
     @eager
     def prefetch(self, features: Any, *, max_staleness: int = 1, cache_only: bool = False) -> None:
@@ -91,62 +160,13 @@ class EmbeddingCollection(nn.Module):
         prefetch(list(self._requests(features).values()), max_staleness, cache_only)
 
     def _requests(self, features: Any) -> dict[str, Request]:
-        if isinstance(features, Mapping):
-            requests = {name: self._request(name, given) for name, given in features.items()}
-            return {name: requests[name] for name in self._positions if name in requests}
-        if all(callable(getattr(features, name, None)) for name in ("keys", "values", "lengths")):
-            return self._jagged_requests(features)
-        raise InvalidTypeError(
-            f"expected a dict of features or a KeyedJaggedTensor, not {type(features).__name__}"
-        )
+        return {
+            name: self[name]._request(*given) for name, given in self._arguments(features).items()
+        }
 
-    def _request(self, name: str, given: Any) -> Request:
-        layer = self[name]
-        if not _are_several(given):
-            return layer._request(given)
-        most = 3 if isinstance(layer, EmbeddingBag) else 1
-        if not 1 <= len(given) <= most:
-            raise InvalidArgumentError(
-                f"feature {name!r} has {len(given)} inputs, but an Embedding takes ids, and an "
-                "EmbeddingBag (ids, offsets, per_sample_weights)"
-            )
-        return layer._request(*given)
 
-    def _jagged_requests(self, jagged: Any) -> dict[str, Request]:
-        """A KeyedJaggedTensor has all ids in one array, by key and then by sample."""
-        keys = {key: position for position, key in enumerate(jagged.keys())}
-        values = jagged.values()
-        ids = as_ids(values)
-        lengths = as_ids(jagged.lengths(), "lengths").reshape(-1)
-        weights = jagged.weights_or_none() if hasattr(jagged, "weights_or_none") else None
-        if hasattr(jagged, "stride_per_key"):
-            samples = list(jagged.stride_per_key())
-        else:
-            samples = [len(lengths) // max(len(keys), 1)] * len(keys)
-        if sum(samples) != len(lengths) or lengths.sum() != len(ids) or (lengths < 0).any():
-            raise InvalidArgumentError(
-                f"the {len(lengths)} lengths of the KeyedJaggedTensor do not divide its "
-                f"{len(ids)} values among its {len(keys)} keys"
-            )
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        first_bags = np.concatenate([[0], np.cumsum(samples, dtype=np.int64)])
-
-        requests = {}
-        for name in self._positions:
-            if name not in keys:
-                raise NotFoundError(f"the KeyedJaggedTensor has no {name!r}, only {list(keys)}")
-            layer = self[name]
-            bounds = offsets[first_bags[keys[name]] : first_bags[keys[name] + 1] + 1]
-            own = slice(int(bounds[0]), int(bounds[-1]))
-            device = layer._device_of(values)
-            if isinstance(layer, EmbeddingBag):
-                factors = None if weights is None else weights[own]
-                with Checking(layer.table.name):
-                    starts = bounds[:-1] - bounds[0]
-                    requests[name] = layer._bags_request(ids[own], starts, factors, device)
-            else:
-                requests[name] = Request(layer.weight._gradient, Input(ids[own]), device)
-        return requests
+def _is_bag(layer: nn.Module) -> bool:
+    return hasattr(layer, "include_last_offset")
 
 
 def _are_several(given: Any) -> bool:

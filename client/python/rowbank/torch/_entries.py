@@ -13,8 +13,6 @@ from torch import Tensor
 from rowbank import _positions
 from rowbank._arrays import Ids
 from rowbank._bank import SparseVariable
-from rowbank._errors import InvalidArgumentError
-from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, Sparse
 from rowbank.torch._tensors import read
 
@@ -80,9 +78,6 @@ class Entries:
             self._lent = tensor, indices
         return self._lent[0]
 
-    def has_lent(self, tensor: Tensor) -> bool:
-        return self._lent is not None and self._lent[0] is tensor
-
     def present(self) -> Entries:
         """Returns the entries with any changes that were made to the tensor from `lend`."""
         if self._lent is None:
@@ -117,27 +112,3 @@ def _of_part(variable: SparseVariable, part: Part | Entries) -> Entries:
     rows = part.rows()
     positions, values = _positions.of_rows(variable, rows.ids, read(rows.values))
     return Entries.summed(variable, positions, torch.from_numpy(values))
-
-
-class EntriesGradient(Gradient):
-    """The gradient of a SparseWeight. It has at most one part, which is Entries."""
-
-    table: SparseVariable
-
-    def _gathered(self, parts: list[Any], part: Any) -> list[Any]:
-        return [joined_entries(self.table, [*parts, part])]
-
-    def _lend(self, parts: list[Any]) -> Tensor:
-        entries: Entries = parts[0] if parts else joined_entries(self.table, [])
-        return entries.lend()
-
-    def _part_of(self, tensor: Tensor) -> Any:
-        parts: list[Any] = self._parts or []
-        if parts and parts[0].has_lent(tensor):
-            return parts[0]
-        if tensor.shape != self.table.shape:
-            raise InvalidArgumentError(
-                f"table {self.table.name!r}: a gradient must have shape {self.table.shape}, not "
-                f"{tuple(tensor.shape)}"
-            )
-        return Entries.within_pattern(self.table, tensor)

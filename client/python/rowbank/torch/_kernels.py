@@ -19,6 +19,7 @@ from torch.autograd import forward_ad
 
 from rowbank._arrays import empty
 from rowbank._extension import native
+from rowbank.torch._internals import has_storage
 
 # How many floats are gathered at a time, without the C++ client.
 _CHUNK = 1 << 22
@@ -156,7 +157,7 @@ def _suit_native(*tensors: Tensor) -> bool:
         tensor.is_cpu
         and tensor.dtype == torch.float32
         and type(tensor) in (Tensor, torch.nn.Parameter)
-        and torch._C._has_storage(tensor)
+        and has_storage(tensor)
         for tensor in tensors
     )
 

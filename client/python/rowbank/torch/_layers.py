@@ -2,36 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias, TypeVar, get_args
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
-from rowbank._arrays import ArrayLike, Ids, as_floats, as_ids
-from rowbank._bank import SavedLookup, Table
+from rowbank._arrays import ArrayLike, as_floats
+from rowbank._bank import Table
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
-from rowbank._keys import Names, as_names
-from rowbank.torch._lookup import Input, Request, look_up, prefetch, to_tensor
+from rowbank.torch import _internals, _state_dict
+from rowbank.torch._lookup import Request, look_up, prefetch, traced_error
+from rowbank.torch._operations import refuse_options
+from rowbank.torch._pickles import OldWeight
+from rowbank.torch._requests import bags_request, rows_request
+from rowbank.torch._rows import RowsCopy, write_all
 from rowbank.torch._tensors import eager
-from rowbank.torch._warnings import warn
-from rowbank.torch._weight import TableWeight
+from rowbank.torch._weight import TableWeight, weights_of
 
 BagMode: TypeAlias = Literal["sum", "mean", "max"]
 _L = TypeVar("_L", bound="Layer")
+_DEFAULTS = {"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False, "sparse": True}
 
 
-class Layer(nn.Module):
-    """What the layers over one table share."""
+class TableModule(_internals.KeepsParameters):
+    """A module of Rowbank's that has a table's weight."""
 
-    def __init__(self, table: Table) -> None:
-        super().__init__()
-        self.weight = TableWeight(table)
+    def _convert(self, parameter: Tensor, conversion: Callable[[Tensor], Tensor]) -> bool:
+        if isinstance(parameter, TableWeight):
+            probe = conversion(parameter._typed_alike())
+            parameter._form = probe.device, probe.dtype
+        return isinstance(parameter, TableWeight)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "weight" and isinstance(value, Tensor):
-            raise InvalidTypeError(TableWeight._NOT_A_TENSOR)
+        old = weights_of(self).get(name) if isinstance(value, Tensor) else None
+        if old is not None and not isinstance(value, TableWeight):
+            raise InvalidTypeError(
+                f"table {old.table.name!r}: a Rowbank layer's {name} cannot be replaced. Set its rows "
+                f"with `layer.{name}.data = rows`, or tie another layer to it with "
+                f"`other.weight = layer.{name}`"
+            )
         super().__setattr__(name, value)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise traced_error(next(iter(weights_of(self).values())).table)
+
+
+class Layer(TableModule):
+    """What the layers over one table share."""
+
+    weight: TableWeight
+    padding_idx: int | None
+    max_norm: float | None
+    scale_grad_by_freq: bool
+
+    def __init__(self, table: Table) -> None:
+        nn.Module.__init__(self)
+        self.weight = TableWeight(table)
+        vars(self).update(_DEFAULTS, padding_idx=table.padding_id)
 
     @property
     def table(self) -> Table:
@@ -40,62 +67,32 @@ class Layer(nn.Module):
     @property
     def num_embeddings(self) -> int | None:
         """The table's `rows`: None if every int64 is an id."""
-        return self.table.rows
+        return self.table.rows if isinstance(self.weight, TableWeight) else len(self.weight)
+
+    @num_embeddings.setter
+    def num_embeddings(self, rows: int) -> None:
+        if rows != self.num_embeddings:
+            raise InvalidArgumentError(
+                f"table {self.table.name!r} has {self.num_embeddings} rows. Resize it with "
+                "table.alter(rows=), or by assigning a matrix to weight.data"
+            )
 
     @property
     def embedding_dim(self) -> int:
-        return self.table.dim
-
-    @property
-    def padding_idx(self) -> int | None:
-        """The table's `padding_id`."""
-        return self.table.padding_id
+        return self.weight.shape[1]
 
     @classmethod
     def from_pretrained(
         cls: type[_L], embeddings: ArrayLike, table: Table, *, freeze: bool = True, **options: Any
     ) -> _L:
-        """Writes row i of `embeddings` to id i of `table`, and returns a layer over the table.
+        """Returns a layer over `table`, whose id i has row i of `embeddings`.
+
+        That never overwrites training. A trained table that was opened with resume=True keeps its
+        rows, and the layer goes on from them. Beside any other, the layer gets rows of its own.
 
         As in PyTorch, the layer is frozen unless `freeze` is false. `options` go to the layer.
         """
         layer = cls(table, **options)
-        layer._assign(embeddings)
-        return layer.requires_grad_(not freeze)
-
-    @eager
-    def full(self) -> Tensor:
-        """The whole of a table with `rows=`, as a (rows, dim) tensor on the layer's device.
-
-        Its gradient joins that of the layer's lookups, so `hidden @ layer.full().T` ties a decoder
-        to the layer. Each call reads every row, and the step then pushes every row.
-        """
-        table = self.table
-        if table.rows is None:
-            raise InvalidArgumentError(
-                f"table {table.name!r}: full() needs a table created with rows="
-            )
-        ids = np.arange(table.rows, dtype=np.int64)
-        request = Request(self.weight._gradient, Input(ids), self.weight.device)
-        return to_tensor(request, SavedLookup(table, table.to_dense(), ids, None))
-
-    def extra_repr(self) -> str:
-        settings: dict[str, Any] = {
-            "dim": self.table.dim,
-            "rows": self.table.rows,
-            "padding_id": self.padding_idx,
-        }
-        if self.table.keys == "string":
-            settings.update(padding_id=None, keys="string", padding_key=self.table.padding_key)
-        return ", ".join(
-            f"{name}={value!r}" for name, value in settings.items() if value is not None
-        )
-
-    def _device_of(self, ids: ArrayLike) -> torch.device:
-        return ids.device if isinstance(ids, Tensor) else self.weight.device
-
-    def _assign(self, embeddings: ArrayLike) -> None:
-        table = self.table
         with Checking(table.name, write=True):
             rows = as_floats(embeddings, "embeddings")
             if rows.ndim != 2 or rows.shape[1] != table.dim or table.rows not in (None, len(rows)):
@@ -103,34 +100,65 @@ class Layer(nn.Module):
                     f"embeddings must have shape ({table.rows or 'any'}, {table.dim}), "
                     f"not {rows.shape}"
                 )
-        padding = table.padding_id
-        if padding is not None and 0 <= padding < len(rows) and rows[padding].any():
-            warn(
-                f"table {table.name!r}: row {padding} of the embeddings is not zero, but it is the "
-                "padding id, which always reads as zeros",
-                UserWarning,
+        placement, padding = layer.weight._placement, table.padding_id
+        if not (table._resumes and table.describe().step):
+            write_all(placement, rows)
+        elif padding is not None and 0 <= padding < len(rows):
+            placement.set_padding_row(rows[padding])
+        return layer.requires_grad_(not freeze)
+
+    @eager
+    def full(self) -> Tensor:
+        """The whole of a table with `rows=`, as a plain tensor of any size, on the layer's device.
+
+        Its gradient joins that of the layer's lookups. The step then pushes every row.
+        """
+        if not isinstance(self.weight, TableWeight):
+            return self.weight
+        return RowsCopy.of(self.weight, None, "full()", limited=False).tensor
+
+    def extra_repr(self) -> str:
+        if not isinstance(self.weight, TableWeight):
+            return ""
+        settings: dict[str, Any] = {
+            "dim": self.table.dim,
+            "rows": self.table.rows,
+            "padding_id": self.padding_idx,
+        }
+        if self.table.keys == "string":
+            settings.update(padding_id=None, keys="string", padding_key=self.table.padding_key)
+        shown = (f"{name}={value!r}" for name, value in settings.items() if value is not None)
+        return ", ".join([repr(self.table.name), *shown])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        parameters, modules = _internals.attributes_of(state)
+        if isinstance(old := modules.pop("weight", None), OldWeight):
+            parameters["weight"] = old.weight
+            state |= {**_DEFAULTS, "padding_idx": old.weight.table.padding_id}
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if old is not None:
+            _state_dict.install(self)
+
+    def _check_options(self) -> None:
+        if self.max_norm is not None or self.scale_grad_by_freq:
+            refuse_options(
+                f"the layer of table {self.table.name!r}", self.max_norm, self.scale_grad_by_freq
             )
-        table.assign(np.arange(len(rows)), rows)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # The checkpoint of an nn.Embedding has the rows themselves.
-        if prefix + "weight" in state_dict:
-            self._assign(state_dict.pop(prefix + "weight"))
-            state_dict[prefix + "weight.table"] = self.weight
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-class Embedding(Layer):
-    """`nn.Embedding(sparse=True)` over a table. `rowbank.torch.Optimizer` trains it.
+class Embedding(Layer, nn.Embedding):  # type: ignore[misc]
+    """An `nn.Embedding` over a table.
 
-    The table sets the width, the padding id, the initial values and the optimizer. Over a table
-    of string keys the input is a list or a NumPy array of them, and the result is on the layer's
-    device.
+    The table sets the width, the padding id, the initial values and the optimizer's rule. Over a
+    table of string keys the input is a list or a NumPy array of them, and the result is on the
+    layer's device.
     """
 
     @eager
     def forward(self, input: ArrayLike) -> Tensor:
         """The rows of the ids in `input`, on their device and of shape `input.shape + (dim,)`."""
+        if not isinstance(self.weight, TableWeight):  # As under torch.func.functional_call.
+            return nn.Embedding.forward(self, input)
         return look_up([self._request(input)])[0]
 
     @eager
@@ -147,24 +175,23 @@ class Embedding(Layer):
         prefetch([self._request(input)], max_staleness, cache_only)
 
     def _request(self, input: ArrayLike) -> Request:
-        with Checking(self.table.name):
-            if _is_nested(input):
-                raise InvalidArgumentError("an Embedding takes no nested tensor; pass its values()")
-            given = Input(as_names(self.table.keys, input))
-            return Request(self.weight._gradient, given, self._device_of(input))
+        self._check_options()
+        return rows_request(self.weight, input, self.padding_idx)
 
 
-class EmbeddingBag(Layer):
-    """`nn.EmbeddingBag(sparse=True)` over a table. `rowbank.torch.Optimizer` trains it.
+class EmbeddingBag(Layer, nn.EmbeddingBag):  # type: ignore[misc]
+    """An `nn.EmbeddingBag` over a table.
 
-    The table's padding id is left out of its bag, and an empty bag gives zeros. Neither pass
-    builds a matrix with a row for each id.
+    The padding id is left out of its bag, and an empty bag gives zeros. Neither pass builds a
+    matrix with a row for each id.
 
     Args:
-        table: Sets the width, the padding id, the initial values and the optimizer.
+        table: Sets the width, the padding id, the initial values and the optimizer's rule.
         mode: "sum", "mean" or "max".
         include_last_offset: Whether `offsets` ends with the number of ids, as in CSR.
     """
+
+    mode: BagMode
 
     def __init__(
         self, table: Table, mode: BagMode = "mean", *, include_last_offset: bool = False
@@ -189,6 +216,8 @@ class EmbeddingBag(Layer):
             offsets: Where each bag starts in flat `input`.
             per_sample_weights: For mode "sum", a factor for each id. It gets its gradient.
         """
+        if not isinstance(self.weight, TableWeight):
+            return nn.EmbeddingBag.forward(self, input, offsets, per_sample_weights)
         return look_up([self._request(input, offsets, per_sample_weights)])[0]
 
     @eager
@@ -210,47 +239,13 @@ class EmbeddingBag(Layer):
     def _request(
         self, input: ArrayLike, offsets: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> Request:
-        with Checking(self.table.name):
-            if _is_nested(input):
-                return self._nested_request(input, offsets, weights)
-            ids = as_names(self.table.keys, input)
-            starts = None if offsets is None else as_ids(offsets, "offsets")
-            if self.include_last_offset and starts is not None and ids.ndim == starts.ndim == 1:
-                starts = _without_last(starts, len(ids))
-            return self._bags_request(ids, starts, weights, self._device_of(input))
-
-    def _nested_request(self, bags: Any, offsets: ArrayLike, weights: ArrayLike) -> Request:
-        if bags.layout != torch.jagged or not bags.is_contiguous() or offsets is not None:
-            raise InvalidArgumentError(
-                "nested input must be contiguous, of layout torch.jagged, and without offsets"
-            )
-        ids = as_ids(bags.values())
-        starts = _without_last(as_ids(bags.offsets(), "offsets"), len(ids))
-        factors = weights.values() if _is_nested(weights) else weights
-        return self._bags_request(ids, starts, factors, bags.device)
-
-    def _bags_request(
-        self, ids: Names, starts: Ids | None, weights: ArrayLike | None, device: torch.device
-    ) -> Request:
-        if weights is not None and self.mode != "sum":
-            raise InvalidArgumentError(f"per_sample_weights need mode 'sum', not {self.mode!r}")
-        factors = None if weights is None else as_floats(weights, "per_sample_weights")
-        return Request(
-            self.weight._gradient,
-            Input(ids, self.mode, starts, factors),
-            device,
-            weights if isinstance(weights, Tensor) else None,
+        self._check_options()
+        return bags_request(
+            self.weight,
+            input,
+            offsets,
+            weights,
+            mode=self.mode,
+            include_last_offset=self.include_last_offset,
+            padding=self.padding_idx,
         )
-
-
-def _is_nested(value: ArrayLike) -> bool:
-    return isinstance(value, Tensor) and value.is_nested
-
-
-def _without_last(offsets: Ids, count: int) -> Ids:
-    if len(offsets) == 0 or offsets[-1] != count:
-        found = f"not {offsets[-1]}" if len(offsets) else "but there are no offsets"
-        raise InvalidArgumentError(
-            f"with include_last_offset the last offset must be the number of ids, {count}, {found}"
-        )
-    return offsets[:-1]

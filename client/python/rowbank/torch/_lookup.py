@@ -5,18 +5,19 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from rowbank._arrays import Floats, Ids, as_int
 from rowbank._bags import Bags, Mode
 from rowbank._bank import Bank, SavedLookup, Table
+from rowbank._errors import FailedPreconditionError
 from rowbank._keys import Keys, Names, ids_of, keys_in
 from rowbank._pending import Pending
+from rowbank.torch import _internals
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, Pooled, Rows
 from rowbank.torch._tensors import eager, read, snapshot
@@ -55,12 +56,20 @@ class Input:
 class Request:
     """One call of a layer. The arrays of `input` may be the caller's, who may reuse them later."""
 
-    __slots__ = ("device", "gradient", "input", "query", "weights")
+    __slots__ = ("device", "gradient", "input", "padding", "query", "weight", "weights")
 
     def __init__(
-        self, gradient: Gradient, given: Input, device: torch.device, weights: Tensor | None = None
+        self,
+        weight: Any,
+        given: Input,
+        device: torch.device,
+        weights: Tensor | None = None,
+        padding: int | None = None,
     ) -> None:
-        self.gradient = gradient
+        """Takes a TableWeight, and beside the table's own `padding` id one that gets no gradient."""
+        self.weight = weight
+        self.gradient: Gradient = weight._gradient
+        self.padding = padding
         self.input = given
         self.query = given.ids if given.mode is None else given.bags()
         self.device = device
@@ -68,7 +77,7 @@ class Request:
 
     def needs_backward(self) -> bool:
         return torch.is_grad_enabled() and (
-            self.gradient.trainable or (self.weights is not None and self.weights.requires_grad)
+            self.weight.requires_grad or (self.weights is not None and self.weights.requires_grad)
         )
 
 
@@ -78,7 +87,7 @@ class _Prefetch:
     last_step: int  # The last of the layer's steps after which it may be used.
     pending: Pending[list[SavedLookup]]
     position: int
-    table_key: tuple[int, int]  # It changes if the handle is reopened.
+    version: tuple[Any, ...]  # Of the rows, but for steps.
 
 
 # Oldest first.
@@ -111,100 +120,148 @@ def prefetch(requests: Sequence[Request], max_staleness: int, cache_only: bool) 
             waiting = _prefetched.setdefault(gradient, [])
             last_step = gradient.steps + max_staleness
             given = requests[i].input.copy()
-            waiting.append(_Prefetch(given, last_step, pending, position, gradient.table._key))
+            version = gradient.placement.version_but_for_steps
+            waiting.append(_Prefetch(given, last_step, pending, position, version))
             del waiting[:-_MAX_PREFETCHES]
 
 
 def to_tensor(request: Request, found: SavedLookup) -> Tensor:
     """The result of a lookup as a tensor, whose backward pass adds to the table's gradient."""
-    request.gradient.catch_up()  # Frees a cleared gradient before the next one is made.
+    padding_row = request.gradient.placement.padding_row
+    if padding_row is not None and request.input.mode is None:
+        found.values[ids_of(request.input.ids) == found.table.padding_id] = padding_row
     if not request.needs_backward():
         return _placed(request, found.values)
-    marker = request.gradient.marker
-    result: Tensor = _Lookup.apply(marker.original, marker.double, request.weights, request, found)
+    result: Tensor = _Lookup.apply(request.weight, request.weights, request, found)
     return result
 
 
+def refuse_tracing(table: Table) -> None:
+    """A trace would keep the rows that it saw, whatever ids the traced model is given later."""
+    if torch.jit.is_tracing() or torch.compiler.is_exporting() or _internals.is_in_transform():
+        raise traced_error(table)
+
+
+def traced_error(table: Table) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"table {table.name!r} is on Rowbank's servers, so a model that uses it cannot be traced, "
+        "scripted, exported or transformed by torch.func. Do that to rowbank.torch.to_local(model)"
+    )
+
+
 class _Lookup(torch.autograd.Function):
-    """Has the markers as inputs, so that autograd decides whether the table gets a gradient."""
+    """Has the weight as an input, so that autograd decides whether the table gets a gradient."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        original: Tensor,
-        double: Tensor,
-        weights: Tensor | None,
-        request: Request,
-        found: SavedLookup,
+        ctx: Any, weight: Tensor, weights: Tensor | None, request: Request, found: SavedLookup
     ) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.gradient, ctx.table_key = request.gradient, request.gradient.table._key
+        ctx.gradient, ctx.epoch = request.gradient, request.gradient.placement.epoch
         ctx.weights_device = None if weights is None else weights.device
+        ctx.padding = request.padding
         ctx.lookup = request.input.copy(), None if request.input.mode is None else found
         return _placed(request, found.values)
 
     @staticmethod
     @eager
-    @once_differentiable
     def backward(ctx: Any, output_gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         gradient: Gradient = ctx.gradient
+        table = gradient.table
         if ctx.lookup is None:
             raise RuntimeError(
-                f"table {gradient.table.name!r}: trying to backward through a lookup a second "
+                f"table {table.name!r}: trying to backward through a lookup a second "
                 "time; pass retain_graph=True to the first backward()"
             )
         given, saved = ctx.lookup
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _internals.backward_keeps_graph():
             ctx.lookup = None
         if output_gradient is None:
-            return (None,) * 5
-        values = snapshot(output_gradient).view(-1, gradient.table.dim)
+            return (None,) * 4
+        values = snapshot(output_gradient).view(-1, table.dim)
 
         of_weights = None
-        if ctx.needs_input_grad[2]:
+        if ctx.needs_input_grad[1]:
             of_weights = torch.from_numpy(saved.weight_gradients(read(values)))
-            of_weights = of_weights.to(ctx.weights_device)
-        accumulates, of_markers = reaches_table(ctx, gradient)
-        if accumulates:
-            gradient.add(_part(given, saved, values), keys_in(given.ids))
-        return of_markers, of_markers, of_weights, None, None
+            of_weights = not_differentiable(
+                of_weights.to(ctx.weights_device), output_gradient, table
+            )
+        if reaches_table(ctx):
+            part = _part(given, saved, values, ctx.padding)
+            ids = ids_of(given.ids) if saved is None else None
+            deliver(gradient, Delivery(part, keys_in(given.ids), output_gradient, ids, ctx.padding))
+        return None, of_weights, None, None
 
 
-def reaches_table(ctx: Any, gradient: Gradient) -> tuple[bool, Tensor | None]:
-    """Whether this backward pass adds to the table's gradient, and what to give the two markers."""
+class Delivery(NamedTuple):
+    """What one node of a backward pass has for a table."""
+
+    part: Any
+    keys: Sequence[Keys]
+    output_gradient: Tensor  # It has a graph of its own under create_graph=True.
+    ids: Ids | None = None  # Of its rows, if they are the table's own gradient.
+    padding: int | None = None
+
+
+def deliver(gradient: Gradient, delivery: Delivery) -> None:
+    if gradient.held is None:
+        gradient.add(delivery.part, delivery.keys)
+    else:
+        gradient.held.append(delivery)
+
+
+def reaches_table(ctx: Any) -> bool:
+    """Whether this backward pass has to compute the gradient of a node's first input, a weight."""
+    gradient: Gradient = ctx.gradient
+    node = ctx.next_functions[0][0]
+    if node is None or gradient.table.frozen or ctx.epoch != gradient.placement.epoch:
+        return False
     try:
-        accumulates = any(
-            node is not None and torch._C._will_engine_execute_node(node)
-            for node, _ in ctx.next_functions[:2]
-        )
+        return _internals.backward_will_run(node)
     except RuntimeError:
-        # torch.autograd.grad() asks for a marker's gradient, and accumulates nothing.
-        return False, torch.zeros_like(gradient.marker.original)
-    return accumulates and gradient.trainable and ctx.table_key == gradient.table._key, None
+        return gradient.held is not None  # torch.autograd.grad() asks for it.
 
 
-def _part(given: Input, saved: SavedLookup | None, values: Tensor) -> Part:
+def not_differentiable(result: Tensor, source: Tensor, table: Table) -> Tensor:
+    """Ties a gradient to the one that it was computed from, so that differentiating it raises."""
+    if not (torch.is_grad_enabled() and source.requires_grad):
+        return result
+    tied: Tensor = _NotDifferentiable.apply(result, source, table.name)
+    return tied
+
+
+class _NotDifferentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, source: Tensor, name: str) -> Tensor:
+        ctx.table_name = name
+        return result.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
+        raise FailedPreconditionError(
+            f"table {ctx.table_name!r}: Rowbank cannot differentiate twice through bags or a sparse "
+            "variable. Pool the result of an Embedding instead, or use rowbank.torch.to_local(model)"
+        )
+
+
+def _part(given: Input, saved: SavedLookup | None, values: Tensor, padding: int | None) -> Part:
     if saved is None:
-        return Rows(ids_of(given.ids).reshape(-1), values)
+        return Rows(ids_of(given.ids).reshape(-1), values).without(padding)
     pooled = Pooled(given.bags(), saved, values)
     # A push of bags cannot tell which ids held the maxima.
     return pooled.rows() if given.mode == "max" else pooled
 
 
 def _placed(request: Request, values: Floats) -> Tensor:
-    return torch.from_numpy(values).to(request.device, request.gradient.marker.original.dtype)
-
-
-def forget_prefetched(gradient: Gradient) -> None:
-    _prefetched.pop(gradient, None)
+    return torch.from_numpy(values).to(request.device, request.weight.dtype)
 
 
 def _take_prefetched(request: Request) -> SavedLookup | None:
     waiting = _prefetched.get(request.gradient)
     if not waiting:
         return None
-    steps, key = request.gradient.steps, request.gradient.table._key
-    waiting[:] = [one for one in waiting if steps <= one.last_step and one.table_key == key]
+    steps, version = request.gradient.steps, request.gradient.placement.version_but_for_steps
+    waiting[:] = [one for one in waiting if steps <= one.last_step and one.version == version]
     for one in waiting:
         if one.input.equals(request.input):
             waiting.remove(one)

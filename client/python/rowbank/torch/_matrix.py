@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rowbank import _matrix as checks
 from rowbank._arrays import ArrayLike, as_ids
 from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
 from rowbank._matrix import Matrix
-from rowbank.torch._entries import EntriesGradient
+from rowbank.torch._internals import outside_transforms
 from rowbank.torch._kernels import product
-from rowbank.torch._layers import Layer
+from rowbank.torch._layers import Layer, TableModule
 from rowbank.torch._lookup import Input, Request, look_up
-from rowbank.torch._tensors import eager, outside_transforms
+from rowbank.torch._tensors import eager
 from rowbank.torch._weight import TableWeight
 
 
@@ -126,8 +126,12 @@ class SparseMatrix(Matrix):
     @eager
     def __matmul__(self, dense: ArrayLike) -> Tensor:
         rows, columns = self._coordinates()
-        if isinstance(dense, Layer | TableWeight):
-            columns, dense = self._looked_up(dense.weight if isinstance(dense, Layer) else dense)
+        if isinstance(dense, TableModule) and not isinstance(dense, Layer):
+            raise InvalidTypeError("the dense side must be dense, not a SparseWeight")
+        if isinstance(dense, nn.Embedding | nn.EmbeddingBag):
+            dense = dense.weight
+        if isinstance(dense, TableWeight):
+            columns, dense = self._looked_up(dense)
         else:
             dense = _as_operand(dense, "the dense side", like=self._values)
             checks.check_product(self.shape, dense.shape)
@@ -178,13 +182,11 @@ class SparseMatrix(Matrix):
 
     def _looked_up(self, weight: TableWeight) -> tuple[Tensor, Tensor]:
         """Each entry's place among the rows of the table that are needed, and those rows."""
-        if isinstance(weight._gradient, EntriesGradient):
-            raise InvalidTypeError("the dense side must be dense, not a SparseWeight")
         checks.check_table(self.shape, weight.table)
         indices = torch.func.debug_unwrap(self._indices)
         with outside_transforms():
             ids, places = torch.unique(indices[0 if self._transposed else 1], return_inverse=True)
-            request = Request(weight._gradient, Input(as_ids(ids)), self._values.device)
+            request = Request(weight, Input(as_ids(ids)), self._values.device)
             return places.to(self._values.device), look_up([request])[0]
 
     @staticmethod

@@ -1,41 +1,39 @@
-"""The optimizer of a model's tables."""
+"""An optimizer for a model's tables alone."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rowbank._arrays import as_float
-from rowbank._bank import Bank, SparseVariable, Table
 from rowbank._errors import Checking, InvalidArgumentError
-from rowbank._extension import native
-from rowbank._freezes import push_unless_frozen
-from rowbank._keys import with_keys
-from rowbank.torch._entries import joined_entries
-from rowbank.torch._gradient import Gradient
-from rowbank.torch._parts import Part, joined
+from rowbank._spec import Adagrad
+from rowbank._spec import Optimizer as Rule
+from rowbank.torch import _step
+from rowbank.torch._grad_tensor import Access
+from rowbank.torch._internals import DecidesOnOverflow, Scaling
 from rowbank.torch._ranks import group_for
-from rowbank.torch._scaler import Scaling
+from rowbank.torch._rules import checked_rate
+from rowbank.torch._step import Member
 from rowbank.torch._stepper import Stepper
-from rowbank.torch._synchronous import step_together
 from rowbank.torch._tensors import eager
-from rowbank.torch._updates import Update
-from rowbank.torch._weight import split
+from rowbank.torch._updates import Settings, Update
+from rowbank.torch._weight import TableWeight, split
 
 # Settings of PyTorch's optimizers that a table fixes when it is created.
 _FIXED = ("betas", "eps", "lr_decay", "maximize", "momentum", "nesterov", "weight_decay")
 # In a group whose "lr" was taken from its tables: that rate. State dicts keep it.
 _TABLE_LR = "table_lr"
+_DEFAULT_RULE = Adagrad()
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(DecidesOnOverflow):
     """Sends the gradients of a model's tables to the servers, where each table's optimizer runs.
 
-    It leaves dense parameters to another optimizer. Tables with equal rates share a parameter
+    It leaves dense parameters to another optimizer, and no other optimizer steps its tables.
+    Tables with equal rates share a parameter
     group, whose "lr" goes with each push, so schedulers work. While nobody has chosen that rate,
     the push leaves it to the table, and so follows `Table.alter`. A frozen table is left out.
 
@@ -58,7 +56,6 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         self._lr = lr
         self._stepper = Stepper(synchronous, group_for(model, process_group))
-        self._unfinished: set[Bank] = set()
         is_many = isinstance(model, Iterable) and not isinstance(model, nn.Module | Tensor | dict)
         items = list(model) if is_many else [model]  # type: ignore[arg-type]
         are_groups = bool(items) and all(isinstance(item, dict) for item in items)
@@ -76,7 +73,7 @@ class Optimizer(torch.optim.Optimizer):
             raise InvalidArgumentError(
                 f"a group can set only lr; {fixed[0]} belongs to create_table(optimizer=...)"
             )
-        taken = {gradient.table for gradient, _ in self._gradients()}
+        taken = {weight.table for weight, _ in self._weights()}
         by_rate: dict[Any, list[Tensor]] = {}
         for weight in weights:
             if weight.table in taken:
@@ -85,14 +82,14 @@ class Optimizer(torch.optim.Optimizer):
                     "rate for a table"
                 )
             rate = param_group.get("lr", self._lr)
-            rate = weight.table.optimizer.lr if rate is None else rate
-            _checked_rate(rate)
-            by_rate.setdefault(rate, []).append(weight._leaf)
+            rate = _rule_of(weight).lr if rate is None else rate
+            checked_rate(rate)
+            by_rate.setdefault(rate, []).append(weight._for_optimizer(Access.OWNER))
         for rate, leaves in by_rate.items():
             own = {_TABLE_LR: rate} if param_group.get("lr", self._lr) is None else {}
             super().add_param_group({**param_group, "params": leaves, "lr": rate, **own})
         for weight in weights:
-            weight._gradient.stepper = self._stepper
+            self._own(weight)
 
     @eager
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -105,18 +102,13 @@ class Optimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._stepper.check_group()
-        ranks = self._stepper.ranks()
-        scaling = None if ranks is None else Scaling.of(self)
+        scaling = Scaling.of(self) if self._decides() else None
+        weights = [weight for weight, _ in self._weights()]
         done: list[Update] = []
         try:
-            if ranks is None:
-                self._step_alone(done)
-            else:
-                step_together(self._stepper, ranks, self._updates, scaling, done)
+            _step.step(self, self._stepper, self._members, weights, done, scaling)
             return loss
         except BaseException:
-            # These have been applied, or are kept elsewhere until they are.
             for update in done:
                 update.discard()
             if scaling is not None:
@@ -126,94 +118,53 @@ class Optimizer(torch.optim.Optimizer):
     @eager
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Discards the tables' gradients."""
-        for gradient, _ in self._gradients():
-            gradient.catch_up()
-            gradient.clear(set_to_none=set_to_none)
+        for weight, _ in self._weights():
+            weight._gradient.clear(set_to_none=set_to_none)
 
-    @property
-    def _step_supports_amp_scaling(self) -> bool:
-        """Makes a GradScaler leave it to step() whether to skip."""
+    def _decides(self) -> bool:
         return self._stepper.ranks() is not None
+
+    def _keep_shown_rates(self) -> None:
+        """Sends the groups' rates from now on, where a load has given a table another one."""
+        for weight, group in self._weights():
+            if group.get(_TABLE_LR) != weight.table.optimizer.lr:
+                group.pop(_TABLE_LR, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_lr": self._lr, "_stepper": self._stepper}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.__dict__.setdefault("_unfinished", set())
-        for gradient, _ in self._gradients():
-            gradient.stepper = self._stepper
+        for weight, _ in self._weights():
+            self._own(weight)
 
-    def _gradients(self) -> Iterator[tuple[Gradient, dict[str, Any]]]:
+    def _own(self, weight: TableWeight) -> None:
+        weight._gradient.own(self, self._stepper)
+        weight._placement.asynchronous = self._stepper.synchronous is False
+
+    def _weights(self) -> Iterator[tuple[TableWeight, dict[str, Any]]]:
         for group in self.param_groups:
-            for leaf in group["params"]:
-                yield leaf.weight._gradient, group
+            for weight in group["params"]:
+                yield weight, group
 
-    def _updates(self) -> dict[Table, Update]:
-        updates: dict[Table, Update] = {}
-        for gradient, group in self._gradients():
-            if gradient.table not in updates:
-                with Checking(gradient.table.name, write=True):
-                    updates[gradient.table] = Update(_chosen_rate(group))
-            update = updates[gradient.table]
-            update.gradients.append(gradient)
-            if (parts := gradient.parts()) is not None:
-                gradient.check_before_push()
-                update.parts = [*(update.parts or ()), *parts]
-        return updates
+    def _members(self) -> list[Member]:
+        members = []
+        for weight, group in self._weights():
+            with Checking(weight.table.name, write=True):
+                lr = _chosen_rate(group)
+            needs_rule = _rule_of(weight) is not weight.table.optimizer
+            members.append(Member(weight, Settings(lr, _rule_of(weight) if needs_rule else None)))
+        return members
 
-    def _step_alone(self, done: list[Update]) -> None:
-        by_bank: dict[Bank, dict[Table, Update]] = {}
-        for table, update in self._updates().items():
-            by_bank.setdefault(table.bank, {})[table] = update
-        for bank in list(self._unfinished):
-            bank.flush()
-            self._unfinished.remove(bank)
-        for bank, updates in by_bank.items():
-            self._push(bank, updates, done)
-        for update in done:
-            if update.frozen:
-                update.stay_frozen(self._stepper.poller)
 
-    def _push(self, bank: Bank, updates: dict[Table, Update], done: list[Update]) -> None:
-        """Adds to `done` the updates that must not be sent again, even if it raises."""
-        pushes = {
-            table: with_keys(_for_push(table, update.parts), update.keys())
-            for table, update in updates.items()
-            if update.parts is not None and update.moves(table)
-        }
-
-        def finish() -> None:
-            done.extend(updates.values())
-            for update in updates.values():
-                update.pushed()
-
-        # A KeyboardInterrupt may come before, during or after the write, and does not say which.
-        taken = native.pushes_taken()
-        try:
-            push_unless_frozen(bank, pushes, lr={table: updates[table].lr for table in pushes})
-            finish()
-        except BaseException:
-            if native.pushes_taken() != taken:
-                self._unfinished.add(bank)
-                finish()
-            raise
+def _rule_of(weight: TableWeight) -> Rule:
+    """A converted table that has no rule yet gets the default of `create_table`."""
+    placement = weight._placement
+    has_none = placement.follows_optimizer and not (placement.keeps_state or placement.state_in_use)
+    return _DEFAULT_RULE if has_none else weight.table.optimizer
 
 
 def _chosen_rate(group: dict[str, Any]) -> float | None:
     """Returns the group's rate, or None if no argument, assignment or scheduler has set it."""
-    rate = _checked_rate(group["lr"])
+    rate = checked_rate(group["lr"])
     return None if rate == group.get(_TABLE_LR) and "initial_lr" not in group else rate
-
-
-def _checked_rate(rate: Any) -> float:
-    number = as_float(rate, "lr")
-    if not 0 <= number < math.inf:
-        raise InvalidArgumentError(f"lr must be finite and not negative, but is {rate}")
-    return number
-
-
-def _for_push(table: Table, parts: list[Part]) -> Any:
-    if isinstance(table, SparseVariable):
-        return joined_entries(table, parts).for_push()
-    return (parts[0] if len(parts) == 1 else joined(parts, table.dim)).for_push()

@@ -15,6 +15,7 @@ from torch import Tensor
 from rowbank._arrays import INT64_MAX, Ids, empty
 from rowbank._bags import Bags
 from rowbank._bank import SavedLookup, Table
+from rowbank._extension import native
 from rowbank.torch._tensors import read
 
 
@@ -46,8 +47,11 @@ class Rows:
 
     def coalesced(self) -> "Rows":
         ids, inverse = np.unique(self.ids, return_inverse=True)
-        sums = torch.from_numpy(empty(len(ids), self.values.shape[1])).zero_()
-        return Rows(ids, sums.index_add_(0, torch.from_numpy(inverse), self.values))
+        sums = empty(len(ids), self.values.shape[1])
+        sums.fill(0)
+        if len(ids):
+            native.add_rows(inverse, read(self.values), sums)
+        return Rows(ids, torch.from_numpy(sums))
 
 
 @dataclass(slots=True)
@@ -74,16 +78,37 @@ class Sparse:
 
     @classmethod
     def of(cls, rows: Rows, table: Table) -> "Sparse":
-        rows = rows.without(table.padding_id)
-        ids = torch.from_numpy(rows.ids.copy())[None]  # A retained graph still has the original.
+        rows = rows.without(table.padding_id).coalesced()
+        ids = torch.from_numpy(rows.ids)[None]
         return cls(
             torch.sparse_coo_tensor(
-                ids, rows.values, shape_of(table), device="cpu", check_invariants=False
+                ids,
+                rows.values,
+                shape_of(table),
+                device="cpu",
+                check_invariants=False,
+                is_coalesced=True,
             )
         )
 
     def rows(self) -> Rows:
         return Rows(self.tensor._indices()[0].numpy(), self.tensor._values().contiguous())
+
+    def for_push(self) -> tuple[Any, Any]:
+        return self.rows().for_push()
+
+
+@dataclass(slots=True)
+class Dense:
+    """A whole gradient that was handed out as a matrix, and that its holder may still change."""
+
+    tensor: Tensor
+    present: Ids  # These rows take part in the step even if they are zero.
+
+    def rows(self) -> Rows:
+        tensor = self.tensor.detach().to("cpu", torch.float32)
+        ids = np.union1d(self.present, np.flatnonzero(tensor.ne(0).any(1)))
+        return Rows(ids, tensor[torch.from_numpy(ids)].contiguous())
 
     def for_push(self) -> tuple[Any, Any]:
         return self.rows().for_push()

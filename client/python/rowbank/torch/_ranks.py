@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import secrets
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
@@ -18,7 +17,8 @@ from torch import nn
 
 from rowbank._arrays import empty
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, RankError
-from rowbank._job import failure_of
+from rowbank._job import failure_of, moments
+from rowbank.torch._internals import compiled_module
 
 _T = TypeVar("_T")
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -29,8 +29,6 @@ _WORD = 8  # Each array of a message starts at a multiple of this.
 _PADDING = np.zeros(_WORD, np.uint8)
 # The columns of a header.
 _TERMS, _FAILED, _SENDS, _SIZE, _MOMENT = _COLUMNS = range(5)
-
-_moments: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 class Outgoing(NamedTuple):
@@ -63,7 +61,7 @@ class Ranks:
     @property
     def moment(self) -> int:
         """A number that all ranks share from one exchange until the next."""
-        return _moments.get(self.group, 0)
+        return moments.get(self.group, 0)
 
     def exchange(self, doing: str, prepare: Callable[[], Outgoing]) -> list[list[Bytes]]:
         """Returns each rank's message to this one, in rank order, once all ranks have called it.
@@ -86,7 +84,7 @@ class Ranks:
         header[:, _SIZE] = packed[1]
         header[:, _MOMENT] = secrets.randbits(63)
         headers = self._swap_rows(doing, header)
-        _moments[self.group] = int(headers[0, _MOMENT])
+        moments[self.group] = int(headers[0, _MOMENT])
 
         if headers[:, _FAILED].any():
             told = "" if failure is None else failure_of(self.rank, doing, failure)
@@ -163,7 +161,8 @@ def launched_with_others() -> bool:
 def group_for(model: Any, given: Any) -> Any:
     """The group that was given, or else that of a DDP model. None stands for the default group."""
     if given is None:
-        model = getattr(model, "_orig_mod", model)  # Within torch.compile.
+        if isinstance(model, nn.Module):
+            model = compiled_module(model) or model
         if not isinstance(model, nn.parallel.DistributedDataParallel):
             return None
         given = model.process_group

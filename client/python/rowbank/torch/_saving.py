@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from torch import nn
 from rowbank import _job, _saves
 from rowbank._arrays import PathLike, as_path
 from rowbank._bank import Table
+from rowbank._builder import Temporary
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from rowbank.torch._lookup import forget_prefetched
+from rowbank._placement import Placement, find
 from rowbank.torch._ranks import Ranks, group_for
+from rowbank.torch._sparse import SparseWeight
+from rowbank.torch._state_dict import rows_apart
 from rowbank.torch._stepper import Stepper
-from rowbank.torch._warnings import LiveRowsWarning
-from rowbank.torch._weight import TableWeight
+from rowbank.torch._to_local import unwrapped
+from rowbank.torch._weight import TableWeight, weights_of
 
 # For how long other ranks that are asked to save leave it to rank 0, which may not have been.
-_HEAD_START_SECONDS = 10
+_HEAD_START_SECONDS = _job.PATIENCE_SECONDS
 
 
 def save(
@@ -37,8 +40,8 @@ def save(
 ) -> str:
     """Saves a model's dense state in the directory `path`, and its tables in a snapshot.
 
-    It replaces an earlier save there, whose snapshot it deletes; if it is cut short, that one still
-    loads.
+    Up to `rowbank.max_tensor_bytes()` of rows are copied into the directory as well. It replaces an
+    earlier save there; if it is cut short, that one still loads.
 
     With synchronous steps, call it on rank 0 or on all ranks, which then share rank 0's save. With
     asynchronous ones call it on one rank, while the others wait at a barrier.
@@ -49,20 +52,19 @@ def save(
         optimizers: One or several of anything with a `state_dict()`: optimizers, schedulers, a
             GradScaler.
         extra: What `load` is to return, such as the epoch: plain values, arrays and tensors.
-        backup: Also copies the rows into `path`, so that it loads on any cluster.
+        backup: Copies the rows into `path` whatever their size, so that it loads on any cluster.
 
     Returns:
         The snapshot's name.
     """
-    model = _unwrapped(model)
+    model = unwrapped(model)
     steppers = _steppers_of(model)
     if any(stepper.half_done for stepper in steppers):
         raise FailedPreconditionError(
             "nothing was saved, because the last step failed and some rank may not have pushed its "
             "rows: call step() again on every rank, or resume from the last save"
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", LiveRowsWarning)
+    with rows_apart():
         state = {
             "model": model.state_dict(),
             "optimizers": [(_kind_of(one), one.state_dict()) for one in _as_list(optimizers)],
@@ -102,7 +104,8 @@ def load(
     """Resumes what `save` saved, and returns its `extra`. Missing tables raise NotFoundError.
 
     Each of the model's tables gets the rows saved from the same place in the model, whatever its
-    name. The model's handles are reopened; all others go stale, as after `Bank.restore`. Under
+    name. The model's handles are reopened; all others go stale, as after `Bank.restore`. If another
+    job is using a table, that table is left alone, and the model gets rows of its own. Under
     torch.distributed every rank must call it, and one restores the tables for all. Any number
     of ranks may have saved.
 
@@ -115,7 +118,7 @@ def load(
             `model` or of the model's rowbank.torch.Optimizer, or else all.
     """
     group = group_for(model, process_group)
-    model, optimizers = _unwrapped(model), _as_list(optimizers)
+    model, optimizers = unwrapped(model), _as_list(optimizers)
     own, steppers = _tables_of(model), _steppers_of(model)
     if group is None and process_group is None and steppers:
         group = steppers[0].group
@@ -130,18 +133,65 @@ def load(
         return load_dense()[1]
     if (ranks := Ranks.of(group)) is None:
         saved, extra = load_dense()
-        saved.restore_tables()
-        saved.reopen_tables()
+        restoration = _Restoration(saved, model)
+        restoration.finish(restoration.restore())
     else:
         # No rank is saving or looking up once all have answered this.
         clusters = ranks.gather("load", lambda: [_saves.cluster_of(t.bank) for t in own.values()])
         saved, extra = ranks.together("load", load_dense)
         first_here = set(clusters[ranks.rank]).difference(*clusters[: ranks.rank])
-        ranks.together("restore the tables", lambda: saved.restore_tables(first_here))
-        ranks.together("reopen the tables", saved.reopen_tables)
+        restoration = _Restoration(saved, model)
+        outcomes = ranks.gather("restore the tables", lambda: restoration.restore(first_here))
+        ranks.together(
+            "reopen the tables", lambda: restoration.finish([*itertools.chain(*outcomes)])
+        )
     for stepper in steppers:
         stepper.forget()
+    for weight in _weights_of(model).values():
+        if (owner := weight._gradient.owner) is not None:
+            owner._keep_shown_rates()
     return extra
+
+
+class _Restoration:
+    """Restores a save's tables: in the place of the model's where it may, and else beside them."""
+
+    def __init__(self, saved: _saves.Save, model: nn.Module) -> None:
+        self._saved = saved
+        self._placements = {place: one._placement for place, one in _weights_of(model).items()}
+        self._temporaries: dict[str, Temporary] = {}
+
+    def restore(self, clusters: Collection[str] | None = None) -> list[tuple[Any, ...]]:
+        """Returns for each place its cluster, its table's name, whether temporary, and its home."""
+        chosen: dict[Table, tuple[str, bool, str | None]] = {}
+        outcomes = []
+        for place, placement in self._placements.items():
+            table, cluster = placement.table, _saves.cluster_of(placement.table.bank)
+            if clusters is None or cluster in clusters:
+                if table not in chosen:
+                    chosen[table] = self._choose(placement)
+                outcomes.append((place, cluster, *chosen[table]))
+        self._saved.restore_tables({table: one[:2] for table, one in chosen.items()})
+        return outcomes
+
+    def finish(self, outcomes: list[tuple[Any, ...]]) -> None:
+        for place, cluster, name, is_temporary, home in outcomes:
+            placement = self._placements[place]
+            before = placement.table._info
+            if cluster == _saves.cluster_of(placement.table.bank):
+                table = placement.table.bank.table(name)
+                placement.finish_load(table, is_temporary, self._temporaries.get(name), home)
+                _saves.log_replaced_settings(before, table._info)
+
+    def _choose(self, placement: Placement) -> tuple[str, bool, str | None]:
+        target, home = placement.choose_target()
+        if target is not None and not (placement.is_temporary and target == placement.table):
+            return target.name, False, None
+        if home is not None and find(placement.table.bank, home) is None:
+            return home, False, None
+        temporary = Temporary(placement.table.bank, placement.name)
+        self._temporaries[temporary.name] = temporary
+        return temporary.name, True, home
 
 
 def _load_dense(file: Path, model: nn.Module, optimizers: list[Any]) -> Any:
@@ -150,15 +200,15 @@ def _load_dense(file: Path, model: nn.Module, optimizers: list[Any]) -> Any:
     if given and given != kinds:
         raise InvalidArgumentError(f"the save has the states of {kinds}, but was given {given}")
     weights = _weights_of(model)
-    for place, weight in weights.items():
-        # Its own weight in the place of a reference tells a layer that the rows are seen to.
-        state["model"][f"{place}.table".lstrip(".")] = weight
-    model.load_state_dict(state["model"])
+    for weight in weights.values():
+        weight._placement.meet(file)
+        _job.identify(weight.table.bank._connection())
+    with rows_apart():
+        model.load_state_dict(state["model"])
     for optimizer, (_, saved) in zip(optimizers, state["optimizers"], strict=False):
         optimizer.load_state_dict(saved)
     for weight in weights.values():
         weight.grad = None
-        forget_prefetched(weight._gradient)
     return state["extra"]
 
 
@@ -174,19 +224,13 @@ def _read(file: Path) -> Any:
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _unwrapped(model: nn.Module) -> nn.Module:
-    """Strips DistributedDataParallel and torch.compile, on which a save must not depend."""
-    if not isinstance(model, nn.Module):
-        raise InvalidTypeError(f"expected a torch.nn.Module, not {type(model).__name__}")
-    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        return _unwrapped(model.module)
-    inner = model._modules.get("_orig_mod")
-    return model if inner is None else _unwrapped(inner)
-
-
 def _weights_of(model: nn.Module) -> dict[str, TableWeight]:
-    modules = model.named_modules(remove_duplicate=False)
-    return {place: module for place, module in modules if isinstance(module, TableWeight)}
+    """Returns the weights by their places in the model. That of a SparseWeight is the module's."""
+    return {
+        path if isinstance(module, SparseWeight) else f"{path}.{name}".removeprefix("."): weight
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, weight in weights_of(module).items()
+    }
 
 
 def _steppers_of(model: nn.Module) -> list[Stepper]:

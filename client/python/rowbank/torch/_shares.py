@@ -21,8 +21,8 @@ from rowbank._entries import PatternValues
 from rowbank._errors import Checking, InvalidArgumentError, OutOfRangeError
 from rowbank._extension import native
 from rowbank._keys import Keys, as_keys, named, pack_keys, unpack_keys
-from rowbank.torch._entries import joined_entries
-from rowbank.torch._parts import Part, joined
+from rowbank.torch._entries import Entries, joined_entries
+from rowbank.torch._parts import Part, Rows, joined
 from rowbank.torch._ranks import Bytes, Message
 from rowbank.torch._tensors import read
 
@@ -44,13 +44,15 @@ class Share(NamedTuple):
     values: Floats  # Each of its numbers once.
 
 
-def cut(table: Table, parts: Sequence[Part], keys: Sequence[Keys], ranks: int) -> list[Message]:
-    """Returns each rank's rows, summed and divided by `ranks`. Any `keys` go with their ids."""
+def cut(
+    table: Table, parts: Sequence[Part], keys: Sequence[Keys], ranks: int, divisor: int
+) -> list[Message]:
+    """Returns each rank's rows, summed and divided by `divisor`. Any `keys` go with their ids."""
     if isinstance(table, SparseVariable):
-        return [(*share, _NO_KEYS) for share in _cut_entries(table, parts, ranks)]
+        return [(*share, _NO_KEYS) for share in _cut_entries(table, parts, ranks, divisor)]
     rows = joined(parts, table.dim).without(table.padding_id)
     places, sums = _summed(rows.ids.view(np.uint64) * _SPREAD, read(rows.values))
-    sums /= ranks
+    sums /= divisor
     firsts = np.array([(rank << 64) // ranks for rank in range(ranks)], np.uint64)
     bounds = [*places.searchsorted(firsts).tolist(), len(places)]
     texts = cast(Keys, named(_ids_at(places), keys)).texts() if keys else []
@@ -61,12 +63,32 @@ def merge(table: Table, messages: Sequence[Sequence[Bytes]], rank: int) -> Share
     """Adds up what each rank's `cut` had for this one."""
     if isinstance(table, SparseVariable):
         return _merge_entries(table, messages, rank)
+    ids, sums, keys = _merge_rows(table, messages)
+    return Share((named(ids, keys), sums), sums)
+
+
+def merge_whole(table: Table, messages: Sequence[Sequence[Bytes]]) -> tuple[Any, list[Keys]]:
+    """Adds up what each rank has cut for a single rank, to a part of a gradient with its keys."""
+    if not isinstance(table, SparseVariable):
+        ids, sums, keys = _merge_rows(table, messages)
+        return Rows(ids, torch.from_numpy(sums)), keys
+    each = [
+        (one[0].view(np.int64), torch.from_numpy(one[1].view(np.float32).copy()))
+        for one in messages
+    ]
+    parts = [Entries(table, at if len(at) == len(values) else None, values) for at, values in each]
+    return joined_entries(table, parts), []
+
+
+def _merge_rows(
+    table: Table, messages: Sequence[Sequence[Bytes]]
+) -> tuple[Ids, Floats, list[Keys]]:
     places, sums = _summed(
         np.concatenate([message[0] for message in messages]).view(np.uint64),
         *(message[1].view(np.float32).reshape(-1, table.dim) for message in messages),
     )
     keys = [unpack_keys(message[2].tobytes()) for message in messages if len(message[2])]
-    return Share((named(_ids_at(places), keys), sums), sums)
+    return _ids_at(places), sums, keys
 
 
 def check(table: Table, share: Share) -> None:
@@ -123,9 +145,11 @@ def _bounds(variable: SparseVariable, ranks: int) -> list[int]:
     return [*rows.searchsorted(rows[np.arange(ranks) * len(rows) // ranks]).tolist(), len(rows)]
 
 
-def _cut_entries(variable: SparseVariable, parts: Sequence[Part], ranks: int) -> list[Message]:
+def _cut_entries(
+    variable: SparseVariable, parts: Sequence[Part], ranks: int, divisor: int
+) -> list[Message]:
     entries = joined_entries(variable, parts)
-    values, bounds = read(entries.values) / np.float32(ranks), _bounds(variable, ranks)
+    values, bounds = read(entries.values) / np.float32(divisor), _bounds(variable, ranks)
     if entries.positions is None:  # Values without positions stand for a rank's whole run.
         return [(np.empty(0, np.int64), values[a:b]) for a, b in itertools.pairwise(bounds)]
     bounds = entries.positions.searchsorted(bounds).tolist()

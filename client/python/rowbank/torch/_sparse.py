@@ -2,42 +2,82 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from rowbank import _positions
-from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
+from rowbank._arrays import ArrayLike, Floats, Ids, as_ids
 from rowbank._bank import SparseVariable
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
-from rowbank.torch._entries import Entries, EntriesGradient, pattern_of
-from rowbank.torch._lookup import reaches_table
+from rowbank.torch import _internals, _state_dict
+from rowbank.torch._entries import Entries, pattern_of
+from rowbank.torch._grad_tensor import Access
+from rowbank.torch._layers import TableModule
+from rowbank.torch._lookup import Delivery, deliver, reaches_table, traced_error
 from rowbank.torch._matrix import SparseMatrix
-from rowbank.torch._tensors import eager, outside_transforms, snapshot
+from rowbank.torch._pickles import OldWeight
+from rowbank.torch._tensors import eager, snapshot
 from rowbank.torch._weight import TableWeight
 
+_OF_PARAMETER = ("data", "device", "dtype", "grad", "requires_grad", "shape")
 
-class SparseWeight(TableWeight):
-    """A sparse variable as a trainable operand. `rowbank.torch.Optimizer` trains it.
+
+class SparseWeight(TableModule):
+    """A sparse variable as a trainable operand. Its one parameter is `values`.
 
     `weight(dense)` is `weight.matrix() @ dense`. Its `grad` is a sparse COO tensor with a value for
     each entry that has a gradient.
     """
 
-    table: SparseVariable
-
-    _Gradient = EntriesGradient
-    _NOT_A_TENSOR = (
-        "a SparseWeight is not a tensor, because its values are on the servers. Compute with its "
-        "matrix(); set the values with the sparse variable's assign()"
-    )
-
     def __init__(self, variable: SparseVariable) -> None:
         _positions.check_variable(variable)
-        super().__init__(variable)
+        super().__init__()
+        self.values = TableWeight(variable)
+
+    @property
+    def table(self) -> SparseVariable:
+        return cast(SparseVariable, self.values.table)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.values, name) if name in _OF_PARAMETER else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OF_PARAMETER:
+            setattr(self.values, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __matmul__(self, other: object) -> NoReturn:
+        raise InvalidTypeError(
+            f"table {self.table.name!r}: a SparseWeight is not a tensor. Compute with its matrix()"
+        )
+
+    __rmatmul__ = __matmul__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if is_old := "table" in state:  # As 0.1.0 pickled it.
+            old = OldWeight(TableWeight)
+            old.__setstate__(state)
+            state = {name: value for name, value in state.items() if name != "table"}
+            parameters, _ = _internals.attributes_of(state)
+            parameters["values"] = parameters.pop("marker")
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if is_old:
+            _state_dict.install(self)
+
+    @property
+    def _leaf(self) -> TableWeight:
+        """A pickled rowbank.torch.Optimizer of 0.1.0 asks for this."""
+        return self.values._for_optimizer(Access.OWNER)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for name in ("marker", "table"):  # As 0.1.0 named them.
+            if prefix + name in state_dict:
+                state_dict[f"{prefix}values.{name}"] = state_dict.pop(prefix + name)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     @eager
     def matrix(self, rows: ArrayLike | None = None) -> SparseMatrix:
@@ -46,8 +86,9 @@ class SparseWeight(TableWeight):
         With `rows` the result has one row for each of those, and only they are read and stepped.
         """
         variable, device = self.table, self.device
-        self._gradient.catch_up()  # Frees a cleared gradient before the next one is made.
-        with outside_transforms():
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise traced_error(variable)
+        with _internals.outside_transforms():
             if rows is None:
                 ids = positions = None
                 indices, shape = pattern_of(variable, device), variable.shape
@@ -57,17 +98,18 @@ class SparseWeight(TableWeight):
                 positions, owners = _positions.select(variable, ids)
                 indices = torch.from_numpy(np.stack([owners, variable.indices[positions]]))
                 indices, shape = indices.to(device), (len(ids), variable.shape[1])
-            marker = self._gradient.marker
-            trainable = self._gradient.trainable
-            markers = (marker.original, marker.double) if trainable else (None, None)
-            values = _Values.apply(*markers, self, positions, variable.values(ids))
+            found = variable.values(ids)
+            if self.values.requires_grad:
+                values = _Values.apply(self.values, positions, found)
+            else:
+                values = torch.from_numpy(found).to(device, self.dtype)
         return SparseMatrix._of(indices, values, shape)
 
     def forward(self, dense: ArrayLike) -> Tensor:
         return self.matrix().__matmul__(dense)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, shape={self.table.shape}, nnz={self.table.nnz}"
+        return f"{self.table.name!r}, shape={self.table.shape}, nnz={self.table.nnz}"
 
 
 class SparseLinear(nn.Module):
@@ -86,7 +128,10 @@ class SparseLinear(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and isinstance(value, Tensor):
-            raise InvalidTypeError(SparseWeight._NOT_A_TENSOR)
+            raise InvalidTypeError(
+                f"table {self.table.name!r}: a SparseLinear's weight is not a tensor. Compute with "
+                "its matrix(), and set its values with the sparse variable's assign()"
+            )
         super().__setattr__(name, value)
 
     @property
@@ -110,43 +155,28 @@ class SparseLinear(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # The checkpoint of an nn.Linear has the weight itself.
         if prefix + "weight" in state_dict:
-            with Checking(self.table.name, write=True):
-                dense = as_floats(state_dict.pop(prefix + "weight"), "the weight")
-                if dense.shape != self.table.shape:
-                    raise InvalidArgumentError(
-                        f"the weight must have shape {self.table.shape}, not {dense.shape}"
-                    )
-            self.table.assign(np.arange(len(dense)), dense)
-            state_dict[prefix + "weight.table"] = self.weight
+            state_dict[prefix + "weight.values"] = state_dict.pop(prefix + "weight")
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class _Values(torch.autograd.Function):
-    """Puts a variable's values into autograd's graph. As in a lookup, the markers are inputs."""
+    """Puts a variable's values into autograd's graph. As in a lookup, the weight is an input."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        original: Tensor | None,
-        double: Tensor | None,
-        weight: SparseWeight,
-        positions: Ids | None,
-        found: Floats,
-    ) -> Tensor:
+    def forward(ctx: Any, weight: TableWeight, positions: Ids | None, found: Floats) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.gradient, ctx.positions, ctx.table_key = weight._gradient, positions, weight.table._key
+        ctx.gradient, ctx.positions, ctx.epoch = (
+            weight._gradient,
+            positions,
+            weight._placement.epoch,
+        )
         return torch.from_numpy(found).to(weight.device, weight.dtype)
 
     @staticmethod
     @eager
-    @once_differentiable
-    def backward(ctx: Any, of_values: Tensor | None) -> tuple[Tensor | None, ...]:
-        if of_values is None:
-            return (None,) * 5
-        gradient: EntriesGradient = ctx.gradient
-        accumulates, of_markers = reaches_table(ctx, gradient)
-        if accumulates:
+    def backward(ctx: Any, of_values: Tensor | None) -> tuple[None, ...]:
+        if of_values is not None and reaches_table(ctx):
             make = Entries if ctx.positions is None else Entries.summed
-            part: Any = make(gradient.table, ctx.positions, snapshot(of_values))
-            gradient.add(part)
-        return of_markers, of_markers, None, None, None
+            part = make(ctx.gradient.table, ctx.positions, snapshot(of_values))
+            deliver(ctx.gradient, Delivery(part, (), of_values))
+        return None, None, None

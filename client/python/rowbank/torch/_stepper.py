@@ -12,6 +12,7 @@ from rowbank._errors import (
 )
 from rowbank._extension import native
 from rowbank._freezes import FreezePoller, push_unless_frozen
+from rowbank._spec import Optimizer
 from rowbank.torch._ranks import Ranks, is_initialized, launched_with_others
 
 
@@ -23,6 +24,7 @@ class UnsentShare:
     gradient: Any
     lr: float | None
     step: int
+    rule: Optimizer | None
 
 
 class Stepper:
@@ -34,6 +36,7 @@ class Stepper:
         self.synchronous = synchronous
         self.group = group
         self.poller = FreezePoller()
+        self.shares_tables = False  # Whether its ranks have made sure that they use the same ones.
         self.forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,7 +46,7 @@ class Stepper:
         """Gives up what is left of a step that failed."""
         self.half_done = False  # Whether some rank may still have to push its share.
         self.unsent: dict[Bank, dict[Table, UnsentShare]] = {}
-        self._unfinished: set[Bank] = set()
+        self.unfinished: set[Bank] = set()
 
     def ranks(self) -> Ranks | None:
         """Returns the ranks that step together, or None if this process steps alone."""
@@ -60,11 +63,15 @@ class Stepper:
                 "with rowbank.torch.Optimizer(model, synchronous=False)"
             )
 
+    def finish_pushes(self) -> None:
+        """Completes the pushes that an earlier step began and did not see to their end."""
+        for bank in list(self.unfinished):
+            bank.flush()
+            self.unfinished.remove(bank)
+
     def push_unsent(self) -> None:
         """Pushes this rank's shares. If it raises, another call applies none of them twice."""
-        for bank in list(self._unfinished):
-            bank.flush()
-            self._unfinished.remove(bank)
+        self.finish_pushes()
         for bank in list(self.unsent):
             own = {table: one for table, one in self.unsent[bank].items() if table._key == one.key}
             taken = native.pushes_taken()
@@ -74,10 +81,11 @@ class Stepper:
                     {table: one.gradient for table, one in own.items()},
                     lr={table: one.lr for table, one in own.items()},
                     step={table: one.step for table, one in own.items()},
+                    optimizer={table: one.rule for table, one in own.items()},
                 )
             except BaseException as error:
                 if native.pushes_taken() != taken:
-                    self._unfinished.add(bank)
+                    self.unfinished.add(bank)
                 elif not isinstance(error, NotFoundError | InvalidArgumentError):
                     raise  # It may succeed another time.
                 del self.unsent[bank]

@@ -25,15 +25,18 @@ from rowbank._errors import Checking
 from rowbank._extension import native
 from rowbank._keys import Keys
 from rowbank.torch import _shares
+from rowbank.torch._gradient import Gradient
+from rowbank.torch._internals import Scaling
 from rowbank.torch._parts import Part
 from rowbank.torch._ranks import Bytes, Outgoing, Ranks
-from rowbank.torch._scaler import Scaling
 from rowbank.torch._shares import Share
 from rowbank.torch._stepper import Stepper, UnsentShare  # Pickles of 0.1.0 look for Stepper here.
+from rowbank.torch._sum import Sum
 from rowbank.torch._updates import Update
 
-# Each table's gradient, if it has one, and the keys of its ids.
-_Gradients = Mapping[Table, tuple[Sequence[Part] | None, Sequence[Keys]]]
+# Each table's gradient, if it has one, the keys of its ids, and whether it is the mean already.
+_Gradients = Mapping[Table, tuple[Sequence[Part] | None, Sequence[Keys], bool]]
+_NO_SHARE = [np.empty(0, np.uint8)] * _shares.ARRAYS_PER_SHARE
 
 
 def step_together(
@@ -54,14 +57,14 @@ def step_together(
         overflowed = scaling is not None and scaling.unscale()
         updates.update(sorted(collect().items(), key=lambda item: _order(item[0])))
         gradients = {
-            table: (None if overflowed else update.parts, update.keys())
+            table: (None if overflowed else update.parts, update.keys, update.averaged)
             for table, update in updates.items()
         }
         news = [(native.known_step(t._handle()), one.frozen) for t, one in updates.items()]
         terms = _terms({table: _rate_of(update) for table, update in updates.items()})
         terms["scaling"] = "uses no GradScaler" if scaling is None else "uses a GradScaler"
         numbers = [overflowed, *itertools.chain(*news)]
-        return Outgoing(_messages(gradients, ranks.size, numbers), terms)
+        return Outgoing(_messages(gradients, ranks, numbers), terms)
 
     def check() -> dict[Table, Share]:
         shares = _merged([*updates], messages, ranks.rank)
@@ -88,7 +91,9 @@ def step_together(
             update.pushed()
             if table in shares:
                 # An empty share is pushed too, by which this rank's handle learns the step.
-                own = UnsentShare(table._key, shares[table].gradient, update.lr, steps[table] + 1)
+                settings, step = update.settings, steps[table] + 1
+                rule = settings.rule_for(table, step)
+                own = UnsentShare(table._key, shares[table].gradient, settings.lr, step, rule)
                 stepper.unsent.setdefault(table.bank, {})[table] = own
         ranks.together("push its rows", stepper.push_unsent)
         stepper.half_done = False
@@ -105,8 +110,8 @@ def mean_norms(
 
     def prepare() -> Outgoing:
         terms = _terms(dict.fromkeys(tables, ""))
-        own = {table: (parts[table] or None, ()) for table in tables}
-        return Outgoing(_messages(own, ranks.size, []), terms)
+        own = {table: (parts[table] or None, (), False) for table in tables}
+        return Outgoing(_messages(own, ranks, []), terms)
 
     def measure() -> list[float | None]:
         shares = _merged(tables, messages, ranks.rank).values()
@@ -118,29 +123,72 @@ def mean_norms(
     return [[one for one in norms if one is not None] for norms in zip(*of_ranks, strict=True)]
 
 
-def _messages(gradients: _Gradients, ranks: int, numbers: Sequence[int]) -> list[list[Any]]:
+def average(ranks: Ranks, gradients: Sequence[Gradient]) -> None:
+    """Replaces each gradient with its mean over the ranks, which all get the whole of."""
+
+    def prepare() -> Outgoing:
+        sums = [gradient.sum for gradient in gradients]
+        message: list[Any] = [np.array([total is not None for total in sums], bool)]
+        for total in filter(None, sums):
+            message.extend(_shares.cut(total.table, total.parts, total.keys, 1, ranks.size)[0])
+        terms = {"the tables to average": f"has {[one.placement.name for one in gradients]}"}
+        return Outgoing([message] * ranks.size, terms)
+
+    with _signals_held():
+        received = _by_table(ranks.exchange("average the gradients", prepare))
+    for index, messages in received.items():
+        gradient = gradients[index]
+        part, keys = _shares.merge_whole(gradient.table, messages)
+        total = gradient.sum or Sum(gradient.placement)
+        total.parts, total.keys, total.averaged = [part], keys, True
+        gradient.replace(total)
+
+
+def share_tables(ranks: Ranks, group: Any, gradients: Sequence[Gradient]) -> None:
+    """Has all ranks use the tables of the first, where they have had tables of their own."""
+    placements = [gradient.placement for gradient in gradients]
+    first = ranks.gather(
+        "share the tables", lambda: [(one.name, one.summary()) for one in placements]
+    )[0]
+
+    def take_over() -> None:
+        for placement in placements:
+            place = next((i for i, (name, _) in enumerate(first) if name == placement.name), None)
+            placement.share(
+                group, None if place is None or ranks.rank == 0 else first.pop(place)[1]
+            )
+
+    ranks.together("share the tables", take_over)
+
+
+def _messages(gradients: _Gradients, ranks: Ranks, numbers: Sequence[int]) -> list[list[Any]]:
     """Makes each rank's message: `numbers`, which tables have a gradient, and their shares."""
-    present = np.array([parts is not None for parts, _ in gradients.values()], bool)
-    messages: list[list[Any]] = [[np.array(numbers, np.int64), present] for _ in range(ranks)]
-    for table, (parts, keys) in gradients.items():
+    present = np.array([parts is not None for parts, _, _ in gradients.values()], bool)
+    messages: list[list[Any]] = [[np.array(numbers, np.int64), present] for _ in range(ranks.size)]
+    for table, (parts, keys, averaged) in gradients.items():
         if parts is not None:
             with Checking(table.name, write=True):
-                shares = _shares.cut(table, parts, keys, ranks)
-            for message, share in zip(messages, shares, strict=True):
-                message.extend(share)
+                shares = _shares.cut(table, parts, keys, ranks.size, 1 if averaged else ranks.size)
+            for rank, (message, share) in enumerate(zip(messages, shares, strict=True)):
+                message.extend(_NO_SHARE if averaged and rank != ranks.rank else share)
     return messages
 
 
 def _merged(tables: list[Table], messages: list[list[Bytes]], rank: int) -> dict[Table, Share]:
     """This rank's share of each table for which any rank has a gradient."""
-    width = _shares.ARRAYS_PER_SHARE
-    nothing = [np.empty(0, np.uint8)] * width
-    received: dict[int, list[list[Bytes]]] = {}
-    for sender, (_, present, *arrays) in enumerate(messages):
-        for place, index in enumerate(np.flatnonzero(present).tolist()):
-            own = received.setdefault(index, [nothing] * len(messages))
-            own[sender] = arrays[place * width : (place + 1) * width]
+    received = _by_table([message[1:] for message in messages])
     return {tables[i]: _shares.merge(tables[i], received[i], rank) for i in sorted(received)}
+
+
+def _by_table(messages: list[list[Bytes]]) -> dict[int, list[list[Bytes]]]:
+    """Returns what each rank has sent for a table, by the table's place in the messages."""
+    width = _shares.ARRAYS_PER_SHARE
+    received: dict[int, list[list[Bytes]]] = {}
+    for sender, (present, *arrays) in enumerate(messages):
+        for place, index in enumerate(np.flatnonzero(present).tolist()):
+            own = received.setdefault(index, [_NO_SHARE] * len(messages))
+            own[sender] = arrays[place * width : (place + 1) * width]
+    return received
 
 
 def _order(table: Table) -> tuple[str, tuple[int, int]]:
@@ -148,7 +196,11 @@ def _order(table: Table) -> tuple[str, tuple[int, int]]:
 
 
 def _rate_of(update: Update) -> str:
-    return " at the table's own lr" if update.lr is None else f" at lr {update.lr}"
+    lr, rule = update.settings.lr, update.settings.rule
+    rate = " at the table's own lr" if lr is None else f" at lr {lr}"
+    return (
+        rate + (f" by {rule}" if rule else "") + (", already averaged" if update.averaged else "")
+    )
 
 
 def _terms(details: Mapping[Table, str]) -> dict[str, str]:

@@ -1,19 +1,19 @@
 """Moves floats between PyTorch and the client, without copying them where that is safe."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from typing import TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from rowbank._arrays import Floats, empty
+from rowbank.torch._internals import lazy_clone
 
 _F = TypeVar("_F", bound=Callable[..., object])
 
-_HAS_COPY_ON_WRITE = hasattr(torch, "_lazy_clone") and hasattr(Tensor, "const_data_ptr")
+_HAS_COPY_ON_WRITE = hasattr(Tensor, "const_data_ptr")
 # Below this many floats a copy is quicker than sharing.
 _SHARE_FROM = 16_384
 
@@ -23,11 +23,13 @@ def eager(function: _F) -> _F:
     return cast(_F, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
-def outside_transforms() -> AbstractContextManager[object]:
-    """Suspends torch.func's transforms, to which what is made meanwhile is a constant."""
-    if not torch._C._are_functorch_transforms_active():
-        return nullcontext()
-    return temporarily_clear_interpreter_stack()
+def outside_inference_mode() -> AbstractContextManager[object]:
+    """For making tensors that count their changes, and that may be changed later."""
+    stack = ExitStack()
+    if torch.is_inference_mode_enabled():
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+    return stack
 
 
 def snapshot(tensor: Tensor) -> Tensor:
@@ -52,7 +54,7 @@ def snapshot(tensor: Tensor) -> Tensor:
         and tensor.untyped_storage().resizable()
     ):
         try:
-            return torch._lazy_clone(tensor)
+            return lazy_clone(tensor)
         except RuntimeError:
             pass  # Pinned or shared memory.
     return torch.from_numpy(empty(*tensor.shape)).copy_(tensor)

@@ -12,7 +12,7 @@ class GradientWarning(UserWarning):
 
 
 class LiveRowsWarning(UserWarning):
-    """A copy or a checkpoint of a model refers to its tables, and does not hold their rows."""
+    """A checkpoint of Rowbank 0.1.0 has been loaded, which does not hold its tables' rows."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

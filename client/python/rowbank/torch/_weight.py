@@ -1,248 +1,357 @@
-"""TableWeight, the module that represents a table in a model."""
+"""TableWeight, the parameter that stands for a table."""
 
 from __future__ import annotations
 
 import copy
-import json
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+import functools
+import multiprocessing.reduction
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
+from rowbank import _limits
 from rowbank._bank import Table
-from rowbank._errors import InvalidTypeError
-from rowbank.torch import _marker
+from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from rowbank._placement import Placement
+from rowbank.torch import _autograd, _internals, _pickles
+from rowbank.torch._grad_tensor import Access, TableGradient, sum_of
 from rowbank.torch._gradient import Gradient
-from rowbank.torch._marker import Marker
+from rowbank.torch._lookup import refuse_tracing, traced_error
+from rowbank.torch._operations import OPERATIONS
 from rowbank.torch._parts import shape_of
-from rowbank.torch._warnings import LiveRowsWarning, warn
+from rowbank.torch._proxy import Call, Copy, Hollow
+from rowbank.torch._rows import RowsCopy, write_all
+from rowbank.torch._tensors import eager
 
-_REFERENCE = "table"
-_REFERENCE_VERSION = 1
+_CONVERSIONS = {
+    "bfloat16",
+    "contiguous",
+    "cpu",
+    "cuda",
+    "double",
+    "float",
+    "half",
+    "to",
+    "type",
+    "type_as",
+}
 
-# By the id of a marker, which its weight keeps alive.
-_by_marker: weakref.WeakValueDictionary[int, TableWeight] = weakref.WeakValueDictionary()
-# How many of an optimizer's parameter groups are known to hold no marker's double.
-_groups_checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
+class TableWeight(Hollow):
+    """A layer's `weight`: a parameter of shape (rows, dim), whose numbers are on the servers.
 
-class TableWeight(nn.Module):
-    """A layer's `weight`. It has `grad`, `requires_grad` and `shape`, but is not a tensor.
-
-    The rows are on the servers: read them with the layer's `full()`, and set them with
-    `table.assign`. In `model.parameters()` it appears as one number that nothing reads.
+    Lookups and indexing fetch the rows that they name. Most other operations fetch all rows, and
+    are refused for an open table and above `rowbank.max_tensor_bytes()`. Changes in place are
+    written back, also through `data` and through views.
     """
 
-    _decoys: Sequence[nn.Parameter] = ()  # See _ddp.py.
-    _Gradient = Gradient
-    _NOT_A_TENSOR = (
-        "the weight of a Rowbank layer is not a tensor, because its rows are on the servers. Read "
-        "them with layer.full(), which also serves for tied weights; set them with table.assign(), "
-        "from_pretrained() or create_table(init=...)"
-    )
+    # What has to be done once there is a weight. The package fills it in.
+    _on_creation: ClassVar[list[Callable[[], None]]] = []
 
-    def __init__(self, table: Table) -> None:
+    _placement: Placement
+    _form: tuple[torch.device, torch.dtype]
+    _sparse: bool  # Whether its gradient says that it is.
+    _access = Access.MODEL
+    _original: TableWeight | None = None  # The model's weight, if this is an optimizer's.
+    _hooks: _autograd.Hooks
+
+    def __new__(cls, table: Table | None = None) -> Any:
+        if table is None:
+            return _pickles.OldWeight(cls)
         if not isinstance(table, Table):
             raise InvalidTypeError(
                 f"expected a rowbank.Table, as from bank.create_table(), not {type(table).__name__}"
             )
-        super().__init__()
-        self.table = table
-        self.register_parameter(_marker.NAME, nn.Parameter(torch.zeros(1)))
-        self._start()
+        device = torch.get_default_device()
+        return cls._parameter(
+            Placement(table),
+            (torch.device("cpu") if device.type == "meta" else device, torch.float32),
+        )
+
+    def __init__(self, table: Table) -> None:
+        pass
+
+    @classmethod
+    def _parameter(
+        cls,
+        placement: Placement,
+        form: tuple[torch.device, torch.dtype],
+        sparse: bool = True,
+        requires_grad: bool = True,
+        in_place_of: Tensor | None = None,
+    ) -> TableWeight:
+        """Makes a weight. `in_place_of` is a plain parameter, which becomes that weight."""
+        for function in cls._on_creation:
+            function()
+        weight = cls._detached(placement, form, sparse)
+        _internals.mark_as_parameter(weight)
+        if in_place_of is not None:
+            vars(weight).update(vars(in_place_of) | vars(weight))
+            with _internals.as_plain_tensors():
+                torch.utils.swap_tensors(in_place_of, weight)  # type: ignore[no-untyped-call]
+            assert isinstance(in_place_of, cls)
+            weight = in_place_of
+        return weight.requires_grad_(requires_grad)
+
+    @classmethod
+    def _detached(
+        cls, placement: Placement, form: tuple[torch.device, torch.dtype], sparse: bool
+    ) -> TableWeight:
+        weight = _internals.without_storage(cls, shape_of(placement.table))
+        weight._placement, weight._form, weight._sparse = placement, form, sparse
+        return weight
+
+    def _for_optimizer(self, access: Access) -> TableWeight:
+        """Returns a weight with the same rows and gradient, by which an optimizer is recognized."""
+        original = self._of_model
+        weight = self._detached(self._placement, self._form, self._sparse)
+        weight._original, weight._access = original, access
+        vars(weight)["_gradient"] = original._gradient
+        return weight
 
     @property
-    def grad(self) -> Tensor | None:
-        """The gradient so far, as a sparse float32 tensor on the CPU. Changes to it count."""
-        return self._gradient.as_tensor()
+    def _of_model(self) -> TableWeight:
+        return self if self._original is None else self._original
 
-    @grad.setter
-    def grad(self, value: Tensor | None) -> None:
-        self._gradient.replace(value)
+    @functools.cached_property
+    def _gradient(self) -> Gradient:
+        return Gradient(self._placement)
+
+    @property
+    def _gradient_form(self) -> tuple[torch.device, torch.dtype] | None:
+        return None if self._sparse else self._of_model._form
+
+    @property
+    def table(self) -> Table:
+        """The table that holds the rows now. After a load or a copy it may be a temporary one."""
+        return self._placement.table
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        """(rows, dim). An open table has the most rows that PyTorch can count."""
+        return shape_of(self.table)
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        """Where its numbers are put when they are fetched. `model.to(device)` sets it."""
+        return self._of_model._form[0]
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        """The type of the layer's results, which `model.to(dtype)` sets. Rows stay float32."""
+        return self._of_model._form[1]
 
     @property
     def requires_grad(self) -> bool:
         """False also while the table is frozen."""
-        return self._gradient.trainable
+        return self._wants_grad and not self.table.frozen
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
-        self._gradient.marker.trainable = value
+        weight = self._of_model
+        with _internals.as_plain_tensors():
+            Tensor.requires_grad_(weight, value)
+        if value and "_hooks" not in vars(weight):
+            weight._hooks = _autograd.Hooks(weight)
 
     @property
-    def shape(self) -> torch.Size:
-        """(rows, dim). An unbounded table has the most rows that PyTorch can count."""
-        return shape_of(self.table)
+    def _wants_grad(self) -> bool:
+        with _internals.as_plain_tensors():
+            return bool(Tensor.requires_grad.__get__(self._of_model))  # type: ignore[attr-defined]
 
-    @property
-    def dtype(self) -> torch.dtype:
-        """The type of the layer's results, which `model.to(dtype)` sets. Rows stay float32."""
-        return self._gradient.marker.original.dtype
-
-    @property
-    def device(self) -> torch.device:
-        """Where `full()` puts its result, which `model.to(device)` sets."""
-        return self._gradient.marker.original.device
-
-    def extra_repr(self) -> str:
-        return repr(self.table.name)
-
-    def named_parameters(
-        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, nn.Parameter]]:
-        # DistributedDataParallel asks each module for its own parameters, and would then wait for
-        # a gradient for the marker. A model's parameters() does not come this way.
-        if recurse:
-            return super().named_parameters(prefix, recurse, remove_duplicate)
-        return (("decoy", decoy) for decoy in self._decoys)
-
-    @classmethod
-    def __torch_function__(cls, *call: Any, **options: Any) -> NoReturn:
-        raise InvalidTypeError(cls._NOT_A_TENSOR)
-
-    __getitem__ = __setitem__ = __matmul__ = __rmatmul__ = __torch_function__
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "data":
-            raise InvalidTypeError(self._NOT_A_TENSOR)
-        super().__setattr__(name, value)
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(Tensor, name):
-            raise AttributeError(f"no attribute {name!r}: {self._NOT_A_TENSOR}")
-        return super().__getattr__(name)
-
-    def __getstate__(self) -> dict[str, Any]:
-        warn(
-            "a copy or a pickle of a model refers to the live rows of its Rowbank tables and does "
-            "not hold them: training either model changes both",
-            LiveRowsWarning,
-        )
-        marker = self._gradient.marker
-        marker.trainable = marker.trainable
-        state = {**self.__dict__, "_parameters": {_marker.NAME: marker.original}}
-        del state["_gradient"], state["_leaf"]
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._start()
-
-    def _start(self) -> None:
-        self._gradient = self._Gradient(self.table, self._new_marker())
-        self._leaf = Leaf.of(self)
-
-    def _new_marker(self) -> Marker:
-        marker = Marker(self._parameters)
-        _by_marker[id(marker.original)] = _by_marker[id(marker.double)] = self
-        return marker
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> TableWeight:
-        self._gradient.catch_up()
-        old = self._gradient.marker
-        old.withdraw_double()
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        del _by_marker[id(old.original)], _by_marker[id(old.double)]
-        self._gradient.move_to(self._new_marker())
+    def requires_grad_(
+        self, mode: bool = True, *, requires_grad: bool | None = None
+    ) -> TableWeight:
+        self.requires_grad = mode if requires_grad is None else requires_grad
         return self
 
-    def _reference(self) -> dict[str, Any]:
-        return {"version": _REFERENCE_VERSION, "name": self.table.name, "key": [*self.table._key]}
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        # As a tensor, since much code takes every value of a state dict for one.
-        text = bytearray(json.dumps(self._reference()).encode())
-        destination[prefix + _REFERENCE] = torch.frombuffer(text, dtype=torch.uint8)
-        warn(
-            "state_dict() refers to the live rows of the model's Rowbank tables and does not hold "
-            "them: loading it later will not bring back the rows as they are now. "
-            "rowbank.torch.save() saves both",
-            LiveRowsWarning,
-        )
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        key = prefix + _REFERENCE
-        known = (key, prefix + _marker.NAME)
-        unexpected_keys.extend(k for k in state_dict if k.startswith(prefix) and k not in known)
-        if key not in state_dict:
-            missing_keys.append(key)
-        elif state_dict[key] is self:
-            pass  # The layer has just assigned the rows of a dense weight.
-        elif problem := self._mismatch(state_dict[key]):
-            error_msgs.append(f"{key}: {problem}")
-        else:
-            warn(
-                "load_state_dict() leaves the live rows of the model's Rowbank tables as they are",
-                LiveRowsWarning,
-            )
-
-    def _mismatch(self, saved: Any) -> str | None:
-        try:
-            reference = json.loads(bytes(int(byte) for byte in saved.tolist()))
-            if reference["version"] > _REFERENCE_VERSION:
-                return (
-                    f"saved in format {reference['version']} by a newer Rowbank; this one reads "
-                    f"format {_REFERENCE_VERSION}"
-                )
-            name, key = reference["name"], reference["key"]
-        except (AttributeError, KeyError, TypeError, ValueError):
-            return "this is not a reference to a Rowbank table"
-        if key == self._reference()["key"]:
-            return None
-        return (
-            f"the checkpoint holds no rows, and the table {name!r} that it refers to is not this "
-            f"layer's table {self.table.name!r}, which is another one, has been reset or is on "
-            "another cluster. To load the rest alone, delete this key and pass strict=False"
-        )
-
-
-class Leaf(Tensor):
-    """A weight in an optimizer's `param_groups`, where GradScaler looks for a tensor's `.grad`."""
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    weight: TableWeight
-
-    @staticmethod
-    def of(weight: TableWeight) -> Leaf:
-        leaf = Tensor._make_subclass(Leaf, torch.empty(0, device="cpu"), True)
-        leaf.weight = weight
-        return leaf
-
     @property
+    @eager
     def grad(self) -> Tensor | None:
-        return self.weight._gradient.as_tensor(for_scaler=True)
+        gradient = self._gradient
+        if gradient.hidden_by is not None or (total := gradient.sum) is None:
+            return None
+        return TableGradient.of(total, self._gradient_form, gradient, self._access)
 
     @grad.setter
+    @eager
     def grad(self, value: Tensor | None) -> None:
-        self.weight.grad = value
+        gradient = self._gradient
+        if value is not None:
+            gradient.replace(sum_of(value, self._placement, gradient.keys()))
+        elif self._access is Access.OTHER and gradient.is_owned:
+            gradient.clear_for_other(set_to_none=True)
+        else:
+            gradient.clear(set_to_none=True)
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        table, form = self.table, (value.device, value.dtype)
+        if getattr(value, "_placement", None) is self._placement or value.is_meta:
+            pass
+        elif value.ndim != 2 or (
+            value.shape != self.shape and (table.rows is None or table._info.nnz is not None)
+        ):
+            raise InvalidArgumentError(
+                f"table {table.name!r} cannot take data of shape {tuple(value.shape)}"
+            )
+        elif value.shape != self.shape:
+            write_all(self._placement, value, resizes=True)
+        elif not (_limits.fits(table, table.rows) and torch.equal(self.detach().to(*form), value)):
+            self.detach().copy_(value.detach()) if isinstance(value, TableWeight) else write_all(
+                self._placement, value
+            )
+        self._of_model._form = form
+
+    def detach(self) -> Tensor:
+        """Returns the same rows without a gradient, and fetches nothing."""
+        return self._detached(self._placement, (self.device, self.dtype), self._sparse)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return self._hooked().register(hook, after=False)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return self._hooked().register(hook, after=True)
+
+    def _hooked(self) -> _autograd.Hooks:
+        if not self._wants_grad:
+            raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
+        return self._of_model._hooks
+
+    def share_memory_(self) -> TableWeight:
+        return self
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return repr(self.weight)
+        return f"TableWeight({self.table!r}, requires_grad={self.requires_grad})"
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return getattr, (self.weight, "_leaf")
+    def __format__(self, specification: str) -> str:
+        return format(repr(self), specification)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Leaf:
-        return copy.deepcopy(self.weight, memo)._leaf
+    def _shortcut(self, call: Call) -> Any:
+        name = call.name
+        if torch.compiler.is_exporting():
+            raise traced_error(self.table)
+        if call.function is torch.autograd.grad:
+            return _autograd.grad(call, _is_weight)
+        if call.function is torch.autograd.backward:
+            return _autograd.backward(call, _is_weight)
+        if (result := super()._shortcut(call)) is not NotImplemented:
+            return result
+        if (operation := OPERATIONS.get(name)) is not None:
+            return operation(self, call)
+        if not call.args or call.args[0] is not self:
+            return NotImplemented
+        if name == "detach":
+            return self.detach()
+        if name in _CONVERSIONS:
+            return self._converted(call)
+        if name in ("data_ptr", "untyped_storage", "storage"):
+            return call.replacing(self, self._in_memory()).run()
+        return NotImplemented
+
+    def _open(self, call: Call) -> tuple[Tensor, Copy | None]:
+        copy = RowsCopy.of(self._of_model, None, f"{call.name.strip('_')} on its weight")
+        copy.refresh(to_change=call.is_in_place)
+        return copy.tensor, copy
+
+    def _unreachable(self, operation: object) -> Exception:
+        try:
+            refuse_tracing(self.table)
+        except FailedPreconditionError as error:
+            return error
+        return FailedPreconditionError(
+            f"table {self.table.name!r} is on Rowbank's servers, where {operation} cannot reach it "
+            "from compiled or native code. Pass weight.clone(), or use rowbank.torch.to_local(model)"
+        )
+
+    def _converted(self, call: Call) -> Any:
+        probe, table = self._typed_alike(), self.table
+        result = call.replacing(self, probe).run()
+        if result is probe:
+            return self
+        if (
+            _limits.fits(table, table.rows)
+            or torch.is_grad_enabled()
+            or not isinstance(self, nn.Parameter)
+        ):
+            return NotImplemented
+        # Module.to() is about to assign this to `data`.
+        return self._detached(self._placement, (result.device, result.dtype), self._sparse)
+
+    def _in_memory(self) -> Tensor:
+        """Returns a copy that stays at one address, by which libraries recognize tied weights."""
+        placement = self._placement
+        if placement.kept_copy is None or placement.kept_copy.tensor.shape != self.shape:
+            placement.kept_copy = RowsCopy.of(self.detach(), None, "the address of its weight")
+        placement.kept_copy.refresh(to_change=False)
+        tensor: Tensor = placement.kept_copy.tensor
+        return tensor
+
+    def __copy__(self) -> Tensor:
+        return self
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
+        table = self.table
+        if self._original is not None:
+            return copy.deepcopy(self._original, memo)._for_optimizer(self._access)
+        is_parameter = isinstance(self, nn.Parameter)
+        if not is_parameter and _limits.fits(table, table.rows):
+            return self.detach().clone()
+        placement = memo[table].sibling() if table in memo else self._placement.independent_copy()
+        memo[table] = placement
+        if not is_parameter:
+            return self._detached(placement, self._form, self._sparse)
+        return self._parameter(placement, self._form, self._sparse, self._wants_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._original is not None:
+            return TableWeight._for_optimizer, (self._original, self._access)
+        if not isinstance(self, nn.Parameter):
+            return self.detach().clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return TableWeight._unpickled, (
+            _pickles.SavedRows.of(self._placement),
+            self._form,
+            self._sparse,
+            self._wants_grad,
+        )
+
+    @classmethod
+    def _unpickled(cls, rows: Callable[[], Placement], *settings: Any) -> TableWeight:
+        return cls._parameter(rows(), *settings)
+
+    def _for_worker(self) -> tuple[Any, ...]:
+        """Pickles it for multiprocessing, whose workers share the rows."""
+        if self._original is not None or not isinstance(self, nn.Parameter):
+            return self.__reduce_ex__(4)  # type: ignore[no-any-return]
+        return TableWeight._unpickled, (
+            _pickles.shared_rows(self._placement),
+            self._form,
+            self._sparse,
+            self._wants_grad,
+        )
+
+
+multiprocessing.reduction.ForkingPickler.register(TableWeight, TableWeight._for_worker)
+
+
+def _is_weight(value: object) -> bool:
+    return isinstance(value, TableWeight)
 
 
 def split(model: Any) -> tuple[list[TableWeight], list[Tensor]]:
     """The tables' weights and the dense parameters, each once, of modules or of parameters."""
-    weights: dict[TableWeight, None] = {}
+    weights: dict[int, TableWeight] = {}
     dense: dict[Tensor, None] = {}
     is_many = isinstance(model, Iterable) and not isinstance(model, nn.Module | Tensor)
     for item in model if is_many else [model]:
@@ -251,29 +360,14 @@ def split(model: Any) -> tuple[list[TableWeight], list[Tensor]]:
                 f"expected a model, or its layers or parameters, not {type(item).__name__}"
             )
         for tensor in item.parameters() if isinstance(item, nn.Module) else [item]:
-            weight = tensor.weight if isinstance(tensor, Leaf) else _by_marker.get(id(tensor))
-            if weight is None:
-                dense[tensor] = None
+            if isinstance(tensor, TableWeight):
+                weights[id(tensor._of_model)] = tensor._of_model
             else:
-                weights[weight] = None
-    return list(weights), list(dense)
+                dense[tensor] = None
+    return list(weights.values()), list(dense)
 
 
-def _replace_doubles(optimizer: torch.optim.Optimizer, *call: object) -> None:
-    """Gives the markers to an optimizer that was made after a backward pass, and so got doubles.
-
-    Otherwise its zero_grad() would discard gradients before their push, and keep them after it.
-    """
-    if torch.compiler.is_compiling():
-        return
-    for group in optimizer.param_groups[_groups_checked.get(optimizer, 0) :]:
-        for index, parameter in enumerate(group["params"]):
-            weight = _by_marker.get(id(parameter))
-            if weight is not None and parameter is weight._gradient.marker.double:
-                original = group["params"][index] = weight._gradient.marker.original
-                if parameter in optimizer.state:
-                    optimizer.state[original] = optimizer.state.pop(parameter)
-    _groups_checked[optimizer] = len(optimizer.param_groups)
-
-
-register_optimizer_step_pre_hook(_replace_doubles)
+def weights_of(module: nn.Module) -> dict[str, TableWeight]:
+    """Returns the tables' weights that are the module's own, and not its submodules'."""
+    own = nn.Module.named_parameters(module, recurse=False, remove_duplicate=False)
+    return {name: one for name, one in own if isinstance(one, TableWeight)}

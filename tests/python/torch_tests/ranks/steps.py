@@ -344,15 +344,14 @@ def process_groups_step_apart_and_ddp_lends_its_own(job):
 
 @scenario
 def a_copy_of_an_optimizer_keeps_its_kind_of_step(job):
-    for synchronous, expected in [(None, -1), (False, -4)]:
+    for synchronous, expected in [(None, -1.5), (False, -job.rank)]:
         layer = rb.Embedding(job.table())
-        with pytest.warns(rb.LiveRowsWarning):
-            layer, optimizer = copy.deepcopy((layer, rb.Optimizer(layer, synchronous=synchronous)))
+        layer, optimizer = copy.deepcopy((layer, rb.Optimizer(layer, synchronous=synchronous)))
         optimizer.load_state_dict(optimizer.state_dict())
-        layer([1]).sum().backward()
+        (layer([1]) * job.rank).sum().backward()
         optimizer.step()
-        distributed.barrier()
         assert column(layer.table, [1]) == [expected]
+        distributed.barrier()  # The ranks that step together use the copy of the first.
 
 
 @scenario

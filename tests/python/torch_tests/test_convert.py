@@ -198,13 +198,14 @@ TRACERS = {
     "grad": lambda model, ids: torch.func.grad(
         lambda p: torch.func.functional_call(model, p, ids).sum()
     )(dict(model.named_parameters())),
-    "fx": lambda model, ids: torch.fx.symbolic_trace(model),
 }
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_tracing_a_live_table_is_refused_and_its_local_copy_is_traced(convert, tracer):
+    if tracer.startswith("jit") and not hasattr(torch.jit, "trace"):
+        pytest.skip("this version of PyTorch has no TorchScript")
     model = convert(Plain())
     with (
         torch.no_grad(),
@@ -213,6 +214,31 @@ def test_tracing_a_live_table_is_refused_and_its_local_copy_is_traced(convert, t
         TRACERS[tracer](model, IDS)
     TRACERS[tracer](rb.to_local(model), IDS)
     assert isinstance(model.embedding.weight, rb.TableWeight)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_is_refused_for_every_kind_of_layer(bank, convert, new_name, random_table, strict):
+    class Scaled(nn.Embedding):
+        def forward(self, ids):
+            return super().forward(ids) * 2
+
+    table, variable = random_table(), bank.create_sparse(new_name(), torch.eye(3))
+    for name, layer, given in [
+        (convert.prefix + "0", convert(nn.Sequential(Scaled(9, 2))), IDS),
+        (table.name, rb.EmbeddingCollection([table]), {table.name: IDS}),
+        (variable.name, rb.SparseLinear(variable), torch.ones(3)),
+        (variable.name, rb.SparseWeight(variable), torch.ones(3, 1)),
+    ]:
+        with pytest.raises(Exception, match=rf"(?s){name}.*to_local"):
+            torch.export.export(layer, (given,), strict=strict)
+
+
+def test_a_symbolic_trace_goes_on_using_the_table(both):
+    def train(model):
+        traced = torch.fx.symbolic_trace(model)
+        fit(traced, torch.optim.Adam(traced.parameters(), 0.1), range(2))
+
+    both(train)
 
 
 def test_the_click_model_runs_in_onnx_runtime_without_a_server(clicks, tmp_path, monkeypatch):

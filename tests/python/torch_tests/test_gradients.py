@@ -346,3 +346,16 @@ def test_clipping_can_refuse_a_norm_that_is_not_finite(make_table):
     (layer([1]) * torch.inf).sum().backward()
     with pytest.raises(RuntimeError, match="non-finite"):
         rb.clip_grad_norm_(layer, 1, error_if_nonfinite=True)
+
+
+def test_the_slices_of_a_gradient_stay_apart_while_it_is_read(twins):
+    for side in twins:
+        side.backward([3, 1, 3])
+        gradient = side.embedding.weight.grad
+        ids = gradient._indices()
+        assert gradient.coalesce()._nnz() == 2
+        assert (gradient * 2).norm() > 0
+        gradient._values()[ids[0] == 3] *= 2
+        assert ids.tolist() == [[3, 1, 3]]
+        side.step()
+    twins.assert_same()

@@ -54,9 +54,9 @@ def test_a_second_fold_is_refused_before_anything_changes(bank, build, earlier_m
         del first
     second = build()
     before = numbers_of(second)
-    for optimizer in (optim.Adam(second.parameters()), rb.Optimizer(second)):
+    for make_optimizer in (optim.Adam, rb.Optimizer):
         with pytest.raises(rowbank.FailedPreconditionError, match=f"{build.name}.*{REMEDIES}"):
-            fit(second, optimizer, [0])
+            fit(second, make_optimizer(second.parameters()), [0])
     assert_identical(numbers_of(second), before)
     assert (bank.table(build.name).to_dense() == trained).all()
 

@@ -68,7 +68,7 @@ def test_a_gradient_goes_by_id_and_may_be_put_back(words):
     taken = []
     for keys in (["a", "b"], ["b", "c"]):
         total(layer(keys)).backward()
-        assert layer.weight.grad._indices()[0].tolist() == sorted(rowbank.key_id(keys).tolist())
+        assert layer.weight.grad._indices()[0].tolist() == rowbank.key_id(keys).tolist()
         taken.append(layer.weight.grad * 2)
         layer.weight.grad = None
     indices = torch.cat([one._indices() for one in taken], 1)

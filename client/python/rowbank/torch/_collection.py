@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rowbank._arrays import as_ids
 from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, NotFoundError
+from rowbank.torch import _tracing
 from rowbank.torch._layers import BagMode, Embedding, EmbeddingBag
 from rowbank.torch._lookup import Request, look_up, prefetch
 from rowbank.torch._tensors import eager
@@ -140,6 +141,8 @@ class EmbeddingCollection(LocalCollection):
                 raise InvalidArgumentError(
                     f"table {name!r} is in the list twice; a dict gives each feature its own name"
                 )
+        if named:
+            _tracing.guard(self, named[0][1].table.name)
 
     @eager
     def forward(self, features: Any) -> dict[str, Tensor]:

@@ -24,7 +24,7 @@ from rowbank._errors import (
 from rowbank._policies import ADMIT_WINDOW
 from rowbank._saved_rows import check_finite
 from rowbank._spec import SGD, Initializer, Normal, Optimizer, encode_spec
-from rowbank.torch import _internals, _rules, _state_dict
+from rowbank.torch import _internals, _rules, _state_dict, _tracing
 from rowbank.torch._layers import Embedding, EmbeddingBag
 from rowbank.torch._operations import refuse_options
 from rowbank.torch._weight import TableWeight, weights_of
@@ -112,8 +112,9 @@ def convert(
         weight = TableWeight._parameter(placement, form, plan.layer.sparse, old.requires_grad, old)
         weight.grad = None if was_meta else gradient
     for module in inner.modules():
-        if weights_of(module):
+        if own := weights_of(module):
             _state_dict.install(module)
+            _tracing.guard(module, next(iter(own.values()))._placement.name)
             if type(module) in _TWINS:
                 module.__class__ = _TWINS[type(module)]
     return model

@@ -45,7 +45,7 @@ def _on_wrap(ddp: nn.Module, name: str, model: nn.Module | None) -> None:
     gradients = [weight._gradient for weight in weights]
     group = group_for(ddp, None)
     if (ranks := Ranks.of(group)) is not None:
-        share_tables(ranks, group, gradients)
+        share_tables(ranks, group, gradients, "wrap the model")
 
     averager = _averagers[ddp] = _Averager(ddp, group, gradients)
     ddp.register_forward_pre_hook(_before_forward)

@@ -33,18 +33,8 @@ _ELEMENTWISE = {
     "square",
 }
 _NORMS = {"norm", "linalg_vector_norm", "linalg_norm"}
-_OF_SPARSE = {
-    "_indices",
-    "_nnz",
-    "_values",
-    "coalesce",
-    "dense_dim",
-    "indices",
-    "is_coalesced",
-    "sparse_dim",
-    "to_sparse",
-    "values",
-}
+_OF_SLICES = {"_indices", "_nnz", "_values", "dense_dim", "is_coalesced", "sparse_dim"}
+_OF_SPARSE = {"indices", "to_sparse", "values"}
 _OF_DENSE = {"__getitem__", "__setitem__", "flatten", "numpy", "reshape", "tolist", "view"}
 
 
@@ -109,7 +99,7 @@ class TableGradient(Hollow):
             self._sum.parts = sum_of(value, self._sum.placement, self._sum.keys).parts
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"TableGradient({self._sum.table.name!r}, {self._sum.as_sparse()!r})"
+        return f"TableGradient({self._sum.table.name!r}, {self._sum.for_reading().as_sparse()!r})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._as_plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -135,6 +125,8 @@ class TableGradient(Hollow):
             verb in ("to", "cpu", "float", "contiguous") and self._is_unchanged_by(call)
         ):
             return self
+        if verb == "coalesce":
+            return self._sum.for_reading().as_sparse()
         if verb == "zero":
             return self._zero()
         if verb in _NORMS or verb == "sum":
@@ -158,12 +150,29 @@ class TableGradient(Hollow):
             if one is not self
         )
         can_be_sparse = self.is_sparse and call.name not in _OF_DENSE
+        if call.name in _OF_SLICES:
+            return self._sum.as_slices(), None
         if call.name in _OF_SPARSE or (
-            can_be_sparse and not (has_dense and _limits.fits(table, table.rows))
+            can_be_sparse
+            and not (has_dense and _limits.fits(table, table.rows))
+            and self._works_if_sparse(call)
         ):
-            return self._sum.as_sparse(), None
+            changes = call.is_in_place or call.name == "values"
+            return (self._sum if changes else self._sum.for_reading()).as_sparse(), None
         _limits.check_fetch(table, table.rows, f"{call.name} on its gradient")
         return self._sum.as_dense(self.device, self.dtype), None
+
+    def _works_if_sparse(self, call: Call) -> bool:
+        """Tries an operation that has no other tensor on a small one, as PyTorch lacks many."""
+        if any(one is not self for one in call.tensors()):
+            return True
+        try:
+            call.replacing(self, torch.eye(2).to_sparse(1)).run()
+        except (NotImplementedError, RuntimeError):
+            return False
+        except IndexError:
+            pass
+        return True
 
     def _unreachable(self, operation: object) -> Exception:
         return FailedPreconditionError(
@@ -216,7 +225,7 @@ class TableGradient(Hollow):
             return NotImplemented
         if verb == "linalg_vector_norm":
             self._make_whole()
-        values = self._sum.values()
+        values = self._sum.for_reading().values()
         values = values if values.numel() else values.new_zeros(1)
         if verb == "sum":
             result = values.sum(dtype=given.get("dtype"))
@@ -229,14 +238,15 @@ class TableGradient(Hollow):
     def _map(self, call: Call, verb: str) -> Any:
         if verb in _CLAMPS and call.is_in_place:
             self._make_whole()
-        values = self._sum.values()
+        total = self._sum if call.is_in_place else self._sum.for_reading()
+        values = total.values()
         call = call.mapped(lambda one: one if one is self else one.reshape(()).to(values.device))
         if verb not in _SCALINGS and call.replacing(self, values.new_zeros(1)).run().item() != 0:
             return NotImplemented
         result = call.replacing(self, values).run()
         if call.is_in_place:
             return self
-        copy = self._sum.copy()
+        copy = total.copy()
         copy.values().copy_(result)
         return TableGradient.of(copy, self._form)
 
@@ -256,7 +266,7 @@ class _OwnedValues(Proxy):
 
     @staticmethod
     def of(gradient: TableGradient) -> _OwnedValues:
-        made = gradient._sum.as_sparse()._values().as_subclass(_OwnedValues)
+        made = gradient._sum.as_slices()._values().as_subclass(_OwnedValues)
         made._of = gradient
         return made
 

@@ -5,7 +5,7 @@ import functools
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from rowbank.torch import _ddp, _state_dict, _step_hooks
+from rowbank.torch import _ddp, _state_dict, _step_hooks, _tracing
 from rowbank.torch._weight import TableWeight
 
 
@@ -20,3 +20,4 @@ def _on_parameter(module: nn.Module, name: str, parameter: nn.Parameter | None) 
     """Any module may be tied to a table's weight, and then has it in its state dict."""
     if isinstance(parameter, TableWeight):
         _state_dict.install(module)
+        _tracing.guard(module, parameter._placement.name)

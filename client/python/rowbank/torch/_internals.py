@@ -133,8 +133,9 @@ def has_state_dict_hook(module: nn.Module, hook: object) -> bool:
     return hook in module._state_dict_hooks.values()
 
 
-def remove_state_dict_hooks(module: nn.Module, hooks: Sequence[object]) -> None:
-    for registered in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+def remove_hooks(module: nn.Module, hooks: Sequence[object]) -> None:
+    kinds = module._forward_pre_hooks, module._state_dict_hooks, module._load_state_dict_pre_hooks
+    for registered in kinds:
         for key, hook in list(registered.items()):
             if getattr(hook, "hook", hook) in hooks:
                 del registered[key]

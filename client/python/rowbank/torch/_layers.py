@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from rowbank._arrays import ArrayLike, as_floats
 from rowbank._bank import Table
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
-from rowbank.torch import _internals, _state_dict
-from rowbank.torch._lookup import Request, look_up, prefetch, traced_error
+from rowbank.torch import _internals, _state_dict, _tracing
+from rowbank.torch._lookup import Request, look_up, prefetch
 from rowbank.torch._operations import refuse_options
 from rowbank.torch._pickles import OldWeight
 from rowbank.torch._requests import bags_request, rows_request
 from rowbank.torch._rows import RowsCopy, write_all
 from rowbank.torch._tensors import eager
+from rowbank.torch._tracing import traced_error
 from rowbank.torch._weight import TableWeight, weights_of
 
 BagMode: TypeAlias = Literal["sum", "mean", "max"]
@@ -44,7 +45,7 @@ class TableModule(_internals.KeepsParameters):
         super().__setattr__(name, value)
 
     def __prepare_scriptable__(self) -> NoReturn:
-        raise traced_error(next(iter(weights_of(self).values())).table)
+        raise traced_error(next(iter(weights_of(self).values())).table.name)
 
 
 class Layer(TableModule):
@@ -138,6 +139,7 @@ class Layer(TableModule):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if old is not None:
             _state_dict.install(self)
+            _tracing.guard(self, self.table.name)
 
     def _check_options(self) -> None:
         if self.max_norm is not None or self.scale_grad_by_freq:

@@ -136,19 +136,6 @@ def to_tensor(request: Request, found: SavedLookup) -> Tensor:
     return result
 
 
-def refuse_tracing(table: Table) -> None:
-    """A trace would keep the rows that it saw, whatever ids the traced model is given later."""
-    if torch.jit.is_tracing() or torch.compiler.is_exporting() or _internals.is_in_transform():
-        raise traced_error(table)
-
-
-def traced_error(table: Table) -> FailedPreconditionError:
-    return FailedPreconditionError(
-        f"table {table.name!r} is on Rowbank's servers, so a model that uses it cannot be traced, "
-        "scripted, exported or transformed by torch.func. Do that to rowbank.torch.to_local(model)"
-    )
-
-
 class _Lookup(torch.autograd.Function):
     """Has the weight as an input, so that autograd decides whether the table gets a gradient."""
 

@@ -77,8 +77,9 @@ class Sparse:
     tensor: Tensor
 
     @classmethod
-    def of(cls, rows: Rows, table: Table) -> "Sparse":
-        rows = rows.without(table.padding_id).coalesced()
+    def of(cls, rows: Rows, table: Table, *, coalesced: bool = True) -> "Sparse":
+        rows = rows.without(table.padding_id)
+        rows = rows.coalesced() if coalesced else Rows(rows.ids.copy(), rows.values.clone())
         ids = torch.from_numpy(rows.ids)[None]
         return cls(
             torch.sparse_coo_tensor(
@@ -87,7 +88,7 @@ class Sparse:
                 shape_of(table),
                 device="cpu",
                 check_invariants=False,
-                is_coalesced=True,
+                is_coalesced=coalesced,
             )
         )
 

@@ -12,7 +12,8 @@ from rowbank._arrays import ArrayLike, Ids, as_floats, as_ids
 from rowbank._bags import Bags, Mode
 from rowbank._errors import Checking, InvalidArgumentError
 from rowbank._keys import Names, as_names
-from rowbank.torch._lookup import Input, Request, refuse_tracing, traced_error
+from rowbank.torch._lookup import Input, Request
+from rowbank.torch._tracing import refuse_tracing, traced_error
 
 
 def rows_request(weight: Any, input: ArrayLike, padding: int | None) -> Request:
@@ -66,7 +67,7 @@ def bags_request(
 def _check_traced(weight: Any, input: ArrayLike) -> None:
     refuse_tracing(weight.table)
     if isinstance(input, torch.fx.Proxy):
-        raise traced_error(weight.table)
+        raise traced_error(weight.table.name)
 
 
 def _device_of(weight: Any, input: ArrayLike) -> torch.device:

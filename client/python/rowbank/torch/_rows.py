@@ -16,8 +16,9 @@ from rowbank._contents import DenseRows, id_batches, read_rows
 from rowbank._errors import Checking
 from rowbank._placement import Placement
 from rowbank._saved_rows import check_finite, dense_rows
-from rowbank.torch._lookup import Input, Request, refuse_tracing, to_tensor
+from rowbank.torch._lookup import Input, Request, to_tensor
 from rowbank.torch._tensors import outside_inference_mode
+from rowbank.torch._tracing import refuse_tracing
 
 
 class RowsCopy:

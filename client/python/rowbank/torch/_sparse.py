@@ -12,14 +12,15 @@ from rowbank import _positions
 from rowbank._arrays import ArrayLike, Floats, Ids, as_ids
 from rowbank._bank import SparseVariable
 from rowbank._errors import Checking, InvalidArgumentError, InvalidTypeError
-from rowbank.torch import _internals, _state_dict
+from rowbank.torch import _internals, _state_dict, _tracing
 from rowbank.torch._entries import Entries, pattern_of
 from rowbank.torch._grad_tensor import Access
 from rowbank.torch._layers import TableModule
-from rowbank.torch._lookup import Delivery, deliver, reaches_table, traced_error
+from rowbank.torch._lookup import Delivery, deliver, reaches_table
 from rowbank.torch._matrix import SparseMatrix
 from rowbank.torch._pickles import OldWeight
 from rowbank.torch._tensors import eager, snapshot
+from rowbank.torch._tracing import traced_error
 from rowbank.torch._weight import TableWeight
 
 _OF_PARAMETER = ("data", "device", "dtype", "grad", "requires_grad", "shape")
@@ -67,6 +68,7 @@ class SparseWeight(TableModule):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if is_old:
             _state_dict.install(self)
+            _tracing.guard(self, self.table.name)
 
     @property
     def _leaf(self) -> TableWeight:
@@ -85,9 +87,10 @@ class SparseWeight(TableModule):
 
         With `rows` the result has one row for each of those, and only they are read and stepped.
         """
+        _tracing.refuse_export(self)
         variable, device = self.table, self.device
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
-            raise traced_error(variable)
+        if torch.jit.is_tracing():
+            raise traced_error(variable.name)
         with _internals.outside_transforms():
             if rows is None:
                 ids = positions = None
@@ -125,6 +128,7 @@ class SparseLinear(nn.Module):
         self.weight = SparseWeight(variable)
         self.out_features, self.in_features = variable.shape
         self.bias = nn.Parameter(torch.zeros(self.out_features)) if bias else None
+        _tracing.guard(self, variable.name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight" and isinstance(value, Tensor):

@@ -20,11 +20,11 @@ from rowbank._errors import Error
 from rowbank._placement import Placement
 from rowbank._saved_rows import DESCRIPTION, SUFFIXES, VALUES
 from rowbank.torch import _internals
-from rowbank.torch._lookup import refuse_tracing
 from rowbank.torch._pickles import check_old_reference
 from rowbank.torch._proxy import Sealed, View
 from rowbank.torch._rows import RowsCopy
 from rowbank.torch._tensors import eager, outside_inference_mode
+from rowbank.torch._tracing import refuse_tracing
 from rowbank.torch._weight import TableWeight, weights_of
 
 _apart = contextvars.ContextVar(
@@ -58,7 +58,7 @@ def install(module: nn.Module) -> None:
 
 
 def uninstall(module: nn.Module) -> None:
-    _internals.remove_state_dict_hooks(module, (save_rows, load_rows))
+    _internals.remove_hooks(module, (save_rows, load_rows))
 
 
 def save_rows(module: nn.Module, state_dict: dict[str, Any], prefix: str, metadata: Any) -> None:

@@ -61,7 +61,7 @@ def step(
         _step_alone(stepper, collect(), done)
         return
     if not stepper.shares_tables:
-        share_tables(ranks, stepper.group, [weight._gradient for weight in weights])
+        share_tables(ranks, stepper.group, [weight._gradient for weight in weights], "take a first step")
         stepper.shares_tables = True
     step_together(stepper, ranks, collect, scaling, done)
 

@@ -12,10 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError
@@ -47,7 +44,6 @@ _records: weakref.WeakKeyDictionary[torch.optim.Optimizer, _Record] = weakref.We
 
 def install() -> None:
     register_optimizer_step_pre_hook(_before_any_step)
-    register_optimizer_step_post_hook(_after_any_step)
 
 
 @eager
@@ -56,7 +52,9 @@ def _before_any_step(optimizer: torch.optim.Optimizer, *call: object) -> None:
         return
     # The optimizer's own hooks run after the global ones, and may still change the gradients.
     record = _records.setdefault(optimizer, _Record())
-    if record.hook is not None:
+    if record.hook is None:
+        optimizer.register_step_post_hook(_after_step)
+    else:
         record.hook.remove()
     record.hook = optimizer.register_step_pre_hook(_before_step)
 
@@ -88,9 +86,9 @@ def _before_step(
 
 
 @eager
-def _after_any_step(optimizer: torch.optim.Optimizer, *call: object) -> None:
-    record = _records.get(optimizer)
-    while record is not None and record.hidden:
+def _after_step(optimizer: torch.optim.Optimizer, *call: object) -> None:
+    record = _records[optimizer]
+    while record.hidden:
         record.hidden.pop().hidden_by = None
 
 

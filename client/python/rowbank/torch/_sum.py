@@ -96,6 +96,24 @@ class Sum:
                 self.parts = [only]
         return only.tensor
 
+    def as_slices(self) -> Tensor:
+        """Does as `as_sparse`, but leaves repeated ids apart, as nn.Embedding's gradient does."""
+        if isinstance(self.table, SparseVariable):
+            return self.as_sparse()
+        if len(self.parts) != 1 or not isinstance(self.parts[0], Sparse):
+            with outside_inference_mode():
+                rows = joined(self.parts, self.table.dim)
+                self.parts = [Sparse.of(rows, self.table, coalesced=False)]
+        tensor: Tensor = self.parts[0].tensor
+        return tensor
+
+    def for_reading(self) -> Sum:
+        """Returns an equal sum, which can change its form without spoiling `as_slices`."""
+        only = self.parts[0] if len(self.parts) == 1 else None
+        if not isinstance(only, Sparse) or only.tensor.is_coalesced():
+            return self
+        return Sum(self.placement, self.parts, self.keys)
+
     def as_dense(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """Returns the whole matrix, changes to which count."""
         if len(self.parts) != 1 or not isinstance(self.parts[0], Dense):

@@ -144,11 +144,11 @@ def average(ranks: Ranks, gradients: Sequence[Gradient]) -> None:
         gradient.replace(total)
 
 
-def share_tables(ranks: Ranks, group: Any, gradients: Sequence[Gradient]) -> None:
+def share_tables(ranks: Ranks, group: Any, gradients: Sequence[Gradient], doing: str) -> None:
     """Has all ranks use the tables of the first, where they have had tables of their own."""
     placements = [gradient.placement for gradient in gradients]
     first = ranks.gather(
-        "share the tables", lambda: [(one.name, one.summary()) for one in placements]
+        doing, lambda: [(one.name, one.summary()) for one in placements]
     )[0]
 
     def take_over() -> None:
@@ -158,7 +158,7 @@ def share_tables(ranks: Ranks, group: Any, gradients: Sequence[Gradient]) -> Non
                 group, None if place is None or ranks.rank == 0 else first.pop(place)[1]
             )
 
-    ranks.together("share the tables", take_over)
+    ranks.together(doing, take_over)
 
 
 def _messages(gradients: _Gradients, ranks: Ranks, numbers: Sequence[int]) -> list[list[Any]]:

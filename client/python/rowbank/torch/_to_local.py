@@ -13,7 +13,7 @@ from rowbank import _limits, _saved_rows
 from rowbank._bank import SparseVariable, Table
 from rowbank._errors import InvalidTypeError
 from rowbank._keys import as_names, ids_of
-from rowbank.torch import _internals, _state_dict
+from rowbank.torch import _internals, _state_dict, _tracing
 from rowbank.torch._collection import EmbeddingCollection, LocalCollection
 from rowbank.torch._entries import pattern_of
 from rowbank.torch._layers import Embedding, EmbeddingBag, Layer
@@ -67,6 +67,7 @@ def to_local(model: _M) -> _M:
             originals[id(one)] for one in module.parameters(recurse=False) if id(one) in originals
         ]
         _state_dict.uninstall(module)
+        _tracing.unguard(module)
         _make_local(module, *own[0]) if own else _make_local(module, None, None)
     return local  # type: ignore[return-value]
 

@@ -19,12 +19,12 @@ from rowbank._placement import Placement
 from rowbank.torch import _autograd, _internals, _pickles
 from rowbank.torch._grad_tensor import Access, TableGradient, sum_of
 from rowbank.torch._gradient import Gradient
-from rowbank.torch._lookup import refuse_tracing, traced_error
 from rowbank.torch._operations import OPERATIONS
 from rowbank.torch._parts import shape_of
 from rowbank.torch._proxy import Call, Copy, Hollow
 from rowbank.torch._rows import RowsCopy, write_all
 from rowbank.torch._tensors import eager
+from rowbank.torch._tracing import refuse_tracing, traced_error
 
 _CONVERSIONS = {
     "bfloat16",
@@ -147,7 +147,8 @@ class TableWeight(Hollow):
     @property
     def requires_grad(self) -> bool:
         """False also while the table is frozen."""
-        return self._wants_grad and not self.table.frozen
+        # PyTorch asks while the hooks are being registered, which a frozen table needs as well.
+        return self._wants_grad and not (self.table.frozen and "_hooks" in vars(self._of_model))
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
@@ -241,7 +242,7 @@ class TableWeight(Hollow):
     def _shortcut(self, call: Call) -> Any:
         name = call.name
         if torch.compiler.is_exporting():
-            raise traced_error(self.table)
+            raise traced_error(self.table.name)
         if call.function is torch.autograd.grad:
             return _autograd.grad(call, _is_weight)
         if call.function is torch.autograd.backward:

@@ -39,7 +39,7 @@ def ranks_that_disagree_are_told_how_and_can_go_on(job):
     assert_refused("table .*: rank 0 .* at lr 1.0, but rank 3 .* at lr 0.5", optimizer.step)
     optimizer = rb.Optimizer(layer)
     call = (lambda: rb.clip_grad_norm_(layer, 1)) if job.rank == 1 else optimizer.step
-    assert_refused("what to do next: rank 0 is to step, but rank 1 is to clip", call)
+    assert_refused("what to do next: rank 0 is to take a first step, but rank 1 is to clip", call)
     optimizer.step()
     assert_stepped(layer.table, 1)
 
@@ -47,7 +47,8 @@ def ranks_that_disagree_are_told_how_and_can_go_on(job):
     distributed.barrier()
     fresh = unit_table(job.bank, layer.table.name, reset=True)
     optimizer = rb.Optimizer(layer if job.rank == 1 else rb.Embedding(fresh))
-    assert_refused("table .*: rank 0 has it with id .*, but rank 1 has it with id", optimizer.step)
+    with pytest.raises(rowbank.Error, match=f"{fresh.name}' has been dropped or reset"):
+        optimizer.step()
 
 
 @scenario

@@ -30,9 +30,9 @@ def environment_for_ranks():
 
 
 @contextlib.contextmanager
-def torchrun(environment, log, *program):
-    """Starts four ranks, whose output goes to the file `log`."""
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]
+def torchrun(environment, log, *program, ranks=4):
+    """Starts the ranks, whose output goes to the file `log`."""
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with log.open("w") as output:
         process = subprocess.Popen(

@@ -15,7 +15,7 @@ from torch import distributed
 
 import rowbank
 import rowbank.torch as rb
-from torch_tests.ranks import faults, kinds, lifetime, steps  # noqa: F401
+from torch_tests.ranks import converted, faults, kinds, lifetime, steps  # noqa: F401
 from torch_tests.ranks.job import SCENARIOS, Job
 
 

@@ -108,7 +108,9 @@ absl::Status DataDirectory::ReadManifest(const Placement& placement, std::option
                         DescribePlace(manifest_.server_index(), manifest_.server_count()),
                         DescribePlace(placement.self, placement.size())));
   }
-  return absl::OkStatus();
+  if (manifest_.format() == kManifestFormat) return absl::OkStatus();
+  manifest_.set_format(kManifestFormat);
+  return WriteManifest();
 }
 
 absl::StatusOr<stored::Manifest> DataDirectory::NewManifest(const Placement& placement,

@@ -10,7 +10,8 @@
 
 namespace rowbank::server {
 
-inline constexpr uint32_t kManifestFormat = 1;
+// A reader of format 1 would misread temporary tables, and snapshots of only some tables.
+inline constexpr uint32_t kManifestFormat = 2;
 
 std::string ManifestPathIn(const std::string& directory);
 std::string LockPathIn(const std::string& directory);

@@ -19,11 +19,13 @@ from support import ROOT, Server
 # These files take longest. They start first, so that all workers end at about the same time.
 _SLOW_FILES = [
     "test_packaging.py",
+    "torch_tests/test_trainers.py",
     "torch_tests/test_ranks.py",
     "bench_tests/test_heats.py",
     "torch_tests/test_sparse_examples.py",
     "torch_tests/test_examples.py",
     "keras_tests/test_optimizers.py",
+    "torch_tests/test_convert.py",
     "torch_tests/test_model.py",
     "torch_tests/test_precision.py",
 ]

@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import rowbank
 from rowbank._programs import path_of
-from support import Server, unit_table, wait_until
+from support import Server, run, unit_table, wait_until
 
 
 @pytest.fixture
@@ -292,3 +292,52 @@ def test_the_cli_creates_describes_alters_and_sweeps(server, bank, new_name):
         cli(f"alter {name} {wrong}", status=2)
     assert "is not a time" in cli(f"alter {name} --keep-changes 12h1d", status=2)
     assert "there is no table" in cli("alter missing --freeze", status=1)
+
+
+def test_a_bounded_table_grows_for_every_client_and_never_shrinks(bank, make_table, other):
+    table = make_table(rows=4)
+    seen = other.table(table.name)
+    table.push([3], [[1]])
+    assert table.alter(rows=10).rows == 10
+    table.push([9], [[2]])
+    assert seen.describe().rows == 10
+    assert column(seen, [3, 8, 9]) == [-1, 0, -2]
+    assert unit_table(bank, table.name, rows=4) == table
+    with pytest.raises(rowbank.InvalidArgumentError, match="rows"):
+        table.alter(rows=9)
+    with pytest.raises(rowbank.InvalidArgumentError, match="rows"):
+        make_table().alter(rows=9)
+
+
+@pytest.mark.parametrize("keys", ["integer", "string"])
+def test_another_optimizer_keeps_the_values_and_starts_with_fresh_state(make_table, other, keys):
+    names = [1, 2] if keys == "integer" else ["a", "b"]
+    table = make_table(optimizer=rowbank.SGD(lr=1, momentum=0.5), keys=keys)
+    stale = other.table(table.name)
+    table.push(names, [[1], [2]])
+    info = table.alter(optimizer=rowbank.Adagrad(lr=0.5, initial_accumulator_value=9))
+    assert (info.step, info.rows_stored, type(table.optimizer)) == (0, 2, rowbank.Adagrad)
+    table.push(names[:1], [[4]])
+    assert column(table, names) == pytest.approx([-1 - 0.5 * 4 / 5, -2])
+    with pytest.raises(rowbank.NotFoundError, match="another optimizer"):
+        stale.push(names, [[1], [2]])
+
+
+def test_the_cli_alters_rows_and_the_optimizer(server, make_table):
+    table = make_table(rows=4)
+    table.push([3], [[1]])
+    options = "--rows=6", "--optimizer=adam", "--lr=0.5", "--yes", f"--server={server}"
+    run([path_of("rowbank"), "alter", table.name, *options])
+    table = table.bank.table(table.name)
+    assert (table.rows, table.optimizer, column(table, [3, 5])) == (6, rowbank.Adam(0.5), [-1, 0])
+
+
+def test_a_push_may_bring_settings_of_its_own_but_no_other_rule(bank, make_table):
+    table = make_table(optimizer=rowbank.SGD(lr=1, momentum=0.5))
+    table.push([1], [[4]])
+    bank.push({table: ([1], [[1]])}, optimizer=rowbank.SGD(lr=2, momentum=0.25))
+    assert column(table, [1]) == [-4 - 2 * (0.25 * 4 + 1)]
+    for rule in (rowbank.Adagrad(), rowbank.SGD()):
+        with pytest.raises(rowbank.InvalidArgumentError, match="optimizer"):
+            bank.push({table: ([1], [[1]])}, optimizer=rule)
+    assert table.describe().optimizer == rowbank.SGD(lr=1, momentum=0.5)

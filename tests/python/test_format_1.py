@@ -5,6 +5,7 @@ format gets a file of its own. Its tables took two steps before the snapshot and
 third that only the log holds. The expected rows are worked out here, from docs/optimizers.md.
 """
 
+import json
 import tarfile
 import tempfile
 from pathlib import Path
@@ -117,6 +118,8 @@ def test_the_data_directory_opens_with_its_log_and_its_snapshot(unpacked):
         assert_goes_on_from(bank, 3)
         bank.restore("after two steps")
         assert_goes_on_from(bank, 2)
+    # By this, 0.1.0 refuses it.
+    assert json.loads((unpacked / "data/rowbank.json").read_text())["format"] == 2
 
 
 def test_the_backup_loads_into_another_number_of_shards(unpacked):

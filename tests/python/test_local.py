@@ -76,7 +76,7 @@ def test_a_file_in_the_directorys_place_gives_the_servers_own_message(directory)
     assert directory.read_text() == "mine"
 
 
-@pytest.mark.parametrize("path", ["", None, "a\0b"], ids=repr)
+@pytest.mark.parametrize("path", ["", 7, "a\0b"], ids=repr)
 def test_a_bad_path_is_refused(path):
     with pytest.raises(rowbank.InvalidArgumentError, match="path"):
         rowbank.local(path)
@@ -176,3 +176,16 @@ def test_a_forked_child_that_closes_or_exits_leaves_the_server_running(directory
         print(table.describe().step)
     """
     assert run_python(code, directory).stdout == "2\n"
+
+
+@pytest.mark.parametrize("ending", ["bank.close()", "pass", "raise SystemExit"])
+def test_without_a_path_the_directory_is_temporary(tmp_path, ending):
+    code = f"""
+        import os, rowbank
+        bank, other = rowbank.local(memory="128MiB"), rowbank.local(memory="128MiB")
+        bank.create_table("t", 1)
+        print(len(os.listdir(os.environ["TMPDIR"])), other.tables())
+        {ending}
+    """
+    assert run_python(code, env=os.environ | {"TMPDIR": str(tmp_path)}).stdout == "2 {}\n"
+    assert list(tmp_path.iterdir()) == []

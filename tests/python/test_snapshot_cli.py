@@ -1,8 +1,11 @@
 """The commands `snapshot`, `backup` and `restore`, on rows that Python writes."""
 
+import getpass
 import json
 import os
 import pty
+import shutil
+import socket
 import subprocess
 
 import pytest
@@ -75,7 +78,7 @@ def test_a_snapshot_is_taken_listed_compared_forked_restored_and_deleted(bank, c
     assert "Restored 1 table" in cli("snapshot restore a --yes")
     assert rows(bank) == [1, 2, 0]
     assert cli("snapshot delete a --yes --json") == {"name": "a", "deleted": True}
-    assert [*bank.snapshots()] == ["b"]
+    assert [name[:5] for name in bank.snapshots()] == ["b", "undo-"]
 
 
 def test_nothing_is_destroyed_without_a_yes(bank, cli, terminal):
@@ -87,10 +90,10 @@ def test_nothing_is_destroyed_without_a_yes(bank, cli, terminal):
         assert "give --yes" in cli(line, status=2)
         os.write(keyboard, b"\n")
         assert "[y/N]" in cli(line, status=1, stdin=screen)
-        assert (rows(bank)[0], [*bank.snapshots()]) == (9, ["a"])
+        assert (rows(bank)[0], "a" in bank.snapshots()) == (9, True)
         os.write(keyboard, b"y\n")
         cli(line, stdin=screen)
-        assert rows(bank)[0] == 1 or not bank.snapshots()
+        assert rows(bank)[0] == 1 or "a" not in bank.snapshots()
 
 
 def test_a_backup_shows_progress_on_a_terminal_and_damage_is_named(bank, cli, terminal, tmp_path):
@@ -111,7 +114,7 @@ def test_a_backup_shows_progress_on_a_terminal_and_damage_is_named(bank, cli, te
 
 def test_wrong_usage_names_the_cause_and_the_help(cli):
     for line, words in {
-        "snapshot": "required: create, list, restore, diff, delete\nTry 'rowbank snapshot --help'",
+        "snapshot": "required: create, list, prune, restore, diff, delete\nTry 'rowbank snap",
         "snapshot lits": "unknown command 'lits'",
         "snapshot create": "NAME is required\nTry 'rowbank snapshot create --help'",
         "snapshot restore a --as b": "exactly one --table",
@@ -120,3 +123,38 @@ def test_wrong_usage_names_the_cause_and_the_help(cli):
     }.items():
         assert words in cli(line, status=2)
     assert "Examples:\n  rowbank snapshot diff" in cli("snapshot diff --help")
+
+
+def test_a_snapshot_of_one_table_is_listed_with_its_maker(bank, cli):
+    unit_table(bank, "other")
+    assert "1 table, 2 rows" in cli("snapshot create a --table t")
+    assert "'missing'" in cli("snapshot create b --table missing", status=1)
+    (listed,) = cli("snapshot list --json")
+    assert (listed["partial"], listed["purpose"], listed["expires"]) == (True, "manual", None)
+    assert f"{getpass.getuser()}@{socket.gethostname()}" in cli("snapshot list")
+
+
+def test_prune_deletes_the_snapshots_whose_checkpoints_are_gone(bank, cli, tmp_path):
+    import torch
+
+    import rowbank.torch as rb
+
+    layer = rb.Embedding(bank.table("t"))
+    bank.snapshot("by hand")
+    saves = {name: rb.save(tmp_path / "runs" / name, layer) for name in ("kept", "gone")}
+    shutil.rmtree(tmp_path / "runs/gone")
+    rowbank.set_max_tensor_bytes(0)
+    try:
+        torch.save(layer.state_dict(), tmp_path / "runs/best.pt")
+        needed = set(bank.snapshots()) - {saves["gone"]}
+        layer.state_dict()
+    finally:
+        rowbank.set_max_tensor_bytes(None)
+    assert f"for the save in {tmp_path}/runs/kept" in cli("snapshot list")
+
+    assert "Would delete 1 snapshot" in cli("snapshot prune --dry-run")
+    assert [one["name"] for one in cli("snapshot prune --json")] == [saves["gone"]]
+    assert "Deleted 0" in cli("snapshot prune --checkpoints runs")
+    assert "cannot search rnus" in cli("snapshot prune --checkpoints rnus --older-than 0", status=1)
+    assert "Deleted 1 snapshot" in cli("snapshot prune --checkpoints runs --older-than 0")
+    assert set(bank.snapshots()) == needed

@@ -1,11 +1,15 @@
 """Snapshots and backups from Python. tests/system has the kills and the kinds of damage."""
 
-from datetime import datetime, timezone
+import getpass
+import pickle
+import socket
+from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pytest
 
 import rowbank
+from replicated import ReplicatedCluster
 from support import unit_table
 
 
@@ -42,7 +46,7 @@ def test_a_restore_returns_new_handles_and_an_old_one_works_again_only_once_reop
     with pytest.raises(ValueError, match="dim=1, but .* has dim=2"):
         table.reopen()
     bank.delete_snapshot("epoch 3")
-    assert bank.snapshots() == {}
+    assert [one.purpose for one in bank.snapshots().values()] == ["undo"]
 
 
 def test_a_job_that_creates_its_tables_starts_again_on_forks(bank):
@@ -139,3 +143,100 @@ def test_bad_arguments_are_named_and_change_nothing(bank):
         with pytest.raises(error, match=words):
             call()
     assert len(table) == 0
+
+
+def every_kind(bank):
+    """Returns tables that have had a step, each with some ids or keys of its rows."""
+    adam = {"optimizer": rowbank.Adam(lr=0.1)}
+    tables = {
+        bank.create_table("open", 3, **adam): [-(2**63), 5],
+        bank.create_table("half", 3, rows=9, dtype="float16", padding_id=0, **adam): [0, 8],
+        bank.create_table("keyed", 3, keys="string", **adam): ["a", "ü"],
+        bank.create_sparse("sparse", np.eye(3), **adam): [0, 2],
+    }
+    for table, ids in tables.items():
+        table.push(ids, np.ones((2, 3)))
+    return tables
+
+
+def test_a_snapshots_table_is_read_in_place_and_takes_no_write(bank, tmp_path):
+    tables = every_kind(bank)
+    before = {table: (table.lookup(ids).tolist(), len(table)) for table, ids in tables.items()}
+    bank.snapshot("s")
+    for table, ids in tables.items():
+        table.push(ids, np.ones((2, 3)))
+        old = bank.table(table.name, snapshot="s")
+        assert old != table
+        bank.drop_table(table.name)
+        assert (old.lookup(ids).tolist(), len(old)) == before[table]
+        assert pickle.loads(pickle.dumps(old)).lookup(ids).tolist() == before[table][0]
+        assert (old.describe().step, old.snapshot) == (1, "s")
+        for write in (old.push, old.assign):
+            with pytest.raises(rowbank.FailedPreconditionError, match=f"'{old.name}'.*snapshot"):
+                write(ids, np.ones((2, 3)))
+        with pytest.raises(rowbank.FailedPreconditionError, match=f"'{old.name}'.*snapshot"):
+            old.alter(lr=1)
+    assert bank.tables() == {}
+
+    old = bank.table("keyed", snapshot="s")
+    assert sorted(key for keys, _ in old.scan() for key in keys) == ["a", "ü"]
+    with pytest.raises(rowbank.NotFoundError, match="'s'.*'other'|'other'.*'s'"):
+        bank.table("other", snapshot="s")
+    bank.delete_snapshot("s")
+    with pytest.raises(rowbank.NotFoundError, match="snapshot"):
+        old.lookup(["a"])
+
+
+def test_a_snapshot_of_some_tables_holds_and_keeps_on_disk_only_those(bank, tmp_path):
+    tables = every_kind(bank)
+    unit_table(bank, "large", 256).assign(range(20_000), np.ones((20_000, 256)))
+    before = {table.name: table.lookup(ids).tolist() for table, ids in tables.items()}
+    info = bank.snapshot("s", tables=before)
+    assert (info.table_count, info.partial, info.purpose) == (4, True, "manual")
+    assert (info.user, info.host) == (getpass.getuser(), socket.gethostname())
+    assert sum(file.stat().st_size for file in tmp_path.glob("data/*/snapshots/*/*.sst")) < 100_000
+    with pytest.raises(rowbank.NotFoundError, match="'missing'"):
+        bank.snapshot("other", tables=["open", "missing"])
+    with pytest.raises(rowbank.NotFoundError, match="'large'"):
+        bank.restore("s", "large")
+
+    bank.backup(tmp_path / "backup", snapshot="s")
+    bank.close()
+    with rowbank.local(tmp_path / "data", memory="128MiB") as again:
+        for restored in (again.restore("s"), again.restore_backup(tmp_path / "backup")):
+            assert set(restored) == set(before)
+        for table, ids in tables.items():
+            assert restored[table.name].lookup(ids).tolist() == before[table.name]
+        assert len(again.table("large")) == 20_000
+
+
+def test_what_a_restore_replaces_is_kept_for_a_day_and_can_be_restored(bank, tmp_path):
+    table, _ = unit_table(bank), unit_table(bank, "bystander")
+    bank.backup(tmp_path / "backup", tables="t")
+    table.push([1], [[-7]])
+    bank.restore_backup(tmp_path / "backup", {"t": "fork"})
+    assert bank.snapshots() == {}
+    assert bank.restore_backup(tmp_path / "backup")["t"].lookup([1]).tolist() == [[0]]
+    (undo,) = bank.snapshots().values()
+    assert (undo.purpose, undo.expires - undo.created) == ("undo", timedelta(days=1))
+    assert bank.prune_snapshots(tmp_path, older_than=0) == []
+    assert {name: one.lookup([1]).item() for name, one in bank.restore(undo.name).items()} == {
+        "t": 7
+    }
+
+
+def test_a_snapshot_of_some_tables_outlasts_the_primaries_that_took_it(tmp_path):
+    with (
+        ReplicatedCluster(tmp_path) as cluster,
+        rowbank.connect(cluster.servers[0].address) as bank,
+    ):
+        table, ids = unit_table(bank), np.arange(100)
+        unit_table(bank, "large", 256).assign(range(5000), np.ones((5000, 256)))
+        table.push(ids, -ids[:, None])
+        bank.snapshot("s", tables="t")
+        table.push(ids, -ids[:, None])
+        old = bank.table("t", snapshot="s")
+        cluster.primary_of(0).lose_disk()
+        assert old.lookup(ids)[:, 0].tolist() == ids.tolist()
+        assert list(bank.snapshot_tables("s")) == ["t"]
+        assert bank.restore("s")["t"].lookup(ids)[:, 0].tolist() == ids.tolist()

@@ -113,9 +113,9 @@ TEST(Start, RefusesADirectoryThatContradictsItOrIsDamagedAndLosesNothing) {
 
   const std::string path = data + "/rowbank.json";
   const std::string manifest = ReadFile(path);
-  std::ofstream(path) << absl::StrReplaceAll(manifest, {{"\"format\": 1", "\"format\": 2"}});
+  std::ofstream(path) << absl::StrReplaceAll(manifest, {{"\"format\": 2", "\"format\": 3"}});
   EXPECT_THAT(Refusal(1, cluster.Command()), HasSubstr("use a newer Rowbank"));
-  std::ofstream(path) << R"({"identities": {"of": "another shape"}, "format": 2})";
+  std::ofstream(path) << R"({"identities": {"of": "another shape"}, "format": 3})";
   EXPECT_THAT(Refusal(1, cluster.Command()), HasSubstr("use a newer Rowbank"));
   std::ofstream(path) << manifest.substr(0, manifest.size() / 2);
   EXPECT_THAT(Refusal(1, cluster.Command()), HasSubstr("rowbank.json is damaged"));

@@ -29,13 +29,13 @@ constexpr std::array kGranted = {
     "PrefetchParts ScanShard CountRows FindTables ReadSparseRows ReadLongRow ScanPattern "
     "DescribeSnapshot ListSnapshots DiffSnapshot FindSnapshots CountSnapshot ReadValues DiffRows "
     "ReadChanges ReadChangePage InspectRows GetTableStats FindNearest ReadRowStates WalkShard "
-    "GetStatus GetClusterStatus",
+    "GetStatus GetClusterStatus FindUsers",
     "CreateTable CreateSparse Push Assign ScatterAdd ScatterSub DeleteRows WriteParts AddTable "
     "RemoveTable KeepDrafts PublishDrafts WriteSparseRows WriteLongRow FillDraft CreateSnapshot "
-    "AddSnapshot",
+    "AddSnapshot ReportUse",
     "DropTable AlterTable SweepTable Prune AlterEntry SettleWrites SweepShard PruneShard "
     "DeleteSnapshot RestoreSnapshot RemoveSnapshot CopyValues LoadValues Checkpoint Verify "
-    "DrainServer Rebalance PromoteCopies",
+    "DrainServer Rebalance PromoteCopies HoldTable",
     "Peers SnapshotPeers Replication"};
 constexpr int kServerRole = 3;
 

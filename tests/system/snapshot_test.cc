@@ -62,7 +62,7 @@ int SnapshotDirectories(const Cluster& cluster) {
 // The values of a table in a snapshot.
 Floats Peek(const Bank& bank, const std::string& snapshot, const std::string& table,
             const Ids& ids) {
-  const auto forks = bank.RestoreSnapshot(snapshot, {.tables = {{table, "peek"}}});
+  const auto forks = bank.RestoreSnapshot(snapshot, {.tables = {{table, "peek"}}, .undoable = false});
   EXPECT_OK(forks);
   return forks.ok() ? Read(forks->front(), ids) : Floats();
 }
@@ -109,6 +109,12 @@ TEST_P(Snapshots, BringBackRowsAndStepsAndShutOutOlderHandles) {
   ASSERT_OK(Add(restored[0], {7}));
   EXPECT_EQ(restored[0].Describe()->step, 3);
   EXPECT_THAT(Peek(bank_, name, "a", {7}), ElementsAre(3, 3));
+
+  const SnapshotInfo undo = bank_.ListSnapshots()->back();
+  EXPECT_EQ(undo.expires, undo.created + absl::Hours(24));
+  EXPECT_EQ(undo.table_count, 1);
+  EXPECT_THAT(Read(*bank_.OpenSnapshotTable(undo.name, "a"), {-1, 8}), ElementsAre(0, 0, 1, 1));
+  ASSERT_OK(bank_.DeleteSnapshot(undo.name));
 
   ASSERT_OK(bank_.CreateSnapshot(name, {.replace = true}));
   EXPECT_THAT(Names(bank_), ElementsAre(name));

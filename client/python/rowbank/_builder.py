@@ -30,7 +30,7 @@ class Portion(enum.IntEnum):
 
 
 class Builder:
-    """Fills `table`, which takes ordinary writes too, and which nobody else sees until `publish`."""
+    """Fills `table`, which takes ordinary writes too. Nobody else sees it until `publish`."""
 
     def __init__(self, builder: native.Builder, table: Table) -> None:
         self._builder = builder

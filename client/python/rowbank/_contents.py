@@ -152,7 +152,7 @@ class SparseEntries(Contents):
 
     @property
     def fingerprint(self) -> str:
-        return "".join(map(fingerprint_of, self._entries))
+        return "".join(fingerprint_of(np.asarray(one)) for one in self._entries)
 
     @contextlib.contextmanager
     def prepared(self, current: Table) -> Iterator[Contents]:
@@ -282,7 +282,8 @@ def id_batches(count: int, dim: int) -> Iterator[Ids]:
 
 
 def fingerprint_of(array: NDArray[Any]) -> str:
-    return f"{array.shape}{zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data):08x}"
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return f"{array.shape}{zlib.crc32(data):08x}"
 
 
 def _among(ids: Ids, rising: Ids) -> NDArray[np.bool_]:

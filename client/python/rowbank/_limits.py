@@ -14,7 +14,7 @@ _chosen: int | None = None
 def max_tensor_bytes() -> int:
     """The most bytes of one table's float32 rows that a tensor or a checkpoint holds.
 
-    It is 1 GiB unless `set_max_tensor_bytes` or the variable ROWBANK_MAX_TENSOR_BYTES says otherwise.
+    It is 1 GiB unless `set_max_tensor_bytes` or $ROWBANK_MAX_TENSOR_BYTES says otherwise.
     """
     if _chosen is not None:
         return _chosen

@@ -2,7 +2,7 @@
 
 A layer normally works on the named table that it was given. It gets a temporary table instead when
 it is a copy, or when its rows must differ from those of a named table that somebody else needs:
-another job, another model in this process, or an earlier run whose training nobody asked to replace.
+another job, another model in this process, or an earlier run whose training is not to be lost.
 """
 
 from __future__ import annotations
@@ -410,7 +410,7 @@ class Placement:
         keep_state: bool | None = None,
         undoable: bool = True,
     ) -> None:
-        """Puts `contents` in `target`, or else in a new table that is temporary without a `name`."""
+        """Puts `contents` in `target`, or in a new table that is temporary without a `name`."""
         current = self.table
         name = name if target is None else target.name
         stays_temporary = self._is_temporary and name == current.name

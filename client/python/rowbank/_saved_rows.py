@@ -104,9 +104,10 @@ def open_snapshot(table: Table, reference: Mapping[str, Any]) -> Table:
     except NotFoundError:
         raise NotFoundError(
             f"the checkpoint does not hold the rows of table {reference['name']!r}, which was "
-            f"larger than rowbank.max_tensor_bytes(). They are in snapshot {reference['snapshot']!r}, "
-            f"which is not at {table.bank.address}: it has been deleted, or is on another cluster. "
-            "Use a checkpoint whose snapshot `rowbank snapshot list` shows"
+            "larger than rowbank.max_tensor_bytes(). They are in snapshot "
+            f"{reference['snapshot']!r}, which is not at {table.bank.address}: it has been "
+            "deleted, or is on another cluster. Use a checkpoint whose snapshot `rowbank snapshot "
+            "list` shows"
         ) from None
     check_fits(table._info, saved._info, f"the one in snapshot {reference['snapshot']!r}")
     return saved
@@ -142,7 +143,10 @@ def check_unmoved(table: Table, described: NDArray[np.uint8]) -> None:
     """Checks a reference of 0.1.0, which names the live rows and holds none of them."""
     reference = read_description(table, described)
     if reference.get("key") != [*table._key]:
-        why = f"is not this layer's table {table.name!r}, which is another one, has been reset or is on another cluster"
+        why = (
+            f"is not this layer's table {table.name!r}, which is another one, has been reset or is "
+            "on another cluster"
+        )
     elif table.describe().step and native.is_marked(table._handle()):
         why = "has been written to since"
     else:
@@ -215,7 +219,8 @@ def _contents_of(
             raise InvalidArgumentError("it has string keys, but the checkpoint has a plain matrix")
         if values.ndim != 2 or values.shape[1] != table.dim or count not in (None, len(values)):
             raise InvalidArgumentError(
-                f"the saved rows must have shape ({count or 'any'}, {table.dim}), not {values.shape}"
+                f"the saved rows must have shape ({count or 'any'}, {table.dim}), not "
+                f"{values.shape}"
             )
     if description:
         return StoredRows(names, values, description["seed"], description["init"])

@@ -75,7 +75,7 @@ def save(placement: Placement) -> SavedState:
 
     layout = _layout(table, info.optimizer)
     batches = list(read_batches(table._handle(), layout.itemsize // 4, as_stored=True))
-    names = np.concatenate(
+    names: NDArray[Any] = np.concatenate(
         [np.empty(0, np.int64 if table.keys == "integer" else object), *(one for one, _ in batches)]
     )
     rows = np.concatenate(
@@ -160,8 +160,8 @@ class WithState(Contents):
             found = str(shapes or "empty")
         if not fits:
             raise InvalidArgumentError(
-                f"table {table.name!r} learns by {self._rule}, but the optimizer's saved state for it "
-                f"is {found}. Load the state of an optimizer of the same kind, or none"
+                f"table {table.name!r} learns by {self._rule}, but the optimizer's saved state for "
+                f"it is {found}. Load the state of an optimizer of the same kind, or none"
             )
 
     def _names(self, table: Table) -> NDArray[Any]:
@@ -175,7 +175,7 @@ class WithState(Contents):
             for name, array in self._saved.arrays.items()
         ]
         ids = np.flatnonzero(np.any(changed, axis=0))
-        return ids[ids != table.padding_id]
+        return np.compress(ids != table.padding_id, ids)
 
     def _load_arrays(self, builder: Builder) -> None:
         table, saved = builder.table, self._saved

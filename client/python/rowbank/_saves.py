@@ -2,7 +2,7 @@
 
 A save is a directory. Its `save.json` names a folder beside it, which has the dense state, and the
 snapshot of the same name. A new save gets a new folder and snapshot, and takes effect when
-`save.json` is replaced; only then do the old ones go. A small save also holds its rows, as a backup.
+`save.json` is replaced; only then do the old ones go. A small save holds its rows too, as a backup.
 The snapshot of a larger one stays if the save may have been copied. docs/formats.md has the fields.
 """
 
@@ -73,8 +73,8 @@ def write(
                 own = [table for table in tables.values() if cluster_of(table.bank) == cluster]
                 if snapshot := next(filter(None, (table.snapshot for table in own)), None):
                     raise InvalidArgumentError(
-                        f"nothing was saved, because the model reads snapshot {snapshot!r}: use its "
-                        "state_dict(), or restore those tables first"
+                        f"nothing was saved, because the model reads snapshot {snapshot!r}: use "
+                        "its state_dict(), or restore those tables first"
                     )
                 names = {table.name for table in own}
                 _snapshots.create(
@@ -279,7 +279,7 @@ def _snapshot_with_rows(directory: Path) -> str | None:
 
 
 def _watch_for_copies(folder: Path) -> None:
-    """Zeroes the folder's time of access, if the file system sets that when the folder is listed."""
+    """Zeroes the folder's time of access, if the file system sets that on a listing."""
     with contextlib.suppress(OSError):
         times = 0, folder.stat().st_mtime_ns
         os.utime(folder, ns=times)

@@ -99,7 +99,8 @@ def new_name(prefix: str) -> str:
 
 
 def find_unneeded(connection: native.Bank, checkpoints: Any, older_than: float) -> list[str]:
-    paths = [checkpoints] if isinstance(checkpoints, str | bytes | os.PathLike) else checkpoints
+    is_one = isinstance(checkpoints, str | bytes | os.PathLike)
+    paths: Iterable[PathLike] = [checkpoints] if is_one else checkpoints
     age = as_float(older_than, "older_than")
     found = native.find_unneeded_snapshots(connection, [*map(as_path, paths)], age)
     return [fields["name"] for fields in found]

@@ -38,8 +38,12 @@ def test_fit_resumes_bit_for_bit_in_the_same_model_and_on_another_cluster(tmp_pa
     ):
         model = model_on(bank)
         fit(model)
-        rowbank.keras.save(tmp_path / "here", model)
-        rowbank.keras.save(tmp_path / "anywhere", model, extra={"epoch": 1}, backup=True)
+        rowbank.set_max_tensor_bytes(0)
+        try:
+            rowbank.keras.save(tmp_path / "here", model)
+        finally:
+            rowbank.set_max_tensor_bytes(None)
+        rowbank.keras.save(tmp_path / "anywhere", model, extra={"epoch": 1})
         expected = fit(model)
 
         rowbank.keras.load(tmp_path / "here", model)

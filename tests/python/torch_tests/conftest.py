@@ -30,7 +30,7 @@ def limit():
 
 @pytest.fixture(params=["inline", "by_snapshot"])
 def any_size(request, limit):
-    """Runs a test with tables that a checkpoint holds, and with ones that are too large for that."""
+    """Runs a test with tables that a checkpoint holds, and with ones too large for that."""
     limit(None if request.param == "inline" else 0)
     return request.param
 
@@ -49,7 +49,7 @@ def convert(bank, new_name):
 
 @pytest.fixture
 def both(convert, new_name):
-    """Runs `action(model)` on a plain model and on a converted one, and compares all that results."""
+    """Runs `action(model)` on a plain model and on a converted one, and compares the results."""
 
     def run(action, make=Plain, **options):
         outcomes = []

@@ -109,7 +109,12 @@ TABLES = {
     "open": {"optimizer": rowbank.RowwiseAdam(lr=0.1)},
     "keyed": {"keys": "string", "padding_key": "1", "optimizer": rowbank.Adam(lr=0.1)},
     # Its rounding follows the seed.
-    "half": {"rows": ROWS, "dtype": "bfloat16", "seed": 3, "optimizer": rowbank.RowwiseAdagrad(lr=0.1)},
+    "half": {
+        "rows": ROWS,
+        "dtype": "bfloat16",
+        "seed": 3,
+        "optimizer": rowbank.RowwiseAdagrad(lr=0.1),
+    },
     "expiring": {"expire_after_steps": 2, "optimizer": rowbank.SGD(lr=0.1)},
 }
 

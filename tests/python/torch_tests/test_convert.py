@@ -287,7 +287,9 @@ def test_importing_installs_no_hook_and_an_old_pytorch_is_refused():
         from torch.optim import optimizer
 
         def hooks():
-            return sum(len(v) for m in (module, optimizer) for k, v in vars(m).items() if k.startswith("_global") and isinstance(v, dict))
+            names = {**vars(module), **vars(optimizer)}
+            own = (value for name, value in names.items() if name.startswith("_global"))
+            return sum(len(value) for value in own if isinstance(value, dict))
 
         version, torch.__version__ = torch.__version__, "2.8.1"
         try:

@@ -6,10 +6,13 @@ import math
 import os
 import re
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 
 import pytest
+import torch
+from torch.utils.data import DataLoader
 
 import support
 from support import ROOT
@@ -51,13 +54,13 @@ def movielens():
     return rdata.conversion.convert(parsed, default_encoding="utf-8")
 
 
-def test_the_readmes_example_runs_as_printed(tmp_path):
+def test_the_readmes_example_runs_twice_as_printed(tmp_path):
     code = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)[1]
     (tmp_path / "example.py").write_text(code)
-    output = run("example.py", cwd=tmp_path)
-    loss, users = re.fullmatch(r"loss (\S+), (\d+) users stored\n", output).groups()
-    assert float(loss) < 0.05  # The ratings' variance is 4/3.
-    assert 950 < int(users) <= 1000
+    for _ in range(2):
+        output = run("example.py", cwd=tmp_path)
+        loss = re.fullmatch(r"loss (\S+), tables \['item', 'user'\]\n", output)[1]
+        assert float(loss) < 0.05  # The ratings' variance is 4/3.
 
 
 def test_matrix_factorization_reaches_the_in_process_score_on_movielens(movielens, tmp_path):
@@ -70,6 +73,70 @@ def test_matrix_factorization_reaches_the_in_process_score_on_movielens(movielen
     spread = movielens["rating"].std()
     assert scores(output, "mean rating") == pytest.approx([spread], abs=0.02)
     assert scores(output, "rowbank")[0] < spread - 0.15
+
+
+def test_lightnings_best_checkpoint_on_movielens_has_the_unconverted_score(
+    movielens, convert, tmp_path
+):
+    import lightning
+
+    columns = [torch.tensor(movielens[name].to_numpy("int64")) for name in ("userId", "movieId")]
+    columns = [column.unique(return_inverse=True)[1] for column in columns]
+    columns.append(torch.tensor(movielens["rating"].to_numpy("float32")) - 3.5)
+    batches = [[one[part] for one in columns] for part in torch.randperm(len(movielens)).chunk(10)]
+
+    class Factorization(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.users, self.items = torch.nn.Embedding(671, 16), torch.nn.Embedding(9066, 16)
+            for weight in self.parameters():
+                torch.nn.init.normal_(weight, std=0.05)
+
+        def training_step(self, batch):
+            user, item, rating = batch
+            return ((self.users(user) * self.items(item)).sum(1) - rating).square().sum()
+
+        def validation_step(self, batch):
+            self.log("rmse", (self.training_step(batch) / len(batch[0])).sqrt())
+
+        def configure_optimizers(self):
+            return torch.optim.Adagrad(self.parameters(), 0.2, initial_accumulator_value=0.1)
+
+    def last_and_best(model):
+        keep = lightning.pytorch.callbacks.ModelCheckpoint(
+            tempfile.mkdtemp(dir=tmp_path), monitor="rmse"
+        )
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=8, callbacks=keep, logger=False)
+        loaders = [DataLoader(own, batch_size=None) for own in (batches[1:], batches[:1])]
+        trainer.fit(model, *loaders)
+        last = trainer.callback_metrics["rmse"].item()
+        return last, trainer.validate(model, loaders[1], ckpt_path="best")[0]["rmse"]
+
+    last, best = last_and_best(convert(Factorization()))
+    assert (last, best) == pytest.approx(last_and_best(Factorization()), abs=1e-4)
+    assert best < last - 0.01
+
+
+def test_adam_alone_trains_the_click_models_rows(test_data, example, convert):
+    click_model = example("click_model")
+    _, categories, labels = click_model.read_clicks(test_data / "criteo/train-10k.txt")
+    ids = categories % 100_003
+
+    def held_out_auc(prepare):
+        torch.manual_seed(0)
+        layer = torch.nn.EmbeddingBag(100_003, 1, mode="sum")
+        torch.nn.init.zeros_(prepare(layer).weight)
+        optimizer = torch.optim.Adam(layer.parameters(), 0.01)
+        for rows in torch.arange(8000).split(128):
+            logits = layer(ids[rows])[:, 0]
+            torch.nn.functional.binary_cross_entropy_with_logits(logits, labels[rows]).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return click_model.auc(layer(ids[8000:])[:, 0].detach(), labels[8000:])
+
+    # Adam is lazy in a table, so the two are only close.
+    assert 0.6 < held_out_auc(convert) == pytest.approx(held_out_auc(lambda one: one), abs=0.03)
 
 
 def test_the_click_model_reaches_the_in_process_score_on_criteo(test_data, server, tmp_path):

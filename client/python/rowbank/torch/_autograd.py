@@ -77,9 +77,8 @@ def grad(call: Call, is_weight: Callable[[Any], bool]) -> tuple[Tensor | None, .
     for weight in weights:
         weight._gradient.held, weight._hooks.is_asked = [], True
     try:
-        results = torch.autograd.grad(
-            _plain(outputs), _edges(inputs, is_weight), *rest, **options | {"allow_unused": True}
-        )
+        options["allow_unused"] = True
+        results = torch.autograd.grad(_plain(outputs), _edges(inputs, is_weight), *rest, **options)
         found = [
             _asked_gradient(one, result, options.get("create_graph", False))
             if is_weight(one)
@@ -150,7 +149,8 @@ def _plain(value: Any) -> Any:
 def _edges(inputs: Any, is_weight: Callable[[Any], bool]) -> tuple[Any, ...]:
     """Names each weight by its node in the graph, so that PyTorch does not call back here."""
     edges = []
-    for one in [inputs] if isinstance(inputs, Proxy) else inputs:
+    each: list[Any] = [inputs] if isinstance(inputs, Proxy) else inputs
+    for one in each:
         if not is_weight(one):
             edges.append(_plain(one))
             continue

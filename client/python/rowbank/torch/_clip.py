@@ -28,8 +28,8 @@ def clip_grad_norm_(
     `model` is a module, or several modules or parameters. Returns the norm before clipping, which
     is what dense embeddings would give: the gradients of duplicate ids are summed first.
 
-    With synchronous steps every rank must call it, with a gradient or without. It then measures the mean of the ranks'
-    gradients of tables, which is what DistributedDataParallel leaves in dense parameters.
+    With synchronous steps every rank must call it, with a gradient or without. It then measures the
+    mean of the ranks' gradients of tables, as DistributedDataParallel leaves in dense parameters.
     """
     weights, parameters = split(model)
     with torch.no_grad():

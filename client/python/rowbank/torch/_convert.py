@@ -75,7 +75,8 @@ def convert(
     """
     if not isinstance(model, nn.Module) or not isinstance(bank, Bank):
         raise InvalidTypeError(
-            f"expected a torch.nn.Module and a rowbank.Bank, not {type(model).__name__} and {type(bank).__name__}"
+            f"expected a torch.nn.Module and a rowbank.Bank, not {type(model).__name__} and "
+            f"{type(bank).__name__}"
         )
     check_not_both(reset, resume)
     inner = _internals.compiled_module(model) or model

@@ -7,6 +7,7 @@ at the end of each backward pass that it synchronizes, the tables' gradients are
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,13 +20,24 @@ from rowbank.torch._gradient import Gradient
 from rowbank.torch._ranks import Ranks, group_for
 from rowbank.torch._synchronous import average, share_tables
 from rowbank.torch._tensors import eager
-from rowbank.torch._weight import split, weights_of
+from rowbank.torch._weight import TableWeight, split, weights_of
 
 _averagers: weakref.WeakKeyDictionary[nn.Module, _Averager] = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
     register_module_module_registration_hook(_on_wrap)
+    if torch.distributed.is_available():
+        _internals.before_broadcasts(_share_instead)
+
+
+def _share_instead(group: Any, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Has the ranks take up the first one's tables, and returns the other tensors."""
+    placements = [one._placement for one in tensors if isinstance(one, TableWeight)]
+    if placements and (ranks := Ranks.of(group)) is not None:
+        own_group = None if group is torch.distributed.group.WORLD else group
+        share_tables(ranks, own_group, placements, "broadcast the model")
+    return [one for one in tensors if not isinstance(one, TableWeight)]
 
 
 def _on_wrap(ddp: nn.Module, name: str, model: nn.Module | None) -> None:
@@ -45,15 +57,14 @@ def _on_wrap(ddp: nn.Module, name: str, model: nn.Module | None) -> None:
     gradients = [weight._gradient for weight in weights]
     group = group_for(ddp, None)
     if (ranks := Ranks.of(group)) is not None:
-        share_tables(ranks, group, gradients, "wrap the model")
+        share_tables(ranks, group, [weight._placement for weight in weights], "wrap the model")
 
     averager = _averagers[ddp] = _Averager(ddp, group, gradients)
     ddp.register_forward_pre_hook(_before_forward)
     # A rank that has used no table must take part all the same.
     for parameter in dense:
-        weakref.finalize(
-            ddp, parameter.register_post_accumulate_grad_hook(averager).remove
-        ).atexit = False  # type: ignore[no-untyped-call]
+        hook = parameter.register_post_accumulate_grad_hook(averager)  # type: ignore[no-untyped-call]
+        weakref.finalize(ddp, hook.remove).atexit = False
     for _, holder in holders:
         vars(holder).pop("named_parameters", None)  # That of an earlier wrapper's decoy.
     if not dense:

@@ -203,7 +203,7 @@ class TableGradient(Hollow):
         return self
 
     def _make_whole(self) -> None:
-        """Clipping has to see what the step will apply: the sum over layers, the mean over ranks."""
+        """Clipping must see what the step applies: the sum over layers, the mean over ranks."""
         if self._gradient is not None and self._is_present():
             self._gradient.join_siblings()
             if not self._sum.averaged and (ranks := self._gradient.ranks()) is not None:

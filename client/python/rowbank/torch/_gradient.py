@@ -148,12 +148,10 @@ class Gradient:
             for _, one in sorted(_all.items())
             if one.stepper is self.stepper and one.table == table
         )
-        first, *others = [total for one in siblings if (total := one.sum) is not None] or [None]
-        for other in others:
-            assert first is not None
-            assert other is not None
+        sums = [total for one in siblings if (total := one.sum) is not None]
+        for other in sums[1:]:
             if other.parts:
-                first.take_from(other)
+                sums[0].take_from(other)
 
     def check_before_push(self) -> None:
         if self._unsent and self._other_unscaled and not self._owner_unscaled:

@@ -1,4 +1,4 @@
-"""The hooks that Rowbank installs in PyTorch for the whole process, once it has a table's weight."""
+"""The hooks that Rowbank installs in PyTorch for the whole process, once it has a layer."""
 
 import functools
 

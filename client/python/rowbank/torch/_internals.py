@@ -39,7 +39,7 @@ def without_storage(kind: type[_T], shape: Sequence[int], requires_grad: bool = 
     """Makes a float32 tensor of a subclass, which has a shape and no memory."""
     if math.prod(shape) >= 2**63:  # That of a sparse variable may be more than PyTorch can count.
         shape = (1,) * len(shape)
-    made = Tensor._make_wrapper_subclass(
+    return Tensor._make_wrapper_subclass(
         kind,
         shape,
         strides=(0,) * len(shape),
@@ -47,12 +47,11 @@ def without_storage(kind: type[_T], shape: Sequence[int], requires_grad: bool = 
         device=torch.device("cpu"),
         requires_grad=requires_grad,
     )
-    return cast(_T, made)
 
 
 def mark_as_parameter(tensor: Tensor) -> None:
     """Makes an instance of a tensor subclass pass for an nn.Parameter, as PyTorch's own do."""
-    tensor._is_param = True  # type: ignore[attr-defined]
+    tensor._is_param = True
 
 
 def as_plain_tensors() -> AbstractContextManager[object]:
@@ -122,6 +121,21 @@ def hide_from_ddp(ddp: nn.Module, names: Iterable[str]) -> set[str]:
     ignored = cast(set[str], ddp.parameters_to_ignore)
     ignored.update(names)
     return ignored
+
+
+def before_broadcasts(hook: Callable[[Any, Sequence[Tensor]], list[Tensor]]) -> None:
+    """Lets `hook(group, tensors)` choose what PyTorch broadcasts when it synchronizes a module.
+
+    Lightning has it do so without DistributedDataParallel, in native code that no subclass sees.
+    """
+    distributed: Any = torch.distributed
+    broadcast = distributed._broadcast_coalesced
+
+    def broadcast_chosen(group: Any, tensors: Sequence[Tensor], *rest: Any, **options: Any) -> None:
+        if chosen := hook(group, tensors):
+            broadcast(group, chosen, *rest, **options)
+
+    distributed._broadcast_coalesced = broadcast_chosen
 
 
 def compiled_module(model: nn.Module) -> nn.Module | None:

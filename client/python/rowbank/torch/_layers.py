@@ -38,8 +38,8 @@ class TableModule(_internals.KeepsParameters):
         old = weights_of(self).get(name) if isinstance(value, Tensor) else None
         if old is not None and not isinstance(value, TableWeight):
             raise InvalidTypeError(
-                f"table {old.table.name!r}: a Rowbank layer's {name} cannot be replaced. Set its rows "
-                f"with `layer.{name}.data = rows`, or tie another layer to it with "
+                f"table {old.table.name!r}: a Rowbank layer's {name} cannot be replaced. Set its "
+                f"rows with `layer.{name}.data = rows`, or tie another layer to it with "
                 f"`other.weight = layer.{name}`"
             )
         super().__setattr__(name, value)
@@ -148,7 +148,7 @@ class Layer(TableModule):
             )
 
 
-class Embedding(Layer, nn.Embedding):  # type: ignore[misc]
+class Embedding(Layer, nn.Embedding):  # type: ignore[misc,override]
     """An `nn.Embedding` over a table.
 
     The table sets the width, the padding id, the initial values and the optimizer's rule. Over a
@@ -181,7 +181,7 @@ class Embedding(Layer, nn.Embedding):  # type: ignore[misc]
         return rows_request(self.weight, input, self.padding_idx)
 
 
-class EmbeddingBag(Layer, nn.EmbeddingBag):  # type: ignore[misc]
+class EmbeddingBag(Layer, nn.EmbeddingBag):  # type: ignore[misc,override]
     """An `nn.EmbeddingBag` over a table.
 
     The padding id is left out of its bag, and an empty bag gives zeros. Neither pass builds a

@@ -66,7 +66,7 @@ class Request:
         weights: Tensor | None = None,
         padding: int | None = None,
     ) -> None:
-        """Takes a TableWeight, and beside the table's own `padding` id one that gets no gradient."""
+        """Takes a TableWeight. The id `padding` gets no gradient, like the table's own."""
         self.weight = weight
         self.gradient: Gradient = weight._gradient
         self.padding = padding
@@ -226,8 +226,9 @@ class _NotDifferentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
         raise FailedPreconditionError(
-            f"table {ctx.table_name!r}: Rowbank cannot differentiate twice through bags or a sparse "
-            "variable. Pool the result of an Embedding instead, or use rowbank.torch.to_local(model)"
+            f"table {ctx.table_name!r}: Rowbank cannot differentiate twice through bags or a "
+            "sparse variable. Pool the result of an Embedding instead, or use "
+            "rowbank.torch.to_local(model)"
         )
 
 

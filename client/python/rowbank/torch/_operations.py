@@ -29,8 +29,8 @@ def refuse_options(name: str, max_norm: float | None, scale_grad_by_freq: bool) 
     if max_norm is not None or scale_grad_by_freq:
         option = "scale_grad_by_freq" if max_norm is None else "max_norm"
         raise InvalidArgumentError(
-            f"{name} has {option}, which a Rowbank table cannot do as PyTorch does. Turn it off, or "
-            "leave that layer out of convert() with filter="
+            f"{name} has {option}, which a Rowbank table cannot do as PyTorch does. Turn it off, "
+            "or leave that layer out of convert() with filter="
         )
 
 
@@ -107,9 +107,10 @@ def _rows_named(weight: Any, index: Any) -> tuple[Ids, Any] | None:
 def _overwrite(weight: Any, call: Call) -> Any:
     """Runs an operation that sets every number, and so needs none of the old ones."""
     is_init = getattr(call.function, "__module__", None) == "torch.nn.init"
-    if (call.kwargs.get("tensor") if is_init and not call.args else call.args[0]) is not weight:
+    target: Any = call.kwargs["tensor"] if is_init and not call.args else call.args[0]
+    if target is not weight:
         return NotImplemented
-    source = call.args[1] if call.name == "copy_" and len(call.args) > 1 else None
+    source: Any = call.args[1] if call.name == "copy_" and len(call.args) > 1 else None
     if getattr(source, "_placement", None) is weight._placement:
         return weight
     if not is_init:

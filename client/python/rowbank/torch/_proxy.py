@@ -246,8 +246,8 @@ def run_on_copies(call: Call) -> Any:
             continue
         if node is not None and torch.is_grad_enabled():
             raise RuntimeError(
-                "a leaf Variable that requires grad, or a view of one, is being used in an in-place "
-                "operation. Change a Rowbank table's weight under torch.no_grad()"
+                "a leaf Variable that requires grad, or a view of one, is being used in an "
+                "in-place operation. Change a Rowbank table's weight under torch.no_grad()"
             )
         copy.write_back()
 

@@ -20,7 +20,6 @@ from rowbank.torch._lookup import Delivery, deliver, reaches_table
 from rowbank.torch._matrix import SparseMatrix
 from rowbank.torch._pickles import OldWeight
 from rowbank.torch._tensors import eager, snapshot
-from rowbank.torch._tracing import traced_error
 from rowbank.torch._weight import TableWeight
 
 _OF_PARAMETER = ("data", "device", "dtype", "grad", "requires_grad", "shape")
@@ -89,8 +88,8 @@ class SparseWeight(TableModule):
         """
         _tracing.refuse_export(self)
         variable, device = self.table, self.device
-        if torch.jit.is_tracing():
-            raise traced_error(variable.name)
+        if _tracing.is_jit_tracing():
+            raise _tracing.traced_error(variable.name)
         with _internals.outside_transforms():
             if rows is None:
                 ids = positions = None

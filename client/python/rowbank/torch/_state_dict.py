@@ -118,9 +118,9 @@ def _tensors_of(weight: TableWeight, state_dict: dict[str, Any]) -> dict[str, Te
             tensors: dict[str, Tensor] = {VALUES: View.of(rows, RowsCopy(placement, None, rows))}
         else:
             complaint = (
-                f"table {weight.table.name!r} is open, sparse or larger than rowbank.max_tensor_bytes(), "
-                "so it cannot be changed through its state dict. Change the layer's weight, or copy the "
-                "state dict and load it"
+                f"table {weight.table.name!r} is open, sparse or larger than "
+                "rowbank.max_tensor_bytes(), so it cannot be changed through its state dict. "
+                "Change the layer's weight, or copy the state dict and load it"
             )
             tensors = {
                 suffix: View.of(one, Sealed(one, complaint)) for suffix, one in plain.items()
@@ -151,8 +151,8 @@ def _load(weight: TableWeight, given: dict[str, Any], call: object) -> str | Non
         and rows.shape != weight.shape
     ):
         return (
-            f"size mismatch for {{key}}: copying a param with shape {values.shape} from checkpoint, "
-            f"the shape in current model is {weight.shape}."
+            f"size mismatch for {{key}}: copying a param with shape {values.shape} from "
+            f"checkpoint, the shape in current model is {weight.shape}."
         )
     reference = rows.tobytes() if _saved_rows.is_description(rows) else b""
     last_call, last_reference = _loaded.get(placement, (None, b""))

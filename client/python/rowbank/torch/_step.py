@@ -61,7 +61,9 @@ def step(
         _step_alone(stepper, collect(), done)
         return
     if not stepper.shares_tables:
-        share_tables(ranks, stepper.group, [weight._gradient for weight in weights], "take a first step")
+        share_tables(
+            ranks, stepper.group, [weight._placement for weight in weights], "take a first step"
+        )
         stepper.shares_tables = True
     step_together(stepper, ranks, collect, scaling, done)
 
@@ -112,7 +114,8 @@ def _updates(members: Sequence[Member]) -> dict[Table, Update]:
             updates[table] = Update(settings)
         elif updates[table].settings != settings:
             raise InvalidArgumentError(
-                f"table {table.name!r} is in two parameter groups, but a step has one rate for a table"
+                f"table {table.name!r} is in two parameter groups, but a step has one rate for a "
+                "table"
             )
         updates[table].take(weight._gradient)
     return updates

@@ -102,8 +102,8 @@ def _weights_in(optimizer: torch.optim.Optimizer) -> Iterator[tuple[_Group, int,
 def _refuse_several_evaluations(optimizer: torch.optim.Optimizer) -> None:
     name = next(_weights_in(optimizer))[2].table.name
     raise InvalidArgumentError(
-        f"table {name!r} cannot be stepped by {type(optimizer).__name__}, which evaluates the model "
-        "more than once in a step. Leave the table out of that optimizer's parameters"
+        f"table {name!r} cannot be stepped by {type(optimizer).__name__}, which evaluates the "
+        "model more than once in a step. Leave the table out of that optimizer's parameters"
     )
 
 

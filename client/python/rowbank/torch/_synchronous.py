@@ -24,6 +24,7 @@ from rowbank._bank import Table
 from rowbank._errors import Checking
 from rowbank._extension import native
 from rowbank._keys import Keys
+from rowbank._placement import Placement
 from rowbank.torch import _shares
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._internals import Scaling
@@ -144,12 +145,9 @@ def average(ranks: Ranks, gradients: Sequence[Gradient]) -> None:
         gradient.replace(total)
 
 
-def share_tables(ranks: Ranks, group: Any, gradients: Sequence[Gradient], doing: str) -> None:
+def share_tables(ranks: Ranks, group: Any, placements: Sequence[Placement], doing: str) -> None:
     """Has all ranks use the tables of the first, where they have had tables of their own."""
-    placements = [gradient.placement for gradient in gradients]
-    first = ranks.gather(
-        doing, lambda: [(one.name, one.summary()) for one in placements]
-    )[0]
+    first = ranks.gather(doing, lambda: [(one.name, one.summary()) for one in placements])[0]
 
     def take_over() -> None:
         for placement in placements:

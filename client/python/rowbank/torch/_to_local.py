@@ -53,8 +53,9 @@ def to_local(model: _M) -> _M:
             table, as_entries = weight.table, isinstance(module, SparseWeight)
             if table.rows is None and type(module) not in _OPEN_TWINS:
                 raise InvalidTypeError(
-                    f"table {table.name!r} is open, and to_local() can copy such a table only in an "
-                    f"Embedding or an EmbeddingBag of Rowbank's own, not in a {type(module).__name__}"
+                    f"table {table.name!r} is open, and to_local() can copy such a table only in "
+                    "an Embedding or an EmbeddingBag of Rowbank's own, not in a "
+                    f"{type(module).__name__}"
                 )
             if (table, as_entries) not in fetched:
                 fetched[table, as_entries] = _fetch(weight, as_entries)

@@ -10,8 +10,12 @@ from rowbank._errors import FailedPreconditionError
 from rowbank.torch import _internals
 
 
+def is_jit_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+
+
 def refuse_tracing(table: Table) -> None:
-    if torch.jit.is_tracing() or torch.compiler.is_exporting() or _internals.is_in_transform():
+    if is_jit_tracing() or torch.compiler.is_exporting() or _internals.is_in_transform():
         raise traced_error(table.name)
 
 

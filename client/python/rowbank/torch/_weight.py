@@ -273,7 +273,8 @@ class TableWeight(Hollow):
             return error
         return FailedPreconditionError(
             f"table {self.table.name!r} is on Rowbank's servers, where {operation} cannot reach it "
-            "from compiled or native code. Pass weight.clone(), or use rowbank.torch.to_local(model)"
+            "from compiled or native code. Pass weight.clone(), or use "
+            "rowbank.torch.to_local(model)"
         )
 
     def _converted(self, call: Call) -> Any:

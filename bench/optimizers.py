@@ -1,7 +1,7 @@
 """A step through one of PyTorch's optimizers, against the same step through rb.Optimizer.
 
-Each of the two has its own table on one server. They take the same batches in turn, so that the
-server's write-back and the machine's changes of speed fall on both alike.
+Both step the same tables, in a random order, so that the server's write-back, the layout of its
+cache and the machine's changes of speed fall on both alike.
 """
 
 import argparse
@@ -18,10 +18,7 @@ from harness.batches import Batches
 from harness.shape import Shape
 
 WARM_UP = 20
-RULES = {
-    "Adagrad": (torch.optim.Adagrad, rowbank.Adagrad),
-    "Adam": (torch.optim.Adam, rowbank.Adam),
-}
+RULES = {"Adagrad": torch.optim.Adagrad, "Adam": torch.optim.Adam}
 SHAPES = {
     "Reference step": Shape(),
     "26 tables of 4,096 ids": Shape(rows=Shape().rows // 26, tables=26, samples=4096),
@@ -31,36 +28,38 @@ SHAPES = {
 
 def measure(bank: rowbank.Bank, shape: Shape, rule: str, seconds: float) -> list[list[float]]:
     """Returns the times of the steps through PyTorch's optimizer, and those through Rowbank's."""
-    theirs, ours = RULES[rule]
-
-    def model(prefix: str, own_rule: rowbank.Optimizer | None) -> nn.ModuleList:
-        layers = (nn.Embedding(shape.rows, shape.dim, device="meta") for _ in range(shape.tables))
-        return rb.convert(nn.ModuleList(layers), bank, prefix=prefix, optimizer=own_rule)
-
-    models = model("pytorch.", None), model("rowbank.", ours(lr=0.01))
-    optimizers = theirs(models[0].parameters(), lr=0.01), rb.Optimizer(models[1])
+    layers = (nn.Embedding(shape.rows, shape.dim, device="meta") for _ in range(shape.tables))
+    converted = rb.convert(nn.ModuleList(layers), bank)
     batches, batch = Batches(shape), np.empty((1, shape.tables, shape.line), np.int64)
-    gradient = torch.randn(shape.samples, shape.dim)
-    times: list[list[float]] = [[], []]
-    end = time.monotonic() + seconds
-    while time.monotonic() < end or len(times[0]) < 2 * WARM_UP:
+    gradients = [torch.randn(shape.samples, shape.dim)] * shape.tables
+
+    def step(model: nn.ModuleList, optimizer: torch.optim.Optimizer) -> float:
         batches.draw(batch)
-        for side in (0, 1) if len(times[0]) % 2 else (1, 0):
-            start = time.perf_counter()
-            rows = [
-                layer(torch.from_numpy(ids))
-                for layer, ids in zip(models[side], batch[0], strict=True)
-            ]
-            torch.autograd.backward(rows, [gradient] * shape.tables)
-            optimizers[side].step()
-            optimizers[side].zero_grad()
-            times[side].append(time.perf_counter() - start)
-    return [own[WARM_UP:] for own in times]
+        start = time.perf_counter()
+        rows = [layer(torch.from_numpy(ids)) for layer, ids in zip(model, batch[0], strict=True)]
+        torch.autograd.backward(rows, gradients)
+        optimizer.step()
+        optimizer.zero_grad()
+        return time.perf_counter() - start
+
+    theirs = converted, RULES[rule](converted.parameters(), lr=0.01)
+    for _ in range(WARM_UP):
+        step(*theirs)
+    opened = nn.ModuleList(rb.Embedding(bank.table(str(i))) for i in range(shape.tables))
+    sides = theirs, (opened, rb.Optimizer(opened))
+    step(*sides[1])
+
+    times: list[list[float]] = [[], []]
+    random, end = np.random.default_rng(0), time.monotonic() + seconds
+    while time.monotonic() < end or not times[0]:
+        for side in random.permutation(2):
+            times[side].append(step(*sides[side]))
+    return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=30, help="for each line of the result")
+    parser.add_argument("--seconds", type=float, default=40, help="for each line of the result")
     seconds = parser.parse_args().seconds
     print("| Median ms a step | `torch.optim` | `rb.Optimizer` | Ratio | Ratio of the means |")
     print("|---|---|---|---|---|")

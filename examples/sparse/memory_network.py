@@ -106,7 +106,8 @@ class MemoryNetwork(nn.Module):
         ids = {**dict.fromkeys(self.sums, stories), "question": questions}
         state, *memories = self.sums(ids).values()
         # The last table is also used whole. Its two gradients make one update.
-        return hops(state, memories, stories) @ self.sums["hop3"].full().T
+        words: Tensor = self.sums["hop3"].full()
+        return hops(state, memories, stories) @ words.T
 
 
 def train(model: nn.Module, optimizer: torch.optim.Optimizer, data: Questions) -> Iterator[float]:

@@ -307,3 +307,27 @@ def test_a_client_that_gives_up_on_a_connection_exits_cleanly(cluster, monkeypat
     for _ in range(3):
         processes = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(8)]
         assert [process.wait() for process in processes] == [1] * 8
+
+
+def test_a_trainers_token_trains_saves_and_loads_a_converted_model(cluster, new_name):
+    import torch
+
+    import rowbank.torch as rb
+    from torch_tests.helpers import Plain, assert_identical, fit, numbers_of, through_file
+
+    with connect(cluster, "train") as bank:
+        model = rb.convert(Plain(), bank, prefix=new_name())
+        before = numbers_of(model)
+        with pytest.raises(rowbank.PermissionDeniedError, match=r"embedding'.*convert\(optimizer="):
+            fit(model, torch.optim.Adam(model.parameters()), [0])
+        assert_identical(numbers_of(model), before)
+
+        model = Plain()
+        optimizer = torch.optim.Adam(model.parameters())
+        rb.convert(model, bank, prefix=new_name(), optimizer=optimizer)
+        fit(model, optimizer, [0])
+        best, saved = numbers_of(model), through_file([model.state_dict(), optimizer.state_dict()])
+        fit(model, optimizer, [1])
+        model.load_state_dict(saved[0])
+        assert_identical(numbers_of(model), best)
+        assert model.embedding.table.describe().step == 2

@@ -62,7 +62,8 @@ int SnapshotDirectories(const Cluster& cluster) {
 // The values of a table in a snapshot.
 Floats Peek(const Bank& bank, const std::string& snapshot, const std::string& table,
             const Ids& ids) {
-  const auto forks = bank.RestoreSnapshot(snapshot, {.tables = {{table, "peek"}}, .undoable = false});
+  const auto forks =
+      bank.RestoreSnapshot(snapshot, {.tables = {{table, "peek"}}, .undoable = false});
   EXPECT_OK(forks);
   return forks.ok() ? Read(forks->front(), ids) : Floats();
 }

@@ -92,6 +92,7 @@ def _meet_others(placement: Placement, named: Table, contents: Contents) -> None
             trainer.description,
         )
         placement.open(named)
+        placement.table._earlier_steps = step  # Until its first step, it writes to a copy.
     elif step or others:
         placement.leave_home(contents, earlier_steps=step)
     else:

@@ -23,7 +23,7 @@ from rowbank._arrays import Floats
 from rowbank._bank import Bank, SparseVariable, Table
 from rowbank._builder import Temporary, building
 from rowbank._contents import Contents, CopiedRows
-from rowbank._errors import FailedPreconditionError, NotFoundError
+from rowbank._errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
 from rowbank._extension import native
 
 _log = logging.getLogger("rowbank")
@@ -46,11 +46,13 @@ class Placement:
         state_in_use: Whether some optimizer has stepped it, whose state must outlast a load.
         state_origin: The id and the step of the saved table whose state it holds, if it does.
         committed: Whether a model has made the rows its own, by a step, a load or a conversion.
+        only_opened: Whether it has those rows from a conversion that kept the table's own.
         alone: Whether the other ranks of a job have nothing to do with these rows.
         asynchronous: Whether each rank changes the rows by itself.
         group: The process group whose ranks share the rows. None stands for all ranks.
         padding_row: What the table's padding id reads as in this layer, unless that is zeros.
         last_snapshot: What names the latest snapshot that was taken for a checkpoint.
+        aliases: What else shows these rows, by id, for as long as something refers to it.
         kept_copy: A framework's copy of all rows, if something has asked for their address.
         state_holder: Returns what stands for the table's state in the optimizer that it belongs to.
     """
@@ -65,11 +67,13 @@ class Placement:
         self.state_in_use = False
         self.state_origin: list[int] | None = None
         self.committed = False
+        self.only_opened = False
         self.alone = False
         self.asynchronous = False
         self.group: Any = None
         self.padding_row: Floats | None = None
         self.last_snapshot: dict[str, Any] | None = None
+        self.aliases: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.kept_copy: Any = None
         self.state_holder: Callable[[], Any] = lambda: None
         self._temporary: Temporary | None = None
@@ -160,14 +164,14 @@ class Placement:
         ):
             self.alone, self.home = True, None
             self._put(contents, self.table if self._temporary else None)
-        self.table._earlier_steps, self.committed = 0, True
+        self.table._earlier_steps, self.committed, self.only_opened = 0, True, False
 
     def initialize(self, contents: Contents) -> None:
         """Sets all rows, as a model does when it is built. That never replaces earlier training."""
 
         def work() -> None:
-            unclaimed = not self._is_temporary and not any(one.committed for one in self._own())
-            if unclaimed and (steps := self.table.describe().step):
+            claimed = any(one.committed and not one.only_opened for one in self._own())
+            if not (claimed or self._is_temporary) and (steps := self.table.describe().step):
                 self.leave_home(contents, earlier_steps=steps)
             else:
                 self._put(contents, self.table, undoable=False)
@@ -253,7 +257,14 @@ class Placement:
             else:
                 self._put(contents, self.table, undoable=not self.state_in_use)
 
-        self.for_job("set the optimizer of", work, all_ranks_will=all_ranks_will)
+        try:
+            self.for_job("set the optimizer of", work, all_ranks_will=all_ranks_will)
+        except PermissionDeniedError as error:
+            raise PermissionDeniedError(
+                f"table {self.name!r} needs another rule or state for this optimizer, so nothing "
+                "was stepped. Make the optimizer first and pass it as convert(optimizer=...), or "
+                f"use an admin token: {error}"
+            ) from None
 
     @property
     def is_started(self) -> bool:
@@ -263,6 +274,7 @@ class Placement:
     def start_training(self) -> None:
         self._started_on = self.table._key
         self.committed = self.state_in_use = True
+        self.only_opened = False
         self.keeps_state = not self.follows_optimizer
         if not self._is_temporary:
             self._use = _users.Use.of(self.table, training=True)
@@ -311,7 +323,7 @@ class Placement:
         for one in self._own():
             one.wait_for(home)
             one._epoch += 1
-        self.table._earlier_steps, self.committed = 0, True
+        self.table._earlier_steps, self.committed, self.only_opened = 0, True, False
         self.keeps_state = not self.follows_optimizer
 
     def for_job(
@@ -378,7 +390,7 @@ class Placement:
     def open(self, table: Table) -> None:
         """Goes on from the rows and the state of the named table."""
         self._move_to(table, temporary=False)
-        self.keeps_state = True
+        self.keeps_state = self.only_opened = True
 
     def _load(self, contents: Contents) -> None:
         target, home = self.choose_target()

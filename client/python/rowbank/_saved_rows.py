@@ -32,6 +32,7 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 VALUES, IDS, KEYS, INDICES, DESCRIPTION = SUFFIXES = "", ".ids", ".keys", ".indices", ".table"
 FORMAT = 2
+_REFERENCE_BYTES = 1024
 
 
 def is_inline(table: Table) -> bool:
@@ -43,7 +44,7 @@ def save(placement: Placement) -> Arrays:
     table = placement.table
     table.bank.flush()
     if not is_inline(table):
-        return {VALUES: describe(placement, snapshot_of(placement, reuse=False))}
+        return reference(placement, snapshot_of(placement, reuse=False))
     if isinstance(table, SparseVariable):
         return {VALUES: table.values(), INDICES: np.stack([table.row_indices, table.indices])}
     if table.rows is not None:
@@ -116,7 +117,7 @@ def open_snapshot(table: Table, reference: Mapping[str, Any]) -> Table:
 def load(placement: Placement, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Checks what `save` returned, or the matrix of a framework's own layer, and loads it."""
     table, values = placement.table, arrays[VALUES]
-    described = arrays.get(DESCRIPTION, values if is_description(values) else None)
+    described = values.view(np.uint8) if is_reference(arrays) else arrays.get(DESCRIPTION)
     description = {} if described is None else read_description(table, described)
     padding_row = description.get("padding_row")
     try:
@@ -164,8 +165,19 @@ def describe(placement: Placement, fields: Mapping[str, Any]) -> NDArray[np.uint
     )
 
 
-def is_description(array: NDArray[Any]) -> bool:
-    return array.ndim == 1 and array.dtype == np.uint8
+def reference(placement: Placement, fields: Mapping[str, Any]) -> Arrays:
+    """Returns a description to stand in the place of the values.
+
+    Code that averages or filters a checkpoint passes over integers, and over tensors of unequal
+    sizes, in silence. So these bytes are padded, and typed as floats.
+    """
+    text = describe(placement, fields)
+    padded = np.pad(text, (0, -len(text) % _REFERENCE_BYTES), constant_values=ord(" "))
+    return {VALUES: padded.view(np.float32)}
+
+
+def is_reference(arrays: Mapping[str, NDArray[Any]]) -> bool:
+    return len(arrays) == 1 and arrays[VALUES].ndim == 1
 
 
 def read_description(table: Table, array: NDArray[Any]) -> dict[str, Any]:
@@ -174,7 +186,9 @@ def read_description(table: Table, array: NDArray[Any]) -> dict[str, Any]:
         is_newer = description["version"] > FORMAT
     except (KeyError, TypeError, ValueError):
         raise DataLossError(
-            f"table {table.name!r}: this is not a reference to a Rowbank table"
+            f"table {table.name!r}: this is not a reference to a Rowbank table. Above "
+            "rowbank.max_tensor_bytes() a checkpoint only names the rows, so that entry cannot be "
+            "cast or computed with. Load it as it was saved, or raise that limit"
         ) from None
     if is_newer:
         raise FailedPreconditionError(

@@ -152,11 +152,10 @@ class WithState(Contents):
             fits = fits and source._fields["nnz"] == table._fields["nnz"]
             found = f"that of {source.optimizer}"
         else:
-            count = len(self._names(table)) if table.rows is None and saved.step else table.rows
+            is_empty = not (saved.step or saved.arrays)
+            count = table.rows if table.rows or is_empty else len(self._names(table))
             shapes = {name: array.shape for name, array in saved.arrays.items()}
-            fits = not saved.step or shapes == {
-                name: (count, width) for name, width in widths.items()
-            }
+            fits = is_empty or shapes == {name: (count, width) for name, width in widths.items()}
             found = str(shapes or "empty")
         if not fits:
             raise InvalidArgumentError(

@@ -1,12 +1,15 @@
 """State dicts, pickles and copies of models, for tables on both sides of the size limit."""
 
 import copy
+import gc
 import json
+import tempfile
 
 import pytest
 import safetensors.torch
 import torch
 from torch import nn, optim
+from torch.distributed import checkpoint as distributed_checkpoint
 
 import rowbank
 import rowbank.torch as rb
@@ -206,7 +209,7 @@ def test_a_large_tables_checkpoint_names_one_snapshot_and_fails_clearly_without_
     torch.save(optimizer.state_dict() | {"model": model.state_dict()}, tmp_path / "both.pt")
     bank.prune_snapshots(tmp_path, older_than=0)
     before |= set(bank.snapshots())
-    saved = model.state_dict()
+    saved = through_file(model.state_dict())
     optimizer.state_dict()
     (name,) = set(bank.snapshots()) - before
     assert [*bank.snapshot_tables(name)] == [model.embedding.table.name]
@@ -318,3 +321,57 @@ def test_a_copys_rows_outlast_a_restart_and_go_with_the_copy_or_its_process(tmp_
             assert [*bank.tables()] == ["embedding"]
     finally:
         server.kill()
+
+
+def test_state_dicts_that_are_kept_show_later_steps_and_outlast_their_model(convert, any_size):
+    def saved_late(prepare):
+        torch.manual_seed(0)
+        model = prepare(Plain())
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        fit(model, optimizer, range(2))
+        kept = model.state_dict(), optimizer.state_dict()
+        fit(model, optimizer, range(2, 4))
+        return kept
+
+    outcomes = []
+    for prepare in (lambda model: model, convert):
+        kept = saved_late(prepare)
+        gc.collect()
+        model = prepare(Plain())
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        for one, state in zip((model, optimizer), through_file(kept), strict=True):
+            one.load_state_dict(state)
+        fit(model, optimizer, range(4, 6))
+        outcomes.append(numbers_of(model))
+    assert_close(*outcomes)
+
+
+def test_a_checkpoint_is_filtered_by_shape_or_copied_into_a_state_dict(both, any_size, tmp_path):
+    def load(model):
+        optimizer, folder = optim.SGD(model.parameters(), 0.1), tempfile.mkdtemp(dir=tmp_path)
+        distributed_checkpoint.save(model.state_dict(), checkpoint_id=folder, no_dist=True)
+        fit(model, optimizer, range(9))
+        saved = through_file(model.state_dict())
+        fit(model, optimizer, range(2))
+        own = model.state_dict()
+        model.load_state_dict(
+            {key: one for key, one in saved.items() if one.shape == own[key].shape}
+        )
+        later = numbers_of(model)
+        distributed_checkpoint.load(model.state_dict(), checkpoint_id=folder, no_dist=True)
+        return later
+
+    both(load)
+
+
+def test_arithmetic_on_a_large_tables_checkpoint_is_never_passed_over(convert, limit):
+    limit(0)
+    model = convert(Plain())
+    saved, before = through_file(model.state_dict()), numbers_of(model)["embedding.weight"]
+    assert all(one.is_floating_point() for one in saved.values())
+    for change in (lambda one: one * 0.9, torch.Tensor.half):
+        with pytest.raises(rowbank.Error, match="embedding.*max_tensor_bytes"):
+            model.load_state_dict({key: change(one) for key, one in saved.items()})
+    with pytest.raises(rowbank.Error, match="embedding.*max_tensor_bytes"):
+        model.state_dict()["embedding.weight"].mul_(0.9)
+    assert_identical(numbers_of(model)["embedding.weight"], before)

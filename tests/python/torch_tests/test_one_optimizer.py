@@ -301,3 +301,29 @@ def test_a_compiled_step_matches(both, tied):
             step(batch(0))
 
     both(train)
+
+
+@pytest.mark.parametrize("part", ["step", "exp_avg"])
+def test_a_change_to_one_part_of_the_state_counts_or_is_refused(both, limit, part):
+    def train(model):
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        fit(model, optimizer, range(2))
+        optimizer.state[model.embedding.weight][part].data.zero_()
+        fit(model, optimizer, range(2))
+
+    both(train)
+    limit(0)
+    with pytest.raises(rowbank.ResourceExhaustedError, match="embedding.*new optimizer"):
+        both(train)
+
+
+def test_momentum_may_end_but_is_not_silently_started_again(both):
+    def train(model, momenta=(0, 0.9, 0.8, 0, 0)):
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        for step, momentum in enumerate(momenta):
+            optimizer.param_groups[0]["momentum"] = momentum
+            fit(model, optimizer, [step])
+
+    with pytest.raises(rowbank.FailedPreconditionError, match="embedding.*1e-30"):
+        train(both(train), (0.9, 0, 0, 0.9))
+    both(lambda model: train(model, (0.9, 1e-30, 0.9)))

@@ -1,6 +1,7 @@
 """A new model on a table that an earlier run, another model or another job needs."""
 
 import copy
+import gc
 import itertools
 import subprocess
 
@@ -232,3 +233,36 @@ def test_a_job_under_way_can_be_joined_and_a_killed_one_holds_no_table(
         step(build())
     build().load_state_dict({"weight": torch.ones(2, 1)})
     assert column(bank.table(name), [1]) == [1]
+
+
+WRITES = {
+    "init": lambda model, saved: nn.init.zeros_(model.embedding.weight),
+    "some rows": lambda model, saved: model.embedding.weight.data[:2].zero_(),
+    "state dict": lambda model, saved: [
+        one.copy_(saved[key]) for key, one in model.state_dict().items()
+    ],
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_model_that_is_built_beside_a_live_trainer_writes_to_rows_of_its_own(
+    server, bank, build, write
+):
+    trainer = build()
+    saved = through_file(trainer.state_dict())
+    live = numbers_of(train(trainer))
+    with rowbank.connect(server) as other:
+        evaluator = build(other)
+        WRITES[write](evaluator, saved)
+        assert not torch.equal(evaluator.embedding.weight, live["embedding.weight"])
+    assert_identical(numbers_of(trainer), live)
+
+
+def test_initializing_a_resumed_model_is_refused_at_its_first_step(bank, build):
+    trained = numbers_of(train(build()))["embedding.weight"]
+    gc.collect()
+    model = build(resume=True)
+    nn.init.zeros_(model.embedding.weight)
+    with pytest.raises(rowbank.FailedPreconditionError, match="without initializing them"):
+        train(model)
+    assert (bank.table(build.name).to_dense() == trained.numpy()).all()

@@ -1,5 +1,6 @@
 """A table's weight and its gradient, used as tensors."""
 
+import copy
 import operator
 
 import numpy as np
@@ -344,5 +345,43 @@ def test_an_average_of_the_model_follows_it(both):
             fit(model, optimizer, [step])
             average.update_parameters(model)
         return average(batch(0)).detach()
+
+    both(train)
+
+
+def test_what_was_taken_from_data_keeps_its_values_when_data_is_assigned(both, any_size):
+    def swap(model):
+        other, weight = copy.deepcopy(model), model.embedding.weight
+        fit(model, torch.optim.SGD(model.parameters(), 0.1), range(2))
+        backup = weight.data
+        weight.data = torch.ones(ROWS, DIM)
+        seen = [model(IDS.abs())]
+        weight.data = backup
+        seen.append(model(IDS.abs()))
+        for one, two in zip(model.parameters(), other.parameters(), strict=True):
+            one.data, two.data = two.data, one.data
+        return [*seen, other(IDS.abs())]
+
+    both(swap)
+
+
+def test_memory_cannot_be_shared_through_data(convert):
+    model = convert(Plain())
+    model.decoder, before = nn.Linear(DIM, ROWS), numbers_of(model)
+    other = nn.Linear(DIM, ROWS)
+    other.weight.data = model.embedding.weight.data
+    with pytest.raises(RuntimeError, match="embedding.*clone"):
+        other(torch.ones(DIM))
+    model.embedding.weight.data = model.decoder.weight.data
+    with pytest.raises(rowbank.FailedPreconditionError, match="embedding.*Tie the two"):
+        fit(model, torch.optim.SGD(model.parameters(), 0.1), [0])
+    assert_close(model.head.weight, before["head.weight"])
+
+
+def test_a_parametrization_of_a_converted_layer(both):
+    def train(model):
+        nn.utils.parametrize.register_parametrization(model.embedding, "weight", nn.Tanh())
+        fit(model, torch.optim.Adam(model.parameters(), 0.1), range(2))
+        return model(IDS.abs())
 
     both(train)

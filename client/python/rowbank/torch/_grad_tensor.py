@@ -65,7 +65,7 @@ class TableGradient(Hollow):
         gradient: Gradient | None = None,
         access: Access = Access.MODEL,
     ) -> TableGradient:
-        made = _internals.without_storage(TableGradient, shape_of(total.table))
+        made = _internals.without_storage(TableGradient, shape_of(total.table), total.table.name)
         made._sum, made._form, made._gradient, made._access = total, form, gradient, access
         return made
 

@@ -35,18 +35,21 @@ if TorchVersion(".".join(torch.__version__.split(".")[:2])) < OLDEST_VERSION:
     )
 
 
-def without_storage(kind: type[_T], shape: Sequence[int], requires_grad: bool = False) -> _T:
+def without_storage(kind: type[_T], shape: Sequence[int], table: str) -> _T:
     """Makes a float32 tensor of a subclass, which has a shape and no memory."""
     if math.prod(shape) >= 2**63:  # That of a sparse variable may be more than PyTorch can count.
         shape = (1,) * len(shape)
-    return Tensor._make_wrapper_subclass(
-        kind,
-        shape,
-        strides=(0,) * len(shape),
-        dtype=torch.float32,
-        device=torch.device("cpu"),
-        requires_grad=requires_grad,
+    made = Tensor._make_wrapper_subclass(
+        kind, shape, strides=(0,) * len(shape), dtype=torch.float32, device=torch.device("cpu")
     )
+    # Nothing tells a subclass when it becomes the `data` of a plain tensor, which would then crash.
+    with as_plain_tensors():
+        torch._C._set_storage_data_ptr_access_error_msg(
+            Tensor.untyped_storage(made)._cdata,
+            f"table {table!r} is on Rowbank's servers, and no tensor can share its memory. Assign "
+            "`weight.data.clone()` to copy it, or tie layers with `other.weight = layer.weight`",
+        )
+    return made
 
 
 def mark_as_parameter(tensor: Tensor) -> None:

@@ -6,18 +6,20 @@ import collections
 import contextlib
 import io
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rowbank import _limits, _saved_rows, _saved_state
-from rowbank._errors import PermissionDeniedError
+from rowbank import _saved_rows, _saved_state
+from rowbank._contents import fingerprint_of
+from rowbank._errors import FailedPreconditionError, PermissionDeniedError, ResourceExhaustedError
 from rowbank._placement import Placement
 from rowbank._saved_state import SavedState, WithState
 from rowbank._spec import Optimizer, keep_same_state, state_widths
 from rowbank.torch import _internals
+from rowbank.torch._proxy import Call, Hollow
 from rowbank.torch._state_dict import are_rows_apart
 from rowbank.torch._weight import TableWeight
 
@@ -40,24 +42,22 @@ class ServerState(collections.UserDict[str, Any]):
         self._weight = weight
         self._fetched: dict[str, Any] | None = None
         self._as_fetched: dict[str, Any] = {}
+        self.has_momentum = bool(getattr(weight.table.optimizer, "momentum", 0))
+        self.lost_momentum = False
         self._is_detached = False
 
     @property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
         if self._fetched is None:
-            if not _saved_rows.is_inline(self._weight.table):
-                return {}  # To look at it must not take a snapshot.
-            self._fetched = self.exported()
+            table = self._weight.table
+            if _saved_rows.is_inline(table):
+                self._fetched = self.exported()
+            else:  # To look at it must not take a snapshot.
+                parts = state_widths(table.optimizer, table.dim)
+                self._fetched = {name: _Unfetched.of(self._weight) for name in parts}
+                self._fetched["step"] = torch.tensor(float(table.describe().step), device="cpu")
             self._as_fetched = _marks_of(self._fetched)
         return self._fetched
-
-    def __missing__(self, key: str) -> Any:
-        table = self._weight.table
-        if key == "step":
-            return torch.tensor(float(table.describe().step))
-        if key in _PARTS and not _saved_rows.is_inline(table):
-            _limits.check_fetch(table, table.rows, f"the optimizer's {key}")
-        raise KeyError(key)
 
     def is_on_servers(self) -> bool:
         """Whether the servers still have this very state. If so, it forgets what it has fetched."""
@@ -92,11 +92,60 @@ class ServerState(collections.UserDict[str, Any]):
         return f"<the state of table {self._weight.table.name!r}, on the servers>"
 
 
+class _Exported(dict[str, Any]):
+    """An entry of a state dict. Like PyTorch's own, it is up to date when saved or copied."""
+
+    _source: ServerState | None = None
+    _version: object = None
+
+    @classmethod
+    def of(cls, source: ServerState) -> _Exported:
+        entry = cls(source.exported())
+        entry._source, entry._version = source, source._weight._placement.version
+        return entry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self._source
+        is_stale = source is not None and self._version != source._weight._placement.version
+        entry = source.exported() if source is not None and is_stale else self
+        # torch.load takes this class with weights_only=True.
+        return collections.OrderedDict, (), None, None, iter(entry.items())
+
+
+class _Unfetched(Hollow):
+    """Stands for a part of a large table's state."""
+
+    _name: str
+
+    @staticmethod
+    def of(weight: TableWeight) -> _Unfetched:
+        made = _internals.without_storage(_Unfetched, weight.shape, weight.table.name)
+        made._name = weight.table.name
+        return made
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return torch.device("cpu")
+
+    def _shortcut(self, call: Call) -> Any:
+        return self if call.name in ("to", "cpu", "cuda") else super()._shortcut(call)
+
+    def _open(self, call: Call) -> NoReturn:
+        raise self._unreachable(call.name)
+
+    def _unreachable(self, operation: object) -> Exception:
+        return ResourceExhaustedError(
+            f"table {self._name!r} is larger than rowbank.max_tensor_bytes(), so the optimizer's "
+            "state for it cannot be read or changed. Raise that limit, or make a new optimizer "
+            "to start afresh"
+        )
+
+
 def export_states(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
     """A hook that puts the states of tables into an optimizer's state dict."""
     states = state_dict["state"]
     states.update(
-        {key: one.exported() for key, one in states.items() if isinstance(one, ServerState)}
+        {key: _Exported.of(one) for key, one in states.items() if isinstance(one, ServerState)}
     )
 
 
@@ -147,6 +196,16 @@ def prepare(
         and state_widths(info.optimizer, 1)
     ):
         holder.detach()
+    if (
+        isinstance(entry, ServerState)
+        and goes_on
+        and entry.lost_momentum
+        and state_widths(wanted, 1)
+    ):
+        raise FailedPreconditionError(
+            f"table {table.name!r} gave up its momentum when that was set to 0, so nothing was "
+            "stepped. To suspend momentum and keep it, set it to 1e-30"
+        )
     goes_on = goes_on or (placement.keeps_state and not was_cleared)
     if _needs_rebuilding(placement, info.step, wanted, saved, goes_on):
         placement.replace_state(WithState(wanted, saved), all_ranks_will=synchronous)
@@ -158,8 +217,10 @@ def prepare(
     placement.start_training()
 
 
-def new_entry(weight: TableWeight, base_lr: float | None) -> ServerState:
+def new_entry(weight: TableWeight, base_lr: float | None, earlier: Any) -> ServerState:
     entry = ServerState(weight, base_lr)
+    if isinstance(earlier, ServerState):
+        entry.lost_momentum = earlier.has_momentum and not entry.has_momentum
     weight._placement.state_holder = weakref.ref(entry)
     return entry
 
@@ -207,9 +268,14 @@ def _from_entry(entry: Any) -> SavedState | None:
         ) as file:
             extras = dict(file)
     parts = {name: entry[name] for name in _PARTS if isinstance(entry.get(name), Tensor)}
+    for part in parts.values():
+        if isinstance(part, _Unfetched):
+            raise part._unreachable("a step")
     step = int(extras.pop("step", entry.get("step", bool(parts))))
     # An optimizer of 0.1.0 had a parameter of one number in a table's place.
-    if not (step or extras) or any(one.ndim == 1 for one in parts.values()):
+    if any(one.ndim == 1 for one in parts.values()):
+        return None
+    if not (step or extras) and all(map(_is_constant, parts.values())):
         return None
     arrays = {
         name: extras.pop(name)
@@ -220,8 +286,13 @@ def _from_entry(entry: Any) -> SavedState | None:
     return SavedState(step, arrays, extras)
 
 
+def _is_constant(part: Tensor) -> bool:
+    return not any(part.stride()) or bool(part.min() == part.max())
+
+
 def _marks_of(entry: dict[str, Any]) -> dict[str, Any]:
+    """A change through `data` shows only in the numbers."""
     return {
-        key: (id(value), _internals.version_of(value)) if isinstance(value, Tensor) else id(value)
-        for key, value in entry.items()
+        key: fingerprint_of(one.double().numpy(force=True)) if type(one) is Tensor else id(one)
+        for key, one in entry.items()
     }

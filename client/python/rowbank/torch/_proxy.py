@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from rowbank._arrays import INT64_MAX
-from rowbank._errors import FailedPreconditionError
 from rowbank.torch import _internals
 from rowbank.torch._tensors import eager
 
@@ -84,13 +83,13 @@ class Call(NamedTuple):
 class Copy(Protocol):
     """Some or all of a proxy's numbers, in a plain tensor."""
 
-    tensor: Tensor
+    keeps_shape: bool
 
     def refresh(self, *, to_change: bool) -> None:
-        """Brings `tensor` up to date before an operation."""
+        """Brings the tensor up to date before an operation."""
 
     def write_back(self) -> None:
-        """Is called after an operation that has changed `tensor`."""
+        """Is called after an operation that has changed the tensor."""
 
 
 class Proxy(Tensor):
@@ -178,6 +177,8 @@ class View(Proxy):
 
     def _shortcut(self, call: Call) -> Any:
         if call.name in _OF_SHAPE | _OF_TYPE or call.name in ("shape", "dtype", "device"):
+            if not self._copy.keeps_shape:
+                self._copy.refresh(to_change=False)
             return call.replacing(self, self._plain).run()
         return NotImplemented
 
@@ -194,20 +195,6 @@ class View(Proxy):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self.plain().__deepcopy__(memo)  # type: ignore[no-untyped-call,no-any-return]
-
-
-class Sealed:
-    """A copy that nothing can be written back from."""
-
-    def __init__(self, tensor: Tensor, complaint: str) -> None:
-        self.tensor = tensor
-        self._complaint = complaint
-
-    def refresh(self, *, to_change: bool) -> None:
-        pass
-
-    def write_back(self) -> None:
-        raise FailedPreconditionError(self._complaint)
 
 
 @eager

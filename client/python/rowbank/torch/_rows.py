@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rowbank import _limits
+from rowbank import _limits, _saved_rows
 from rowbank._arrays import ArrayLike, Floats, Ids, as_floats
 from rowbank._bank import SavedLookup, SparseVariable
 from rowbank._contents import DenseRows, id_batches, read_rows
 from rowbank._errors import Checking
 from rowbank._placement import Placement
-from rowbank._saved_rows import check_finite, dense_rows
 from rowbank.torch._lookup import Input, Request, to_tensor
 from rowbank.torch._tensors import outside_inference_mode
 from rowbank.torch._tracing import refuse_tracing
@@ -24,9 +22,12 @@ from rowbank.torch._tracing import refuse_tracing
 class RowsCopy:
     """The rows of the distinct `ids` or, without any, all rows. See `Copy` in _proxy.py."""
 
+    keeps_shape = True
+
     def __init__(self, placement: Placement, ids: Ids | None, tensor: Tensor) -> None:
         self.tensor = tensor
-        self._placement = weakref.ref(placement)  # A state dict must not keep a table in use.
+        self._placement: Placement | None = placement
+        placement.aliases[id(self)] = self
         self._ids = ids
         self._shape = placement.table.rows, placement.table.dim
         self._version = placement.version
@@ -69,8 +70,13 @@ class RowsCopy:
         write_rows(placement, ids, values.numpy())
         self._version = placement.version
 
+    def _release(self) -> None:
+        """Keeps the present values from now on."""
+        self.refresh(to_change=False)
+        self._placement = None
+
     def _live(self) -> Placement | None:
-        placement = self._placement()
+        placement = self._placement
         return (
             placement
             if placement and self._shape == (placement.table.rows, placement.table.dim)
@@ -78,11 +84,20 @@ class RowsCopy:
         )
 
 
+class SavedMatrix(RowsCopy):
+    """The rows in a state dict. Libraries load a checkpoint by writing to them."""
+
+    def write_back(self) -> None:
+        if (placement := self._live()) is not None:
+            _saved_rows.load(placement, {_saved_rows.VALUES: self.tensor.numpy(force=True)})
+            self._version = placement.version
+
+
 def write_rows(placement: Placement, ids: Ids, values: Floats, *, add: bool = False) -> None:
     """Sets the rows of distinct ids, or adds to them."""
     table = placement.table
     with Checking(table.name, write=True):
-        check_finite(values, "the new rows")
+        _saved_rows.check_finite(values, "the new rows")
 
     def work() -> None:
         if len(ids):
@@ -101,7 +116,7 @@ def write_all(placement: Placement, rows: ArrayLike, *, resizes: bool = False) -
     table = placement.table
     with Checking(table.name, write=True):
         values = as_floats(rows, "the new rows")
-        check_finite(values, "the new rows")
+        _saved_rows.check_finite(values, "the new rows")
     if isinstance(table, SparseVariable):
         write_rows(placement, np.arange(len(values)), values)
         return
@@ -114,7 +129,7 @@ def write_all(placement: Placement, rows: ArrayLike, *, resizes: bool = False) -
 
 def _read(placement: Placement, ids: Ids | None) -> Floats:
     if ids is None:
-        return dense_rows(placement)
+        return _saved_rows.dense_rows(placement)
     values = read_rows(placement.table, ids)
     if placement.padding_row is not None:
         values[ids == placement.table.padding_id] = placement.padding_row

@@ -9,20 +9,20 @@ import contextlib
 import contextvars
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rowbank import _saved_rows
-from rowbank._errors import Error
+from rowbank._errors import Error, FailedPreconditionError
 from rowbank._placement import Placement
 from rowbank._saved_rows import DESCRIPTION, SUFFIXES, VALUES
 from rowbank.torch import _internals
 from rowbank.torch._pickles import check_old_reference
-from rowbank.torch._proxy import Sealed, View
-from rowbank.torch._rows import RowsCopy
+from rowbank.torch._proxy import Copy, View
+from rowbank.torch._rows import SavedMatrix
 from rowbank.torch._tensors import eager, outside_inference_mode
 from rowbank.torch._tracing import refuse_tracing
 from rowbank.torch._weight import TableWeight, weights_of
@@ -105,32 +105,64 @@ def _tensors_of(weight: TableWeight, state_dict: dict[str, Any]) -> dict[str, Te
         return {suffix: tensor for suffix, one in earlier.items() if (tensor := one()) is not None}
     if (occasion := getattr(state_dict, "_metadata", None)) is not None:
         placement.meet(occasion)
-    arrays = (
-        {VALUES: _saved_rows.describe(placement, {"saved_apart": True})}
-        if _apart.get()
-        else _saved_rows.save(placement)
-    )
+    if _apart.get():
+        return _as_tensors(_saved_rows.reference(placement, {"saved_apart": True}))
+    plain = _as_tensors(_saved_rows.save(placement))
+    copy: Copy
     with outside_inference_mode():
-        plain = {suffix: torch.from_numpy(array) for suffix, array in arrays.items()}
         if len(plain) == 1 and plain[VALUES].ndim == 2:
             # A half-precision model's rows have all the digits of float32, and keep them.
-            rows = plain[VALUES].to(weight.device, torch.promote_types(weight.dtype, torch.float32))
-            tensors: dict[str, Tensor] = {VALUES: View.of(rows, RowsCopy(placement, None, rows))}
+            dtype = torch.promote_types(weight.dtype, torch.float32)
+            plain[VALUES] = plain[VALUES].to(weight.device, dtype)
+            copy = SavedMatrix(placement, None, plain[VALUES])
         else:
-            complaint = (
-                f"table {weight.table.name!r} is open, sparse or larger than "
-                "rowbank.max_tensor_bytes(), so it cannot be changed through its state dict. "
-                "Change the layer's weight, or copy the state dict and load it"
-            )
-            tensors = {
-                suffix: View.of(one, Sealed(one, complaint)) for suffix, one in plain.items()
-            }
+            copy = _SavedArrays(placement, plain)
+        tensors: dict[str, Tensor] = {suffix: View.of(one, copy) for suffix, one in plain.items()}
     with contextlib.suppress(TypeError):  # A plain dict takes no weak reference.
         _saved[placement] = (
             weakref.ref(state_dict),
             {key: weakref.ref(one) for key, one in tensors.items()},
         )
     return tensors
+
+
+class _SavedArrays:
+    """The tensors of a table that is open, sparse or large. Like a view, they show later steps."""
+
+    keeps_shape = False
+
+    def __init__(self, placement: Placement, tensors: dict[str, Tensor]) -> None:
+        self._placement = placement
+        self._tensors = tensors
+        self._version = placement.version
+
+    def refresh(self, *, to_change: bool) -> None:
+        placement, tensors = self._placement, self._tensors
+        if to_change and len(tensors) > 1:
+            self._refuse("cannot be changed through its state dict. Change the layer's weight")
+        if self._version == placement.version:
+            return
+        present = _as_tensors(_saved_rows.save(placement))
+        if present.keys() != tensors.keys():
+            self._refuse("has crossed the size limit since this state dict was made. Make another")
+        self._version = placement.version
+        for suffix, tensor in tensors.items():
+            tensor.data = present[suffix]
+
+    def write_back(self) -> None:
+        """Libraries load a checkpoint by copying it into a state dict."""
+        if len(self._tensors) > 1:
+            self.refresh(to_change=True)
+        _saved_rows.load(self._placement, {VALUES: self._tensors[VALUES].numpy()})
+        self._version = self._placement.version
+
+    def _refuse(self, complaint: str) -> NoReturn:
+        raise FailedPreconditionError(f"table {self._placement.name!r} {complaint}")
+
+
+def _as_tensors(arrays: _saved_rows.Arrays) -> dict[str, Tensor]:
+    with outside_inference_mode():
+        return {suffix: torch.from_numpy(array) for suffix, array in arrays.items()}
 
 
 def _load(weight: TableWeight, given: dict[str, Any], call: object) -> str | None:
@@ -154,7 +186,7 @@ def _load(weight: TableWeight, given: dict[str, Any], call: object) -> str | Non
             f"size mismatch for {{key}}: copying a param with shape {values.shape} from "
             f"checkpoint, the shape in current model is {weight.shape}."
         )
-    reference = rows.tobytes() if _saved_rows.is_description(rows) else b""
+    reference = rows.tobytes() if _saved_rows.is_reference(arrays) else b""
     last_call, last_reference = _loaded.get(placement, (None, b""))
     if not (reference and last_call is call and last_reference == reference):
         placement.meet(call, loading=True)

@@ -102,7 +102,9 @@ def _prepare(
                 entry, weight, settings.rule, was_cleared=was_cleared, synchronous=synchronous
             )
             prepared.append(placement.table)
-        optimizer.state[weight] = _optimizer_state.new_entry(weight, base_lr)
+        optimizer.state[weight] = _optimizer_state.new_entry(
+            weight, base_lr, optimizer.state.get(weight)
+        )
         known.add(id(weight))
 
 

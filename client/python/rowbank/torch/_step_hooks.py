@@ -116,6 +116,7 @@ def _step_tables(optimizer: torch.optim.Optimizer) -> None:
         gradient = weight._gradient
         if gradient.hidden_by is not None and gradient.hidden_by != id(optimizer):
             continue  # An optimizer that wraps this one has stepped it.
+        _refuse_shared_data(optimizer, weight)
         gradients.append(gradient)
         if gradient.is_owned:
             if weight._access is Access.MODEL:
@@ -139,6 +140,18 @@ def _step_tables(optimizer: torch.optim.Optimizer) -> None:
         for update in done:
             update.discard()
         raise
+
+
+def _refuse_shared_data(optimizer: torch.optim.Optimizer, weight: TableWeight) -> None:
+    if (source := weight._gradient.data_source()) is None:
+        return
+    others = (one for group in optimizer.param_groups for one in group["params"])
+    if any(type(one) is torch.nn.Parameter and one.untyped_storage() is source for one in others):
+        raise FailedPreconditionError(
+            f"table {weight.table.name!r} was assigned the data of another parameter, whose "
+            "memory it cannot share, so nothing was stepped. Tie the two with `other.weight = "
+            "layer.weight`, or assign a clone"
+        )
 
 
 def _stepper_for(record: _Record, weight: TableWeight) -> Stepper:

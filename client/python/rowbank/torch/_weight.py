@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import multiprocessing.reduction
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -100,7 +101,7 @@ class TableWeight(Hollow):
     def _detached(
         cls, placement: Placement, form: tuple[torch.device, torch.dtype], sparse: bool
     ) -> TableWeight:
-        weight = _internals.without_storage(cls, shape_of(placement.table))
+        weight = _internals.without_storage(cls, shape_of(placement.table), placement.name)
         weight._placement, weight._form, weight._sparse = placement, form, sparse
         return weight
 
@@ -199,25 +200,50 @@ class TableWeight(Hollow):
     @data.setter
     def data(self, value: Tensor) -> None:
         table, form = self.table, (value.device, value.dtype)
-        if getattr(value, "_placement", None) is self._placement or value.is_meta:
-            pass
-        elif value.ndim != 2 or (
-            value.shape != self.shape and (table.rows is None or table._info.nnz is not None)
-        ):
-            raise InvalidArgumentError(
-                f"table {table.name!r} cannot take data of shape {tuple(value.shape)}"
-            )
-        elif value.shape != self.shape:
-            write_all(self._placement, value, resizes=True)
-        elif not (_limits.fits(table, table.rows) and torch.equal(self.detach().to(*form), value)):
-            self.detach().copy_(value.detach()) if isinstance(value, TableWeight) else write_all(
-                self._placement, value
-            )
+        if not (getattr(value, "_placement", None) is self._placement or value.is_meta):
+            resizes = value.shape != self.shape
+            if value.ndim != 2 or (resizes and (table.rows is None or table._info.nnz is not None)):
+                raise InvalidArgumentError(
+                    f"table {table.name!r} cannot take data of shape {tuple(value.shape)}"
+                )
+            self._take_data(value, resizes)
         self._of_model._form = form
+
+    def _take_data(self, value: Tensor, resizes: bool) -> None:
+        table, placement = self.table, self._placement
+        is_comparable = not resizes and _limits.fits(table, table.rows)
+        if is_comparable and torch.equal(self.detach().to(value.device, value.dtype), value):
+            return  # As in Module.to(), which must not cost the rows their precision.
+        # In PyTorch, what was taken from the parameter earlier keeps the old values.
+        for key in list(placement.aliases):
+            alias = placement.aliases.pop(key, None)
+            if alias is not None and alias is not self and alias is not placement.kept_copy:
+                alias._release()
+        if isinstance(value, TableWeight) and not resizes:
+            self.detach().copy_(value.detach())
+        else:
+            write_all(placement, value, resizes=resizes)
+        if type(value) in (Tensor, nn.Parameter):
+            self._gradient.data_source = weakref.ref(value.untyped_storage())
+
+    def _release(self) -> None:
+        """Gives a detached weight the present rows for its own."""
+        if not _limits.fits(self.table, self.table.rows):
+            self._placement = self._placement.independent_copy()
+            return
+        rows = self.clone()
+        with _internals.as_plain_tensors():
+            torch.utils.swap_tensors(self, rows)  # type: ignore[no-untyped-call]
+
+    def set_(self, source: Tensor) -> TableWeight:  # type: ignore[override]
+        self.data = source
+        return self
 
     def detach(self) -> Tensor:
         """Returns the same rows without a gradient, and fetches nothing."""
-        return self._detached(self._placement, (self.device, self.dtype), self._sparse)
+        alias = self._detached(self._placement, (self.device, self.dtype), self._sparse)
+        self._placement.aliases[id(alias)] = alias
+        return alias
 
     def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         return self._hooked().register(hook, after=False)

@@ -378,9 +378,18 @@ def test_memory_cannot_be_shared_through_data(convert):
     assert_close(model.head.weight, before["head.weight"])
 
 
+def test_all_parameters_are_set_from_one_vector(both):
+    def train(model):
+        vector = nn.utils.parameters_to_vector(model.parameters()).detach() * 2
+        nn.utils.vector_to_parameters(vector, model.parameters())
+        fit(model, torch.optim.SGD(model.parameters(), 0.1), [0])
+
+    both(train)
+
+
 def test_a_parametrization_of_a_converted_layer(both):
     def train(model):
-        nn.utils.parametrize.register_parametrization(model.embedding, "weight", nn.Tanh())
+        nn.utils.parametrizations.spectral_norm(model.embedding)
         fit(model, torch.optim.Adam(model.parameters(), 0.1), range(2))
         return model(IDS.abs())
 

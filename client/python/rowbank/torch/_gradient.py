@@ -33,7 +33,7 @@ class Gradient:
         hidden_by: The id of the optimizer that has pushed it, and is now stepping dense parameters.
         held: While it is a list, backward passes leave their parts there in place of adding them.
         after_add: Is called in each backward pass that adds to it.
-        data_source: Returns the storage of what was last assigned to the weight's `data`.
+        data_source: The storage and the address of what was last assigned to the weight's `data`.
     """
 
     def __init__(self, placement: Placement) -> None:
@@ -43,7 +43,7 @@ class Gradient:
         self.hidden_by: int | None = None
         self.held: list[Any] | None = None
         self.after_add: Callable[[], None] | None = None
-        self.data_source: Callable[[], object] = _nobody
+        self.data_source: tuple[Callable[[], object], int] = _nobody, 0
         self.lock = threading.RLock()
         self._owner: Callable[[], object] = _nobody
         self._sum: Sum | None = None

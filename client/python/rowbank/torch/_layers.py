@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from rowbank._arrays import ArrayLike, as_floats
 from rowbank._bank import Table
@@ -141,6 +142,12 @@ class Layer(TableModule):
             _state_dict.install(self)
             _tracing.guard(self, self.table.name)
 
+    def _has_table(self) -> bool:
+        """False under functional_call, and for a parametrization, whose every use may count."""
+        return not parametrize.is_parametrized(self, "weight") and isinstance(
+            self.weight, TableWeight
+        )
+
     def _check_options(self) -> None:
         if self.max_norm is not None or self.scale_grad_by_freq:
             refuse_options(
@@ -159,7 +166,7 @@ class Embedding(Layer, nn.Embedding):  # type: ignore[misc,override]
     @eager
     def forward(self, input: ArrayLike) -> Tensor:
         """The rows of the ids in `input`, on their device and of shape `input.shape + (dim,)`."""
-        if not isinstance(self.weight, TableWeight):  # As under torch.func.functional_call.
+        if not self._has_table():
             return nn.Embedding.forward(self, input)
         return look_up([self._request(input)])[0]
 
@@ -218,7 +225,7 @@ class EmbeddingBag(Layer, nn.EmbeddingBag):  # type: ignore[misc,override]
             offsets: Where each bag starts in flat `input`.
             per_sample_weights: For mode "sum", a factor for each id. It gets its gradient.
         """
-        if not isinstance(self.weight, TableWeight):
+        if not self._has_table():
             return nn.EmbeddingBag.forward(self, input, offsets, per_sample_weights)
         return look_up([self._request(input, offsets, per_sample_weights)])[0]
 

@@ -143,10 +143,11 @@ def _step_tables(optimizer: torch.optim.Optimizer) -> None:
 
 
 def _refuse_shared_data(optimizer: torch.optim.Optimizer, weight: TableWeight) -> None:
-    if (source := weight._gradient.data_source()) is None:
+    storage, address = weight._gradient.data_source
+    if storage() is None:
         return
     others = (one for group in optimizer.param_groups for one in group["params"])
-    if any(type(one) is torch.nn.Parameter and one.untyped_storage() is source for one in others):
+    if any(type(one) is torch.nn.Parameter and one.data_ptr() == address for one in others):
         raise FailedPreconditionError(
             f"table {weight.table.name!r} was assigned the data of another parameter, whose "
             "memory it cannot share, so nothing was stepped. Tie the two with `other.weight = "

@@ -207,6 +207,8 @@ class TableWeight(Hollow):
                     f"table {table.name!r} cannot take data of shape {tuple(value.shape)}"
                 )
             self._take_data(value, resizes)
+            if type(value) in (Tensor, nn.Parameter):
+                self._gradient.data_source = weakref.ref(value.untyped_storage()), value.data_ptr()
         self._of_model._form = form
 
     def _take_data(self, value: Tensor, resizes: bool) -> None:
@@ -223,8 +225,6 @@ class TableWeight(Hollow):
             self.detach().copy_(value.detach())
         else:
             write_all(placement, value, resizes=resizes)
-        if type(value) in (Tensor, nn.Parameter):
-            self._gradient.data_source = weakref.ref(value.untyped_storage())
 
     def _release(self) -> None:
         """Gives a detached weight the present rows for its own."""

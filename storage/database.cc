@@ -284,7 +284,8 @@ absl::Status Database::Link(const std::string& path) {
   rocksdb::Checkpoint* made = nullptr;
   RB_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db_.get(), &made)));
   const std::unique_ptr<rocksdb::Checkpoint> linker(made);
-  RB_RETURN_IF_ERROR(ToStatus(linker->CreateCheckpoint(path)));
+  // The memtable is always empty, and a flush would only fail where it does in Reclaim.
+  RB_RETURN_IF_ERROR(ToStatus(linker->CreateCheckpoint(path, /*log_size_for_flush=*/UINT64_MAX)));
   RB_RETURN_IF_ERROR(SyncDirectory(fs, parent));
   return SyncDirectory(fs, parent.parent_path());
 }
@@ -416,11 +417,16 @@ absl::Status Database::Reclaim() {
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   options.allow_write_stall = true;
+  // This range covers every key. Without one, RocksDB first flushes its empty memtable, and fails
+  // at that for as long as it remembers that the disk had no room for two compactions in a row.
+  const std::string past_last(DiskKey::kBytes, '\xff');
+  const rocksdb::Slice begin;
+  const rocksdb::Slice end(past_last);
   // RocksDB asks for room for its input twice over, and the estimate leaves out indexes and
   // filters.
   const auto credit = static_cast<int64_t>(2 * garbage + (1 << 20));
   environment_.CreditSpace(credit);
-  const absl::Status compacted = ToStatus(db_->CompactRange(options, nullptr, nullptr));
+  const absl::Status compacted = ToStatus(db_->CompactRange(options, &begin, &end));
   environment_.CreditSpace(-credit);
   RB_RETURN_IF_ERROR(compacted);
   garbage_bytes_ -= garbage;

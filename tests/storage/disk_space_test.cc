@@ -1,7 +1,10 @@
 // How a store serves on a full disk, and frees the space of dropped tables.
+#include <filesystem>
+#include <iterator>
 #include <optional>
 #include <string>
 
+#include "absl/strings/str_split.h"
 #include "storage/maintenance.h"
 #include "storage/store_state.h"
 #include "tests/storage/row_key.h"
@@ -50,7 +53,11 @@ TEST(Store, OnAFullDiskRefusesWritesServesMissesLogsADropAndRecovers) {
   EXPECT_EQ(rig.Read(3001, 1)->size(), 3001);
 }
 
-TEST(Store, GivesBackADroppedTableThatHadLeftNoRoomForACompaction) {
+// The parameter tells how often the compaction has run out of room.
+using FailedCompactions = testing::TestWithParam<int>;
+INSTANTIATE_TEST_SUITE_P(Store, FailedCompactions, testing::Values(1, 2));
+
+TEST_P(FailedCompactions, StopNeitherASnapshotNorTheReclaimOfADroppedTable) {
   Rig rig(4 << 20, 8 << 20);
   rig.store().state().database->SetCompaction(/*eager=*/true);
   for (int file = 0; file < 8; ++file) {  // With the ninth of its files, it compacts.
@@ -58,13 +65,28 @@ TEST(Store, GivesBackADroppedTableThatHadLeftNoRoomForACompaction) {
     if (file == 7) rig.fs().SetCapacity(rig.fs().UsedBytes() + 1'500'000);
     ASSERT_OK(rig.store().checkpointer().Checkpoint());
   }
-  ASSERT_TRUE(test::Eventually(
-      [&] {
-        return test::ReadFile(rig.options().directory + "/db/LOG")
-                   .find("Waiting after background") != std::string::npos;
-      },
-      kBackgroundTimeout));
+  const auto await_failures = [&](int count) {
+    return test::Eventually(
+        [&] {
+          const std::string log = test::ReadFile(rig.options().directory + "/db/LOG");
+          const auto parts = absl::StrSplit(log, "Waiting after background");
+          return std::distance(parts.begin(), parts.end()) > count;
+        },
+        kBackgroundTimeout);
+  };
+  ASSERT_TRUE(await_failures(1));
+  // While another shard reclaims space, RocksDB sees room to try again.
+  rig.environment().CreditSpace(20'000'000);
+  ASSERT_TRUE(await_failures(GetParam()));
+  rig.environment().CreditSpace(-20'000'000);
+
+  const std::string snapshot = rig.options().directory + "/snapshot";
   const uint64_t before = rig.fs().UsedBytes();
+  rig.fs().SetCapacity(2 * before);  // This disk counts a link as a copy.
+  EXPECT_OK(rig.store().checkpointer().LinkDatabase(snapshot));
+  std::filesystem::remove_all(snapshot);
+  rig.fs().SetCapacity(before + 1'000'000);
+
   ASSERT_OK(rig.Drop(2));
   ASSERT_OK(rig.store().checkpointer().Checkpoint());
   EXPECT_OK(rig.store().state().database->Reclaim());

@@ -34,6 +34,7 @@ def a_ddp_model_matches_pytorch_with_each_optimizer_and_a_schedule(job):
 @scenario
 def each_row_is_pushed_once_under_one_step_and_all_ranks_share_the_work(job):
     layer, optimizer = job.unit_layer()
+    distributed.barrier()
     if job.rank == 2:  # No other rank's handle hears of this step.
         layer.table.push([], [], step=41)
     # Ids that are multiples of the number of ranks, and the ends of the range.

@@ -416,7 +416,6 @@ absl::Status Database::Reclaim() {
   const uint64_t garbage = garbage_bytes_;
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
-  options.allow_write_stall = true;
   // This range covers every key. Without one, RocksDB first flushes its empty memtable, and fails
   // at that for as long as it remembers that the disk had no room for two compactions in a row.
   const std::string past_last(DiskKey::kBytes, '\xff');

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,8 @@ from torch import nn
 from rowbank import _job, _saves
 from rowbank._arrays import PathLike, as_path
 from rowbank._bank import Table
-from rowbank._builder import Temporary
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from rowbank._placement import Placement, find
+from rowbank._restoration import Restoration
 from rowbank.torch._ranks import Ranks, group_for
 from rowbank.torch._sparse import SparseWeight
 from rowbank.torch._state_dict import rows_apart
@@ -131,16 +130,17 @@ def load(
 
     if not tables:
         return load_dense()[1]
+    placements = {place: one._placement for place, one in _weights_of(model).items()}
     if (ranks := Ranks.of(group)) is None:
         saved, extra = load_dense()
-        restoration = _Restoration(saved, model)
+        restoration = Restoration(saved, placements)
         restoration.finish(restoration.restore())
     else:
         # No rank is saving or looking up once all have answered this.
         clusters = ranks.gather("load", lambda: [_saves.cluster_of(t.bank) for t in own.values()])
         saved, extra = ranks.together("load", load_dense)
         first_here = set(clusters[ranks.rank]).difference(*clusters[: ranks.rank])
-        restoration = _Restoration(saved, model)
+        restoration = Restoration(saved, placements)
         outcomes = ranks.gather("restore the tables", lambda: restoration.restore(first_here))
         ranks.together(
             "reopen the tables", lambda: restoration.finish([*itertools.chain(*outcomes)])
@@ -151,47 +151,6 @@ def load(
         if (owner := weight._gradient.owner) is not None:
             owner._keep_shown_rates()
     return extra
-
-
-class _Restoration:
-    """Restores a save's tables: in the place of the model's where it may, and else beside them."""
-
-    def __init__(self, saved: _saves.Save, model: nn.Module) -> None:
-        self._saved = saved
-        self._placements = {place: one._placement for place, one in _weights_of(model).items()}
-        self._temporaries: dict[str, Temporary] = {}
-
-    def restore(self, clusters: Collection[str] | None = None) -> list[tuple[Any, ...]]:
-        """Returns for each place its cluster, its table's name, whether temporary, and its home."""
-        chosen: dict[Table, tuple[str, bool, str | None]] = {}
-        outcomes = []
-        for place, placement in self._placements.items():
-            table, cluster = placement.table, _saves.cluster_of(placement.table.bank)
-            if clusters is None or cluster in clusters:
-                if table not in chosen:
-                    chosen[table] = self._choose(placement)
-                outcomes.append((place, cluster, *chosen[table]))
-        self._saved.restore_tables({table: one[:2] for table, one in chosen.items()})
-        return outcomes
-
-    def finish(self, outcomes: list[tuple[Any, ...]]) -> None:
-        for place, cluster, name, is_temporary, home in outcomes:
-            placement = self._placements[place]
-            before = placement.table._info
-            if cluster == _saves.cluster_of(placement.table.bank):
-                table = placement.table.bank.table(name)
-                placement.finish_load(table, is_temporary, self._temporaries.get(name), home)
-                _saves.log_replaced_settings(before, table._info)
-
-    def _choose(self, placement: Placement) -> tuple[str, bool, str | None]:
-        target, home = placement.choose_target()
-        if target is not None and not (placement.is_temporary and target == placement.table):
-            return target.name, False, None
-        if home is not None and find(placement.table.bank, home) is None:
-            return home, False, None
-        temporary = Temporary(placement.table.bank, placement.name)
-        self._temporaries[temporary.name] = temporary
-        return temporary.name, True, home
 
 
 def _load_dense(file: Path, model: nn.Module, optimizers: list[Any]) -> Any:

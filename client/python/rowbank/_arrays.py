@@ -136,6 +136,14 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
+def is_narrow_jax_array(ids: ArrayLike) -> bool:
+    """Whether some ids are in a JAX array of under 64 bits, which may have truncated them."""
+    if isinstance(ids, list | tuple):
+        are_arrays = len(ids) > 0 and not np.isscalar(ids[0])
+        return are_arrays and any(map(is_narrow_jax_array, ids))
+    return is_instance(ids, "jax", "Array") and ids.dtype.itemsize < 8
+
+
 def as_array(value: ArrayLike, what: str) -> NDArray[Any]:
     if type(value) is np.ndarray:
         return value

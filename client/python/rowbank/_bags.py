@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, as_floats, as_ids
+from rowbank._arrays import ArrayLike, as_floats, as_ids, is_narrow_jax_array
 from rowbank._errors import InvalidArgumentError
 from rowbank._extension import native
 from rowbank._keys import as_ids_or_keys
@@ -29,7 +29,7 @@ class Bags:
     The table's padding id is left out of its bag, and an empty bag gives zeros.
     """
 
-    __slots__ = ("_ids", "_mode", "_offsets", "_shape", "_weights")
+    __slots__ = ("_ids", "_may_be_truncated", "_mode", "_offsets", "_shape", "_weights")
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class Bags:
             raise InvalidArgumentError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
         self._mode = mode
         self._ids = as_ids_or_keys(ids, "ids")
+        self._may_be_truncated = is_narrow_jax_array(ids)
         if offsets is None:
             if self._ids.ndim < 2:
                 raise InvalidArgumentError(

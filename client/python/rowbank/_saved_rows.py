@@ -126,7 +126,7 @@ def load(placement: Placement, arrays: Mapping[str, NDArray[Any]]) -> None:
             source = open_snapshot(table, description)
             placement.load(CopiedRows(source, takes_rule=takes_rule, origin=description["origin"]))
         elif not description.get("saved_apart"):
-            placement.load(_contents_of(table, arrays, description))
+            placement.load(contents_of(table, arrays, description))
             if (
                 table.padding_id is not None
                 and not description
@@ -207,7 +207,7 @@ def from_bytes(array: NDArray[Any]) -> Any:
     return json.loads(array.astype(np.uint8, copy=False).tobytes())
 
 
-def _contents_of(
+def contents_of(
     table: Table, arrays: Mapping[str, NDArray[Any]], description: dict[str, Any]
 ) -> Contents:
     with Checking(table.name, write=True):

@@ -4,13 +4,11 @@ The file has a user, an item and a rating in each line, as MovieLens's ratings.c
 u.data do. With a header, its columns may come in any order. A random tenth is held out.
 """
 
-import array
-import re
 from pathlib import Path
 
+import ratings
 import torch
 from common import InProcessEmbedding, open_bank, parse_options, read_or_exit, train
-from delimited import DataError, as_integer, as_number, records
 from torch import Tensor, nn
 
 import rowbank
@@ -21,12 +19,6 @@ LEARNING_RATE = 0.1
 ACCUMULATOR = 1.0
 PENALTY = 0.1
 BATCH_SIZE = 1024
-
-COLUMN_NAMES = {
-    "user": ("userid", "user", "uid", "customerid"),
-    "item": ("movieid", "itemid", "productid", "bookid", "movie", "item", "iid"),
-    "rating": ("rating", "ratings", "score", "stars"),
-}
 
 
 class Factorization(nn.Module):
@@ -58,38 +50,8 @@ def rmse(prediction: Tensor | float, rating: Tensor) -> float:
     return (rating - prediction).square().mean().sqrt().item()
 
 
-def read_ratings(path: Path) -> tuple[Tensor, Tensor, Tensor]:
-    users, items, ratings = array.array("q"), array.array("q"), array.array("f")
-    columns, width = [0, 1, 2], None
-    for line, fields in records(path):
-        if width is None:
-            width = len(fields)
-            if not any(field[:1].isdigit() for field in fields[:3]):
-                columns = [find_column(fields, what, line) for what in COLUMN_NAMES]
-                continue
-        if len(fields) <= max(columns) or any(fields[width:]):
-            raise DataError(f"line {line} has {len(fields)} fields, not {max(width, 3)}")
-        users.append(as_integer(fields[columns[0]], "the user", line))
-        items.append(as_integer(fields[columns[1]], "the item", line))
-        ratings.append(as_number(fields[columns[2]], "the rating", line))
-    if len(ratings) < 10:
-        raise DataError(f"found {len(ratings)} lines of user, item and rating; 10 are needed")
-    return (
-        torch.frombuffer(users, dtype=torch.int64),
-        torch.frombuffer(items, dtype=torch.int64),
-        torch.frombuffer(ratings, dtype=torch.float32),
-    )
-
-
-def find_column(header: list[str], what: str, line: int) -> int:
-    names = [re.sub("[^a-z]", "", name.lower()) for name in header]
-    for name in COLUMN_NAMES[what]:
-        if name in names:
-            return names.index(name)
-    raise DataError(
-        f"line {line} looks like a header, but has no {what} column: "
-        f"name one {' or '.join(COLUMN_NAMES[what][:2])}"
-    )
+def read_ratings(path: Path) -> tuple[Tensor, ...]:
+    return tuple(map(torch.from_numpy, ratings.read(path)))
 
 
 def main() -> None:

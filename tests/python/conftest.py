@@ -9,6 +9,7 @@ import importlib
 import itertools
 import os
 import signal
+import zlib
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,10 @@ _SLOW_FILES = [
     "torch_tests/test_convert.py",
     "torch_tests/test_model.py",
     "torch_tests/test_precision.py",
+]
+# scripts/test unpacks Debian's r-cran-dslabs under the first.
+_DSLABS = [
+    root / "usr/lib/R/site-library/dslabs/data" for root in (ROOT / ".cache/dslabs", Path("/"))
 ]
 _table_numbers = itertools.count()
 
@@ -113,6 +118,19 @@ def test_data():
     if not os.environ.get("ROWBANK_TEST_DATA"):
         pytest.skip("ROWBANK_TEST_DATA is not set")
     return Path(os.environ["ROWBANK_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def movielens():
+    """100,004 real ratings, from R's lazy-load database: an index, and compressed objects."""
+    folder = next((folder for folder in _DSLABS if folder.is_dir()), None)
+    if folder is None:
+        pytest.skip("Debian's r-cran-dslabs is neither installed nor unpacked by scripts/test")
+    rdata = pytest.importorskip("rdata")
+    start, size = rdata.read_rds(folder / "Rdata.rdx")["variables"]["movielens"]
+    data = zlib.decompress((folder / "Rdata.rdb").read_bytes()[start + 4 : start + size])
+    parsed = rdata.parser.parse_data(data, extension=".rds")
+    return rdata.conversion.convert(parsed, default_encoding="utf-8")
 
 
 @pytest.fixture

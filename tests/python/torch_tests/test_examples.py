@@ -7,8 +7,6 @@ import os
 import re
 import sys
 import tempfile
-import zlib
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,11 +14,6 @@ from torch.utils.data import DataLoader
 
 import support
 from support import ROOT
-
-# scripts/test unpacks Debian's r-cran-dslabs under the first.
-DSLABS = [
-    root / "usr/lib/R/site-library/dslabs/data" for root in (ROOT / ".cache/dslabs", Path("/"))
-]
 
 
 def run(*arguments, cwd):
@@ -39,19 +32,6 @@ def scores(output, name):
 def example(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     return importlib.import_module
-
-
-@pytest.fixture
-def movielens():
-    """100,004 real ratings, from R's lazy-load database: an index, and compressed objects."""
-    folder = next((folder for folder in DSLABS if folder.is_dir()), None)
-    if folder is None:
-        pytest.skip("Debian's r-cran-dslabs is neither installed nor unpacked by scripts/test")
-    rdata = pytest.importorskip("rdata")
-    start, size = rdata.read_rds(folder / "Rdata.rdx")["variables"]["movielens"]
-    data = zlib.decompress((folder / "Rdata.rdb").read_bytes()[start + 4 : start + size])
-    parsed = rdata.parser.parse_data(data, extension=".rds")
-    return rdata.conversion.convert(parsed, default_encoding="utf-8")
 
 
 def test_the_readmes_example_runs_twice_as_printed(tmp_path):

@@ -259,10 +259,11 @@ class Bank:
 
         Args:
             name: Up to 255 bytes of text.
-            matrix: A SciPy matrix, a sparse torch.Tensor, a tf.SparseTensor, a tuple of (rows,
-                columns, values) or (rows, columns), or a dense array or mask, whose non-zeros
-                count. Duplicate coordinates are summed, and a stored zero stays in the pattern.
-            shape: (rows, columns), for a tuple.
+            matrix: A SciPy matrix, a sparse torch.Tensor, a tf.SparseTensor or a tuple of its
+                (indices, values, dense_shape), a tuple of the vectors (rows, columns, values) or
+                (rows, columns), or a dense array or mask, whose non-zeros count. Duplicate
+                coordinates are summed, and a stored zero stays in the pattern.
+            shape: (rows, columns), for a tuple of vectors.
             init: If given, only the pattern of `matrix` counts, and each entry starts as it would
                 in a dense table with this initializer.
             optimizer: How a push moves entries.
@@ -1212,8 +1213,9 @@ class SparseVariable(Table):
     """A matrix that has values only in a fixed pattern, from `Bank.create_sparse` or `prune`.
 
     It is a Table of `shape[0]` rows whose `dim` is `shape[1]`, and takes and gives dense rows as
-    any table does. Its writes also take `PatternValues`, or COO: a tuple (rows, columns, values),
-    a SciPy matrix or a framework's sparse tensor, whose duplicate coordinates are summed.
+    any table does. Its writes also take `PatternValues`, or COO: a tuple (rows, columns, values)
+    or (indices, values, dense_shape), a SciPy matrix or a framework's sparse tensor, whose
+    duplicate coordinates are summed.
 
     Outside the pattern it is always zero. A push ignores a gradient there, and steps every entry
     of each row that it names. The other writes refuse an entry there, and leave alone the entries

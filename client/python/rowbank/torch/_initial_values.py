@@ -1,18 +1,12 @@
 """Computes a table's initial values by docs/hashes.md, in operations that can be exported."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rowbank._spec import Constant, Initializer, Normal, TruncatedNormal, Uniform
+from rowbank._initial_values import Random, constant_value, from_bits
+from rowbank._spec import Initializer
 
 _LOW_32 = 0xFFFFFFFF
-# The coefficients of the inverse error function, from the lowest power.
-_INVERSE = (
-    *(2.1233244, 1.3951879, 0.25381535, -0.16035949, -0.008852786),
-    *(0.04833825, -0.0077137672, -0.011417985, 0.0058157374, -0.0008375633),
-)
-_TRUNCATED_MASS = 0.954497
 
 
 def mixed_seed(seed: int) -> int:
@@ -22,26 +16,16 @@ def mixed_seed(seed: int) -> int:
 
 def initial_values(ids: Tensor, dim: int, init: Initializer, seed: int) -> Tensor:
     """Returns float32 rows, which are the servers' but for the last digit of a logarithm."""
-    if not isinstance(init, Uniform | Normal | TruncatedNormal):
-        value = init.value if isinstance(init, Constant) else 0
+    if not isinstance(init, Random):
+        value = constant_value(init)
         return torch.full((*ids.shape, dim), value, dtype=torch.float32, device=ids.device)
     key = _mix64(ids + seed)[..., None]
     x = (key + torch.arange(dim, device=ids.device) * 0x9E3779B9) & _LOW_32
     x = ((x ^ (x >> 16)) * 0x85EBCA6B + (key >> 32)) & _LOW_32
     x = ((x ^ (x >> 13)) * 0xC2B2AE35) & _LOW_32
     bits = ((((x ^ (x >> 16)) * 0x85EBCA6B) & _LOW_32) >> 8).float()
-    if isinstance(init, Uniform):
-        low, high = np.float32(init.low), np.nextafter(np.float32(init.high), np.float32(-np.inf))
-        low = np.nextafter(low, np.float32(np.inf)) if float(low) < init.low else low
-        return (float(low) + bits * 2.0**-24 * float(high - low)).clamp(max=float(high))
-    v = (bits - 8388607.5) * (
-        (_TRUNCATED_MASS if isinstance(init, TruncatedNormal) else 1) * 2.0**-23
-    )
-    t = torch.sqrt(1.5 - torch.log((1 - v) * (1 + v))) - 2
-    polynomial = t * _INVERSE[-1] + _INVERSE[-2]
-    for coefficient in reversed(_INVERSE[:-2]):
-        polynomial = polynomial * t + coefficient
-    return init.mean + init.std * (v * polynomial)
+    values: Tensor = from_bits(bits, init, log=torch.log, sqrt=torch.sqrt, minimum=torch.clamp_max)
+    return values
 
 
 def _mix64(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import ROOT
+from support import ROOT, run_python
 
 
 def check(package):
@@ -32,6 +32,23 @@ def package(tmp_path):
 
 def test_rowbank_has_no_circle():
     assert check(ROOT / "client/python/rowbank") == (0, "")
+
+
+def test_only_rowbank_jax_imports_jax_and_it_changes_nothing_there():
+    code = """
+        import sys
+        import rowbank
+        rowbank.Bags([[1]])
+        assert "jax" not in sys.modules
+        import jax
+        state = lambda: [dict(jax.config.values), *(dict(vars(m)) for m in (jax, jax.numpy))]
+        before = state()
+        import rowbank.jax
+        assert state() == before
+        jax.config.update("jax_num_cpu_devices", 2)  # This fails once a backend has started.
+        print({"optax", "orbax", "torch", "tensorflow"} & set(sys.modules), jax.device_count("cpu"))
+    """
+    assert run_python(code).stdout == "set() 2\n"
 
 
 def test_imports_that_point_one_way_pass(package):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,8 @@ class Rows:
                 f"rows[{self.table!r}] cannot take indices that were looked up in {indices.table!r}"
             )
         values = jax.lax.stop_gradient(self.values) if self.frozen else jnp.asarray(self.values)
-        return values.at[indices.positions].get(mode="fill", fill_value=0)
+        positions = indices.positions
+        return values.at[positions].get(mode="fill", fill_value=0, **_sharded_as(positions))
 
     def pool(self, bags: BagIndices, weights: jax.Array | None = None) -> jax.Array:
         """Does as `rows[bags]`, with the model's own `weights` in place of the bags'."""
@@ -64,6 +66,15 @@ class Rows:
         is_zero, divisor = divisor == 0, jnp.where(divisor == 0, 1, divisor)
         divisor = divisor if bags.mode == "mean" else jnp.sqrt(divisor)
         return jnp.where(is_zero, 0, total / divisor.astype(total.dtype))
+
+
+def _sharded_as(positions: jax.Array) -> dict[str, Any]:
+    """Under explicit sharding, which older JAX lacks, a gather must be told its result's."""
+    sharding = jax.typeof(positions).sharding if hasattr(jax, "typeof") else None
+    if sharding is None or not any(sharding.spec):
+        return {}
+    spec = jax.sharding.PartitionSpec(*sharding.spec, None)  # type: ignore[no-untyped-call]
+    return {"out_sharding": jax.sharding.NamedSharding(sharding.mesh, spec)}
 
 
 def _check(bags: BagIndices, weights: jax.Array | None) -> None:

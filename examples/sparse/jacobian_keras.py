@@ -4,13 +4,14 @@ import tensorflow as tf
 
 import rowbank.keras as rb
 
-# The indices are a row and a column for each entry.
-a = rb.SparseMatrix([[0, 0], [1, 1]], [1.0, 1.0], (2, 2))
-b = rb.SparseMatrix([[0, 1], [1, 0]], [-1.0, -1.0], (2, 2))
+a = tf.SparseTensor([[0, 0], [1, 1]], [1.0, 1.0], (2, 2))
+b = tf.SparseTensor([[0, 1], [1, 0]], [-1.0, -1.0], (2, 2))
 
 
 def c(f: tf.Tensor) -> rb.SparseMatrix:
-    total: rb.SparseMatrix = a * f[0] + b * f[1]  # The entries of a, and then those of b.
+    # Convert before scaling: TensorFlow cannot differentiate a tf.SparseTensor times a scalar.
+    first, second = rb.SparseMatrix.from_tensorflow(a), rb.SparseMatrix.from_tensorflow(b)
+    total: rb.SparseMatrix = first * f[0] + second * f[1]  # The entries of a, and then those of b.
     return total
 
 

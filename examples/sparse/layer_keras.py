@@ -4,6 +4,7 @@ import tempfile
 
 import keras
 import numpy as np
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 import rowbank
@@ -23,7 +24,9 @@ def train(weight: rowbank.SparseVariable, inputs: ArrayLike, targets: ArrayLike)
     model = keras.Sequential([keras.Input((20,)), rb.SparseLinear(weight)])
     # Keras's optimizer only pushes the gradient. The weight's own optimizer applies it.
     model.compile("sgd", loss="mse")
-    return [float(model.train_on_batch(inputs, targets)) for _ in range(50)]
+    batches = tf.data.Dataset.from_tensors((inputs, targets)).repeat()
+    history = model.fit(batches, epochs=50, steps_per_epoch=1, shuffle=False, verbose=0)
+    return list(history.history["loss"])
 
 
 def main() -> None:

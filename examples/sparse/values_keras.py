@@ -28,7 +28,9 @@ def train(
     product = keras.layers.Lambda(lambda values: rb.spmm(DIAGONAL, values, (3, 3), vector))
     model = keras.Sequential([network, product])
     model.compile(keras.optimizers.SGD(0.05), loss="mse")
-    return [float(model.train_on_batch(inputs, targets)) for _ in range(100)]
+    batches = tf.data.Dataset.from_tensors((inputs, targets)).repeat()
+    history = model.fit(batches, epochs=100, steps_per_epoch=1, shuffle=False, verbose=0)
+    return list(history.history["loss"])
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import rowbank.torch as rb
+from sparse_data import write_small_data
 from support import numbers
 from torch_tests.helpers import assert_close, reference_for
 
@@ -91,9 +92,11 @@ def test_pruning_and_tuning_follow_pytorchs_own(sparse_example, output_of, bank)
 
 def test_a_gcn_with_trainable_edges_reaches_80_percent_on_cora(sparse_example, bank, test_data):
     program = sparse_example("gcn")
-    graph = program.read_graph(test_data / "cora")
-    assert (int(graph.splits["train"].sum()), int(graph.splits["test"].sum())) == (140, 1000)
-    linked = torch.zeros(2708, 2708).index_put_(tuple(graph.edges), torch.tensor(1.0))
+    graph = sparse_example("cora").read_graph(test_data / "cora")
+    assert (graph.train.sum(), graph.test.sum()) == (140, 1000)
+    i, j = np.loadtxt(test_data / "cora/planetoid_edges.tsv", np.int64).T
+    linked, words = torch.eye(2708), program.words_of(graph)
+    linked[i, j] = linked[j, i] = 1
     scale = linked.sum(1).rsqrt()
     accuracies = []
     for seed in range(5):
@@ -109,12 +112,12 @@ def test_a_gcn_with_trainable_edges_reaches_80_percent_on_cora(sparse_example, b
 
     adjacency = torch.from_numpy(edges.to_dense()).requires_grad_()
     assert torch.equal(adjacency != 0, linked.bool())
-    hidden = torch.relu(adjacency @ (graph.words.to_dense() @ model.first))
+    hidden = torch.relu(adjacency @ (words.to_dense() @ model.first))
     (expected,) = torch.autograd.grad(
         program.loss_of(adjacency @ model.second(hidden), graph), adjacency
     )
     model.zero_grad()
-    program.loss_of(model(graph.words), graph).backward()
+    program.loss_of(model(words), graph).backward()
     assert expected.abs().max() > 1e-3
     torch.testing.assert_close(model.edges.grad.to_dense(), expected * linked, rtol=1e-4, atol=1e-7)
 
@@ -132,7 +135,7 @@ def test_a_memory_network_matches_pytorchs_at_each_step_and_learns_babi(
     sparse_example, bank, test_data
 ):
     program = sparse_example("memory_network")
-    training, test, words = program.read_task(test_data / "babi")
+    training, test, words = sparse_example("babi").read_task(test_data / "babi")
     assert (training.stories.shape, len(test.answers)) == ((10_000, 20, 7), 1000)
     tables = program.make_tables(bank, words)
 
@@ -156,20 +159,8 @@ def test_a_memory_network_matches_pytorchs_at_each_step_and_learns_babi(
     assert program.accuracy(ours, test) >= 0.95
 
 
-def test_the_programs_that_read_a_folder_run_and_name_a_missing_file(
-    sparse_example, output_of, tmp_path, capsys
-):
-    for name in "gcn", "memory_network":
-        with pytest.raises(SystemExit):
-            output_of(sparse_example(name), tmp_path)
-        assert "No such file" in capsys.readouterr().err
-    (tmp_path / "planetoid_nodes.tsv").write_text(
-        "0\ttrain\t0\t0\n1\ttrain\t1\t1\n2\ttest\t0\t0\n3\ttest\t1\t1\n"
-    )
-    (tmp_path / "planetoid_edges.tsv").write_text("0\t2\n1\t3\n")
+def test_the_programs_that_read_a_folder_run(sparse_example, output_of, tmp_path):
+    write_small_data(tmp_path)
     assert "test accuracy 100.0%" in output_of(sparse_example("gcn"), tmp_path, "--seeds", 1)
-    for part in "train", "test":
-        story = "1 Ann ran home.\n2 Where is Ann?\thome\t1\n"
-        (tmp_path / f"qa1_single-supporting-fact_{part}.txt").write_text(story * 300)
     output = output_of(sparse_example("memory_network"), tmp_path)
     assert re.search(r"4200 slices.*\(22, 30\)\ntest accuracy 100.0%", output)

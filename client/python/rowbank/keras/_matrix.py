@@ -105,6 +105,18 @@ class SparseMatrix(Matrix):
         matrix = self.coalesce()
         return tf.SparseTensor(matrix.indices, matrix.values, tf.stack(self._dense_shape()))
 
+    def __add__(self, other: SparseMatrix | int) -> SparseMatrix:
+        if isinstance(other, tf.SparseTensor):
+            raise InvalidTypeError(
+                "convert a tf.SparseTensor with SparseMatrix.from_tensorflow() before adding it"
+            )
+        return super().__add__(other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: SparseMatrix) -> SparseMatrix:
+        return self + (other if isinstance(other, tf.SparseTensor) else -other)
+
     def __mul__(self, factor: ArrayLike) -> SparseMatrix:
         return self._but(_values=tf.multiply(*_promoted(self._values, self._at_entries(factor))))
 

@@ -9,9 +9,15 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 import rowbank
 from support import ROOT, run, run_with_rowbank_from
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # pytest depends on it there.
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(3600)]
 
@@ -26,6 +32,10 @@ with rowbank.local("data", shards=2) as bank:
 """
 # What the manylinux policy lets a wheel take from the system.
 SYSTEM_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libz|libgcc_s|libstdc\+\+)\.so")
+
+FRAMEWORKS = {"jax": {"jax", "jaxlib"}, "keras": {"keras", "tensorflow"}, "torch": {"torch"}}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 
 
 @pytest.fixture(scope="module")
@@ -124,3 +134,23 @@ def test_a_wheel_has_types_and_nothing_stray(wheel):
 
 def test_a_git_url_installs(installed_from_git, environment):
     use(installed_from_git, environment)
+
+
+def test_the_listed_pythons_start_at_the_oldest_that_pip_accepts_and_have_no_gap():
+    minors = range(int(PYTHONS[-1].removeprefix("3.")) + 1)
+    accepted = SpecifierSet(PROJECT["requires-python"]).filter(f"3.{minor}" for minor in minors)
+    assert list(accepted) == PYTHONS
+    assert set(PROJECT["optional-dependencies"]) == set(FRAMEWORKS)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("extra", FRAMEWORKS)
+def test_an_extra_resolves_to_wheels_of_its_framework(environment, extra, python):
+    # uv reads only metadata. Unlike pip, it evaluates markers for the Python that it is told of.
+    resolve = [sys.executable, "-m", "uv", "pip", "compile", "-", "--only-binary=:all:"]
+    resolve += [f"--python={sys.executable}", f"--python-version={python}"]
+    if index := environment.get("PIP_INDEX_URL"):
+        resolve.append(f"--default-index={index}")
+    wanted = "\n".join(PROJECT["dependencies"] + PROJECT["optional-dependencies"][extra])
+    pins = run(resolve, input=wanted, env=environment).stdout
+    assert FRAMEWORKS[extra] <= set(re.findall(r"^([\w-]+)==", pins, re.MULTILINE))

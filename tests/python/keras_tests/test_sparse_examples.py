@@ -49,9 +49,12 @@ def test_a_sparse_layer_trains_as_a_masked_one_and_keeps_its_zeros(sparse_exampl
     assert (last < first / 100, outside) == (True, 0)
 
     weight, x, y = program.make_weight(bank), randn(64, 20), randn(64, 20)
-    dense = keras.layers.Dense(
-        20, use_bias=False, kernel_constraint=lambda kernel: kernel * program.MASK.T
-    )
+
+    class Masked(keras.constraints.Constraint):
+        def __call__(self, kernel):
+            return kernel * program.MASK.T
+
+    dense = keras.layers.Dense(20, use_bias=False, kernel_constraint=Masked())
     model = keras.Sequential([keras.Input((20,)), dense])
     model.set_weights([weight.to_dense().T])
     assert_close(program.train(weight, x, y), descend(model, 1.0, 50, x, y))

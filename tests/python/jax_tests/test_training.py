@@ -169,7 +169,13 @@ def adversarial(params, rows, indices):
     return loss(params, jax.tree.map(lambda row, g: row + 0.01 * jnp.sign(g), rows, grads), indices)
 
 
-@pytest.mark.parametrize("function", [scanned, mapped, penalized_by_its_gradient, adversarial])
+def maximized(params, rows, indices):
+    return -loss(params, rows, indices)
+
+
+@pytest.mark.parametrize(
+    "function", [scanned, mapped, penalized_by_its_gradient, adversarial, maximized]
+)
 def test_transformations_give_an_arrays_result(tables, random, function):
     assert Twins(tables, function, wrap=clipped).step(batch(random, (2, 4))) > 0
 
@@ -221,6 +227,7 @@ BAD_GRADIENTS = {
     "a sum over lookups": (lambda *both: jax.tree.map(jnp.add, *map(gradient_of, both)), FOREIGN),
     "the rows": (lambda lookup, _: lookup.rows, FOREIGN),
     "weight decay": (through(optax.add_decayed_weights(1e-6)), FOREIGN),
+    "an optimizer's updates": (through(clipped(optax.adam(0.1))), "has been negated"),
     "a penalty on the array": (penalized, FOREIGN),
     "not finite": (scaled(np.inf), "NaN or infinity.*apply_if_finite"),
     "for each example": (scaled(np.ones((2, 1, 1))), "has shape"),

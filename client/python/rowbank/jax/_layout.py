@@ -42,7 +42,8 @@ class Layout:
         most = max(len(distinct), min(most, table.rows or most))
         self.shape = most + _SPARE_ROWS, table.dim
         order = np.random.default_rng(zlib.crc32(distinct.data))
-        self._used = order.choice(self.shape[0], len(distinct), replace=False).astype(np.int32)
+        chosen = order.choice(self.shape[0], len(distinct) + 1, replace=False).astype(np.int32)
+        self._used, self._one_unused = chosen[:-1], chosen[-1]
         positions = np.where(distinct == table.padding_id, np.int32(PADDING), self._used)[inverse]
         self.positions = np.split(positions, np.cumsum([len(one) for one in parts], dtype=int))[:-1]
 
@@ -72,5 +73,12 @@ class Layout:
                 "accumulate, look up all micro-batches in one call. Or it has a term for the whole "
                 "array, such as a penalty, weight decay, noise or Optax's momentum: use the "
                 "table's own optimizer for those, or penalize rows[indices]"
+            )
+        # Differentiation leaves +0 in an unused row, and only a negative factor makes that -0.
+        if count and np.signbit(gradient[self._one_unused]).all():
+            raise InvalidArgumentError(
+                "this gradient has been negated, as an optimizer's updates are, so the table would "
+                "climb the loss. Give the rows optax.identity() in place of the optimizer; to "
+                "maximize, negate the loss"
             )
         return gradient[self._used], bool(count)

@@ -152,5 +152,8 @@ def test_an_extra_resolves_to_wheels_of_its_framework(environment, extra, python
     if index := environment.get("PIP_INDEX_URL"):
         resolve.append(f"--default-index={index}")
     wanted = "\n".join(PROJECT["dependencies"] + PROJECT["optional-dependencies"][extra])
-    pins = run(resolve, input=wanted, env=environment).stdout
-    assert FRAMEWORKS[extra] <= set(re.findall(r"^([\w-]+)==", pins, re.MULTILINE))
+    output = run(resolve, input=wanted, env=environment).stdout
+    versions = dict(re.findall(r"^([\w-]+)==(\S+)", output, re.MULTILINE))
+    assert FRAMEWORKS[extra] <= set(versions)
+    if versions.get("tensorflow", "").startswith("2.22."):
+        assert versions["numpy"] in SpecifierSet("<2.6"), "this TensorFlow would fail to import"

@@ -1380,10 +1380,15 @@ def _make_table(fields: dict[str, Any], origin: dict[str, Any], bank: Bank | Non
     return (Table if fields["nnz"] is None else SparseVariable)(fields, origin, bank)
 
 
+def open_banks() -> list[Bank]:
+    """Returns the Banks that are connected, the latest first."""
+    banks = (reference() for reference in reversed(_open.valuerefs()))
+    return [bank for bank in banks if bank is not None]
+
+
 def _bank_for_unpickled_table(origin: dict[str, Any]) -> Bank:
     """Prefers an open Bank of the table's cluster: a local server has a new port at each start."""
-    banks = (reference() for reference in reversed(_open.valuerefs()))
-    usable = [b for b in banks if b is not None and b._origin["cluster"] == origin["cluster"]]
+    usable = [bank for bank in open_banks() if bank._origin["cluster"] == origin["cluster"]]
     if usable:
         return next((b for b in usable if b.wire_dtype == origin["wire_dtype"]), usable[0])
     return Bank._shared_for(origin)

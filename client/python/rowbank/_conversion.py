@@ -5,20 +5,31 @@ from __future__ import annotations
 import logging
 import os
 import secrets
-from typing import Any
 
 from rowbank import _job, _users
 from rowbank._bank import Bank, Table
 from rowbank._contents import Contents
 from rowbank._errors import AlreadyExistsError
 from rowbank._placement import Placement, displace, find, neighbours
-from rowbank._spec import check_fits
+from rowbank._policies import ADMIT_WINDOW
+from rowbank._spec import Initializer, Optimizer, check_fits, encode_spec
 
 _log = logging.getLogger("rowbank")
+_NO_POLICIES = {
+    "admit_after": 1,
+    "admit_window": ADMIT_WINDOW,
+    "expire_after_steps": 0,
+    "expire_after_seconds": 0,
+    "keep_changes_seconds": 0,
+    "frozen": False,
+}
 
 
-def describe_only(bank: Bank, spec: dict[str, Any]) -> Table:
-    """Returns a handle to no table, which stands for `spec` until there is one."""
+def describe_matrix(
+    bank: Bank, name: str, shape: tuple[int, int], rule: Optimizer, init: Initializer, seed: int
+) -> Table:
+    """Returns a handle to no table, which stands for a plain bounded one until there is one."""
+    spec = encode_spec(name, shape[1], shape[0], None, rule, init, seed, "float32") | _NO_POLICIES
     bank._connection()
     identity = {"id": secrets.randbits(64), "generation": 0, "nnz": None, "altered": ()}
     return Table(spec | identity, bank._origin, bank)

@@ -85,6 +85,10 @@ class RankError(Error, RuntimeError):
     """Another rank of a torch.distributed job has failed or died, or the ranks disagree."""
 
 
+class LiveRowsWarning(UserWarning):
+    """A checkpoint of Rowbank 0.1.0 has been loaded, which does not hold its tables' rows."""
+
+
 class NotFiniteWarning(RuntimeWarning):
     """A write left some rows as they were, because their results would not have been finite."""
 

@@ -46,6 +46,7 @@ class Placement:
         state_in_use: Whether some optimizer has stepped it, whose state must outlast a load.
         state_origin: The id and the step of the saved table whose state it holds, if it does.
         committed: Whether a model has made the rows its own, by a step, a load or a conversion.
+        was_saved: Whether a model that may take the table's place can have come from this one.
         only_opened: Whether it has those rows from a conversion that kept the table's own.
         alone: Whether the other ranks of a job have nothing to do with these rows.
         asynchronous: Whether each rank changes the rows by itself.
@@ -67,6 +68,7 @@ class Placement:
         self.state_in_use = False
         self.state_origin: list[int] | None = None
         self.committed = False
+        self.was_saved = False
         self.only_opened = False
         self.alone = False
         self.asynchronous = False
@@ -84,6 +86,7 @@ class Placement:
         self._home_steps = 0  # The count in _steps when the layer left its home.
         self._replaceable: object = None  # The version of rows that are not worth an undo.
         self._started_on: tuple[int, int] | None = None
+        self._inherited: list[Table] = []  # Handles of the table whose place this one has taken.
         self._epoch = 0
         self._reopenings = table._reopenings
         _all.add(self)
@@ -227,6 +230,7 @@ class Placement:
             return
         named = find(bank, home)
         stayed_idle = _steps[home] == self._home_steps
+        handles = [one.table for one in _all if one.table == named]
         if named is not None and stayed_idle:
             displace(named, self)
 
@@ -245,6 +249,9 @@ class Placement:
 
         self.for_job("take over", work, all_ranks_will=all_ranks_will)
         self.home = None
+        if self.table.name == home:
+            self._inherited = handles
+            self._move_to(self.table, temporary=False)
 
     def replace_state(self, contents: Contents, *, all_ranks_will: bool) -> None:
         """Rebuilds the table with another rule or another state."""
@@ -492,9 +499,10 @@ class Placement:
         for one in movers:
             epoch = one.epoch
             if same_name and one.table.name == table.name:
-                one.table._become(table)
+                for handle in (one.table, *one._inherited):
+                    handle._become(table)
             else:
-                one.table, one.home = table, one.home if temporary else None
+                one.table, one.home, one._inherited = table, one.home if temporary else None, []
             one._epoch, one._reopenings = epoch, one.table._reopenings
             one._is_temporary, one._temporary, one._use = temporary, owner, use
 
@@ -521,9 +529,10 @@ def neighbours(table: Table, beside: Placement | None = None) -> list[Placement]
 
     def look() -> list[Placement]:
         model = None if beside is None else beside._model
-        return [
-            one for one in _all if one.table == table and one.committed and one._model is not model
-        ]
+        is_away = beside is not None and beside.home is not None
+        others = [one for one in _all if one.table == table and one._model is not model]
+        needy = [one for one in others if one.committed or (one.was_saved and is_away)]
+        return [one for one in needy if not one.table.bank.closed]
 
     if look():
         gc.collect()  # A model that has been dropped may linger in a cycle of references.

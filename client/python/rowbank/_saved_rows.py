@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rowbank import _job, _limits, _snapshots
-from rowbank._arrays import Floats, as_floats, as_ids
+from rowbank._arrays import Floats, Ids, as_floats, as_ids
 from rowbank._bank import SparseVariable, Table
 from rowbank._contents import Contents, CopiedRows, DenseRows, SparseEntries, StoredRows, read_rows
 from rowbank._errors import (
@@ -21,10 +21,11 @@ from rowbank._errors import (
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
+    LiveRowsWarning,
     NotFoundError,
 )
 from rowbank._extension import native
-from rowbank._keys import as_texts
+from rowbank._keys import as_names, as_texts, ids_of
 from rowbank._placement import Placement
 from rowbank._spec import check_fits, encode_init
 
@@ -71,6 +72,22 @@ def stored_rows(table: Table) -> tuple[NDArray[Any], Floats]:
     names, values = (np.concatenate(part) for part in zip(nothing, *table.scan(), strict=True))
     order = np.argsort(names)
     return names[order], values[order]
+
+
+def local_rows(placement: Placement) -> tuple[Floats, Ids | None]:
+    """Returns all rows of a bounded table, or an open one's stored rows and their rising ids."""
+    table = placement.table
+    _limits.check_fetch(table, len(table) if table.rows is None else table.rows, "to_local()")
+    if table.rows is not None:
+        return dense_rows(placement), None
+    names, values = stored_rows(table)
+    ids = ids_of(as_names(table.keys, names))
+    if table.padding_id is not None:
+        row = placement.padding_row
+        padding = np.zeros(table.dim, np.float32) if row is None else row
+        ids, values = np.append(ids, table.padding_id), np.vstack([values, padding])
+    order = np.argsort(ids)
+    return values[order], ids[order]
 
 
 def snapshot_of(placement: Placement, *, reuse: bool) -> dict[str, Any]:
@@ -140,21 +157,29 @@ def load(placement: Placement, arrays: Mapping[str, NDArray[Any]]) -> None:
     placement.set_padding_row(padding_row)
 
 
-def check_unmoved(table: Table, described: NDArray[np.uint8]) -> None:
-    """Checks a reference of 0.1.0, which names the live rows and holds none of them."""
-    reference = read_description(table, described)
+def check_unmoved(table: Table, reference: Mapping[str, Any], remedy: str) -> LiveRowsWarning:
+    """Checks a reference of 0.1.0, which names the live rows and holds none of them.
+
+    It has the table's `name` and `key`, and may have its `step`. Returns the warning to give.
+    """
     if reference.get("key") != [*table._key]:
         why = (
             f"is not this layer's table {table.name!r}, which is another one, has been reset or is "
             "on another cluster"
         )
-    elif table.describe().step and native.is_marked(table._handle()):
+    elif (step := table.describe().step) != reference.get("step", step) or (
+        step and native.is_marked(table._handle())
+    ):
         why = "has been written to since"
     else:
-        return
+        return LiveRowsWarning(
+            f"Rowbank 0.1.0 saved no rows of table {table.name!r} in this checkpoint, so the model "
+            "goes on with the live rows, as that version left them"
+        )
+    name = f" {reference['name']!r}" if "name" in reference else ""
     raise FailedPreconditionError(
-        f"the checkpoint holds no rows, and the table {reference.get('name')!r} that it refers to "
-        f"{why}. To load the rest alone, delete this key and pass strict=False"
+        f"the checkpoint holds no rows, and the table{name} that it refers to {why}. To load the "
+        f"rest alone, {remedy}"
     )
 
 

@@ -19,7 +19,7 @@ from rowbank._bank import SparseVariable, Table
 from rowbank._builder import Builder, Portion, Temporary
 from rowbank._contents import Contents
 from rowbank._entries import PatternValues
-from rowbank._errors import InvalidArgumentError
+from rowbank._errors import InvalidArgumentError, PermissionDeniedError
 from rowbank._keys import as_names, as_texts
 from rowbank._placement import Placement
 from rowbank._saved_rows import Arrays, as_bytes, from_bytes
@@ -189,6 +189,50 @@ class WithState(Contents):
         else:
             rows["header"] = saved.step, 0, int(time.time())
         builder.load_state(as_names(table.keys, names), rows.view(np.uint8))
+
+
+def start_training(
+    placement: Placement,
+    rule: Optimizer | None,
+    saved: SavedState | None,
+    goes_on: bool,
+    *,
+    all_ranks_will: bool = False,
+) -> None:
+    """Gives a table the rule and the state with which it is about to be stepped.
+
+    Args:
+        rule: None keeps the table's own.
+        saved: A state that has been loaded.
+        goes_on: Without one, whether to keep the table's state rather than start afresh.
+    """
+    table = placement.table
+    info = table.describe()
+    wanted = rule or info.optimizer
+    if _needs_rebuilding(placement, info.step, wanted, saved, goes_on):
+        placement.replace_state(WithState(wanted, saved), all_ranks_will=all_ranks_will)
+    elif rule is not None and not placement.keeps_state and rule != info.optimizer:
+        # It is for show, as each push has its settings.
+        with contextlib.suppress(PermissionDeniedError):
+            table.alter(lr=rule.lr, weight_decay=vars(rule)["weight_decay"])
+    placement.start_training()
+
+
+def _needs_rebuilding(
+    placement: Placement, step: int, wanted: Optimizer, saved: SavedState | None, goes_on: bool
+) -> bool:
+    present = placement.table.optimizer
+    if not keep_same_state(present, wanted):
+        return True
+    if saved is not None:
+        origin = saved.description.get("origin")
+        if origin is not None:
+            return bool(origin != placement.state_origin)
+        return bool(saved.arrays or saved.extras or saved.step != step or state_widths(wanted, 1))
+    if goes_on:
+        return False
+    accumulators = (getattr(one, "initial_accumulator_value", 0) for one in (present, wanted))
+    return len(set(accumulators)) > 1 or bool(step and state_widths(wanted, 1))
 
 
 def _initial(rule: Optimizer, part: str) -> np.float32:

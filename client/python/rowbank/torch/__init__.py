@@ -12,6 +12,7 @@
 docs/pytorch.md is the manual, and docs/distributed.md that for torchrun.
 """
 
+from rowbank._errors import LiveRowsWarning
 from rowbank.torch import _hooks
 from rowbank.torch._clip import clip_grad_norm_
 from rowbank.torch._collection import EmbeddingCollection, LocalCollection
@@ -28,7 +29,7 @@ from rowbank.torch._optimizer import Optimizer
 from rowbank.torch._saving import load, save
 from rowbank.torch._sparse import SparseLinear, SparseWeight
 from rowbank.torch._to_local import to_local
-from rowbank.torch._warnings import GradientWarning, LiveRowsWarning
+from rowbank.torch._warnings import GradientWarning
 from rowbank.torch._weight import TableWeight
 
 __all__ = [
@@ -59,5 +60,6 @@ TableWeight._on_creation.append(_hooks.install)
 
 # Tracebacks and pickles show the public names, which outlast the private modules.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if globals()[_name].__module__.startswith(__name__):
+        globals()[_name].__module__ = __name__
 del _name

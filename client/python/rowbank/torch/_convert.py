@@ -21,9 +21,8 @@ from rowbank._errors import (
     InvalidArgumentError,
     InvalidTypeError,
 )
-from rowbank._policies import ADMIT_WINDOW
 from rowbank._saved_rows import check_finite
-from rowbank._spec import SGD, Initializer, Normal, Optimizer, encode_spec
+from rowbank._spec import SGD, Initializer, Normal, Optimizer
 from rowbank.torch import _internals, _rules, _state_dict, _tracing
 from rowbank.torch._layers import Embedding, EmbeddingBag
 from rowbank.torch._operations import refuse_options
@@ -31,14 +30,6 @@ from rowbank.torch._weight import TableWeight, weights_of
 
 _M = TypeVar("_M", bound=nn.Module)
 _TWINS: dict[type, type] = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
-_NO_POLICIES = {
-    "admit_after": 1,
-    "admit_window": ADMIT_WINDOW,
-    "expire_after_steps": 0,
-    "expire_after_seconds": 0,
-    "keep_changes_seconds": 0,
-    "frozen": False,
-}
 
 
 @dataclass
@@ -167,8 +158,8 @@ def _describe(bank: Bank, name: str, weight: Tensor, optimizer: Any, init: Initi
         torch.get_rng_state().numpy().tobytes() + name.encode(errors="replace"), digest_size=8
     )
     seed = int.from_bytes(entropy.digest(), "little")
-    spec = encode_spec(name, weight.shape[1], weight.shape[0], None, rule, init, seed, "float32")
-    return _conversion.describe_only(bank, spec | _NO_POLICIES)
+    shape = weight.shape[0], weight.shape[1]
+    return _conversion.describe_matrix(bank, name, shape, rule, init, seed)
 
 
 def _contents_of(plan: _Plan) -> Contents:

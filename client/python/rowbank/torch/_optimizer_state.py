@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import io
 import weakref
 from typing import Any, NoReturn
@@ -14,9 +13,9 @@ from torch import Tensor
 
 from rowbank import _saved_rows, _saved_state
 from rowbank._contents import fingerprint_of
-from rowbank._errors import FailedPreconditionError, PermissionDeniedError, ResourceExhaustedError
+from rowbank._errors import FailedPreconditionError, ResourceExhaustedError
 from rowbank._placement import Placement
-from rowbank._saved_state import SavedState, WithState
+from rowbank._saved_state import SavedState
 from rowbank._spec import Optimizer, keep_same_state, state_widths
 from rowbank.torch import _internals
 from rowbank.torch._proxy import Call, Hollow
@@ -207,14 +206,7 @@ def prepare(
             "stepped. To suspend momentum and keep it, set it to 1e-30"
         )
     goes_on = goes_on or (placement.keeps_state and not was_cleared)
-    if _needs_rebuilding(placement, info.step, wanted, saved, goes_on):
-        placement.replace_state(WithState(wanted, saved), all_ranks_will=synchronous)
-    elif rule is not None and not placement.keeps_state and rule != info.optimizer:
-        with contextlib.suppress(
-            PermissionDeniedError
-        ):  # It is for show, as each push has its settings.
-            table.alter(lr=rule.lr, weight_decay=vars(rule)["weight_decay"])
-    placement.start_training()
+    _saved_state.start_training(placement, rule, saved, goes_on, all_ranks_will=synchronous)
 
 
 def new_entry(weight: TableWeight, base_lr: float | None, earlier: Any) -> ServerState:
@@ -223,23 +215,6 @@ def new_entry(weight: TableWeight, base_lr: float | None, earlier: Any) -> Serve
         entry.lost_momentum = earlier.has_momentum and not entry.has_momentum
     weight._placement.state_holder = weakref.ref(entry)
     return entry
-
-
-def _needs_rebuilding(
-    placement: Placement, step: int, wanted: Optimizer, saved: SavedState | None, goes_on: bool
-) -> bool:
-    present = placement.table.optimizer
-    if not keep_same_state(present, wanted):
-        return True
-    if saved is not None:
-        origin = saved.description.get("origin")
-        if origin is not None:
-            return bool(origin != placement.state_origin)
-        return bool(saved.arrays or saved.extras or saved.step != step or state_widths(wanted, 1))
-    if goes_on:
-        return False
-    accumulators = (getattr(one, "initial_accumulator_value", 0) for one in (present, wanted))
-    return len(set(accumulators)) > 1 or bool(step and state_widths(wanted, 1))
 
 
 def _as_entry(saved: SavedState, weight: TableWeight) -> dict[str, Any]:

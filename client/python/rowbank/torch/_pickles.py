@@ -15,7 +15,7 @@ from rowbank._bank import Table
 from rowbank._placement import Placement
 from rowbank.torch import _internals
 from rowbank.torch._grad_tensor import Access
-from rowbank.torch._warnings import LiveRowsWarning, warn
+from rowbank.torch._warnings import warn
 
 
 class SavedRows:
@@ -97,9 +97,7 @@ class OldWeight:
 
 
 def check_old_reference(table: Table, reference: np.typing.NDArray[np.uint8]) -> None:
-    _saved_rows.check_unmoved(table, reference)
-    warn(
-        f"Rowbank 0.1.0 saved no rows of table {table.name!r} in this checkpoint, so the model "
-        "goes on with the live rows, as that version left them",
-        LiveRowsWarning,
-    )
+    described = _saved_rows.read_description(table, reference)
+    remedy = "delete this key and pass strict=False"
+    warning = _saved_rows.check_unmoved(table, described, remedy)
+    warn(str(warning), type(warning))

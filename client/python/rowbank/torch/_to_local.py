@@ -5,14 +5,12 @@ from __future__ import annotations
 import copy
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rowbank import _limits, _saved_rows
+from rowbank import _saved_rows
 from rowbank._bank import SparseVariable, Table
 from rowbank._errors import InvalidTypeError
-from rowbank._keys import as_names, ids_of
 from rowbank.torch import _internals, _state_dict, _tracing
 from rowbank.torch._collection import EmbeddingCollection, LocalCollection
 from rowbank.torch._entries import pattern_of
@@ -90,22 +88,9 @@ def _fetch(weight: TableWeight, as_entries: bool) -> tuple[nn.Parameter, Tensor 
     if as_entries:
         assert isinstance(table, SparseVariable)
         values, places = table.values(), pattern_of(table).clone()
-    elif table.rows is not None:
-        _limits.check_fetch(table, table.rows, "to_local()")
-        values = _saved_rows.dense_rows(placement)
     else:
-        _limits.check_fetch(table, len(table), "to_local()")
-        names, values = _saved_rows.stored_rows(table)
-        ids = ids_of(as_names(table.keys, names))
-        if table.padding_id is not None:
-            padding = (
-                np.zeros(table.dim, np.float32)
-                if placement.padding_row is None
-                else placement.padding_row
-            )
-            ids, values = np.append(ids, table.padding_id), np.vstack([values, padding])
-        order = np.argsort(ids)
-        values, places = values[order], torch.from_numpy(ids[order])
+        values, ids = _saved_rows.local_rows(placement)
+        places = None if ids is None else torch.from_numpy(ids)
     parameter = nn.Parameter(
         torch.from_numpy(values).to(weight.device, weight.dtype), weight.requires_grad
     )

@@ -11,10 +11,6 @@ class GradientWarning(UserWarning):
     """A table's gradient is not handled as the training loop seems to intend."""
 
 
-class LiveRowsWarning(UserWarning):
-    """A checkpoint of Rowbank 0.1.0 has been loaded, which does not hold its tables' rows."""
-
-
 def warn(message: str, category: type[Warning]) -> None:
     level = 1
     frame: FrameType | None = sys._getframe()

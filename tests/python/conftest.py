@@ -21,7 +21,10 @@ from support import ROOT, Server
 _SLOW_FILES = [
     "test_packaging.py",
     "torch_tests/test_trainers.py",
+    "keras_tests/test_resuming.py",
     "torch_tests/test_ranks.py",
+    "keras_tests/test_sparse_examples.py",
+    "keras_tests/test_convert.py",
     "bench_tests/test_heats.py",
     "torch_tests/test_sparse_examples.py",
     "torch_tests/test_examples.py",
@@ -112,6 +115,20 @@ def make_table(bank, new_name):
     return make
 
 
+@pytest.fixture
+def limit():
+    """Sets rowbank.max_tensor_bytes() for one test."""
+    yield rowbank.set_max_tensor_bytes
+    rowbank.set_max_tensor_bytes(None)
+
+
+@pytest.fixture(params=["inline", "by_snapshot"])
+def any_size(request, limit):
+    """Runs a test with tables that a checkpoint holds, and with ones too large for that."""
+    limit(None if request.param == "inline" else 0)
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def test_data():
     """The folder of real data."""
@@ -131,6 +148,13 @@ def movielens():
     data = zlib.decompress((folder / "Rdata.rdb").read_bytes()[start + 4 : start + size])
     parsed = rdata.parser.parse_data(data, extension=".rds")
     return rdata.conversion.convert(parsed, default_encoding="utf-8")
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Imports a program of examples/."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return importlib.import_module
 
 
 @pytest.fixture

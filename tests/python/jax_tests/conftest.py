@@ -39,11 +39,3 @@ def make_tables(make_table):
 @pytest.fixture
 def tables(make_tables):
     return make_tables("a", "b")
-
-
-@pytest.fixture(params=["inline", "by_snapshot"])
-def any_size(request):
-    """Runs a test with tables that a state dict holds, and with ones too large for that."""
-    rowbank.set_max_tensor_bytes(None if request.param == "inline" else 0)
-    yield request.param
-    rowbank.set_max_tensor_bytes(None)

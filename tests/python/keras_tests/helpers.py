@@ -13,10 +13,16 @@ START = np.random.default_rng(0).normal(0, 0.5, (ROWS, DIM)).astype(np.float32)
 # Every batch repeats ids, and the last two rows are in none.
 IDS = np.random.default_rng(1).integers(0, ROWS - 2, (24, 3))
 LABELS = np.random.default_rng(2).normal(0, 1, (24, 1)).astype(np.float32)
+# Each batch of four has every row once, so that Keras's dense optimizers and lazy ones agree.
+EVERY_ID = (
+    np.random.default_rng(3).permuted(np.tile(np.arange(ROWS), (6, 1)), axis=1).reshape(24, 3)
+)
+ADAM_RULE = rowbank.Adam(0.05, eps=1e-7)
 
 eager_and_graph = pytest.mark.parametrize(
     "wrap", [lambda function: function, tf.function], ids=["eager", "graph"]
 )
+needs_keras_3_16 = pytest.mark.skipif(keras.__version__.startswith("3.12."), reason="Keras 3.12")
 
 
 def assert_close(found, expected, tolerance=1e-5):
@@ -39,6 +45,58 @@ def fit(model, x=IDS, y=LABELS, **options):
     """Six batches an epoch, in order."""
     options = {"batch_size": 4, "shuffle": False, "verbose": 0, **options}
     return model.fit(x, y, **options).history
+
+
+def stock_model(**options):
+    layer = keras.layers.Embedding(ROWS, DIM, weights=[START], name="embedding", **options)
+    return simple_model(layer)
+
+
+def compiled(model, optimizer=None):
+    model.compile(optimizer or keras.optimizers.Adam(ADAM_RULE.lr), "mse")
+    return model
+
+
+def by_fit(model, epochs=1, callbacks=(), x=EVERY_ID):
+    fit(model, x, epochs=epochs, callbacks=list(callbacks))
+    return model
+
+
+def by_tape(model, epochs=1, callbacks=(), x=EVERY_ID):
+    """Does what `by_fit` does, in an eager loop."""
+    callbacks = keras.callbacks.CallbackList(list(callbacks), model=model)
+    model.stop_training, model._initial_epoch = False, None
+    callbacks.on_train_begin()
+    for epoch in range(model._initial_epoch or 0, epochs):
+        callbacks.on_epoch_begin(epoch)
+        for start in range(0, len(x), 4):
+            with tf.GradientTape() as tape:
+                errors = model(x[start : start + 4], training=True) - LABELS[start : start + 4]
+                loss = tf.reduce_mean(errors**2) + sum(model.losses)
+            variables = model.trainable_variables
+            model.optimizer.apply(tape.gradient(loss, variables), variables)
+        callbacks.on_epoch_end(epoch, {"loss": float(loss)})
+        if model.stop_training:
+            break
+    callbacks.on_train_end()
+    return model
+
+
+def rows_of(model):
+    return model.layers[0](np.arange(ROWS)).numpy()
+
+
+def numbers_of(model):
+    """The rows and all other weights, in one vector."""
+    return np.concatenate([one.ravel() for one in (rows_of(model), *_others(model))])
+
+
+def assert_twins(model, stock, tolerance=1e-5):
+    assert_close(numbers_of(model), numbers_of(stock), tolerance)
+
+
+def assert_identical(model, other):
+    np.testing.assert_array_equal(numbers_of(model), numbers_of(other))
 
 
 def unit_model(layer, optimizer=None, **options):

@@ -194,14 +194,6 @@ def test_tied_weights_get_one_merged_update(twins, pushes):
     assert len(pushes) == 6
 
 
-def test_the_matrix_is_offered_only_by_full_and_only_for_a_bounded_table(make_table):
-    layer = Embedding(make_table())
-    with pytest.raises(AttributeError, match=r"full\(\)"):
-        _ = layer.embeddings
-    with pytest.raises(rowbank.InvalidArgumentError, match="rows="):
-        layer.full()
-
-
 def recurrent():
     start = keras.initializers.GlorotUniform(seed=5)
     return keras.layers.SimpleRNN(2, kernel_initializer=start, recurrent_initializer=start)
@@ -301,11 +293,6 @@ def test_the_keras_layers_ways_to_set_rows_are_refused_with_the_fix(make_table):
     for options in ({"weights": [matrix]}, {"embeddings_initializer": "ones"}):
         with pytest.raises(rowbank.InvalidArgumentError, match="from_pretrained"):
             rowbank.keras.Embedding(table, **options)
-    layer = rowbank.keras.Embedding(table)
-    layer.build()
-    with pytest.raises(rowbank.InvalidArgumentError, match="from_pretrained"):
-        layer.set_weights([matrix])
-    layer.set_weights(layer.get_weights())
 
 
 def test_the_arguments_of_the_keras_layer_are_refused_clearly():

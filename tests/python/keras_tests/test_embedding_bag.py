@@ -17,6 +17,7 @@ from keras_tests.helpers import (
     fit,
     head,
     ids_input,
+    needs_keras_3_16,
 )
 from rowbank.keras import EmbeddingBag
 
@@ -111,6 +112,7 @@ def test_fit_takes_ragged_and_sparse_bags(make_bag, layout):
 
 
 @pytest.mark.parametrize("first", [list, lambda: [ids_input()]], ids=["no_input", "dense_input"])
+@needs_keras_3_16  # In 3.12, predict() fails on a SparseTensor whose last row is empty.
 def test_sparse_bags_gain_no_zeros_from_an_input_that_is_not_sparse(make_bag, first):
     model = keras.Sequential([*first(), make_bag("sum")])
     pooled = model.predict(tf.sparse.from_dense([[1, 0, 2], [0, 0, 0]]), verbose=0)

@@ -1,7 +1,6 @@
 """What a Keras optimizer is asked to do reaches the table, or is refused."""
 
 import time
-import warnings
 
 import keras
 import numpy as np
@@ -19,6 +18,7 @@ from keras_tests.helpers import (
     eager_and_graph,
     fit,
     fit_ids,
+    needs_keras_3_16,
     simple_model,
     step,
     unit_model,
@@ -33,11 +33,12 @@ STOCK = [
 ]
 
 
-@pytest.mark.filterwarnings("error::UserWarning", "ignore:the Keras optimizer's weight_decay")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("kind", STOCK)
 def test_every_stock_optimizer_trains_the_table_at_the_tables_own_rate(make_table, kind):
     table = make_table(2, optimizer=rowbank.SGD(lr=0.5))
     layer, optimizer = Embedding(table), kind()
+    optimizer.exclude_from_weight_decay(var_names=["embeddings"])
     for _ in range(2):
         step(layer, optimizer, [7])
     assert column(table, [7]) == [-1]
@@ -240,7 +241,7 @@ def test_an_optimizer_made_with_a_rate_of_zero_moves_no_row(make_table):
     assert column(table, [1]) == [0]
 
 
-@pytest.mark.filterwarnings("ignore:the Keras optimizer's weight_decay")
+@needs_keras_3_16
 def test_an_optimizers_own_warm_up_reaches_the_table(make_table):
     table = make_table()
     optimizer = keras.optimizers.ScheduleFreeAdamW(warmup_steps=4)
@@ -278,6 +279,7 @@ def test_a_bad_or_disputed_base_lr_is_refused(make_table):
         step(both, SGD(), [[1]])
 
 
+@needs_keras_3_16
 def test_a_multi_optimizer_gives_the_table_the_settings_of_its_part(twins):
     def optimizer():
         parts = {".*embeddings": SGD(RATE, clipnorm=0.1)}
@@ -301,18 +303,6 @@ def test_a_distribution_strategy_is_refused(make_table):
         with pytest.raises(rowbank.FailedPreconditionError, match="without a strategy"):
             fit_ids(model, [[1]])
     assert len(table) == 0
-
-
-def test_weight_decay_that_misses_the_table_gives_a_warning_whose_fixes_work(make_table):
-    with pytest.warns(UserWarning, match="decoupled_weight_decay=True"):
-        step(Embedding(make_table()), keras.optimizers.AdamW(), [1])
-    excluding = keras.optimizers.AdamW()
-    excluding.exclude_from_weight_decay(var_names=["embeddings"])
-    decaying = make_table(optimizer=rowbank.Adam(weight_decay=0.1, decoupled_weight_decay=True))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*weight_decay")
-        step(Embedding(make_table()), excluding, [1])
-        step(Embedding(decaying), keras.optimizers.AdamW(), [1])
 
 
 def test_an_optimizer_that_goes_around_the_table_is_an_error(make_table):

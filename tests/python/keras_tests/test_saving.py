@@ -1,10 +1,9 @@
-"""A saved model refers to its live tables."""
+"""What `.keras` and `.weights.h5` files hold, and what is made of them."""
 
 import importlib
 import subprocess
 import sys
 
-import h5py
 import keras
 import numpy as np
 import pytest
@@ -15,13 +14,11 @@ from keras_tests.helpers import (
     DIM,
     IDS,
     RATE,
+    ROWS,
     assert_close,
-    column,
     fit,
-    fit_ids,
     ids_input,
     simple_model,
-    unit_model,
 )
 from rowbank.keras import Embedding, EmbeddingBag
 
@@ -44,8 +41,8 @@ def test_a_loaded_model_goes_on_as_keras_does_at_the_rate_it_had_reached(twins, 
     pair.ours.save(tmp_path / "model.keras")
     pair.ours = keras.saving.load_model(tmp_path / "model.keras")
     pair.both = (pair.stock, pair.ours)
-    assert pair.ours.layers[0].table == pair.table
     pair.fit(callbacks=halve)
+    assert pair.ours.layers[0].table == pair.table
 
 
 @keras.saving.register_keras_serializable(package="tests")
@@ -111,7 +108,10 @@ def test_the_layers_settings_survive_saving_and_cloning(make_table, tmp_path):
         keras.models.clone_model(model),
     ):
         for layer in (plain, bag):
-            assert copy.get_layer(layer.name).get_config() == layer.get_config()
+            found, expected = copy.get_layer(layer.name).get_config(), layer.get_config()
+            assert found | {"table": None} == expected | {"table": None}
+        copy.set_weights(model.get_weights())
+        assert copy.get_layer("plain").table == copy.get_layer("bag").table != table
         for found, expected in zip(copy(data), model(data), strict=True):
             np.testing.assert_array_equal(found, expected, strict=True)
 
@@ -149,84 +149,121 @@ def test_an_open_connection_points_a_loaded_model_at_the_tables_new_address(tmp_
         np.testing.assert_array_equal(loaded(IDS), expected)
 
 
-@pytest.mark.parametrize("fate", ["dropped", "reset"])
-def test_loading_without_the_rows_is_an_error_naming_the_table(bank, make_table, tmp_path, fate):
+@pytest.mark.parametrize("options", [{}, {"rows": ROWS}, {"dtype": "bfloat16"}], ids=str)
+def test_a_file_goes_on_bit_for_bit_on_another_cluster(tmp_path, options):
+    with rowbank.local(memory="128MiB") as bank:
+        model = trained(bank.create_table("moved", DIM, optimizer=rowbank.Adam(0.1), **options))
+        model.save(tmp_path / "model.keras")
+        fit(model)
+        expected = model(IDS)
+    with rowbank.local(memory="128MiB") as bank:
+        loaded = keras.saving.load_model(tmp_path / "model.keras")
+        fit(loaded)
+        np.testing.assert_array_equal(loaded(IDS), expected)
+        assert bank.table("moved").describe().step == 12
+
+
+def test_loading_leaves_the_live_table_until_the_loaded_model_trains(make_table, tmp_path):
     table = make_table(DIM)
-    trained(table).save(tmp_path / "model.keras")
-    if fate == "dropped":
-        bank.drop_table(table.name)
-    fresh = bank.create_table(table.name, DIM, reset=True) if fate == "reset" else make_table(DIM)
-    with pytest.raises(rowbank.NotFoundError, match=table.name):
-        keras.saving.load_model(tmp_path / "model.keras")
-    with pytest.raises(ValueError, match=f"{fresh.name}' is empty"):
-        simple_model(Embedding(fresh)).load_weights(tmp_path / "model.keras")
-
-
-def test_weights_load_over_a_copy_of_the_table_with_a_warning(make_table, tmp_path):
-    table, copy = make_table(DIM), make_table(DIM)
     model = trained(table)
     model.save(tmp_path / "model.keras")
-    copy.assign(IDS, table.lookup(IDS))
-    other = simple_model(Embedding(copy))
-    with pytest.warns(UserWarning, match=f"{copy.name}' is not the table"):
-        other.load_weights(tmp_path / "model.keras")
-    np.testing.assert_array_equal(other(IDS), model(IDS))
+    saved = model(IDS)
+    fit(model)
+    newest = model(IDS)
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(loaded(IDS), saved)
+    assert table.describe().step == 12
+    fit(loaded)
+    assert loaded.layers[0].table == table
+    np.testing.assert_array_equal(loaded(IDS), newest)
+    fit(loaded)
+    np.testing.assert_array_equal(model(IDS), newest)
 
 
-def test_going_back_to_older_weights_warns_that_the_rows_do_not(make_table, tmp_path):
-    model = trained(make_table(DIM))
-    model.save_weights(tmp_path / "model.weights.h5")
-    model.load_weights(tmp_path / "model.weights.h5")
-    stop = keras.callbacks.EarlyStopping("loss", min_delta=100, restore_best_weights=True)
-    with pytest.warns(UserWarning, match="stay as they are"):
-        fit(model, epochs=3, callbacks=[stop])
-    with pytest.warns(UserWarning, match="was at step 6 .* now at step 18"):
-        model.load_weights(tmp_path / "model.weights.h5")
+def test_a_model_that_never_trained_keeps_its_rows_when_its_file_does(make_table, tmp_path):
+    model = simple_model(Embedding(make_table(DIM, init=rowbank.Normal(std=1))))
+    model.save(tmp_path / "model.keras")
+    before = model(IDS)
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded.set_weights([np.ones((2, DIM)), *loaded.get_weights()[1:]])
+    loaded.compile("sgd", "mse")
+    fit(loaded)
+    np.testing.assert_array_equal(model(IDS), before)
 
 
-def test_resuming_between_two_accumulated_updates_warns(make_table, tmp_path):
-    def model():
-        return unit_model(Embedding(table), keras.optimizers.SGD(gradient_accumulation_steps=2))
-
-    table = make_table()
-    first, second = model(), model()
-    fit_ids(first, [[1]])
-    first.save_weights(tmp_path / "model.weights.h5")
-    second.build((None, 1))
-    second.optimizer.build(second.trainable_weights)
-    second.load_weights(tmp_path / "model.weights.h5")
-    with pytest.warns(UserWarning, match="between two updates"):
-        fit_ids(second, [[2]])
-    assert column(table, [1, 2]) == [0, -0.5]
+def test_a_model_whose_bank_is_closed_holds_up_no_other(server, new_name, tmp_path):
+    with rowbank.connect(server) as bank:
+        old = trained(bank.create_table(new_name(), DIM))
+        old.save(tmp_path / "model.keras")
+    with rowbank.connect(server) as bank:
+        fit(keras.saving.load_model(tmp_path / "model.keras"))
+        assert bank.table(old.layers[0].table.name).describe().step == 12
 
 
-def test_a_model_can_be_saved_after_its_connection_is_closed(server, new_name, tmp_path):
+def test_above_the_limit_a_file_names_a_snapshot_that_pruning_spares(tmp_path, limit):
+    limit(0)
+    with rowbank.local(memory="128MiB") as bank:
+        model = trained(bank.create_table("large", DIM, optimizer=rowbank.Adam()))
+        model.save(tmp_path / "model.keras")
+        model.save_weights(tmp_path / "model.weights.h5")
+        tf.train.Checkpoint(model).write(tmp_path / "checkpoint")
+        needed = set(bank.snapshots())
+        model.get_weights()
+        assert len(needed) == 3 == len(bank.snapshots()) - 1
+        bank.prune_snapshots(tmp_path, older_than=0)
+        assert set(bank.snapshots()) == needed
+
+        for name in needed:
+            bank.delete_snapshot(name)
+        with pytest.raises(ValueError, match="rows of table 'large'.*has been deleted"):
+            model.load_weights(tmp_path / "model.weights.h5")
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+def test_a_save_without_the_servers_keeps_the_last_file(server, new_name, tmp_path, name):
     with rowbank.connect(server) as bank:
         model = trained(bank.create_table(new_name(), DIM))
-        expected = model(IDS)
-    model.save(tmp_path / "model.keras")
-    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(IDS), expected)
+        save = model.save if name == "model.keras" else model.save_weights
+        save(tmp_path / name)
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(rowbank.FailedPreconditionError, match="closed"):
+        save(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == before
 
 
-def test_weights_of_another_kind_or_a_newer_format_are_refused(make_table, tmp_path):
+def test_files_of_a_bounded_table_and_of_the_keras_layer_load_in_each_other(make_table, tmp_path):
     path = tmp_path / "model.weights.h5"
-    model = simple_model(Embedding(make_table(DIM)))
-    simple_model(keras.layers.Embedding(12, DIM)).save_weights(path)
-    with pytest.raises(ValueError, match="from_pretrained"):
-        model.load_weights(path)
-    model.save_weights(path)
-    with h5py.File(path, "r+") as file:
-        file["layers/embedding/vars/version"][()] = 2
-    with pytest.raises(ValueError, match="format 2 by a newer Rowbank"):
-        model.load_weights(path)
+    ours = simple_model(Embedding(make_table(DIM, rows=ROWS, optimizer=rowbank.Adam())))
+    first, second = (simple_model(keras.layers.Embedding(ROWS, DIM)) for _ in range(2))
+    for source, target in (first, ours), (ours, second):
+        source.save_weights(path)
+        target.load_weights(path)
+        np.testing.assert_array_equal(target(IDS), first(IDS))
+
+    simple_model(keras.layers.Embedding(ROWS + 1, DIM)).save_weights(path)
+    with pytest.raises(ValueError, match=r"must have shape \(12, 4\), not \(13, 4\)"):
+        ours.load_weights(path)
+    np.testing.assert_array_equal(ours(IDS), first(IDS))
+
+
+def test_a_newer_format_is_refused(make_table, monkeypatch):
+    layer = Embedding(make_table())
+    layer.build()
+    with monkeypatch.context() as newer:
+        newer.setattr("rowbank.keras._packing.FORMAT", 3)
+        newer.setattr("rowbank.keras._configs.FORMAT", 3)
+        weights, config = layer.get_weights(), layer.get_config()
+    for load in lambda: layer.set_weights(weights), lambda: Embedding.from_config(config):
+        with pytest.raises(rowbank.FailedPreconditionError, match="format 3 by a newer Rowbank"):
+            load()
 
 
 def test_a_saved_model_that_could_not_run_is_not_written(make_table, tmp_path):
     model = simple_model(Embedding(make_table(DIM)))
     model(IDS)
-    with pytest.raises(rowbank.FailedPreconditionError, match="SavedModel"):
+    with pytest.raises(rowbank.FailedPreconditionError, match="SavedModel.*to_local"):
         tf.saved_model.save(model, tmp_path / "saved")
-    with pytest.raises(rowbank.FailedPreconditionError, match="SavedModel"):
+    with pytest.raises(rowbank.FailedPreconditionError, match="SavedModel.*to_local"):
         model.export(tmp_path / "exported", verbose=False)
 
 

@@ -138,7 +138,7 @@ def test_a_frozen_layer_and_evaluation_push_nothing(variable, pushes):
     assert len(model.trainable_weights) == 3
 
 
-def test_a_saved_model_refers_to_the_live_values(variable, tmp_path):
+def test_a_saved_model_has_the_values_and_a_clone_has_its_own(variable, tmp_path):
     inputs = keras.Input((2, 5))
     hidden = rb.SparseLinear(variable, use_bias=True, activation="relu")(inputs)
     model = keras.Model(
@@ -148,10 +148,16 @@ def test_a_saved_model_refers_to_the_live_values(variable, tmp_path):
     model.layers[1].bias.assign(np.arange(6.0))
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    variable.assign(rowbank.PatternValues(2 * variable.values()))
+    clone = keras.models.clone_model(model)
+    clone.layers[1].bias.assign(np.arange(6.0))
     x, dense = X.reshape(8, 2, 5), variable.to_dense()
+    variable.assign(rowbank.PatternValues(2 * variable.values()))
     expected = dense @ np.maximum(x @ dense.T + np.arange(6), 0)[..., :5].swapaxes(1, 2)
     assert_close(loaded.predict(x, verbose=0), expected)
+    assert_close(clone(x), expected)
+    with rowbank.local(memory="128MiB"):
+        variable.bank.close()
+        assert_close(keras.saving.load_model(tmp_path / "model.keras")(x), expected)
 
 
 def test_mistakes_are_named(variable, make_table):
@@ -165,7 +171,6 @@ def test_mistakes_are_named(variable, make_table):
         (lambda: weight.matrix([6]), "6 is out of range"),
         (lambda: weight.matrix([0.5]), "must be integers"),
         (lambda: weight.matrix(0), "one-dimensional"),
-        (lambda: weight.set_weights([MASK]), r"assign\(\)"),
     ]:
         with pytest.raises(rowbank.Error, match=message):
             call()

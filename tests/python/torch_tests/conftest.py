@@ -22,20 +22,6 @@ def _strict_and_seeded():
 
 
 @pytest.fixture
-def limit():
-    """Sets rowbank.max_tensor_bytes() for one test."""
-    yield rowbank.set_max_tensor_bytes
-    rowbank.set_max_tensor_bytes(None)
-
-
-@pytest.fixture(params=["inline", "by_snapshot"])
-def any_size(request, limit):
-    """Runs a test with tables that a checkpoint holds, and with ones too large for that."""
-    limit(None if request.param == "inline" else 0)
-    return request.param
-
-
-@pytest.fixture
 def convert(bank, new_name):
     """Converts a model, with a prefix that no other test has and that this one may use again."""
     prefix = new_name("model") + "."

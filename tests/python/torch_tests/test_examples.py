@@ -1,7 +1,6 @@
 """The README's example and the PyTorch programs in examples/, as a user runs them."""
 
 import gzip
-import importlib
 import math
 import os
 import re
@@ -26,12 +25,6 @@ def run(*arguments, cwd):
 def scores(output, name):
     line = re.search(f"^{name}  (.*)", output, re.MULTILINE)[1]
     return [float(number) for number in re.findall(r"\d\.\d+", line)]
-
-
-@pytest.fixture
-def example(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    return importlib.import_module
 
 
 def test_the_readmes_example_runs_twice_as_printed(tmp_path):

@@ -12,7 +12,7 @@ import rowbank.torch as rb
 from support import unit_table
 from torch_tests.helpers import ROWS, column, reference_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:os.fork")
 
 
 class Looking(Dataset):

@@ -4,9 +4,8 @@
     model.compile(optimizer="adam", loss="mse")
     model.fit(ids, labels)
 
-Importing this module extends Keras: its optimizers push a table's gradient when they apply the
-others, and its models refuse to round ids. Models without tables behave as before.
-See docs/tensorflow.md.
+`convert(model, bank)` moves a model's embeddings to tables, and `to_local` is the way back.
+Importing this module only registers its layers for saving. See docs/tensorflow.md.
 """
 
 import keras as _keras
@@ -17,25 +16,37 @@ if _keras.backend.backend() != "tensorflow":
         "KERAS_BACKEND=tensorflow before importing Keras. For PyTorch there is rowbank.torch"
     )
 
-from rowbank.keras import _ids, _optimizers
 from rowbank.keras._checkpoint import load, save
+from rowbank.keras._collection import EmbeddingCollection
+from rowbank.keras._convert import convert
 from rowbank.keras._layers import Embedding, EmbeddingBag
+from rowbank.keras._local_layers import (
+    LocalEmbedding,
+    LocalEmbeddingBag,
+    LocalSparseLinear,
+    LocalSparseWeight,
+)
 from rowbank.keras._matrix import SparseMatrix, spmm
 from rowbank.keras._sparse import SparseLinear, SparseWeight
+from rowbank.keras._to_local import to_local
 
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingCollection",
+    "LocalEmbedding",
+    "LocalEmbeddingBag",
+    "LocalSparseLinear",
+    "LocalSparseWeight",
     "SparseLinear",
     "SparseMatrix",
     "SparseWeight",
+    "convert",
     "load",
     "save",
     "spmm",
+    "to_local",
 ]
-
-_ids.install()
-_optimizers.install()
 
 # Saved models show the public names, which outlast the private modules.
 for _name in __all__:

@@ -2,13 +2,19 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import tensorflow as tf
 
-from rowbank._errors import FailedPreconditionError, InvalidArgumentError
+from rowbank._errors import Error, FailedPreconditionError, InvalidArgumentError
 
 Tensor: TypeAlias = Any
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def as_written(function: _F) -> _F:
+    """Spares AutoGraph the seconds that it takes to find no branch on a tensor in a function."""
+    return cast(_F, tf.autograph.experimental.do_not_convert(function))
 
 
 def run(
@@ -46,6 +52,15 @@ def run(
     for result, spec in zip(results, outputs, strict=True):
         result.set_shape(spec.shape)
     return list(results)
+
+
+def refuse_strategy(table: str, error: type[Error] = FailedPreconditionError) -> None:
+    if tf.distribute.has_strategy():
+        strategy = type(tf.distribute.get_strategy()).__name__
+        raise error(
+            f"table {table!r} cannot be used under tf.distribute's {strategy}, whose replicas "
+            "would each take a step. Run a process for each device, without a strategy"
+        )
 
 
 def checked(tensor: Tensor, condition: Tensor, message: str) -> Tensor:

@@ -12,10 +12,14 @@ import numpy as np
 
 from rowbank import _saves
 from rowbank._arrays import PathLike
-from rowbank._bank import Table
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from rowbank._restoration import Restoration
+from rowbank.keras._optimizers import parts_of, trainer_of
+from rowbank.keras._packing import is_packed
+from rowbank.keras._rows import Rows
 from rowbank.keras._sparse import EntriesVariable
-from rowbank.keras._variable import table_variable
+from rowbank.keras._state import FollowedState, Slot
+from rowbank.keras._variable import TableVariable
 
 
 def save(
@@ -28,15 +32,15 @@ def save(
 ) -> str:
     """Saves a model's variables in the directory `path`, and its tables in a snapshot.
 
-    It replaces an earlier save there, whose snapshot it deletes; if it is cut short, that one still
-    loads.
+    Up to `rowbank.max_tensor_bytes()` of rows are copied into the directory as well. It replaces an
+    earlier save there; if it is cut short, that one still loads.
 
     Args:
         path: A directory.
         model: A model that has been built. The optimizer that it was compiled with is saved too.
         optimizers: Any others, as of a custom training loop.
         extra: What `load` is to return, such as the epoch: anything that JSON can hold.
-        backup: Also copies the rows into `path`, so that it loads on any cluster.
+        backup: Copies the rows into `path` whatever their size, so that it loads on any cluster.
 
     Returns:
         The snapshot's name.
@@ -46,6 +50,7 @@ def save(
     index = {
         "extra": extra,
         "counts": [len(variables), *(len(one.variables) for one in optimizers)],
+        "on_servers": [state.is_on_servers for state in _states_of(optimizers)],
         "kinds": [type(one).__name__ for one in optimizers],
         "built_on": [
             [places.get(id(variable)) for variable in one._trainable_variables] if one.built else []
@@ -60,9 +65,10 @@ def save(
     def write_dense(file: Path) -> None:
         every = [*variables, *(variable for one in optimizers for variable in one.variables)]
         with file.open("wb") as out:
-            np.savez(out, *(np.asarray(variable.numpy()) for variable in every), index=text)
+            np.savez(out, *map(_dense_part, every), index=text)
 
-    return _saves.write(path, "keras", _tables_of(variables), write_dense, bool(backup))
+    tables = {place: rows.table for place, rows in _rows_of(variables).items()}
+    return _saves.write(path, "keras", tables, write_dense, bool(backup))
 
 
 def load(
@@ -75,7 +81,8 @@ def load(
     """Resumes what `save` saved, and returns its `extra`. Missing tables raise NotFoundError.
 
     Each of the model's tables gets the rows saved from the same place in the model, whatever its
-    name. The model's handles are reopened; all others go stale, as after `Bank.restore`.
+    name. The model's handles are reopened; all others go stale, as after `Bank.restore`. If another
+    job is using a table, that table is left alone, and the model gets rows of its own.
 
     Args:
         path: As for `save`.
@@ -84,7 +91,8 @@ def load(
         tables: If false, leaves the tables as they are.
     """
     variables, optimizers = _variables_of(model), _optimizers_of(model, optimizers)
-    saved = _saves.Save(path, "keras", _tables_of(variables))
+    placements = {place: rows.made() for place, rows in _rows_of(variables).items()}
+    saved = _saves.Save(path, "keras", {place: one.table for place, one in placements.items()})
     if tables:
         saved.find_tables()
     with np.load(saved.dense) as file:
@@ -103,14 +111,33 @@ def load(
         pairs += _paired(f"optimizer {type(optimizer).__name__}", optimizer.variables, values)
 
     if tables:
-        saved.restore_tables()
-        saved.reopen_tables()
+        for placement in placements.values():
+            placement.meet(saved)
+        restoration = Restoration(saved, placements)
+        restoration.finish(restoration.restore())
         if any(isinstance(one, EntriesVariable) and one.has_new_pattern() for one in variables):
             _forget_graphs(model)
+    for placement in placements.values():
+        placement.table._earlier_steps = 0
+    for state, on_servers in zip(_states_of(optimizers), index.get("on_servers", ()), strict=False):
+        state.reset(to_servers=on_servers)
     for variable, value in pairs:
-        if table_variable(variable) is None:
+        if not isinstance(variable, TableVariable):
             variable.assign(value)
+        elif tables:
+            variable.rows.loaded_state = None
+            if is_packed(value):
+                variable.rows.load_state(value)
     return index["extra"]
+
+
+def _dense_part(variable: Any) -> Any:
+    """What the snapshot does not hold of a variable."""
+    if isinstance(variable, TableVariable):
+        return variable.rows.save_state(on_servers=False)
+    if isinstance(variable, Slot) and variable.is_on_servers():
+        return variable.value.numpy()
+    return np.asarray(variable.numpy())
 
 
 def _forget_graphs(model: keras.Layer) -> None:
@@ -126,7 +153,8 @@ def _paired(owner: str, variables: list[Any], values: list[Any]) -> list[tuple[A
         )
     pairs = []
     for variable, value in zip(variables, values, strict=True):
-        if tuple(variable.shape) != value.shape:
+        # A table's shape is checked against its snapshot.
+        if not isinstance(variable, TableVariable) and variable.shape != value.shape:
             raise InvalidArgumentError(
                 f"variable {variable.path} of {owner} has shape {tuple(variable.shape)}, but the "
                 f"save's has {value.shape}"
@@ -155,7 +183,13 @@ def _optimizers_of(model: keras.Layer, others: Any) -> list[Any]:
     return list(every.values())
 
 
-def _tables_of(variables: list[Any]) -> dict[str, Table]:
+def _states_of(optimizers: list[Any]) -> list[FollowedState]:
+    trainers = (trainer_of(part) for one in optimizers for part in parts_of(one))
+    tables = (table for trainer in trainers if trainer for table in trainer.tables)
+    return [table.state for table in tables if table.state]
+
+
+def _rows_of(variables: list[Any]) -> dict[str, Rows]:
     # Keras numbers the names of layers through the process, so only their order can be relied on.
-    found = [own.table for own in map(table_variable, variables) if own is not None]
-    return {f"layer {number}": table for number, table in enumerate(found, start=1)}
+    found = [one.rows for one in variables if isinstance(one, TableVariable)]
+    return {f"layer {number}": rows for number, rows in enumerate(found, start=1)}

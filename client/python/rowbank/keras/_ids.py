@@ -6,13 +6,12 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.models.functional import Functional
 
-from rowbank._bank import Table
-from rowbank._errors import InvalidTypeError
-from rowbank.keras._bridge import Tensor, checked
+from rowbank._errors import InvalidArgumentError, InvalidTypeError
+from rowbank._spec import TableInfo
+from rowbank.keras._bridge import Tensor, checked, refuse_strategy
+from rowbank.keras._context import Method, holding
 from rowbank.keras._variable import TableVariable
-from rowbank.keras._wrapping import Method, holding, wrap
 
 _FIX = 'Give the model integer data and a keras.Input(shape, dtype="int64")'
 
@@ -20,13 +19,7 @@ _FIX = 'Give the model integer data and a keras.Input(shape, dtype="int64")'
 _rebuilding: ContextVar[bool] = ContextVar("rebuilding", default=False)
 
 
-def install() -> None:
-    wrap(Functional, "_convert_inputs_to_tensors", _convert_inputs)
-    wrap(keras.Sequential, "build", _build_sequential)
-    wrap(keras.Model, "build_from_config", _rebuild)
-
-
-def as_int64(table: Table, ids: Tensor) -> Tensor:
+def as_int64(table: TableInfo, ids: Tensor) -> Tensor:
     """A dense tensor of ids as int64. A uint64 counts by its bits."""
     ids = tf.convert_to_tensor(ids)
     if not ids.dtype.is_integer:
@@ -34,7 +27,7 @@ def as_int64(table: Table, ids: Tensor) -> Tensor:
     return tf.bitcast(ids, tf.int64) if ids.dtype == tf.uint64 else tf.cast(ids, tf.int64)
 
 
-def as_names(table: Table, given: Tensor) -> Tensor:
+def as_names(table: TableInfo, given: Tensor) -> Tensor:
     """A dense tensor of what names the table's rows: int64 ids, or string keys."""
     if table.keys != "string":
         return as_int64(table, given)
@@ -42,17 +35,17 @@ def as_names(table: Table, given: Tensor) -> Tensor:
     return given if given.dtype == tf.string else _refused(table, given.dtype, tf.as_string(given))
 
 
-def zero_of(table: Table) -> int | bytes:
+def zero_of(table: TableInfo) -> int | bytes:
     """What TensorFlow pads with, and so what `mask_zero` hides."""
     return b"" if table.keys == "string" else 0
 
 
-def padding_of(table: Table) -> int | bytes | None:
+def padding_of(table: TableInfo) -> int | bytes | None:
     key = table.padding_key
     return table.padding_id if key is None else key.encode(errors="surrogateescape")
 
 
-def check_ids(table: Table, ids: Tensor) -> None:
+def check_ids(table: TableInfo, ids: Tensor) -> None:
     """Checks a tensor of any kind. Of a KerasTensor, also that it is not a float Input, cast."""
     _check_dtype(table, ids.dtype)
     made_by = _maker(ids)
@@ -67,20 +60,22 @@ def _maker(tensor: Tensor) -> Any:
     return history and history.operation
 
 
-def _check_dtype(table: Table, dtype: object) -> None:
+def _check_dtype(table: TableInfo, dtype: object) -> None:
     kind = tf.as_dtype(dtype)
     fits = kind == tf.string if table.keys == "string" else kind.is_integer
     if not fits and not _rebuilding.get():
+        # Keras builds a model on the mean of the replicas' ids, and passes on only a ValueError.
+        refuse_strategy(table.name, InvalidArgumentError)
         raise InvalidTypeError(_wrong_dtype(table, kind))
 
 
-def _refused(table: Table, kind: tf.DType, tensor: Tensor) -> Tensor:
+def _refused(table: TableInfo, kind: tf.DType, tensor: Tensor) -> Tensor:
     """Raises or, in a graph that only builds a model, gives a `tensor` that fails if it is run."""
     _check_dtype(table, kind)
     return checked(tensor, False, _wrong_dtype(table, kind))
 
 
-def _wrong_dtype(table: Table, kind: tf.DType) -> str:
+def _wrong_dtype(table: TableInfo, kind: tf.DType) -> str:
     if table.keys == "string":
         return (
             f"table {table.name!r}: keys must be strings, not {kind.name}. Give the model a "
@@ -95,13 +90,13 @@ def _wrong_dtype(table: Table, kind: tf.DType) -> str:
     return f"table {table.name!r}: ids must be integers, not {kind.name}{why}. {_FIX}"
 
 
-def _rebuild(original: Method, model: keras.Model, config: Any) -> Any:
+def rebuild(original: Method, model: keras.Model, config: Any) -> Any:
     """A refusal here would leave the later layers unbuilt, and Keras would skip their weights."""
     with holding(_rebuilding, True):
         return original(model, config)
 
 
-def _convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -> Any:
+def convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -> Any:
     """A model casts its data to the dtypes of its Inputs. With a table, that must lose nothing."""
     converted = list(original(model, data))
     for index, (given, tensor) in enumerate(zip(data, converted, strict=False)):
@@ -128,7 +123,7 @@ def _convert_inputs(original: Method, model: keras.Model, data: Sequence[Any]) -
     return converted
 
 
-def _build_sequential(original: Method, model: keras.Sequential, *args: Any, **kwargs: Any) -> None:
+def build_sequential(original: Method, model: keras.Sequential, *args: Any, **kwargs: Any) -> None:
     """A Sequential also casts floats as it is called, which would hide them from that check."""
     original(model, *args, **kwargs)
     if _some_table(model) is not None and tf.as_dtype(model.input_dtype).is_integer:
@@ -139,10 +134,12 @@ def _feeds_a_table(model_input: keras.KerasTensor) -> bool:
     return any(_some_table(node.operation) for node in _maker(model_input)._outbound_nodes)
 
 
-def _some_table(operation: keras.Operation) -> Table | None:
-    """One with integer ids, if there is any."""
+def _some_table(operation: keras.Operation) -> TableInfo | None:
+    """One with integer ids, if there is any. A converted layer takes what Keras gives it."""
     weights = getattr(operation, "weights", ())
-    tables = [one.table for one in weights if isinstance(one, TableVariable)]
+    tables = [
+        one.rows.info for one in weights if isinstance(one, TableVariable) and not one.casts_ids
+    ]
     return min(tables, key=lambda table: table.keys == "string", default=None)
 
 

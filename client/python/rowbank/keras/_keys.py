@@ -29,8 +29,8 @@ class RecentKeys:
     def ids_of(self, keys: Tensor) -> Tensor:
         """The ids of a flat tensor of keys, which are remembered."""
         if tf.executing_eagerly():
-            return tf.convert_to_tensor(self._remember(keys.numpy()))
-        ids = tf.numpy_function(self._remember, [keys], tf.int64, name="rowbank_key_ids")
+            return tf.convert_to_tensor(self.remember(keys.numpy()))
+        ids = tf.numpy_function(self.remember, [keys], tf.int64, name="rowbank_key_ids")
         return tf.ensure_shape(ids, keys.shape)
 
     def pushed(self) -> None:
@@ -41,7 +41,7 @@ class RecentKeys:
     def find(layers: Iterable["RecentKeys"], ids: Ids) -> Keys:
         return found_in([book for layer in layers for book in layer._books], ids)
 
-    def _remember(self, given: Any) -> Ids:
+    def remember(self, given: Any) -> Ids:
         keys = as_keys(given)
         self._books[0].add(keys)
         return keys.ids

@@ -12,15 +12,12 @@ from rowbank._arrays import ArrayLike, as_ids
 from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
 from rowbank._matrix import Matrix
-from rowbank.keras._bridge import Tensor, checked
+from rowbank.keras._bridge import Tensor, as_written, checked
 from rowbank.keras._kernels import coordinates, product, size_of, sizes_of, spread
 from rowbank.keras._layers import Embedding, EmbeddingBag
 
-# These have no branch on a tensor, and AutoGraph would take seconds to find that out.
-as_written = tf.autograph.experimental.do_not_convert
 
-
-@as_written  # type: ignore[untyped-decorator]
+@as_written
 def spmm(indices: ArrayLike, values: ArrayLike, shape: ArrayLike, dense: ArrayLike) -> Tensor:
     """`SparseMatrix(indices, values, shape) @ dense`. Gradients reach `values` and `dense`."""
     if _is_tensor(dense):
@@ -130,7 +127,11 @@ class SparseMatrix(Matrix):
             checks.check_table(self.shape, dense.table)
             rows, columns = coordinates(indices, transposed)
             ids, places = tf.unique(columns, tf.int64)
-            indices, transposed, dense = tf.stack([rows, places], 1), False, dense._rows(ids)
+            indices, transposed, dense = (
+                tf.stack([rows, places], 1),
+                False,
+                dense._as_output(dense._rows(ids)),
+            )
         else:
             dense = _as_operand(dense, "the dense side", like=self._values)
             checks.check_product(self.shape, dense.shape)

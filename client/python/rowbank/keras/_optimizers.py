@@ -1,8 +1,9 @@
-"""Extends Keras's optimizers to train tables.
+"""Extends Keras's optimizers to train tables. `_patches.py` installs these wrappers.
 
-`apply` takes the tables' gradients out, and leaves empty ones that suit their empty variables.
-Keras then decides whether this batch makes an update, and if so clips the final gradients. There
-the tables' rejoin the others, are clipped with them by Keras's own code, and are pushed.
+An optimizer is built on an empty stand-in for each table. `apply` takes the tables' gradients out,
+and leaves empty ones that suit the stand-ins. Keras then decides whether this batch makes an
+update, and if so clips the final gradients. There the tables' rejoin the others, are clipped with
+them by Keras's own code, and are pushed.
 
 A wrapper only calls the original if its optimizer was built on no table.
 """
@@ -15,13 +16,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from rowbank._bank import Table
 from rowbank._errors import FailedPreconditionError
 from rowbank.keras._bridge import Tensor
+from rowbank.keras._context import Method, holding
 from rowbank.keras._entries import joined
+from rowbank.keras._table_step import TableStep
 from rowbank.keras._trainer import Gradients, TableTrainer
 from rowbank.keras._variable import TableVariable, table_variable
-from rowbank.keras._wrapping import Method, holding, wrap
 
 
 @dataclasses.dataclass
@@ -39,76 +40,117 @@ _step: ContextVar[_Step | None] = ContextVar("step", default=None)
 _scaled_ids: ContextVar[dict[int, Tensor] | None] = ContextVar("scaled_ids", default=None)
 
 
-def install() -> None:
-    wrap(keras.Optimizer, "__init__", _init)
-    wrap(keras.Optimizer, "build", _build)
-    wrap(keras.Optimizer, "apply", _apply)
-    wrap(keras.Optimizer, "_clip_gradients", _clip_and_push)
-    wrap(keras.optimizers.LossScaleOptimizer, "apply", _apply_scaled)
+def trainer_of(optimizer: keras.Optimizer) -> TableTrainer | None:
+    return getattr(optimizer, "_rowbank_trainer", None)
 
 
-def _init(original: Method, self: Any, learning_rate: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, learning_rate, *args, **kwargs)
-    # A callback may have changed the rate by the time that the optimizer is built.
-    if isinstance(learning_rate, float):
-        self._rowbank_given_rate = learning_rate
+def parts_of(optimizer: Any) -> list[Any]:
+    """An optimizer and those that it wraps."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    wrapped = getattr(optimizer, "optimizers", [] if inner is None else [inner])
+    return [optimizer, *(part for one in wrapped for part in parts_of(one))]
 
 
-def _build(original: Method, self: Any, variables: Sequence[Any]) -> None:
-    original(self, variables)
-    tables = [variable for variable in map(table_variable, variables) if variable is not None]
-    if tables and not hasattr(self, "_rowbank_trainer"):
+def note_rate(optimizer: Any, rate: Any) -> None:
+    """A callback may have changed the rate by the time that the optimizer is built."""
+    if isinstance(rate, float):
+        optimizer._rowbank_given_rate = rate
+
+
+def build_on_stand_ins(original: Method, self: Any, *args: Any, **kwargs: Any) -> None:
+    """Wraps the `build` of the optimizer's own class, which makes slots like the variables."""
+    variables = next(iter((*args, *kwargs.values())), None) or ()  # Its name differs by class.
+    if not (tables := _tables_in(variables)):
+        original(self, *args, **kwargs)
+        return
+    if trainer_of(self) is None and not self.built:
         given = getattr(self, "_rowbank_given_rate", self._learning_rate)
         self._rowbank_trainer = TableTrainer(self, tables, given)
+    original(self, _with_stand_ins(variables))
 
 
-def _apply(original: Method, self: Any, grads: Any, trainable_variables: Any = None) -> Any:
+def build_base(original: Method, self: Any, variables: Sequence[Any]) -> None:
+    """Wraps `Optimizer.build`, which comes before a subclass makes its slots."""
+    if (trainer := trainer_of(self)) is None:
+        original(self, variables)
+        return
+    # A tf.train.Checkpoint may reach the model's weights through the list that this keeps.
+    pairs = zip(variables, map(table_variable, variables), strict=True)
+    original(self, [variable if own is None else own for variable, own in pairs])
+    if trainer.first_rate is None:
+        trainer.add_first_rate(self)
+
+
+def add_slot(
+    original: Method, self: Any, reference_variable: Any, *args: Any, **kwargs: Any
+) -> Any:
+    trainer, variable = trainer_of(self), table_variable(reference_variable)
+    if trainer is None or variable is None:
+        return original(self, reference_variable, *args, **kwargs)
+    slot = original(self, variable.stand_in, *args, **kwargs)
+    table, batches = trainer.table_of(variable), self._iterations
+    if variable is not table.variables[0]:
+        return slot
+    name = args[0] if args else kwargs.get("name", "")
+    return table.slot(slot, name, lambda: int(batches.numpy()))
+
+
+def apply(original: Method, self: Any, grads: Any, trainable_variables: Any = None) -> Any:
     if trainable_variables is not None:
         trainable_variables = list(trainable_variables)
     variables = _variables_of(self, trainable_variables)
-    if not self.built and any(table_variable(variable) is not None for variable in variables):
+    if not self.built and _tables_in(variables):
         with keras.name_scope(self.name, caller=self):
             self.build(variables)
         self.built = True
-    trainer = getattr(self, "_rowbank_trainer", None)
-    if trainer is None or len(grads) == 0:
+    if (trainer := trainer_of(self)) is None or not 0 < len(grads) == len(variables):
         return original(self, grads, trainable_variables)
 
     trainer.check(self)
-    grads, gradients = _take_tables(grads, variables, self.loss_scale_factor)
+    grads, gradients = _take_tables(trainer, grads, variables, self.loss_scale_factor)
     steps = self.gradient_accumulation_steps
     if steps:
         trainer.accumulate(self, gradients)
     step = _Step(self, trainer, gradients)
     with holding(_step, step):
-        result = original(self, grads, trainable_variables)
+        result = original(self, grads, _with_stand_ins(variables))
     between_updates = steps and tf.executing_eagerly() and int(self._iterations.numpy()) % steps
     if gradients and not step.pushed and not between_updates:
         raise FailedPreconditionError(
-            f"table {next(iter(gradients)).name!r} was not trained: {type(self).__name__} of Keras "
-            f"{keras.__version__} did not go through Optimizer._clip_gradients. Use an optimizer "
-            "that overrides only build() and update_step()"
+            f"table {next(iter(gradients)).rows.info.name!r} was not trained: "
+            f"{type(self).__name__} of Keras {keras.__version__} did not go through "
+            "Optimizer._clip_gradients. Use an optimizer that overrides only build() and "
+            "update_step()"
         )
     return result
 
 
-def _clip_and_push(original: Method, self: Any, grads: Sequence[Tensor]) -> Any:
+def clip_and_push(original: Method, self: Any, grads: Sequence[Tensor]) -> Any:
     step = _step.get()
     if step is None or step.optimizer is not self or step.pushed:
         return original(self, grads)
     step.pushed = True
-    accumulates = self.gradient_accumulation_steps
-    gradients = step.trainer.accumulated(self) if accumulates else step.gradients
-    if gradients and self.global_clipnorm:
+    gradients = step.trainer.accumulated() if self.gradient_accumulation_steps else step.gradients
+    if not gradients:
+        return original(self, grads)
+    if self.global_clipnorm:
         gradients = step.trainer.without_frozen(gradients)
     clipped = original(self, [*grads, *(values for _, values in gradients.values())])
-    if gradients:
-        pairs = zip(gradients.items(), clipped[len(grads) :], strict=True)
-        step.trainer.push(self, {table: (ids, values) for (table, (ids, _)), values in pairs})
-    return clipped[: len(grads)]
+    pairs = zip(gradients.items(), clipped[len(grads) :], strict=True)
+    done = step.trainer.push(self, {table: (ids, values) for (table, (ids, _)), values in pairs})
+    if tf.executing_eagerly():
+        return clipped[: len(grads)]
+    return [_after(done, gradient) for gradient in clipped[: len(grads)]]
 
 
-def _apply_scaled(original: Method, self: Any, grads: Any, trainable_variables: Any = None) -> Any:
+def update_others(original: Method, self: Any, grads: Any, variables: Any, *args: Any) -> None:
+    """Keras 3.12's ops.add fails on a stand-in, which has nothing to update anyway."""
+    kept = [pair for pair in zip(grads, variables, strict=True) if table_variable(pair[1]) is None]
+    if kept or not variables:
+        original(self, [grad for grad, _ in kept], [variable for _, variable in kept], *args)
+
+
+def apply_scaled(original: Method, self: Any, grads: Any, trainable_variables: Any = None) -> Any:
     """Gives the loss scaler bare rows to check and unscale: it would make slices dense."""
     grads, ids = list(grads), {}
     if trainable_variables is not None:
@@ -119,13 +161,21 @@ def _apply_scaled(original: Method, self: Any, grads: Any, trainable_variables: 
         return original(self, grads, trainable_variables)
 
 
+def _after(done: Tensor, gradient: Tensor) -> Tensor:
+    """If the push is refused, no other weight takes a step. Grappler drops a mere dependency."""
+    if isinstance(gradient, tf.IndexedSlices):
+        values = _after(done, gradient.values)
+        return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+    return tf.multiply(gradient, tf.cast(done, gradient.dtype))
+
+
 def _take_tables(
-    grads: Sequence[Tensor], variables: Sequence[Any], scale: float | None
+    trainer: TableTrainer, grads: Sequence[Tensor], variables: Sequence[Any], scale: float | None
 ) -> tuple[list[Tensor], Gradients]:
     """The gradients that stay with Keras, and each table's from all its layers, unscaled."""
     grads = list(grads)
     scaled_ids = _scaled_ids.get() or {}
-    parts: dict[Table, list[tuple[Tensor, Tensor, bool]]] = {}
+    parts: dict[TableStep, list[tuple[Tensor, Tensor, bool]]] = {}
     for index, variable in _tables_among(grads, variables):
         if id(variable) in scaled_ids:
             ids, values = scaled_ids[id(variable)], grads[index]
@@ -133,9 +183,18 @@ def _take_tables(
             ids, values = variable.slices_of(grads[index])
         if scale is not None:
             values /= scale
-        parts.setdefault(variable.table, []).append((ids, values, variable.by_row))
-        grads[index] = tf.zeros(variable.shape)
-    return grads, {table: joined(table, part) for table, part in parts.items()}
+        parts.setdefault(trainer.table_of(variable), []).append((ids, values, variable.by_row))
+        grads[index] = tf.zeros(variable.stand_in.shape)
+    return grads, {table: joined(table.rows, part) for table, part in parts.items()}
+
+
+def _tables_in(variables: Sequence[Any]) -> list[TableVariable]:
+    return [variable for variable in map(table_variable, variables) if variable is not None]
+
+
+def _with_stand_ins(variables: Sequence[Any]) -> list[Any]:
+    pairs = zip(variables, map(table_variable, variables), strict=True)
+    return [variable if own is None else own.stand_in for variable, own in pairs]
 
 
 def _variables_of(optimizer: Any, given: list[Any] | None) -> list[Any]:

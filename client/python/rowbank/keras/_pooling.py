@@ -5,23 +5,24 @@ import dataclasses
 import tensorflow as tf
 
 from rowbank._errors import InvalidArgumentError
+from rowbank._spec import TableInfo
 from rowbank.keras._bridge import Tensor, checked
 from rowbank.keras._ids import as_names
-from rowbank.keras._variable import TableVariable
+from rowbank.keras._lookups import Plan
 
 
 @dataclasses.dataclass(frozen=True)
 class Pooling:
     """One row for each bag, as `rowbank.Bags` defines it. The last axis of the ids is the bag."""
 
-    variable: TableVariable
+    table: TableInfo
     mode: str
     left_out: frozenset[int | bytes]
 
-    def __call__(self, ids: Tensor, weights: Tensor | None) -> Tensor:
+    def __call__(self, ids: Tensor, weights: Tensor | None) -> Plan:
         if weights is not None and _layout(weights) != _layout(ids):
             raise InvalidArgumentError(
-                f"table {self.variable.table.name!r}: the ids are {_layout(ids)}, so the weights "
+                f"table {self.table.name!r}: the ids are {_layout(ids)}, so the weights "
                 f"must be too, but they are {_layout(weights)}"
             )
         if isinstance(ids, tf.RaggedTensor):
@@ -30,35 +31,35 @@ class Pooling:
             return self._sparse(ids, weights)
         return self._dense(ids, weights)
 
-    def _dense(self, ids: Tensor, weights: Tensor | None) -> Tensor:
+    def _dense(self, ids: Tensor, weights: Tensor | None) -> Plan:
         shape = tf.shape(ids, tf.int64)
         if weights is not None:
             weights = tf.reshape(self._matched(weights, tf.shape(weights, tf.int64), shape), [-1])
-        flat = tf.reshape(as_names(self.variable.table, ids), [-1])
+        flat = tf.reshape(as_names(self.table, ids), [-1])
         count = tf.reduce_prod(shape[:-1])
         bags = tf.range(tf.size(flat, tf.int64)) // tf.maximum(shape[-1], 1)
         return self._shaped(self._pool(flat, weights, bags, count), shape, ids.shape)
 
-    def _ragged(self, ids: tf.RaggedTensor, weights: Tensor | None) -> Tensor:
+    def _ragged(self, ids: tf.RaggedTensor, weights: Tensor | None) -> Plan:
         if weights is not None:
             weights = self._matched(weights.values, weights.row_splits, ids.row_splits)
         if ids.shape.rank > 2:
-            return ids.with_values(self(ids.values, weights))
-        flat = as_names(self.variable.table, ids.values)
+            return self(ids.values, weights).then(ids.with_values)
+        flat = as_names(self.table, ids.values)
         pooled = self._pool(flat, weights, ids.value_rowids(), ids.nrows())
-        return tf.ensure_shape(pooled, (ids.shape[0], self.variable.table.dim))
+        return pooled.then(lambda rows: tf.ensure_shape(rows, (ids.shape[0], self.table.dim)))
 
-    def _sparse(self, ids: tf.SparseTensor, weights: Tensor | None) -> Tensor:
+    def _sparse(self, ids: tf.SparseTensor, weights: Tensor | None) -> Plan:
         if weights is not None:
             weights = self._matched(weights.values, weights.indices, ids.indices)
         outer = ids.dense_shape[:-1]
         strides = tf.math.cumprod(outer, exclusive=True, reverse=True)
         bags = tf.reduce_sum(ids.indices[:, :-1] * strides, axis=1)
-        flat = as_names(self.variable.table, ids.values)
+        flat = as_names(self.table, ids.values)
         pooled = self._pool(flat, weights, bags, tf.reduce_prod(outer))
         return self._shaped(pooled, ids.dense_shape, ids.shape)
 
-    def _pool(self, ids: Tensor, weights: Tensor | None, bags: Tensor, count: Tensor) -> Tensor:
+    def _pool(self, ids: Tensor, weights: Tensor | None, bags: Tensor, count: Tensor) -> Plan:
         if weights is not None:
             weights = tf.cast(weights, tf.float32)
         for left_out in self.left_out:
@@ -66,13 +67,16 @@ class Pooling:
             ids, bags = ids[kept], bags[kept]
             weights = None if weights is None else weights[kept]
         distinct, places = tf.unique(ids)
-        rows = tf.gather(self.variable.lookup(distinct), places)
+        return Plan(
+            distinct, lambda rows: self._reduce(tf.gather(rows, places), weights, bags, count)
+        )
 
+    def _reduce(self, rows: Tensor, weights: Tensor | None, bags: Tensor, count: Tensor) -> Tensor:
         def total(values: Tensor) -> Tensor:
             return tf.math.unsorted_segment_sum(values, bags, count)
 
         if weights is None:
-            weights = tf.ones_like(places, tf.float32)
+            weights = tf.ones_like(bags, tf.float32)
         else:
             rows *= weights[:, None]
         if self.mode == "sum":
@@ -87,14 +91,16 @@ class Pooling:
         scale = tf.math.rsqrt(tf.where(squares == 0, 1.0, squares))
         return total(rows) * tf.where(squares == 0, 0.0, scale)
 
-    def _shaped(self, pooled: Tensor, shape: Tensor, static: tf.TensorShape) -> Tensor:
-        dim = self.variable.table.dim
-        pooled = tf.reshape(pooled, tf.concat([shape[:-1], [dim]], 0))
-        return tf.ensure_shape(pooled, static[:-1].concatenate([dim]))
+    def _shaped(self, pooled: Plan, shape: Tensor, static: tf.TensorShape) -> Plan:
+        def reshape(rows: Tensor) -> Tensor:
+            rows = tf.reshape(rows, tf.concat([shape[:-1], [self.table.dim]], 0))
+            return tf.ensure_shape(rows, static[:-1].concatenate([self.table.dim]))
+
+        return pooled.then(reshape)
 
     def _matched(self, weights: Tensor, found: Tensor, expected: Tensor) -> Tensor:
         """`weights`, once what lays them out is seen to be what lays out the ids."""
-        message = f"table {self.variable.table.name!r}: weights must have one value for each id"
+        message = f"table {self.table.name!r}: weights must have one value for each id"
         found, expected = (tf.reshape(tf.cast(one, tf.int64), [-1]) for one in (found, expected))
         size = tf.minimum(tf.size(found), tf.size(expected))
         same = tf.equal(tf.size(found), tf.size(expected))

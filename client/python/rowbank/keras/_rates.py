@@ -1,4 +1,4 @@
-"""How a Keras optimizer's rate sets a table's: the two change in proportion."""
+"""How a Keras optimizer's rate sets that of a table with its own rule: in proportion."""
 
 import contextlib
 import math
@@ -36,16 +36,29 @@ def present_rate(optimizer: keras.Optimizer) -> Tensor:
     """The rate of the update under way."""
     rate = tf.cast(tf.convert_to_tensor(optimizer.learning_rate), tf.float32)
     # This optimizer's learning_rate does not show its warm-up.
-    if isinstance(optimizer, keras.optimizers.ScheduleFreeAdamW) and optimizer.warmup_steps > 0:
+    schedule_free = getattr(keras.optimizers, "ScheduleFreeAdamW", ())  # Keras 3.12 lacks it.
+    if isinstance(optimizer, schedule_free) and optimizer.warmup_steps > 0:
         step = tf.cast(optimizer.iterations + 1, tf.float32)
         rate *= tf.minimum(step / optimizer.warmup_steps, 1.0)
     return rate
 
 
-def table_rate(variable: TableVariable, rate: float, first: float) -> float:
-    """The table's rate, when the Keras optimizer's began at `first` and is now `rate`."""
-    own = variable.table.optimizer.lr
-    base = first if variable.base_lr is None else variable.base_lr
+def base_rate(variable: TableVariable, first: float) -> float:
+    """The Keras rate at which a table learns at its own, for an optimizer that began at `first`.
+
+    A later optimizer with a lower rate, as for fine-tuning, slows the table down in proportion.
+    """
+    if variable.base_lr is not None:
+        return variable.base_lr
+    own, earlier = variable.rows.info.optimizer.lr, variable.rows.base_rate
+    if not earlier or _same(first, own):
+        return first
+    return earlier if _same(earlier, own) else max(earlier, first)
+
+
+def table_rate(variable: TableVariable, rate: float, base: float) -> float:
+    """The rate of a table with its own rule, when the Keras optimizer's is `rate`."""
+    own = variable.rows.info.optimizer.lr
     if rate == 0:
         return 0.0
     if _same(rate, base):
@@ -53,7 +66,7 @@ def table_rate(variable: TableVariable, rate: float, first: float) -> float:
     if variable.base_lr is None and rate > base and not (_same(base, own) and base > 0):
         # After a warm-up from 1e-7 to 1e-3, proportion would mean 10,000 times the table's rate.
         raise FailedPreconditionError(
-            f"table {variable.table.name!r}: the Keras optimizer's rate rises from {base:g} to "
+            f"table {variable.rows.info.name!r}: the Keras optimizer's rate rises from {base:g} to "
             f"{rate:g}, so it is not clear when the table should learn at its own lr={own:g}. "
             "Give its layer base_lr=, the Keras rate at which it should, such as a warm-up's peak"
         )

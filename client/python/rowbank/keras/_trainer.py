@@ -1,8 +1,7 @@
-"""What one Keras optimizer does for its tables."""
+"""What one Keras optimizer does for all its tables together."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,51 +9,61 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from rowbank._arrays import Floats, Ids
 from rowbank._bank import Bank, Table
-from rowbank._errors import Checking, FailedPreconditionError, InvalidArgumentError
+from rowbank._errors import FailedPreconditionError
 from rowbank._freezes import FreezePoller, push_unless_frozen
-from rowbank._spec import Ftrl
-from rowbank.keras._accumulator import Accumulator
-from rowbank.keras._bridge import Tensor, run
-from rowbank.keras._entries import for_push, width_of
-from rowbank.keras._keys import RecentKeys
-from rowbank.keras._rates import first_rates, present_rate, table_rate
+from rowbank.keras import _rules
+from rowbank.keras._bridge import Tensor, refuse_strategy, run
+from rowbank.keras._entries import width_of
+from rowbank.keras._rates import base_rate, first_rates, present_rate, table_rate
+from rowbank.keras._table_step import Push, Settings, TableStep
 from rowbank.keras._variable import TableVariable
 
 # Each table's ids, and a row of gradient for each id.
-Gradients: TypeAlias = dict[Table, tuple[Tensor, Tensor]]
+Gradients: TypeAlias = dict[TableStep, tuple[Tensor, Tensor]]
 
 
 class TableTrainer:
     """Checks, accumulates and pushes the gradients of the tables that an optimizer was built on.
 
     The optimizer owns it, and passes itself to each call.
+
+    Attributes:
+        first_rate: The optimizer's first rate, if a table with its own rule needs that. It is a
+            variable so that it is saved: a loaded optimizer is made with the rate it had reached.
     """
 
     def __init__(
         self, optimizer: keras.Optimizer, variables: Iterable[TableVariable], given_rate: Any
     ) -> None:
-        self._variables: dict[Table, list[TableVariable]] = {}
+        by_table: dict[Table, list[TableVariable]] = {}
         for variable in variables:
-            self._variables.setdefault(variable.table, []).append(variable)
-        self._accumulator = Accumulator()
+            by_table.setdefault(variable.rows.placement.table, []).append(variable)
+        self.tables = [TableStep(optimizer, own) for own in by_table.values()]
+        self._by_variable = {id(one): table for table in self.tables for one in table.variables}
         self._poller = FreezePoller()
         self._checked = False
-        self._first_rates = first_rates(optimizer, given_rate)
-        # A variable, so that it is saved: a loaded optimizer is made with the rate it had reached.
-        self._first_rate = optimizer.add_variable(
-            (), keras.initializers.Constant(self._first_rates[0]), "float32", name="first_rate"
-        )
+        self._first_rates = 0.0, 0.0
+        self._given_rate = given_rate
+        self.first_rate: Any = None
+
+    def add_first_rate(self, optimizer: keras.Optimizer) -> None:
+        if not all(table.follows for table in self.tables):
+            self._first_rates = first_rates(optimizer, self._given_rate)
+            initializer = keras.initializers.Constant(self._first_rates[0])
+            self.first_rate = optimizer.add_variable((), initializer, "float32", name="first_rate")
+
+    def table_of(self, variable: TableVariable) -> TableStep:
+        if id(variable) not in self._by_variable:
+            raise FailedPreconditionError(
+                f"this optimizer was not built on table {variable.rows.info.name!r}: make a new one"
+            )
+        return self._by_variable[id(variable)]
 
     def check(self, optimizer: keras.Optimizer) -> None:
         """Refuses, before anything changes, what would not train the tables as it says."""
-        name = next(iter(self._variables)).name
-        if tf.distribute.has_strategy():
-            raise FailedPreconditionError(
-                f"table {name!r} cannot be trained under a tf.distribute strategy, whose replicas "
-                "would each take a step. Run a process for each device, without a strategy"
-            )
+        name = self.tables[0].rows.placement.name
+        refuse_strategy(name)
         if self._checked:
             return
         if optimizer.use_ema:
@@ -63,103 +72,119 @@ class TableTrainer:
                 "weights: pass use_ema=False to the optimizer"
             )
         first, later = self._first_rates
-        for table, variables in self._variables.items():
-            if len({variable.base_lr for variable in variables}) > 1:
-                raise InvalidArgumentError(
-                    f"table {table.name!r} takes one step for all its layers: give them the same "
-                    "base_lr"
-                )
-            table_rate(variables[0], later, first)
-            decays = optimizer.weight_decay and any(map(optimizer._use_weight_decay, variables))
-            if decays and not getattr(table.optimizer, "weight_decay", 0):
-                warnings.warn(
-                    f"the Keras optimizer's weight_decay does not reach table {table.name!r}. Give "
-                    "the table's optimizer weight_decay= and decoupled_weight_decay=True, or call "
-                    f'optimizer.exclude_from_weight_decay(var_names=["{variables[0].name}"])',
-                    stacklevel=2,
-                )
+        for table in self.tables:
+            table.check(optimizer)
+            if not table.follows:
+                table_rate(table.variables[0], later, base_rate(table.variables[0], first))
         self._checked = True
 
     def accumulate(self, optimizer: keras.Optimizer, gradients: Gradients) -> None:
-        tables, steps = list(gradients), optimizer.gradient_accumulation_steps
+        tables = list(gradients)
 
         def add(batch: Any, *arrays: Any) -> list[Any]:
-            self._accumulator.add(int(batch), steps, _unflatten(tables, arrays))
+            given = _unflatten(tables, arrays)
+            for table in self.tables:
+                table.accumulator.add(int(batch), given.get(table))
             return []
 
         run(add, [optimizer._iterations.value, *_flatten(gradients)], [], "rowbank_accumulate")
 
-    def accumulated(self, optimizer: keras.Optimizer) -> Gradients:
-        tables, steps = list(self._variables), optimizer.gradient_accumulation_steps
-
+    def accumulated(self) -> Gradients:
         def means() -> list[Any]:
-            return _flatten({table: self._accumulator.mean(table, steps) for table in tables})
+            return _flatten({table: table.accumulator.mean() for table in self.tables})
 
         specs = {
             table: (
                 tf.TensorSpec([None], tf.int64),
-                tf.TensorSpec([None, width_of(table)], tf.float32),
+                tf.TensorSpec([None, width_of(table.rows.info)], tf.float32),
             )
-            for table in tables
+            for table in self.tables
         }
-        return _unflatten(tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
+        return _unflatten(self.tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
 
     def without_frozen(self, gradients: Gradients) -> Gradients:
         """Zeroes the gradients of tables that are frozen when the graph runs, for a joint norm."""
         tables, spec = list(gradients), tf.TensorSpec([len(gradients)], tf.bool)
         (frozen,) = run(
-            lambda: [np.array([*map(self._is_frozen, tables)])], [], [spec], "rowbank_frozen"
+            lambda: [np.array([table.is_frozen for table in tables])], [], [spec], "rowbank_frozen"
         )
         return {
             table: (ids, tf.where(frozen[index], 0.0, values))
             for index, (table, (ids, values)) in enumerate(gradients.items())
         }
 
-    def push(self, optimizer: keras.Optimizer, gradients: Gradients) -> None:
-        """One push for all the tables of each Bank."""
+    def push(self, optimizer: keras.Optimizer, gradients: Gradients) -> Tensor:
+        """Makes one push for all the tables of each Bank. The result is true once that is done."""
         tables = list(gradients)
         # An accumulated gradient is empty if no batch used its table.
         skip_empty = bool(optimizer.gradient_accumulation_steps)
+        rule = _rules.rule_of(optimizer) if any(table.follows for table in tables) else None
 
-        def send(rate: Any, first: Any, *arrays: Any) -> list[Any]:
-            rates: dict[Table, float | None] = {}
-            by_bank: dict[Bank, dict[Table, Any]] = {}
-            for table, (ids, values) in _unflatten(tables, arrays).items():
-                own = table_rate(self._variables[table][0], float(rate), float(first))
-                # Without a rate the push follows the table's, should that be altered.
-                rates[table] = None if own == self._variables[table][0].table.optimizer.lr else own
-                # FTRL divides by its rate, and a schedule may end at zero.
-                stopped = own == 0 and isinstance(table.optimizer, Ftrl)
-                if not (stopped or self._is_frozen(table) or (skip_empty and len(ids) == 0)):
-                    by_bank.setdefault(table.bank, {})[table] = self._for_push(table, ids, values)
-            for bank, pushes in by_bank.items():
-                push_unless_frozen(bank, pushes, lr={table: rates[table] for table in pushes})
-                for table in pushes:
-                    for variable in self._variables[table]:
-                        variable.trained = True
-                        variable.recent_keys.pushed()
-            for table in filter(self._is_frozen, tables):
-                for variable in self._variables[table]:
+        def send(iterations: Any, rate: Any, first: Any, decays: Any, *arrays: Any) -> list[Any]:
+            numbers = int(iterations), float(rate), float(first)
+            steps = {}
+            for (table, (ids, values)), decay in zip(
+                _unflatten(tables, arrays).items(), decays.tolist(), strict=True
+            ):
+                settings = Settings(*numbers, decay, rule if table.follows else None)
+                if not (skip_empty and len(ids) == 0) and (push := table.plan(settings)):
+                    steps[table] = push, settings, ids, values
+            self._prepare(steps)
+            self._send({table: table.complete(*step) for table, step in steps.items()})
+            for table, (_, settings, _, _) in steps.items():
+                table.pushed(settings)
+            for table in tables:
+                for variable in table.variables:
                     variable.recent_keys.pushed()
-                self._poller.refresh(variable.table for variable in self._variables[table])
-            return []
+                if table.is_frozen:
+                    self._poller.refresh(variable.table for variable in table.variables)
+            return [np.array(True)]
 
-        rate = present_rate(optimizer)
-        run(send, [rate, self._first_rate.value, *_flatten(gradients)], [], "rowbank_push")
+        decays = [
+            _rules.weight_decay_of(optimizer, table.variables[0].stand_in) for table in tables
+        ]
+        settings = [
+            tf.convert_to_tensor(optimizer.iterations),
+            present_rate(optimizer),
+            0.0 if self.first_rate is None else self.first_rate.value,
+            tf.convert_to_tensor(decays, tf.float32),
+        ]
+        done = tf.TensorSpec([], tf.bool)
+        return run(send, [*settings, *_flatten(gradients)], [done], "rowbank_push")[0]
 
-    def _is_frozen(self, table: Table) -> bool:
-        return any(variable.table.frozen for variable in self._variables[table])
+    def _prepare(self, steps: dict[TableStep, tuple[Push, Settings, Any, Any]]) -> None:
+        waiting = [table for table in steps if not table.is_ready()]
+        if waiting:
+            occasion = object()
+            for table in self.tables:
+                for variable in table.variables:
+                    variable.rows.made().meet(occasion)
+        for table in waiting:
+            push, settings, _, _ = steps[table]
+            table.prepare(settings, push)
 
-    def _for_push(self, table: Table, ids: Ids, values: Floats) -> Any:
-        if table.keys != "string":
-            return for_push(table, ids, values)
-        with Checking(table.name, write=True):
-            return RecentKeys.find((one.recent_keys for one in self._variables[table]), ids), values
+    def _send(self, pushes: dict[TableStep, Push]) -> None:
+        by_bank: dict[Bank, dict[Table, Push]] = {}
+        for step, push in pushes.items():
+            table = step.rows.table
+            if by_bank.setdefault(table.bank, {}).setdefault(table, push) is not push:
+                raise FailedPreconditionError(
+                    f"two layers have come to share table {table.name!r} since this optimizer was "
+                    "built, so nothing was stepped. Make a new optimizer"
+                )
+        for bank, own in by_bank.items():
+            push_unless_frozen(
+                bank,
+                {table: push.gradient for table, push in own.items()},
+                lr={table: push.lr for table, push in own.items()},
+                step={table: push.step for table, push in own.items()},
+                optimizer={table: push.rule for table, push in own.items()},
+            )
 
 
 def _flatten(gradients: Gradients) -> list[Any]:
     return [part for pair in gradients.values() for part in pair]
 
 
-def _unflatten(tables: Sequence[Table], parts: Sequence[Any]) -> Gradients:
+def _unflatten(tables: Sequence[TableStep], parts: Sequence[Any]) -> Gradients:
     return dict(zip(tables, zip(parts[::2], parts[1::2], strict=True), strict=True))

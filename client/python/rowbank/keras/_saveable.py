@@ -1,0 +1,76 @@
+"""Variables whose saved value is not the TensorFlow variable's, because the servers have it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.training.saving.saveable_object import SaveSpec
+
+from rowbank._arrays import Floats
+from rowbank.keras._bridge import Tensor, run
+
+_KEY = "VARIABLE_VALUE"
+
+
+class Shape(tf.TensorShape):  # type: ignore[misc]
+    """A matrix's shape. set_weights() also lets a packed vector by, and any height for 0 rows."""
+
+    def __eq__(self, other: object) -> bool:
+        if super().__eq__(other):
+            return True
+        sizes = tuple(other) if isinstance(other, tuple) else ()
+        return len(sizes) == 1 or (self[0] == 0 and sizes[1:] == (self[1],))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tf.TensorShape.__hash__
+
+
+class Checkpointed(tf.__internal__.tracking.Trackable):  # type: ignore[misc]
+    """Has tf.train.Checkpoint save `_saved()`, and hand it back to `_restore()`."""
+
+    def _saved(self) -> Floats:
+        raise NotImplementedError
+
+    def _restore(self, array: Floats) -> None:
+        raise NotImplementedError
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        def tensor() -> Tensor:
+            spec = tf.TensorSpec(None, tf.float32)
+            with tf.device("CPU:0"):
+                return run(lambda: [self._saved()], [], [spec], "rowbank_save")[0]
+
+        # A restore asks for this too, and must not fetch anything.
+        return {
+            _KEY: SaveSpec(tensor, "", _KEY, tf.float32, "/job:localhost/replica:0/task:0/cpu:0")
+        }
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> None:
+        def restore(array: Floats) -> Sequence[Any]:
+            self._restore(np.array(array))
+            return []
+
+        run(restore, [restored_tensors[_KEY]], [], "rowbank_restore")
+
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
+        """An asynchronous checkpoint writes such copies."""
+        if self not in object_map:
+            object_map[self] = tf.Variable(self._saved(), shape=tf.TensorShape(None))
+        else:
+            object_map[self].assign(self._saved())
+
+
+class ServerVariable(Checkpointed, keras.Variable):  # type: ignore[misc]
+    """A Keras variable that has no numbers itself. `numpy()` and checkpoints give the servers'."""
+
+    def numpy(self) -> Floats:
+        return self._saved()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self._saved(), dtype)

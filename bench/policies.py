@@ -24,6 +24,7 @@ import rowbank.torch as rb
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
 
 import click_model as click
+from clicks import FEATURES
 from common import read_or_exit, train
 
 SETTINGS: list[dict[str, Any]] = [
@@ -50,7 +51,7 @@ def measure(
         bank.create_table(
             name, click.DIM, optimizer=adagrad, seed=100 * seed + i, reset=True, **setting
         )
-        for i, name in enumerate(click.FEATURES)
+        for i, name in enumerate(FEATURES)
     ]
     model = click.ClickModel(rb.EmbeddingCollection(tables))
     optimizers = [

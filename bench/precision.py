@@ -26,6 +26,7 @@ import rowbank.torch as rb
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "examples"))
 
 import click_model as click
+from clicks import FEATURES
 from common import read_or_exit, train
 
 # The rows' dtype and the wire's.
@@ -82,7 +83,7 @@ def measure(data: Sequence[Tensor], rows: str, wire: str, seed: int) -> dict[str
                     bank.create_table(
                         name, click.DIM, optimizer=adagrad, seed=100 * seed + i, dtype=rows
                     )
-                    for i, name in enumerate(click.FEATURES)
+                    for i, name in enumerate(FEATURES)
                 ]
                 model = click.ClickModel(rb.EmbeddingCollection(tables))
                 dense = torch.optim.Adam(model.top.parameters(), click.DENSE_LEARNING_RATE)

@@ -4,23 +4,18 @@ A line of the file has a label, 13 counts and 26 hexadecimal categories; all but
 empty. The last fifth of the lines is held out. Under torchrun the ranks split each batch.
 """
 
-import array
-import itertools
 from pathlib import Path
 
+import clicks
 import torch
+from clicks import COUNTS, FEATURES
 from common import InProcessEmbedding, join_ranks, open_bank, parse_options, read_or_exit, train
-from delimited import DataError, as_integer, as_number, records
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from torch.nn.parallel import DistributedDataParallel
 
 import rowbank
 import rowbank.torch as rb
-
-COUNTS = 13
-FEATURES = [f"C{number}" for number in range(1, 27)]
-EMPTY = -1  # The id of an empty category.
 
 DIM = 16
 LEARNING_RATE = 0.05
@@ -69,34 +64,8 @@ def score(logits: Tensor, label: Tensor) -> str:
     return f"log loss {log_loss(logits, label):.4f}, AUC {auc(logits, label):.4f}"
 
 
-def read_clicks(path: Path) -> tuple[Tensor, Tensor, Tensor]:
-    counts, categories, labels = array.array("f"), array.array("q"), array.array("f")
-    width = 1 + COUNTS + len(FEATURES)
-    lines = records(path)
-    header = list(itertools.islice(lines, 1))
-    if header and "I1" not in map(str.upper, header[0][1]):
-        lines = itertools.chain(header, lines)
-    for line, fields in lines:
-        if len(fields) < width or any(fields[width:]):
-            raise DataError(
-                f"line {line} has {len(fields)} fields, not {width}: a label, {COUNTS} counts and "
-                f"{len(FEATURES)} categories, with a separator also between empty ones"
-            )
-        labels.append(as_number(fields[0], "the label", line))
-        if labels[-1] not in (0, 1):
-            raise DataError(f"line {line}: the label is {fields[0][:40]!r}, not 0 or 1")
-        counts.extend(as_integer(text or "0", "a count", line) for text in fields[1 : 1 + COUNTS])
-        categories.extend(
-            as_integer(text, name, line, base=16) if text else EMPTY
-            for name, text in zip(FEATURES, fields[1 + COUNTS : width], strict=True)
-        )
-    if len(labels) < 10:
-        raise DataError(f"found {len(labels)} lines of a click log; 10 are needed")
-    return (
-        torch.frombuffer(counts, dtype=torch.float32).view(-1, COUNTS),
-        torch.frombuffer(categories, dtype=torch.int64).view(-1, len(FEATURES)),
-        torch.frombuffer(labels, dtype=torch.float32),
-    )
+def read_clicks(path: Path) -> tuple[Tensor, ...]:
+    return tuple(map(torch.from_numpy, clicks.read(path)))
 
 
 def fit(

@@ -5,7 +5,7 @@
         rows = users.lookup(ids)
         users.push(ids, gradients)
 
-`rowbank.torch` and `rowbank.keras` have the layers. Importing `rowbank` imports neither framework.
+`rowbank.torch`, `rowbank.keras` and `rowbank.jax` serve the frameworks, which this does not import.
 """
 
 from rowbank._bags import Bags

@@ -221,7 +221,7 @@ class Bank:
             frozen: Refuses every write, until `alter(frozen=False)`.
             reset: Replaces a table of this name, whatever its spec, with an empty one. If all
                 ranks of a torch.distributed job ask for that, it is done once.
-            resume: Lets a new PyTorch model go on from the rows that an earlier run has trained.
+            resume: Lets a new model go on from the rows that an earlier run has trained.
         """
         spec = encode_spec(
             name, dim, rows, padding_id, optimizer, init, seed, dtype, keys, padding_key

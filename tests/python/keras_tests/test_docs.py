@@ -13,15 +13,16 @@ def test_the_examples_of_the_tensorflow_page_run_as_printed(tmp_path, monkeypatc
         for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
             exec(example, names)
         assert names["history"].history["accuracy"][-1] > 0.95
-        assert names["loaded"].layers[0].table == names["words"]
+        assert names["bank"].table("items").describe().step == 32
+        assert names["rows"]["all"].shape == (1024, 16)
         assert names["words"].describe().step == 3 * 32 + 1
     finally:
         if "bank" in names:
             names["bank"].close()
 
 
-@pytest.mark.parametrize("page", ["sparse-recipes.md", "products.md"])
-def test_the_pages_on_sparse_products_print_what_they_say(page, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("page", ["sparse-recipes.md", "products.md", "keras-checkpoints.md"])
+def test_the_pages_print_what_they_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "".join(re.findall(r"```python\n(.*?)```", PAGE.with_name(page).read_text(), re.DOTALL))
     names = {}

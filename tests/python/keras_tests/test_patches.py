@@ -12,7 +12,7 @@ import gc, sys, keras, numpy as np, pytest, tensorflow as tf
 
 devices = [tf.config.LogicalDeviceConfiguration()] * 2
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
-classes = [c for c in gc.get_objects() if type(c) is type and str(c.__module__).startswith("keras.")]
+classes = [c for c in gc.get_objects() if type(c) is type and str(c.__module__)[:6] == "keras."]
 before = [dict(vars(one)) for one in classes]
 early = keras.optimizers.SGD(0.5)
 

@@ -115,7 +115,7 @@ class Copier:
         inputs = keras.tree.map_structure(
             lambda one: self.copy(one._keras_history.operation).output, model._inputs_struct
         )
-        outputs = model._run_through_graph(inputs, call_fn=call)
+        outputs = model._run_through_graph(inputs, operation_fn=lambda one: one, call_fn=call)
         Functional.__init__(new, inputs, outputs, name=model.name)
 
     def _compile(self, model: Any, new: Any) -> None:

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import rowbank
 import rowbank.keras
-from keras_tests.helpers import assert_close
+from keras_tests.helpers import assert_close, needs_keras_3_16
 from support import ROOT
 
 IDS = np.array([[0], [1], [2], [1]])
@@ -56,7 +56,9 @@ def assert_goes_on(model, saved):
     assert_close(train(model), after)
 
 
-@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5", "checkpoint"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("model.keras", marks=needs_keras_3_16), "model.weights.h5", "checkpoint"]
+)
 def test_a_file_loads_until_its_tables_have_moved_on(old_bank, saved, name):
     def load():
         if name == "model.keras":

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import rowbank
-from keras_tests.helpers import column, eager_and_graph, fit_ids, unit_model
+from keras_tests.helpers import column, eager_and_graph, fit_ids, needs_keras_3_16, unit_model
 from rowbank.keras import Embedding, EmbeddingBag
 
 LARGE = [2**24, 2**24 + 1, 2**53 + 1, -(2**63), 2**63 - 1]
@@ -105,7 +105,8 @@ def test_float_data_is_refused_though_keras_would_cast_it(make_table, build, eag
     [
         lambda layer: [keras.Sequential([layer])],
         lambda layer: [keras.layers.Identity(), layer],
-        lambda layer: [keras.Input((2,)), functional(layer)],
+        # Keras 3.12 raises an error of its own from this refusal.
+        pytest.param(lambda layer: [keras.Input((2,)), functional(layer)], marks=needs_keras_3_16),
     ],
 )
 def test_a_model_that_would_pass_ids_through_floats_is_refused(make_table, layers, eagerly):

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from rowbank._arrays import as_float
 from rowbank._bank import Table
-from rowbank._errors import Checking, FailedPreconditionError, InvalidArgumentError
+from rowbank._errors import Checking, InvalidArgumentError
 from rowbank._placement import Placement
 from rowbank._spec import TableInfo
 from rowbank.keras import _configs, _patches
@@ -91,14 +91,6 @@ class TableLayer(keras.layers.Layer):  # type: ignore[misc]
 
     def _described(self) -> dict[str, Any]:
         return _configs.describe(self._table_rows, self._token)
-
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Any:
-        if save_type == "savedmodel":
-            raise FailedPreconditionError(
-                f"a SavedModel cannot call table {self._info.name!r}: export "
-                "rowbank.keras.to_local(model), which needs no server, or save a .keras file"
-            )
-        return super()._trackable_children(save_type, **kwargs)
 
     def _as_output(self, rows: Tensor) -> Tensor:
         return tf.cast(rows, self.dtype_policy.compute_dtype)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from rowbank import _limits
 from rowbank._arrays import Floats
 from rowbank._bank import Table
-from rowbank._errors import InvalidArgumentError
+from rowbank._errors import FailedPreconditionError, InvalidArgumentError
 from rowbank._spec import TableInfo
 from rowbank.keras._bridge import Tensor, run
 from rowbank.keras._keys import RecentKeys
@@ -156,6 +156,14 @@ class TableVariable(ServerVariable):
             gradient = tf.ensure_shape(gradient, (info.rows or 0, info.dim))
         ids = tf.where(tf.reduce_any(tf.not_equal(gradient, 0), axis=1))[:, 0]
         return ids, tf.gather(gradient, ids)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> Any:
+        if save_type == "savedmodel":
+            raise FailedPreconditionError(
+                f"a SavedModel cannot call table {self.rows.info.name!r}: export "
+                "rowbank.keras.to_local(model), which needs no server, or save a .keras file"
+            )
+        return super()._trackable_children(save_type, **kwargs)
 
     def _trainable_rows(self, ids: Tensor, rows: Tensor) -> Tensor:
         info = self.rows.info

@@ -137,6 +137,17 @@ def test_an_evaluator_loads_while_the_trainer_goes_on(bank, server, create, any_
     assert [bank.table(one.name).describe().step for one in trainer.values()] == [3, 3]
 
 
+def test_a_load_leaves_a_resumed_model_alone_before_its_first_step(create, any_size):
+    earlier = create()
+    state, saved = earlier.state_dict(), arrays_of(earlier)
+    train(earlier, IDS)
+    trained = arrays_of(earlier)
+    del earlier
+    resumed, evaluator = create(resume=True), create()
+    evaluator.load_state_dict(state)
+    assert_same((arrays_of(resumed), arrays_of(evaluator)), (trained, saved))
+
+
 def test_a_load_leaves_a_frozen_table_alone(bank, tables, any_size):
     state, saved, name = tables.state_dict(), arrays_of(tables), tables["a"].name
     train(tables, IDS)

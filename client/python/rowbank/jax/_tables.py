@@ -33,6 +33,9 @@ class Tables(Mapping[str, Table]):
     def __init__(self, tables: Mapping[str, Table]) -> None:
         _check_tables(tables)
         self._placements = {name: Placement(table) for name, table in tables.items()}
+        for placement in self._placements.values():
+            # A model that resumes needs these rows, also before its first step.
+            placement.committed = placement.only_opened = placement.table._resumes
         self._ragged_sizes: dict[str, dict[str, int]] = {name: {} for name in tables}
         self._poller = FreezePoller()
         self._last_load = object()

@@ -1,6 +1,9 @@
 """A converted model against the model that it was made of."""
 
+import collections
 import copy
+import dataclasses
+import types
 
 import keras
 import numpy as np
@@ -290,3 +293,78 @@ def test_a_refused_push_leaves_the_other_weights_as_they_were(convert):
     with pytest.raises(tf.errors.OpError, match="finite"):
         fit(model, y=LABELS * np.nan)
     assert_identical(model, stock_model())
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Helper:
+    layer: layers.Layer
+    words: dict
+
+
+class Penalized(keras.Loss):
+    def __init__(self, model):
+        super().__init__()
+        self.rows = keras.Sequential([ids_input(), model.rows])
+
+    def call(self, labels, predictions):
+        return (labels - predictions) ** 2 + keras.ops.sum(self.rows(IDS[:1]) ** 2)
+
+
+class Within(keras.metrics.Mean):
+    """Its config lacks the margin."""
+
+    def __init__(self, margin=0.0):
+        super().__init__(name="within")
+        self.margin = margin
+
+    def update_state(self, labels, predictions, sample_weight=None):
+        super().update_state(abs(labels - predictions) < self.margin)
+
+
+class Falling(optimizers.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        return 0.1 / (1 + keras.ops.cast(step, "float32"))
+
+
+class Helped(Constructed):
+    def __init__(self):
+        super().__init__()
+        self.helper = types.SimpleNamespace(inner=Helper(self.rows, {"a": 1}))
+        self.parts = collections.namedtuple("Parts", ["head", "scale"])(self.head, 2.0)
+
+    def call(self, ids):
+        return self.parts.scale * self.parts.head(keras.ops.mean(self.helper.inner.layer(ids), 1))
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_helpers_losses_metrics_and_schedules_come_along(convert, scaled):
+    stock, optimizer = Helped(), optimizers.SGD(Falling())
+    stock(IDS)
+    optimizer = optimizers.LossScaleOptimizer(optimizer, 4.0) if scaled else optimizer
+    stock.compile(optimizer, Penalized(stock), metrics=[Within(0.7), keras.metrics.R2Score()])
+    ours, before = convert(stock), stock.get_weights()
+    found = fit(ours, epochs=2)
+    for weight, old in zip(stock.get_weights(), before, strict=True):
+        np.testing.assert_array_equal(weight, old)
+    for name, values in fit(stock, epochs=2).items():
+        assert_close(found[name], values)
+    assert found["within"][0] > 0
+    assert_same_weights(ours, stock)
+    assert ours.helper.inner.words is stock.helper.inner.words
+
+
+def test_a_model_that_has_yet_to_make_its_layers_is_refused(convert):
+    class Late(keras.Model):
+        def build(self, shape):
+            self.rows = layers.Embedding(ROWS, DIM)
+
+    with pytest.raises(rowbank.InvalidArgumentError, match="build it first"):
+        convert(Late())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "int64"])
+def test_negative_ids_count_from_the_end_in_a_joint_lookup(convert, dtype):
+    ids = keras.Input((2,), dtype=dtype)
+    stock = keras.Model(ids, layers.Embedding(ROWS, DIM)(ids) + layers.Embedding(ROWS, DIM)(ids))
+    given = np.array([[-1, -ROWS]])
+    assert_close(convert(stock).predict(given, verbose=0), stock.predict(given, verbose=0))

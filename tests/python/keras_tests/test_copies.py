@@ -106,3 +106,48 @@ def test_a_model_without_tables_is_copied_as_before(make_table):
     Embedding(make_table())
     model = stock_model()
     assert_twins(copy.deepcopy(model), model)
+
+
+def test_the_clones_of_two_models_over_one_table_are_apart(make_table):
+    table = make_table(DIM, rows=ROWS)
+    first, second = (keras.models.clone_model(simple_model(Embedding(table))) for _ in range(2))
+    before = numbers_of(second)
+    by_tape(compiled(first))
+    np.testing.assert_array_equal(numbers_of(second), before)
+
+
+@pytest.mark.parametrize("make_copy", [keras.models.clone_model, copy.deepcopy])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_constructor_that_opens_a_table_gives_a_copy_its_own(
+    bank, make_table, train, make_copy, nested
+):
+    name = make_table(DIM, rows=ROWS, init=rowbank.Normal(std=1), optimizer=rowbank.SGD(0.05)).name
+
+    class Opening(keras.Model):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.one, self.other = (Embedding(bank.table(name)) for _ in range(2))
+
+        def call(self, ids):
+            return keras.ops.sum(self.one(ids[:, 0]) * self.other(ids[:, 1]), -1, keepdims=True)
+
+    model = keras.Sequential([ids_input(), Opening()]) if nested else Opening()
+    start = model(EVERY_ID)
+    with keras.saving.custom_object_scope({"Opening": Opening}):
+        other = make_copy(model)
+    trained = train(compiled(model))(EVERY_ID)
+    assert np.abs(trained - start).max() > 0.01
+    np.testing.assert_array_equal(other(EVERY_ID), start)
+    np.testing.assert_array_equal(train(compiled(other))(EVERY_ID), trained)
+    assert bank.table(name).describe().step == 6
+
+
+def test_a_clone_function_may_put_a_named_table_in(make_table):
+    table = make_table(DIM)
+
+    def swap(layer):
+        if isinstance(layer, keras.layers.Embedding):
+            return Embedding(table)
+        return type(layer).from_config(layer.get_config())
+
+    assert keras.models.clone_model(stock_model(), clone_function=swap).layers[0].table == table

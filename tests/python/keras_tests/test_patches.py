@@ -58,7 +58,7 @@ for make in (
         optimizer.apply(tape.gradient(loss, model.weights), model.weights)
 
     for train in lambda: model.fit(ids, np.ones(4), verbose=0), lambda: strategy.run(step):
-        with pytest.raises((RuntimeError, ValueError), match="MirroredStrategy"):
+        with pytest.raises((rowbank.Error, RuntimeError, ValueError), match="MirroredStrategy"):
             train()
     assert model.layers[0].table.lookup([1]) == rows
 """

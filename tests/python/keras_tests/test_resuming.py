@@ -110,7 +110,7 @@ def test_a_tensorflow_checkpoint_has_the_rows_of_its_moment(make_model, tmp_path
     checkpoint = tf.train.Checkpoint(model=model)
     options = tf.train.CheckpointOptions(enable_async=True)
     write = tf.function(lambda: checkpoint.write(path))
-    for _ in range(2):
+    for _ in range(2 if how == "in a graph" else 1):  # Keras's own variables allow only one such.
         write() if how == "in a graph" else checkpoint.write(path, options)
         saved, after = numbers_of(model), numbers_of(by_tape(model))
         if how != "in a graph":
@@ -229,3 +229,36 @@ def test_the_state_of_another_rule_is_passed_over(make_table, tmp_path):
     second.load_weights(tmp_path / "model.weights.h5")
     third.set_weights(first.get_weights())
     assert_identical(by_tape(compiled(second)), by_tape(compiled(third)))
+
+
+def test_a_tensorflow_checkpoint_waits_for_an_optimizer_that_is_not_built(
+    make_model, train, any_size, tmp_path
+):
+    def start():
+        return compiled(make_model(), keras.optimizers.Adam(0.05, gradient_accumulation_steps=4))
+
+    model = train(start())
+    path = tf.train.Checkpoint(model=model, optimizer=model.optimizer).write(tmp_path / "c")
+    unbroken = numbers_of(train(model))
+    model = start()
+    status = tf.train.Checkpoint(model=model, optimizer=model.optimizer).read(path)
+    np.testing.assert_array_equal(numbers_of(train(model)), unbroken)
+    status.assert_consumed()
+
+
+@pytest.mark.parametrize("way", ["set_weights", "checkpoint", "file"])
+def test_two_models_over_one_table_part_when_each_is_loaded(make_table, tmp_path, way):
+    table = make_table(DIM, rows=len(START), optimizer=ADAM_RULE)
+    source, models = stock_model(), [simple_model(Embedding(table)) for _ in range(2)]
+    source.save_weights(tmp_path / "model.weights.h5")
+    path = tf.train.Checkpoint(model=source).write(tmp_path / "checkpoint")
+    for model in models:
+        if way == "set_weights":
+            model.set_weights(source.get_weights())
+        elif way == "file":
+            model.load_weights(tmp_path / "model.weights.h5")
+        else:
+            tf.train.Checkpoint(model=model).read(path).expect_partial()
+    student, teacher = models
+    assert_twins(by_tape(compiled(student)), by_tape(compiled(stock_model())))
+    assert_twins(teacher, source)

@@ -153,3 +153,43 @@ def test_a_pretrained_padding_row_keeps_its_values_and_never_trains(make_table):
     step(layer, keras.optimizers.SGD(1.0), [2, 3])
     assert_close(layer(np.array([2, 3])), START[2:4] - [[0], [1]])
     np.testing.assert_array_equal(layer.get_weights()[0][2], START[2])
+
+
+def test_what_the_weight_cannot_do_names_the_table_and_the_remedy(pair):
+    layer = pair[0].layers[0]
+    with pytest.raises(rowbank.InvalidArgumentError, match=f"{layer.table.name}.*max_norm"):
+        layer.embeddings.constraint = keras.constraints.NonNeg()
+    with pytest.raises(AttributeError, match=f"{layer.table.name}.*of layer.table"):
+        layer.embeddings.value.scatter_update(tf.IndexedSlices(START[:1], [0]))
+
+
+class Shifted(Embedding):
+    def build(self, input_shape=None):
+        self.shift = self.add_weight((DIM,), "zeros")
+        super().build(input_shape)
+
+    def call(self, ids):
+        return super().call(ids) + self.shift
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+@pytest.mark.parametrize("converted", [False, True])
+def test_a_file_has_the_other_weights_of_a_subclass(make_table, convert, tmp_path, name, converted):
+    if not converted:
+        model = simple_model(Shifted(make_table(DIM)))
+    elif hasattr(keras.layers, "ReversibleEmbedding"):
+        layer = keras.layers.ReversibleEmbedding(ROWS, DIM, tie_weights=False)
+        ids = keras.Input((3,), dtype="int64")
+        model = convert(keras.Model(ids, layer(layer(ids), reverse=True)[:, 0, :1]))
+    else:
+        pytest.skip("Keras 3.12")
+    saved = by_tape(compiled(model))(EVERY_ID)
+    model.save(tmp_path / "model.keras")
+    model.save_weights(tmp_path / "model.weights.h5")
+    later = by_tape(model)(EVERY_ID)
+    if name == "model.keras":
+        model = keras.saving.load_model(tmp_path / name, custom_objects={"Shifted": Shifted})
+    else:
+        model.load_weights(tmp_path / name)
+    np.testing.assert_array_equal(model(EVERY_ID), saved)
+    np.testing.assert_array_equal(by_tape(model)(EVERY_ID), later)

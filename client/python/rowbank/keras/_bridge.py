@@ -1,6 +1,8 @@
 """Calls from TensorFlow into the client, eagerly or from a graph."""
 
+import collections
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -17,7 +19,33 @@ def as_written(function: _F) -> _F:
     return cast(_F, tf.autograph.experimental.do_not_convert(function))
 
 
+def kept_by(owner: Any, function: _F) -> _F:
+    """Returns `function` for TensorFlow, which keeps it for good, but it goes when `owner` goes.
+
+    Otherwise no model that has been traced would ever be freed, nor its temporary tables.
+    """
+    if not hasattr(owner, "_rowbank_functions"):
+        owner._rowbank_functions = collections.deque()  # A list would be tracked for checkpoints.
+    owner._rowbank_functions.append(function)
+    weak = weakref.proxy(function)
+    return cast(_F, lambda *args: weak(*args))
+
+
+def custom_gradient(forward: Callable[..., tuple[Tensor, Any]]) -> Callable[..., Tensor]:
+    """tf.custom_gradient, except that a graph's backward function goes when the graph goes."""
+
+    def traced(*args: Tensor) -> tuple[Tensor, Any]:
+        result, backward = forward(*args)
+        return result, kept_by(result.graph, backward)
+
+    function: Callable[..., Tensor] = tf.custom_gradient(
+        forward if tf.executing_eagerly() else traced
+    )
+    return function
+
+
 def run(
+    owner: object,
     function: Callable[..., Sequence[Any]],
     inputs: Sequence[Tensor],
     outputs: Sequence[tf.TensorSpec],
@@ -25,7 +53,8 @@ def run(
 ) -> list[Tensor]:
     """Runs `function` on the inputs as arrays, which it must neither change nor keep.
 
-    In a graph the calls keep their order, and none is pruned or merged with another.
+    In a graph the calls keep their order, and none is pruned or merged with another. The graph
+    works for as long as `owner` exists.
     """
     if tf.executing_eagerly():
         # A direct call keeps the class of an error, which TensorFlow would replace.
@@ -46,7 +75,9 @@ def run(
     turn = None if tf.distribute.has_strategy() else _turn()
     types = [*(spec.dtype for spec in outputs), tf.bool]
     with tf.control_dependencies([] if turn is None else [turn.assign(False, read_value=False)]):
-        *results, done = tf.numpy_function(call, inputs, types, stateful=True, name=name)
+        *results, done = tf.numpy_function(
+            kept_by(owner, call), inputs, types, stateful=True, name=f"rowbank_{name}"
+        )
     if turn is not None:
         turn.assign(done, read_value=False)
     for result, spec in zip(results, outputs, strict=True):

@@ -17,8 +17,9 @@ from rowbank._restoration import Restoration
 from rowbank.keras._optimizers import parts_of, trainer_of
 from rowbank.keras._packing import is_packed
 from rowbank.keras._rows import Rows
+from rowbank.keras._slot import Slot
 from rowbank.keras._sparse import EntriesVariable
-from rowbank.keras._state import FollowedState, Slot
+from rowbank.keras._state import FollowedState
 from rowbank.keras._variable import TableVariable
 
 
@@ -135,8 +136,8 @@ def _dense_part(variable: Any) -> Any:
     """What the snapshot does not hold of a variable."""
     if isinstance(variable, TableVariable):
         return variable.rows.save_state(on_servers=False)
-    if isinstance(variable, Slot) and variable.is_on_servers():
-        return variable.value.numpy()
+    if isinstance(variable, Slot) and variable.access.is_on_servers():
+        return np.empty((0, variable.shape[1]), np.float32)
     return np.asarray(variable.numpy())
 
 

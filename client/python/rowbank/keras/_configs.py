@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import random
+import secrets
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -23,15 +25,18 @@ from rowbank._contents import Contents, CopiedRows, InitialRows
 from rowbank._errors import NotFoundError
 from rowbank._placement import Placement
 from rowbank._saved_rows import FORMAT
-from rowbank.keras._context import holding
+from rowbank.keras._context import calls_under_way, holding
 from rowbank.keras._packing import check_format
 from rowbank.keras._rows import Rows
 from rowbank.keras._variable import TableVariable
 
+_CLONE = keras.models.clone_model.__code__
 _copying: ContextVar[bool] = ContextVar("whether copy.deepcopy is under way", default=False)
-# By the key of a table: the latest copy of its rows. And the layers that have joined each copy.
+# By the key of a table: the latest copy of its rows. And for each copy, the layers that have joined
+# it, and the call of clone_model that made it.
 _latest: weakref.WeakValueDictionary[tuple[int, int], Rows] = weakref.WeakValueDictionary()
 _members: weakref.WeakKeyDictionary[Rows, set[str]] = weakref.WeakKeyDictionary()
+_makers: weakref.WeakKeyDictionary[Rows, object] = weakref.WeakKeyDictionary()
 
 
 def describe(rows: Rows, layer: str) -> dict[str, Any]:
@@ -60,11 +65,31 @@ def rows_from(described: dict[str, Any], initial: Callable[[], Contents] | None 
     check_format(described.get("name", ""), described["version"])
     source = Table._from_reference(described["reference"])
     # Keras makes each layer by itself, so layers that shared a table come one after another.
-    rows = _latest.get(source._key)
-    if rows is None or described["layer"] in _members[rows] or _is_in_use(rows):
+    rows, cloning = _latest.get(source._key), _cloning()
+    if (
+        rows is None
+        or described["layer"] in _members[rows]
+        or _makers[rows] is not cloning
+        or (cloning is None and _is_in_use(rows))
+    ):
         rows = _latest[source._key] = _new_rows(source, described, initial)
-        _members[rows] = set()
+        _members[rows], _makers[rows] = set(), cloning
     _members[rows].add(described["layer"])
+    return rows
+
+
+def rows_over(table: Table) -> Rows:
+    """Returns the table's rows, or a copy of them for a constructor that Keras reruns to copy."""
+    rows = Rows(Placement(table))
+    is_cloned = _cloning() is not None and any(
+        frame.f_code.co_name in ("from_config", "build_from_config", "build")
+        for frame in itertools.takewhile(lambda one: one.f_code is not _CLONE, calls_under_way())
+    )
+    if table.snapshot or not (is_cloned or _copying.get()):
+        return rows
+    rows = rows_from(describe(rows, secrets.token_hex(8)), functools.partial(CopiedRows, table))
+    if is_cloned:
+        rows.made()  # The original may train on before the clone is used.
     return rows
 
 
@@ -77,6 +102,15 @@ def deep_copier(layer: keras.Layer) -> Callable[[Any], keras.Layer] | None:
             return load(*arguments)
 
     return copy if any(isinstance(one, TableVariable) for one in layer.weights) else None
+
+
+def _cloning() -> object:
+    """Returns what stands for the call of clone_model that is under way: its own `kwargs`.
+
+    That function cannot be wrapped, since a program may have imported it before any layer exists.
+    """
+    frames = [frame for frame in calls_under_way() if frame.f_code is _CLONE]
+    return frames[-1].f_locals["kwargs"] if frames else None
 
 
 def _is_in_use(rows: Rows) -> bool:

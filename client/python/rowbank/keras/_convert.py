@@ -63,6 +63,11 @@ def convert(
             name = as_text(prefix, "prefix") + (path or layer.name)
             _check(name, layer, is_repeated=name in layers)
             layers[name] = layer
+    if not (layers or filter or model.built):
+        raise InvalidArgumentError(
+            "the model has no keras.layers.Embedding to convert. If it makes them in build(), "
+            "build it first"
+        )
     wanted = {name: _describe(bank, name, layer, rule) for name, layer in layers.items()}
     if resume:
         for table in wanted.values():

@@ -7,19 +7,19 @@ which may reset a table. This one copies the attributes of each layer.
 from __future__ import annotations
 
 import copy
-import dis
 import functools
-import gc
 import types
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.models.functional import Functional
+from keras.src.saving.keras_saveable import KerasSaveable
 
 from rowbank._errors import InvalidArgumentError
 from rowbank.keras._optimizers import parts_of, trainer_of
-from rowbank.keras._state import Slot
+from rowbank.keras._references import CONTAINERS, attributes_of, globals_of, refers_to
+from rowbank.keras._slot import Slot
 from rowbank.keras._variable import TableVariable
 
 # What a new layer makes for itself: as any layer, as a graph, and when it is compiled or fitted.
@@ -32,7 +32,12 @@ _NOT_COPIED = {
     *("_compiled_trainable_state", "_jit_compile", "_eval_epoch_iterator", "history"),
     *("train_function", "test_function", "predict_function"),
 }
-_CONTAINERS = (dict, list, tuple, set)
+_FUNCTIONS = (
+    types.FunctionType,
+    types.MethodType,
+    functools.partial,
+    tf.types.experimental.PolymorphicFunction,
+)
 
 
 class Copier:
@@ -57,9 +62,9 @@ class Copier:
     def copy(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)]
-        if isinstance(value, _CONTAINERS):
+        if isinstance(value, CONTAINERS):
             return self._container(value)
-        if isinstance(value, keras.Layer) and id(value) in self._owned:
+        if isinstance(value, keras.Layer) and refers_to(value, self._owned):
             return self.layer_as(value, type(value))
         if isinstance(value, keras.Variable) and id(value) in self._owned:
             new = variable_like(value, value.value)
@@ -69,11 +74,11 @@ class Copier:
             new = copy.copy(value)
             new.state = self.copy(value.state)
         elif isinstance(value, keras.Metric):
-            new = type(value).from_config(value.get_config())
+            new = self._metric(value)
         elif isinstance(value, keras.Optimizer):
             new = self._optimizer(value)
-        elif self._refers_to_model(value, set()):
-            new = self._function(value)
+        elif refers_to(value, self._owned):
+            new = self._function(value) if isinstance(value, _FUNCTIONS) else self._object(value)
         else:
             return value
         self.replace(value, new)
@@ -125,7 +130,7 @@ class Copier:
 
     def _optimizer(self, optimizer: Any) -> Any:
         try:
-            new = type(optimizer).from_config(optimizer.get_config())
+            new = self._configured_like(optimizer)
         except (NotImplementedError, TypeError, ValueError) as error:
             raise InvalidArgumentError(
                 f"the model's {type(optimizer).__name__} cannot be copied from its config, so "
@@ -141,6 +146,18 @@ class Copier:
                 if isinstance(own, Slot) or own.shape == old.shape:
                     own.assign(old.numpy())
         return new
+
+    def _configured_like(self, optimizer: Any) -> Any:
+        """A schedule is shared, since a program's own often has no config."""
+        shell, given = object.__new__(type(optimizer)), {}
+        vars(shell).update(vars(optimizer))
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            vars(shell)["inner_optimizer"] = keras.optimizers.SGD()
+            inner = self._configured_like(optimizer.inner_optimizer)
+            return type(optimizer)(**shell.get_config() | {"inner_optimizer": inner})
+        if callable(optimizer._learning_rate):
+            vars(shell)["_learning_rate"], given = None, {"learning_rate": optimizer._learning_rate}
+        return type(optimizer).from_config(shell.get_config() | given)
 
     def _copy_exclusions(self, old: Any, new: Any) -> None:
         if hasattr(old, "_exclude_from_weight_decay"):
@@ -159,23 +176,38 @@ class Copier:
             return items if is_tracked or type(value) is dict else _like(value, items)
         copies = [self.copy(item) for item in value]
         if hasattr(value, "_fields"):
-            return type(value)(*copies)
-        return next(kind for kind in _CONTAINERS if isinstance(value, kind))(copies)
+            return value.__class__(*copies)  # TensorFlow's wrapper passes for the named tuple.
+        return next(kind for kind in CONTAINERS if isinstance(value, kind))(copies)
 
-    def _refers_to_model(self, value: Any, seen: set[int]) -> bool:
-        if id(value) in self._owned:
-            return True
-        if id(value) in seen:
-            return False
-        seen.add(id(value))
-        return any(self._refers_to_model(part, seen) for part in _referents(value))
+    def _rebound(self, part: Any) -> Any:
+        return self.copy(part) if refers_to(part, self._owned) else part
+
+    def _metric(self, metric: Any) -> Any:
+        """Its config may lack what its constructor was given."""
+        new = object.__new__(type(metric))
+        keras.Metric.__init__(new)
+        self.replace(metric, new)
+        for variable in metric._variables:
+            self._copies.setdefault(id(variable), variable_like(variable, variable.value))
+        new._variables.extend(self.copy(metric._variables))
+        new._metrics.extend(self.copy(metric._metrics))
+        for name, value in vars(metric).items():
+            if name not in ("_tracker", "_variables", "_metrics"):
+                setattr(new, name, self.copy(value))
+        return new
+
+    def _object(self, value: Any) -> Any:
+        """Copies a loss or a helper that has some of the model's layers, and shares its rest."""
+        # Keras would copy one of its own objects through a file.
+        new = object.__new__(type(value)) if isinstance(value, KerasSaveable) else copy.copy(value)
+        self.replace(value, new)
+        for name, part in attributes_of(value).items():
+            object.__setattr__(new, name, self._rebound(part))
+        return new
 
     def _function(self, value: Any) -> Any:
         """Binds a function that uses the model's layers to the copy's."""
-
-        def rebound(part: Any) -> Any:
-            return self.copy(part) if self._refers_to_model(part, set()) else part
-
+        rebound = self._rebound
         self.replace(value, value)  # It may call itself.
         if isinstance(value, types.MethodType):
             return types.MethodType(value.__func__, rebound(value.__self__))
@@ -184,16 +216,14 @@ class Copier:
                 rebound(value.func), *rebound(value.args), **rebound(value.keywords)
             )
         if not isinstance(value, types.FunctionType) or any(
-            id(one) in self._owned for one in _globals_of(value)
+            id(one) in self._owned for one in globals_of(value)
         ):
             raise InvalidArgumentError(
                 f"the model cannot be copied, because {getattr(value, '__name__', value)!r} would "
                 "go on using the original's layers. Make that function a method of a layer"
             )
         cells = tuple(
-            types.CellType(rebound(cell.cell_contents))
-            if self._refers_to_model(cell, set())
-            else cell
+            types.CellType(rebound(cell.cell_contents)) if refers_to(cell, self._owned) else cell
             for cell in value.__closure__ or ()
         )
         new = types.FunctionType(
@@ -221,30 +251,6 @@ def take_settings(new: Any, variable: Any) -> None:
         setattr(new, name, getattr(variable, name))
     if isinstance(new, TableVariable):
         new.stand_in._path = variable.path
-
-
-def _referents(value: Any) -> list[Any]:
-    if isinstance(value, _CONTAINERS):
-        return list(value.values() if isinstance(value, dict) else value)
-    if isinstance(value, types.MethodType):
-        return [value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.CellType):
-        return gc.get_referents(value)  # None if the cell is empty.
-    if isinstance(value, types.FunctionType):
-        layers = [
-            one for one in _globals_of(value) if isinstance(one, keras.Layer | keras.Variable)
-        ]
-        return [value.__closure__, value.__defaults__, value.__kwdefaults__, *layers]
-    if isinstance(value, tf.types.experimental.PolymorphicFunction):
-        return [value.python_function]
-    return []
-
-
-def _globals_of(function: types.FunctionType) -> list[Any]:
-    names = {one.argval for one in dis.get_instructions(function) if one.opname == "LOAD_GLOBAL"}
-    return [function.__globals__[name] for name in names if name in function.__globals__]
 
 
 def _like(mapping: Any, items: dict[Any, Any]) -> Any:

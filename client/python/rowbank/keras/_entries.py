@@ -37,9 +37,7 @@ def joined(rows: Rows, parts: list[tuple[Tensor, Tensor, bool]]) -> tuple[Tensor
         return [positions, values[:, None]]
 
     specs = [tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, 1], tf.float32)]
-    positions, values = run(
-        join, [one for part in parts for one in part[:2]], specs, "rowbank_join"
-    )
+    positions, values = run(rows, join, [one for part in parts for one in part[:2]], specs, "join")
     return positions, values
 
 

@@ -36,6 +36,12 @@ class IdsLayer(keras.layers.Layer):  # type: ignore[misc]
     def dtype(self) -> str:
         return str(self.dtype_policy.variable_dtype)
 
+    def add_weight(self, *args: Any, **kwargs: Any) -> keras.Variable:
+        """A subclass's weight would otherwise have the type of the ids."""
+        if len(args) < 3 and kwargs.get("dtype") is None:
+            kwargs["dtype"] = self.dtype
+        return super().add_weight(*args, **kwargs)
+
     @property
     def _info(self) -> TableInfo:
         raise NotImplementedError

@@ -16,7 +16,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rowbank.keras._bridge import Tensor
+from rowbank.keras._bridge import Tensor, custom_gradient
 
 # How many floats `dots` gathers at a time.
 _CHUNK = 1 << 22
@@ -40,7 +40,7 @@ class _Kernels:
             result.set_shape([tf.get_static_value(height), dense.shape[1]])
             return result, backward
 
-        return tf.custom_gradient(forward)(indices, values, dense, tf.cast(height, tf.int64))
+        return custom_gradient(forward)(indices, values, dense, tf.cast(height, tf.int64))
 
     def dots(self, indices: Tensor, left: Tensor, right: Tensor) -> Tensor:
         def forward(indices: Tensor, left: Tensor, right: Tensor) -> Any:
@@ -52,7 +52,7 @@ class _Kernels:
 
             return self._dots_in_chunks(indices, _constant(left), _constant(right)), backward
 
-        return tf.custom_gradient(forward)(indices, left, right)
+        return custom_gradient(forward)(indices, left, right)
 
     def _flipped(self) -> _Kernels:
         return dataclasses.replace(self, transposed=not self.transposed)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from rowbank._arrays import Ids
 from rowbank._extension import native
 from rowbank._keys import Keys, as_keys, found_in
-from rowbank.keras._bridge import Tensor
+from rowbank.keras._bridge import Tensor, kept_by
 
 _KEPT = 65_536
 
@@ -30,7 +30,9 @@ class RecentKeys:
         """The ids of a flat tensor of keys, which are remembered."""
         if tf.executing_eagerly():
             return tf.convert_to_tensor(self.remember(keys.numpy()))
-        ids = tf.numpy_function(self.remember, [keys], tf.int64, name="rowbank_key_ids")
+        ids = tf.numpy_function(
+            kept_by(self, self.remember), [keys], tf.int64, name="rowbank_key_ids"
+        )
         return tf.ensure_shape(ids, keys.shape)
 
     def pushed(self) -> None:

@@ -11,7 +11,7 @@ from rowbank._arrays import ArrayLike, as_floats
 from rowbank._bags import Mode
 from rowbank._bank import Table
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
-from rowbank.keras._bridge import Tensor
+from rowbank.keras._bridge import Tensor, kept_by
 from rowbank.keras._id_layers import BagsLayer, IdsLayer, RowsLayer
 from rowbank.keras._ids import as_names
 from rowbank.keras._rows import Rows
@@ -112,9 +112,8 @@ class LookupLayer(TableLayer, IdsLayer):
             rows.table.prefetch(flat.numpy())
         else:
             # Unlike a lookup, it needs no place in the order of the graph's calls.
-            tf.numpy_function(
-                lambda ids: rows.table.prefetch(ids), [flat], [], name="rowbank_prefetch"
-            )
+            warm = kept_by(rows, lambda ids: rows.table.prefetch(ids))
+            tf.numpy_function(warm, [flat], [], name="rowbank_prefetch")
         return ids
 
     def build(self, input_shape: Any = None) -> None:

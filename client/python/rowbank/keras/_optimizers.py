@@ -20,6 +20,7 @@ from rowbank._errors import FailedPreconditionError
 from rowbank.keras._bridge import Tensor
 from rowbank.keras._context import Method, holding
 from rowbank.keras._entries import joined
+from rowbank.keras._slot import Slot, in_step
 from rowbank.keras._table_step import TableStep
 from rowbank.keras._trainer import Gradients, TableTrainer
 from rowbank.keras._variable import TableVariable, table_variable
@@ -87,12 +88,15 @@ def add_slot(
     trainer, variable = trainer_of(self), table_variable(reference_variable)
     if trainer is None or variable is None:
         return original(self, reference_variable, *args, **kwargs)
-    slot = original(self, variable.stand_in, *args, **kwargs)
     table, batches = trainer.table_of(variable), self._iterations
-    if variable is not table.variables[0]:
-        return slot
     name = args[0] if args else kwargs.get("name", "")
-    return table.slot(slot, name, lambda: int(batches.numpy()))
+    access = table.access(name, lambda: int(batches.numpy()))
+    if access is None or variable is not table.variables[0]:
+        return original(self, variable.stand_in, *args, **kwargs)
+    with keras.name_scope(self.name, caller=self):
+        slot = Slot(variable, name, access)
+    self._track_variable(slot)  # A tf.train.Checkpoint that has been waiting restores it now.
+    return slot
 
 
 def apply(original: Method, self: Any, grads: Any, trainable_variables: Any = None) -> Any:
@@ -112,7 +116,7 @@ def apply(original: Method, self: Any, grads: Any, trainable_variables: Any = No
     if steps:
         trainer.accumulate(self, gradients)
     step = _Step(self, trainer, gradients)
-    with holding(_step, step):
+    with holding(_step, step), holding(in_step, True):
         result = original(self, grads, _with_stand_ins(variables))
     between_updates = steps and tf.executing_eagerly() and int(self._iterations.numpy()) % steps
     if gradients and not step.pushed and not between_updates:

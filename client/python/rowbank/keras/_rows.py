@@ -24,8 +24,8 @@ from rowbank.keras import _packing
 # What a packed weight calls the arrays of `_saved_rows`: "values", "values.ids", and so on.
 _STEM = "values"
 _UNKNOWN_STEP = -1
-# By a table's name: the last weight that a new layer over it was given, and that occasion.
-_last_given: dict[str, tuple[str, object]] = {}
+# By a table's name: the last weight that a new layer over it was given, by whom, and that occasion.
+_last_given: dict[str, tuple[tuple[str, object], object]] = {}
 
 
 class Rows:
@@ -85,8 +85,18 @@ class Rows:
             return arrays[VALUES]
         return _packing.pack({_STEM + suffix: one for suffix, one in arrays.items()})
 
-    def load(self, saved: ArrayLike, *, occasion: object = None, is_file: bool = False) -> None:
-        """Loads what `save` returned, or a matrix. A Keras file gives each layer one `occasion`."""
+    def load(
+        self,
+        saved: ArrayLike,
+        *,
+        occasion: object = None,
+        caller: object = None,
+        is_file: bool = False,
+    ) -> None:
+        """Loads what `save` returned, or a matrix.
+
+        A Keras file gives all its layers one `occasion`. Any other load may name its `caller`.
+        """
         placement, name = self.placement, self.placement.name
         with Checking(name, write=True):
             array = as_floats(saved, "the weight")
@@ -101,7 +111,7 @@ class Rows:
             if VALUES not in arrays:
                 raise InvalidArgumentError(f"table {name!r}: this is not the weight of a layer")
         home = self._home if occasion else None
-        occasion = occasion or self._occasion_of(arrays)
+        occasion = occasion or self._occasion_of(arrays, caller)
         if self._last_load == (occasion, placement.version):
             return  # Another layer with these very rows has just loaded them.
         placement.meet(occasion, loading=True)
@@ -176,8 +186,8 @@ class Rows:
         rule = self.info.optimizer
         return _saved_rows.as_bytes([rule._name, state_widths(rule, self.info.dim)])
 
-    def _occasion_of(self, arrays: Arrays) -> object:
-        """Keras sets one weight at a time. Layers over one table that get equal ones are tied."""
+    def _occasion_of(self, arrays: Arrays, caller: object) -> object:
+        """Layers over one table stay tied if one caller gives them equal weights, one by one."""
         if self.placement.committed:
             return object()
         table, values = self.placement.table, arrays[VALUES]
@@ -186,8 +196,8 @@ class Rows:
             fingerprint = str(
                 _saved_rows.read_description(table, values.view(np.uint8)).get("origin")
             )
-        if _last_given.get(key, ("",))[0] != fingerprint:
-            _last_given[key] = fingerprint, object()
+        if _last_given.get(key, ("",))[0] != (fingerprint, caller):
+            _last_given[key] = (fingerprint, caller), object()
         return _last_given[key][1]
 
     def _open_home(self) -> bool:

@@ -97,7 +97,10 @@ def as_slot(rule: Optimizer, part: Floats) -> Floats:
     return -part if isinstance(rule, SGD) else part
 
 
-def from_slot(rule: Optimizer, slot: Floats) -> Floats:
+def from_slot(rule: Optimizer, slot: Floats, epsilon: float) -> Floats:
     if isinstance(rule, Adagrad):
-        return np.maximum(slot, np.float32(rule.initial_accumulator_value))
+        # Keras's own accumulator lacks the epsilon, and a program may have set it below its start.
+        start = np.float32(rule.initial_accumulator_value)
+        is_below = slot < np.float32(rule.initial_accumulator_value - epsilon)
+        return np.maximum(slot, np.where(is_below, np.float32(epsilon), start))
     return as_slot(rule, slot)

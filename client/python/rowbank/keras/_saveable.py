@@ -17,13 +17,13 @@ _KEY = "VARIABLE_VALUE"
 
 
 class Shape(tf.TensorShape):  # type: ignore[misc]
-    """A matrix's shape. set_weights() also lets a packed vector by, and any height for 0 rows."""
+    """A matrix's shape. set_weights() also lets a packed vector by, and 0 rows match any."""
 
     def __eq__(self, other: object) -> bool:
         if super().__eq__(other):
             return True
         sizes = tuple(other) if isinstance(other, tuple) else ()
-        return len(sizes) == 1 or (self[0] == 0 and sizes[1:] == (self[1],))
+        return len(sizes) == 1 or (sizes[1:] == (self[1],) and 0 in (self[0], sizes[0]))
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -44,7 +44,7 @@ class Checkpointed(tf.__internal__.tracking.Trackable):  # type: ignore[misc]
         def tensor() -> Tensor:
             spec = tf.TensorSpec(None, tf.float32)
             with tf.device("CPU:0"):
-                return run(lambda: [self._saved()], [], [spec], "rowbank_save")[0]
+                return run(self, lambda: [self._saved()], [], [spec], "save")[0]
 
         # A restore asks for this too, and must not fetch anything.
         return {
@@ -52,11 +52,14 @@ class Checkpointed(tf.__internal__.tracking.Trackable):  # type: ignore[misc]
         }
 
     def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> None:
+        self._restore_from(restored_tensors[_KEY])
+
+    def _restore_from(self, tensor: Tensor) -> None:
         def restore(array: Floats) -> Sequence[Any]:
             self._restore(np.array(array))
             return []
 
-        run(restore, [restored_tensors[_KEY]], [], "rowbank_restore")
+        run(self, restore, [tensor], [], "restore")
 
     def _copy_trackable_to_cpu(self, object_map: dict[Any, Any]) -> None:
         """An asynchronous checkpoint writes such copies."""
@@ -74,3 +77,16 @@ class ServerVariable(Checkpointed, keras.Variable):  # type: ignore[misc]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self._saved(), dtype)
+
+    # Keras's would ask `value`, which is this very variable.
+    def __getitem__(self, index: Any) -> Tensor:
+        return tf.convert_to_tensor(self)[index]
+
+    def __neg__(self) -> Tensor:
+        return -tf.convert_to_tensor(self)
+
+    def __abs__(self) -> Tensor:
+        return tf.abs(tf.convert_to_tensor(self))
+
+    def __repr__(self) -> str:
+        return f"<Variable path={self.path}, shape={self.shape}>"

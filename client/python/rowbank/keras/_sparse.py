@@ -15,7 +15,7 @@ from rowbank._bank import SparseVariable
 from rowbank._entries import PatternValues
 from rowbank._errors import Checking, FailedPreconditionError
 from rowbank.keras import _configs
-from rowbank.keras._bridge import Tensor, as_written, run
+from rowbank.keras._bridge import Tensor, as_written, custom_gradient, run
 from rowbank.keras._ids import as_int64
 from rowbank.keras._matrix import SparseMatrix
 from rowbank.keras._rows import Rows
@@ -82,7 +82,7 @@ class EntriesVariable(TableVariable):
                 )
             return [self.table.values()]
 
-        (values,) = run(read, [], [tf.TensorSpec([self.table.nnz], tf.float32)], "rowbank_values")
+        (values,) = run(self, read, [], [tf.TensorSpec([self.table.nnz], tf.float32)], "values")
         return pattern.indices, self._trainable_at(pattern.positions, values)
 
     def some(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,7 +117,7 @@ class EntriesVariable(TableVariable):
     ) -> tuple[Tensor, Tensor]:
         kinds = ([None], tf.int64), ([None, 2], tf.int64), ([None], tf.float32)
         specs = [tf.TensorSpec(*kind) for kind in kinds]
-        positions, indices, values = run(read, inputs, specs, "rowbank_values")
+        positions, indices, values = run(self, read, inputs, specs, "values")
         return indices, self._trainable_at(positions, values)
 
     def _write(self, array: Floats) -> None:
@@ -134,7 +134,7 @@ class EntriesVariable(TableVariable):
 
             return tf.identity(values), backward
 
-        return tf.custom_gradient(forward)(
+        return custom_gradient(forward)(
             tf.convert_to_tensor(self.stand_in.value), positions, values
         )
 

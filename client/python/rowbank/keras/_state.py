@@ -10,60 +10,20 @@ from __future__ import annotations
 import functools
 import gc
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
 from rowbank import _saved_rows, _saved_state
-from rowbank._arrays import Floats, as_floats
+from rowbank._arrays import Floats
 from rowbank._errors import InvalidArgumentError
 from rowbank._saved_state import SavedState
-from rowbank._spec import Optimizer, keep_same_state
+from rowbank._spec import Adam, Optimizer, keep_same_state
 from rowbank.keras import _packing, _rules
 from rowbank.keras._rows import Rows
-from rowbank.keras._saveable import Checkpointed, ServerVariable, Shape
-
-
-class Slot(ServerVariable):
-    """An optimizer's variable for a table. To the optimizer's own arithmetic it has no rows."""
-
-    _read: Callable[[], Floats]
-    _write: Callable[[Floats], None]
-
-    is_on_servers: Callable[[], bool]
-
-    @classmethod
-    def of(
-        cls,
-        empty: Any,
-        read: Callable[[], Floats],
-        write: Callable[[Floats], None],
-        is_on_servers: Callable[[], bool] = lambda: False,
-    ) -> Any:
-        """Turns a variable that the optimizer has made into one."""
-        empty.__class__ = cls
-        empty._read, empty._write, empty.is_on_servers = read, write, is_on_servers
-        return empty
-
-    @property
-    def shape(self) -> Any:
-        return Shape(super().shape)
-
-    def assign(self, value: Any) -> Any:
-        if isinstance(value, Slot):
-            value = value.numpy()
-        elif tuple(np.shape(value)) == tuple(self.shape):
-            return super().assign(value)
-        self._write(as_floats(value, "the optimizer's variable"))
-        return value
-
-    def _saved(self) -> Floats:
-        return self._read()
-
-    def _restore(self, array: Floats) -> None:
-        self.assign(array)
+from rowbank.keras._saveable import Checkpointed
+from rowbank.keras._slot import Access
 
 
 class OwnState(Checkpointed, keras.Operation):  # type: ignore[misc]
@@ -90,9 +50,11 @@ class OwnState(Checkpointed, keras.Operation):  # type: ignore[misc]
 class FollowedState:
     """The state that one Keras optimizer has for a converted table."""
 
-    def __init__(self, rows: Rows, rule: Optimizer) -> None:
+    def __init__(self, rows: Rows, rule: Optimizer, epsilon: float) -> None:
         self._rows = rows
         self._rule = rule
+        self._epsilon = epsilon
+        self._updates = 0  # The optimizer's count, as of the last push.
         self._parts = _rules.parts_of(rule)
         self._loaded: dict[str, Floats] = {}  # Slots that the servers do not have.
         self._fetched: tuple[object, dict[str, Floats]] = None, {}
@@ -101,15 +63,15 @@ class FollowedState:
     def is_on_servers(self) -> bool:
         return not self._loaded and self._servers_have_it()
 
-    def slot(self, empty: Any, name: str) -> Any:
+    def access(self, name: str) -> Access | None:
         if name not in self._parts:
-            return empty
+            return None
         read, write = functools.partial(self._read, name), functools.partial(self._write, name)
-        return Slot.of(empty, read, write, lambda: self.is_on_servers)
+        return Access(read, write, lambda: self.is_on_servers)
 
     def reset(self, *, to_servers: bool) -> None:
         """Becomes the state that the table has, or else a fresh one."""
-        self._loaded = {}
+        self._loaded, self._updates = {}, 0
         if to_servers:
             self._rows.placement.state_holder = weakref.ref(self)
         elif self._rows.placement.state_holder() is self:
@@ -119,8 +81,12 @@ class FollowedState:
         """Fetches the state for good, because another optimizer is about to replace it."""
         self._loaded = {name: self._read(name) for name in self._parts}
 
-    def is_ready(self) -> bool:
-        return not self._loaded and self._rows.placement.state_holder() is self
+    def is_ready(self, iterations: int) -> bool:
+        is_held = self._rows.placement.state_holder() is self
+        return is_held and not self._loaded and not self._was_set_back(iterations)
+
+    def pushed(self, iterations: int) -> None:
+        self._updates = iterations + 1
 
     def start(self, rule: Optimizer, iterations: int) -> None:
         """Gives the table this state, for the step that follows so many."""
@@ -130,12 +96,18 @@ class FollowedState:
         if (holder := placement.state_holder()) not in (None, self):
             holder.detach()
         saved = None
-        if self._loaded:
+        if self._loaded or self._was_set_back(iterations):
             saved = self._as_state({name: self._read(name) for name in self._parts}, iterations)
+            if not self._loaded:
+                saved.step = iterations
         elif self._rows.was_loaded and iterations and not self._parts:
             saved = SavedState(iterations)
         _saved_state.start_training(placement, rule, saved, self._servers_have_it())
         self.reset(to_servers=True)
+
+    def _was_set_back(self, iterations: int) -> bool:
+        """Adam's correction goes by the table's step, which a push can only move forward."""
+        return isinstance(self._rule, Adam) and iterations < self._updates
 
     def _servers_have_it(self) -> bool:
         placement = self._rows.placement
@@ -186,5 +158,5 @@ class FollowedState:
                 own = _packing.state_from_arrays(_packing.unpack(self._rows.info.name, array))
                 state = SavedState(own.step, state.arrays | own.arrays, own.extras)
             else:
-                state.arrays[self._parts[name]] = _rules.from_slot(self._rule, array)
+                state.arrays[self._parts[name]] = _rules.from_slot(self._rule, array, self._epsilon)
         return state

@@ -14,7 +14,6 @@ import tensorflow as tf
 from rowbank._arrays import as_float
 from rowbank._bank import Table
 from rowbank._errors import Checking, InvalidArgumentError
-from rowbank._placement import Placement
 from rowbank._spec import TableInfo
 from rowbank.keras import _configs, _patches
 from rowbank.keras._bridge import Tensor
@@ -31,12 +30,12 @@ def _occasion_of(store: Any) -> object:
 
 
 class TableLayer(keras.layers.Layer):  # type: ignore[misc]
-    """A layer whose one weight is a table."""
+    """A layer whose weight is a table."""
 
     _variable: TableVariable
 
     def __init__(self, table: Table | Rows, *, base_lr: float | None = None, **kwargs: Any) -> None:
-        rows = table if isinstance(table, Rows) else Rows(Placement(table))
+        rows = table if isinstance(table, Rows) else _configs.rows_over(table)
         if base_lr is not None:
             with Checking(rows.info.name):
                 base_lr = as_float(base_lr, "base_lr")
@@ -58,23 +57,33 @@ class TableLayer(keras.layers.Layer):  # type: ignore[misc]
         return cls(**{**config, "table": _configs.rows_from(config["table"])})
 
     def save_own_variables(self, store: Any) -> None:
-        store["0"] = self._table_rows.save()
+        key, own = self._as_keras_saves()
+        for name, value in (own | {key: self._table_rows.save()}).items():
+            store[name] = value
 
     def load_own_variables(self, store: Any) -> None:
         keys = sorted(store.keys())
-        if keys == ["0"]:
-            self._table_rows.load(
-                np.asarray(store["0"]), occasion=_occasion_of(store), is_file=True
-            )
-        elif keys == ["counts", "table", "version"]:  # Of 0.1.0.
-            key, (step, _) = (np.asarray(store[name]).tolist() for name in ("table", "counts"))
+        if keys == ["counts", "table", "version"]:  # Of 0.1.0.
+            table, (step, _) = (np.asarray(store[name]).tolist() for name in ("table", "counts"))
             remedy = "build the model and call load_weights(skip_mismatch=True)"
-            self._table_rows.load_reference(key, step, remedy)
-        else:
+            self._table_rows.load_reference(table, step, remedy)
+            return
+        key, own = self._as_keras_saves()
+        if set(keys) != {key, *own}:
             raise InvalidArgumentError(
                 f"table {self._info.name!r}: the file has {len(keys)} weights for layer "
-                f"{self.name!r}, which has one"
+                f"{self.name!r}, which has {len(own) or 1}"
             )
+        if own:
+            super().load_own_variables(own | {name: store[name] for name in keys if name != key})
+        self._table_rows.load(np.asarray(store[key]), occasion=_occasion_of(store), is_file=True)
+
+    def _as_keras_saves(self) -> tuple[str, dict[str, Any]]:
+        """Returns the table's key in a file, and all variables by key: a subclass may add some."""
+        own: dict[str, Any] = {}
+        if self.built:
+            super().save_own_variables(own)
+        return next((key for key in own if isinstance(own[key], TableVariable)), "0"), own
 
     @property
     def _info(self) -> TableInfo:

@@ -21,7 +21,8 @@ from rowbank.keras._accumulator import Accumulator
 from rowbank.keras._entries import for_push, width_of
 from rowbank.keras._keys import RecentKeys
 from rowbank.keras._rates import base_rate, table_rate
-from rowbank.keras._state import FollowedState, Slot
+from rowbank.keras._slot import Access
+from rowbank.keras._state import FollowedState
 from rowbank.keras._variable import TableVariable
 
 
@@ -52,7 +53,8 @@ class TableStep:
         self.rows = variables[0].rows
         self.follows = self.rows.placement.follows_optimizer
         rule = _rules.rule_of(optimizer) if self.follows else None
-        self.state = None if rule is None else FollowedState(self.rows, rule)
+        epsilon = getattr(optimizer, "epsilon", 0.0)
+        self.state = None if rule is None else FollowedState(self.rows, rule, epsilon)
         steps = optimizer.gradient_accumulation_steps or 1
         self.accumulator = Accumulator(steps, width_of(self.rows.info))
 
@@ -60,11 +62,11 @@ class TableStep:
     def is_frozen(self) -> bool:
         return any(variable.table.frozen for variable in self.variables)
 
-    def slot(self, empty: Any, name: str, count_batches: Callable[[], int]) -> Any:
-        """Makes one of the optimizer's empty variables show what is kept elsewhere."""
+    def access(self, name: str, count_batches: Callable[[], int]) -> Access | None:
+        """Returns what the optimizer's variable of that name stands for, if anything."""
         if name == "gradient_accumulator":
-            return Slot.of(empty, lambda: self._accumulated(count_batches()), self._accumulate_from)
-        return empty if self.state is None else self.state.slot(empty, name)
+            return Access(lambda: self._accumulated(count_batches()), self._accumulate_from)
+        return None if self.state is None else self.state.access(name)
 
     def check(self, optimizer: keras.Optimizer) -> None:
         name = self.rows.placement.name
@@ -99,9 +101,9 @@ class TableStep:
         # FTRL divides by its rate, and a schedule may end at zero.
         return None if rate == 0 and isinstance(rule, Ftrl) else push
 
-    def is_ready(self) -> bool:
+    def is_ready(self, settings: Settings) -> bool:
         """Whether a step can go on from the state that the table has."""
-        return (self.state is None or self.state.is_ready()) and all(
+        return (self.state is None or self.state.is_ready(settings.iterations)) and all(
             rows.placement.is_started
             and rows.placement.home is None
             and rows.loaded_state is None
@@ -145,6 +147,8 @@ class TableStep:
 
     def pushed(self, settings: Settings) -> None:
         self.rows.placement.note_step()
+        if self.state is not None:
+            self.state.pushed(settings.iterations)
         base = None if self.follows else base_rate(self.variables[0], settings.first_rate)
         for variable in self.variables:
             variable.rows.base_rate = base

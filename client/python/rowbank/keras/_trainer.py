@@ -87,7 +87,7 @@ class TableTrainer:
                 table.accumulator.add(int(batch), given.get(table))
             return []
 
-        run(add, [optimizer._iterations.value, *_flatten(gradients)], [], "rowbank_accumulate")
+        run(self, add, [optimizer._iterations.value, *_flatten(gradients)], [], "accumulate")
 
     def accumulated(self) -> Gradients:
         def means() -> list[Any]:
@@ -100,13 +100,13 @@ class TableTrainer:
             )
             for table in self.tables
         }
-        return _unflatten(self.tables, run(means, [], _flatten(specs), "rowbank_accumulated"))
+        return _unflatten(self.tables, run(self, means, [], _flatten(specs), "accumulated"))
 
     def without_frozen(self, gradients: Gradients) -> Gradients:
         """Zeroes the gradients of tables that are frozen when the graph runs, for a joint norm."""
         tables, spec = list(gradients), tf.TensorSpec([len(gradients)], tf.bool)
         (frozen,) = run(
-            lambda: [np.array([table.is_frozen for table in tables])], [], [spec], "rowbank_frozen"
+            self, lambda: [np.array([table.is_frozen for table in tables])], [], [spec], "frozen"
         )
         return {
             table: (ids, tf.where(frozen[index], 0.0, values))
@@ -150,10 +150,10 @@ class TableTrainer:
             tf.convert_to_tensor(decays, tf.float32),
         ]
         done = tf.TensorSpec([], tf.bool)
-        return run(send, [*settings, *_flatten(gradients)], [done], "rowbank_push")[0]
+        return run(self, send, [*settings, *_flatten(gradients)], [done], "push")[0]
 
     def _prepare(self, steps: dict[TableStep, tuple[Push, Settings, Any, Any]]) -> None:
-        waiting = [table for table in steps if not table.is_ready()]
+        waiting = [table for table, step in steps.items() if not table.is_ready(step[1])]
         if waiting:
             occasion = object()
             for table in self.tables:

@@ -13,7 +13,8 @@ from rowbank._arrays import Floats
 from rowbank._bank import Table
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError
 from rowbank._spec import TableInfo
-from rowbank.keras._bridge import Tensor, run
+from rowbank.keras._bridge import Tensor, custom_gradient, run
+from rowbank.keras._context import calls_under_way
 from rowbank.keras._keys import RecentKeys
 from rowbank.keras._rows import Rows
 from rowbank.keras._saveable import ServerVariable, Shape
@@ -70,6 +71,18 @@ class TableVariable(ServerVariable):
         return self if given is self or given.shape[0] == 0 else given
 
     @property
+    def constraint(self) -> None:
+        return None
+
+    @constraint.setter
+    def constraint(self, value: Any) -> None:
+        if value is not None:
+            raise InvalidArgumentError(
+                f"table {self.rows.info.name!r} cannot take a constraint, which would fetch all "
+                "rows at each step. A table's own optimizer has max_norm"
+            )
+
+    @property
     def handle(self) -> Tensor:
         return self.stand_in.handle
 
@@ -105,13 +118,15 @@ class TableVariable(ServerVariable):
     def __getitem__(self, index: Any) -> Tensor:
         if isinstance(index, int) and index >= 0:
             return self.sparse_read(index)
-        return tf.convert_to_tensor(self)[index]
+        return super().__getitem__(index)
 
-    def __neg__(self) -> Tensor:
-        return -tf.convert_to_tensor(self)
-
-    def __abs__(self) -> Tensor:
-        return tf.abs(tf.convert_to_tensor(self))
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("scatter_"):
+            raise AttributeError(
+                f"the weight of table {self.rows.info.name!r} has no {name}(): "
+                "use assign(), scatter_add() or scatter_sub() of layer.table"
+            )
+        return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, table={self.rows.info.name!r}>"
@@ -123,7 +138,7 @@ class TableVariable(ServerVariable):
         if isinstance(value, TableVariable) and tf.executing_eagerly():
             value = value.numpy()
         if not tf.is_tensor(value):
-            self.rows.load(value)
+            self.rows.load(value, caller=_model_being_set())
             return value
         tensor = tf.cast(tf.convert_to_tensor(value), tf.float32)
         if not tensor.shape.is_compatible_with(self.shape) or self.rows.info.rows is None:
@@ -137,7 +152,7 @@ class TableVariable(ServerVariable):
             self._write(array)
             return []
 
-        run(write, [tensor], [], "rowbank_assign")
+        run(self, write, [tensor], [], "assign")
         return tensor
 
     def slices_of(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -176,7 +191,7 @@ class TableVariable(ServerVariable):
 
             return tf.identity(rows), backward
 
-        return tf.custom_gradient(forward)(tf.convert_to_tensor(self.stand_in.value), ids, rows)
+        return custom_gradient(forward)(tf.convert_to_tensor(self.stand_in.value), ids, rows)
 
     def _write(self, array: Floats) -> None:
         self.rows.write(array)
@@ -190,7 +205,7 @@ class TableVariable(ServerVariable):
                 None, -1, "assign the other variables from tf.train.load_variable()"
             )
         else:
-            self.rows.load(array, is_file=True)
+            self.rows.load(array, caller=("restore", self._update_uid), is_file=True)
 
 
 def look_up(requests: list[tuple[TableVariable, Tensor]]) -> list[Tensor]:
@@ -214,7 +229,7 @@ def look_up(requests: list[tuple[TableVariable, Tensor]]) -> list[Tensor]:
         tf.TensorSpec(ids.shape.concatenate([variable.rows.info.dim]), tf.float32)
         for variable, ids in requests
     ]
-    found = run(fetch, [ids for _, ids in requests], specs, "rowbank_lookup")
+    found = run(requests[0][0], fetch, [ids for _, ids in requests], specs, "lookup")
     return [
         variable._trainable_rows(ids, rows)
         for (variable, ids), rows in zip(requests, found, strict=True)
@@ -227,6 +242,15 @@ def table_variable(variable: Any) -> TableVariable | None:
         return variable
     found = getattr(variable, "table_variable", None)
     return found if isinstance(found, TableVariable) else None
+
+
+def _model_being_set() -> int | None:
+    """Returns the id of the model whose set_weights() is under way."""
+    for frame in calls_under_way():
+        if frame.f_code is keras.Layer.set_weights.__code__:
+            layer = frame.f_locals["self"]
+            return id(layer) if isinstance(layer, keras.Model) else None
+    return None
 
 
 def _with_padding_row(rows: Rows, ids: Any, values: Floats) -> Floats:

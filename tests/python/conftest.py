@@ -9,6 +9,7 @@ import importlib
 import itertools
 import os
 import signal
+import tarfile
 import zlib
 from pathlib import Path
 
@@ -174,3 +175,17 @@ def output_of(monkeypatch, capsys):
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def saved(archive, tmp_path):
+    """The folder of what an earlier release saved. A test file names its `archive`."""
+    with tarfile.open(ROOT / "tests/python/fixtures" / archive) as file:
+        file.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.fixture
+def old_bank(saved):
+    with rowbank.local(saved / "data", memory="128MiB") as bank:
+        yield bank

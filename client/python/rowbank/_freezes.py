@@ -5,16 +5,37 @@ import logging
 import math
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rowbank._bank import Bank, Table
 from rowbank._errors import Error, FrozenError
+from rowbank._spec import Optimizer
 
 _ASK_EVERY_SECONDS = 1.0
 # How many freezes may refuse one push and be over by the time that it asks about them.
 _MOST_THAWS = 3
 
 _log = logging.getLogger("rowbank")
+
+
+class Push(NamedTuple):
+    """One table's arguments of `Bank.push`."""
+
+    gradient: Any
+    lr: float | None
+    step: int | None
+    rule: Optimizer | None
+
+
+def push_together(bank: Bank, pushes: dict[Table, Push]) -> None:
+    """Makes them one call of `push_unless_frozen`."""
+    push_unless_frozen(
+        bank,
+        {table: push.gradient for table, push in pushes.items()},
+        lr={table: push.lr for table, push in pushes.items()},
+        step={table: push.step for table, push in pushes.items()},
+        optimizer={table: push.rule for table, push in pushes.items()},
+    )
 
 
 def push_unless_frozen(bank: Bank, gradients: dict[Table, Any], **options: Any) -> None:

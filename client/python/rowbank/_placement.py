@@ -196,7 +196,7 @@ class Placement:
             _writes[self.table.name] += 1
 
     def leave_home(self, contents: Contents, *, earlier_steps: int = 0) -> None:
-        """Moves to a temporary table for now, and leaves the named one as it is."""
+        """Moves to a temporary table until the first step, and leaves the named one as it is."""
         home = self.home or self.table.name
         self._put(contents, None)
         for one in self._own():

@@ -21,7 +21,6 @@ from rowbank._errors import (
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
-    LiveRowsWarning,
     NotFoundError,
 )
 from rowbank._extension import native
@@ -157,10 +156,10 @@ def load(placement: Placement, arrays: Mapping[str, NDArray[Any]]) -> None:
     placement.set_padding_row(padding_row)
 
 
-def check_unmoved(table: Table, reference: Mapping[str, Any], remedy: str) -> LiveRowsWarning:
+def check_unmoved(table: Table, reference: Mapping[str, Any], remedy: str) -> str:
     """Checks a reference of 0.1.0, which names the live rows and holds none of them.
 
-    It has the table's `name` and `key`, and may have its `step`. Returns the warning to give.
+    It has the table's `name` and `key`, and may have its `step`. Returns the text of the warning.
     """
     if reference.get("key") != [*table._key]:
         why = (
@@ -172,7 +171,7 @@ def check_unmoved(table: Table, reference: Mapping[str, Any], remedy: str) -> Li
     ):
         why = "has been written to since"
     else:
-        return LiveRowsWarning(
+        return (
             f"Rowbank 0.1.0 saved no rows of table {table.name!r} in this checkpoint, so the model "
             "goes on with the live rows, as that version left them"
         )

@@ -6,8 +6,6 @@ tf.train.Checkpoint and a rowbank.keras.save. `expected.npy` has the model's pre
 moment, and after a fourth step.
 """
 
-import tarfile
-
 import keras
 import numpy as np
 import pytest
@@ -16,7 +14,6 @@ import tensorflow as tf
 import rowbank
 import rowbank.keras
 from keras_tests.helpers import assert_close, needs_keras_3_16
-from support import ROOT
 
 IDS = np.array([[0], [1], [2], [1]])
 
@@ -38,16 +35,8 @@ def train(model):
 
 
 @pytest.fixture
-def saved(tmp_path):
-    with tarfile.open(ROOT / "tests/python/fixtures/format-1-keras.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
-
-
-@pytest.fixture
-def old_bank(saved):
-    with rowbank.local(saved / "data", memory="128MiB") as bank:
-        yield bank
+def archive():
+    return "format-1-keras.tar.gz"
 
 
 def assert_goes_on(model, saved):

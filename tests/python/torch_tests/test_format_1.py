@@ -5,15 +5,12 @@ again. After three steps it saved the state dicts, a pickle of the model and its
 rb.save. `expected.pt` has the model's predictions at that moment, and after a fourth step.
 """
 
-import tarfile
-
 import pytest
 import torch
 from torch import nn
 
 import rowbank
 import rowbank.torch as rb
-from support import ROOT
 from torch_tests.helpers import assert_close
 
 IDS = torch.tensor([0, 1, 2, 1])
@@ -35,16 +32,8 @@ def train(model, optimizers):
 
 
 @pytest.fixture
-def saved(tmp_path):
-    with tarfile.open(ROOT / "tests/python/fixtures/format-1-torch.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
-
-
-@pytest.fixture
-def old_bank(saved):
-    with rowbank.local(saved / "data", memory="128MiB") as bank:
-        yield bank
+def archive():
+    return "format-1-torch.tar.gz"
 
 
 def assert_goes_on(model, optimizers, saved):

@@ -14,7 +14,7 @@ from rowbank import _saved_rows, _saved_state
 from rowbank._arrays import ArrayLike, Floats, as_floats
 from rowbank._bank import SparseVariable, Table
 from rowbank._contents import Contents, DenseRows, fingerprint_of
-from rowbank._errors import Checking, InvalidArgumentError, PermissionDeniedError
+from rowbank._errors import Checking, InvalidArgumentError, LiveRowsWarning, PermissionDeniedError
 from rowbank._placement import Placement, find
 from rowbank._saved_rows import VALUES, Arrays
 from rowbank._saved_state import SavedState
@@ -179,7 +179,9 @@ class Rows:
         reference = {"key": key or [*table._key]} | (
             {} if step == _UNKNOWN_STEP else {"step": step}
         )
-        warnings.warn(_saved_rows.check_unmoved(table, reference, remedy), stacklevel=2)
+        warnings.warn(
+            _saved_rows.check_unmoved(table, reference, remedy), LiveRowsWarning, stacklevel=2
+        )
         table._earlier_steps = 0
 
     def _kind_of_state(self) -> NDArray[np.uint8]:

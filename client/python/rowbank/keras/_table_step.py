@@ -14,6 +14,7 @@ from rowbank._arrays import Floats, Ids
 from rowbank._bank import Table
 from rowbank._errors import Checking, FailedPreconditionError, InvalidArgumentError
 from rowbank._extension import native
+from rowbank._freezes import Push
 from rowbank._keys import as_texts
 from rowbank._spec import Ftrl, Optimizer
 from rowbank.keras import _packing, _rules
@@ -34,15 +35,6 @@ class Settings(NamedTuple):
     first_rate: float
     weight_decay: float
     rule: Optimizer | None  # For a converted table.
-
-
-class Push(NamedTuple):
-    """One table's arguments of `Bank.push`."""
-
-    gradient: Any
-    lr: float | None
-    step: int | None
-    rule: Optimizer | None
 
 
 class TableStep:

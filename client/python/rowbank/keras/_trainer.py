@@ -11,12 +11,12 @@ import tensorflow as tf
 
 from rowbank._bank import Bank, Table
 from rowbank._errors import FailedPreconditionError
-from rowbank._freezes import FreezePoller, push_unless_frozen
+from rowbank._freezes import FreezePoller, Push, push_together
 from rowbank.keras import _rules
 from rowbank.keras._bridge import Tensor, refuse_strategy, run
 from rowbank.keras._entries import width_of
 from rowbank.keras._rates import base_rate, first_rates, present_rate, table_rate
-from rowbank.keras._table_step import Push, Settings, TableStep
+from rowbank.keras._table_step import Settings, TableStep
 from rowbank.keras._variable import TableVariable
 
 # Each table's ids, and a row of gradient for each id.
@@ -173,13 +173,7 @@ class TableTrainer:
                     "built, so nothing was stepped. Make a new optimizer"
                 )
         for bank, own in by_bank.items():
-            push_unless_frozen(
-                bank,
-                {table: push.gradient for table, push in own.items()},
-                lr={table: push.lr for table, push in own.items()},
-                step={table: push.step for table, push in own.items()},
-                optimizer={table: push.rule for table, push in own.items()},
-            )
+            push_together(bank, own)
 
 
 def _flatten(gradients: Gradients) -> list[Any]:

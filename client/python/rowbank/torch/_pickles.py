@@ -12,6 +12,7 @@ import torch
 
 from rowbank import _conversion, _saved_rows
 from rowbank._bank import Table
+from rowbank._errors import LiveRowsWarning
 from rowbank._placement import Placement
 from rowbank.torch import _internals
 from rowbank.torch._grad_tensor import Access
@@ -99,5 +100,4 @@ class OldWeight:
 def check_old_reference(table: Table, reference: np.typing.NDArray[np.uint8]) -> None:
     described = _saved_rows.read_description(table, reference)
     remedy = "delete this key and pass strict=False"
-    warning = _saved_rows.check_unmoved(table, described, remedy)
-    warn(str(warning), type(warning))
+    warn(_saved_rows.check_unmoved(table, described, remedy), LiveRowsWarning)

@@ -11,8 +11,7 @@ from rowbank._errors import (
     NotFoundError,
 )
 from rowbank._extension import native
-from rowbank._freezes import FreezePoller, push_unless_frozen
-from rowbank._spec import Optimizer
+from rowbank._freezes import FreezePoller, Push, push_together
 from rowbank.torch._ranks import Ranks, is_initialized, launched_with_others
 
 
@@ -21,10 +20,7 @@ class UnsentShare:
     """A rank's share of a step that all ranks have agreed to take."""
 
     key: tuple[int, int]  # The table's, which changes if its handle is reopened.
-    gradient: Any
-    lr: float | None
-    step: int
-    rule: Optimizer | None
+    push: Push
 
 
 class Stepper:
@@ -73,16 +69,11 @@ class Stepper:
         """Pushes this rank's shares. If it raises, another call applies none of them twice."""
         self.finish_pushes()
         for bank in list(self.unsent):
-            own = {table: one for table, one in self.unsent[bank].items() if table._key == one.key}
+            shares = self.unsent[bank].items()
+            own = {table: one.push for table, one in shares if table._key == one.key}
             taken = native.pushes_taken()
             try:
-                push_unless_frozen(
-                    bank,
-                    {table: one.gradient for table, one in own.items()},
-                    lr={table: one.lr for table, one in own.items()},
-                    step={table: one.step for table, one in own.items()},
-                    optimizer={table: one.rule for table, one in own.items()},
-                )
+                push_together(bank, own)
             except BaseException as error:
                 if native.pushes_taken() != taken:
                     self.unfinished.add(bank)

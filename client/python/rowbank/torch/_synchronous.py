@@ -23,6 +23,7 @@ import numpy as np
 from rowbank._bank import Table
 from rowbank._errors import Checking
 from rowbank._extension import native
+from rowbank._freezes import Push
 from rowbank._keys import Keys
 from rowbank._placement import Placement
 from rowbank.torch import _shares
@@ -94,7 +95,7 @@ def step_together(
                 # An empty share is pushed too, by which this rank's handle learns the step.
                 settings, step = update.settings, steps[table] + 1
                 rule = settings.rule_for(table, step)
-                own = UnsentShare(table._key, shares[table].gradient, settings.lr, step, rule)
+                own = UnsentShare(table._key, Push(shares[table].gradient, settings.lr, step, rule))
                 stepper.unsent.setdefault(table.bank, {})[table] = own
         ranks.together("push its rows", stepper.push_unsent)
         stepper.half_done = False

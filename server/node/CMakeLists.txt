@@ -1,1 +1,1 @@
-rowbank_folder(USES server/config server/shard)
+rowbank_folder(USES server/cluster server/config server/shard)

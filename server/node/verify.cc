@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
@@ -17,7 +18,7 @@
 #include "rocksdb/file_system.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/catalog/stored.h"
-#include "server/node/local_shards.h"
+#include "server/cluster/state.h"
 #include "server/node/manifest.h"
 #include "storage/files.h"
 
@@ -40,27 +41,41 @@ Identities ShardsFoundIn(const std::string& path) {
   return shards;
 }
 
-absl::StatusOr<Identities> ShardsOfManifest(const std::string& directory, bool& on_etcd) {
+// What a directory should hold.
+struct Contents {
+  Identities shards;
+  bool on_etcd = false;
+  std::set<int> out_of_sync;  // By the last state of the cluster that its server saw.
+};
+
+absl::StatusOr<Contents> ContentsOfManifest(const std::string& directory) {
   const std::string path = ManifestPathIn(directory);
   if (!Exists(path)) return absl::DataLossError(path + " is missing");
   RB_ASSIGN_OR_RETURN(const std::string text,
                       storage::ReadFile(*rocksdb::FileSystem::Default(), path));
   RB_ASSIGN_OR_RETURN(const stored::Manifest manifest, ParseManifest(path, text));
-  on_etcd = manifest.has_membership();
-  Identities shards;
+  Contents contents = {.on_etcd = manifest.has_membership()};
   for (int shard = 0; shard < manifest.identities_size() && !manifest.unfinished(); ++shard) {
-    const bool is_here = manifest.has_membership()
+    const bool is_here = contents.on_etcd
                              ? Exists(ShardPathIn(directory, shard))
                              : shard % manifest.server_count() == manifest.server_index();
-    if (!is_here) continue;
-    shards[shard] = manifest.identities(shard);
+    if (is_here) contents.shards[shard] = manifest.identities(shard);
   }
-  return shards;
+  if (manifest.membership().state().empty()) return contents;
+  const absl::StatusOr<ClusterState> state = ParseState(manifest.membership().state());
+  RB_RETURN_IF_ERROR(Prefixed(path, state.status()));
+  for (int shard = 0; shard < state->shards_size(); ++shard) {
+    if (!Has(state->shards(shard).in_sync(), manifest.membership().member())) {
+      contents.out_of_sync.insert(shard);
+    }
+  }
+  return contents;
 }
 
 // Returns the shard's version of the catalog, if that can be read.
 std::optional<uint64_t> CheckShard(const std::string& path, std::optional<uint64_t> identity,
-                                   storage::Store* running, storage::Verifier& verifier,
+                                   storage::Store* running, absl::FunctionRef<bool()> is_in_sync,
+                                   storage::Verifier& verifier,
                                    std::vector<std::string>& problems) {
   if (!Exists(path)) {
     problems.push_back("the shard " + path + " is missing");
@@ -75,6 +90,8 @@ std::optional<uint64_t> CheckShard(const std::string& path, std::optional<uint64
     return std::nullopt;
   }
   for (const uint64_t snapshot : catalog.snapshots()) {
+    // A copy that catches up gets the catalog before the snapshots that it lists.
+    if (!is_in_sync() && !Exists(SnapshotPath(path, snapshot))) continue;
     const size_t before = problems.size();
     verifier.CheckCut(SnapshotPath(path, snapshot));
     // It may have been deleted meanwhile.
@@ -93,34 +110,39 @@ bool IsDataDirectory(const std::string& path) {
   return Exists(ManifestPathIn(path)) || !ShardsFoundIn(path).empty();
 }
 
-storage::Findings VerifyDataDirectory(const std::string& path, const LocalShards* running,
+storage::Findings VerifyDataDirectory(const std::string& path, const RunningCopies* running,
                                       const VerifyProgress& progress) {
   storage::Findings findings = {.files = 1};
-  bool on_etcd = false;
-  absl::StatusOr<Identities> shards = ShardsOfManifest(path, on_etcd);
-  if (!shards.ok()) {
-    findings.problems.emplace_back(shards.status().message());
-    shards = ShardsFoundIn(path);
+  absl::StatusOr<Contents> contents = ContentsOfManifest(path);
+  if (!contents.ok()) {
+    findings.problems.emplace_back(contents.status().message());
+    contents = Contents{.shards = ShardsFoundIn(path)};
   }
   int done = 0;
-  const auto cancelled = [&] { return !progress(done, static_cast<int>(shards->size())); };
+  const auto cancelled = [&] { return !progress(done, static_cast<int>(contents->shards.size())); };
   storage::Verifier verifier(findings, cancelled);
   std::map<std::string, uint64_t> versions;
   uint64_t latest = 0;
-  for (const auto& [index, identity] : *shards) {
+  for (const auto& shard : contents->shards) {
     if (cancelled()) break;
+    const int index = shard.first;
     const std::string shard_path = ShardPathIn(path, index);
-    const auto store = running != nullptr ? running->StoreOf(index) : nullptr;
-    const bool has_moved = running != nullptr && store == nullptr && !Exists(shard_path);
-    const std::optional<uint64_t> version =
-        has_moved ? std::nullopt
-                  : CheckShard(shard_path, identity, store.get(), verifier, findings.problems);
-    if (version) latest = std::max(latest, versions[shard_path] = *version);
+    const auto is_in_sync = [&] {
+      return running != nullptr ? running->IsInSync(index) : !contents->out_of_sync.contains(index);
+    };
+    const auto check = [&](storage::Store* store) {
+      const bool has_moved = running != nullptr && store == nullptr && !Exists(shard_path);
+      if (has_moved) return;
+      const std::optional<uint64_t> version =
+          CheckShard(shard_path, shard.second, store, is_in_sync, verifier, findings.problems);
+      if (version) latest = std::max(latest, versions[shard_path] = *version);
+    };
+    running != nullptr ? running->Hold(index, check) : check(nullptr);
     ++done;
   }
   for (const auto& [shard_path, version] : versions) {
     // A copy that is out of sync may be any way behind.
-    if (running != nullptr || on_etcd || latest - version <= 1) continue;
+    if (running != nullptr || contents->on_etcd || latest - version <= 1) continue;
     findings.problems.push_back(absl::StrFormat(
         "the shard %s is an older copy: it has version %d of the catalog, and another has %d",
         shard_path, version, latest));

@@ -156,8 +156,7 @@ absl::StatusOr<v1::LogPoint> FollowerRole::MirrorSnapshots(
 
 absl::StatusOr<IncomingFiles*> FollowerRole::Receive(const v1::CopyRef& ref) {
   RB_RETURN_IF_ERROR(Follow(ref));
-  if (std::pair(ref.epoch(), ref.attempt()) != attempt_ ||
-      Has(context_.registry.state()->shards(replica_.index()).in_sync(), context_.member)) {
+  if (std::pair(ref.epoch(), ref.attempt()) != attempt_ || replica_.IsInSync()) {
     return absl::FailedPreconditionError("that attempt to copy the shard has ended");
   }
   return &replica_.BeginReceiving();

@@ -61,6 +61,17 @@ absl::StatusOr<std::shared_ptr<storage::Store>> Replica::WritableStore() const {
   return store;
 }
 
+bool Replica::IsInSync() const {
+  return Has(context_.registry.state()->shards(index_).in_sync(), context_.member);
+}
+
+void Replica::Hold(absl::FunctionRef<void(storage::Store*)> read) {
+  absl::ReleasableMutexLock lock(&writer_);
+  const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
+  if (store != nullptr) lock.Release();  // Close waits for the store, and writes go on.
+  read(store.get());
+}
+
 std::shared_ptr<ReplicatedJournal> Replica::journal() const {
   const absl::MutexLock lock(&mutex_);
   return journal_;

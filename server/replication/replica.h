@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/replication/context.h"
@@ -33,6 +34,11 @@ class Replica {
   absl::StatusOr<uint32_t> LastGeneration();
   // Returns DataLoss if there is no store that can be written to.
   absl::StatusOr<std::shared_ptr<storage::Store>> WritableStore() const;
+  // By the latest state that this server has read.
+  bool IsInSync() const;
+  // Calls `read` with the store, or with null if that is not open. Meanwhile the directory is
+  // neither replaced nor deleted.
+  void Hold(absl::FunctionRef<void(storage::Store*)> read) ABSL_LOCKS_EXCLUDED(writer_);
   // Waits for everyone who has the store, so none of them may wait for the writer's lock.
   void Close() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
 

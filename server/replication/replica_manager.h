@@ -53,6 +53,7 @@ class ReplicaManager {
   v1::ShardMap map() const;
   // These channels follow the map. They exist once Join has succeeded.
   const net::Channels& peers() const { return *peers_; }
+  Replica& replica(int shard) { return slots_[shard]->replica; }
   // Returns InvalidArgument if there is no such shard.
   absl::StatusOr<FollowerRole*> FindFollower(uint32_t shard) const;
   v1::DescribeCopiesResponse Describe(const v1::DescribeCopiesRequest& request) const;

@@ -28,7 +28,7 @@ struct Services {
   LocalShards& shards = membership.shards();
   const size_t max_row_entries = memory.max_row_entries;
   ShardService shard_service{shards, membership.cluster_id(), sync};
-  VerifyService verify_service{shards.directory().path(), shards};
+  VerifyService verify_service{membership};
   Prefetcher prefetcher{memory.prefetch_queue};
   SnapshotHost snapshot_host{shards};
   Coordinator coordinator{shards, membership.peers(), snapshot_host, membership.cluster_id()};

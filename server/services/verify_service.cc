@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "proto/rpcs.h"
 #include "server/node/verify.h"
+#include "server/replication/replica_manager.h"
 #include "server/services/routes.h"
 
 namespace rowbank::server {
@@ -12,6 +13,27 @@ namespace {
 
 // A check is given up if its client has not asked about it for this long.
 constexpr absl::Duration kAbandonedAfter = absl::Seconds(30);
+
+class OwnCopies final : public RunningCopies {
+ public:
+  explicit OwnCopies(const Membership& membership)
+      : shards_(membership.shards()), replicas_(membership.replicas().value_or(nullptr)) {}
+
+  void Hold(int shard, absl::FunctionRef<void(storage::Store*)> check) const override {
+    // With a damaged manifest, any directory may be taken for a shard.
+    if (shard >= shards_.count()) return check(nullptr);
+    if (replicas_ != nullptr) return replicas_->replica(shard).Hold(check);
+    check(shards_.StoreOf(shard).get());
+  }
+
+  bool IsInSync(int shard) const override {
+    return replicas_ == nullptr || shard >= shards_.count() || replicas_->replica(shard).IsInSync();
+  }
+
+ private:
+  const LocalShards& shards_;
+  ReplicaManager* const replicas_;  // Null without etcd.
+};
 
 }  // namespace
 
@@ -30,7 +52,9 @@ v1::VerifyResponse VerifyService::Verify(const v1::VerifyRequest& request) {
 
 void VerifyService::Run(const std::stop_token& stop) {
   storage::Environment::EnterBackground("verify");
-  const storage::Findings findings = VerifyDataDirectory(directory_, &shards_, [&](int done, int) {
+  const OwnCopies copies(membership_);
+  const std::string& directory = membership_.shards().directory().path();
+  const storage::Findings findings = VerifyDataDirectory(directory, &copies, [&](int done, int) {
     const absl::MutexLock lock(&mutex_);
     state_.set_shards_checked(done);
     if (stop.stop_requested() || absl::Now() > wanted_until_) id_.reset();

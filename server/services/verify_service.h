@@ -3,32 +3,29 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <thread>
-#include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "rowbank/v1/verify.pb.h"
-#include "server/node/local_shards.h"
+#include "server/membership/membership.h"
 
 namespace rowbank::server {
 
 // Checks a running server's files on a thread of its own, one check at a time. A client starts a
-// check and polls it by calling Verify with the same id. The shards must outlive it. Thread-safe.
+// check and polls it by calling Verify with the same id. Thread-safe. The membership must outlive
+// it.
 class VerifyService {
  public:
-  VerifyService(std::string directory, const LocalShards& shards)
-      : directory_(std::move(directory)), shards_(shards) {}
+  explicit VerifyService(const Membership& membership) : membership_(membership) {}
 
   v1::VerifyResponse Verify(const v1::VerifyRequest& request);
 
  private:
   void Run(const std::stop_token& stop);
 
-  const std::string directory_;
-  const LocalShards& shards_;
+  const Membership& membership_;
   absl::Mutex mutex_;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
   // These describe the latest check, whose id is cleared once it has been given up.

@@ -263,8 +263,13 @@ TEST(Faults, LoseAndDoubleNothingAndGiveNoStaleRead) {
     clients.CheckEverything();
     counter.Check(cluster.Connect());
   }
-  Process verify({ProgramPath("rowbank"), "verify", "--server", cluster.address()});
-  EXPECT_EQ(verify.Wait(), 0) << verify.out() << verify.err();
+  const auto expect_no_damage = [&] {
+    Process verify({ProgramPath("rowbank"), "verify", "--server", cluster.address()});
+    EXPECT_EQ(verify.Wait(), 0) << verify.out() << verify.err();
+  };
+  expect_no_damage();  // The last server's copies may still be in the making.
+  AwaitSettled(cluster, kServers);
+  expect_no_damage();
   std::cout << "faults: " << nemesis.faults() << "\ncounted pushes: " << counter.pushes()
             << "\nreads checked for staleness: " << counter.reads() << '\n'
             << clients.Summary();

@@ -2,6 +2,7 @@
 #include "server/node/verify.h"
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -10,6 +11,7 @@
 
 #include "absl/strings/str_split.h"
 #include "tests/support/cluster.h"
+#include "tests/support/cluster_status.h"
 #include "tests/support/range.h"
 #include "tests/support/tables.h"
 
@@ -47,6 +49,19 @@ std::map<std::string, std::string> AllFilesIn(const std::string& directory) {
   return files;
 }
 
+// The problems that the command lists.
+Words ProblemsOf(const std::string& server, const Words& arguments) {
+  Words command = {ProgramPath("rowbank"), "verify", "--server", server};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  Process verify(command);
+  const bool intact = verify.Wait() == 0;
+  EXPECT_EQ(verify.out().starts_with("No damage"), intact) << verify.out();
+  if (intact) return {};
+  EXPECT_EQ(verify.Wait(), 1);
+  return absl::StrSplit(verify.out().empty() ? verify.err() : verify.out(), '\n',
+                        absl::SkipEmpty());
+}
+
 // Two servers of two shards each, with rows in table files and in the synced log.
 class Verify : public testing::Test {
  protected:
@@ -56,18 +71,7 @@ class Verify : public testing::Test {
     for (int i = 0; i < 2; ++i) ASSERT_OK(table_.Push({ids_, ones_}));
   }
 
-  // The problems that the command lists.
-  Words Problems(const Words& arguments) const {
-    Words command = {ProgramPath("rowbank"), "verify", "--server", cluster_.address()};
-    command.insert(command.end(), arguments.begin(), arguments.end());
-    Process verify(command);
-    const bool intact = verify.Wait() == 0;
-    EXPECT_EQ(verify.out().starts_with("No damage"), intact) << verify.out();
-    if (intact) return {};
-    EXPECT_EQ(verify.Wait(), 1);
-    return absl::StrSplit(verify.out().empty() ? verify.err() : verify.out(), '\n',
-                          absl::SkipEmpty());
-  }
+  Words Problems(const Words& arguments) const { return ProblemsOf(cluster_.address(), arguments); }
   std::string Shard(int index) const {
     return cluster_.data(index % 2) + "/shard-000" + std::to_string(index);
   }
@@ -195,6 +199,68 @@ TEST_F(Verify, MissesNoFlippedBitInATableFileOrInRocksDbsManifest) {
       Flip(path, offset, static_cast<int>(offset % 8));
     }
   }
+}
+
+// One shard with a snapshot, and a second server that has yet to start.
+class VerifyReplicas : public testing::Test {
+ protected:
+  void SetUp() override {
+    const Bank bank = cluster_.Connect();
+    ASSERT_OK_AND_ASSIGN(const Table table, bank.CreateTable(CountingSpec("t", 4)));
+    ASSERT_OK(table.Push({Range(0, 400), Floats(1600, 1)}));
+    ASSERT_OK(bank.CreateSnapshot("s"));
+  }
+
+  Words Problems(const Words& arguments) const {
+    return ProblemsOf(cluster_.address(second_), arguments);
+  }
+
+  EtcdCluster etcd_;
+  Cluster cluster_{1, EtcdFlags(etcd_, {"--shards=1"})};
+  const int second_ = cluster_.Add();
+  const std::string copy_ = cluster_.data(second_) + "/shard-0000";
+};
+
+TEST_F(VerifyReplicas, ExpectsNoSnapshotOfACopyThatIsStillBeingMade) {
+  // The primary stops once it has sent the database, and before the snapshot is in place.
+  cluster_.Kill(0);
+  cluster_.Launch(0, {"ROWBANK_TEST_KILL_AT=replication.sent:2:stop"});
+  cluster_.Start(second_);
+  ASSERT_TRUE(cluster_.process(0).WaitForOutput("stopping at the kill point"));
+  ASSERT_FALSE(fs::exists(copy_ + "/snapshots"));
+  EXPECT_THAT(Problems({"--timeout", "1"}), UnorderedElementsAre(HasSubstr("verify DIR")));
+  cluster_.Kill(second_);
+  EXPECT_THAT(Problems({cluster_.data(second_)}), IsEmpty());
+
+  const std::string flipped = Largest(copy_ + "/db");
+  Flip(flipped, 100);
+  EXPECT_THAT(Problems({cluster_.data(second_)}),
+              UnorderedElementsAre(HasSubstr(flipped + " is damaged")));
+}
+
+TEST_F(VerifyReplicas, NamesASnapshotThatACopyInSyncHasLost) {
+  cluster_.Start(second_);
+  AwaitSettled(cluster_, 2);
+  AwaitSettled(cluster_, 2, second_);
+  fs::remove_all(copy_ + "/snapshots");
+  const auto damage = UnorderedElementsAre(HasSubstr(copy_ + "/snapshots/"));
+  EXPECT_THAT(Problems({}), damage);
+  ASSERT_EQ(cluster_.Terminate(second_), 0);
+  EXPECT_THAT(Problems({cluster_.data(second_)}), damage);
+}
+
+TEST_F(VerifyReplicas, FindsNothingWhileACopyIsMadeAndDeleted) {
+  cluster_.Start(second_);
+  AwaitSettled(cluster_, 2);
+  std::atomic<bool> moved = false;
+  const std::jthread mover([&] {
+    for (int round = 0; round < 6; ++round) {
+      EXPECT_OK(Rebalance(cluster_, /*replicas=*/1 + round % 2));
+      AwaitSettled(cluster_, 2);
+    }
+    moved = true;
+  });
+  while (!moved) ASSERT_THAT(Problems({}), IsEmpty());
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ def test_it_trains_clips_keeps_the_best_and_resumes_as_an_unconverted_model(
     for case in cases:
         (tmp_path / case).mkdir()
     environment = launch.environment_for_ranks() | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+    # Nor are freed tensors, of which glibc keeps a varying number unless this is fixed.
+    environment["MALLOC_MMAP_THRESHOLD_"] = str(128 << 10)
     server, log = Server(tmp_path / "server", memory=f"{MEMORY >> 20}MiB"), tmp_path / "log"
     try:
         for phase in ("first", "resume"):

@@ -40,11 +40,13 @@ class Checkpointed(tf.__internal__.tracking.Trackable):  # type: ignore[misc]
     def _restore(self, array: Floats) -> None:
         raise NotImplementedError
 
+    def _saved_tensor(self) -> Tensor:
+        return run(self, lambda: [self._saved()], [], [tf.TensorSpec(None, tf.float32)], "save")[0]
+
     def _serialize_to_tensors(self) -> dict[str, Any]:
         def tensor() -> Tensor:
-            spec = tf.TensorSpec(None, tf.float32)
             with tf.device("CPU:0"):
-                return run(self, lambda: [self._saved()], [], [spec], "save")[0]
+                return self._saved_tensor()
 
         # A restore asks for this too, and must not fetch anything.
         return {

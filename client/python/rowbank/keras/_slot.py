@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from rowbank._arrays import Floats, as_floats
-from rowbank.keras._bridge import Tensor, run
+from rowbank.keras._bridge import Tensor
 from rowbank.keras._saveable import ServerVariable
 from rowbank.keras._variable import TableVariable
 
@@ -52,10 +52,7 @@ class Slot(ServerVariable):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
         if in_step.get():
             return super().__tf_tensor__(dtype, name)
-        spec = tf.TensorSpec(None, tf.float32)
-        return tf.convert_to_tensor(
-            run(self, lambda: [self._saved()], [], [spec], "slot")[0], dtype
-        )
+        return tf.convert_to_tensor(self._saved_tensor(), dtype)
 
     def assign(self, value: Any) -> Any:
         if in_step.get():

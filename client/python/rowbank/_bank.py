@@ -282,7 +282,7 @@ class Bank:
             bool(reset),
             bool(resume),
         )
-        return cast(SparseVariable, self._adopt(*opened))
+        return cast(SparseVariable, self._adopt(*opened, resumes=bool(resume)))
 
     def import_table(
         self,

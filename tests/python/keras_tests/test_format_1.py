@@ -18,9 +18,9 @@ from keras_tests.helpers import assert_close, needs_keras_3_16
 IDS = np.array([[0], [1], [2], [1]])
 
 
-def make_model(bank):
-    users = bank.create_table("users", 3, rows=5, optimizer=rowbank.Adam(lr=0.1))
-    mask = bank.create_sparse("mask", np.eye(3), optimizer=rowbank.Adagrad(lr=0.1))
+def make_model(bank, **options):
+    users = bank.create_table("users", 3, rows=5, optimizer=rowbank.Adam(lr=0.1), **options)
+    mask = bank.create_sparse("mask", np.eye(3), optimizer=rowbank.Adagrad(lr=0.1), **options)
     layers = [rowbank.keras.Embedding(users), rowbank.keras.SparseLinear(mask, use_bias=True)]
     model = keras.Sequential([keras.Input((1,), dtype="int64"), *layers, keras.layers.Dense(1)])
     model.compile(keras.optimizers.Adam(0.05), "mse")
@@ -52,7 +52,7 @@ def test_a_file_loads_until_its_tables_have_moved_on(old_bank, saved, name):
     def load():
         if name == "model.keras":
             return keras.saving.load_model(saved / name)
-        model = make_model(old_bank)
+        model = make_model(old_bank, resume=name == "checkpoint")
         if name == "checkpoint":
             tf.train.Checkpoint(model=model).read(str(saved / name))
         else:
@@ -79,6 +79,15 @@ def test_a_file_is_refused_beside_other_rows_and_the_remedy_loads_the_rest(old_b
     with pytest.warns(UserWarning, match="holds no rows"):
         model.load_weights(saved / "model.weights.h5", skip_mismatch=True)
     assert model.optimizer.iterations.numpy() == 3
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_a_tensorflow_checkpoint_takes_only_rows_that_were_asked_for(old_bank, saved, emptied):
+    if emptied:
+        old_bank.drop_table("users")
+    model = make_model(old_bank, resume=emptied)
+    with pytest.raises(rowbank.FailedPreconditionError, match="holds no rows.*resume=True"):
+        tf.train.Checkpoint(model=model).read(str(saved / "checkpoint"))
 
 
 def test_a_save_loads_whatever_has_happened_since(old_bank, saved):

@@ -14,7 +14,13 @@ from rowbank import _saved_rows, _saved_state
 from rowbank._arrays import ArrayLike, Floats, as_floats
 from rowbank._bank import SparseVariable, Table
 from rowbank._contents import Contents, DenseRows, fingerprint_of
-from rowbank._errors import Checking, InvalidArgumentError, LiveRowsWarning, PermissionDeniedError
+from rowbank._errors import (
+    Checking,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    LiveRowsWarning,
+    PermissionDeniedError,
+)
 from rowbank._placement import Placement, find
 from rowbank._saved_rows import VALUES, Arrays
 from rowbank._saved_state import SavedState
@@ -173,12 +179,21 @@ class Rows:
         )
         self.base_rate = float(arrays["base_rate"]) if "base_rate" in arrays else None
 
-    def load_reference(self, key: list[int] | None, step: int, remedy: str) -> None:
-        """Takes what 0.1.0 saved in the place of the rows. A tf.train.Checkpoint had no `key`."""
+    def load_empty_weight(self) -> None:
+        """Takes what 0.1.0 left in a tf.train.Checkpoint, which names no table and no step."""
+        table, remedy = self.table, "assign the other variables from tf.train.load_variable()"
+        if not (table._resumes and table.describe().rows_stored):
+            raise FailedPreconditionError(
+                f"the checkpoint holds no rows, and cannot tell whether table {table.name!r} has "
+                "those that it was saved with. To go on from a table's stored rows, open it with "
+                f"resume=True. To load the rest alone, {remedy}"
+            )
+        self.load_reference([*table._key], _UNKNOWN_STEP, remedy)
+
+    def load_reference(self, key: list[int], step: int, remedy: str) -> None:
+        """Takes what 0.1.0 saved in the place of the rows."""
         table = self.table
-        reference = {"key": key or [*table._key]} | (
-            {} if step == _UNKNOWN_STEP else {"step": step}
-        )
+        reference = {"key": key} | ({} if step == _UNKNOWN_STEP else {"step": step})
         warnings.warn(
             _saved_rows.check_unmoved(table, reference, remedy), LiveRowsWarning, stacklevel=2
         )

@@ -201,9 +201,7 @@ class TableVariable(ServerVariable):
 
     def _restore(self, array: Floats) -> None:
         if array.ndim == 2 and not len(array):
-            self.rows.load_reference(
-                None, -1, "assign the other variables from tf.train.load_variable()"
-            )
+            self.rows.load_empty_weight()
         else:
             self.rows.load(array, caller=("restore", self._update_uid), is_file=True)
 

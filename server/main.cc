@@ -1,5 +1,6 @@
 // rowbank-server: flags, signals and exit status.
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <cstdlib>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
@@ -69,6 +71,10 @@ std::string VariableOf(const std::string& flag) {
   return "ROWBANK_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.substr(2), {{"-", "_"}}));
 }
 
+bool HasArgument(int argc, char** argv, std::string_view word) {
+  return std::find(argv + 1, argv + argc, word) != argv + argc;
+}
+
 // Returns an exit status if there is nothing to run.
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   ServerOptions& options = flags.server;
@@ -78,6 +84,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   std::optional<std::string> rebuild_after;
   std::string peers;
   std::string etcd;
+  bool no_sync = false;
   CLI::App app(
       "A parameter server for embedding tables. With no flags it is a complete, durable "
       "service.",
@@ -96,7 +103,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)");
   add("--log-size", log_size, "SIZE", "Disk for the redo logs (at most --memory and 4GiB)");
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
-  add_flag("--sync", options.sync, "Sync each write, so that it survives a loss of power too");
+  add_flag("--sync", options.sync, "Acknowledge a write once it is on disk (the default)");
+  add_flag("--no-sync", no_sync, "Acknowledge it sooner; a loss of power may then take it");
   add_flag("--direct-reads", options.direct_reads, "Read stored rows around the page cache");
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
   add("--advertise", options.advertise, "HOST:PORT", "Where others reach this server (--listen)");
@@ -155,6 +163,10 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
+  // A flag outranks the other's variable.
+  if (no_sync && !(HasArgument(argc, argv, "--sync") && !HasArgument(argc, argv, "--no-sync"))) {
+    options.sync = false;
+  }
   options.peers = absl::StrSplit(peers, absl::ByAnyChar(", "), absl::SkipEmpty());
   options.etcd.endpoints = absl::StrSplit(etcd, absl::ByAnyChar(", "), absl::SkipEmpty());
   return std::nullopt;
@@ -203,6 +215,7 @@ void LimitFreedMemory(uint64_t budget) {
 
 absl::Status Serve(const Flags& flags) {
   StopSignal stop(flags.exit_with_parent);
+  umask(S_IRWXG | S_IRWXO);  // Also for the files that RocksDB creates.
   AdoptLibraryLogs();
   RaiseFileLimit();
   // Some builds of Abseil check the order of all locks, at every lock.

@@ -49,7 +49,7 @@ struct ServerOptions {
   std::optional<uint64_t> log_size = {};
   // If unset, it is the data directory's number, or kDefaultShards for a new directory.
   std::optional<int> shards = {};
-  bool sync = false;
+  bool sync = true;
   bool direct_reads = false;
   std::vector<std::string> peers = {};
   EtcdOptions etcd = {};

@@ -3,6 +3,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/trouble.h"
 #include "rowbank/v1/server.pb.h"
 
 namespace rowbank::server {
@@ -95,6 +97,13 @@ void WriteServer(const Server& status, Writer& writer) {
   writer.Family("rowbank_requests_total", "gRPC calls that have ended.", std::move(calls));
   writer.For(status.methods())("rowbank_request_duration_seconds", &v1::MethodStatus::seconds,
                                "From a call's arrival until its reply is ready.");
+  std::vector<ClientMetric> troubles;
+  for (const std::string_view kind : kTroubleNames) {
+    const auto count = std::ranges::count(status.troubles(), kind, &v1::TroubleStatus::kind);
+    troubles.push_back(Sample({{"kind", std::string(kind)}}, static_cast<double>(count)));
+  }
+  writer.Family("rowbank_troubles", "Conditions that keep the server from working.",
+                std::move(troubles));
 
   const std::span one(&status, 1);
   const auto write = writer.For(one);

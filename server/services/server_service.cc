@@ -9,6 +9,8 @@
 #include <system_error>
 
 #include "core/status.h"
+#include "core/text.h"
+#include "core/trouble.h"
 #include "proto/frame.h"
 #include "proto/rpcs.h"
 #include "rocksdb/cache.h"
@@ -91,6 +93,11 @@ v1::ServerStatus GetStatus(Services& services) {
   ReportProcess(services.launch, reply);
   ReportTraffic(services.traffic, reply);
   services.membership.ReportReplication(reply);
+  for (const TroubleReport& trouble : CurrentTroubles()) {
+    v1::TroubleStatus& out = *reply.add_troubles();
+    out.set_kind(std::string(kTroubleNames[static_cast<size_t>(trouble.kind)]));
+    out.set_cause(Printable(trouble.cause));
+  }
   reply.set_refused_parts(meters.refused_parts());
   for (int index = 0; index < shards.count(); ++index) {
     const std::shared_ptr<storage::Store> store = shards.StoreOf(index);

@@ -54,9 +54,9 @@ def test_a_path_is_only_a_path(tmp_path, monkeypatch):
 
 def test_options_reach_the_server_and_the_environment_does_not(directory, monkeypatch):
     monkeypatch.setenv("ROWBANK_MEMORY", "nonsense")
-    with rowbank.local(directory, shards=3, sync=True):
+    with rowbank.local(directory, shards=3, sync=False):
         (server,) = servers_in(directory)
-        assert {"--shards=3", "--sync"} <= set(
+        assert {"--shards=3", "--no-sync"} <= set(
             Path(f"/proc/{server}/cmdline").read_text().split("\0")
         )
     with pytest.raises(rowbank.Error, match="3 shards"):
@@ -88,7 +88,7 @@ def test_one_process_shares_a_directorys_server(directory):
             assert second.address == first.address
         assert first.tables() == {}
         with pytest.raises(rowbank.FailedPreconditionError, match="other options"):
-            rowbank.local(directory, sync=True)
+            rowbank.local(directory, sync=False)
 
 
 def test_another_process_is_refused_the_directory(directory):

@@ -36,7 +36,7 @@ def local(
     *,
     memory: int | str | None = None,
     shards: int | None = None,
-    sync: bool = False,
+    sync: bool = True,
     timeout: float = 60,
     wire_dtype: Any = "float32",
 ) -> Bank:
@@ -51,7 +51,8 @@ def local(
             which is removed when the server stops.
         memory: The server's budget, in bytes or as text such as "8GiB".
         shards: The number of shards of a new directory.
-        sync: Makes each acknowledged write survive a power loss too.
+        sync: If false, a write is acknowledged before it is on disk, and a power loss may
+            take it.
         timeout: As in `connect`. It also bounds the wait for the server to start.
         wire_dtype: As in `connect`.
     """
@@ -64,8 +65,7 @@ def local(
         flags.append(f"--memory={size}")
     if shards is not None:
         flags.append(f"--shards={as_int(shards, 'shards', 1)}")
-    if sync:
-        flags.append("--sync")
+    flags.append("--sync" if sync else "--no-sync")
     directory = _as_directory(tempfile.mkdtemp(prefix="rowbank-") if path is None else path)
 
     with _locks.setdefault(directory, threading.RLock()):

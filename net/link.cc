@@ -5,8 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
+#include "net/tls_hint.h"
 
 namespace rowbank::net {
 namespace {
@@ -16,14 +15,9 @@ const DialSettings& SettingsFor(const Dialer& dialer, const std::string& address
   return settings.own != nullptr && address == settings.own_address ? *settings.own : settings;
 }
 
-ChannelFactory FactoryFor(const std::string& address, const DialSettings& settings,
-                          grpc::ChannelArguments arguments) {
-  if (!settings.server_name.empty()) arguments.SetSslTargetNameOverride(settings.server_name);
-  return [address, arguments](const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
-    return grpc::CreateCustomChannel(
-        "dns:///" + address,
-        credentials != nullptr ? credentials : grpc::InsecureChannelCredentials(), arguments);
-  };
+grpc::ChannelArguments WithServerName(grpc::ChannelArguments arguments, const std::string& name) {
+  if (!name.empty()) arguments.SetSslTargetNameOverride(name);
+  return arguments;
 }
 
 }  // namespace
@@ -32,8 +26,7 @@ Link::Link(std::string address, Dialer dialer, const grpc::ChannelArguments& arg
     : address_(std::move(address)),
       dialer_(std::move(dialer)),
       settings_(SettingsFor(dialer_, address_)),
-      connect_(FactoryFor(address_, settings_, arguments)),
-      channel_(connect_(settings_.credentials)) {}
+      channel_(address_, settings_.credentials, WithServerName(arguments, settings_.server_name)) {}
 
 void Link::Sign(grpc::ClientContext& context) const {
   if (settings_.token) context.AddMetadata("authorization", "Bearer " + settings_.token());
@@ -43,10 +36,10 @@ absl::Status Link::Explain(const std::string& message) const {
   const bool to_self = &settings_ != &dialer_.settings();
   // Looking for a hint may take handshakes, which a server that has answered without TLS is spared.
   const bool is_plain = settings_.tls == nullptr && answered_;
-  if (to_self || is_plain || channel_->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
+  if (to_self || is_plain || channel()->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
     return absl::UnavailableError(message);
   }
-  const std::optional<std::string> hint = TlsHint(message, address_, settings_, connect_);
+  const std::optional<std::string> hint = TlsHint(message, address_, settings_, channel_);
   if (!hint) return absl::UnavailableError(message);
   return {answered_ ? absl::StatusCode::kUnavailable : absl::StatusCode::kUnauthenticated,
           absl::StrFormat("probably %s (gRPC: %s)", *hint, message)};

@@ -8,12 +8,9 @@
 
 #include "absl/status/status.h"
 #include "net/dialer.h"
-#include "net/tls_hint.h"
+#include "net/renewing_channel.h"
 
 namespace grpc {
-class Channel;
-class ChannelArguments;
-class ChannelCredentials;
 class ClientContext;
 }  // namespace grpc
 
@@ -41,7 +38,8 @@ class Link {
   // Connects only when the server is first called.
   Link(std::string address, Dialer dialer, const grpc::ChannelArguments& arguments);
 
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  // Returns the channel for the next call.
+  std::shared_ptr<grpc::Channel> channel() const { return channel_.Get(); }
 
   // Adds the token. Every call needs this.
   void Sign(grpc::ClientContext& context) const;
@@ -57,8 +55,7 @@ class Link {
   const std::string address_;
   const Dialer dialer_;
   const DialSettings& settings_;
-  const ChannelFactory connect_;
-  const std::shared_ptr<grpc::Channel> channel_;
+  const RenewingChannel channel_;
   std::atomic<bool> answered_ = false;
 };
 

@@ -9,10 +9,11 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/status.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "net/deadline.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
@@ -44,7 +45,7 @@ class Runner {
         method_(method),
         exchange_(exchange),
         call_context_(call_context),
-        now_(absl::Now()),
+        now_(SteadyNow()),
         start_(now_),
         deadline_(now_ + call_context.timeout),
         next_interrupt_check_(now_ + kInterruptInterval),
@@ -58,8 +59,8 @@ class Runner {
       void* tag = nullptr;
       bool ok = false;
       const absl::Time wake = std::min({Launch(), Probe(), now_ + kInterruptInterval});
-      const auto event = queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(wake));
-      now_ = absl::Now();
+      const auto event = queue_.AsyncNext(&tag, &ok, DeadlineAfter(wake - SteadyNow()));
+      now_ = SteadyNow();
       if (event == grpc::CompletionQueue::GOT_EVENT) Finish(static_cast<Attempt*>(tag));
       FollowRoutes();
       if (unanswered_ > 0) CheckNotInterrupted();
@@ -182,7 +183,7 @@ class Runner {
   Attempt& Start(const Link& link, const char* method, const grpc::ByteBuffer& request,
                  absl::Time deadline) {
     Attempt& attempt = *attempts_.emplace_back(std::make_unique<Attempt>());
-    attempt.context.set_deadline(absl::ToChronoTime(deadline));
+    attempt.context.set_deadline(DeadlineAfter(deadline - SteadyNow()));
     link.Sign(attempt.context);
     attempt.call = grpc::GenericStub(link.channel())
                        .PrepareUnaryCall(&attempt.context, method, request, &queue_);

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <initializer_list>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "core/text.h"
 #include "grpcpp/channel.h"
-#include "net/link.h"
+#include "net/deadline.h"
 #include "net/tls.h"
 
 namespace rowbank::net {
@@ -44,10 +43,10 @@ std::string ClosingHint(const TlsFiles* tls) {
 
 // A server that rejects a client just closes the connection. So does one that dies, and so does a
 // proxy whose server is down, but only the first shows a certificate both before and afterwards.
-bool RejectsClient(const DialSettings& settings, const ChannelFactory& connect) {
-  const auto deadline = std::chrono::system_clock::now() + std::chrono::seconds(1);
+bool RejectsClient(const DialSettings& settings, const RenewingChannel& server) {
+  const gpr_timespec deadline = DeadlineAfter(absl::Seconds(1));
   const auto fails = [&](const std::shared_ptr<grpc::ChannelCredentials>& credentials) {
-    const std::shared_ptr<grpc::Channel> channel = connect(credentials);
+    const std::shared_ptr<grpc::Channel> channel = server.Create(credentials);
     while (true) {
       const grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
       if (state == GRPC_CHANNEL_TRANSIENT_FAILURE) return true;
@@ -66,7 +65,7 @@ bool RejectsClient(const DialSettings& settings, const ChannelFactory& connect) 
 }  // namespace
 
 std::optional<std::string> TlsHint(const std::string& message, const std::string& address,
-                                   const DialSettings& settings, const ChannelFactory& connect) {
+                                   const DialSettings& settings, const RenewingChannel& server) {
   if (settings.tls != nullptr && ContainsAny(message, {"handshake failed"})) {
     return HandshakeHint(settings.tls->paths());
   }
@@ -75,7 +74,7 @@ std::optional<std::string> TlsHint(const std::string& message, const std::string
   }
   const bool closed = ContainsAny(message, {"Socket closed", "reset by peer", "Broken pipe",
                                             "Unwrap failed", "Secure read failed"});
-  if (closed && RejectsClient(settings, connect)) return ClosingHint(settings.tls);
+  if (closed && RejectsClient(settings, server)) return ClosingHint(settings.tls);
   return std::nullopt;
 }
 

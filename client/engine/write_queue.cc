@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/random.h"
 #include "core/status.h"
 
@@ -70,10 +70,10 @@ std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Wr
 
 absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
                                const net::CallContext& context) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   absl::Status status;
-  while (status.ok() && !mutex_.AwaitWithTimeout(ready, absl::Milliseconds(100))) {
-    if (!awaited_.empty() && absl::Now() - std::max(start, last_answer_) >= context.timeout) {
+  while (status.ok() && !AwaitFor(mutex_, ready, absl::Milliseconds(100))) {
+    if (!awaited_.empty() && SteadyNow() - std::max(start, last_answer_) >= context.timeout) {
       status = absl::DeadlineExceededError(
           absl::StrFormat("%s did not answer an earlier write within %s", awaited_,
                           absl::FormatDuration(context.timeout)));
@@ -108,7 +108,7 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
                   : waited;
   const absl::MutexLock lock(&mutex_);
   if (result.ok()) {
-    last_answer_ = absl::Now();
+    last_answer_ = SteadyNow();
     awaited_.clear();
   }
   std::erase(line_, ticket);

@@ -76,6 +76,7 @@ class GatewayCall {
 
   client::Cluster& cluster() const { return cluster_; }
   net::CallContext context() const { return ContextOf(call_); }
+  net::CallContext uncancellable_context() const { return UncancellableContextOf(call_); }
   size_t max_bytes() const { return gateway_.max_call_bytes_; }
 
   // Returns the tables of these names as they are now, with their steps.

@@ -197,7 +197,7 @@ class WriteService {
                                relayed ? client::Origin::kRelayed : client::Origin::kOwn));
     const client::WriteId stamp = relayed ? RelayedId(id, kind, *inputs) : BorrowId();
     write->Stamp(stamp);
-    const absl::StatusOr<WriteResult> result = write->Send(call->context());
+    const absl::StatusOr<WriteResult> result = write->Send(call->uncancellable_context());
     if (!relayed) ReturnId(stamp);
     RB_RETURN_IF_ERROR(result.status());
     return WriteReply(*result);

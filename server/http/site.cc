@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "client/ops/activity_meter.h"
 #include "client/ops/inspector.h"
+#include "core/clock.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/json.h"
@@ -105,13 +106,13 @@ absl::StatusOr<HttpReply> Site::Activity() {
   if (meter_ == nullptr) {
     meter_ = std::make_unique<client::ActivityMeter>(cluster->map(), options_.dialer);
   }
-  if (absl::Now() - sampled_ > kOldestSample) {
+  if (SteadyNow() - sampled_ > kOldestSample) {
     meter_->Sample(context);
     absl::SleepFor(kSampleInterval / 3);
   }
-  if (absl::AbsDuration(absl::Now() - sampled_) > kSampleInterval) {
+  if (SteadyNow() - sampled_ > kSampleInterval) {
     activity_ = wire::ToJson(meter_->Sample(context));
-    sampled_ = absl::Now();
+    sampled_ = SteadyNow();
   }
   return HttpReply::Of(kJson, activity_);
 }

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "absl/status/status.h"
-#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "net/channels.h"
@@ -17,9 +16,12 @@ class Call {
  public:
   // Hands the request over, so that its memory goes as soon as the handler is done with it.
   virtual grpc::ByteBuffer TakeRequest() = 0;
-  virtual absl::Time deadline() const = 0;
+  // Until the client's deadline. It is infinite if there is none.
+  virtual absl::Duration time_left() const = 0;
   // Whether the server has stopped waiting for calls to end.
   virtual bool abandoned() const = 0;
+  // Whether the client has cancelled the call, or has gone. Only a lane with a pool is told.
+  virtual bool cancelled() const = 0;
   // Keeps the lease until the reply has been sent.
   virtual void Hold(Budget::Lease lease) = 0;
   // Streams one reply. It waits for the client to take that, so the method's lane needs a pool.
@@ -29,12 +31,18 @@ class Call {
   ~Call() = default;
 };
 
-// For the calls that a handler makes in turn. It gives up a little before its client does, so that
-// the client hears why.
+// For calls that a handler makes in turn, and must not leave half done just because its client has
+// gone. It gives up a little before the client's deadline, so that the client hears why.
+inline net::CallContext UncancellableContextOf(const Call& call) {
+  return {std::clamp(call.time_left() * 0.9, absl::Milliseconds(1), absl::Seconds(60)),
+          [&call] { return call.abandoned() || call.time_left() < absl::ZeroDuration(); }};
+}
+
+// For all other calls that a handler makes in turn. They also stop when the client cancels.
 inline net::CallContext ContextOf(const Call& call) {
-  const absl::Duration left = (call.deadline() - absl::Now()) * 0.9;
-  return {std::clamp(left, absl::Milliseconds(1), absl::Seconds(60)),
-          [&call] { return call.abandoned() || absl::Now() > call.deadline(); }};
+  return {UncancellableContextOf(call).timeout, [&call] {
+            return call.cancelled() || call.abandoned() || call.time_left() < absl::ZeroDuration();
+          }};
 }
 
 }  // namespace rowbank::server

@@ -17,10 +17,11 @@ using Reply = grpc::health::v1::HealthCheckResponse;
 
 HealthService::HealthService(std::set<std::string> services) : services_(std::move(services)) {
   const auto status_of = [this](const Request& request) {
-    if (!request.service().empty() && !services_.contains(request.service())) {
+    const bool liveness = request.service() == "liveness";
+    if (!liveness && !request.service().empty() && !services_.contains(request.service())) {
       return Reply::SERVICE_UNKNOWN;
     }
-    return serving_ ? Reply::SERVING : Reply::NOT_SERVING;
+    return !stopping_ && (liveness || serving_) ? Reply::SERVING : Reply::NOT_SERVING;
   };
   const auto check = [=](HealthService*, grpc::ServerContext*, const Request* request,
                          Reply* reply) {

@@ -13,14 +13,18 @@ namespace rowbank::server {
 // Runs on gRPC's own threads, so it answers however busy the handlers are. Thread-safe.
 class HealthService : public grpc::Service {
  public:
-  // All of `services` share the server's status, which is NOT_SERVING at first.
+  // All of `services` share the server's readiness, which is NOT_SERVING at first. The service
+  // "liveness" is SERVING until ReportStopping.
   explicit HealthService(std::set<std::string> services);
 
   void Report(bool serving) { serving_ = serving; }
+  // From now on every service is NOT_SERVING, whatever is reported.
+  void ReportStopping() { stopping_ = true; }
 
  private:
   const std::set<std::string> services_;
   std::atomic<bool> serving_ = false;
+  std::atomic<bool> stopping_ = false;
 };
 
 }  // namespace rowbank::server

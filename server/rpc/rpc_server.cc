@@ -10,11 +10,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/text.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/support/async_stream.h"
+#include "net/deadline.h"
 #include "net/listen.h"
 #include "proto/protocol.h"
 #include "server/rpc/health.h"
@@ -65,8 +67,17 @@ void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t m
 }
 
 void AwaitZero(const std::atomic<int>& count, absl::Time deadline) {
-  while (count > 0 && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));
+  while (count > 0 && SteadyNow() < deadline) absl::SleepFor(absl::Milliseconds(1));
 }
+
+// What the completion queue returns.
+class CompletionTag {
+ public:
+  virtual void Proceed(bool ok) = 0;
+
+ protected:
+  ~CompletionTag() = default;
+};
 
 }  // namespace
 
@@ -87,7 +98,9 @@ class RpcServer::Service : public grpc::Service {
 
 // A call from before it arrives until it ends. It has one operation under way at a time, whose tag
 // it is, and it deletes itself.
-class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
+class RpcServer::ServerCall final : public Call,
+                                    private CompletionTag,
+                                    private StallWatch::Subject {
  public:
   struct Route {
     RpcServer& server;
@@ -101,11 +114,13 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   static void Accept(const Route& route) {
     auto* const call = new ServerCall(route);
     grpc::ServerCompletionQueue* const queue = route.server.queue_.get();
+    // This costs an event for each call, and a handler without a pool is soon done anyway.
+    if (call->lane_.pool != nullptr) call->context_.AsyncNotifyWhenDone(call->end_.tag());
     route.service.RequestAsyncBidiStreaming(route.index, &call->context_, &call->stream_, queue,
-                                            queue, call);
+                                            queue, call->tag());
   }
 
-  void Proceed(bool ok) {
+  void Proceed(bool ok) override {
     if (stage_ == Stage::kReading || stage_ == Stage::kSending) watched_->Proceed();
     switch (stage_) {
       case Stage::kAccepting:
@@ -116,7 +131,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
         sent_ok_ = ok;
         return sent_->Notify();
       case Stage::kFinishing:
-        return delete this;
+        return Unref();
     }
   }
 
@@ -125,10 +140,8 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     request.Swap(&request_);
     return request;
   }
-  absl::Time deadline() const override {
-    const bool has_none = context_.deadline() == std::chrono::system_clock::time_point::max();
-    return has_none ? absl::InfiniteFuture() : absl::FromChrono(context_.deadline());
-  }
+  absl::Duration time_left() const override { return net::TimeUntil(context_.raw_deadline()); }
+  bool cancelled() const override { return cancelled_; }
   bool abandoned() const override { return route_.server.state_ == State::kAbandoning; }
   void Hold(Budget::Lease lease) override { held_ = std::move(lease); }
 
@@ -140,7 +153,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     route_.server.traffic_.bytes_sent += reply.Length();
     stage_ = Stage::kSending;
     watched_->Await();
-    stream_.Write(reply, this);
+    stream_.Write(reply, tag());
     sent.WaitForNotification();
     return sent_ok_ ? absl::OkStatus() : absl::CancelledError("the client has gone");
   }
@@ -161,8 +174,27 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     std::atomic<int>& count_;
   };
 
+  // gRPC returns this tag when a call that has arrived is finished or cancelled.
+  class EndTag final : CompletionTag {
+   public:
+    explicit EndTag(ServerCall& call) : call_(call) {}
+    CompletionTag* tag() { return this; }
+    void Proceed(bool /*ok*/) override {
+      call_.cancelled_ = call_.context_.IsCancelled();
+      call_.Unref();
+    }
+
+   private:
+    ServerCall& call_;
+  };
+
   explicit ServerCall(const Route& route)
       : alive_(route.server.calls_), route_(route), lane_(route.method.lane) {}
+
+  CompletionTag* tag() { return this; }
+  void Unref() {
+    if (--references_ == 0) delete this;
+  }
 
   void Admit() {
     arrived_ = std::chrono::steady_clock::now();
@@ -199,7 +231,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
       reserve_ = std::move(lease);
       stage_ = Stage::kReading;
       watched_->Await();
-      stream_.Read(&request_, this);
+      stream_.Read(&request_, tag());
     });
   }
   std::string Peer() const override { return context_.peer(); }
@@ -219,6 +251,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   }
 
   void Handle() {
+    if (cancelled_) return Refuse(absl::CancelledError("the client has gone"));
     if (const absl::Status allowed = CheckRequest(); !allowed.ok()) return Refuse(allowed);
     const absl::StatusOr<grpc::ByteBuffer> reply = route_.method.handler(*this);
     if (!reply.ok()) return Refuse(reply.status());
@@ -230,8 +263,8 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     held_.ShrinkTo(reply_bytes);
     stage_ = Stage::kFinishing;
     watched_->Await();
-    if (!reply->Valid()) return stream_.Finish(grpc::Status::OK, this);
-    stream_.WriteAndFinish(*reply, {}, grpc::Status::OK, this);
+    if (!reply->Valid()) return stream_.Finish(grpc::Status::OK, tag());
+    stream_.WriteAndFinish(*reply, {}, grpc::Status::OK, tag());
   }
 
   void Count(absl::StatusCode code) const {
@@ -247,7 +280,7 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
     reserve_ = {};
     held_ = {};
     stage_ = Stage::kFinishing;
-    stream_.Finish(ToGrpc(status), this);
+    stream_.Finish(ToGrpc(status), tag());
   }
 
   const ScopedCount alive_;  // First, so that it is the last to go.
@@ -259,6 +292,9 @@ class RpcServer::ServerCall final : public Call, private StallWatch::Subject {
   Budget::Lease held_;
   grpc::ServerContext context_;
   Stream stream_{&context_};
+  EndTag end_{*this};
+  std::atomic<int> references_ = lane_.pool != nullptr ? 2 : 1;  // One for each tag.
+  std::atomic<bool> cancelled_ = false;
   grpc::ByteBuffer request_;
   std::chrono::steady_clock::time_point arrived_;
   Stage stage_ = Stage::kAccepting;
@@ -324,7 +360,7 @@ void RpcServer::Poll() {
   bool ok = false;
   for (++idle_threads_; queue_->Next(&tag, &ok); ++idle_threads_) {
     --idle_threads_;
-    static_cast<ServerCall*>(tag)->Proceed(ok);
+    static_cast<CompletionTag*>(tag)->Proceed(ok);
   }
 }
 
@@ -332,15 +368,15 @@ void RpcServer::ReportServing(bool serving) { health_->Report(serving); }
 
 void RpcServer::Stop(absl::Duration grace) {
   if (threads_.empty()) return;
-  const absl::Time deadline = absl::Now() + grace;
-  ReportServing(false);
+  const absl::Time deadline = SteadyNow() + grace;
+  health_->ReportStopping();
   state_ = State::kDrainingPools;
   AwaitZero(pooled_, deadline - grace / 2);
   state_ = State::kDraining;
   AwaitZero(accepted_, deadline);
   state_ = State::kAbandoning;
   // gRPC would go on to wait for idle clients to acknowledge its goodbye, which they do not read.
-  server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(20)));
+  server_->Shutdown(net::DeadlineAfter(absl::Milliseconds(20)));
   AwaitZero(calls_, absl::InfiniteFuture());
   stall_ticks_.Stop();
   queue_->Shutdown();

@@ -49,6 +49,7 @@ class RpcServer {
   ~RpcServer();
 
   int port() const { return port_; }
+  // Sets the readiness that health checks report. Calls are answered either way.
   void ReportServing(bool serving);
 
   // Refuses new calls of the pools' lanes, then all new calls, waiting up to `grace` in all for

@@ -1,6 +1,6 @@
 #include "server/services/verify_service.h"
 
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "proto/rpcs.h"
@@ -40,13 +40,13 @@ class OwnCopies final : public RunningCopies {
 v1::VerifyResponse VerifyService::Verify(const v1::VerifyRequest& request) {
   const absl::MutexLock lock(&mutex_);
   if (id_ != request.id()) {
-    if (running_ || absl::Now() < wanted_until_) return {};
+    if (running_ || SteadyNow() < wanted_until_) return {};
     id_ = request.id();
     state_.Clear();
     running_ = true;
     thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
   }
-  wanted_until_ = state_.done() ? absl::InfinitePast() : absl::Now() + kAbandonedAfter;
+  wanted_until_ = state_.done() ? absl::InfinitePast() : SteadyNow() + kAbandonedAfter;
   return state_;
 }
 
@@ -57,7 +57,7 @@ void VerifyService::Run(const std::stop_token& stop) {
   const storage::Findings findings = VerifyDataDirectory(directory, &copies, [&](int done, int) {
     const absl::MutexLock lock(&mutex_);
     state_.set_shards_checked(done);
-    if (stop.stop_requested() || absl::Now() > wanted_until_) id_.reset();
+    if (stop.stop_requested() || SteadyNow() > wanted_until_) id_.reset();
     return id_.has_value();
   });
   const absl::MutexLock lock(&mutex_);

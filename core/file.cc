@@ -29,7 +29,7 @@ absl::Status FileError(const char* verb, const std::string& path) {
 
 absl::StatusOr<File> File::Open(std::string path, int flags) {
   // Without O_NONBLOCK, a pipe in a file's place would hang the open.
-  const int fd = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666);
+  const int fd = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, S_IRUSR | S_IWUSR);
   if (fd < 0) return FileError("open", path);
   File file(fd, std::move(path));
   struct stat status = {};

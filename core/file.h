@@ -20,7 +20,8 @@ absl::Status FileError(const char* verb, const std::string& path);
 // Owns a file descriptor. Its errors name the path. Only one thread may use it at a time.
 class File {
  public:
-  // Opens a plain file or, with O_DIRECTORY, a directory. `flags` are those of open(2).
+  // Opens a plain file or, with O_DIRECTORY, a directory. `flags` are those of open(2). A file
+  // that it creates is for its owner alone.
   static absl::StatusOr<File> Open(std::string path, int flags);
 
   // Takes over `fd`. Reads and writes fail with Cancelled once `interrupted` returns true.

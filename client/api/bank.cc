@@ -99,9 +99,9 @@ absl::StatusOr<SparseVariable> Bank::CreateSparse(const TableSpec& spec, const C
                                                   const CreateOptions& options,
                                                   const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
-  RB_ASSIGN_OR_RETURN(
-      client::FoundTable found,
-      client::CreateSparse(session_->cluster(), spec, entries, options.reset, context));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found,
+                      client::CreateSparse(session_->cluster(), spec, entries, options.reset,
+                                           context, options.resume));
   if (options.existed != nullptr) *options.existed = found.existed;
   return SparseVariable::From(Access::MakeTable(session_, std::move(found.table)));
 }
@@ -184,18 +184,13 @@ std::future<absl::StatusOr<WriteResult>> Bank::PushAsync(std::span<const TablePu
                                                          const CallOptions& call) const {
   using Result = absl::StatusOr<WriteResult>;
   return FutureOf<Result>([&]() -> absl::StatusOr<std::future<Result>> {
-    RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
     RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, pushes));
-    RB_ASSIGN_OR_RETURN(
-        auto write,
-        client::Write::Prepare(session_->cluster(), client::WriteKind::kPush, inputs, context));
-    return session_->writes().RunAsync(std::move(write), context);
+    return session_->PushAsync(inputs, call);
   });
 }
 
 absl::StatusOr<WriteResult> Bank::Flush(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
-  return session_->writes().Flush(context);
+  return session_->Flush(call);
 }
 
 const char* ToString(TableDiff::Change change) {

@@ -1,6 +1,8 @@
 // The connection that a Bank and its Tables share.
 #pragma once
 
+#include <atomic>
+#include <future>
 #include <memory>
 #include <span>
 #include <utility>
@@ -22,6 +24,8 @@ class Session {
   // In a forked child the session is left alone when its last handle goes: its threads are not
   // there to be joined, and its sockets are still the parent's.
   static std::shared_ptr<Session> Make(std::unique_ptr<Cluster> cluster, absl::Duration timeout);
+  // Finishes the writes that were begun, unless a flush has failed since the last of them.
+  ~Session();
 
   // Every call starts here. Fails in a forked child, and for a timeout that is not positive.
   absl::StatusOr<net::CallContext> Begin(const CallOptions& call) const;
@@ -31,9 +35,11 @@ class Session {
   // Checks a write, and sends it in its turn.
   absl::StatusOr<WriteResult> Run(WriteKind kind, std::span<const WriteInput> inputs,
                                   const CallOptions& call);
+  absl::StatusOr<std::future<absl::StatusOr<WriteResult>>> PushAsync(
+      std::span<const WriteInput> inputs, const CallOptions& call);
+  absl::StatusOr<WriteResult> Flush(const CallOptions& call);
 
   Cluster& cluster() { return *cluster_; }
-  WriteQueue& writes() { return writes_; }
   ThreadPool& readers() { return readers_; }
   PrefetchQueue& prefetches() { return prefetches_; }
 
@@ -41,8 +47,13 @@ class Session {
   Session(std::unique_ptr<Cluster> cluster, absl::Duration timeout)
       : cluster_(std::move(cluster)), timeout_(timeout) {}
 
+  absl::StatusOr<std::unique_ptr<Write>> Prepare(WriteKind kind, std::span<const WriteInput> inputs,
+                                                 const net::CallContext& context);
+
   const std::unique_ptr<Cluster> cluster_;
   const absl::Duration timeout_;
+  // How long the destructor waits for an answer: the timeout of the last write, or else zero.
+  std::atomic<double> closing_seconds_ = 0;
   WriteQueue writes_;
   ThreadPool readers_{4};
   PrefetchQueue prefetches_{*cluster_};

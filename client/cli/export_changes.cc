@@ -66,7 +66,7 @@ absl::Status Commit(formats::OutputFile& file) {
 }
 
 absl::Status WriteCursor(const std::string& path, const std::string& cursor) {
-  RB_ASSIGN_OR_RETURN(const auto file, formats::OutputFile::Create(path, {}));
+  RB_ASSIGN_OR_RETURN(const auto file, formats::OutputFile::Create(path, {}, /*mode=*/0600));
   RB_RETURN_IF_ERROR(file->Write(cursor + "\n"));
   return Commit(*file);
 }

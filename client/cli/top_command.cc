@@ -20,6 +20,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/support/interrupt.h"
 #include "client/ops/activity_meter.h"
+#include "core/clock.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/json.h"
@@ -141,8 +142,8 @@ void Redraw(std::string view) {
 
 // Returns whether it got there without an interrupt.
 bool SleepUntil(absl::Time time) {
-  while (CheckInterrupt().ok() && absl::Now() < time) {
-    absl::SleepFor(std::min(time - absl::Now(), absl::Milliseconds(50)));
+  while (CheckInterrupt().ok() && SteadyNow() < time) {
+    absl::SleepFor(std::min(time - SteadyNow(), absl::Milliseconds(50)));
   }
   return CheckInterrupt().ok();
 }
@@ -154,10 +155,10 @@ absl::Status Top(const Context& context, const TopArguments& given) {
   const net::CallContext call_context = {context.timeout().value_or(absl::Seconds(2)),
                                          Interruptible().interrupted};
   const bool live = !context.json() && !given.count && isatty(STDOUT_FILENO) != 0;
-  absl::Time last = absl::Now();
+  absl::Time last = SteadyNow();
   meter.Sample(call_context);
   for (int64_t shown = 0; shown != given.count && SleepUntil(last + given.interval); ++shown) {
-    last = absl::Now();
+    last = SteadyNow();
     const v1::Activity activity = meter.Sample(call_context);
     if (!CheckInterrupt().ok()) break;
     if (live) {

@@ -64,7 +64,8 @@ absl::StatusOr<size_t> InputFile::Read(uint64_t offset, std::span<char> out) {
 }
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path,
-                                                               const Interrupted& interrupted) {
+                                                               const Interrupted& interrupted,
+                                                               mode_t mode) {
   RB_RETURN_IF_ERROR(CheckPath(path));
   auto output = std::make_unique<OutputFile>();
   output->path_ = path;
@@ -85,24 +86,24 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
     std::error_code error;
     if (const fs::path target = fs::canonical(path, error); !error) output->path_ = target;
   }
-  RB_RETURN_IF_ERROR(output->OpenHidden(
-      exists ? std::optional<mode_t>(status.st_mode & 0777) : std::nullopt, interrupted));
+  if (exists) mode = status.st_mode & 0777;
+  RB_RETURN_IF_ERROR(output->OpenHidden(mode, interrupted));
+  if (exists) fchmod(output->file_->fd(), mode);  // The umask does not apply.
   return output;
 }
 
-absl::Status OutputFile::OpenHidden(std::optional<mode_t> mode, const Interrupted& interrupted) {
+absl::Status OutputFile::OpenHidden(mode_t mode, const Interrupted& interrupted) {
   directory_ = fs::path(path_).parent_path();
   if (directory_.empty()) directory_ = ".";
   hidden_path_ = absl::StrFormat("%s/.rowbank-%016x.part", directory_, RandomId());
-  int fd = open(directory_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  int fd = open(directory_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   if (fd >= 0 && access(LinkTo(fd).c_str(), F_OK) != 0) close(std::exchange(fd, -1));
   if (fd < 0) {
-    fd = open(hidden_path_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    fd = open(hidden_path_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     if (fd < 0) return FileError("create", path_);
     hidden_exists_ = true;
   }
   file_.emplace(fd, path_, interrupted);
-  if (mode) fchmod(fd, *mode);
   return absl::OkStatus();
 }
 

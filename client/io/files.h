@@ -37,8 +37,10 @@ class InputFile : public Source {
 // file system that needs one, a hidden name. A pipe or a device is written to directly.
 class OutputFile : public Sink {
  public:
+  // A new file has `mode`, less the umask. One that replaces another has that one's mode.
   static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,
-                                                            const Interrupted& interrupted);
+                                                            const Interrupted& interrupted,
+                                                            mode_t mode = 0666);
   ~OutputFile() override;
 
   absl::Status Write(std::string_view bytes) override;
@@ -57,7 +59,7 @@ class OutputFile : public Sink {
   absl::Status Commit();
 
  private:
-  absl::Status OpenHidden(std::optional<mode_t> mode, const Interrupted& interrupted);
+  absl::Status OpenHidden(mode_t mode, const Interrupted& interrupted);
 
   std::string path_;
   std::string directory_;

@@ -32,13 +32,14 @@ int64_t RowsOf(const std::vector<wire::Value>& values) {
 
 // Sends the values of each block to the shards that own them in this cluster.
 absl::Status LoadTable(const Cluster& cluster, BlockReader& reader,
-                       const Restoration::Target& target, ProgressCounter& done,
-                       const net::CallContext& context) {
+                       const Restoration::Target& target, int64_t saved_unix_ms,
+                       ProgressCounter& done, const net::CallContext& context) {
   const int shards = cluster.shard_count();
   v1::LoadValuesRequest blank;
   blank.set_cluster_id(cluster.map().cluster_id);
   target.staged->FillRef(*blank.mutable_draft());
   blank.set_step(target.source.step);
+  blank.set_saved_unix_ms(saved_unix_ms);
   for (bool more = true; more;) {
     std::vector<v1::LoadValuesRequest> requests;
     int64_t rows = 0;
@@ -77,7 +78,8 @@ absl::Status LoadTables(const Cluster& cluster, const std::string& directory,
   ProgressCounter done(progress, restoration.rows());
   for (const Restoration::Target& target : restoration.targets()) {
     RB_ASSIGN_OR_RETURN(BlockReader reader, open(target));
-    RB_RETURN_IF_ERROR(LoadTable(cluster, reader, target, done, context));
+    RB_RETURN_IF_ERROR(
+        LoadTable(cluster, reader, target, manifest.snapshot().created_unix_ms(), done, context));
     RB_RETURN_IF_ERROR(restoration.SetStep(target, context));
   }
   return absl::OkStatus();

@@ -3,20 +3,19 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <set>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "client/engine/infos.h"
 #include "client/ops/backup.h"
 #include "client/ops/backup_format.h"
 #include "client/ops/progress_counter.h"
 #include "client/ops/restoration.h"
 #include "client/ops/snapshots.h"
-#include "core/random.h"
+#include "client/ops/temporary_snapshot.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
@@ -25,10 +24,6 @@ namespace rowbank::client {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Of a snapshot that is taken for the backup. It outlasts the sync of a large file.
-constexpr absl::Duration kLease = absl::Minutes(5);
-constexpr absl::Duration kCleanUpTimeout = absl::Seconds(5);
 
 absl::Status SyncDirectory(const std::string& path) {
   RB_ASSIGN_OR_RETURN(File directory, File::Open(path, O_RDONLY | O_DIRECTORY));
@@ -58,7 +53,9 @@ class BackupDirectory {
   // Takes a new directory, an empty one, or one in which a backup was cut short.
   absl::Status Claim() {
     std::error_code error;
+    std::error_code error_of_mode;  // Some file systems have no modes.
     made_ = fs::create_directories(path_, error);
+    if (made_) fs::permissions(path_, fs::perms::owner_all, error_of_mode);
     errno = error.value();
     if (error) return FileError("make the directory", path_);
     const std::string unfinished = path_ + "/" + kUnfinishedName;
@@ -124,7 +121,6 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
   int64_t total = 0;
   for (const size_t index : chosen) total += snapshot.tables[index].rows_stored;
   ProgressCounter done(options.progress, total);
-  absl::Time renewed = absl::Now();
 
   v1::BackupManifest manifest;
   *manifest.mutable_snapshot() = snapshot.info;
@@ -136,10 +132,6 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
                         BlockWriter::Create(directory, manifest, manifest.tables_size() - 1));
     int64_t rows = 0;
     const auto append = [&](const v1::PageResponse& page) {
-      if (snapshot.info.temporary() && absl::Now() - renewed > kLease / 20) {
-        RB_RETURN_IF_ERROR(FindSnapshot(cluster, snapshot.info.name(), context).status());
-        renewed = absl::Now();
-      }
       rows += page.rows();
       done.Add(page.rows());
       return writer.Append(page.payload());
@@ -164,16 +156,11 @@ absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string
                                        const net::CallContext& context) {
   BackupDirectory destination(directory);
   RB_RETURN_IF_ERROR(destination.Claim());
-  const std::string name = options.snapshot.value_or(absl::StrFormat("backup-%016x", RandomId()));
+  std::unique_ptr<TemporarySnapshot> own;
   if (!options.snapshot) {
-    v1::AddSnapshotRequest request = SnapshotRequest(name, {.tables = options.tables});
-    request.set_lease_ms(absl::ToInt64Milliseconds(kLease));
-    RB_RETURN_IF_ERROR(CreateSnapshot(cluster, std::move(request), context).status());
+    RB_ASSIGN_OR_RETURN(own, TemporarySnapshot::Take(cluster, "backup", options.tables, context));
   }
-  const absl::Cleanup delete_own = [&] {
-    // If this fails, the lease runs out.
-    if (!options.snapshot) DeleteSnapshot(cluster, name, {kCleanUpTimeout}).IgnoreError();
-  };
+  const std::string name = options.snapshot ? *options.snapshot : own->name();
   RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, context));
   RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest,
                       WriteTables(cluster, directory, snapshot, options, context));

@@ -20,6 +20,10 @@ absl::StatusOr<TableInfo> Alter(Cluster& cluster, const RemoteTable& table,
   RB_ASSIGN_OR_RETURN(const TableSpec after, Altered(found.info.spec, alteration));
   if (alteration.optimizer) {
     if (found.info.spec.frozen && after.frozen) return wire::FrozenError(after.name);
+    if (found.info.spec.frozen) {
+      // Nothing can take a frozen table's place.
+      RB_RETURN_IF_ERROR(Alter(cluster, table, {.frozen = false}, context).status());
+    }
     TableBuilder builder(cluster);
     RB_RETURN_IF_ERROR(builder.Begin(after, &table, found.info.temporary, context));
     RB_RETURN_IF_ERROR(builder.Copy(table, v1::ROW_PORTION_VALUES, context).status());

@@ -1,16 +1,19 @@
 #include "client/ops/sparse_create.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "client/engine/sparse_read.h"
 #include "client/engine/sparse_rows.h"
 #include "client/engine/sparse_write.h"
 #include "client/ops/staged_tables.h"
 #include "core/buffer.h"
+#include "core/ids.h"
 #include "core/initializer.h"
 #include "core/settings.h"
 #include "core/sparse_layout.h"
@@ -174,35 +177,71 @@ absl::Status Fill(const Cluster& cluster, const RemoteTable& staged,
                   cluster.channels().Run(wire::kFillDraft, exchange, context));
 }
 
+// What a call of CreateSparse asks for.
+struct Creation {
+  TableSpec spec;
+  std::shared_ptr<const KnownPattern> known;
+  std::span<const float> values;
+  // If the caller gave the values, this is their hash. It is the variable's default seed, which
+  // thus tells what the variable started from, however it has been trained since.
+  std::optional<uint64_t> seed_of_values;
+};
+
+uint64_t SeedOf(std::span<const float> values) {
+  uint64_t seed = 0;
+  for (const float value : values) seed = Mix64(seed ^ std::bit_cast<uint32_t>(value));
+  return seed;
+}
+
+absl::Status CheckSameValues(const Cluster& cluster, FoundTable found, const Creation& wanted,
+                             const net::CallContext& context) {
+  const std::optional<uint64_t> seed = found.info.spec.seed;
+  if (!wanted.seed_of_values || seed == wanted.seed_of_values) return absl::OkStatus();
+  if (cluster.keeps_patterns()) found.table->SetPattern(wanted.known);
+  std::vector<float> present(wanted.values.size());
+  RB_RETURN_IF_ERROR(ReadAllValues(cluster, *found.table, present, context));
+  if (std::ranges::equal(present, wanted.values)) return absl::OkStatus();
+  // With a seed of its own, or from 0.1.0, nothing tells what it had before it was written to.
+  RB_RETURN_IF_ERROR(cluster.Count({&found, 1}, context));
+  if (seed == WithSeed(wanted.spec).seed && (found.info.step > 0 || found.marked)) {
+    return absl::OkStatus();
+  }
+  return absl::AlreadyExistsError(absl::StrFormat(
+      "table %s exists, and was created from other values. Ask to resume it with the values that "
+      "it has, or to reset it to these",
+      Quoted(wanted.spec.name)));
+}
+
 // NotFound if there is no table of that name.
-absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const TableSpec& spec,
+absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const Creation& wanted, bool resume,
                                     const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(spec.name, context));
-  RB_RETURN_IF_ERROR(CheckSameSpec(found.info.spec, spec));
+  RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(wanted.spec.name, context));
+  RB_RETURN_IF_ERROR(CheckSameSpec(found.info.spec, wanted.spec));
+  if (!resume) RB_RETURN_IF_ERROR(CheckSameValues(cluster, found, wanted, context));
   return found;
 }
 
-absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const TableSpec& spec,
-                                      const std::shared_ptr<const KnownPattern>& known,
-                                      std::span<const float> values, bool reset,
-                                      const net::CallContext& context) {
+absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const Creation& wanted, bool reset,
+                                      bool resume, const net::CallContext& context) {
   if (!reset) {
-    absl::StatusOr<FoundTable> found = OpenSame(cluster, spec, context);
+    absl::StatusOr<FoundTable> found = OpenSame(cluster, wanted, resume, context);
     if (!absl::IsNotFound(found.status())) return found;
   }
+  TableSpec spec = wanted.spec;
+  if (!spec.seed) spec.seed = wanted.seed_of_values;
   StagedTables staging(cluster);
   RB_ASSIGN_OR_RETURN(
       std::shared_ptr<RemoteTable> staged,
       staging.Add(spec, reset ? Replaces::Anything() : Replaces::Nothing(), context));
-  RB_RETURN_IF_ERROR(Fill(cluster, *staged, known, values, context));
+  RB_RETURN_IF_ERROR(Fill(cluster, *staged, wanted.known, wanted.values, context));
   const absl::Status published = staging.Publish(context);
   // Another process was quicker, as one of several ranks always is.
-  if (absl::IsAlreadyExists(published)) return OpenSame(cluster, spec, context);
+  if (absl::IsAlreadyExists(published)) return OpenSame(cluster, wanted, resume, context);
   RB_RETURN_IF_ERROR(published);
   TableInfo info = {.spec = staged->spec(),
                     .id = staged->id(),
                     .generation = staged->generation(),
-                    .rows_stored = static_cast<int64_t>(known->rows.size())};
+                    .rows_stored = static_cast<int64_t>(wanted.known->rows.size())};
   return FoundTable{std::move(staged), std::move(info), /*existed=*/false};
 }
 
@@ -215,7 +254,7 @@ absl::Status FillSparse(const Cluster& cluster, const RemoteTable& staged, Spars
 }
 
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
-                                        bool reset, const net::CallContext& context) {
+                                        bool reset, const net::CallContext& context, bool resume) {
   spec.pattern = PatternSummary{};
   RB_RETURN_IF_ERROR(Validate(spec));
   absl::StatusOr<Matrix> matrix = MatrixOf(WithSeed(spec), entries);
@@ -223,8 +262,9 @@ absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const 
   spec.pattern = Summarize(matrix->pattern);
   const auto known =
       std::make_shared<KnownPattern>(std::move(matrix->pattern), cluster.shard_count());
-  RB_ASSIGN_OR_RETURN(FoundTable found,
-                      OpenOrFill(cluster, spec, known, matrix->values, reset, context));
+  Creation wanted = {std::move(spec), known, matrix->values, std::nullopt};
+  if (!entries.values.empty()) wanted.seed_of_values = SeedOf(matrix->values);
+  RB_ASSIGN_OR_RETURN(FoundTable found, OpenOrFill(cluster, wanted, reset, resume, context));
   if (cluster.keeps_patterns()) found.table->SetPattern(known);
   return found;
 }

@@ -12,7 +12,8 @@ namespace rowbank::client {
 
 // Implements Bank::CreateSparse.
 absl::StatusOr<FoundTable> CreateSparse(Cluster& cluster, TableSpec spec, const Coo& entries,
-                                        bool reset, const net::CallContext& context);
+                                        bool reset, const net::CallContext& context,
+                                        bool resume = false);
 
 // Stores some whole rows in a staged sparse variable. `values` are in CSR order.
 absl::Status FillSparse(const Cluster& cluster, const RemoteTable& staged, SparsePattern rows,

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "absl/time/clock.h"
 #include "client/engine/outcome.h"
+#include "core/clock.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -26,8 +26,8 @@ StagedTables::StagedTables(Cluster& cluster, absl::Duration lease)
 
 StagedTables::~StagedTables() {
   renewal_.Stop();
-  const absl::Time give_up = absl::Now() + kDropTimeout;
-  const net::CallContext context = {kDropTimeout, [give_up] { return absl::Now() > give_up; }};
+  const absl::Time give_up = SteadyNow() + kDropTimeout;
+  const net::CallContext context = {kDropTimeout, [give_up] { return SteadyNow() > give_up; }};
   for (const Entry& entry : entries()) {
     v1::RemoveTableRequest request;
     entry.table->FillRef(*request.mutable_table());

@@ -5,14 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "client/engine/pager.h"
 #include "client/ops/policies.h"
 #include "client/ops/snapshots.h"
+#include "client/ops/temporary_snapshot.h"
 #include "core/ids.h"
 #include "core/policies.h"
-#include "core/random.h"
 #include "core/row_layout.h"
 #include "core/status.h"
 #include "proto/protocol.h"
@@ -20,9 +19,6 @@
 
 namespace rowbank::client {
 namespace {
-
-constexpr absl::Duration kSourceLease = absl::Seconds(60);
-constexpr absl::Duration kSourceRemovalTimeout = absl::Seconds(10);
 
 absl::StatusOr<bool> IsLastPage(const auto& /*request*/, const auto& /*reply*/) { return false; }
 
@@ -64,20 +60,9 @@ absl::StatusOr<int64_t> TableBuilder::Copy(const RemoteTable& source, v1::RowPor
   if (portion == v1::ROW_PORTION_VALUES && Expires(found.info.spec)) {
     RB_RETURN_IF_ERROR(Sweep(cluster_, source, context).status());
   }
-  const std::string name = absl::StrFormat("copy-%016x", RandomId());
-  v1::AddSnapshotRequest request = SnapshotRequest(name, {.tables = {source.spec().name}});
-  request.set_lease_ms(absl::ToInt64Milliseconds(kSourceLease));
-  RB_RETURN_IF_ERROR(CreateSnapshot(cluster_, std::move(request), context).status());
-  // If this fails, the lease runs out.
-  const absl::Cleanup remove = [&] {
-    DeleteSnapshot(cluster_, name, {kSourceRemovalTimeout}).IgnoreError();
-  };
-  PeriodicTask renewal;
-  renewal.Start(kSourceLease / 8, [&] {
-    FindSnapshot(cluster_, name, {kSourceLease / 4, [&] { return renewal.stopping(); }})
-        .IgnoreError();
-  });
-  return CopyFrom(name, source, portion, context);
+  RB_ASSIGN_OR_RETURN(const auto snapshot,
+                      TemporarySnapshot::Take(cluster_, "copy", {source.spec().name}, context));
+  return CopyFrom(snapshot->name(), source, portion, context);
 }
 
 absl::StatusOr<int64_t> TableBuilder::CopyFrom(const std::string& snapshot,

@@ -3,14 +3,18 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "client/api/access.h"
+#include "client/ops/temporary_snapshot.h"
 #include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
 #include "client/python/progress.h"
+#include "client/python/session_call.h"
 #include "client/python/spec_dict.h"
 #include "rowbank/bank.h"
 
@@ -101,9 +105,41 @@ nb::object Backup(const Bank& bank, const nb::bytes& directory, const OptionalNa
       }));
 }
 
+// Keeps the connection open for a client::TemporarySnapshot of one table. Call Close before
+// dropping it, since that waits for the servers.
+class HeldSnapshot {
+ public:
+  HeldSnapshot(const Bank& bank, const std::string& table)
+      : session_(client::Access::SessionOf(bank)),
+        snapshot_(CallInSession(*session_,
+                                [&](const auto& context) {
+                                  return client::TemporarySnapshot::Take(session_->cluster(),
+                                                                         "read", {table}, context);
+                                })),
+        name_(snapshot_->name()) {}
+
+  const std::string& name() const { return name_; }
+  void Close() { snapshot_ = nullptr; }
+
+ private:
+  const std::shared_ptr<client::Session> session_;
+  std::unique_ptr<client::TemporarySnapshot> snapshot_;
+  const std::string name_;
+};
+
 }  // namespace
 
 void BindSnapshots(nb::module_& module) {
+  nb::class_<HeldSnapshot>(module, "TemporarySnapshot")
+      .def(nb::init<const Bank&, const std::string&>())
+      .def("name", &HeldSnapshot::name)
+      .def("close", &HeldSnapshot::Close, nb::call_guard<nb::gil_scoped_release>());
+  module.def("write_mark", [](const Bank& bank) {
+    client::Session& session = *client::Access::SessionOf(bank);
+    return CallInSession(session, [&](const auto& context) {
+      return client::GetWriteMark(session.cluster(), context);
+    });
+  });
   module.def("create_snapshot", [](const Bank& bank, const std::string& name, bool replace,
                                    const TableNames& tables, int purpose, const nb::bytes& path) {
     const SnapshotOptions options = {replace, tables, static_cast<SnapshotPurpose>(purpose),

@@ -21,12 +21,13 @@ namespace {
 namespace nb = nanobind;
 
 std::pair<Table, bool> Create(const Bank& bank, const nb::dict& fields,
-                              const UpdateArgument& entries, bool reset) {
+                              const UpdateArgument& entries, bool reset, bool resume) {
   const TableSpec spec = SpecFromDict(fields);
   const Coo coo = std::get<Coo>(ToUpdate(entries).value());
   bool existed = false;
   const SparseVariable variable = Call(Kind::kRead, [&](const CallOptions& call) {
-    return bank.CreateSparse(spec, coo, {.reset = reset, .existed = &existed}, call);
+    return bank.CreateSparse(spec, coo, {.reset = reset, .existed = &existed, .resume = resume},
+                             call);
   });
   return {Table(variable), existed};
 }

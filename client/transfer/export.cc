@@ -1,3 +1,4 @@
+#include <memory>
 #include <utility>
 
 #include "client/api/access.h"
@@ -5,6 +6,7 @@
 #include "client/engine/sparse_read.h"
 #include "client/ops/ordered_scan.h"
 #include "client/ops/progress_counter.h"
+#include "client/ops/temporary_snapshot.h"
 #include "client/transfer/background.h"
 #include "client/transfer/export_file.h"
 #include "core/status.h"
@@ -50,11 +52,46 @@ absl::Status ExportEntries(const TableState& state, ExportFile& file, ProgressCo
   return file.Write(entries);
 }
 
+// A table as it is at one moment, which is normally that of a snapshot.
+struct Moment {
+  std::unique_ptr<TemporarySnapshot> snapshot;
+  TableState state;
+  TableInfo info;
+  absl::Status no_snapshot = absl::OkStatus();  // Why the live table has to do.
+};
+
+absl::StatusOr<Moment> MomentOf(const Table& table, const CallOptions& call) {
+  const TableState& state = Access::StateOf(table);
+  RB_ASSIGN_OR_RETURN(const net::CallContext context, state.session->BeginAfterWrites(call));
+  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe(call));
+  if (state.table->snapshot().id != 0) return Moment{nullptr, state, info};
+  auto snapshot =
+      TemporarySnapshot::Take(state.session->cluster(), "export", {info.spec.name}, context);
+  // A full disk takes no snapshot and no write, and its tables must still come out.
+  if (absl::IsResourceExhausted(snapshot.status())) {
+    return Moment{nullptr, state, info, snapshot.status()};
+  }
+  RB_RETURN_IF_ERROR(state.table->Named(snapshot.status()));
+  RB_ASSIGN_OR_RETURN(const FoundTable found, (*snapshot)->Open(*state.table, context));
+  return Moment{*std::move(snapshot), {state.session, found.table}, found.info};
+}
+
+absl::Status CheckUnmoved(const Table& table, const Moment& moment, const CallOptions& call) {
+  if (moment.no_snapshot.ok()) return absl::OkStatus();
+  RB_ASSIGN_OR_RETURN(const TableInfo now, table.Describe(call));
+  if (now.step == moment.info.step && now.rows_stored == moment.info.rows_stored) {
+    return absl::OkStatus();
+  }
+  return Prefixed("the table changed meanwhile, and no snapshot of it could be taken",
+                  moment.no_snapshot);
+}
+
 absl::StatusOr<ExportResult> Export(const Table& table, const std::string& path,
                                     const ExportOptions& options, const CallOptions& call) {
-  const TableState& state = Access::StateOf(table);
+  RB_ASSIGN_OR_RETURN(const Moment moment, MomentOf(table, call));
+  const TableState& state = moment.state;
+  const TableInfo& info = moment.info;
   RB_ASSIGN_OR_RETURN(net::CallContext context, state.session->Begin(call));
-  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe(call));
   const TableSpec& spec = info.spec;
   const bool every_row = spec.rows && !options.only_stored;
   BackgroundTask background(call.interrupted);
@@ -65,6 +102,7 @@ absl::StatusOr<ExportResult> Export(const Table& table, const std::string& path,
   ProgressCounter done(options.progress, spec.pattern ? spec.pattern->nnz : rows);
   RB_RETURN_IF_ERROR(spec.pattern ? ExportEntries(state, *file, done, context)
                                   : ExportRows(state, every_row, *file, background, done, context));
+  RB_RETURN_IF_ERROR(CheckUnmoved(table, moment, call));
   return file->Commit();
 }
 

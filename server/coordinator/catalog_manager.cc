@@ -13,6 +13,14 @@
 
 namespace rowbank::server {
 
+absl::Status CheckMayRemove(const ShardTable& table) {
+  // A model's own copy of a frozen table is frozen too.
+  if (!table.live()->frozen || table.is_staged() || table.temporary) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "table %s is frozen, and cannot be reset, replaced or dropped until it is unfrozen",
+      Quoted(table.spec.name)));
+}
+
 absl::StatusOr<v1::FindTablesResponse> CatalogManager::Find(const v1::FindTablesRequest& request,
                                                             const net::CallContext& context) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.names_size()));
@@ -50,7 +58,8 @@ absl::StatusOr<v1::AddTableResponse> CatalogManager::Add(const v1::AddTableReque
     *reply.mutable_table() = existing->ToEntry();
     return reply;
   }
-  if (existing == nullptr) RB_RETURN_IF_ERROR(wire::CheckTableCount(catalog.All().size() + 1));
+  RB_RETURN_IF_ERROR(existing == nullptr ? wire::CheckTableCount(catalog.All().size() + 1)
+                                         : CheckMayRemove(*existing));
 
   *reply.mutable_table() = ShardTable(request.id(), catalog.last_generation() + 1, spec).ToEntry();
   v1::CatalogChange change;
@@ -69,6 +78,7 @@ absl::StatusOr<v1::RemoveTableResponse> CatalogManager::Remove(
   const std::shared_ptr<ShardTable> table = committer_.catalog().Find(request.table().generation());
   if (table != nullptr && table->id == request.table().id() &&
       (table->is_staged() || !request.only_draft())) {
+    RB_RETURN_IF_ERROR(CheckMayRemove(*table));
     v1::CatalogChange change;
     change.add_dropped(table->generation);
     RB_RETURN_IF_ERROR(committer_.Commit(std::move(change), context));
@@ -97,6 +107,8 @@ absl::StatusOr<v1::AddTableResponse> CatalogManager::Alter(const v1::AlterEntryR
   if (after == *before) return reply;  // As in a repeat.
 
   *reply.mutable_table()->mutable_spec() = wire::ToProto(after);
+  reply.mutable_table()->set_settling(after.frozen &&
+                                      (!before->frozen || reply.table().settling()));
   v1::CatalogChange change;
   *change.mutable_altered() = reply.table();
   change.set_altered_step(request.step());

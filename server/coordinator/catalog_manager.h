@@ -5,6 +5,9 @@
 
 namespace rowbank::server {
 
+// Refuses to let a frozen table be dropped or reset.
+absl::Status CheckMayRemove(const ShardTable& table);
+
 // Finds, creates, drops and alters the cluster's live tables. Thread-safe. The committer must
 // outlive it.
 class CatalogManager {

@@ -8,6 +8,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/clock.h"
+#include "core/ids.h"
 #include "core/kill_point.h"
 #include "core/log.h"
 #include "core/random.h"
@@ -31,6 +33,9 @@ constexpr int kMaxPauses = 3;
 constexpr absl::Duration kSurveyTimeout = absl::Seconds(10);
 constexpr int kTablesNamed = 16;
 constexpr absl::Duration kUndoLifetime = absl::Hours(24);
+constexpr absl::Duration kTemporaryLease = absl::Minutes(5);
+// They do not count towards wire::kMaxSnapshots, so that readers can crowd out no other snapshot.
+constexpr int kMaxTemporarySnapshots = 64;
 constexpr size_t kMaxOriginBytes = 4096;
 
 constexpr auto kKey = &UnfinishedWrites::value_type::first;
@@ -57,16 +62,31 @@ absl::Status FindGenerations(const Catalog& catalog, const v1::AddSnapshotReques
   return absl::OkStatus();
 }
 
+// No write can apply without changing it, since a client's sequence and applied parts only rise.
+uint64_t MarkOf(const v1::SurveyResponse& survey) {
+  uint64_t mark = 0;
+  for (const v1::SurveyResponse::Client& client : survey.clients()) {
+    for (const v1::SurveyResponse::Write& write : client.writes()) {
+      mark += Mix64(Mix64(Mix64(client.id()) ^ write.sequence()) ^ write.applied_parts());
+    }
+  }
+  return mark | 1;
+}
+
 }  // namespace
 
 SnapshotManager::SnapshotManager(CatalogCommitter& committer, SnapshotHost& host)
     : committer_(committer), host_(host) {
   // A backup goes on through a restart.
   for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
-    if (entry.lease_ms() == 0) continue;
-    leases_.Grant(entry.info().id(), absl::Milliseconds(entry.lease_ms()));
+    const v1::SnapshotInfo& info = entry.info();
+    if (entry.lease_ms() > 0) leases_.Grant(info.id(), absl::Milliseconds(entry.lease_ms()));
+    if (info.expires_unix_ms() != 0) {
+      const absl::Duration left = absl::FromUnixMillis(info.expires_unix_ms()) - absl::Now();
+      leases_.Grant(info.id(), std::min(left, kUndoLifetime));
+    }
   }
-  cleaner_.Start(absl::Seconds(1), [this] { DropObsoleteSnapshots(); });
+  cleaner_.Start(absl::Seconds(1), [this] { CleanUp(); });
 }
 
 template <typename Request, typename Reply>
@@ -102,7 +122,14 @@ absl::StatusOr<std::optional<v1::SnapshotEntry>> SnapshotManager::Displaced(
         "snapshot %s exists: use another name, or ask to replace it", Quoted(request.name())));
   }
   const std::vector<v1::SnapshotEntry> all = committer_.catalog().Snapshots();
-  if (all.size() < wire::kMaxSnapshots) return std::nullopt;
+  const auto temporary =
+      std::ranges::count_if(all, [](const auto& entry) { return entry.info().temporary(); });
+  if (request.lease_ms() > 0) {
+    if (temporary < kMaxTemporarySnapshots) return std::nullopt;
+    return absl::UnavailableError(absl::StrFormat(
+        "%d exports, backups and copies are under way, which is the limit", temporary));
+  }
+  if (std::ssize(all) - temporary < wire::kMaxSnapshots) return std::nullopt;
   for (const v1::SnapshotEntry& entry : all) {
     if (entry.info().expires_unix_ms() != 0) return entry;
   }
@@ -149,6 +176,7 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
   }
   KillPoint("snapshot.everywhere");
   if (info.temporary()) leases_.Grant(info.id(), absl::Milliseconds(request.lease_ms()));
+  if (info.expires_unix_ms() != 0) leases_.Grant(info.id(), kUndoLifetime);
   RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
     if (displaced) change.add_dropped_snapshots(displaced->info().id());
     *change.mutable_added_snapshot() = entry;
@@ -166,9 +194,54 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
   return reply;
 }
 
+absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::AddTemporary(
+    const v1::AddSnapshotRequest& request, const CallContext& context) {
+  v1::AddSnapshotRequest temporary = request;
+  temporary.clear_replace();
+  temporary.set_lease_ms(absl::ToInt64Milliseconds(kTemporaryLease));
+  temporary.mutable_origin()->clear_purpose();
+  return Add(temporary, context);
+}
+
+absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotManager::Release(
+    const v1::ReleaseSnapshotRequest& request, const CallContext& context) {
+  for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
+    if (!entry.info().temporary() || entry.request_id() != request.request_id()) continue;
+    v1::RemoveSnapshotRequest removal;
+    removal.set_id(entry.info().id());
+    return Remove(removal, context);
+  }
+  return v1::RemoveSnapshotResponse();
+}
+
+absl::StatusOr<v1::WriteMarkResponse> SnapshotManager::GetWriteMark(
+    const v1::WriteMarkRequest& /*request*/, const CallContext& context) {
+  const absl::MutexLock lock(&mutex_);
+  const uint64_t id = RandomId();
+  unfinished_.clear();
+  const absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
+  v1::WriteMarkResponse reply;
+  if (AreStuck(unfinished_)) reply.set_mark(write_mark_);
+  Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
+  if (status.ok()) return reply;
+  return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+}
+
+std::vector<uint32_t> SnapshotManager::SettlingTables() const {
+  std::vector<uint32_t> generations;
+  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().All()) {
+    if (table->live()->frozen && table->ToEntry().settling()) {
+      generations.push_back(table->generation);
+    }
+  }
+  return generations;
+}
+
 absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
     const v1::SettleWritesRequest& /*request*/, const CallContext& context) {
   const absl::MutexLock lock(&mutex_);
+  const std::vector<uint32_t> settling = SettlingTables();
+  RB_RETURN_IF_ERROR(Settle(context));  // Every shard has frozen them now.
   const uint64_t id = RandomId();
   unfinished_.clear();
   absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
@@ -179,8 +252,19 @@ absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
   }
   Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
   // On a full disk no write makes progress.
-  if (status.ok() || absl::IsResourceExhausted(status)) return v1::SettleWritesResponse();
-  return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+  if (!status.ok() && !absl::IsResourceExhausted(status)) {
+    return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+  }
+  for (const uint32_t generation : settling) {
+    RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
+      if (const std::shared_ptr<ShardTable> table = committer_.catalog().Find(generation)) {
+        *change.mutable_altered() = table->ToEntry();
+        change.mutable_altered()->clear_settling();
+      }
+      return absl::OkStatus();
+    }));
+  }
+  return v1::SettleWritesResponse();
 }
 
 absl::Status SnapshotManager::Take(const v1::AddSnapshotRequest& asked, v1::SnapshotEntry& entry,
@@ -216,7 +300,7 @@ absl::Status SnapshotManager::Cut(const v1::AddSnapshotRequest& asked, v1::CutRe
     RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange&) {
       mutex_.AssertHeld();
       RB_RETURN_IF_ERROR(FindGenerations(committer_.catalog(), asked, request));
-      const absl::Time start = absl::Now();
+      const absl::Time start = SteadyNow();
       RB_ASSIGN_OR_RETURN(
           const UnfinishedWrites stopped,
           AwaitWrites(info.id(), v1::SurveyRequest::GATE_CLOSED, kQuietWhileClosed, context));
@@ -226,7 +310,7 @@ absl::Status SnapshotManager::Cut(const v1::AddSnapshotRequest& asked, v1::CutRe
         info.set_created_unix_ms(absl::ToUnixMillis(absl::Now()));
         ReportUnfinished(request, info);
       }
-      info.set_pause_us(std::max(info.pause_us(), absl::ToInt64Microseconds(absl::Now() - start)));
+      info.set_pause_us(std::max(info.pause_us(), absl::ToInt64Microseconds(SteadyNow() - start)));
       return absl::OkStatus();
     }));
   }
@@ -249,6 +333,7 @@ absl::Status SnapshotManager::Survey(uint64_t id, Gate gate, const CallContext& 
                                  hurried ? WriteGate::kClosedLease : kSurveyTimeout, context));
   UnfinishedWriteFinder finder;
   for (const v1::SurveyResponse& reply : replies) finder.Add(reply);
+  if (gate == v1::SurveyRequest::GATE_BEGIN) write_mark_ = MarkOf(finder.ToResponse());
   unfinished_ = finder.Unfinished();
   // A write to staged tables, or to tables that have gone, leaves nothing in the snapshot.
   std::erase_if(unfinished_, [&](const auto& pair) {
@@ -265,24 +350,26 @@ absl::StatusOr<UnfinishedWrites> SnapshotManager::AwaitWrites(uint64_t id, Gate 
                                                               const CallContext& context) {
   RB_RETURN_IF_ERROR(Survey(id, gate, context));
   UnfinishedWrites awaited = unfinished_;
-  for (absl::Time moved = absl::Now(); absl::Now() - moved < quiet;) {
-    const bool all_stuck = std::ranges::all_of(awaited, [this](const auto& pair) {
-      mutex_.AssertHeld();
-      const auto stuck = stuck_.find(pair.first);
-      return stuck != stuck_.end() && stuck->second.missing_parts == pair.second.missing_parts;
-    });
-    if (all_stuck) break;
+  for (absl::Time moved = SteadyNow(); SteadyNow() - moved < quiet && !AreStuck(awaited);) {
     if (context.interrupted()) return absl::UnavailableError("a long write is under way");
     absl::SleepFor(absl::Milliseconds(gate == v1::SurveyRequest::GATE_CLOSED ? 1 : 10));
     RB_RETURN_IF_ERROR(Survey(id, gate, context));
     for (auto it = awaited.begin(); it != awaited.end();) {
       const auto now = unfinished_.find(it->first);
       const uint64_t missing = now == unfinished_.end() ? 0 : now->second.missing_parts;
-      if (std::exchange(it->second.missing_parts, missing) != missing) moved = absl::Now();
+      if (std::exchange(it->second.missing_parts, missing) != missing) moved = SteadyNow();
       it = missing == 0 ? awaited.erase(it) : std::next(it);
     }
   }
   return awaited;
+}
+
+bool SnapshotManager::AreStuck(const UnfinishedWrites& writes) const {
+  return std::ranges::all_of(writes, [this](const auto& pair) {
+    mutex_.AssertHeld();
+    const auto stuck = stuck_.find(pair.first);
+    return stuck != stuck_.end() && stuck->second.missing_parts == pair.second.missing_parts;
+  });
 }
 
 void SnapshotManager::ReportUnfinished(const v1::CutRequest& request,
@@ -311,7 +398,7 @@ absl::StatusOr<v1::FindSnapshotsResponse> SnapshotManager::Find(
   RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange&) {
     for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
       const bool named = entry.info().name() == request.name();
-      if (named) leases_.Renew(entry.info().id());
+      if (named && entry.info().temporary()) leases_.Renew(entry.info().id());
       if (named || request.name().empty()) *reply.add_snapshots() = entry.info();
     }
     return absl::OkStatus();
@@ -352,18 +439,24 @@ absl::Status SnapshotManager::Sweep(const CallContext& context) {
   return absl::OkStatus();
 }
 
-void SnapshotManager::DropObsoleteSnapshots() {
-  const net::CallContext context = {absl::Seconds(60), [this] { return cleaner_.stopping(); }};
+void SnapshotManager::CleanUp() {
+  const CallContext context = {absl::Seconds(60), [this] { return cleaner_.stopping(); }};
+  // The client that froze them may have died before it asked for this.
+  if (!SettlingTables().empty()) SettleWrites({}, context).IgnoreError();
+  DropObsoleteSnapshots(context);
+}
+
+void SnapshotManager::DropObsoleteSnapshots(const CallContext& context) {
   leases_.Expire();
   for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
     const int64_t expires = entry.info().expires_unix_ms();
     const bool expired = expires != 0 && absl::FromUnixMillis(expires) < absl::Now();
-    if (!expired && (entry.lease_ms() == 0 || leases_.Has(entry.info().id()))) continue;
+    if ((!expired && entry.lease_ms() == 0) || leases_.Has(entry.info().id())) continue;
     v1::RemoveSnapshotRequest request;
     request.set_id(entry.info().id());
     if (!Remove(request, context).ok()) break;
     LogInfo("deleted snapshot %s, %s", Quoted(entry.info().name()),
-            expired ? "which had expired" : "whose backup or copy was abandoned");
+            expired ? "which had expired" : "whose backup, export or copy was abandoned");
   }
   const absl::MutexLock lock(&mutex_);
   if (needs_sweep_) Sweep(context).IgnoreError();

@@ -41,7 +41,15 @@ class SnapshotManager {
   absl::StatusOr<v1::RemoveSnapshotResponse> Remove(const v1::RemoveSnapshotRequest& request,
                                                     const net::CallContext& context);
 
-  // Does step 1 alone, for a table that has just been frozen.
+  absl::StatusOr<v1::AddSnapshotResponse> AddTemporary(const v1::AddSnapshotRequest& request,
+                                                       const net::CallContext& context);
+  absl::StatusOr<v1::RemoveSnapshotResponse> Release(const v1::ReleaseSnapshotRequest& request,
+                                                     const net::CallContext& context);
+  // Surveys the shards once, and holds back no write.
+  absl::StatusOr<v1::WriteMarkResponse> GetWriteMark(const v1::WriteMarkRequest& request,
+                                                     const net::CallContext& context);
+
+  // Does step 1 alone, and then closes the tables that have just been frozen to all writes.
   absl::StatusOr<v1::SettleWritesResponse> SettleWrites(const v1::SettleWritesRequest& request,
                                                         const net::CallContext& context);
 
@@ -60,13 +68,14 @@ class SnapshotManager {
   absl::Status Cut(const v1::AddSnapshotRequest& asked, v1::CutRequest& request,
                    v1::SnapshotInfo& info, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Sets the gates, and brings unfinished_ up to date.
+  // Sets the gates, and brings unfinished_ and write_mark_ up to date.
   absl::Status Survey(uint64_t id, Gate gate, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Surveys until the writes now under way are whole, and returns those that stall for `quiet`.
   absl::StatusOr<UnfinishedWrites> AwaitWrites(uint64_t id, Gate gate, absl::Duration quiet,
                                                const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AreStuck(const UnfinishedWrites& writes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReportUnfinished(const v1::CutRequest& request, v1::SnapshotInfo& info) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -76,7 +85,9 @@ class SnapshotManager {
       const v1::AddSnapshotRequest& request) const;
   absl::Status Settle(const net::CallContext& context) const;
   absl::Status Sweep(const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void DropObsoleteSnapshots();
+  std::vector<uint32_t> SettlingTables() const;
+  void DropObsoleteSnapshots(const net::CallContext& context);
+  void CleanUp();
 
   CatalogCommitter& committer_;
   SnapshotHost& host_;
@@ -85,6 +96,9 @@ class SnapshotManager {
   UnfinishedWrites unfinished_ ABSL_GUARDED_BY(mutex_);
   // Kept from one snapshot to the next, so that a dead trainer's write is waited for only once.
   UnfinishedWrites stuck_ ABSL_GUARDED_BY(mutex_);
+  uint64_t write_mark_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Those of temporary snapshots, and the lifetimes of those that expire. An expiry thus needs both
+  // clocks, and a step of the wall clock cannot bring it forward.
   Leases leases_;
   PeriodicTask cleaner_;
 };

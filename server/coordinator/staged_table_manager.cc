@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
+#include "server/coordinator/catalog_manager.h"
 
 namespace rowbank::server {
 namespace {
@@ -23,12 +24,19 @@ constexpr absl::Duration kInheritedLease = absl::Seconds(60);
 
 using Publication = v1::PublishDraftsRequest::Draft;
 
+// A frozen table gives way only to another frozen one, as in a restore of it or a new import.
+absl::Status CheckKeepsFreeze(const TableSpec& replacement, const ShardTable& existing) {
+  return replacement.frozen ? absl::OkStatus() : CheckMayRemove(existing);
+}
+
 // `existing` has the staged table's name, or is null.
-absl::Status CheckMayReplace(const Publication& staged, const ShardTable* existing) {
+absl::Status CheckMayReplace(const Publication& staged, const TableSpec& spec,
+                             const ShardTable* existing) {
   if (staged.has_table_id() && (existing == nullptr || existing->id != staged.table_id())) {
     return wire::StaleTableError(staged.table().name());
   }
-  if (existing == nullptr || staged.has_table_id() || staged.anything()) return absl::OkStatus();
+  if (existing == nullptr) return absl::OkStatus();
+  if (staged.has_table_id() || staged.anything()) return CheckKeepsFreeze(spec, *existing);
   return absl::AlreadyExistsError(
       absl::StrFormat("table %s exists already", Quoted(existing->spec.name)));
 }
@@ -53,6 +61,10 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
   const absl::MutexLock lock(&committer_.mutex());
   RB_RETURN_IF_ERROR(committer_.Finish(context));
   const Catalog& catalog = committer_.catalog();
+  // Publish decides, but the client should hear of a freeze before it fills the new table.
+  if (const auto existing = catalog.FindByName(spec.name); existing != nullptr && request.reset()) {
+    RB_RETURN_IF_ERROR(CheckKeepsFreeze(spec, *existing));
+  }
   const std::vector<std::shared_ptr<ShardTable>> all_staged = catalog.StagedTables();
   v1::AddTableResponse reply;
   v1::CatalogChange change;
@@ -100,7 +112,7 @@ absl::StatusOr<v1::PublishDraftsResponse> StagedTableManager::Publish(
       return absl::InvalidArgumentError(absl::StrFormat("table %s comes twice", Quoted(name)));
     }
     const std::shared_ptr<ShardTable> existing = catalog.FindByName(name);
-    RB_RETURN_IF_ERROR(CheckMayReplace(staged, existing.get()));
+    RB_RETURN_IF_ERROR(CheckMayReplace(staged, (*table)->spec, existing.get()));
     if (existing != nullptr) change.add_dropped(existing->generation);
     if ((*table)->temporary) leases_.Grant((*table)->generation, kInheritedLease);
     change.add_published((*table)->generation);

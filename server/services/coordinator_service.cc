@@ -68,6 +68,9 @@ void AddCoordinatorMethods(Routes& routes) {
   add(wire::kFindSnapshots, lanes.catalog, kRead, &SnapshotManager::Find);
   add(wire::kAddSnapshot, lanes.snapshot, Rule::TrainOrAdmin(DeletesSnapshot),
       &SnapshotManager::Add);
+  add(wire::kAddTemporarySnapshot, lanes.snapshot, kRead, &SnapshotManager::AddTemporary);
+  add(wire::kReleaseSnapshot, lanes.snapshot, kRead, &SnapshotManager::Release);
+  add(wire::kGetWriteMark, lanes.snapshot, kRead, &SnapshotManager::GetWriteMark);
   add(wire::kRemoveSnapshot, lanes.snapshot, kAdmin, &SnapshotManager::Remove);
   add(wire::kSettleWrites, lanes.snapshot, kAdmin, &SnapshotManager::SettleWrites);
 }

@@ -130,8 +130,9 @@ def test_a_saved_handle_has_no_token_and_takes_its_loaders(cluster, monkeypatch,
         shown = saved + pickle.dumps(bank) + (config + repr(vars(bank))).encode()
     assert cluster.token("train").encode() not in shown
     assert str(cluster.files) not in config
-    assert "a token is required" in run_python(code, saved.hex()).stdout
+    assert "No token or certificate was sent" in run_python(code, saved.hex()).stdout
     monkeypatch.setenv("ROWBANK_TOKEN", cluster.token("read"))
+    monkeypatch.setenv("ROWBANK_SERVER", cluster.address)
     assert run_python(code, saved.hex()).stdout == "[[-2.]]\n"
 
 

@@ -317,7 +317,7 @@ def test_creating_again_resumes_or_shows_the_difference(bank, new_name, caplog):
     w = bank.create_sparse(name, np.eye(2), optimizer=UNIT)
     w.push(PatternValues([3, 4]))
     with caplog.at_level(logging.WARNING, "rowbank"):
-        again = bank.create_sparse(name, 5 * np.eye(2), optimizer=UNIT)
+        again = bank.create_sparse(name, np.eye(2), optimizer=UNIT)
     assert (again, again.values().tolist()) == (w, [-2, -3])
     assert "at step 1" in caplog.text
     with pytest.raises(rowbank.AlreadyExistsError, match="the pattern is"):

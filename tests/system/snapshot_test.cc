@@ -336,6 +336,27 @@ TEST_F(Cuts, ForABackupGoOnceNobodyRenewsThem) {
   EXPECT_THAT(Names(bank_), ElementsAre("kept"));
 }
 
+TEST_F(Cuts, ForAReaderReplaceNothingAndAreReleasedOnlyByTheirTaker) {
+  const auto take = [&](const std::string& text) {
+    return Call<v1::AddSnapshotResponse, v1::AddSnapshotRequest>(0, wire::kAddTemporarySnapshot,
+                                                                 text);
+  };
+  const auto release = [&](const std::string& text) {
+    return Call<v1::RemoveSnapshotResponse, v1::ReleaseSnapshotRequest>(0, wire::kReleaseSnapshot,
+                                                                        text);
+  };
+  ASSERT_OK((Call<v1::AddSnapshotResponse, v1::AddSnapshotRequest>(0, wire::kAddSnapshot,
+                                                                   "name: 'kept' request_id: 1")));
+  EXPECT_ERROR(take("name: 'kept' replace: true request_id: 2"), kAlreadyExists, "'kept'");
+  ASSERT_OK_AND_ASSIGN(const auto taken, take("name: 'read' request_id: 3"));
+  EXPECT_TRUE(taken.snapshot().temporary());
+  ASSERT_OK(release("request_id: 1"));
+  ASSERT_OK(release("request_id: 2"));
+  EXPECT_THAT(Names(bank_), ElementsAre("kept", "read"));
+  ASSERT_OK(release("request_id: 3"));
+  EXPECT_THAT(Names(bank_), ElementsAre("kept"));
+}
+
 TEST_F(Cuts, LoadNoPageIntoATableThatHasBeenPublished) {
   const std::string row(20, '\0');
   std::string page;

@@ -13,8 +13,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "client/cli/support/command_line.h"
+#include "core/clock.h"
 #include "core/text.h"
 
 namespace rowbank::cli {
@@ -116,18 +116,18 @@ Progress::Progress(std::string label, int64_t total)
     : label_(std::move(label)),
       total_(total),
       visible_(isatty(STDERR_FILENO) != 0),
-      start_(absl::Now()) {}
+      start_(SteadyNow()) {}
 
 Progress::~Progress() {
   if (visible_) absl::FPrintF(stderr, "\r\x1b[K");
 }
 
 void Progress::Update(int64_t done) {
-  if (!visible_ || absl::Now() < next_draw_) return;
-  next_draw_ = absl::Now() + absl::Milliseconds(250);
+  if (!visible_ || SteadyNow() < next_draw_) return;
+  next_draw_ = SteadyNow() + absl::Milliseconds(250);
   // A line that reaches the last column may wrap, and could not be erased.
   absl::FPrintF(stderr, "\r%s\x1b[K",
-                FormatProgress(label_, done, total_, absl::Now() - start_, TerminalColumns() - 1));
+                FormatProgress(label_, done, total_, SteadyNow() - start_, TerminalColumns() - 1));
 }
 
 std::function<void(int64_t, int64_t)> ShowProgress(const char* label) {

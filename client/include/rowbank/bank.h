@@ -46,10 +46,12 @@ struct ConnectOptions {
 };
 
 struct CreateOptions {
-  // Replaces a table of that name, whatever its spec, with an empty one.
+  // Replaces a table of that name, whatever its spec, with an empty one, unless it is frozen.
   bool reset = false;
   // If not null, receives whether the table was there already and has only been opened.
   bool* existed = nullptr;
+  // Lets CreateSparse open a variable that was created from other values.
+  bool resume = false;
 };
 
 // One table's share of a lookup.
@@ -83,7 +85,8 @@ struct TablePush {
 };
 
 // A connection to a cluster. It is cheap to copy and safe across threads; the connection closes
-// with the last Bank or Table that uses it, after the asynchronous calls still under way.
+// with the last Bank or Table that uses it. It first does what Flush does, unless a Flush has just
+// failed, but can only log an error.
 //
 // Calls retry through a server's restart, and a write applies exactly once. The writes of one
 // connection apply one after another, in the order of the calls; threads that should not wait for
@@ -106,7 +109,8 @@ class Bank {
                                     const CallOptions& call = {}) const;
   // Creates a sparse variable of spec.rows by spec.dim, all or nothing. A zero among the entries
   // stays in the pattern. If they have no values, spec.init gives what a dense table would have
-  // there. If a variable of that spec and pattern exists, it is opened with the values that it has.
+  // there. If a variable was created from the same spec and entries, it is opened with the values
+  // that it has now. With another spec, pattern or initial values it fails with AlreadyExists.
   absl::StatusOr<SparseVariable> CreateSparse(const TableSpec& spec, const Coo& entries,
                                               const CreateOptions& options = {},
                                               const CallOptions& call = {}) const;

@@ -110,7 +110,8 @@ struct ExportResult {
 // Writes a table's keys and values to a file on this machine, in the order of the ids. The file
 // appears, or replaces another, only once it is whole. The path "-" stands for standard output.
 //
-// It sees all writes acknowledged before the call, and perhaps later ones.
+// It flushes the connection, and reads a temporary snapshot, so the file has the table as it was at
+// one moment while others go on writing.
 absl::StatusOr<ExportResult> ExportTable(const Table& table, const std::string& path,
                                          const ExportOptions& options = {},
                                          const CallOptions& call = {});

@@ -9,7 +9,7 @@
 """
 
 from rowbank._bags import Bags
-from rowbank._bank import Bank, SavedLookup, SparseVariable, Table, connect
+from rowbank._bank import Bank, SparseVariable, Table, connect
 from rowbank._changes import ChangeBatch
 from rowbank._entries import PatternValues
 from rowbank._errors import (
@@ -40,6 +40,7 @@ from rowbank._limits import max_tensor_bytes, set_max_tensor_bytes
 from rowbank._local import local
 from rowbank._pending import Pending
 from rowbank._product import SavedProduct, spmm
+from rowbank._saved_lookup import SavedLookup
 from rowbank._slices import IndexedSlices
 from rowbank._snapshots import BackupInfo, SnapshotInfo, TableDiff, describe_backup
 from rowbank._spec import (

@@ -1,60 +1,50 @@
-"""The public handles: a Bank, its tables, and the results of their lookups.
+"""The public handles: a Bank and its tables.
 
-Their methods return one another, so they form one layer. The modules that this one imports check
-the arguments and do the work, and know a table only by its spec and its handle in the extension.
+Their methods return one another, so they form one layer, which only passes calls on. Its base
+classes keep the connection and the specs, and the other modules that it imports check the arguments
+and do the work.
 """
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import functools
-import importlib
-import logging
 import numbers
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
-from rowbank import _creation, _fork, _inspection, _snapshots, _transfer
+from rowbank import _creation, _dialing, _inspection, _snapshots, _transfer
 from rowbank._arrays import (
     ArrayLike,
     Floats,
     Ids,
     PathLike,
     as_float,
-    as_ids,
     as_int,
     as_path,
-    as_rows,
     as_text,
     as_timeout,
-    empty,
 )
 from rowbank._bags import Bags, Mode
 from rowbank._changes import ChangeBatch, read_changes
+from rowbank._connection import Connection, OpenTable, open_connections
 from rowbank._credentials import ANONYMOUS, Credentials
-from rowbank._csr import CsrPattern
 from rowbank._errors import (
     Checking,
-    Error,
-    FailedPreconditionError,
     InvalidArgumentError,
     InvalidTypeError,
     NotFoundError,
-    OutOfRangeError,
     warn_of_rejected,
 )
 from rowbank._extension import native
+from rowbank._handle import Handle
 from rowbank._inspection import Neighbor, RowState, TableStats
-from rowbank._keys import Names, as_names, ids_of, keys_in
-from rowbank._pending import Pending, PushesUnderWay
-from rowbank._policies import ADMIT_WINDOW, FIELDS, encode_settings
+from rowbank._keys import Names, as_names, ids_of
+from rowbank._pending import Pending
+from rowbank._policies import ADMIT_WINDOW, encode_settings
 from rowbank._requests import as_gradient, encode_entries, encode_lookup, encode_push, encode_rows
+from rowbank._saved_lookup import SavedLookup
 from rowbank._scan import Batch, read_batches
-from rowbank._slices import IndexedSlices
 from rowbank._snapshots import (
     BackupInfo,
     Progress,
@@ -64,6 +54,7 @@ from rowbank._snapshots import (
     as_table_names,
     no_progress,
 )
+from rowbank._sparse_reads import SparseReads
 from rowbank._spec import (
     Adagrad,
     Initializer,
@@ -72,13 +63,13 @@ from rowbank._spec import (
     TableInfo,
     as_dtype,
     check_fits,
-    decode_info,
     encode_optimizer,
     encode_spec,
 )
 from rowbank._transfer import ExportResult
 
 _T = TypeVar("_T")
+_TableT = TypeVar("_TableT", bound="Table")
 _Lookups: TypeAlias = "Iterable[tuple[Table, ArrayLike | Bags]]"
 _Gradients: TypeAlias = "Mapping[Table, Any] | Iterable[tuple[Table, Any]]"
 _Write: TypeAlias = "Callable[..., native._Rejected]"
@@ -87,17 +78,9 @@ _REFERENCE_VERSION = 1
 # to_dense() reads about this many floats a call, so that it needs little beyond its result.
 _DENSE_BATCH_FLOATS = 1 << 24
 
-_log = logging.getLogger("rowbank")
-# The open Banks of this process, oldest first.
-_open: weakref.WeakValueDictionary[int, Bank] = weakref.WeakValueDictionary()
-# The connections of unpickled handles, by address, cluster, wire dtype and credentials.
-_shared: dict[tuple[str, int, str, Credentials], Bank] = {}
-# Keeps alive the Banks whose asynchronous pushes nobody has waited for.
-_pushing: set[Bank] = set()
-
 
 def connect(
-    address: str = "127.0.0.1:7420",
+    address: str | None = None,
     timeout: float = 60,
     *,
     wire_dtype: Any = "float32",
@@ -110,6 +93,8 @@ def connect(
     token_file: PathLike | None = None,
 ) -> Bank:
     """Connects to a cluster through the HOST:PORT of any one of its servers.
+
+    Without an `address` it takes ROWBANK_SERVER, or else 127.0.0.1:7420.
 
     This and each later call keep trying for `timeout` seconds while nothing is answered, which
     covers a server's restart.
@@ -134,7 +119,9 @@ def connect(
     files = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key, "token_file": token_file}
     bank = Bank(
         {
-            "address": as_text(address, "address"),
+            "address": as_text(
+                _dialing.default_address() if address is None else address, "address"
+            ),
             "timeout": as_timeout(timeout),
             "wire_dtype": as_dtype(wire_dtype, "wire_dtype"),
             "credentials": Credentials.of(tls, tls_server_name, token, **files),
@@ -144,7 +131,7 @@ def connect(
     return bank
 
 
-class Bank:
+class Bank(Connection):
     """A connection, from `rowbank.connect` or `rowbank.local`. Safe across threads.
 
     Calls retry through a server's restart, and a write applies exactly once. The writes of one
@@ -152,27 +139,8 @@ class Bank:
     """
 
     def __init__(self, origin: dict[str, Any]) -> None:
-        self._origin = origin  # The arguments of connect() and, once known, the cluster's id.
-        self._native: native.Bank | None = None
-        self._handles: dict[tuple[int, int], native.Table] = {}
-        self._pushes = PushesUnderWay()
-        self._closed = False
-        self._on_close: Callable[[], object] | None = None  # Stops the server of rowbank.local.
-        self._temporary: set[str] = set()  # The names of the temporary tables that it has made.
-
-    @property
-    def address(self) -> str:
-        """The HOST:PORT by which the cluster was reached."""
-        return str(self._origin["address"])
-
-    @property
-    def wire_dtype(self) -> str:
-        """What the rows of lookups and the gradients of pushes travel as."""
-        return str(self._origin["wire_dtype"])
-
-    @property
-    def closed(self) -> bool:
-        return self._closed
+        super().__init__(origin)
+        self._resumed: set[tuple[int, int]] = set()  # The tables last opened with resume=True.
 
     def create_table(
         self,
@@ -219,8 +187,8 @@ class Bank:
             expire_after_seconds: Likewise in seconds.
             keep_changes_seconds: Unless 0, the table remembers so long which rows have changed.
             frozen: Refuses every write, until `alter(frozen=False)`.
-            reset: Replaces a table of this name, whatever its spec, with an empty one. If all
-                ranks of a torch.distributed job ask for that, it is done once.
+            reset: Replaces a table of this name, whatever its spec, with an empty one, unless
+                it is frozen. If all ranks of a torch.distributed job ask for that, it is done once.
             resume: Lets a new model go on from the rows that an earlier run has trained.
         """
         spec = encode_spec(
@@ -235,10 +203,8 @@ class Bank:
                 keep_changes_seconds=keep_changes_seconds,
                 frozen=frozen,
             )
-        return self._adopt(
-            *_creation.create_table(self._connection(), spec, bool(reset), bool(resume)),
-            resumes=bool(resume),
-        )
+        opened = _creation.create_table(self._connection(), spec, bool(reset), bool(resume))
+        return self._adopt_created(opened, bool(resume))
 
     def create_sparse(
         self,
@@ -254,8 +220,8 @@ class Bank:
     ) -> SparseVariable:
         """Creates a sparse variable, all or nothing. Its pattern is fixed from then on.
 
-        If one of that spec and pattern exists, it is opened with the values that it has. With
-        another spec or pattern it raises AlreadyExistsError, which shows the difference.
+        If one was created from the same spec and matrix, it is opened with the values that it has
+        now. With another spec, pattern or initial values it raises AlreadyExistsError.
 
         Args:
             name: Up to 255 bytes of text.
@@ -267,9 +233,9 @@ class Bank:
             init: If given, only the pattern of `matrix` counts, and each entry starts as it would
                 in a dense table with this initializer.
             optimizer: How a push moves entries.
-            seed: For `init`. By default it is derived from the name.
-            reset: Replaces a table of this name, whatever it is.
-            resume: As in `create_table`.
+            seed: For `init`. By default it is derived from the name, or else from the values.
+            reset: Replaces a table of this name, whatever it is, unless it is frozen.
+            resume: As in `create_table`. It also opens a variable that began with other values.
         """
         opened = _creation.create_sparse(
             self._connection(),
@@ -282,7 +248,7 @@ class Bank:
             bool(reset),
             bool(resume),
         )
-        return cast(SparseVariable, self._adopt(*opened, resumes=bool(resume)))
+        return cast(SparseVariable, self._adopt_created(opened, bool(resume)))
 
     def import_table(
         self,
@@ -386,7 +352,7 @@ class Bank:
         return _snapshots.decode_tables(self._connection().list_tables())
 
     def drop_table(self, name: str) -> None:
-        """Deletes a table and its rows."""
+        """Deletes a table and its rows. A frozen one has to be unfrozen first."""
         self._connection().drop_table(as_text(name, "a table's name"))
 
     @overload
@@ -456,7 +422,9 @@ class Bank:
             optimizer: Settings for this push alone, of the same kind as the table's optimizer.
         """
         connection, pushes = self._prepare_pushes(gradients, lr, step, optimizer)
-        warn_of_rejected(connection.push(pushes))
+        with self._writing():
+            rejected = connection.push(pushes)
+        warn_of_rejected(rejected)
 
     def push_async(
         self,
@@ -470,10 +438,7 @@ class Bank:
         It blocks while eight writes are waiting. If the push fails and nobody asks for its result,
         a later write, `flush` or `close` raises its error instead of doing its own work.
         """
-        connection, pushes = self._prepare_pushes(gradients, lr, step)
-        pending = self._pushes.add(connection.push_async(pushes))
-        _pushing.add(self)
-        return pending
+        return self._start_push(*self._prepare_pushes(gradients, lr, step))
 
     def snapshot(
         self, name: str, *, tables: TableNames | None = None, replace: bool = False
@@ -583,119 +548,44 @@ class Bank:
         """Does a `restore` from a backup of any cluster. A damaged one raises DataLossError."""
         return self._restore(as_path(directory), True, _snapshots.as_renamings(tables), progress)
 
-    def flush(self) -> None:
-        """Waits for the writes begun so far, and completes one that failed part of the way."""
-        warn_of_rejected(self._connection().flush())
-        self._report_pushes(wait=True)
-
-    def close(self) -> None:
-        """Flushes and disconnects. After `rowbank.local`, it also stops the server."""
-        if self._closed:
-            return
-        try:
-            if self._native is not None and not _fork.is_forked():
-                self.flush()
-        finally:
-            self._end_uses()
-            self._closed = True
-            self._pushes.abandon()
-            self._native = None
-            self._handles.clear()
-            _pushing.discard(self)
-            _open.pop(id(self), None)
-            if self._on_close is not None:
-                self._on_close()
-
-    def __enter__(self) -> Bank:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return f"<rowbank.Bank at {self.address}{', closed' if self._closed else ''}>"
-
-    def __copy__(self) -> Bank:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Bank:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Bank._shared_for, (self._origin,)
-
-    @classmethod
-    def _shared_for(cls, origin: dict[str, Any]) -> Bank:
-        """This process's one Bank for the handles unpickled from `origin`. It connects on use."""
-        key = (origin["address"], origin["cluster"], origin["wire_dtype"], origin["credentials"])
-        bank = _shared.get(key)
-        if bank is None or bank.closed:
-            bank = _shared[key] = cls(origin)
-        return bank
-
-    def _connection(self) -> native.Bank:
-        _fork.refuse_if_forked()
-        if self._closed:
-            raise FailedPreconditionError(f"the Bank at {self.address} is closed")
-        if self._native is not None:
-            return self._native
-        _fork.note_connection()
-        given = self._origin["credentials"]
-        connection = native.Bank(
-            self.address, self._origin["timeout"], self.wire_dtype, given.tls, given.overrides()
-        )
-        if self._native is None:  # Or another thread was quicker.
-            self._native = connection
-            self._origin = {**self._origin, "cluster": connection.cluster_id()}
-            _open[id(self)] = self
-        return self._native
-
-    def _end_uses(self) -> None:
-        """Drops its temporary tables, and tells the cluster that it uses none any more."""
-        if self._native is None or _fork.is_forked():
-            return
-        with contextlib.suppress(Error):  # The cluster then does it within a minute.
-            while self._temporary:
-                self.drop_table(self._temporary.pop())
-        native.end_uses(self._native)
-
-    def _adopt(
-        self,
-        handle: native.Table,
-        earlier_steps: int = 0,
-        *,
-        resumes: bool = False,
-        snapshot: str | None = None,
-    ) -> Table:
+    def _adopt(self, handle: native.Table, *, snapshot: str | None = None) -> Table:
         more = {} if snapshot is None else {"snapshot": snapshot}
         table = _make_table(handle.info() | more, self._origin, self)
-        table._earlier_steps, table._resumes = earlier_steps, resumes
-        self._handles[table._key] = handle
+        table._opened[self] = self._tables.setdefault(table._key, OpenTable(handle))
+        return table
+
+    def _adopt_created(self, opened: _creation.Opened, resumes: bool) -> Table:
+        table = self._adopt(opened.handle)
+        table._earlier_steps, table._resumes = opened.earlier_steps, resumes
+        (self._resumed.add if resumes else self._resumed.discard)(table._key)
         return table
 
     def _handle(self, table: Table) -> native.Table:
         """This connection's handle to `table`, which may have come from another."""
         self._connection()
-        known = table._key in self._handles
-        if not known and self.table(table.name, snapshot=table.snapshot) != table:
+        opened = table._opened.get(self)
+        if opened is None:
+            opened = table._opened[self] = self._tables.get(table._key) or self._open_same(table)
+        if (handle := opened.handle) is None:  # Another thread has just closed the Bank.
+            raise self._closed_error()
+        return handle
+
+    def _open_same(self, table: Table) -> OpenTable:
+        present = self.table(table.name, snapshot=table.snapshot)
+        if present != table:
             raise NotFoundError(
                 f"table {table.name!r} at {self.address} is not the one that this handle was "
                 "made for, which has been reset or dropped, pruned or restored, or is on "
                 "another cluster; bank.table(name) opens the present one"
             )
-        return self._handles[table._key]
+        return present._opened[self]
 
-    def _handle_for_write(self, table: Table) -> native.Table:
+    def _write(self, table: Table, write: Callable[..., _T], *arguments: Any) -> _T:
         with Checking(write=True):
             handle = self._handle(table)
         self._report_pushes()
-        return handle
-
-    def _report_pushes(self, *, wait: bool = False) -> None:
-        if self._pushes:
-            self._pushes.report(wait=wait)
-        if not self._pushes:
-            _pushing.discard(self)
+        with self._writing():
+            return write(handle, *arguments)
 
     def _prepare_pushes(
         self, gradients: Any, lr: Any, step: Any, optimizer: Any = None
@@ -757,7 +647,7 @@ class Bank:
         return {table.name: table for table in map(self._adopt, handles)}
 
 
-class Table:
+class Table(Handle):
     """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
 
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64
@@ -769,75 +659,13 @@ class Table:
     """
 
     def __init__(self, fields: dict[str, Any], origin: dict[str, Any], bank: Bank | None) -> None:
-        self._fields = fields
-        self._info = decode_info(fields)
-        self._key: tuple[int, int] = (fields["id"], fields["generation"])
+        super().__init__(fields)
         self._origin = origin
         self._bank = bank
         self._borrows_bank = bank is None
         self._reopenings = 0  # How often reopen() has pointed it at other rows.
         self._earlier_steps = 0  # Those of an earlier run, which nobody has asked to go on from.
         self._resumes = False  # Whether it was opened with resume=True.
-
-    @property
-    def name(self) -> str:
-        return self._info.name
-
-    @property
-    def dim(self) -> int:
-        """Floats in a row."""
-        return self._info.dim
-
-    @property
-    def rows(self) -> int | None:
-        """Ids lie in [0, rows). If None, every int64 is an id."""
-        return self._info.rows
-
-    @property
-    def padding_id(self) -> int | None:
-        """The id that reads as zeros and ignores writes."""
-        return self._info.padding_id
-
-    @property
-    def keys(self) -> str:
-        """What names the rows: "integer" or "string"."""
-        return self._info.keys
-
-    @property
-    def padding_key(self) -> str | None:
-        """The string key that reads as zeros and ignores writes. `padding_id` is its id."""
-        return self._info.padding_key
-
-    @property
-    def optimizer(self) -> Optimizer:
-        """The table's optimizer, as this handle last saw it: see `describe`."""
-        return self._info.optimizer
-
-    @property
-    def frozen(self) -> bool:
-        """Whether the table refuses writes, as this handle last saw it: see `describe`."""
-        return self._info.frozen or self.snapshot is not None
-
-    @property
-    def snapshot(self) -> str | None:
-        """The snapshot in which the table was opened. For a live table it is None."""
-        return self._fields.get("snapshot")
-
-    @property
-    def init(self) -> Initializer:
-        return self._info.init
-
-    @property
-    def seed(self) -> int:
-        return self._info.seed
-
-    @property
-    def dtype(self) -> np.dtype[Any] | str:
-        """How values are stored: NumPy's float32 or float16, or "bfloat16", which NumPy lacks.
-
-        Each equals its name. Arrays are float32 whichever it is.
-        """
-        return "bfloat16" if self._info.dtype == "bfloat16" else np.dtype(self._info.dtype)
 
     @property
     def bank(self) -> Bank:
@@ -1010,22 +838,16 @@ class Table:
         """Forgets rows and their optimizer state, so that they read as their initial values."""
         with Checking(self.name, write=True):
             names = as_names(self.keys, ids)
-        self.bank._handle_for_write(self).delete(names)
+        self.bank._write(self, native.Table.delete, names)
 
     def to_dense(self) -> Floats:
-        """The whole of a table that was created with `rows=`, as a (rows, dim) array."""
+        """The whole of a table that was created with `rows=`, as it is at one moment."""
         if self.rows is None:
             raise InvalidArgumentError(
                 f"table {self.name!r}: to_dense() needs a table created with rows=; "
                 "scan() reads the stored rows of any table"
             )
-        dense = np.empty((self.rows, self.dim), np.float32)
-        batch = _DENSE_BATCH_FLOATS // self.dim
-        for start in range(0, self.rows, batch):
-            out = dense[start : start + batch]
-            ids = np.arange(start, start + len(out), dtype=np.int64)
-            self.bank._connection().lookup([(self._handle(), ids, None, out, None)])
-        return dense
+        return self._at_one_moment(Table._look_up_all)
 
     def prune(self, keep: float) -> SparseVariable:
         """Replaces this table with a sparse variable of its entries of largest magnitude.
@@ -1047,7 +869,7 @@ class Table:
             pruned = native.prune_to_count(bank._connection(), self._handle(), amount)
         else:
             pruned = native.prune_to_share(bank._connection(), self._handle(), amount)
-        bank._handles.pop(self._key, None)  # With its pattern, if it has one.
+        self._opened.clear()  # With its pattern, if it has one.
         return cast(SparseVariable, bank._adopt(pruned))
 
     def changes(self, since: str | None = None) -> Iterator[ChangeBatch]:
@@ -1111,6 +933,8 @@ class Table:
     ) -> ExportResult:
         """Writes the keys and values to a file, which appears or is replaced only once it is whole.
 
+        The file has the table as it was at one moment, while others go on training.
+
         Args:
             path: Its ending gives the format, and a further ".gz" compresses it.
             format: As `rowbank export --format` takes it. For "projector", `path` is a directory.
@@ -1128,23 +952,11 @@ class Table:
         self.bank.flush()
         return _transfer.export_table(self._handle(), options, progress or no_progress)
 
-    def __eq__(self, other: object) -> bool:
-        return self._key == other._key if isinstance(other, Table) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self.name)  # Which reopen() keeps.
-
     def __repr__(self) -> str:
         bound = "" if self.rows is None else f" rows={self.rows}"
         bound += "" if self.snapshot is None else f" snapshot={self.snapshot!r}"
         bound += ' keys="string"' if self.keys == "string" else ""
         return f"<rowbank.Table {self.name!r} dim={self.dim}{bound} at {self._origin['address']}>"
-
-    def __copy__(self) -> Table:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Table:
-        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table._from_reference, (self._reference(), self._latest_origin()["credentials"])
@@ -1155,8 +967,7 @@ class Table:
     def _reference(self) -> dict[str, Any]:
         """Returns a dict, fit for JSON, by which another process can find this table.
 
-        It names no file of credentials: a model from a stranger could otherwise have any file sent
-        to any address as a token.
+        It has no credentials, and names no file of them.
         """
         origin = dict(self._latest_origin())
         if origin.pop("credentials") == ANONYMOUS:
@@ -1178,38 +989,36 @@ class Table:
                 f"Rowbank; this one reads format {_REFERENCE_VERSION}"
             )
         origin = dict(reference["bank"])
-        by_default = ANONYMOUS if origin.pop("anonymous", False) else Credentials()
+        by_default = ANONYMOUS if origin.pop("anonymous", False) else Credentials(is_saved=True)
         origin["credentials"] = credentials or by_default
         return _make_table(dict(reference["table"]), origin, None)
 
-    def _become(self, present: Table) -> None:
-        """Points this handle at the table that has taken the place of its own."""
-        if present != self:
-            self.bank._handles.pop(self._key, None)
-        self._fields, self._info, self._key = present._fields, present._info, present._key
-
-    def _observe(self, fields: dict[str, Any]) -> TableInfo:
-        """Takes over what can have been altered from a description, which it returns."""
-        self._fields = self._fields | {
-            name: fields[name] for name in ("rows", "optimizer", *FIELDS)
-        }
-        self._info = decode_info(self._fields)
-        return decode_info(fields)
-
     def _handle(self) -> native.Table:
         return self.bank._handle(self)
+
+    def _in_snapshot(self: _TableT, snapshot: str) -> _TableT:
+        return cast(_TableT, self.bank.table(self.name, snapshot=snapshot))
+
+    def _look_up_all(self) -> Floats:
+        dense = np.empty((self.rows or 0, self.dim), np.float32)
+        batch = _DENSE_BATCH_FLOATS // self.dim
+        for start in range(0, len(dense), batch):
+            out = dense[start : start + batch]
+            ids = np.arange(start, start + len(out), dtype=np.int64)
+            self.bank._connection().lookup([(self._handle(), ids, None, out, None)])
+        return dense
 
     def _write(self, ids: Any, values: Any, write_rows: _Write, write_entries: _Write) -> None:
         """Writes whole rows or, if a sparse variable is given single entries, those."""
         given = as_gradient(ids, values)
         if (entries := encode_entries(self._info, given)) is not None:
-            warn_of_rejected(write_entries(self.bank._handle_for_write(self), entries))
+            warn_of_rejected(self.bank._write(self, write_entries, entries))
         else:
             rows = encode_rows(self._info, given, "values")
-            warn_of_rejected(write_rows(self.bank._handle_for_write(self), *rows))
+            warn_of_rejected(self.bank._write(self, write_rows, *rows))
 
 
-class SparseVariable(Table):
+class SparseVariable(SparseReads, Table):
     """A matrix that has values only in a fixed pattern, from `Bank.create_sparse` or `prune`.
 
     It is a Table of `shape[0]` rows whose `dim` is `shape[1]`, and takes and gives dense rows as
@@ -1224,81 +1033,6 @@ class SparseVariable(Table):
     "CSR order" is by row, and within a row by column. The arrays of the pattern are read-only.
     """
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._fields["rows"], self.dim
-
-    @property
-    def nnz(self) -> int:
-        """The entries of the pattern, whatever their values."""
-        return int(self._fields["nnz"])
-
-    @property
-    def indptr(self) -> Ids:
-        """Row i has the entries [indptr[i], indptr[i + 1]) of CSR order."""
-        return self._pattern.indptr
-
-    @property
-    def indices(self) -> Ids:
-        """The column of each entry, in CSR order."""
-        return self._pattern.indices
-
-    @property
-    def row_indices(self) -> Ids:
-        """The row of each entry, in CSR order."""
-        return self._pattern.row_indices
-
-    def positions(self, rows: ArrayLike) -> Ids:
-        """Where in CSR order the entries of `rows` lie, one row after another."""
-        ids = self._as_rows(rows)
-        outside = ids[(ids < 0) | (ids >= self.shape[0])]
-        if outside.size:
-            raise OutOfRangeError(
-                f"table {self.name!r}: id {outside[0]} is out of range [0, {self.shape[0]})"
-            )
-        return self._pattern.positions(ids)
-
-    def values(self, rows: ArrayLike | None = None) -> Floats:
-        """The value of each entry in CSR order, or of those of `rows`, one row after another."""
-        if rows is not None:
-            return native.sparse_rows(self._handle(), self._as_rows(rows))[2]
-        values = empty(self.nnz)
-        native.sparse_values(self._handle(), values)
-        return values
-
-    def to_coo(self, rows: ArrayLike | None = None) -> tuple[Ids, Ids, Floats]:
-        """The (rows, columns, values) of every entry, or of those of `rows`."""
-        if rows is None:
-            return self.row_indices.copy(), self._pattern.columns.astype(np.int64), self.values()
-        ids = self._as_rows(rows)
-        starts, columns, values = native.sparse_rows(self._handle(), ids)
-        return np.repeat(ids, np.diff(starts)), columns.astype(np.int64), values
-
-    def to_scipy(self, format: Literal["csr", "coo"] = "csr", rows: ArrayLike | None = None) -> Any:
-        """Converts to a SciPy `csr_array` or `coo_array`, and keeps the stored zeros.
-
-        With `rows` the result has one row for each of them, as `matrix[rows]` would.
-        """
-        if format not in ("csr", "coo"):
-            raise InvalidArgumentError(f'format must be "csr" or "coo", not {format!r}')
-        sparse = importlib.import_module("scipy.sparse")
-        if rows is not None:
-            ids = self._as_rows(rows)
-            starts, columns, values = native.sparse_rows(self._handle(), ids)
-            selected = sparse.csr_array((values, columns, starts), (len(ids), self.dim))
-            return selected.asformat(format)
-        if format == "coo":
-            *coordinates, values = self.to_coo()
-            return sparse.coo_array((values, tuple(coordinates)), self.shape)
-        arrays = (self.values(), self._pattern.columns.copy(), self.indptr.copy())
-        return sparse.csr_array(arrays, self.shape)
-
-    def to_dense(self) -> Floats:
-        """The whole matrix, with zeros outside the pattern."""
-        dense = np.zeros(self.shape, np.float32)
-        dense[self.row_indices, self._pattern.columns] = self.values()
-        return dense
-
     def scan(self) -> Iterator[tuple[Ids, Floats]]:
         """Not for a sparse variable, whose rows may be too wide: use `to_coo`."""
         raise InvalidArgumentError(
@@ -1311,70 +1045,6 @@ class SparseVariable(Table):
             f"at {self._origin['address']}>"
         )
 
-    def _become(self, present: Table) -> None:
-        super()._become(present)
-        self.__dict__.pop("_pattern", None)  # It may have been pruned.
-
-    @functools.cached_property
-    def _pattern(self) -> CsrPattern:
-        return CsrPattern(self._handle(), self.shape[0])
-
-    def _as_rows(self, rows: ArrayLike) -> Ids:
-        with Checking(self.name):
-            return as_ids(rows, "rows").reshape(-1)
-
-
-class SavedLookup:
-    """The result of a lookup with what its backward pass needs, from `Bank.lookup_saved`.
-
-    Its methods send nothing, and use the rows as they were at the lookup.
-    """
-
-    __slots__ = ("_ids", "_pooled", "_shape", "table", "values")
-
-    table: Table
-    values: Floats
-    """What the lookup returns."""
-
-    def __init__(
-        self, table: Table, values: Floats, ids: Names, pooled: native.PooledLookup | None
-    ) -> None:
-        self.table = table
-        self.values = values
-        self._shape = values.shape[:-1]
-        self._ids = ids
-        self._pooled = pooled
-
-    def row_gradients(self, gradient: ArrayLike) -> IndexedSlices:
-        """Turns the gradient of `values` into the gradient of the table, which can be pushed.
-
-        For bags it names each id once, and not the padding id. For plain ids it is `gradient`
-        itself, not a copy, under those ids.
-        """
-        table = self.table
-        rows = self._as_gradient(gradient)
-        shape = None if table.rows is None else (table.rows, table.dim)
-        if self._pooled is None:
-            return IndexedSlices(rows, self._ids, shape)
-        ids = self._pooled.ids()
-        out = empty(len(ids), table.dim)
-        self._pooled.row_gradients(rows, out)
-        return IndexedSlices(out, ids, shape)._among(keys_in(self._ids))
-
-    def weight_gradients(self, gradient: ArrayLike) -> Floats:
-        """Turns the gradient of `values` into that of the bags' weights, in the ids' shape."""
-        if self._pooled is None:
-            raise InvalidArgumentError(
-                f"table {self.table.name!r}: only a lookup of Bags has weights"
-            )
-        out = empty(*self._ids.shape)
-        self._pooled.weight_gradients(self._as_gradient(gradient), out)
-        return out
-
-    def _as_gradient(self, gradient: ArrayLike) -> Floats:
-        with Checking(self.table.name):
-            return as_rows(gradient, self._shape, self.table.dim, "the gradient")
-
 
 def _make_table(fields: dict[str, Any], origin: dict[str, Any], bank: Bank | None) -> Table:
     return (Table if fields["nnz"] is None else SparseVariable)(fields, origin, bank)
@@ -1382,8 +1052,7 @@ def _make_table(fields: dict[str, Any], origin: dict[str, Any], bank: Bank | Non
 
 def open_banks() -> list[Bank]:
     """Returns the Banks that are connected, the latest first."""
-    banks = (reference() for reference in reversed(_open.valuerefs()))
-    return [bank for bank in banks if bank is not None]
+    return [one for one in open_connections() if isinstance(one, Bank)]
 
 
 def _bank_for_unpickled_table(origin: dict[str, Any]) -> Bank:
@@ -1417,17 +1086,3 @@ def _option_of(table: Table, option: Any, what: str) -> Any:
 
 def _values_of(found: list[SavedLookup], as_dict: bool) -> Any:
     return {one.table: one.values for one in found} if as_dict else [one.values for one in found]
-
-
-@atexit.register
-def finish_pushes() -> None:
-    """Waits for the asynchronous pushes of Banks that were never closed, and ends their uses."""
-    if _fork.is_forked():
-        return
-    for bank in list(_pushing):
-        try:
-            bank.close()
-        except Error as error:
-            _log.error("A push to %s failed as the program ended: %s", bank.address, error)
-    for bank in list(_open.values()):
-        bank._end_uses()

@@ -63,6 +63,7 @@ def place(
             placement.occupy(contents, named, undoable=False)
         elif resume:
             placement.open(named)
+            bank._resumed.add(named._key)
         elif neighbours(named):
             placement.leave_home(contents, earlier_steps=named.describe().step)
         else:
@@ -104,14 +105,13 @@ def _meet_others(placement: Placement, named: Table, contents: Contents) -> None
         )
         placement.open(named)
         placement.table._earlier_steps = step  # Until its first step, it writes to a copy.
-    elif step or others:
+    elif step or others or named.frozen:
         placement.leave_home(contents, earlier_steps=step)
     else:
         placement.occupy(contents, named, undoable=True)
 
 
 def _is_later_rank_without_group() -> bool:
-    """Lightning and the Transformers Trainer build the model before they make a process group."""
     rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
     is_later = rank not in ("0", "-1") or os.environ.get("NODE_RANK", "0") != "0"
-    return is_later and os.environ.get("WORLD_SIZE", "1") != "1" and _job.group_or_world() is None
+    return is_later and _job.is_rank_without_group()

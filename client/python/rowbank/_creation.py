@@ -1,7 +1,6 @@
 """Creates a table or a sparse variable, or opens the one that exists and says so."""
 
 import logging
-from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from rowbank import _job
@@ -23,9 +22,11 @@ class Opened(NamedTuple):
 def create_table(
     connection: native.Bank, spec: dict[str, Any], reset: bool, resume: bool
 ) -> Opened:
-    return _create(
-        connection, spec["name"], reset, resume, lambda anew: connection.create_table(spec, anew)
+    check_not_both(reset, resume)
+    opened = _job.create(
+        connection, spec["name"], reset, lambda anew: connection.create_table(spec, anew)
     )
+    return _opened(*opened, reset, resume)
 
 
 def create_sparse(
@@ -50,13 +51,18 @@ def create_sparse(
     init = Zeros() if init is None else init
     spec = encode_spec(name, 1, rows, None, optimizer, init, seed, "float32") | {"dim": columns}
     entries = (coo.rows, coo.columns, empty(0) if coo.values is None else coo.values, None)
-    return _create(
-        connection,
-        name,
-        reset,
-        resume,
-        lambda anew: native.create_sparse(connection, spec, entries, anew),
-    )
+
+    def make(anew: bool, any_values: bool) -> tuple[native.Table, bool]:
+        return native.create_sparse(connection, spec, entries, anew, any_values)
+
+    check_not_both(reset, resume)
+    if reset or resume or _job.is_rank_without_group():
+        # Ranks that cannot meet may each have drawn other values, and no rank can tell.
+        opened = _job.create(connection, name, reset, lambda anew: make(anew, True))
+    else:
+        # The first rank's values count, as they do for a dense weight.
+        opened = _job.first_or_later(connection, name, lambda is_first: make(False, not is_first))
+    return _opened(*opened, reset, resume)
 
 
 def check_not_both(reset: bool, resume: bool) -> None:
@@ -66,15 +72,7 @@ def check_not_both(reset: bool, resume: bool) -> None:
         )
 
 
-def _create(
-    connection: native.Bank,
-    name: str,
-    reset: bool,
-    resume: bool,
-    make: Callable[[bool], tuple[native.Table, bool]],
-) -> Opened:
-    check_not_both(reset, resume)
-    handle, existed = _job.create(connection, name, reset, make)
+def _opened(handle: native.Table, existed: bool, reset: bool, resume: bool) -> Opened:
     if reset or not existed:
         return Opened(handle, 0)
     info = decode_info(handle.describe())

@@ -21,6 +21,9 @@ class Credentials:
     """The credentials of one Bank. None leaves a field to the environment, and "" empties it.
 
     A pickle has all but the token. Only multiprocessing, whose pickles are not kept, passes it on.
+
+    Attributes:
+        is_saved: Whether these, and the address that goes with them, were read from a file.
     """
 
     tls: bool | None = None
@@ -30,6 +33,7 @@ class Credentials:
     tls_server_name: str | None = None
     token: str | None = dataclasses.field(default=None, repr=False)
     token_file: str | None = None
+    is_saved: bool = False
 
     @classmethod
     def of(cls, tls: object, tls_server_name: Any, token: object, **files: Any) -> Credentials:
@@ -56,8 +60,13 @@ class Credentials:
         fields |= {k: v for k, v in vars(self).items() if isinstance(v, str)}
         return {field: os.fsencode(value) for field, value in fields.items()}
 
+    def without_secrets(self) -> Credentials:
+        """Returns credentials that check the server as these do, and show it nothing."""
+        return dataclasses.replace(self, tls_cert="", tls_key="", token="", token_file="")
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, ({**vars(self), "token": None if self.token else self.token},)
+        fields = {name: value for name, value in vars(self).items() if name != "is_saved"}
+        return _unpickle, (fields | {"token": None if self.token else self.token},)
 
 
 # For a server of `rowbank.local`. The environment's credentials are meant for another.
@@ -85,7 +94,8 @@ def _unpickle(fields: dict[str, Any]) -> Credentials:
         fields["tls"] = None  # The environment's token goes only with its TLS.
     if any(field in _TLS for field in missing):
         fields["tls"] = True
-    return Credentials(**fields)
+    saved = Credentials(**fields)
+    return saved if saved == ANONYMOUS else dataclasses.replace(saved, is_saved=True)
 
 
 ForkingPickler.register(Credentials, lambda given: (Credentials, tuple(vars(given).values())))

@@ -46,7 +46,7 @@ class NotFoundError(Error, KeyError):
 
 
 class AlreadyExistsError(Error, ValueError):
-    """A table of that name has another spec."""
+    """A table of that name has another spec, or a sparse variable began with other values."""
 
 
 class DeadlineExceededError(Error, TimeoutError):

@@ -7,6 +7,7 @@ group's key-value store, where the first to come does the work and any others wa
 import hashlib
 import json
 import logging
+import os
 import secrets
 import sys
 import time
@@ -37,6 +38,11 @@ def group_or_world(group: Any = None) -> Any:
         return None
     group = dist.group.WORLD if group is None else group
     return None if group.size() == 1 or group.get_group_store() is None else group
+
+
+def is_rank_without_group() -> bool:
+    """Lightning and the Transformers Trainer build the model before they make a process group."""
+    return os.environ.get("WORLD_SIZE", "1") != "1" and group_or_world() is None
 
 
 def identify(connection: native.Bank) -> None:
@@ -120,15 +126,22 @@ def _once(
 
 def create(connection: native.Bank, name: str, reset: bool, make: Callable[[bool], _T]) -> _T:
     """Calls `make(reset)`. Of ranks that all reset a table, one does, and the others open it."""
-    if not reset or (world := group_or_world()) is None:
-        return make(reset)
+    return first_or_later(connection, name, make, "reset") if reset else make(False)
+
+
+def first_or_later(
+    connection: native.Bank, name: str, make: Callable[[bool], _T], verb: str = "create"
+) -> _T:
+    """Calls `make(True)` on the first rank that comes, and then `make(False)` on the others."""
+    if (world := group_or_world()) is None:
+        return make(True)
     made: list[_T] = []
 
     def work() -> str:
         made.append(make(True))
         return ""
 
-    once(world, f"reset table {name!r}", connection.cluster_id(), work)
+    once(world, f"{verb} table {name!r}", connection.cluster_id(), work)
     return made[0] if made else make(False)
 
 

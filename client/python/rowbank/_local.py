@@ -16,7 +16,8 @@ from typing import Any
 
 from rowbank import _fork
 from rowbank._arrays import as_int, as_text, as_timeout
-from rowbank._bank import Bank, connect, finish_pushes
+from rowbank._bank import Bank, connect
+from rowbank._connection import finish_writes
 from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from rowbank._server import ServerProcess
 from rowbank._spec import as_dtype
@@ -51,8 +52,8 @@ def local(
             which is removed when the server stops.
         memory: The server's budget, in bytes or as text such as "8GiB".
         shards: The number of shards of a new directory.
-        sync: If false, a write is acknowledged before it is on disk, and a power loss may
-            take it.
+        sync: If false, a write is acknowledged before it is on disk. It then outlasts a crash of
+            any process, but a power loss may take it, even after `flush`.
         timeout: As in `connect`. It also bounds the wait for the server to start.
         wire_dtype: As in `connect`.
     """
@@ -65,17 +66,21 @@ def local(
         flags.append(f"--memory={size}")
     if shards is not None:
         flags.append(f"--shards={as_int(shards, 'shards', 1)}")
+    if not isinstance(sync, bool):
+        raise InvalidTypeError(f"sync must be True or False, not {sync!r}")
     flags.append("--sync" if sync else "--no-sync")
     directory = _as_directory(tempfile.mkdtemp(prefix="rowbank-") if path is None else path)
 
     with _locks.setdefault(directory, threading.RLock()):
         server = _servers.get(directory)
+        if server is not None and not server.has_its_directory():
+            server.stop()
         if server is None or not server.running():
             server = _servers[directory] = _SharedServer(directory, flags, timeout, path is None)
         elif not set(flags) <= set(server.flags):
             raise FailedPreconditionError(
                 f"this process already runs a server in {directory!r}, with other options "
-                f"({' '.join(server.flags) or 'the defaults'}); close its Bank first"
+                f"({' '.join(server.flags)}); close its Bank first"
             )
         server.users += 1
     try:
@@ -83,8 +88,9 @@ def local(
     except BaseException:
         server.release()
         raise
+    server.banks.add(bank)
     release = weakref.finalize(bank, server.release)
-    release.atexit = False  # _stop_servers does it, once the pushes under way have ended.
+    release.atexit = False  # _stop_servers does it, once the writes under way have ended.
     bank._on_close = release
     return bank
 
@@ -97,6 +103,7 @@ class _SharedServer:
         self._temporary = temporary
         self.flags = flags
         self.users = 0
+        self.banks: weakref.WeakSet[Bank] = weakref.WeakSet()
         self._owner = os.getpid()
         _wait_for_orphan(directory, timeout)
         environment = {_OWNER: str(self._owner)}
@@ -106,6 +113,12 @@ class _SharedServer:
         except BaseException:
             self._remove_temporary()
             raise
+        # The server holds this file open, so no other file can get its inode meanwhile.
+        self._lock_file = _identity_of(directory, "lock")
+
+    def has_its_directory(self) -> bool:
+        """False once the directory has been deleted, emptied, moved or replaced."""
+        return _identity_of(self.directory, "lock") == self._lock_file
 
     def running(self) -> bool:
         return self._server.process.poll() is None
@@ -124,12 +137,25 @@ class _SharedServer:
         with _locks[self.directory]:
             if _servers.get(self.directory) is self:
                 del _servers[self.directory]
-            self._server.stop()
+            if self.has_its_directory():
+                self._server.stop()
+            else:
+                self._server.kill()  # Or it would write back its cache to what is there now.
+                for bank in [one for one in self.banks if not one.closed]:
+                    bank._disconnect(f"is closed, because its data in {self.directory!r} is gone")
             self._remove_temporary()
 
     def _remove_temporary(self) -> None:
         if self._temporary:
             shutil.rmtree(self.directory, ignore_errors=True)
+
+
+def _identity_of(*path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(os.path.join(*path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _wait_for_orphan(directory: str, timeout: float) -> None:
@@ -164,6 +190,8 @@ def _as_directory(path: str | os.PathLike[str]) -> str:
 
 @atexit.register
 def _stop_servers() -> None:
-    finish_pushes()
-    for server in list(_servers.values()):
-        server.stop()
+    try:
+        finish_writes()
+    finally:
+        for server in list(_servers.values()):
+            server.stop()

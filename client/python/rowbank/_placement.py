@@ -176,6 +176,9 @@ class Placement:
             claimed = any(one.committed and not one.only_opened for one in self._own())
             if not (claimed or self._is_temporary) and (steps := self.table.describe().step):
                 self.leave_home(contents, earlier_steps=steps)
+            elif self.table.frozen and not self._is_temporary:
+                if not contents.are_in(self.table):
+                    self.leave_home(contents)
             else:
                 self._put(contents, self.table, undoable=False)
 
@@ -231,12 +234,14 @@ class Placement:
         named = find(bank, home)
         stayed_idle = _steps[home] == self._home_steps
         handles = [one.table for one in _all if one.table == named]
-        if named is not None and stayed_idle:
+        if named is not None and stayed_idle and not named.frozen:
             displace(named, self)
 
         def work() -> None:
             user = None if named is None else _users.other_job(named)
-            if user is None and stayed_idle:
+            if named is not None and named.frozen:
+                self._log_left_alone(home, "a freeze")
+            elif user is None and stayed_idle:
                 self._put(
                     CopiedRows(self.table, origin=self.state_origin),
                     named,

@@ -18,6 +18,7 @@ class Restoration:
         self._saved = saved
         self._placements = placements
         self._temporaries: dict[str, Temporary] = {}
+        self._unchanged: set[Table] = set()  # Frozen tables that need no restoring.
 
     def restore(self, clusters: Collection[str] | None = None) -> list[tuple[Any, ...]]:
         """Returns for each place its cluster, its table's name, whether temporary, and its home."""
@@ -29,7 +30,9 @@ class Restoration:
                 if table not in chosen:
                     chosen[table] = self._choose(placement)
                 outcomes.append((place, cluster, *chosen[table]))
-        self._saved.restore_tables({table: one[:2] for table, one in chosen.items()})
+        self._saved.restore_tables(
+            {table: one[:2] for table, one in chosen.items() if table not in self._unchanged}
+        )
         return outcomes
 
     def finish(self, outcomes: list[tuple[Any, ...]]) -> None:
@@ -44,7 +47,12 @@ class Restoration:
     def _choose(self, placement: Placement) -> tuple[str, bool, str | None]:
         target, home = placement.choose_target()
         if target is not None and not (placement.is_temporary and target == placement.table):
-            return target.name, False, None
+            if not target.frozen:
+                return target.name, False, None
+            if target == placement.table and self._saved.has_rows_of(target):
+                self._unchanged.add(target)
+                return target.name, False, None
+            placement._log_left_alone(target.name, "a freeze")
         if home is not None and find(placement.table.bank, home) is None:
             return home, False, None
         temporary = Temporary(placement.table.bank, placement.name)

@@ -45,18 +45,23 @@ def save(placement: Placement) -> Arrays:
     table.bank.flush()
     if not is_inline(table):
         return reference(placement, snapshot_of(placement, reuse=False))
+    return table._at_one_moment(lambda kept: as_arrays(placement, kept))
+
+
+def as_arrays(placement: Placement, table: Table) -> Arrays:
+    """Reads the rows from `table`, which is the layer's own or a snapshot of it."""
     if isinstance(table, SparseVariable):
         return {VALUES: table.values(), INDICES: np.stack([table.row_indices, table.indices])}
     if table.rows is not None:
-        return {VALUES: dense_rows(placement)}
+        return {VALUES: dense_rows(placement, table)}
     names, values = stored_rows(table)
     initial = {"seed": table.seed, "init": encode_init(table.init)}
     named = {IDS: names} if table.keys == "integer" else {KEYS: as_bytes(names.tolist())}
     return {VALUES: values, **named, DESCRIPTION: describe(placement, initial)}
 
 
-def dense_rows(placement: Placement) -> Floats:
-    values = read_rows(placement.table)
+def dense_rows(placement: Placement, table: Table | None = None) -> Floats:
+    values = read_rows(table or placement.table)
     if placement.padding_row is not None:
         values[placement.table.padding_id] = placement.padding_row
     return values
@@ -76,10 +81,11 @@ def stored_rows(table: Table) -> tuple[NDArray[Any], Floats]:
 def local_rows(placement: Placement) -> tuple[Floats, Ids | None]:
     """Returns all rows of a bounded table, or an open one's stored rows and their rising ids."""
     table = placement.table
+    table.bank.flush()
     _limits.check_fetch(table, len(table) if table.rows is None else table.rows, "to_local()")
     if table.rows is not None:
-        return dense_rows(placement), None
-    names, values = stored_rows(table)
+        return table._at_one_moment(lambda kept: dense_rows(placement, kept)), None
+    names, values = table._at_one_moment(stored_rows)
     ids = ids_of(as_names(table.keys, names))
     if table.padding_id is not None:
         row = placement.padding_row
@@ -159,7 +165,9 @@ def load(placement: Placement, arrays: Mapping[str, NDArray[Any]]) -> None:
 def check_unmoved(table: Table, reference: Mapping[str, Any], remedy: str) -> str:
     """Checks a reference of 0.1.0, which names the live rows and holds none of them.
 
-    It has the table's `name` and `key`, and may have its `step`. Returns the text of the warning.
+    It has the table's `name` and `key`, and may have its `step`. Without that it cannot tell
+    whether 0.1.0 trained the table further, so the caller must have asked for the live rows.
+    Returns the text of the warning.
     """
     if reference.get("key") != [*table._key]:
         why = (
@@ -170,6 +178,11 @@ def check_unmoved(table: Table, reference: Mapping[str, Any], remedy: str) -> st
         step and native.is_marked(table._handle())
     ):
         why = "has been written to since"
+    elif "step" not in reference and len(table) and table._key not in table.bank._resumed:
+        why = (
+            "may have been trained further, which the checkpoint cannot tell. To go on from its "
+            "stored rows, open it with resume=True first"
+        )
     else:
         return (
             f"Rowbank 0.1.0 saved no rows of table {table.name!r} in this checkpoint, so the model "

@@ -24,7 +24,7 @@ from rowbank._keys import as_names, as_texts
 from rowbank._placement import Placement
 from rowbank._saved_rows import Arrays, as_bytes, from_bytes
 from rowbank._scan import read_batches
-from rowbank._spec import Optimizer, encode_optimizer, keep_same_state, state_widths
+from rowbank._spec import Optimizer, TableInfo, encode_optimizer, keep_same_state, state_widths
 
 _HEADER = np.dtype([("step", "<i8"), ("pushes", "<u4"), ("time", "<u4")])
 _BACKUP_FILES = ("backup.json", "table-0000.rows")
@@ -55,18 +55,25 @@ def save(placement: Placement) -> SavedState:
     table = placement.table
     table.bank.flush()
     info = table.describe()
-    widths = state_widths(info.optimizer, table.dim)
-    needs_headers = info.dtype != "float32" or info.expire_after_steps or info.expire_after_seconds
-    if not widths and not needs_headers:
+    if not state_widths(info.optimizer, table.dim) and not _needs_headers(info):
         return SavedState(info.step)
     if not _saved_rows.is_inline(table):
         reference = _saved_rows.snapshot_of(placement, reuse=True)
         return SavedState(
             info.step, extras={"description": _saved_rows.describe(placement, reference)}
         )
+    return table._at_one_moment(lambda kept: as_arrays(placement, kept))
+
+
+def as_arrays(placement: Placement, table: Table) -> SavedState:
+    """Reads the state from `table`, which is the layer's own or a snapshot of it."""
+    info = table.describe()
+    widths, needs_headers = state_widths(info.optimizer, table.dim), _needs_headers(info)
+    if not widths and not needs_headers:
+        return SavedState(info.step)
     if isinstance(table, SparseVariable):
         with tempfile.TemporaryDirectory() as directory:
-            table.bank.backup(directory, tables=table.name)
+            table.bank.backup(directory, snapshot=table.snapshot, tables=table.name)
             files = {name: np.fromfile(Path(directory, name), np.uint8) for name in _BACKUP_FILES}
         return SavedState(
             info.step,
@@ -233,6 +240,10 @@ def _needs_rebuilding(
         return False
     accumulators = (getattr(one, "initial_accumulator_value", 0) for one in (present, wanted))
     return len(set(accumulators)) > 1 or bool(step and state_widths(wanted, 1))
+
+
+def _needs_headers(info: TableInfo) -> bool:
+    return bool(info.dtype != "float32" or info.expire_after_steps or info.expire_after_seconds)
 
 
 def _initial(rule: Optimizer, part: str) -> np.float32:

@@ -39,6 +39,7 @@ from rowbank._spec import TableInfo, check_fits
 _FORMAT = 2
 _MANIFEST = "save.json"
 _DENSE = "dense"
+_PRIVATE_FOLDER, _PRIVATE_FILE = 0o700, 0o600
 _FOLDER = re.compile(r"save-\d{8}-\d{6}-[0-9a-f]{8}")
 
 _log = logging.getLogger("rowbank")
@@ -66,7 +67,7 @@ def write(
     with _claimed(directory):
         previous = _snapshot_with_rows(directory)
         # The folder comes first, so that the next save finds the snapshot of one that was killed.
-        folder.mkdir()
+        folder.mkdir(_PRIVATE_FOLDER)
         try:
             write_dense(folder / _DENSE)
             for cluster, bank in banks.items():
@@ -96,6 +97,9 @@ def write(
                 },
             }
             (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+            for file in folder / _DENSE, folder / _MANIFEST:
+                with contextlib.suppress(OSError):  # Some file systems have no modes.
+                    file.chmod(_PRIVATE_FILE)
             _sync(folder / _DENSE, folder / _MANIFEST, folder, directory)
         except BaseException:
             _discard(folder, banks.values())
@@ -165,6 +169,16 @@ class Save:
             if names:
                 source = self._snapshot.encode() if backup is None else as_path(backup)
                 bank._restore(source, backup is not None, names)
+
+    def has_rows_of(self, table: Table) -> bool:
+        """Whether the save's snapshot shows one of the model's tables just as it is now."""
+        name = table.name
+        if not any(not backup and group.get(name) == table for _, backup, group in self._plan):
+            return False
+        if table.bank.snapshot_tables(self._snapshot)[name] != table.describe():
+            return False
+        diff = table.bank.diff(self._snapshot, tables=name, top=0)[name]
+        return not (diff.rows_added or diff.rows_removed or diff.rows_changed)
 
     def reopen_tables(self) -> None:
         for table in {id(table): table for table in self._tables.values()}.values():
@@ -243,7 +257,7 @@ def _claimed(directory: Path) -> Iterator[None]:
     """Makes the directory if need be, and waits for any other save to it."""
     if directory.exists() and not directory.is_dir():
         raise AlreadyExistsError(f"{directory} is a file, but a save is a directory")
-    directory.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
     lock = os.open(directory, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # Some network file systems have no locks.

@@ -16,9 +16,9 @@ from torch_tests.helpers import assert_close
 IDS = torch.tensor([0, 1, 2, 1])
 
 
-def make_model(bank):
-    users = bank.create_table("users", 3, rows=5, optimizer=rowbank.Adam(lr=0.1))
-    mask = bank.create_sparse("mask", torch.eye(3), optimizer=rowbank.Adagrad(lr=0.1))
+def make_model(bank, **options):
+    users = bank.create_table("users", 3, rows=5, optimizer=rowbank.Adam(lr=0.1), **options)
+    mask = bank.create_sparse("mask", torch.eye(3), optimizer=rowbank.Adagrad(lr=0.1), **options)
     model = nn.Sequential(rb.Embedding(users), rb.SparseLinear(mask, bias=True), nn.Linear(3, 1))
     return model, [torch.optim.Adam(model.parameters(), 0.1), rb.Optimizer(model)]
 
@@ -43,7 +43,7 @@ def assert_goes_on(model, optimizers, saved):
 
 
 def test_state_dicts_load_until_their_tables_have_moved_on(old_bank, saved):
-    model, optimizers = make_model(old_bank)
+    model, optimizers = make_model(old_bank, resume=True)
     states = torch.load(saved / "state_dicts.pt")
     with pytest.warns(rb.LiveRowsWarning, match="0.1.0 saved no rows"):
         model.load_state_dict(states[0])
@@ -58,7 +58,16 @@ def test_state_dicts_load_until_their_tables_have_moved_on(old_bank, saved):
         nn.Sequential(other).load_state_dict(states[0], strict=False)
 
 
+def test_neither_takes_live_rows_that_were_not_asked_for(old_bank, saved):
+    model, _ = make_model(old_bank)
+    with pytest.raises(RuntimeError, match="holds no rows.*trained further.*resume=True"):
+        model.load_state_dict(torch.load(saved / "state_dicts.pt")[0])
+    with pytest.raises(rowbank.FailedPreconditionError, match="trained further.*resume=True"):
+        torch.load(saved / "pickle.pt", weights_only=False)
+
+
 def test_a_pickled_model_loads_until_its_tables_have_moved_on(old_bank, saved):
+    make_model(old_bank, resume=True)
     with pytest.warns(rb.LiveRowsWarning):
         model, optimizers = torch.load(saved / "pickle.pt", weights_only=False)
     assert_goes_on(model, optimizers, saved)

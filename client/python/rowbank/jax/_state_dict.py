@@ -59,9 +59,7 @@ def save(
             where = {"snapshot": table.snapshot or snapshot, "name": table.name, "origin": origin}
             entries[name] = _entry(header, _saved_rows.reference(placement, where), SavedState(0))
         else:
-            entries[name] = _entry(
-                header, _saved_rows.save(placement), _saved_state.save(placement)
-            )
+            entries[name] = _entry(header, *_rows_and_state(placement))
     return entries
 
 
@@ -113,6 +111,14 @@ class _RowsWithState(WithState):
         if self._saved.arrays or "headers" in self._saved.extras:
             self._load_arrays(builder)
         return self._saved.step
+
+
+def _rows_and_state(placement: Placement) -> tuple[Arrays, SavedState]:
+    def read(kept: Table) -> tuple[Arrays, SavedState]:
+        return _saved_rows.as_arrays(placement, kept), _saved_state.as_arrays(placement, kept)
+
+    placement.table.bank.flush()
+    return placement.table._at_one_moment(read)
 
 
 def _entry(header: dict[str, Any], rows: Arrays, state: SavedState) -> Arrays:

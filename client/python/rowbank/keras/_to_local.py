@@ -96,7 +96,8 @@ def _twin(layer: Any, options: dict[str, Any]) -> keras.Layer:
 def _sparse_twin(layer: Any, options: dict[str, Any]) -> keras.Layer:
     variable = layer.table
     new = LocalSparseWeight(_spec_of(layer), **options)
-    new.values.assign(variable.values())
+    variable.bank.flush()
+    new.values.assign(variable._values_at_one_moment())
     new.indices.assign(np.stack([variable.row_indices, variable.indices], 1))
     return new
 

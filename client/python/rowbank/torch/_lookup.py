@@ -13,10 +13,11 @@ from torch import Tensor
 
 from rowbank._arrays import Floats, Ids, as_int
 from rowbank._bags import Bags, Mode
-from rowbank._bank import Bank, SavedLookup, Table
+from rowbank._bank import Bank, Table
 from rowbank._errors import FailedPreconditionError
 from rowbank._keys import Keys, Names, ids_of, keys_in
 from rowbank._pending import Pending
+from rowbank._saved_lookup import SavedLookup
 from rowbank.torch import _internals
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, Pooled, Rows

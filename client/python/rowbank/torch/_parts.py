@@ -14,8 +14,9 @@ from torch import Tensor
 
 from rowbank._arrays import INT64_MAX, Ids, empty
 from rowbank._bags import Bags
-from rowbank._bank import SavedLookup, Table
+from rowbank._bank import Table
 from rowbank._extension import native
+from rowbank._saved_lookup import SavedLookup
 from rowbank.torch._tensors import read
 
 

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from rowbank import _limits, _saved_rows
 from rowbank._arrays import ArrayLike, Floats, Ids, as_floats
-from rowbank._bank import SavedLookup, SparseVariable
+from rowbank._bank import SparseVariable
 from rowbank._contents import DenseRows, id_batches, read_rows
 from rowbank._errors import Checking
 from rowbank._placement import Placement
+from rowbank._saved_lookup import SavedLookup
 from rowbank.torch._lookup import Input, Request, to_tensor
 from rowbank.torch._tensors import outside_inference_mode
 from rowbank.torch._tracing import refuse_tracing

@@ -87,7 +87,7 @@ def _fetch(weight: TableWeight, as_entries: bool) -> tuple[nn.Parameter, Tensor 
     table.bank.flush()
     if as_entries:
         assert isinstance(table, SparseVariable)
-        values, places = table.values(), pattern_of(table).clone()
+        values, places = table._values_at_one_moment(), pattern_of(table).clone()
     else:
         values, ids = _saved_rows.local_rows(placement)
         places = None if ids is None else torch.from_numpy(ids)

@@ -41,6 +41,16 @@ def string_keys_reach_the_rank_that_pushes_their_row(job):
 
 
 @scenario
+def ranks_that_draw_other_values_for_a_sparse_variable_share_one_ranks(job):
+    variable = job.bank.create_sparse("drawn", (job.rank + 1) * torch.eye(2))
+    seen = [None] * job.size
+    distributed.all_gather_object(seen, variable.values().tolist())
+    assert seen == [seen[0]] * job.size
+    with pytest.raises((rowbank.AlreadyExistsError, rowbank.RankError), match="other values"):
+        job.bank.create_sparse("drawn", 9 * torch.eye(2))
+
+
+@scenario
 def admission_and_expiry_count_global_steps_as_for_one_process(job):
     settings = {"admit_after": 2, "expire_after_steps": 3, "optimizer": rowbank.Adam(0.1)}
     ours, theirs = (rb.Embedding(job.table(2, **settings)) for _ in range(2))

@@ -1,0 +1,120 @@
+"""Whatever reads a whole table gets it as it was at one moment, while others go on writing."""
+
+import concurrent.futures
+import contextlib
+import threading
+
+import numpy as np
+import pytest
+import scipy.io
+
+import rowbank
+from support import unit_table, wait_until
+from watched import SecureCluster
+
+ROWS = 20_000
+IDS = np.arange(ROWS)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with SecureCluster(tmp_path_factory.mktemp("moment"), 2) as own:
+        yield own
+
+
+@pytest.fixture
+def connect(cluster, monkeypatch):
+    monkeypatch.setenv("ROWBANK_TLS_CA", str(cluster.files / "ca.pem"))
+    monkeypatch.setenv("ROWBANK_TOKEN", cluster.token("read"))
+    with contextlib.ExitStack() as banks:
+        yield lambda role: banks.enter_context(
+            rowbank.connect(cluster.address, token=cluster.token(role))
+        )
+
+
+def make_column(bank, name, is_sparse):
+    if not is_sparse:
+        return unit_table(bank, name, rows=ROWS)
+    entries = IDS, np.zeros(ROWS, int), np.zeros(ROWS)
+    return bank.create_sparse(name, entries, shape=(ROWS, 1), optimizer=rowbank.SGD(lr=1))
+
+
+@contextlib.contextmanager
+def counting_up(table):
+    """Adds one to every row, again and again."""
+    stop = threading.Event()
+
+    def work():
+        while not stop.is_set():
+            table.scatter_add(IDS, np.ones((ROWS, 1)))
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        try:
+            wait_until(lambda: table.lookup(0) > 1)
+            yield
+        finally:
+            stop.set()
+        working.result()
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_readers_export_and_array_have_one_moment(
+    cluster, connect, new_name, tmp_path, is_sparse
+):
+    table = make_column(connect("train"), new_name(), is_sparse)
+    reader, path = connect("read"), tmp_path / "t.mtx"
+    seen = reader.table(table.name)
+
+    def exported():
+        matrix = scipy.io.mmread(path)
+        return matrix.data if is_sparse else matrix
+
+    with counting_up(table):
+        for _ in range(2):
+            seen.export(path)
+            assert len(np.unique(exported())) == 1
+            cluster.cli("export", table.name, path)
+            assert len(np.unique(exported())) == 1
+        for _ in range(8):
+            assert len(np.unique(seen.to_dense())) == 1
+    assert reader.snapshots() == {}
+
+
+def test_a_state_dict_and_a_local_copy_have_one_moment(connect, new_name):
+    import rowbank.torch as rb
+
+    table = unit_table(connect("train"), new_name())
+    layer = rb.Embedding(connect("train").table(table.name))
+    with counting_up(table):
+        for _ in range(2):
+            assert len(layer.state_dict()["weight"].unique()) == 1
+            assert len(rb.to_local(layer).weight.unique()) == 1
+
+
+def test_an_array_of_a_table_at_rest_takes_no_snapshot(cluster, connect, new_name):
+    def snapshots_taken():
+        return cluster.servers[0].log.read_text().count("took snapshot")
+
+    table = make_column(connect("train"), new_name(), False)
+    table.push(IDS, np.ones((ROWS, 1)))
+    before = snapshots_taken()
+    assert (table.to_dense() == -1).all()
+    assert snapshots_taken() == before
+    table.bank.snapshot(name := new_name())
+    connect("admin").delete_snapshot(name)
+    assert snapshots_taken() == before + 1
+
+
+def test_an_export_that_fails_leaves_no_snapshot(connect, new_name, tmp_path):
+    table = make_column(connect("train"), new_name(), False)
+    during = []
+
+    def stop(done, total):
+        during.extend(table.bank.snapshots().values())
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        table.export(tmp_path / "t.npy", progress=stop)
+    assert during[0].temporary
+    assert table.bank.snapshots() == {}

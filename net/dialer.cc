@@ -1,8 +1,10 @@
 #include "net/dialer.h"
 
+#include <cstdlib>
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "core/status.h"
 #include "net/link.h"
 #include "net/secrets.h"
@@ -39,6 +41,11 @@ Dialer::Dialer() : settings_(std::make_shared<DialSettings>()) {}
 absl::StatusOr<Dialer> Dialer::From(const Credentials& credentials) {
   const auto settings = std::make_shared<DialSettings>();
   RB_ASSIGN_OR_RETURN(settings->token, TokenOf(credentials));
+  const char* const in_the_clear = std::getenv("ROWBANK_TOKEN_WITHOUT_TLS");
+  if (in_the_clear != nullptr && *in_the_clear != '\0' &&
+      !absl::SimpleAtob(in_the_clear, &settings->token_without_tls)) {
+    return absl::InvalidArgumentError("ROWBANK_TOKEN_WITHOUT_TLS must be 1 or 0");
+  }
   const TlsPaths paths = {credentials.tls_ca, credentials.tls_cert, credentials.tls_key};
   settings->server_name = credentials.tls_server_name;
   if (credentials.tls || paths != TlsPaths() || !settings->server_name.empty()) {

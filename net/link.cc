@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
+#include "net/listen.h"
 #include "net/tls_hint.h"
 
 namespace rowbank::net {
@@ -26,10 +27,13 @@ Link::Link(std::string address, Dialer dialer, const grpc::ChannelArguments& arg
     : address_(std::move(address)),
       dialer_(std::move(dialer)),
       settings_(SettingsFor(dialer_, address_)),
+      withholds_token_(settings_.token && settings_.tls == nullptr &&
+                       !settings_.token_without_tls && IsBeyondLoopback(address_).value_or(true)),
       channel_(address_, settings_.credentials, WithServerName(arguments, settings_.server_name)) {}
 
 void Link::Sign(grpc::ClientContext& context) const {
-  if (settings_.token) context.AddMetadata("authorization", "Bearer " + settings_.token());
+  if (!settings_.token || withholds_token_) return;
+  context.AddMetadata("authorization", "Bearer " + settings_.token());
 }
 
 absl::Status Link::Explain(const std::string& message) const {

@@ -25,7 +25,8 @@ struct DialSettings {
   std::shared_ptr<grpc::ChannelCredentials> credentials = {};
   std::string server_name = {};
   std::function<std::string()> token =
-      {};  // Returns the current token. It is null if there is none.
+      {};                          // Returns the current token. It is null if there is none.
+  bool token_without_tls = false;  // Whether it may go beyond loopback in the clear.
 
   // In a server, the address at which it reaches itself, and the settings for that address.
   std::string own_address = {};
@@ -43,6 +44,8 @@ class Link {
 
   // Adds the token. Every call needs this.
   void Sign(grpc::ClientContext& context) const;
+  // Whether there is a token that Sign leaves out, since it would cross a network in the clear.
+  bool withholds_token() const { return withholds_token_; }
 
   // Records that the server has answered a call.
   void NoteAnswer() { answered_.store(true, std::memory_order_relaxed); }
@@ -55,6 +58,7 @@ class Link {
   const std::string address_;
   const Dialer dialer_;
   const DialSettings& settings_;
+  const bool withholds_token_;
   const RenewingChannel channel_;
   std::atomic<bool> answered_ = false;
 };

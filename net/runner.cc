@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "core/clock.h"
 #include "core/status.h"
@@ -36,6 +37,12 @@ constexpr absl::Duration kProbeTimeout = absl::Seconds(1);
 bool IsPermanent(grpc::StatusCode code) {
   return code == grpc::StatusCode::UNIMPLEMENTED || code == grpc::StatusCode::UNAUTHENTICATED ||
          code == grpc::StatusCode::PERMISSION_DENIED;
+}
+
+// gRPC gives the same code when it is merely short of buffers, so only the text tells them apart.
+bool IsOversized(const grpc::Status& status) {
+  return status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED &&
+         absl::StrContains(status.error_message(), "larger than max");
 }
 
 class Runner {
@@ -242,7 +249,20 @@ class Runner {
     if (IsRefusal(attempt)) {
       // A server that loses a shard in the middle of a call withholds the answer.
       if (status.error_code() == grpc::StatusCode::UNAVAILABLE) exchange_.OnLost(attempt.request);
+      const auto& trailers = attempt.context.GetServerTrailingMetadata();
+      if (trailers.find(wire::kRefusalKey)->second == wire::kTooLargeRefusal) {
+        return wire::TooLargeError(status.error_message());
+      }
+      if (status.error_code() == grpc::StatusCode::UNAUTHENTICATED && link.withholds_token()) {
+        return absl::UnauthenticatedError(
+            "it requires a token, which is not sent beyond loopback without TLS. Give the server "
+            "TLS or, on a network that you trust, set ROWBANK_TOKEN_WITHOUT_TLS=1");
+      }
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+    }
+    if (IsOversized(status)) {
+      return wire::TooLargeError("the message is too large for the server's --memory: " +
+                                 status.error_message());
     }
     if (IsPermanent(status.error_code())) {
       return absl::FailedPreconditionError(absl::StrFormat(

@@ -1,5 +1,7 @@
 #include "proto/protocol.h"
 
+#include <string>
+
 #include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "core/text.h"
@@ -8,12 +10,13 @@ namespace rowbank::wire {
 namespace {
 
 constexpr char kFrozenUrl[] = "rowbank/frozen";
+constexpr char kTooLargeUrl[] = "rowbank/too-large";
 
 }  // namespace
 
 absl::Status CheckTableCount(size_t tables) {
   if (tables <= kMaxTables) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
+  return TooLargeError(
       absl::StrFormat("%d tables are more than the limit of %d", tables, kMaxTables));
 }
 
@@ -23,9 +26,17 @@ absl::Status CheckStep(int64_t step) {
   return absl::InvalidArgumentError(absl::StrFormat("step must be from 1 to 2^62, not %d", step));
 }
 
+absl::Status TooLargeError(std::string_view message) {
+  absl::Status status = absl::ResourceExhaustedError(std::string(message));
+  status.SetPayload(kTooLargeUrl, absl::Cord());
+  return status;
+}
+
+bool IsTooLarge(const absl::Status& status) { return status.GetPayload(kTooLargeUrl).has_value(); }
+
 absl::Status TooHeavyError(const char* what, size_t limit) {
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the %s is too large: its rows come to more than %s", what, FormatBytes(limit)));
+  return TooLargeError(absl::StrFormat("the %s is too large: its rows come to more than %s", what,
+                                       FormatBytes(limit)));
 }
 
 absl::Status StaleTableError(std::string_view name) {

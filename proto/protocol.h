@@ -14,6 +14,8 @@ namespace rowbank::wire {
 
 // Trailing metadata on an error that a handler gave, as against one from the transport.
 inline constexpr char kRefusalKey[] = "rowbank-refusal";
+// Its value for a TooLargeError. For any other error it is "1".
+inline constexpr char kTooLargeRefusal[] = "too-large";
 
 // The most tables that a cluster can have, and so the most that a call can name.
 inline constexpr int kMaxTables = 4096;
@@ -32,10 +34,18 @@ absl::Status FrozenError(std::string_view name);
 absl::Status MarkedFrozen(absl::Status status);
 bool IsMarkedFrozen(const absl::Status& status);
 
+// ResourceExhausted for a request that this server will never take, unlike one that meets a full
+// disk. It is marked with a payload of the status, which crosses the wire as kTooLargeRefusal.
+absl::Status TooLargeError(std::string_view message);
+bool IsTooLarge(const absl::Status& status);
+
 // Calls are split, and admitted, by what their rows come to in the server's memory: a few ids can
 // ask for many bytes.
 inline constexpr size_t kMaxMessageWeight = size_t{3} << 19;
 inline constexpr size_t kMaxPartWeight = size_t{1} << 20;
+// Parts and segments take memory even if they have no rows.
+inline constexpr size_t kMaxParts = 4096;
+inline constexpr size_t kMaxSegments = 8192;
 
 inline constexpr size_t kRowOverhead = 32;
 inline constexpr size_t kKeyOverhead = 32;  // What a string key weighs beyond its bytes.

@@ -27,8 +27,10 @@ absl::Status client::WithOutcome(const absl::Status& status, WriteOutcome outcom
   if (status.ok()) return status;
   absl::Status result(status.code(),
                       absl::StrFormat("%s (outcome: %s)", status.message(), TextOf(outcome)));
+  status.ForEachPayload(
+      [&](absl::string_view url, const absl::Cord& payload) { result.SetPayload(url, payload); });
   result.SetPayload(kOutcomeUrl, absl::Cord(TextOf(outcome)));
-  return IsFrozen(status) ? wire::MarkedFrozen(result) : result;
+  return result;
 }
 
 WriteOutcome OutcomeOf(const absl::Status& status) {

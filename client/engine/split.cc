@@ -36,11 +36,14 @@ Packer::Packer(std::span<const int> owners)
 void Packer::Add(Part part, size_t weight) {
   const int server = owners_[part.shard];
   Open& open = open_[server];
-  if (open.message < 0 || open.weight + weight > wire::kMaxMessageWeight) {
-    open = {static_cast<ptrdiff_t>(messages_.size()), 0};
+  if (open.message < 0 || open.weight + weight > wire::kMaxMessageWeight ||
+      open.segments + part.segments.size() > wire::kMaxSegments ||
+      messages_[open.message].parts.size() == wire::kMaxParts) {
+    open = {static_cast<ptrdiff_t>(messages_.size())};
     messages_.push_back({.server = server});
   }
   open.weight += weight;
+  open.segments += part.segments.size();
   messages_[open.message].parts.push_back(std::move(part));
 }
 

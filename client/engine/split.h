@@ -84,6 +84,7 @@ class Packer {
   struct Open {
     ptrdiff_t message = -1;
     size_t weight = 0;
+    size_t segments = 0;
   };
 
   std::span<const int> owners_;
@@ -91,7 +92,7 @@ class Packer {
   std::vector<Message> messages_;
 };
 
-// Makes as few messages as the weight limits allow. The result depends only on the arguments.
+// Makes as few messages as the limits allow. The result depends only on the arguments.
 // `owners` has the server of each shard. With `to_every_shard`, a shard that has none of the ids
 // gets an empty part.
 std::vector<Message> Split(std::span<const Share> shares, std::span<const int> owners,

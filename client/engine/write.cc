@@ -149,14 +149,32 @@ void Write::Stamp(const WriteId& id) {
   }
 }
 
+absl::Status Write::SendLongestRow(const net::CallContext& context) {
+  if (begun_ || outgoing_.size() < 2) return absl::OkStatus();
+  const auto longest = std::ranges::max_element(outgoing_, {}, [&](const Outgoing& out) -> size_t {
+    if (!out.is_long) return 0;
+    const Segment& row = out.parts.front().segments.front();
+    return inputs_[row.share].entries->lengths[row.begin];
+  });
+  if (!longest->is_long) return absl::OkStatus();
+  std::vector<Outgoing> alone = {std::move(*longest)};
+  outgoing_.erase(longest);
+  std::vector<Outgoing> rest = std::exchange(outgoing_, std::move(alone));
+  absl::Status status = cluster_.channels().Run(wire::kWriteParts, *this, context);
+  if (!outgoing_.front().parts.empty()) rest.push_back(std::move(outgoing_.front()));
+  outgoing_ = std::move(rest);
+  return status;
+}
+
 absl::Status Write::SendOnce(const net::CallContext& context) {
-  frozen_ = absl::OkStatus();
   std::erase_if(outgoing_, [](const Outgoing& out) { return out.parts.empty(); });
   // Nothing is sent while a server is unreachable, so that the write fails whole if it has to.
   std::vector<int> shards;
   shards.reserve(outgoing_.size());
   for (const Outgoing& out : outgoing_) shards.push_back(out.destination());
   RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(shards, context));
+  RB_RETURN_IF_ERROR(SendLongestRow(context));
+  frozen_ = absl::OkStatus();
   RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, context));
   return frozen_;
 }

@@ -88,6 +88,9 @@ class Write : private net::Exchange {
 
   // Sends each unacknowledged part until it is answered.
   absl::Status SendOnce(const net::CallContext& context);
+  // Sends the longest row by itself, if there is a long one and nothing has applied yet. A server
+  // that has too little memory for it then refuses the write whole.
+  absl::Status SendLongestRow(const net::CallContext& context);
   void AddSparseParts(std::span<const int> owners);
   void Acknowledge(const Part& part, const v1::PartResult& result);
   // The key that the write has for this id, if its table has keys.

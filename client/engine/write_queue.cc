@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "core/random.h"
 #include "core/status.h"
+#include "proto/protocol.h"
 
 namespace rowbank::client {
 namespace {
@@ -16,7 +17,7 @@ constexpr size_t kMaxWaitingWrites = 8;
 
 // Whether sending the rest of a failed write could yet make it whole.
 bool CanBeFinished(const absl::Status& error) {
-  return OutcomeOf(error) != WriteOutcome::kNotApplied &&
+  return OutcomeOf(error) != WriteOutcome::kNotApplied && !wire::IsTooLarge(error) &&
          (absl::IsDeadlineExceeded(error) || absl::IsCancelled(error) ||
           absl::IsResourceExhausted(error) || absl::IsInternal(error) ||
           absl::IsUnauthenticated(error) || absl::IsPermissionDenied(error));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -29,6 +30,8 @@ struct HttpRequest {
   std::string query;
   bool takes_chunks = false;
   std::map<std::string, std::string> headers;
+  // Whether nobody waits for the reply any more. The server sets it for its handler.
+  std::function<bool()> is_abandoned;
 };
 
 }  // namespace rowbank::server

@@ -1,7 +1,8 @@
 #include "server/http/http_server.h"
 
 #include <arpa/inet.h>
-#include <sys/socket.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -24,6 +25,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
+#include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/listen.h"
@@ -40,6 +42,8 @@ using boost::system::error_code;
 using SteadyClock = std::chrono::steady_clock;
 
 constexpr int kHttpThreads = 64;
+// Less than the gRPC port leaves, so that the metrics can tell when that one has to wait.
+constexpr double kSpareFiles = 1.0 / 16;
 constexpr std::chrono::seconds kTransferTimeout(
     5);  // For a request, and for each piece of a reply.
 constexpr std::chrono::seconds kReplyTimeout(30);
@@ -103,10 +107,16 @@ const char* StatusLineOf(const absl::Status& status) {
 // has passed or the server stops, and one that is still waiting then closes the socket.
 class HttpConnection {
  public:
-  HttpConnection(tcp::socket& accepted, const tcp& protocol, const std::atomic<bool>& stopping)
-      : stopping_(stopping), socket_(io_) {
-    socket_.assign(protocol, accepted.release());
-    socket_.set_option(tcp::no_delay(true));
+  // Takes over the socket, unless it throws. Asio uses the protocol only to make addresses.
+  HttpConnection(int socket, const std::atomic<bool>& stopping)
+      : stopping_(stopping), socket_(io_, tcp::v6(), socket) {}
+
+  int fd() { return socket_.native_handle(); }
+
+  // Whether the client has closed its end, or only its output, which looks the same.
+  bool HasEnded() {
+    pollfd polled = {fd(), POLLRDHUP, 0};
+    return poll(&polled, 1, 0) > 0;
   }
 
   void SetTimeout(SteadyClock::duration timeout) { deadline_ = SteadyClock::now() + timeout; }
@@ -252,56 +262,55 @@ void SendError(HttpConnection& connection, const HttpRequest& request, const abs
 
 class AsioHttpServer : public HttpServer {
  public:
-  // Throws Asio's exception if it cannot listen.
-  AsioHttpServer(HostPort where, bool on_loopback, size_t memory, const SecurityPolicy& security,
-                 Handler handler)
+  AsioHttpServer(std::unique_ptr<net::Listener> listener, HostPort where, bool on_loopback,
+                 size_t memory, const SecurityPolicy& security, Handler handler)
       : where_(std::move(where)),
         on_loopback_(on_loopback),
         security_(security),
         handler_(std::move(handler)),
         memory_(memory),
-        acceptor_(io_, FirstEndpoint()),
-        endpoint_(acceptor_.local_endpoint()) {
+        listener_(std::move(listener)) {
     for (int i = 0; i < kHttpThreads; ++i) threads_.emplace_back([this] { AcceptUntilStopped(); });
   }
 
   ~AsioHttpServer() override {
     stopping_ = true;
-    shutdown(acceptor_.native_handle(), SHUT_RDWR);  // This wakes the threads that wait in accept.
+    listener_->Stop();
     for (std::thread& thread : threads_) thread.join();
   }
 
   std::string url() const override {
     return absl::StrFormat("%s://%s:%d/", security_.tls() != nullptr ? "https" : "http",
-                           where_.host, endpoint_.port());
+                           where_.host, listener_->port());
   }
 
  private:
-  // Returns the host's first IPv4 address or, if it has none, its first address.
-  tcp::endpoint FirstEndpoint() {
-    const auto found = tcp::resolver(io_).resolve(
-        Unbracketed(where_.host), std::to_string(where_.port), tcp::resolver::numeric_service);
-    for (const auto& entry : found) {
-      if (entry.endpoint().address().is_v4()) return entry.endpoint();
+  // Returns null once the server stops. The lock is held until Asio has opened its own descriptors
+  // for the connection, so that the listener counts them.
+  std::unique_ptr<HttpConnection> Accept() {
+    const absl::MutexLock lock(&accept_mutex_);
+    while (const std::optional<int> socket = listener_->Accept(kSpareFiles)) {
+      try {
+        return std::make_unique<HttpConnection>(*socket, stopping_);
+      } catch (const boost::system::system_error&) {
+        close(*socket);  // The process has run out of descriptors just now.
+      }
     }
-    return found.begin()->endpoint();
+    return nullptr;
   }
 
   void AcceptUntilStopped() {
-    while (!stopping_) {
+    while (const std::unique_ptr<HttpConnection> connection = Accept()) {
+      const absl::Status admitted = security_.CheckConnection(connection->fd());
       try {
-        tcp::socket accepted(io_);
-        acceptor_.accept(accepted);
-        HttpConnection connection(accepted, endpoint_.protocol(), stopping_);
-        if (const absl::StatusOr<HttpRequest> request = Receive(connection); request.ok()) {
-          Serve(connection, *request);
+        if (absl::StatusOr<HttpRequest> request = Receive(*connection); request.ok()) {
+          admitted.ok() ? Serve(*connection, *request) : SendError(*connection, *request, admitted);
         } else if (!absl::IsCancelled(request.status())) {
-          SendError(connection, HttpRequest(), request.status());
+          SendError(*connection, HttpRequest(), request.status());
         }
-        connection.Close();
-      } catch (const boost::system::system_error&) {
-        // The process may be out of file descriptors.
-        if (!stopping_) std::this_thread::sleep_for(kPollInterval);
+        connection->Close();
+      } catch (const boost::system::system_error& error) {
+        LogWarning("a connection to --http has failed: %s", error.what());
       }
     }
   }
@@ -361,7 +370,8 @@ class AsioHttpServer : public HttpServer {
     return security_.CheckReader(request.Header("authorization"));
   }
 
-  void Serve(HttpConnection& connection, const HttpRequest& request) {
+  void Serve(HttpConnection& connection, HttpRequest& request) {
+    request.is_abandoned = [&] { return stopping_ || connection.HasEnded(); };
     if (const absl::Status admitted = Admit(request); !admitted.ok()) {
       return SendError(connection, request, admitted);
     }
@@ -384,9 +394,8 @@ class AsioHttpServer : public HttpServer {
   const SecurityPolicy& security_;
   const Handler handler_;
   Budget memory_;
-  asio::io_context io_;
-  tcp::acceptor acceptor_;
-  const tcp::endpoint endpoint_;
+  const std::unique_ptr<net::Listener> listener_;
+  absl::Mutex accept_mutex_;
   std::atomic<bool> stopping_ = false;
   absl::Mutex tls_mutex_;
   std::shared_ptr<const net::TlsPem> pem_ ABSL_GUARDED_BY(tls_mutex_);
@@ -407,14 +416,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string&
                                                               Handler handler) {
   RB_ASSIGN_OR_RETURN(const HostPort where, ParseHostPort(listen));
   RB_ASSIGN_OR_RETURN(const bool beyond_loopback, net::IsBeyondLoopback(listen));
-  RB_RETURN_IF_ERROR(net::CheckCanListen(listen));
-  try {
-    return std::make_unique<AsioHttpServer>(where, !beyond_loopback, memory, security,
-                                            std::move(handler));
-  } catch (const boost::system::system_error& error) {
-    return absl::FailedPreconditionError(
-        absl::StrFormat("cannot listen on %s: %s", listen, error.code().message()));
-  }
+  RB_ASSIGN_OR_RETURN(auto listener, net::Listener::Open(listen));
+  return std::make_unique<AsioHttpServer>(std::move(listener), where, !beyond_loopback, memory,
+                                          security, std::move(handler));
 }
 
 }  // namespace rowbank::server

@@ -22,9 +22,9 @@ struct HttpReply {
   std::function<void(std::ostream&)> write;
 };
 
-// Checks the method, host and token of each request, and passes it to a handler. A connection has a
-// thread to itself, for one request and a limited time, so a slow client delays no other client and
-// no gRPC call.
+// Checks the user, method, host and token of each request, and passes it to a handler. A connection
+// has a thread to itself, for one request and a limited time, so a slow client delays no other
+// client and no gRPC call.
 class HttpServer {
  public:
   // Answers a GET or a HEAD that has passed the checks. It is called on many threads at once. An

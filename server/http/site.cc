@@ -125,8 +125,8 @@ absl::StatusOr<HttpReply> Site::Inspect(const HttpRequest& request) {
   if (!turn) return absl::UnavailableError("other pages are reading tables: try again");
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
                       cluster->FindTable(name, ContextFor(absl::Seconds(10))));
-  const client::Inspector inspector = {*cluster, std::move(found), ContextFor(absl::Seconds(20)),
-                                       kMostRowBytes};
+  const client::Inspector inspector = {
+      *cluster, std::move(found), {absl::Seconds(20), request.is_abandoned}, kMostRowBytes};
   if (request.path == "/api/stats") {
     v1::GetTableStatsRequest stats;
     stats.set_bins(40);

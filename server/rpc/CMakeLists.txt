@@ -1,2 +1,2 @@
-rowbank_generate(generated health.proto)
-rowbank_folder(USES server/security LINKS ${GRPCPP_REFLECTION} SOURCES ${generated})
+rowbank_generate(sources health.proto reflection.proto)
+rowbank_folder(USES server/security SOURCES ${sources})

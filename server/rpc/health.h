@@ -5,17 +5,21 @@
 #include <atomic>
 #include <set>
 #include <string>
-
-#include "grpcpp/impl/service_type.h"
+#include <utility>
 
 namespace rowbank::server {
 
-// Runs on gRPC's own threads, so it answers however busy the handlers are. Thread-safe.
-class HealthService : public grpc::Service {
+class BlockingService;
+
+// A server's readiness and liveness. Thread-safe.
+class Health {
  public:
   // All of `services` share the server's readiness, which is NOT_SERVING at first. The service
   // "liveness" is SERVING until ReportStopping.
-  explicit HealthService(std::set<std::string> services);
+  explicit Health(std::set<std::string> services) : services_(std::move(services)) {}
+
+  // The calls of `service` must end before this object does.
+  void AddMethodsTo(BlockingService& service) const;
 
   void Report(bool serving) { serving_ = serving; }
   // From now on every service is NOT_SERVING, whatever is reported.

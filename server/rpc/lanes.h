@@ -21,7 +21,7 @@ struct Lane {
   // With null the handler runs on the thread that read the request. That is quickest, but then it
   // must not wait for another call.
   ThreadPool* pool = nullptr;
-  // Once the request has been read, the call keeps only its size of the reserve.
+  // Once the request has been read, the call keeps only what that takes of the reserve.
   bool keeps_only_request = false;
 };
 

@@ -1,5 +1,11 @@
 #include "server/rpc/rpc_server.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <map>
@@ -11,15 +17,20 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "core/clock.h"
+#include "core/log.h"
 #include "core/text.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "google/protobuf/descriptor.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/support/async_stream.h"
 #include "net/deadline.h"
 #include "net/listen.h"
 #include "proto/protocol.h"
+#include "server/rpc/blocking_service.h"
 #include "server/rpc/health.h"
+#include "server/rpc/reflection.h"
+#include "server/rpc/refusing_server.h"
+#include "server/rpc/request_cost.h"
 #include "server/security/security_policy.h"
 
 namespace rowbank::server {
@@ -30,6 +41,23 @@ using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>
 constexpr int kAcceptorsPerMethod = 8;
 // gRPC's limit on metadata is 8 KiB, and it may take three bytes for each of a message's.
 constexpr size_t kMaxErrorBytes = 2000;
+constexpr int kKeepaliveMs = 10'000;
+// Connections leave this share of the limit on open files to the shards.
+constexpr double kSpareFileShare = 1.0 / 8;
+// Requests that grow past their lane's reserve when they are parsed borrow the rest from a budget
+// of this size, one for each of the lanes' budgets.
+constexpr size_t kOverflowBytes = size_t{8} << 20;
+
+// Leaves room for the rows that a call may have, and for all the tables that it may name.
+size_t MaxParsedSize(const Lane& lane) {
+  return std::max(kOverflowBytes, lane.max_request_bytes * 3 / 2 + (size_t{2} << 20));
+}
+
+const google::protobuf::Descriptor& RequestTypeOf(const Method& method) {
+  std::string name = method.path.substr(1);
+  std::ranges::replace(name, '/', '.');
+  return *google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(name)->input_type();
+}
 
 // "package.Service"
 std::string ServiceOf(const Method& method) {
@@ -44,7 +72,10 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t max_request_bytes) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(max_request_bytes));
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // gRPC would inflate a message whole, to a thousand times its size, before anyone could look.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   // Probing would widen the window of every stream, admitted or not.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
@@ -59,11 +90,17 @@ void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t m
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(options.max_buffered_bytes).SetMaxThreads(64));
   // Drops the calls of a client that has vanished, and lets clients watch for us in turn.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+// A probe of the port has often closed its connection before that is accepted.
+bool IsOpenBothWays(int socket) {
+  pollfd polled = {socket, POLLRDHUP, 0};
+  return poll(&polled, 1, 0) == 0;
 }
 
 void AwaitZero(const std::atomic<int>& count, absl::Time deadline) {
@@ -109,6 +146,8 @@ class RpcServer::ServerCall final : public Call,
     int index;
     MethodTraffic& traffic;
     const std::string& purpose;
+    const google::protobuf::Descriptor& request_type;
+    Budget& overflow;
   };
 
   static void Accept(const Route& route) {
@@ -241,11 +280,21 @@ class RpcServer::ServerCall final : public Call,
     ++route_.server.traffic_.requests;
     route_.server.traffic_.bytes_received += request_.Length();
     if (request_.Length() > lane_.max_request_bytes) {
-      return Refuse(absl::ResourceExhaustedError(
+      return Refuse(wire::TooLargeError(
           absl::StrFormat("the message is too large: it has %d bytes, and the limit is %d",
                           request_.Length(), lane_.max_request_bytes)));
     }
-    if (lane_.keeps_only_request) reserve_.ShrinkTo(request_.Length());
+    const absl::StatusOr<size_t> parsed =
+        ParsedSize(request_, route_.request_type, MaxParsedSize(lane_));
+    if (!parsed.ok()) return Refuse(parsed.status());
+    if (lane_.keeps_only_request) reserve_.ShrinkTo(std::max(request_.Length(), *parsed));
+    if (*parsed > lane_.reserve) {
+      return route_.overflow.Acquire(*parsed - lane_.reserve, [this](Budget::Lease lease) {
+        overflow_ = std::move(lease);
+        ThreadPool& pool = lane_.pool != nullptr ? *lane_.pool : route_.server.overflow_pool_;
+        pool.Schedule([this] { Handle(); });
+      });
+    }
     if (lane_.pool == nullptr) return Handle();
     lane_.pool->Schedule([this] { Handle(); });
   }
@@ -256,6 +305,7 @@ class RpcServer::ServerCall final : public Call,
     const absl::StatusOr<grpc::ByteBuffer> reply = route_.method.handler(*this);
     if (!reply.ok()) return Refuse(reply.status());
     Count(absl::StatusCode::kOk);
+    overflow_ = {};
     // A client that is slow to read keeps no more than its reply.
     const size_t reply_bytes = reply->Length();
     route_.server.traffic_.bytes_sent += reply_bytes;
@@ -275,10 +325,12 @@ class RpcServer::ServerCall final : public Call,
 
   void Refuse(const absl::Status& status) {
     Count(status.code());
-    context_.AddTrailingMetadata(wire::kRefusalKey, "1");
+    context_.AddTrailingMetadata(wire::kRefusalKey,
+                                 wire::IsTooLarge(status) ? wire::kTooLargeRefusal : "1");
     request_.Clear();
     reserve_ = {};
     held_ = {};
+    overflow_ = {};
     stage_ = Stage::kFinishing;
     stream_.Finish(ToGrpc(status), tag());
   }
@@ -290,6 +342,7 @@ class RpcServer::ServerCall final : public Call,
   const Lane& lane_;
   Budget::Lease reserve_;
   Budget::Lease held_;
+  Budget::Lease overflow_;
   grpc::ServerContext context_;
   Stream stream_{&context_};
   EndTag end_{*this};
@@ -308,9 +361,8 @@ RpcServer::RpcServer(const RpcOptions& options, Traffic& traffic)
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             MethodTable& methods) {
-  RB_RETURN_IF_ERROR(net::CheckCanListen(options.listen));
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<RpcServer> server(new RpcServer(options, methods.traffic()));
+  RB_ASSIGN_OR_RETURN(server->listener_, net::Listener::Open(options.listen));
 
   grpc::ServerBuilder builder;
   std::map<std::string, Service*> services;
@@ -325,16 +377,23 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
     const std::string& purpose = server->purposes_.emplace_back(
         "to call " + method.path.substr(method.path.rfind('/') + 1) +
         (method.rule.needs_admin != nullptr ? " (and the admin role to destroy anything)" : ""));
-    routes.push_back({*server, method, *service, service->Add(method),
-                      methods.traffic().methods[method.path], purpose});
+    routes.push_back(
+        {*server, method, *service, service->Add(method), methods.traffic().methods[method.path],
+         purpose, RequestTypeOf(method),
+         server->overflows_.try_emplace(method.lane.budget, kOverflowBytes).first->second});
     max_request_bytes = std::max(max_request_bytes, method.lane.max_request_bytes);
   }
   std::set<std::string> names;
   for (const auto& [name, service] : services) names.insert(name);
-  server->health_ = std::make_unique<HealthService>(std::move(names));
-  builder.RegisterService(server->health_.get());
+  server->health_ = std::make_unique<Health>(names);
+  server->open_service_ = std::make_unique<BlockingService>();
+  server->health_->AddMethodsTo(*server->open_service_);
+  AddReflectionMethod(std::move(names), *server->open_service_);
+  builder.RegisterService(server->open_service_.get());
   Configure(builder, options, max_request_bytes);
-  builder.AddListeningPort(options.listen, options.security.ListenerCredentials(), &server->port_);
+  server->acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      options.security.ListenerCredentials());
   server->queue_ = builder.AddCompletionQueue();
   server->server_ = builder.BuildAndStart();
   if (server->server_ == nullptr) {
@@ -347,6 +406,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   for (int i = 0; i < options.threads; ++i) {
     server->threads_.emplace_back(&RpcServer::Poll, server.get());
   }
+  server->accepting_ = std::thread(&RpcServer::AcceptConnections, server.get(), std::cref(methods));
   server->stall_ticks_.Start(StallWatch::kTick, [self = server.get()] {
     if (self->idle_threads_ > 0) self->stall_watch_.Tick();
   });
@@ -354,6 +414,29 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
 }
 
 RpcServer::~RpcServer() { Stop(absl::ZeroDuration()); }
+
+int RpcServer::port() const { return listener_->port(); }
+
+void RpcServer::AcceptConnections(const MethodTable& methods) {
+  std::optional<RefusingServer> refusing;
+  while (const std::optional<int> socket = listener_->Accept(kSpareFileShare)) {
+    setsockopt(*socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveMs, sizeof(kKeepaliveMs));
+    const absl::Status admitted = security_.CheckConnection(*socket);
+    if (admitted.ok()) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+      connection.fd = *socket;
+      acceptor_->HandleNewConnection(&connection);
+    } else if (absl::IsPermissionDenied(admitted) && IsOpenBothWays(*socket)) {
+      if (!refusing) {
+        LogWarning("refusing a connection, and not logging further ones: %s", admitted.message());
+        refusing.emplace(methods.methods(), *health_, security_.ListenerCredentials(), admitted);
+      }
+      refusing->Adopt(*socket);
+    } else {
+      close(*socket);
+    }
+  }
+}
 
 void RpcServer::Poll() {
   void* tag = nullptr;
@@ -375,6 +458,8 @@ void RpcServer::Stop(absl::Duration grace) {
   state_ = State::kDraining;
   AwaitZero(accepted_, deadline);
   state_ = State::kAbandoning;
+  listener_->Stop();
+  accepting_.join();
   // gRPC would go on to wait for idle clients to acknowledge its goodbye, which they do not read.
   server_->Shutdown(net::DeadlineAfter(absl::Milliseconds(20)));
   AwaitZero(calls_, absl::InfiniteFuture());

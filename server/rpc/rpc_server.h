@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <thread>
@@ -12,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "core/periodic_task.h"
+#include "core/thread_pool.h"
 #include "server/rpc/method_table.h"
 #include "server/rpc/stall_watch.h"
 #include "server/rpc/traffic.h"
@@ -19,11 +21,19 @@
 namespace grpc {
 class Server;
 class ServerCompletionQueue;
+namespace experimental {
+class ExternalConnectionAcceptor;
+}  // namespace experimental
 }  // namespace grpc
+
+namespace rowbank::net {
+class Listener;
+}  // namespace rowbank::net
 
 namespace rowbank::server {
 
-class HealthService;
+class BlockingService;
+class Health;
 class SecurityPolicy;
 
 struct RpcOptions {
@@ -48,7 +58,7 @@ class RpcServer {
                                                           MethodTable& methods);
   ~RpcServer();
 
-  int port() const { return port_; }
+  int port() const;
   // Sets the readiness that health checks report. Calls are answered either way.
   void ReportServing(bool serving);
 
@@ -65,6 +75,7 @@ class RpcServer {
   enum class State { kOpen, kDrainingPools, kDraining, kAbandoning };
 
   RpcServer(const RpcOptions& options, Traffic& traffic);
+  void AcceptConnections(const MethodTable& methods);
   void Poll();
 
   Traffic& traffic_;
@@ -72,11 +83,15 @@ class RpcServer {
   // For each method, the words by which a refusal names it, as in "to call Push".
   std::deque<std::string> purposes_;
   std::vector<std::unique_ptr<Service>> services_;
-  std::unique_ptr<HealthService> health_;
+  std::map<const Budget*, Budget> overflows_;  // By the lane's budget.
+  std::unique_ptr<Health> health_;
+  std::unique_ptr<BlockingService> open_service_;  // Health and reflection.
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> threads_;
-  int port_ = 0;
+  std::unique_ptr<net::Listener> listener_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::thread accepting_;
 
   StallWatch stall_watch_;
   std::atomic<int> idle_threads_ = 0;
@@ -87,6 +102,9 @@ class RpcServer {
   std::atomic<int> calls_ = 0;
   std::atomic<int> accepted_ = 0;
   std::atomic<int> pooled_ = 0;
+
+  // Runs the calls that have waited for an overflow budget, if their lane has no pool.
+  ThreadPool overflow_pool_{2};
 };
 
 }  // namespace rowbank::server

@@ -1,5 +1,8 @@
 #include "server/security/security_policy.h"
 
+#include <unistd.h>
+
+#include <atomic>
 #include <map>
 #include <utility>
 
@@ -14,6 +17,7 @@
 #include "net/link.h"
 #include "net/listen.h"
 #include "net/openssl.h"
+#include "net/peer_user.h"
 #include "net/secrets.h"
 #include "net/tls.h"
 #include "server/security/tokens.h"
@@ -100,6 +104,7 @@ struct SecurityPolicy::State {
   // For calls to itself, which thus need no line in the file, and outlast any change of it.
   std::string own_token = absl::StrFormat("%016x%016x%016x", RandomId(), RandomId(), RandomId());
   ServerCertificates server_certificates;
+  std::atomic<bool> cannot_tell_users = false;  // Whether that has been logged.
 };
 
 SecurityPolicy::SecurityPolicy(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -148,6 +153,43 @@ absl::Status SecurityPolicy::CheckExposure(const char* flag, const std::string& 
       flag, address, risk));
 }
 
+absl::Status SecurityPolicy::CheckEtcd(const EtcdOptions& etcd) const {
+  const bool has_tls = !etcd.ca.empty() || !etcd.cert.empty();
+  if (has_tls || (tls() == nullptr && state_->tokens == nullptr)) return absl::OkStatus();
+  for (const std::string& endpoint : etcd.endpoints) {
+    if (!net::IsBeyondLoopback(endpoint).value_or(true)) continue;
+    if (state_->options.insecure) {
+      LogWarning("--insecure: --etcd %s is beyond loopback, and has no TLS", endpoint);
+      continue;
+    }
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--etcd %s is beyond loopback and has no TLS, so anyone on that network could take over "
+        "the cluster. Give --etcd-ca, with --etcd-cert and --etcd-key; or, on a network that you "
+        "trust, --insecure",
+        endpoint));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SecurityPolicy::CheckConnection(int socket) const {
+  if (state_->tokens != nullptr || requires_client_cert() || state_->options.insecure) {
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<uid_t> user = net::PeerUser(socket);
+  if (user.ok() && (*user == geteuid() || *user == 0)) return absl::OkStatus();
+  if (!user.ok() && !absl::IsNotFound(user.status())) {
+    if (!state_->cannot_tell_users.exchange(true)) {
+      LogWarning("closing connections whose user cannot be found out: %s. --tokens needs no user",
+                 user.status().message());
+    }
+    return user.status();
+  }
+  return absl::PermissionDeniedError(absl::StrFormat(
+      "this server has no tokens, so it admits only its own user (uid %d) and root, on its own "
+      "machine. Connect as that user, or start the server with --tokens or --insecure",
+      geteuid()));
+}
+
 const net::TlsFiles* SecurityPolicy::tls() const { return state_->tls; }
 
 bool SecurityPolicy::requires_client_cert() const {
@@ -160,10 +202,11 @@ std::shared_ptr<grpc::ServerCredentials> SecurityPolicy::ListenerCredentials() c
 }
 
 net::Dialer SecurityPolicy::DialerFor(const std::string& own_address) const {
-  net::DialSettings own = {.tls = tls(), .credentials = state_->to_self};
+  net::DialSettings own = {.tls = tls(), .credentials = state_->to_self, .token_without_tls = true};
   net::DialSettings others = {.tls = tls(),
                               .credentials = state_->to_others,
                               .server_name = state_->options.tls_server_name,
+                              .token_without_tls = state_->options.insecure,
                               .own_address = own_address};
   if (state_->tokens != nullptr) {
     own.token = [token = state_->own_token] { return token; };

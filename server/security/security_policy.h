@@ -33,6 +33,15 @@ class SecurityPolicy {
   // Refuses an address beyond loopback, unless callers are checked under TLS or --insecure is set.
   absl::Status CheckExposure(const char* flag, const std::string& address) const;
 
+  // Refuses an etcd beyond loopback that has no TLS, if this server has TLS or tokens and not
+  // --insecure. Whoever can answer for etcd can add a member, and so be sent every row.
+  absl::Status CheckEtcd(const EtcdOptions& etcd) const;
+
+  // Checks a connection that has just been accepted. Without tokens, client certificates or
+  // --insecure, it returns PermissionDenied, always with the same message, unless the peer is a
+  // process of this user or of root. Unavailable means that this cannot be told at the moment.
+  absl::Status CheckConnection(int socket) const;
+
   // Returns null without TLS.
   const net::TlsFiles* tls() const;
   bool requires_client_cert() const;

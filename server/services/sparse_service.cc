@@ -88,7 +88,7 @@ absl::StatusOr<RequestedRows> DecodeRows(LocalShards& shards,
 
 absl::Status CheckRowFits(const Services& services, const v1::TableRef& table, size_t length) {
   if (length <= services.max_row_entries) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
+  return wire::TooLargeError(absl::StrFormat(
       "table %s: a row has %d entries, and the limit at this --memory is %d. It needs %s",
       Quoted(table.name()), length, services.max_row_entries,
       FormatBytes((length / 1024 + 1) << 20)));

@@ -4,17 +4,23 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/synchronization/blocking_counter.h"
+#include "core/cgroup.h"
 
 namespace rowbank {
 
 int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  static const std::optional<double> quota = ReadCgroupLimits().cores;
+  cpu_set_t allowed;
+  const double cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                           ? CPU_COUNT(&allowed)
+                           : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(1, static_cast<int>(std::ceil(std::min(cores, quota.value_or(cores)))));
 }
 
 ThreadPool::~ThreadPool() {

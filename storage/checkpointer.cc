@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/kill_point.h"
 #include "core/status.h"
 #include "storage/store_state.h"
@@ -36,15 +36,16 @@ absl::Status Checkpointer::MakeRoomFor(const Batch& batch, bool urgent) {
   if (const absl::Duration delay = DelayFor(batch, pressure());
       delay > absl::ZeroDuration() && !urgent) {
     const absl::MutexLock lock(&state_.mutex);
-    state_.mutex.AwaitWithTimeout(
-        absl::Condition(
-            +[](StoreStatus* status) { return !status->checkpointing; }, &state_.status),
-        delay);
+    AwaitFor(state_.mutex,
+             absl::Condition(
+                 +[](StoreStatus* status) { return !status->checkpointing; }, &state_.status),
+             delay);
   }
   if (HasRoom(batch, urgent)) return absl::OkStatus();
   // The checkpoint under way, if there is one, may free enough.
   const absl::MutexLock lock(&mutex_);
-  return HasRoom(batch, urgent) ? absl::OkStatus() : CheckpointLocked();
+  if (HasRoom(batch, urgent)) return absl::OkStatus();
+  return urgent ? CheckpointWithReserve() : CheckpointLocked();
 }
 
 void Checkpointer::PrepareScans() {
@@ -57,7 +58,15 @@ void Checkpointer::PrepareScans() {
 
 absl::Status Checkpointer::Checkpoint() {
   const absl::MutexLock lock(&mutex_);
-  return CheckpointLocked();
+  return CheckpointWithReserve();
+}
+
+// The log gives back about as much as a checkpoint takes.
+absl::Status Checkpointer::CheckpointWithReserve() {
+  return state_.environment.reserve().Spend([this] {
+    mutex_.AssertHeld();
+    return CheckpointLocked();
+  });
 }
 
 absl::Status Checkpointer::CheckpointLocked() {
@@ -69,7 +78,7 @@ absl::Status Checkpointer::CheckpointLocked() {
 // with that position. So the log need not be synced first: whatever power loss leaves of it either
 // follows on from the database, or is ignored.
 absl::Status Checkpointer::WriteBack(bool only_cut) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   StoreState::Cut cut = {.time = start};
   const RowCache::Frozen* frozen = nullptr;
   {
@@ -87,6 +96,8 @@ absl::Status Checkpointer::WriteBack(bool only_cut) {
     ingested = Prefixed(
         "checkpoint of " + state_.options.directory,
         state_.environment.reserve().Observe(state_.database->Ingest(*frozen, cut.cursor)));
+    if (!absl::IsResourceExhausted(ingested))
+      state_.checkpoint_trouble.Note(ingested).IgnoreError();
     if (ingested.ok()) {
       position_ = cut.cursor.position;
       if (cut.path.empty()) state_.scans_need_cache = false;
@@ -101,7 +112,7 @@ absl::Status Checkpointer::WriteBack(bool only_cut) {
     ++state_.thaws;
     state_.status.checkpointing = false;
     if (ingested.ok()) ++state_.status.checkpoints;
-    state_.status.checkpoint_time += std::max(absl::Now() - start, absl::ZeroDuration());
+    state_.status.checkpoint_time += SteadyNow() - start;
     state_.dirty_share = state_.cache.dirty_share();
     state_.pending_drop = state_.cache.has_dirty_drop();
     // A cut that was made meanwhile lacks what this failed to write, and fails with it.
@@ -124,7 +135,7 @@ absl::Status Checkpointer::Cut(std::string path) {
   const absl::MutexLock lock(&state_.mutex);
   if (state_.pending_cut)
     return absl::UnavailableError("an earlier snapshot has yet to be written");
-  state_.pending_cut = {std::move(path), state_.committed, absl::Now()};
+  state_.pending_cut = {std::move(path), state_.committed, SteadyNow()};
   state_.cutting = true;
   state_.cache.Seal();
   return absl::OkStatus();
@@ -162,7 +173,7 @@ absl::Status Checkpointer::ReadLogAfter(uint64_t position, uint64_t epoch, uint6
 
 absl::Status Checkpointer::LinkDatabase(const std::string& path) {
   const absl::MutexLock lock(&mutex_);
-  return state_.database->Link(path);
+  return state_.environment.reserve().Spend([&] { return state_.database->Link(path); });
 }
 
 double Checkpointer::pressure() const {

@@ -20,7 +20,8 @@ class Checkpointer {
  public:
   explicit Checkpointer(StoreState& state);
 
-  // Writes all committed batches to the database, and frees their space in the log.
+  // Writes all committed batches to the database, and frees their space in the log. On a full disk
+  // it spends the reserve, as LinkDatabase does.
   absl::Status Checkpoint();
   // Returns once the log and the cache have room for `batch`, which may take a checkpoint. It also
   // delays the caller, who must be the store's writer, while a checkpoint is late.
@@ -51,6 +52,7 @@ class Checkpointer {
 
  private:
   bool HasRoom(const Batch& batch, bool urgent) const;
+  absl::Status CheckpointWithReserve() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckpointLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Moves the database to the pending cut if there is one, and otherwise, unless `only_cut`, to the
   // last commit.

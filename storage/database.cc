@@ -11,8 +11,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/kill_point.h"
 #include "core/status.h"
+#include "rocksdb/convenience.h"
 #include "rocksdb/db.h"
 #include "rocksdb/file_system.h"
 #include "rocksdb/listener.h"
@@ -35,6 +37,9 @@ int FilesToCompact(uint64_t identity, bool eager) {
 // From this many on, a checkpoint waits a little.
 constexpr int kFilesToWait = 24;
 
+// Deleted values are worth a Reclaim once they take a quarter of the files, and this much.
+constexpr uint64_t kLeastDeletedBytes = 256 << 10;
+
 constexpr Key kCheckpointKey = {.table = 0, .kind = Kind::kCheckpoint};
 
 struct CheckpointRecord {
@@ -45,21 +50,6 @@ struct CheckpointRecord {
   uint64_t garbage_bytes;
 };
 static_assert(sizeof(CheckpointRecord) == 56);
-
-class CompactionCounter : public rocksdb::EventListener {
- public:
-  explicit CompactionCounter(CompactionCounts& counts) : counts_(counts) {}
-
-  void OnCompactionCompleted(rocksdb::DB* /*db*/, const rocksdb::CompactionJobInfo& job) override {
-    if (!job.status.ok()) return;
-    ++counts_.count;
-    counts_.bytes_written += job.stats.total_output_bytes;
-    counts_.microseconds += job.stats.elapsed_micros;
-  }
-
- private:
-  CompactionCounts& counts_;
-};
 
 uint64_t Property(rocksdb::DB& db, const char* name) {
   uint64_t value = 0;
@@ -84,6 +74,50 @@ bool IsTableFile(std::string_view name) {
 
 }  // namespace
 
+class Database::Listener : public rocksdb::EventListener {
+ public:
+  explicit Listener(Database& database) : database_(database) {}
+
+  void OnCompactionCompleted(rocksdb::DB* /*db*/, const rocksdb::CompactionJobInfo& job) override {
+    if (!job.status.ok()) return;
+    const rocksdb::CompactionJobStats& stats = job.stats;
+    CompactionCounts& counts = database_.compactions_;
+    ++counts.count;
+    counts.bytes_written += stats.total_output_bytes;
+    counts.microseconds += stats.elapsed_micros;
+    database_.NoteFreed(stats.total_input_bytes -
+                        std::min(stats.total_input_bytes, stats.total_output_bytes));
+    database_.background_trouble_.End();
+  }
+
+  // RocksDB takes any error of the disk but ENOSPC for fatal. A compaction that has failed has
+  // changed nothing, though, and once the error is cleared RocksDB tries it again every second.
+  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    const absl::Status cause = Prefixed("the database " + database_.path_, ToStatus(*error));
+    const bool in_compaction = reason == rocksdb::BackgroundErrorReason::kCompaction;
+    if (error->severity() >= rocksdb::Status::kHardError) {
+      if (!error->IsIOError()) {
+        database_.damaged_ = true;
+      } else if (in_compaction) {
+        *error = rocksdb::Status::OK();
+      } else {
+        database_.stopped_ = true;
+      }
+    }
+    database_.background_trouble_.Note(cause).IgnoreError();
+    if (in_compaction) ++database_.compactions_.failures;
+  }
+
+  // See Database::Resume.
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status error,
+                            bool* automatic) override {
+    if (error.severity() >= rocksdb::Status::kHardError) *automatic = false;
+  }
+
+ private:
+  Database& database_;
+};
+
 Database::Database(Environment& environment, std::string path, uint64_t identity)
     : environment_(environment),
       path_(std::move(path)),
@@ -91,6 +125,11 @@ Database::Database(Environment& environment, std::string path, uint64_t identity
       env_(std::make_unique<JobCountingEnv>(environment.env())) {}
 
 Database::~Database() = default;
+
+std::shared_ptr<rocksdb::DB> Database::db() const {
+  const absl::MutexLock lock(&db_mutex_);
+  return db_;
+}
 
 absl::Status Database::Create(Environment& environment, const std::string& path, uint64_t identity,
                               const LogCursor& cursor) {
@@ -106,7 +145,13 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
     return absl::DataLossError("the database " + path + " is missing");
   }
   std::unique_ptr<Database> database(new Database(environment, path, identity));
-  RB_RETURN_IF_ERROR(database->Start(mode));
+  const auto start = [&] { return database->Start(mode); };
+  absl::Status started = mode == Mode::kReadWrite ? environment.reserve().Spend(start) : start();
+  if (absl::IsResourceExhausted(started) && mode == Mode::kReadWrite) {
+    database->read_only_for_now_ = true;
+    started = database->Start(Mode::kReadOnly);
+  }
+  RB_RETURN_IF_ERROR(started);
   RB_RETURN_IF_ERROR(database->ReadCheckpoint());
   return database;
 }
@@ -133,26 +178,68 @@ absl::Status Database::Start(Mode mode) {
   rocksdb::Options options = MakeOptions(environment_);
   options.env = env_.get();
   options.level0_file_num_compaction_trigger = FilesToCompact(identity_, eager_);
-  options.listeners.push_back(std::make_shared<CompactionCounter>(compactions_));
+  options.listeners.push_back(std::make_shared<Listener>(*this));
   options.create_if_missing = options.error_if_exists = mode == Mode::kCreate;
   const auto open = [&](auto* db) {
     return mode == Mode::kReadOnly ? rocksdb::DB::OpenForReadOnly(options, path_, db)
                                    : rocksdb::DB::Open(options, path_, db);
   };
+  std::unique_ptr<rocksdb::DB> opened;
 #if ROCKSDB_MAJOR >= 10
-  return ReadStatus(open(&db_));
+  RB_RETURN_IF_ERROR(ReadStatus(open(&opened)));
 #else
-  rocksdb::DB* db = nullptr;
-  const rocksdb::Status opened = open(&db);
-  db_.reset(db);
-  return ReadStatus(opened);
+  rocksdb::DB* raw = nullptr;
+  RB_RETURN_IF_ERROR(ReadStatus(open(&raw)));
+  opened.reset(raw);
 #endif
+  const bool writes = mode != Mode::kReadOnly;
+  if (writes) writer_open_ = true;
+  std::shared_ptr<rocksdb::DB> shared(opened.release(), [this, writes](rocksdb::DB* db) {
+    std::default_delete<rocksdb::DB>()(db);
+    if (writes) writer_open_ = false;
+  });
+  const absl::MutexLock lock(&db_mutex_);
+  db_.swap(shared);
+  return absl::OkStatus();
+}
+
+// RocksDB's own Resume refuses after most errors, and in 7.8 the next ingestion after it aborts the
+// process. So the database is opened anew, and a read-only instance serves reads in between.
+absl::Status Database::Resume(std::span<const std::string> leftovers) {
+  const absl::MutexLock lock(&resume_mutex_);
+  if (stopped_ && !read_only_for_now_) {
+    const std::shared_ptr<rocksdb::DB> old = db();
+    old->DisableFileDeletions().PermitUncheckedError();
+    rocksdb::CancelAllBackgroundWork(old.get());
+    RB_RETURN_IF_ERROR(Start(Mode::kReadOnly));
+    read_only_for_now_ = true;
+    // On a full disk, opening it for writing may need their room.
+    const std::vector<File> live = Files();
+    for (const std::string& path : leftovers) {
+      const auto is_it = [&](const File& file) { return path.ends_with(file.name); };
+      if (!path.ends_with(".sst") || std::ranges::any_of(live, is_it)) continue;
+      environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
+    }
+  }
+  if (read_only_for_now_) {
+    // The old instance closes with its last reader, which may be a scan of the caller's own.
+    for (const absl::Time deadline = SteadyNow() + absl::Seconds(2); writer_open_;) {
+      if (SteadyNow() > deadline) return absl::UnavailableError(path_ + " is being reopened");
+      absl::SleepFor(absl::Milliseconds(5));
+    }
+    stopped_ = false;
+    RB_RETURN_IF_ERROR(Start(Mode::kReadWrite));
+    read_only_for_now_ = false;
+  }
+  // The work that failed has been done since, or is no longer needed.
+  if (!env_->has_jobs() && !stopped_ && !damaged_) background_trouble_.End();
+  return absl::OkStatus();
 }
 
 absl::Status Database::ReadCheckpoint() {
   std::string value;
   RB_RETURN_IF_ERROR(Prefixed("the checkpoint of " + path_,
-                              ReadStatus(db_->Get({}, DiskKey(kCheckpointKey).slice(), &value))));
+                              ReadStatus(db()->Get({}, DiskKey(kCheckpointKey).slice(), &value))));
   CheckpointRecord record = {};
   value.copy(reinterpret_cast<char*>(&record), sizeof(record));
   RB_RETURN_IF_ERROR(CheckFormatVersion(path_, record.version, kFormatVersion));
@@ -161,11 +248,12 @@ absl::Status Database::ReadCheckpoint() {
   }
   opened_at_ = record.cursor;
 
-  // The garbage is gone if a compaction has since removed the marks of the drops.
+  // The garbage is gone if a compaction has since removed the marks of the deletes.
   rocksdb::TablePropertiesCollection files;
-  RB_RETURN_IF_ERROR(ReadStatus(db_->GetPropertiesOfAllTables(&files)));
+  RB_RETURN_IF_ERROR(ReadStatus(db()->GetPropertiesOfAllTables(&files)));
   for (const auto& [name, properties] : files) {
-    if (properties->num_range_deletions > 0) garbage_bytes_ = record.garbage_bytes;
+    if (properties->num_range_deletions + properties->num_deletions > 0)
+      garbage_bytes_ = record.garbage_bytes;
   }
   return absl::OkStatus();
 }
@@ -177,6 +265,7 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
   std::sort(indexes.begin(), indexes.end(),
             [&](uint32_t a, uint32_t b) { return keys[a] < keys[b]; });
 
+  const std::shared_ptr<rocksdb::DB> db = this->db();
   absl::Mutex mutex;
   absl::Status error;
   const auto read_group = [&](size_t group) {
@@ -190,8 +279,8 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
       disk_keys[i] = DiskKey(keys[own[i]]);
       slices[i] = disk_keys[i].slice();
     }
-    db_->MultiGet({}, db_->DefaultColumnFamily(), own.size(), slices.data(), values.data(),
-                  statuses.data(), /*sorted_input=*/true);
+    db->MultiGet({}, db->DefaultColumnFamily(), own.size(), slices.data(), values.data(),
+                 statuses.data(), /*sorted_input=*/true);
     const absl::MutexLock lock(&mutex);
     for (size_t i = 0; i < own.size() && error.ok(); ++i) {
       if (statuses[i].IsNotFound()) {
@@ -226,7 +315,8 @@ absl::Status Database::Scan(const Key& first, ScanVisitor visit, Scope scope) {
   const rocksdb::Slice prefix(start.slice().data(), prefix_bytes);
   rocksdb::ReadOptions options;
   options.fill_cache = false;
-  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator(options));
+  const std::shared_ptr<rocksdb::DB> db = this->db();
+  const std::unique_ptr<rocksdb::Iterator> it(db->NewIterator(options));
   for (it->Seek(start.slice()); it->Valid() && it->key().starts_with(prefix); it->Next()) {
     if (it->key().size() != DiskKey::kBytes) {
       return absl::DataLossError("the database " + path_ + " has a key of the wrong size");
@@ -242,7 +332,7 @@ absl::Status Database::ScanAll(ScanVisitor visit) {
 
 std::vector<Database::File> Database::Files() const {
   rocksdb::ColumnFamilyMetaData family;
-  db_->GetColumnFamilyMetaData(&family);
+  db()->GetColumnFamilyMetaData(&family);
   std::vector<File> files;
   files.reserve(family.file_count);
   for (const rocksdb::SstFileMetaData& file : family.levels.front().files) {
@@ -253,27 +343,29 @@ std::vector<Database::File> Database::Files() const {
 }
 
 bool Database::DiscardOldest([[maybe_unused]] const File& file) {
-#if ROCKSDB_MAJOR >= 10
+#if ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR >= 911
   return false;  // RocksDB has no such call any more, so compaction does the work.
 #else
   // RocksDB would let a compaction pick the file while it is being taken out, and then fail.
   if (IsCompacting() || !reclaim_mutex_.TryLock()) return false;
+  const std::shared_ptr<rocksdb::DB> db = this->db();
   bool deleted = false;
-  if (db_->PauseBackgroundWork().ok()) {
-    deleted = db_->DeleteFile(file.name).ok();
-    db_->ContinueBackgroundWork().PermitUncheckedError();
+  if (db->PauseBackgroundWork().ok()) {
+    deleted = db->DeleteFile(file.name).ok();
+    db->ContinueBackgroundWork().PermitUncheckedError();
   }
   reclaim_mutex_.Unlock();
   if (!deleted) return false;
   KillPoint("checkpoint.discarded");
+  NoteFreed(file.bytes);
   return Files().front().name != file.name;
 #endif
 }
 
 void Database::SetCompaction(bool eager) {
   if (eager_.exchange(eager) == eager) return;
-  db_->SetOptions(
-         {{"level0_file_num_compaction_trigger", std::to_string(FilesToCompact(identity_, eager))}})
+  db()->SetOptions({{"level0_file_num_compaction_trigger",
+                     std::to_string(FilesToCompact(identity_, eager))}})
       .PermitUncheckedError();
 }
 
@@ -281,8 +373,9 @@ absl::Status Database::Link(const std::string& path) {
   rocksdb::FileSystem& fs = environment_.fs();
   const std::filesystem::path parent = std::filesystem::path(path).parent_path();
   RB_RETURN_IF_ERROR(ToStatus(fs.CreateDirIfMissing(parent, {}, nullptr)));
+  const std::shared_ptr<rocksdb::DB> db = this->db();
   rocksdb::Checkpoint* made = nullptr;
-  RB_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db_.get(), &made)));
+  RB_RETURN_IF_ERROR(ToStatus(rocksdb::Checkpoint::Create(db.get(), &made)));
   const std::unique_ptr<rocksdb::Checkpoint> linker(made);
   // The memtable is always empty, and a flush would only fail where it does in Reclaim.
   RB_RETURN_IF_ERROR(ToStatus(linker->CreateCheckpoint(path, /*log_size_for_flush=*/UINT64_MAX)));
@@ -313,6 +406,10 @@ absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& 
   AwaitCompaction();
   uint64_t dropped_bytes = 0;
   for (const uint32_t table : changes.dropped_tables) dropped_bytes += BytesOf(table);
+  const uint64_t newly_deleted = DeletedBytes(changes);
+  const uint64_t deleted = deleted_bytes_ + newly_deleted;
+  const bool deletes_count = deleted >= kLeastDeletedBytes && deleted >= LiveBytes() / 4;
+  if (deletes_count) dropped_bytes += deleted;
 
   // After a crash this name may be one more link to a live file, so it is never written over.
   const std::string path = path_ + "/checkpoint.tmp";
@@ -321,11 +418,44 @@ absl::Status Database::Ingest(const RowCache::Frozen& changes, const LogCursor& 
   KillPoint("checkpoint.written");
   if (status.ok()) status = IngestFile(path);
   environment_.fs().DeleteFile(path, {}, nullptr).PermitUncheckedError();
-  if (status.ok()) garbage_bytes_ += dropped_bytes;
+  if (!status.ok()) return status;
+  garbage_bytes_ += dropped_bytes;
+  deleted_bytes_ += newly_deleted;
+  if (deletes_count) NoteFreed(deleted);
   return status;
 }
 
+uint64_t Database::DeletedBytes(const RowCache::Frozen& changes) const {
+  constexpr uint64_t kSamples = 64;
+  if (!changes.has_deletes) return 0;
+  const auto is_delete = [](const Slot* slot) {
+    return slot != nullptr && slot->state != Slot::State::kPresent;
+  };
+  // An odd stride meets both the rows and the string keys that are deleted by turns with them.
+  const uint64_t stride = (std::ranges::count_if(changes.slots, is_delete) / kSamples) | 1;
+  const std::shared_ptr<rocksdb::DB> db = this->db();
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  uint64_t seen = 0;
+  uint64_t bytes = 0;
+  for (const Slot* const slot : changes.slots) {
+    if (!is_delete(slot) || ++seen % stride != 0) continue;
+    rocksdb::PinnableSlice value;
+    if (db->Get(options, db->DefaultColumnFamily(), DiskKey(slot->key()).slice(), &value).ok()) {
+      bytes += stride * (DiskKey::kBytes + value.size());
+    }
+  }
+  return bytes;
+}
+
+void Database::NoteFreed(uint64_t bytes) {
+  uint64_t deleted = deleted_bytes_;
+  while (!deleted_bytes_.compare_exchange_weak(deleted, deleted - std::min(deleted, bytes))) {
+  }
+}
+
 absl::Status Database::IngestFile(const std::string& path) {
+  RB_RETURN_IF_ERROR(Resume());
   rocksdb::IngestExternalFileOptions options;
   options.move_files = true;
   options.write_global_seqno = false;
@@ -333,11 +463,10 @@ absl::Status Database::IngestFile(const std::string& path) {
   // manifest may name it, and the database then never opens again. So deletions are deferred.
   absl::Status status;
   const std::vector<std::string> obsolete = Environment::DeferDeletes(
-      [&] { status = ToStatus(db_->IngestExternalFile({path}, options)); });
+      [&] { status = ToStatus(db()->IngestExternalFile({path}, options)); });
   if (!status.ok()) {
-    // An error such as a full disk stops the database until it is told to go on. It then writes a
-    // new manifest, and removes the files that this does not name, as it does at every open.
-    db_->Resume().PermitUncheckedError();
+    if (!damaged_) stopped_ = true;
+    Resume(obsolete).IgnoreError();  // The next call tries again.
     return status;
   }
   KillPoint("checkpoint.linked");
@@ -380,11 +509,11 @@ absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen
 // RocksDB slows ordinary writes when compaction falls behind, but not ingestion. The wait is
 // bounded, because on a full disk compaction may need this very checkpoint's drops.
 void Database::AwaitCompaction() const {
-  const absl::Time deadline = absl::Now() + absl::Seconds(2);
+  const absl::Time deadline = SteadyNow() + absl::Seconds(2);
   std::string text;
   int files = 0;
-  while (db_->GetProperty("rocksdb.num-files-at-level0", &text) && absl::SimpleAtoi(text, &files) &&
-         files >= kFilesToWait && absl::Now() < deadline) {
+  while (db()->GetProperty("rocksdb.num-files-at-level0", &text) &&
+         absl::SimpleAtoi(text, &files) && files >= kFilesToWait && SteadyNow() < deadline) {
     absl::SleepFor(absl::Milliseconds(5));
   }
 }
@@ -394,12 +523,12 @@ uint64_t Database::BytesOf(uint32_t table) const {
   const DiskKey end = DiskKey::FirstOf(table + 1);
   const rocksdb::Range range(start.slice(), end.slice());
   uint64_t bytes = 0;
-  db_->GetApproximateSizes({}, db_->DefaultColumnFamily(), &range, 1, &bytes)
-      .PermitUncheckedError();
+  const std::shared_ptr<rocksdb::DB> db = this->db();
+  db->GetApproximateSizes({}, db->DefaultColumnFamily(), &range, 1, &bytes).PermitUncheckedError();
   return bytes;
 }
 
-uint64_t Database::LiveBytes() const { return Property(*db_, "rocksdb.live-sst-files-size"); }
+uint64_t Database::LiveBytes() const { return Property(*db(), "rocksdb.live-sst-files-size"); }
 
 bool Database::IsCompacting() const { return env_->has_jobs() || WantsReclaim(); }
 
@@ -413,6 +542,8 @@ bool Database::WantsReclaim() const {
 
 absl::Status Database::Reclaim() {
   const absl::MutexLock lock(&reclaim_mutex_);
+  RB_RETURN_IF_ERROR(Resume());
+  if (reclaim_cancelled_) return absl::CancelledError("it is being closed");
   const uint64_t garbage = garbage_bytes_;
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
@@ -425,23 +556,26 @@ absl::Status Database::Reclaim() {
   // filters.
   const auto credit = static_cast<int64_t>(2 * garbage + (1 << 20));
   environment_.CreditSpace(credit);
-  const absl::Status compacted = ToStatus(db_->CompactRange(options, &begin, &end));
+  const absl::Status compacted = ToStatus(db()->CompactRange(options, &begin, &end));
   environment_.CreditSpace(-credit);
   RB_RETURN_IF_ERROR(compacted);
   garbage_bytes_ -= garbage;
   return absl::OkStatus();
 }
 
-void Database::KeepFiles() { db_->DisableFileDeletions().PermitUncheckedError(); }
+void Database::KeepFiles() { db()->DisableFileDeletions().PermitUncheckedError(); }
 
 void Database::StopKeepingFiles() {
 #if ROCKSDB_MAJOR >= 9
-  db_->EnableFileDeletions().PermitUncheckedError();
+  db()->EnableFileDeletions().PermitUncheckedError();
 #else
-  db_->EnableFileDeletions(/*force=*/false).PermitUncheckedError();
+  db()->EnableFileDeletions(/*force=*/false).PermitUncheckedError();
 #endif
 }
 
-void Database::CancelReclaim() { db_->DisableManualCompaction(); }
+void Database::CancelReclaim() {
+  reclaim_cancelled_ = true;
+  db()->DisableManualCompaction();
+}
 
 }  // namespace rowbank::storage

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "storage/disk_trouble.h"
 #include "storage/environment.h"
 #include "storage/key.h"
 #include "storage/redo_log.h"
@@ -28,11 +29,12 @@ class JobCountingEnv;
 // Receives a key and its value, which is not aligned. It returns false to end the scan.
 using ScanVisitor = absl::FunctionRef<bool(const Key&, std::string_view)>;
 
-// Totals over the compactions that have succeeded since a database was opened.
+// Totals over the compactions since a database was opened. All but `failures` count successes.
 struct CompactionCounts {
   std::atomic<uint64_t> count = 0;
   std::atomic<uint64_t> bytes_written = 0;
   std::atomic<uint64_t> microseconds = 0;
+  std::atomic<uint64_t> failures = 0;
 };
 
 // Holds a shard exactly as it was at one position of its log. It changes only by ingesting one
@@ -50,6 +52,7 @@ class Database {
 
   static absl::Status Create(Environment& environment, const std::string& path, uint64_t identity,
                              const LogCursor& cursor);
+  // If the disk has no room to open it for writing, it serves reads until Resume succeeds.
   static absl::StatusOr<std::unique_ptr<Database>> Open(Environment& environment,
                                                         const std::string& path, uint64_t identity,
                                                         Mode mode);
@@ -80,6 +83,10 @@ class Database {
   // Moves the database to `cursor`, durably. `changes` is all that has changed up to there.
   absl::Status Ingest(const RowCache::Frozen& changes, const LogCursor& cursor);
 
+  // Puts the database back to work if an error of the disk has stopped it. Ingest does so too.
+  // Those of the table files `leftovers` that a stopped database turns out not to list are deleted.
+  absl::Status Resume(std::span<const std::string> leftovers = {});
+
   struct File {
     std::string name;
     uint64_t bytes;
@@ -102,7 +109,7 @@ class Database {
   // Declares that ingested files have deleted this share of a table's values. Their space then
   // counts as garbage, like that of a dropped table.
   void NoteDeleted(uint32_t table, double share);
-  // Whether dropped tables take enough space to be worth rewriting the rest.
+  // Whether dropped tables and deleted values take enough space to be worth rewriting the rest.
   bool WantsReclaim() const;
   absl::Status Reclaim();
 
@@ -114,25 +121,41 @@ class Database {
   void CancelReclaim();
 
  private:
+  class Listener;
+
   Database(Environment& environment, std::string path, uint64_t identity);
 
+  std::shared_ptr<rocksdb::DB> db() const;
   absl::Status Start(Mode mode);
   absl::Status ReadCheckpoint();
   absl::Status WriteFile(const std::string& path, const RowCache::Frozen& changes,
                          const LogCursor& cursor, uint64_t garbage_bytes);
   absl::Status IngestFile(const std::string& path);
   void AwaitCompaction() const;
+  // Estimates the bytes of the stored values that `changes` deletes.
+  uint64_t DeletedBytes(const RowCache::Frozen& changes) const;
+  void NoteFreed(uint64_t bytes);
 
   Environment& environment_;
   const std::string path_;
   const uint64_t identity_;
   CompactionCounts compactions_;
   const std::unique_ptr<JobCountingEnv> env_;
-  std::unique_ptr<rocksdb::DB> db_;
   LogCursor opened_at_;
   absl::Mutex reclaim_mutex_;  // Keeps a Reclaim and a discard apart.
+  absl::Mutex resume_mutex_;
+  std::atomic<bool> read_only_for_now_ = false;
+  std::atomic<bool> writer_open_ = false;  // An instance that writes has yet to close.
+  std::atomic<bool> stopped_ = false;      // By an error of the disk, until it is opened anew.
+  std::atomic<bool> damaged_ = false;      // Stopped for good.
+  std::atomic<bool> reclaim_cancelled_ = false;
+  DiskTrouble background_trouble_;
   std::atomic<bool> eager_ = false;
   std::atomic<uint64_t> garbage_bytes_ = 0;  // Estimates the space that Reclaim would free.
+  std::atomic<uint64_t> deleted_bytes_ = 0;  // More of it, which is too little to count yet.
+  mutable absl::Mutex db_mutex_;
+  // It is the last member, since its background work uses the others.
+  std::shared_ptr<rocksdb::DB> db_ ABSL_GUARDED_BY(db_mutex_);
 };
 
 }  // namespace rowbank::storage

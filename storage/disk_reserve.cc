@@ -10,13 +10,24 @@
 #include "storage/files.h"
 
 namespace rowbank::storage {
+namespace {
+
+absl::Status Allocate(rocksdb::FileSystem& fs, const std::string& path, uint64_t bytes) {
+  std::unique_ptr<rocksdb::FSWritableFile> file;
+  RB_RETURN_IF_ERROR(ToStatus(fs.ReopenWritableFile(path, {}, &file, nullptr)));
+  RB_RETURN_IF_ERROR(ToStatus(file->Allocate(0, bytes, {}, nullptr)));
+  RB_RETURN_IF_ERROR(ToStatus(file->Truncate(bytes, {}, nullptr)));
+  return ToStatus(file->Close({}, nullptr));
+}
+
+}  // namespace
 
 DiskReserve::DiskReserve(rocksdb::FileSystem& fs, std::string directory)
     : fs_(fs), directory_(std::move(directory)), path_(directory_ + "/reserve") {
   const absl::MutexLock lock(&mutex_);
-  fs_.DeleteFile(path_, {}, nullptr).PermitUncheckedError();
+  ShrinkTo(0);
   bytes_ = std::clamp<uint64_t>(FreeBytes() / 16, 1 << 20, 32 << 20);
-  if (FreeBytes() < 2 * bytes_ || absl::IsResourceExhausted(Take())) GiveUp();
+  if (FreeBytes() < 2 * bytes_ || !Grow(bytes_)) NoteFull();
 }
 
 absl::Status DiskReserve::CheckRoom() const {
@@ -28,19 +39,38 @@ absl::Status DiskReserve::CheckRoom() const {
 absl::Status DiskReserve::Observe(absl::Status result) {
   if (absl::IsResourceExhausted(result)) {
     const absl::MutexLock lock(&mutex_);
-    GiveUp();
+    NoteFull();
   }
   return result;
+}
+
+absl::Status DiskReserve::Spend(absl::FunctionRef<absl::Status()> work) {
+  if (absl::Status first = work(); !absl::IsResourceExhausted(first)) return first;
+  {
+    const absl::MutexLock lock(&mutex_);
+    NoteFull();
+    ShrinkTo(0);
+    ++spenders_;
+  }
+  absl::Status second = work();
+  const absl::MutexLock lock(&mutex_);
+  --spenders_;
+  return second;
 }
 
 void DiskReserve::Refresh() {
   const absl::MutexLock lock(&mutex_);
   const uint64_t free = FreeBytes();
-  if (free < bytes_) {
-    GiveUp();
-  } else if (full_ && free >= 3 * bytes_ && !absl::IsResourceExhausted(Take())) {
+  if (free < bytes_) return NoteFull();
+  if (!full_ || spenders_ > 0) return;
+  // Only taking more than was given up shows that a quota has room again.
+  if (free >= 3 * bytes_ - held_ && Grow(2 * bytes_)) {
+    ShrinkTo(bytes_);
     full_ = false;
+    trouble_.End();
     LogInfo("the disk has room again");
+  } else if (held_ == 0) {
+    Grow(bytes_ / 2);
   }
 }
 
@@ -50,18 +80,26 @@ uint64_t DiskReserve::FreeBytes() const {
 }
 
 // A file system that cannot set space aside just goes without a reserve.
-absl::Status DiskReserve::Take() {
-  std::unique_ptr<rocksdb::FSWritableFile> file;
-  RB_RETURN_IF_ERROR(ToStatus(fs_.NewWritableFile(path_, {}, &file, nullptr)));
-  RB_RETURN_IF_ERROR(ToStatus(file->Allocate(0, bytes_, {}, nullptr)));
-  RB_RETURN_IF_ERROR(ToStatus(file->Truncate(bytes_, {}, nullptr)));
-  return ToStatus(file->Close({}, nullptr));
+bool DiskReserve::Grow(uint64_t bytes) {
+  if (absl::IsResourceExhausted(Allocate(fs_, path_, bytes))) {
+    ShrinkTo(held_);
+    return false;
+  }
+  held_ = bytes;
+  return true;
 }
 
-void DiskReserve::GiveUp() {
-  if (full_.exchange(true)) return;
+void DiskReserve::ShrinkTo(uint64_t bytes) {
+  held_ = bytes;
+  if (bytes > 0 && TruncateFile(fs_, path_, bytes).ok()) return;
+  held_ = 0;
   fs_.DeleteFile(path_, {}, nullptr).PermitUncheckedError();
-  LogWarning("the disk is full: refusing writes until there is room");
+}
+
+void DiskReserve::NoteFull() {
+  if (full_.exchange(true)) return;
+  ShrinkTo(held_ / 2);
+  trouble_.Begin("the disk is full, or its quota is: refusing writes until there is room");
 }
 
 }  // namespace rowbank::storage

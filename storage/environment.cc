@@ -11,18 +11,28 @@
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
 #include "rocksdb/file_system.h"
+#include "storage/descriptor_pool.h"
+#include "storage/link_or_copy_fs.h"
 
 namespace rowbank::storage {
 namespace {
 
 thread_local std::vector<std::string>* deferred_deletes = nullptr;
 
-// The file system as RocksDB sees it, which obeys CreditSpace and DeferDeletes.
+// The file system as RocksDB sees it, which obeys LimitOpenFiles, CreditSpace and DeferDeletes.
 class DatabaseFileSystem : public rocksdb::FileSystemWrapper {
  public:
-  DatabaseFileSystem(const std::shared_ptr<FileSystem>& base, const std::atomic<int64_t>& credit)
-      : FileSystemWrapper(base), credit_(credit) {}
+  DatabaseFileSystem(const std::shared_ptr<FileSystem>& base, DescriptorPool& descriptors,
+                     const std::atomic<int64_t>& credit)
+      : FileSystemWrapper(base), descriptors_(descriptors), credit_(credit) {}
   const char* Name() const override { return "DatabaseFileSystem"; }
+
+  rocksdb::IOStatus NewRandomAccessFile(const std::string& path,
+                                        const rocksdb::FileOptions& options,
+                                        std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
+                                        rocksdb::IODebugContext* /*debug*/) override {
+    return descriptors_.Open(path, options, file);
+  }
 
   rocksdb::IOStatus GetFreeSpace(const std::string& path, const rocksdb::IOOptions& options,
                                  uint64_t* bytes, rocksdb::IODebugContext* debug) override {
@@ -39,6 +49,7 @@ class DatabaseFileSystem : public rocksdb::FileSystemWrapper {
   }
 
  private:
+  DescriptorPool& descriptors_;
   const std::atomic<int64_t>& credit_;
 };
 
@@ -46,8 +57,10 @@ class DatabaseFileSystem : public rocksdb::FileSystemWrapper {
 
 Environment::Environment(const std::string& directory, size_t block_cache_bytes,
                          const std::shared_ptr<rocksdb::FileSystem>& fs, bool direct_reads)
-    : fs_(fs != nullptr ? fs : rocksdb::FileSystem::Default()),
-      env_(rocksdb::NewCompositeEnv(std::make_shared<DatabaseFileSystem>(fs_, space_credit_))),
+    : fs_(LinkOrCopyFileSystem(fs != nullptr ? fs : rocksdb::FileSystem::Default())),
+      descriptors_(std::make_unique<DescriptorPool>(*fs_)),
+      env_(rocksdb::NewCompositeEnv(
+          std::make_shared<DatabaseFileSystem>(fs_, *descriptors_, space_credit_))),
       // Indexes and filters, which have priority, may take nearly all of it: rows have their own
       // cache.
       block_cache_(rocksdb::NewLRUCache(block_cache_bytes, /*num_shard_bits=*/-1,
@@ -60,6 +73,8 @@ Environment::Environment(const std::string& directory, size_t block_cache_bytes,
 }
 
 Environment::~Environment() = default;
+
+void Environment::LimitOpenFiles(size_t count) { descriptors_->SetLimit(count); }
 
 std::vector<std::string> Environment::DeferDeletes(absl::FunctionRef<void()> work) {
   std::vector<std::string> paths;

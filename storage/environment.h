@@ -20,8 +20,10 @@ class FileSystem;
 
 namespace rowbank::storage {
 
-// Owns the block cache, the disk reserve and the reader threads. It must outlive its stores.
-// Thread-safe.
+class DescriptorPool;
+
+// Owns the block cache, the disk reserve, the table files' descriptors and the reader threads. It
+// must outlive its stores. Thread-safe.
 class Environment {
  public:
   // `directory` must exist. A null `fs` stands for the operating system's. With
@@ -38,6 +40,9 @@ class Environment {
   // These threads issue reads in parallel, since a disk serves many nearly as fast as one.
   ThreadPool& readers() { return readers_; }
 
+  // Keeps at most so many table files open, over all databases. At first there is no limit.
+  void LimitOpenFiles(size_t count);
+
   // Makes RocksDB see `bytes` more of free space. Once the disk has been full, RocksDB starts no
   // compaction without room for all of its input, even one that would discard nearly all of it.
   void CreditSpace(int64_t bytes) { space_credit_ += bytes; }
@@ -52,6 +57,7 @@ class Environment {
  private:
   std::atomic<int64_t> space_credit_ = 0;
   std::shared_ptr<rocksdb::FileSystem> fs_;
+  std::unique_ptr<DescriptorPool> descriptors_;
   std::unique_ptr<rocksdb::Env> env_;
   std::shared_ptr<rocksdb::Cache> block_cache_;
   DiskReserve reserve_;

@@ -1,7 +1,10 @@
 #include "storage/files.h"
 
+#include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <memory>
+#include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "core/status.h"
@@ -18,10 +21,18 @@ namespace rowbank::storage {
 absl::Status ToStatus(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
   const std::string text = status.ToString();
-  if (status.IsNoSpace()) return absl::ResourceExhaustedError("the disk is full: " + text);
+  if (status.IsNoSpace() || status.IsCompactionTooLarge() || NamesError(text, {EDQUOT})) {
+    return absl::ResourceExhaustedError("the disk is full: " + text);
+  }
   if (status.IsCorruption()) return absl::DataLossError(text);
   if (status.IsPathNotFound() || status.IsNotFound()) return absl::NotFoundError(text);
   return absl::InternalError(text);
+}
+
+bool NamesError(std::string_view message, std::initializer_list<int> numbers) {
+  return std::ranges::any_of(numbers, [&](int number) {
+    return message.find(std::generic_category().message(number)) != std::string_view::npos;
+  });
 }
 
 uint64_t Checksum(std::string_view bytes, uint64_t seed) {
@@ -48,6 +59,13 @@ absl::Status ReplaceFile(rocksdb::FileSystem& fs, const std::string& path,
       ToStatus(rocksdb::WriteStringToFile(&fs, contents, temporary, /*should_sync=*/true)));
   RB_RETURN_IF_ERROR(ToStatus(fs.RenameFile(temporary, path, {}, nullptr)));
   return SyncDirectory(fs, std::filesystem::path(path).parent_path());
+}
+
+absl::Status TruncateFile(rocksdb::FileSystem& fs, const std::string& path, uint64_t bytes) {
+  std::unique_ptr<rocksdb::FSWritableFile> file;
+  RB_RETURN_IF_ERROR(ToStatus(fs.ReopenWritableFile(path, {}, &file, nullptr)));
+  RB_RETURN_IF_ERROR(ToStatus(file->Truncate(bytes, {}, nullptr)));
+  return ToStatus(file->Close({}, nullptr));
 }
 
 absl::Status SyncDirectory(rocksdb::FileSystem& fs, const std::string& path) {

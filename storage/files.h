@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -16,8 +17,11 @@ class Status;
 
 namespace rowbank::storage {
 
-// A full disk becomes ResourceExhausted, damage DataLoss, and a missing file NotFound.
+// A full disk or quota becomes ResourceExhausted, damage DataLoss, and a missing file NotFound.
 absl::Status ToStatus(const rocksdb::Status& status);
+
+// Whether `message` gives one of these values of errno, which RocksDB reports only in words.
+bool NamesError(std::string_view message, std::initializer_list<int> numbers);
 
 // Returns the 64-bit XXH3 hash.
 uint64_t Checksum(std::string_view bytes, uint64_t seed = 0);
@@ -30,6 +34,8 @@ absl::StatusOr<std::string> ReadFile(rocksdb::FileSystem& fs, const std::string&
 // After a crash the file has its old contents or the new ones. It is on disk when this returns.
 absl::Status ReplaceFile(rocksdb::FileSystem& fs, const std::string& path,
                          std::string_view contents);
+
+absl::Status TruncateFile(rocksdb::FileSystem& fs, const std::string& path, uint64_t bytes);
 
 // Makes the directory's list of files durable.
 absl::Status SyncDirectory(rocksdb::FileSystem& fs, const std::string& path);

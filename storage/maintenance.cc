@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
-#include "core/log.h"
+#include "core/clock.h"
+#include "core/status.h"
 #include "storage/prefetch.h"
 #include "storage/store_state.h"
 
@@ -16,20 +16,21 @@ namespace {
 constexpr double kMeanPressure = 0.38;
 constexpr double kMaxPressure = 0.78;
 
-// A record is made durable after this long, by a sync or a checkpoint. That bounds what a loss of
-// power can take from a server without --sync.
+// With --no-sync, a record is made durable after this long, by a sync or a checkpoint. That bounds
+// what a loss of power can take. By default each write syncs the log, and none is ever overdue.
 constexpr absl::Duration kSyncInterval = absl::Seconds(10);
 
-bool IsOverdue(Store& store) { return absl::Now() - store.at_risk_since() >= kSyncInterval; }
+bool IsOverdue(Store& store) { return SteadyNow() - store.at_risk_since() >= kSyncInterval; }
 
-// A sync of a busy log writes every version of its rows, and all that earlier checkpoints have
+// A late sync of a busy log writes every version of its rows, and all that earlier checkpoints have
 // freed. A checkpoint makes the same writes durable with a fraction of the bytes.
 bool IsBusy(Store& store) { return store.checkpointer().pressure() >= 0.25; }
 
 }  // namespace
 
-Maintenance::Maintenance(Environment& environment, const std::vector<Store*>& stores)
-    : environment_(environment) {
+Maintenance::Maintenance(Environment& environment, const std::vector<Store*>& stores,
+                         absl::Duration idle_after)
+    : environment_(environment), idle_after_(idle_after) {
   for (Store* const store : stores) Add(*store);
   const auto start = [this](absl::Duration (Maintenance::*round)()) {
     tasks_.emplace_back().StartPaced(absl::ZeroDuration(),
@@ -39,6 +40,8 @@ Maintenance::Maintenance(Environment& environment, const std::vector<Store*>& st
   // writes at once.
   for (int i = 0; i < 3 + Environment::BackgroundThreads(); ++i) start(&Maintenance::CheckpointOne);
   tasks_.emplace_back().Start(absl::Milliseconds(200), [this] { SyncLogs(); });
+  tasks_.emplace_back().Start(absl::Milliseconds(200), [this] { FitLogsToDisk(); });
+  tasks_.emplace_back().Start(absl::Seconds(1), [this] { Repair(); });
   start(&Maintenance::ReclaimSpace);
   start(&Maintenance::PreloadCaches);
 }
@@ -52,7 +55,7 @@ Maintenance::~Maintenance() {
 }
 
 void Maintenance::Add(Store& store) {
-  const auto entry = std::make_shared<Entry>(store);
+  const auto entry = std::make_shared<Entry>(store, idle_after_);
   // A new database has nothing to read yet. A later preload would read back what has been written
   // meanwhile, and its scan would keep the files that a compaction replaces.
   if (store.state().database->opened_at().position == 0) {
@@ -91,7 +94,8 @@ void Maintenance::ForEach(absl::FunctionRef<void(Entry&)> work) {
 
 std::shared_ptr<Maintenance::Entry> Maintenance::PickStore() {
   const absl::MutexLock lock(&mutex_);
-  const absl::Time now = absl::Now();
+  const absl::Time now = SteadyNow();
+  const bool full = !environment_.reserve().CheckRoom().ok();
   std::shared_ptr<Entry> picked;
   double highest = 0;
   double total = 0;
@@ -100,7 +104,9 @@ std::shared_ptr<Maintenance::Entry> Maintenance::PickStore() {
     Store& store = *entry->store;
     const double pressure = store.checkpointer().pressure();
     total += pressure;
-    const bool due = store.state().pending_drop || (IsBusy(store) && IsOverdue(store));
+    const bool frees_space = store.state().pending_drop || entry->frees_log;
+    if (full && !frees_space) continue;
+    const bool due = frees_space || (IsBusy(store) && IsOverdue(store));
     const double urgency = due ? 1 + pressure : pressure;
     if (urgency > highest) {
       highest = urgency;
@@ -121,21 +127,47 @@ absl::Duration Maintenance::CheckpointOne() {
   const std::shared_ptr<Entry> picked = PickStore();
   if (picked == nullptr) return absl::Milliseconds(20);
   const absl::Status written = picked->discarder.CheckpointAndDiscard();
-  if (!written.ok()) LogWarning("%s", written.message());
+  picked->frees_log = false;
   const absl::MutexLock lock(&mutex_);
-  picked->busy_until = written.ok() ? absl::InfinitePast() : absl::Now() + absl::Seconds(5);
+  picked->busy_until = written.ok() ? absl::InfinitePast() : SteadyNow() + absl::Seconds(2);
   --picked->users;
   return absl::ZeroDuration();
 }
 
 void Maintenance::SyncLogs() {
-  environment_.reserve().Refresh();
   ForEach([](Entry& entry) {
     Store& store = *entry.store;
     if (!store.failure().ok() || !IsOverdue(store)) return;
     // If its checkpoint is long in coming, as on a full disk, a busy log is synced after all.
-    if (IsBusy(store) && absl::Now() - store.at_risk_since() < 3 * kSyncInterval) return;
-    if (const absl::Status synced = store.Sync(); !synced.ok()) LogWarning("%s", synced.message());
+    if (IsBusy(store) && SteadyNow() - store.at_risk_since() < 3 * kSyncInterval) return;
+    store.Sync().IgnoreError();  // The store reports its own trouble.
+  });
+}
+
+void Maintenance::FitLogsToDisk() {
+  environment_.reserve().Refresh();
+  uint64_t log_bytes = 0;
+  size_t logs = 0;
+  ForEach([&](Entry& entry) {
+    log_bytes += entry.store->state().log->file_bytes();
+    ++logs;
+  });
+  const uint64_t cap = LogTrimmer::CapFor(environment_.reserve().FreeBytes(), log_bytes, logs);
+  ForEach([cap](Entry& entry) { entry.frees_log = entry.trimmer.Trim(cap); });
+}
+
+// A log stays failed for a whole round at least, so that the writer who met the failure sees it,
+// and can hand the shard to another replica.
+void Maintenance::Repair() {
+  const bool full = !environment_.reserve().CheckRoom().ok();
+  ForEach([full](Entry& entry) {
+    Store& store = *entry.store;
+    if (!full) store.state().database->Resume().IgnoreError();
+    if (entry.failed && store.RepairLog().ok()) {
+      entry.failed = false;
+    } else {
+      entry.failed = !store.failure().ok();
+    }
   });
 }
 
@@ -151,11 +183,19 @@ absl::Duration Maintenance::ReclaimSpace() {
   absl::Duration pause = absl::Milliseconds(500);
   ForEach([&](Entry& entry) {
     Database& database = *entry.store->state().database;
-    if (!database.WantsReclaim()) return;
-    const absl::Status reclaimed = database.Reclaim();
-    if (reclaimed.ok() || entry.removed.HasBeenNotified()) return;
-    LogWarning("cannot free the space of dropped tables and expired rows in %s: %s",
-               entry.store->directory(), reclaimed.message());
+    const auto reclaim = [&] { return database.Reclaim(); };
+    absl::Status reclaimed;
+    if (database.WantsReclaim()) {
+      // A reclaim that does not fit is no reason to refuse writes that do.
+      DiskReserve& reserve = environment_.reserve();
+      reclaimed = reserve.CheckRoom().ok() ? reclaim() : reserve.Spend(reclaim);
+    }
+    if (entry.removed.HasBeenNotified()) return;
+    if (reclaimed.ok()) return entry.reclaim_trouble.End();
+    entry.reclaim_trouble
+        .Note(Prefixed("cannot free the space of deleted rows in " + entry.store->directory(),
+                       reclaimed))
+        .IgnoreError();
     pause = absl::Seconds(5);
   });
   return pause;

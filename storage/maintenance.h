@@ -1,6 +1,7 @@
 // The background work of a server's stores.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -11,19 +12,24 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "core/periodic_task.h"
+#include "storage/disk_trouble.h"
 #include "storage/environment.h"
 #include "storage/file_discarder.h"
+#include "storage/log_trimmer.h"
 #include "storage/store.h"
 
 namespace rowbank::storage {
 
-// Checkpoints stores before their writers have to, syncs their logs, reclaims the space of dropped
-// tables, loads those that fit into their caches, and watches the disk. The stores are correct
-// without it. Thread-safe.
+// Checkpoints stores before their writers have to, fits their logs to the disk, reclaims the space
+// of deleted values, loads the stores that fit into their caches, and puts them back to work after
+// a disk has failed. It also syncs the logs of a server that runs with --no-sync. The stores are
+// correct without it. Thread-safe.
 class Maintenance {
  public:
-  // Each store must stay open until it is removed or this object is destroyed.
-  explicit Maintenance(Environment& environment, const std::vector<Store*>& stores = {});
+  // Each store must stay open until it is removed or this object is destroyed. A store that has
+  // had no writes for `idle_after` is checkpointed, and its log emptied.
+  explicit Maintenance(Environment& environment, const std::vector<Store*>& stores = {},
+                       absl::Duration idle_after = absl::Minutes(1));
   ~Maintenance();
 
   void Add(Store& store);
@@ -32,10 +38,15 @@ class Maintenance {
 
  private:
   struct Entry {
-    explicit Entry(Store& store) : store(&store), discarder(store) {}
+    Entry(Store& store, absl::Duration idle_after)
+        : store(&store), discarder(store), trimmer(store, idle_after) {}
 
     Store* const store;
     FileDiscarder discarder;
+    LogTrimmer trimmer;
+    std::atomic<bool> frees_log = false;  // The trimmer has asked for a checkpoint.
+    bool failed = false;                  // The log had failed at the last look.
+    DiskTrouble reclaim_trouble;
     // No checkpoint starts before this time. It is InfiniteFuture while one is under way.
     absl::Time busy_until = absl::InfinitePast();
     bool preloaded = false;
@@ -46,6 +57,8 @@ class Maintenance {
   // Calls `work` for each store. Remove waits for it to return.
   void ForEach(absl::FunctionRef<void(Entry&)> work);
   void SyncLogs();
+  void FitLogsToDisk();
+  void Repair();
   // Each of these does one round of its work, and returns the pause before the next.
   absl::Duration CheckpointOne();
   absl::Duration ReclaimSpace();
@@ -55,6 +68,7 @@ class Maintenance {
   std::shared_ptr<Entry> PickStore();
 
   Environment& environment_;
+  const absl::Duration idle_after_;
   absl::Mutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_ ABSL_GUARDED_BY(mutex_);
   std::deque<PeriodicTask> tasks_;

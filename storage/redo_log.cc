@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
@@ -85,7 +85,11 @@ absl::StatusOr<std::unique_ptr<RedoLog>> RedoLog::Open(rocksdb::FileSystem& fs,
   }
   std::unique_ptr<RedoLog> log(new RedoLog(fs, path, tail, limit));
   RB_RETURN_IF_ERROR(ToStatus(fs.NewRandomRWFile(path, {}, &log->file_, nullptr)));
+  log->file_identity_.emplace(path);
   RB_RETURN_IF_ERROR(log->ReadFileHeader(identity));
+  uint64_t bytes = 0;
+  RB_RETURN_IF_ERROR(ToStatus(fs.GetFileSize(path, {}, &bytes, nullptr)));
+  log->file_bytes_ = bytes;
   return log;
 }
 
@@ -210,7 +214,7 @@ std::optional<uint64_t> RedoLog::Place(size_t bytes, bool urgent) const {
   if (Wrapped()) {
     return head_.offset + room <= tail_.offset ? std::optional(head_.offset) : std::nullopt;
   }
-  if (head_.offset + bytes <= limit_) return head_.offset;
+  if (head_.offset + bytes <= limit()) return head_.offset;
   if (kFirstRecordOffset + room <= FirstLiveOffset()) return kFirstRecordOffset;
   return urgent ? std::optional(head_.offset) : std::nullopt;
 }
@@ -223,6 +227,7 @@ bool RedoLog::HasRoom(size_t record_bytes, bool urgent) const {
 absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t epoch) {
   const size_t bytes = batch.record_bytes();
   if (bytes > kMaxRecordBytes) return absl::InternalError("a log record is too large");
+  const absl::MutexLock size_lock(&size_mutex_);
   LogCursor previous;
   std::optional<uint64_t> offset;
   {
@@ -232,6 +237,7 @@ absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t ep
     offset = Place(bytes, urgent);
   }
   if (!offset) return absl::ResourceExhaustedError("the log " + path_ + " is full");
+  if (const absl::Status present = CheckPresent(); !present.ok()) return Fail(present);
 
   auto* header = reinterpret_cast<RecordHeader*>(batch.record());
   *header = {.bytes = static_cast<uint32_t>(bytes),
@@ -250,6 +256,7 @@ absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t ep
   }
   const absl::Status written =
       ToStatus(file_->Write(*offset, {batch.record(), bytes}, {}, nullptr));
+  file_bytes_ = std::max(file_bytes_.load(), *offset + bytes);
   if (written.ok()) return Advance(*offset, batch.record());
 
   // If the record is there all the same, the next replay would apply it.
@@ -265,13 +272,14 @@ LogCursor RedoLog::Advance(uint64_t offset, const char* record) {
     wrap_offset_ = head_.offset;
   }
   head_ = {header.position, header.epoch, header.checksum, offset + header.bytes};
-  if (at_risk_since_ == absl::InfiniteFuture()) at_risk_since_ = absl::Now();
+  appended_bytes_ += header.bytes;
+  if (at_risk_since_ == absl::InfiniteFuture()) at_risk_since_ = SteadyNow();
   return head_;
 }
 
 absl::Status RedoLog::Sync() {
   const absl::MutexLock sync_lock(&sync_mutex_);
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   uint64_t position = 0;
   {
     const absl::MutexLock lock(&mutex_);
@@ -282,45 +290,83 @@ absl::Status RedoLog::Sync() {
   if (const absl::Status synced = ToStatus(file_->Sync({}, nullptr)); !synced.ok()) {
     return Fail(synced);
   }
-  MarkDurable(position);
+  MarkDurable(position).IgnoreError();
   const absl::MutexLock lock(&mutex_);
   at_risk_since_ = head_.position == position ? absl::InfiniteFuture() : start;
   return absl::OkStatus();
 }
 
 // The mark is true from here on, whenever it reaches the disk, and an older one is true too.
-void RedoLog::MarkDurable(uint64_t position) {
+absl::Status RedoLog::MarkDurable(uint64_t position) {
   const absl::MutexLock lock(&mark_mutex_);
   SyncMark mark = {.position = synced_position_ = std::max(synced_position_, position)};
   mark.checksum = ChecksumOf(&mark, sizeof(mark));
-  file_->Write(kSyncMarkOffset, {reinterpret_cast<const char*>(&mark), sizeof(mark)}, {}, nullptr)
-      .PermitUncheckedError();
+  return ToStatus(file_->Write(kSyncMarkOffset,
+                               {reinterpret_cast<const char*>(&mark), sizeof(mark)}, {}, nullptr));
 }
 
 void RedoLog::Release(const LogCursor& tail, absl::Time cut_time) {
   // RocksDB takes some damage to its manifest for a torn tail, and goes back to an older
   // checkpoint.
-  MarkDurable(tail.position);
+  MarkDurable(tail.position).IgnoreError();
   const absl::MutexLock lock(&mutex_);
   tail_ = tail;
   at_risk_since_ =
       head_.position == tail.position ? absl::InfiniteFuture() : std::max(at_risk_since_, cut_time);
 }
 
-absl::Status RedoLog::Shrink() {
-  if (live_bytes() > 0) return absl::OkStatus();
-  std::unique_ptr<rocksdb::FSWritableFile> file;
-  RB_RETURN_IF_ERROR(ToStatus(fs_.ReopenWritableFile(path_, {}, &file, nullptr)));
-  RB_RETURN_IF_ERROR(ToStatus(file->Truncate(kFirstRecordOffset, {}, nullptr)));
-  RB_RETURN_IF_ERROR(ToStatus(file->Close({}, nullptr)));
-  return Sync();
+absl::Status RedoLog::Shrink(uint64_t bytes) {
+  const absl::MutexLock size_lock(&size_mutex_);
+  bytes = std::max(bytes, kFirstRecordOffset);
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (head_.position != tail_.position) {
+      bytes = std::max(bytes, Wrapped() ? wrap_offset_ : head_.offset);
+    }
+  }
+  if (bytes >= file_bytes_) return absl::OkStatus();
+  RB_RETURN_IF_ERROR(CheckPresent());
+  RB_RETURN_IF_ERROR(TruncateFile(fs_, path_, bytes));
+  file_bytes_ = bytes;
+  return absl::OkStatus();
+}
+
+// What a failed sync has left of the records is unknown, so they all go. The mark goes first, since
+// it may claim one that was never acknowledged.
+absl::Status RedoLog::Reset() {
+  const absl::MutexLock size_lock(&size_mutex_);
+  const absl::MutexLock sync_lock(&sync_mutex_);
+  RB_RETURN_IF_ERROR(CheckPresent());
+  mutex_.Lock();
+  const LogCursor tail = tail_;
+  mutex_.Unlock();
+  mark_mutex_.Lock();
+  synced_position_ = 0;
+  mark_mutex_.Unlock();
+  RB_RETURN_IF_ERROR(MarkDurable(tail.position));
+  RB_RETURN_IF_ERROR(ToStatus(file_->Sync({}, nullptr)));
+  RB_RETURN_IF_ERROR(TruncateFile(fs_, path_, kFirstRecordOffset));
+  file_bytes_ = kFirstRecordOffset;
+  RB_RETURN_IF_ERROR(ToStatus(file_->Sync({}, nullptr)));
+  const absl::MutexLock lock(&mutex_);
+  head_ = tail;
+  at_risk_since_ = absl::InfiniteFuture();
+  failure_ = absl::OkStatus();
+  return absl::OkStatus();
+}
+
+// A file that has been deleted still takes writes and syncs.
+absl::Status RedoLog::CheckPresent() const {
+  if (!file_identity_ || !file_identity_->IsGone()) return absl::OkStatus();
+  return absl::InternalError("it has been removed or replaced");
 }
 
 absl::Status RedoLog::Fail(const absl::Status& cause) {
   const absl::MutexLock lock(&mutex_);
-  failure_.Update(absl::InternalError(
-      absl::StrFormat("the log %s failed, and takes no more until the server restarts: %s", path_,
-                      cause.message())));
+  failure_.Update(absl::Status(
+      absl::IsResourceExhausted(cause) ? cause.code() : absl::StatusCode::kInternal,
+      absl::StrFormat("the log %s failed, and takes no more until it can be written again: %s",
+                      path_, cause.message())));
   return failure_;
 }
 

@@ -1,6 +1,7 @@
 // A shard's redo log. docs/formats.md gives its bytes.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "storage/batch.h"
+#include "storage/file_identity.h"
 
 namespace rocksdb {
 class FileSystem;
@@ -39,13 +41,17 @@ struct RecordInfo {
 // `header` has Batch::kRecordHeaderBytes, and need not be aligned.
 RecordInfo InfoOfRecord(const char* header);
 
+// No log is limited to less than this.
+inline constexpr uint64_t kShortestLogBytes = 256 << 10;
+
 // The log is one file used as a ring, because overwriting pages costs a fraction of growing a file.
 // The records after the tail are live. A checkpoint moves the tail, which frees those before it.
 //
-// One thread at a time may call Replay, HasRoom, Append and Shrink. Any thread may call the rest.
+// One thread at a time may call Replay, HasRoom and Append. Any thread may call the rest.
 class RedoLog {
  public:
-  static constexpr size_t kMaxRecordBytes = size_t{64} << 20;
+  // The longest row of a sparse variable takes 64 MiB with its columns and its state.
+  static constexpr size_t kMaxRecordBytes = size_t{72} << 20;
   // Ordinary records leave this much room free for urgent ones.
   static constexpr size_t kUrgentBytes = size_t{64} << 10;
 
@@ -79,9 +85,11 @@ class RedoLog {
   absl::Status ReadAfter(uint64_t position, uint64_t epoch, uint64_t last,
                          absl::FunctionRef<absl::Status(const Buffer&)> visit);
 
-  uint64_t limit() const { return limit_; }
-  // A file that is already longer keeps its size until Shrink.
+  // Returns the lower of the limit and the cap, which follows the room on the disk. A file that is
+  // already longer keeps its size until Shrink.
+  uint64_t limit() const { return std::min(limit_.load(), cap_.load()); }
   void SetLimit(uint64_t bytes) { limit_ = bytes; }
+  void SetCap(uint64_t bytes) { cap_ = bytes; }
 
   // Makes every appended record outlive a loss of power.
   absl::Status Sync();
@@ -90,14 +98,22 @@ class RedoLog {
   // appended no earlier than `cut_time`.
   void Release(const LogCursor& tail, absl::Time cut_time);
 
-  // Gives the file's space back, if no record is live.
-  absl::Status Shrink();
+  // Cuts the file down to `bytes`, or to the end of the live records if that is further.
+  absl::Status Shrink(uint64_t bytes = 0);
 
+  // Makes a failed log usable again, if it has been released up to the last record that was
+  // acknowledged. Any later record is discarded. Nothing may be appended meanwhile.
+  absl::Status Reset();
+
+  uint64_t file_bytes() const { return file_bytes_; }
+  // The bytes of all records that have been appended or replayed since it was opened.
+  uint64_t appended_bytes() const { return appended_bytes_; }
   // The bytes of the live records.
   uint64_t live_bytes() const;
-  // Returns the time of the oldest record that a loss of power could take, or InfiniteFuture.
+  // Returns the SteadyNow of the oldest record that a loss of power could take, or InfiniteFuture.
   absl::Time at_risk_since() const;
-  // Returns an error once the contents are unknown, as after a failed sync. Later writes then fail.
+  // Returns an error once the contents are unknown, as after a failed sync. Later writes then fail,
+  // until Reset.
   absl::Status failure() const;
 
  private:
@@ -110,7 +126,8 @@ class RedoLog {
   absl::StatusOr<std::optional<Buffer>> ReadNext(const LogCursor& previous, uint64_t& offset);
   absl::StatusOr<size_t> Read(uint64_t offset, size_t size, char* out);
   // Notes in the file that the log or the database has every record up to `position` on disk.
-  void MarkDurable(uint64_t position);
+  absl::Status MarkDurable(uint64_t position);
+  absl::Status CheckPresent() const;
   absl::Status Fail(const absl::Status& cause);
 
   // Whether the live records run to wrap_offset_ and go on at the start of the file.
@@ -123,11 +140,16 @@ class RedoLog {
   rocksdb::FileSystem& fs_;
   const std::string path_;
   std::atomic<uint64_t> limit_;
+  std::atomic<uint64_t> cap_ = UINT64_MAX;
+  std::atomic<uint64_t> file_bytes_ = 0;
+  std::atomic<uint64_t> appended_bytes_ = 0;
   // This is random at every open. A record written over a torn one thus gets another checksum, and
   // the stale records behind the torn one cannot chain to it.
   const uint64_t generation_;
   std::unique_ptr<rocksdb::FSRandomRWFile> file_;
+  std::optional<FileIdentity> file_identity_;
 
+  absl::Mutex size_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);  // Keeps Append and Shrink apart.
   absl::Mutex mark_mutex_;
   uint64_t synced_position_ ABSL_GUARDED_BY(mark_mutex_) = 0;
   absl::Mutex sync_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);

@@ -1,12 +1,28 @@
 #include "storage/rocksdb_options.h"
 
 #include <algorithm>
+#include <cstdarg>
+#include <memory>
 
-#include "rocksdb/cache.h"
+#include "rocksdb/env.h"
 #include "rocksdb/filter_policy.h"
 #include "rocksdb/table.h"
+#include "storage/block_cache.h"
 
 namespace rowbank::storage {
+namespace {
+
+// RocksDB's own logger aborts the process if its file cannot be written. The errors that it would
+// record reach the server's log through the calls that fail, and through a listener.
+class SilentLogger : public rocksdb::Logger {
+ public:
+  SilentLogger() : Logger(rocksdb::InfoLogLevel::HEADER_LEVEL) {}
+
+  using Logger::Logv;
+  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
+};
+
+}  // namespace
 
 rocksdb::Options MakeOptions(const Environment& environment, size_t keys, bool stay_cached) {
   // Their filter takes 40 KiB.
@@ -42,12 +58,10 @@ rocksdb::Options MakeOptions(const Environment& environment, size_t keys, bool s
   options.ttl = 0;
   options.periodic_compaction_seconds = 0;
   options.write_buffer_size = 64 << 10;
-  options.manifest_preallocation_size = 64 << 10;
-  options.max_manifest_file_size = 1 << 20;
+  // Each snapshot has a copy of the manifest, so a new one is begun before much history piles up.
+  options.manifest_preallocation_size = options.max_manifest_file_size = 8 << 10;
   options.max_file_opening_threads = 1;
-  options.info_log_level = rocksdb::InfoLogLevel::WARN_LEVEL;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = 1 << 20;
+  options.info_log = std::make_shared<SilentLogger>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   return options;

@@ -41,11 +41,17 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(Environment& environment,
   std::unique_ptr<Store> store(new Store(
       absl::WrapUnique(new StoreState{environment, options, std::move(database), std::move(log)})));
   StoreState& state = store->state();
+  bool disk_full = false;
   RB_RETURN_IF_ERROR(state.log->Replay([&](const Batch& batch, const LogCursor& cursor) {
     state.mutex.Lock();
     const bool has_room = state.cache.HasRoomFor(batch);
     state.mutex.Unlock();
-    if (!has_room) RB_RETURN_IF_ERROR(store->checkpointer_.Checkpoint());
+    if (!has_room && !disk_full) {
+      // On a full disk the cache overshoots instead, until a checkpoint succeeds.
+      absl::Status written = store->checkpointer_.Checkpoint();
+      disk_full = absl::IsResourceExhausted(written);
+      if (!written.ok() && !disk_full) return written;
+    }
     store->Commit(batch, cursor);
     KillPoint("recovery.replayed");
     return absl::OkStatus();
@@ -58,7 +64,8 @@ absl::Status Store::Close() {
     Sync().IgnoreError();  // The next open can then replay the whole log.
     return written;
   }
-  return state_->log->Shrink();
+  RB_RETURN_IF_ERROR(state_->log->Shrink());
+  return Sync();
 }
 
 absl::Status Store::Read(std::span<const Key> keys, size_t bytes_wanted, ValueVisitor visit) {
@@ -115,13 +122,33 @@ absl::StatusOr<LogCursor> Store::Append(Batch& batch, const WriteOptions& option
   DiskReserve& reserve = state_->environment.reserve();
   if (!options.urgent) RB_RETURN_IF_ERROR(reserve.CheckRoom());
   RB_RETURN_IF_ERROR(checkpointer_.MakeRoomFor(batch, options.urgent));
-  absl::StatusOr<LogCursor> cursor = state_->log->Append(batch, options.urgent, options.epoch);
-  if (absl::IsResourceExhausted(reserve.Observe(cursor.status())) && options.urgent) {
-    // The reserve has just given up its space, so a second try can succeed.
-    cursor = state_->log->Append(batch, options.urgent, options.epoch);
-  }
-  if (cursor.ok() && options.sync) RB_RETURN_IF_ERROR(Sync());
+  const absl::MutexLock lock(&state_->append_mutex);
+  LogCursor cursor;
+  const auto append = [&] {
+    RB_ASSIGN_OR_RETURN(cursor, state_->log->Append(batch, options.urgent, options.epoch));
+    return absl::OkStatus();
+  };
+  RB_RETURN_IF_ERROR(NoteLogResult(options.urgent ? reserve.Spend(append) : append()));
+  if (options.sync) RB_RETURN_IF_ERROR(Sync());
+  state_->appended = cursor.position;
   return cursor;
+}
+
+absl::Status Store::NoteLogResult(absl::Status result) {
+  if (absl::IsResourceExhausted(result)) return environment().reserve().Observe(std::move(result));
+  return state_->log_trouble.Note(std::move(result));
+}
+
+absl::Status Store::RepairLog() {
+  const absl::MutexLock lock(&state_->append_mutex);
+  if (failure().ok()) return absl::OkStatus();
+  if (committed().position < state_->appended) {
+    return absl::UnavailableError("a batch has yet to be committed");
+  }
+  RB_RETURN_IF_ERROR(checkpointer_.Checkpoint());
+  absl::Status reset;
+  checkpointer_.WithoutCheckpoints([&](uint64_t) { reset = state_->log->Reset(); });
+  return reset.ok() ? NoteLogResult(reset) : reset;
 }
 
 void Store::Commit(const Batch& batch, const LogCursor& cursor) {
@@ -182,11 +209,12 @@ StoreStatus Store::status() const {
   return status;
 }
 
-absl::Status Store::Sync() { return state_->log->Sync(); }
+absl::Status Store::Sync() { return NoteLogResult(state_->log->Sync()); }
 absl::Time Store::at_risk_since() const { return state_->log->at_risk_since(); }
 absl::Status Store::failure() const { return state_->log->failure(); }
 size_t Store::cache_capacity() const { return state_->cache_capacity; }
 uint64_t Store::identity() const { return state_->options.identity; }
+uint64_t Store::instance() const { return state_->instance; }
 const std::string& Store::directory() const { return state_->options.directory; }
 Environment& Store::environment() const { return state_->environment; }
 

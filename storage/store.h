@@ -90,12 +90,15 @@ class Store final : public Readable {
   absl::Status Write(Batch& batch, const WriteOptions& options = {});
   // Makes every appended batch survive a loss of power.
   absl::Status Sync();
+  // Ends failure(), if the disk works again, by moving every committed batch to the database and
+  // starting the log afresh. A batch whose Append has failed is then gone for good.
+  absl::Status RepairLog();
 
   // Returns the place of the last commit in the log.
   LogCursor committed() const;
-  // Returns the time of the oldest batch that a loss of power could take, or InfiniteFuture.
+  // Returns the SteadyNow of the oldest batch that a loss of power could take, or InfiniteFuture.
   absl::Time at_risk_since() const;
-  // Returns an error once the log cannot be trusted. Writes then fail, and reads still work.
+  // Returns an error while the log cannot be trusted. Writes then fail, and reads still work.
   absl::Status failure() const;
   StoreStatus status() const;
 
@@ -112,6 +115,8 @@ class Store final : public Readable {
   // The state is opaque outside this folder.
   StoreState& state() const { return *state_; }
   uint64_t identity() const;
+  // Unlike the identity, this is new each time that a store is opened.
+  uint64_t instance() const;
   const std::string& directory() const;
   Environment& environment() const;
   static std::string LogPath(const std::string& directory) { return directory + "/redo"; }
@@ -119,6 +124,8 @@ class Store final : public Readable {
 
  private:
   explicit Store(std::unique_ptr<StoreState> state);
+
+  absl::Status NoteLogResult(absl::Status result);
 
   const std::unique_ptr<StoreState> state_;
   Checkpointer checkpointer_;

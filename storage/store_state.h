@@ -8,7 +8,9 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "core/random.h"
 #include "storage/database.h"
+#include "storage/disk_trouble.h"
 #include "storage/redo_log.h"
 #include "storage/row_cache.h"
 #include "storage/store.h"
@@ -28,6 +30,7 @@ struct StoreState {
   const StoreOptions options;
   const std::unique_ptr<Database> database;
   const std::unique_ptr<RedoLog> log;
+  const uint64_t instance = RandomId();
 
   // A miss holds it while it reads the database, so no write can come between the read and the
   // fill. Misses still run in parallel, because each shard has a store of its own.
@@ -39,6 +42,12 @@ struct StoreState {
   StoreStatus status ABSL_GUARDED_BY(mutex) = {};
   std::optional<Cut> pending_cut ABSL_GUARDED_BY(mutex) = {};  // The cache has sealed its values.
   bool cutting ABSL_GUARDED_BY(mutex) = false;  // True from a cut until its files are linked.
+
+  absl::Mutex append_mutex{};  // Keeps Append and RepairLog apart. It is taken before any other.
+  // The position of the last batch for which Append has succeeded, or 0 if there has been none.
+  uint64_t appended ABSL_GUARDED_BY(append_mutex) = 0;
+  DiskTrouble log_trouble{};
+  DiskTrouble checkpoint_trouble{};
 
   // These mirror the cache, so that they can be read without the lock.
   std::atomic<size_t> cache_capacity = options.cache_bytes;

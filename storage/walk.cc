@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/status.h"
 #include "storage/store_state.h"
 
@@ -108,14 +108,14 @@ absl::Status VisitLatest(const Store& store, const WalkOptions& options,
 }  // namespace
 
 bool WalkCached(const Store& store, const WalkOptions& options, WalkVisitor visit) {
-  const absl::Time deadline = absl::Now() + options.time_limit;
+  const absl::Time deadline = SteadyNow() + options.time_limit;
   Copies copies(options.bytes_wanted);
   CacheWalk walk = {options.table, options.kind, options.bytes_wanted};
   while (walk.state == CacheWalk::State::kUnderWay) {
     StepThroughCache(store.state(), walk, [&](const Slot& slot) {
       if (slot.chunk == 0 && slot.state == Slot::State::kPresent) copies.Add(slot.id, slot.value());
     });
-    if (!walk.saw_all || absl::Now() > deadline) return false;
+    if (!walk.saw_all || SteadyNow() > deadline) return false;
     copies.VisitAndClear(visit);
   }
   return walk.state == CacheWalk::State::kDone;
@@ -126,7 +126,7 @@ absl::StatusOr<std::optional<int64_t>> WalkPage(Store& store, const WalkOptions&
   constexpr size_t kKeysBetweenClocks = 64;
   // First, so that the database has whatever a checkpoint takes out of the list meanwhile.
   const Unwritten unwritten = FindUnwritten(store, options, first_id);
-  const absl::Time deadline = absl::Now() + options.time_limit;
+  const absl::Time deadline = SteadyNow() + options.time_limit;
   int64_t last_id = unwritten.last_id;
   auto newer = unwritten.ids.begin();
   size_t count = 0;
@@ -136,7 +136,7 @@ absl::StatusOr<std::optional<int64_t>> WalkPage(Store& store, const WalkOptions&
         while (newer != unwritten.ids.end() && *newer < key.id) ++newer;
         const bool replaced = newer != unwritten.ids.end() && *newer == key.id;
         if (key.chunk == 0 && !replaced) visit({key.id, value.size(), value});
-        if (++count % kKeysBetweenClocks == 0 && absl::Now() > deadline) last_id = key.id;
+        if (++count % kKeysBetweenClocks == 0 && SteadyNow() > deadline) last_id = key.id;
         return true;
       }));
   const auto end = std::ranges::upper_bound(unwritten.ids, last_id);

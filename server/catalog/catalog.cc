@@ -11,6 +11,7 @@
 #include "proto/convert.h"
 #include "proto/protocol.h"
 #include "server/catalog/stored.h"
+#include "storage/walk.h"
 
 namespace rowbank::server {
 namespace {
@@ -42,7 +43,8 @@ absl::Status ChangeSnapshots(const v1::CatalogChange& change, stored::Catalog& c
 
 // Adds the change to `batch`, and returns the table's new spec.
 absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const ShardTable* table,
-                                     storage::Store& store, storage::Batch& batch) {
+                                     const Moment& now, storage::Store& store,
+                                     storage::Batch& batch) {
   if (table == nullptr || table->is_staged() || !change.dropped().empty()) {
     return absl::InvalidArgumentError("no such table to alter");
   }
@@ -51,14 +53,32 @@ absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const Shar
   stored::TableState state;
   RB_RETURN_IF_ERROR(Load(store, TableStateKey(table->generation), state).status());
   state.set_step(std::max(state.step(), change.altered_step()));
+  StoreClock(spec, table->Time(now), now, state);
   Put(batch, TableStateKey(table->generation), state);
   return spec;
+}
+
+// A table of 0.1.0 has no clock, and may have been frozen or stopped for any time. So its clock
+// goes on from its last write. That is found among some of the rows, which can only make them last
+// longer.
+absl::StatusOr<absl::Time> LastWriteTime(storage::Store& store, uint32_t generation) {
+  uint32_t last = 0;
+  const auto visit = [&](const storage::WalkedValue& row) {
+    RowHeader header;
+    row.head.copy(reinterpret_cast<char*>(&header), sizeof(header));
+    last = std::max(last, header.write_time);
+  };
+  const storage::WalkOptions options = {
+      .table = generation, .bytes_wanted = sizeof(RowHeader), .time_limit = absl::Milliseconds(50)};
+  RB_RETURN_IF_ERROR(storage::WalkPage(store, options, INT64_MIN, visit).status());
+  return absl::FromUnixSeconds(last);
 }
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<ShardTable>> ShardTable::FromEntry(const v1::CatalogEntry& entry,
-                                                                  const stored::TableState& state) {
+                                                                  const stored::TableState& state,
+                                                                  const Moment& now) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
   auto table = std::make_shared<ShardTable>(entry.id(), entry.generation(), WithSeed(spec));
   if (entry.draft()) table->stage = Stage::kStaged;
@@ -67,7 +87,24 @@ absl::StatusOr<std::shared_ptr<ShardTable>> ShardTable::FromEntry(const v1::Cata
   table->held_by = state.held_by();
   table->marked = state.marked();
   table->temporary = entry.temporary();
+  table->settling = entry.settling();
+  table->clock_loaded = state.clock_loaded();
+  table->saved_clock_ms = state.clock_ms();
+  table->SetTime(state.has_clock_ms() ? absl::FromUnixMillis(state.clock_ms())
+                                      : now.wall - absl::Milliseconds(state.clock_lag_ms()),
+                 now);
   return table;
+}
+
+void StoreClock(const TableSpec& spec, absl::Time time, const Moment& now,
+                stored::TableState& state) {
+  state.clear_clock_ms();
+  state.clear_clock_lag_ms();
+  if (spec.expire_after_seconds > 0) {
+    state.set_clock_ms(absl::ToUnixMillis(time));
+  } else {
+    state.set_clock_lag_ms(absl::ToInt64Milliseconds(now.wall - time));
+  }
 }
 
 v1::CatalogEntry ShardTable::ToEntry() const {
@@ -77,6 +114,7 @@ v1::CatalogEntry ShardTable::ToEntry() const {
   *entry.mutable_spec() = wire::ToProto(*live());
   entry.set_draft(is_staged());
   entry.set_temporary(temporary);
+  entry.set_settling(settling);
   return entry;
 }
 
@@ -103,13 +141,25 @@ std::shared_ptr<const TableSpec> ShardTable::live() const {
 void ShardTable::SetLive(TableSpec altered) {
   const absl::MutexLock lock(&mutex_);
   row_limit = altered.rows.value_or(0);
-  live_ = std::make_shared<TableSpec>(std::move(altered));
+  live_ = ShareSpec(id, std::move(altered));
 }
 
-absl::Status Catalog::Load(uint32_t stranded_through) {
+absl::Time ShardTable::Time(const Moment& now) const {
+  const absl::MutexLock lock(&mutex_);
+  return clock_.Read(now);
+}
+
+void ShardTable::SetTime(absl::Time time, const Moment& now) {
+  using Mode = TableClock::Mode;
+  const absl::MutexLock lock(&mutex_);
+  const Mode with_term = live_->frozen || is_staged() ? Mode::kStopped : Mode::kRunning;
+  clock_.Set(live_->expire_after_seconds > 0 ? with_term : Mode::kWall, time, now);
+}
+
+absl::Status Catalog::Load(uint32_t stranded_through, const Moment& now) {
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(server::Load(store_, kCatalogKey, catalog).status());
-  const absl::MutexLock lock(&mutex_);
+  absl::ReleasableMutexLock lock(&mutex_);
   last_generation_ = catalog.last_generation();
   last_change_ = catalog.last_change();
   for (const uint32_t generation : catalog.generations()) {
@@ -118,7 +168,12 @@ absl::Status Catalog::Load(uint32_t stranded_through) {
     if (!found) return absl::DataLossError("a table is missing from " + store_.directory());
     stored::TableState state;
     RB_RETURN_IF_ERROR(server::Load(store_, TableStateKey(generation), state).status());
-    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, ShardTable::FromEntry(entry, state));
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table,
+                        ShardTable::FromEntry(entry, state, now));
+    if (table->spec.expire_after_seconds > 0 && !state.has_clock_ms() && table->rows_stored > 0) {
+      RB_ASSIGN_OR_RETURN(const absl::Time last_write, LastWriteTime(store_, generation));
+      table->SetTime(last_write, now);
+    }
     if (table->is_staged() && generation <= stranded_through) table->stage = Stage::kStranded;
     tables_[generation] = std::move(table);
   }
@@ -127,7 +182,18 @@ absl::Status Catalog::Load(uint32_t stranded_through) {
                         server::Load(store_, SnapshotKey(id), snapshots_.emplace_back()));
     if (!found) return absl::DataLossError("a snapshot is missing from " + store_.directory());
   }
+  lock.Release();
+  ChargeCache();
   return absl::OkStatus();
+}
+
+void Catalog::ChargeCache() {
+  constexpr ptrdiff_t kSnapshotBytes = 384;
+  mutex_.ReaderLock();
+  const ptrdiff_t bytes =
+      std::ssize(tables_) * ShardTable::kBytes + std::ssize(snapshots_) * kSnapshotBytes;
+  mutex_.ReaderUnlock();
+  store_.ChargeCache(bytes - std::exchange(charged_bytes_, bytes));
 }
 
 absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(const v1::TableRef& ref) const {
@@ -182,6 +248,12 @@ std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
   return all;
 }
 
+std::vector<std::shared_ptr<ShardTable>> Catalog::TablesWithTerms() const {
+  std::vector<std::shared_ptr<ShardTable>> tables = Select(/*staged=*/false);
+  std::erase_if(tables, [](const auto& table) { return table->live()->expire_after_seconds == 0; });
+  return tables;
+}
+
 absl::Status Catalog::CheckNotHeld(const ShardTable& table, uint64_t holder,
                                    uint64_t result) const {
   const uint64_t held_by = table.held_by;
@@ -220,7 +292,7 @@ v1::CatalogChange Catalog::last_change() const {
   return last_change_;
 }
 
-absl::Status Catalog::Apply(const v1::CatalogChange& change) {
+absl::Status Catalog::Apply(const v1::CatalogChange& change, const Moment& now) {
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(server::Load(store_, kCatalogKey, catalog).status());
   const uint64_t version = catalog.last_change().version();
@@ -250,7 +322,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
     if (entry.generation() <= catalog.last_generation() || entry.generation() == UINT32_MAX) {
       return absl::InvalidArgumentError("a new table needs a new generation");
     }
-    RB_ASSIGN_OR_RETURN(added.emplace_back(), ShardTable::FromEntry(entry, {}));
+    RB_ASSIGN_OR_RETURN(added.emplace_back(), ShardTable::FromEntry(entry, {}, now));
     generations.Add(entry.generation());
     catalog.set_last_generation(entry.generation());
     Put(batch, CatalogEntryKey(entry.generation()), entry);
@@ -268,7 +340,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   const std::shared_ptr<ShardTable> altered = Find(change.altered().generation());
   TableSpec altered_spec;
   if (change.has_altered()) {
-    RB_ASSIGN_OR_RETURN(altered_spec, AlterTable(change, altered.get(), store_, batch));
+    RB_ASSIGN_OR_RETURN(altered_spec, AlterTable(change, altered.get(), now, store_, batch));
   }
   RB_RETURN_IF_ERROR(ChangeSnapshots(change, catalog, batch));
   *catalog.mutable_last_change() = change;
@@ -282,7 +354,9 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   if (altered != nullptr) {
     KillPoint("alter.logged");
     altered->step = std::max(altered->step.load(), change.altered_step());
+    altered->settling = change.altered().settling();
     altered->SetLive(std::move(altered_spec));
+    altered->SetTime(altered->Time(now), now);
   }
   synced_ = true;
 
@@ -292,7 +366,10 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
       tables_.extract(generation).mapped()->dropped = true;
     }
     for (const std::shared_ptr<ShardTable>& table : added) tables_[table->generation] = table;
-    for (const std::shared_ptr<ShardTable>& table : published) table->stage = Stage::kPublished;
+    for (const std::shared_ptr<ShardTable>& table : published) {
+      table->stage = Stage::kPublished;
+      table->SetTime(table->Time(now), now);
+    }
     std::erase_if(snapshots_, [&](const v1::SnapshotEntry& entry) {
       return std::ranges::count(change.dropped_snapshots(), entry.info().id()) > 0;
     });
@@ -302,6 +379,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change) {
   }
   for (const std::shared_ptr<ShardTable>& table : added) store_.NoteEmpty(table->generation);
   journal_.Commit(batch, cursor);
+  ChargeCache();
   return absl::OkStatus();
 }
 

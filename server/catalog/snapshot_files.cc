@@ -50,7 +50,7 @@ absl::Status ReadMessage(storage::Database& database, const storage::Key& key,
         if (value) parsed = message.ParseFromArray(value->data(), static_cast<int>(value->size()));
       }));
   return parsed ? absl::OkStatus()
-                : absl::DataLossError("a " + message.GetTypeName() + " is damaged");
+                : absl::DataLossError(absl::StrFormat("a %s is damaged", message.GetTypeName()));
 }
 
 }  // namespace
@@ -120,24 +120,24 @@ absl::Status TrimSnapshot(const storage::Store& store, uint64_t id,
 absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(
     const storage::Store& store, const v1::SnapshotEntry& listed) {
   const uint64_t id = listed.info().id();
-  const auto& chosen = listed.generations();
   std::unique_ptr<ShardSnapshot> snapshot(new ShardSnapshot);
   snapshot->created_ = absl::FromUnixMillis(listed.info().created_unix_ms());
   RB_ASSIGN_OR_RETURN(snapshot->database_,
                       storage::Database::OpenLinked(store.environment(), SnapshotPath(store, id),
                                                     store.identity()));
-  stored::Catalog catalog;
-  RB_RETURN_IF_ERROR(ReadMessage(*snapshot->database_, kCatalogKey, catalog));
-  for (const uint32_t generation : catalog.generations()) {
-    if (!chosen.empty() && std::ranges::count(chosen, generation) == 0) continue;
-    v1::CatalogEntry entry;
-    stored::TableState state;
-    RB_RETURN_IF_ERROR(ReadMessage(*snapshot->database_, CatalogEntryKey(generation), entry));
-    RB_RETURN_IF_ERROR(ReadMessage(*snapshot->database_, TableStateKey(generation), state));
-    if (entry.draft() || (entry.temporary() && chosen.empty())) continue;
-    RB_ASSIGN_OR_RETURN(snapshot->tables_[generation], ShardTable::FromEntry(entry, state));
-  }
+  snapshot->chosen_.assign(listed.generations().begin(), listed.generations().end());
+  std::ranges::sort(snapshot->chosen_);
   return snapshot;
+}
+
+absl::StatusOr<std::shared_ptr<ShardTable>> ShardSnapshot::Find(uint32_t generation) const {
+  if (!chosen_.empty() && !std::ranges::binary_search(chosen_, generation)) return nullptr;
+  v1::CatalogEntry entry;
+  stored::TableState state;
+  RB_RETURN_IF_ERROR(ReadMessage(*database_, CatalogEntryKey(generation), entry));
+  if (!entry.has_spec() || entry.draft() || (entry.temporary() && chosen_.empty())) return nullptr;
+  RB_RETURN_IF_ERROR(ReadMessage(*database_, TableStateKey(generation), state));
+  return ShardTable::FromEntry(entry, state, moment());
 }
 
 absl::Status ShardSnapshot::Peek(std::span<const storage::Key> keys,
@@ -151,9 +151,13 @@ absl::Status ShardSnapshot::Peek(std::span<const storage::Key> keys,
   });
 }
 
-v1::CountSnapshotResponse ShardSnapshot::Count() const {
+absl::StatusOr<v1::CountSnapshotResponse> ShardSnapshot::Count() const {
+  stored::Catalog catalog;
+  RB_RETURN_IF_ERROR(ReadMessage(*database_, kCatalogKey, catalog));
   v1::CountSnapshotResponse response;
-  for (const auto& [generation, table] : tables_) {
+  for (const uint32_t generation : catalog.generations()) {
+    RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table, Find(generation));
+    if (table == nullptr) continue;
     v1::CountSnapshotResponse::Table& counted = *response.add_tables();
     *counted.mutable_entry() = table->ToEntry();
     counted.mutable_counts()->set_rows_stored(table->rows_stored);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -44,18 +43,19 @@ class ShardSnapshot final : public storage::Readable {
     return database_->Scan(first, visit);
   }
 
-  absl::Time created() const { return created_; }
   storage::Database& database() const { return *database_; }
-  // Returns the published tables by generation.
-  const std::map<uint32_t, std::shared_ptr<ShardTable>>& tables() const { return tables_; }
-  v1::CountSnapshotResponse Count() const;
+  // The moment at which its tables' clocks are to be read.
+  Moment moment() const { return {created_, created_}; }
+  // Returns the table of that generation, or null if the snapshot has none.
+  absl::StatusOr<std::shared_ptr<ShardTable>> Find(uint32_t generation) const;
+  absl::StatusOr<v1::CountSnapshotResponse> Count() const;
 
  private:
   ShardSnapshot() = default;
 
   absl::Time created_;
   std::unique_ptr<storage::Database> database_;
-  std::map<uint32_t, std::shared_ptr<ShardTable>> tables_;
+  std::vector<uint32_t> chosen_;  // As in v1.SnapshotEntry, but sorted.
 };
 
 }  // namespace rowbank::server

@@ -11,7 +11,9 @@
 #include "core/status.h"
 #include "rocksdb/file_system.h"
 #include "server/node/manifest.h"
+#include "storage/file_identity.h"
 #include "storage/files.h"
+#include "storage/guarded_fs.h"
 
 namespace rowbank::server {
 namespace {
@@ -30,6 +32,37 @@ std::vector<std::filesystem::path> ShardDirectoriesIn(const std::string& path) {
   return found;
 }
 
+bool IsOwnEntry(const std::string& directory, const std::filesystem::path& entry) {
+  const std::string name = entry.filename();
+  return entry == ManifestPathIn(directory) || entry == LockPathIn(directory) ||
+         name.starts_with("shard-") || name.starts_with("incoming-") ||
+         name.starts_with("outgoing-");
+}
+
+// The directory itself may be a volume of root's, or shared like /tmp. It then stays as it is, and
+// what the server keeps in it is closed all the same.
+void MakePrivate(const std::string& directory) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const auto close = [](const fs::path& path) {
+    std::error_code ignored;  // What belongs to another user cannot be changed.
+    const fs::perms open = fs::perms::group_all | fs::perms::others_all;
+    if ((fs::status(path, ignored).permissions() & open) == fs::perms::none) return;
+    fs::permissions(path, open, fs::perm_options::remove, ignored);
+  };
+  if ((fs::status(directory, error).permissions() & fs::perms::sticky_bit) == fs::perms::none) {
+    close(directory);
+  }
+  for (fs::recursive_directory_iterator it(directory, error), end; !error && it != end;
+       it.increment(error)) {
+    if (it.depth() == 0 && !IsOwnEntry(directory, it->path())) {
+      it.disable_recursion_pending();
+    } else if (it.depth() == 0 || !it->is_symlink(error)) {
+      close(it->path());
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
@@ -45,6 +78,7 @@ absl::StatusOr<std::unique_ptr<DataDirectory>> DataDirectory::Open(
   }
   std::unique_ptr<DataDirectory> directory(new DataDirectory(std::move(fs), absolute));
   RB_RETURN_IF_ERROR(directory->Lock());
+  MakePrivate(directory->path());
   RB_RETURN_IF_ERROR(directory->ReadManifest(placement, shards));
   return directory;
 }
@@ -55,7 +89,15 @@ DataDirectory::~DataDirectory() {
 
 absl::Status DataDirectory::Lock() {
   const rocksdb::Status locked = fs_->LockFile(LockPathIn(path_), {}, &lock_, nullptr);
-  if (locked.ok()) return absl::OkStatus();
+  if (locked.ok()) {
+    check_present_ = [lock = storage::FileIdentity(LockPathIn(path_)), path = path_] {
+      if (!lock.IsGone()) return absl::OkStatus();
+      return absl::FailedPreconditionError("the data directory " + path +
+                                           " was removed or replaced while the server ran");
+    };
+    fs_ = storage::GuardedFileSystem(fs_, check_present_);
+    return absl::OkStatus();
+  }
   const std::string cause = locked.ToString();
   // RocksDB tells a lock that is held from a file that cannot be opened only by its words.
   const bool unopened = cause.find("while open") != std::string::npos;
@@ -63,6 +105,8 @@ absl::Status DataDirectory::Lock() {
       unopened ? absl::StrFormat("cannot write to the data directory %s: %s", path_, cause)
                : absl::StrFormat("the data directory %s is in use by another server", path_));
 }
+
+absl::Status DataDirectory::CheckPresent() const { return check_present_(); }
 
 absl::Status DataDirectory::ReadManifest(const Placement& placement, std::optional<int> shards) {
   const absl::MutexLock lock(&mutex_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,8 +24,8 @@ namespace rowbank::server {
 // Holds the directory's lock for as long as it lives. Thread-safe.
 class DataDirectory {
  public:
-  // Creates the directory if need be, and locks it. Refuses one that another server has, or whose
-  // manifest contradicts the arguments. Writes no manifest yet.
+  // Creates the directory if need be, locks it, and closes it to other users. Refuses one that
+  // another server has, or whose manifest contradicts the arguments. Writes no manifest yet.
   static absl::StatusOr<std::unique_ptr<DataDirectory>> Open(
       std::shared_ptr<rocksdb::FileSystem> fs, const std::string& path, const Placement& placement,
       std::optional<int> shards);
@@ -32,6 +33,11 @@ class DataDirectory {
 
   const std::string& path() const { return path_; }
   std::string ShardPath(int shard) const;
+
+  // Returns an error if the directory has been removed, moved or replaced since it was locked.
+  absl::Status CheckPresent() const;
+  // It changes nothing unless CheckPresent succeeds, since the path may be another server's by now.
+  const std::shared_ptr<rocksdb::FileSystem>& file_system() const { return fs_; }
 
   // Returns every shard's identity. Those on other servers are 0 until RecordIdentities.
   std::vector<uint64_t> identities() const;
@@ -57,9 +63,10 @@ class DataDirectory {
   static absl::StatusOr<stored::Manifest> NewManifest(const Placement& placement, int shards);
   absl::Status WriteManifest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const std::shared_ptr<rocksdb::FileSystem> fs_;
+  std::shared_ptr<rocksdb::FileSystem> fs_;
   const std::string path_;
   rocksdb::FileLock* lock_ = nullptr;
+  std::function<absl::Status()> check_present_;
   mutable absl::Mutex mutex_;
   stored::Manifest manifest_ ABSL_GUARDED_BY(mutex_);
 };

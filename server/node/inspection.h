@@ -11,8 +11,8 @@ namespace rowbank::server {
 absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
                                                       const v1::ReadRowStatesRequest& request);
 
-// It ends the page well before `deadline`.
+// It ends the page well before `time_left` is over.
 absl::StatusOr<v1::WalkShardResponse> WalkShard(Shard& shard, const v1::WalkShardRequest& request,
-                                                absl::Time deadline);
+                                                absl::Duration time_left);
 
 }  // namespace rowbank::server

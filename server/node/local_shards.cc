@@ -1,31 +1,22 @@
 #include "server/node/local_shards.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "core/clock.h"
 #include "core/kill_point.h"
 #include "core/log.h"
 #include "core/status.h"
+#include "server/config/machine_limits.h"
 #include "server/shard/change_pages.h"
+#include "server/shard/table_clocks.h"
 
 namespace rowbank::server {
 namespace {
 
-constexpr uint64_t kShortestLog = 256 << 10;
 // A cache reserves addresses for all that it may grow to.
 constexpr uint64_t kMostCacheGrowth = 16;
-
-// A longer log makes write-back cheaper, as a hot row is written once for more pushes, and makes
-// a restart slower. But Linux sends all of the log to the disk about twice a minute, and every lap
-// of it once a tenth of the memory is unwritten, and checkpoints wait behind that.
-// docs/performance.md has the measurements.
-uint64_t LogSize(const ServerOptions& options) {
-  const uint64_t machine = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  return options.log_size.value_or(std::min({options.memory, machine / 16, uint64_t{4} << 30}));
-}
 
 }  // namespace
 
@@ -44,12 +35,14 @@ LocalShards::LocalShards(DataDirectory& directory, const ServerOptions& options,
       is_fixed_(options.etcd.endpoints.empty()),
       sync_(options.sync),
       cache_bytes_(memory.cache_per_shard * planned),
-      log_bytes_(LogSize(options)),
-      environment_(directory.path(), memory.block_cache, options.file_system, options.direct_reads),
+      log_bytes_(options.log_size.value_or(DefaultLogSize(options.memory))),
+      environment_(directory.path(), memory.block_cache, directory.file_system(),
+                   options.direct_reads),
       slots_(identities_.size()),
       expected_(planned),
       maintenance_(std::make_unique<storage::Maintenance>(environment_)),
       sweeper_(std::make_unique<ExpirySweeper>([this] { return AllServed(); })) {
+  environment_.LimitOpenFiles(MostOpenTableFiles(is_fixed_ ? planned : count()));
   expirer_.Start(absl::Seconds(10), [this] { ExpireClients(); });
   trimmer_.Start(absl::Seconds(1), [this] { TrimAllChanges(); });
 }
@@ -78,7 +71,7 @@ storage::StoreOptions LocalShards::OptionsOf(int index) const {
   return {.directory = directory_.ShardPath(index),
           .identity = identities_[index],
           .cache_bytes = share,
-          .log_bytes = std::max(log_bytes_ / Shares(), kShortestLog),
+          .log_bytes = std::max(log_bytes_ / Shares(), storage::kShortestLogBytes),
           .most_cache_bytes = is_fixed_ ? 0 : std::min(cache_bytes_, kMostCacheGrowth * share)};
 }
 
@@ -213,6 +206,11 @@ absl::Status LocalShards::Close() {
   trimmer_.Stop();
   sweeper_ = nullptr;
   maintenance_ = nullptr;
+  // A replicated shard has been handed over by now, and its next primary keeps its clocks.
+  for (const std::shared_ptr<Shard>& shard : is_fixed_ ? AllServed() : ShardList()) {
+    LockedWriter writer(*shard);
+    SaveClocks(writer, shard->catalog().TablesWithTerms()).IgnoreError();
+  }
   return InParallel(count(), [&](size_t i) {
     const std::shared_ptr<storage::Store> store = StoreOf(static_cast<int>(i));
     return store != nullptr ? store->Close() : absl::OkStatus();
@@ -220,8 +218,8 @@ absl::Status LocalShards::Close() {
 }
 
 void LocalShards::ExpireClients() {
-  const bool all_due = absl::Now() >= next_expiry_;
-  if (all_due) next_expiry_ = absl::Now() + absl::Hours(6);
+  const bool all_due = SteadyNow() >= next_expiry_;
+  if (all_due) next_expiry_ = SteadyNow() + absl::Hours(6);
   for (const std::shared_ptr<Shard>& shard : AllServed()) {
     if (expirer_.stopping() || !(all_due || shard->ledger().IsCrowded())) continue;
     const absl::Status expired = shard->ExpireClients();
@@ -234,9 +232,9 @@ void LocalShards::TrimAllChanges() {
   for (const std::shared_ptr<Shard>& shard : AllServed()) {
     if (trimmer_.stopping()) return;
     const absl::Status trimmed = TrimChanges(*shard);
-    if (trimmed.ok() || absl::IsUnavailable(trimmed) || absl::Now() < next_warning_) continue;
+    if (trimmed.ok() || absl::IsUnavailable(trimmed) || SteadyNow() < next_warning_) continue;
     LogWarning("cannot trim old changes: %s", trimmed.message());
-    next_warning_ = absl::Now() + absl::Minutes(1);
+    next_warning_ = SteadyNow() + absl::Minutes(1);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "core/clock.h"
 #include "core/periodic_task.h"
 #include "core/thread_pool.h"
 #include "server/config/memory_plan.h"
@@ -111,7 +112,7 @@ class LocalShards {
   ThreadPool pool_{16};
   std::unique_ptr<storage::Maintenance> maintenance_;
   std::unique_ptr<ExpirySweeper> sweeper_;
-  absl::Time next_expiry_ = absl::Now() + absl::Hours(1);  // Only expirer_ uses it.
+  absl::Time next_expiry_ = SteadyNow() + absl::Hours(1);  // Only expirer_ uses it.
   absl::Time next_warning_ = absl::InfinitePast();         // Only trimmer_ uses it.
   PeriodicTask expirer_;
   PeriodicTask trimmer_;

@@ -2,20 +2,20 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/status.h"
 
 namespace rowbank::server {
 namespace {
 
-constexpr size_t kMaxOpen = 32;
+constexpr int kLeastRoom = 32;
 constexpr absl::Duration kMaxIdle = absl::Seconds(3);
 
 }  // namespace
 
-OpenSnapshots::OpenSnapshots() {
+OpenSnapshots::OpenSnapshots(int shards) : most_open_(std::max(2 * shards, kLeastRoom)) {
   closer_.Start(kMaxIdle, [this] {
-    const absl::Time since = absl::Now() - kMaxIdle;
+    const absl::Time since = SteadyNow() - kMaxIdle;
     const absl::MutexLock lock(&mutex_);
     std::erase_if(entries_, [since](const Entry& entry) { return entry.used < since; });
   });
@@ -27,17 +27,17 @@ absl::StatusOr<std::shared_ptr<ShardSnapshot>> OpenSnapshots::Get(const storage:
   {
     const absl::MutexLock lock(&mutex_);
     for (Entry& entry : entries_) {
-      if (entry.store != store.identity() || entry.id != id) continue;
-      entry.used = absl::Now();
+      if (entry.store != store.instance() || entry.id != id) continue;
+      entry.used = SteadyNow();
       return entry.snapshot;
     }
   }
   RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardSnapshot> snapshot, ShardSnapshot::Open(store, listed));
   const absl::MutexLock lock(&mutex_);
-  if (entries_.size() == kMaxOpen) {
+  if (entries_.size() == most_open_) {
     entries_.erase(std::ranges::min_element(entries_, {}, &Entry::used));
   }
-  entries_.push_back({store.identity(), id, snapshot, absl::Now()});
+  entries_.push_back({store.instance(), id, snapshot, SteadyNow()});
   return snapshot;
 }
 

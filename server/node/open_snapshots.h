@@ -15,7 +15,8 @@ namespace rowbank::server {
 // A cache of the snapshots used last. Each is closed after a few idle seconds. Thread-safe.
 class OpenSnapshots {
  public:
-  OpenSnapshots();
+  // It has room for two snapshots of each of `shards` shards, which is what a diff reads.
+  explicit OpenSnapshots(int shards);
 
   absl::StatusOr<std::shared_ptr<ShardSnapshot>> Get(const storage::Store& store,
                                                      const v1::SnapshotEntry& listed);
@@ -24,12 +25,13 @@ class OpenSnapshots {
 
  private:
   struct Entry {
-    uint64_t store;  // The store's identity.
+    uint64_t store;  // The store's instance.
     uint64_t id;
     std::shared_ptr<ShardSnapshot> snapshot;
     absl::Time used;
   };
 
+  const size_t most_open_;
   absl::Mutex mutex_;
   std::vector<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   PeriodicTask closer_;

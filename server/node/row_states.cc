@@ -69,7 +69,9 @@ absl::StatusOr<v1::RowState> DenseRow(Shard& shard, const ShardTable& table, int
   const TableSpec& spec = table.spec;
   RB_ASSIGN_OR_RETURN(auto row, PeekOne(shard.store(), RowKey(table.generation, id)));
   if (row) RB_RETURN_IF_ERROR(CheckRowSize(table, id, *row));
-  if (row && Expiry(table, shard.now()).Covers(row->data())) row.reset();
+  const Moment now = shard.moment();
+  if (row && Expiry(table, table.Time(now)).Covers(row->data())) row.reset();
+  if (row) WallTimes(table, now).Convert(row->data());
   const RowCodec codec(spec);
   std::vector<float> floats(table.layout.floats());
   if (row) {

@@ -13,10 +13,12 @@
 #include "proto/values.h"
 #include "server/node/row_diff.h"
 #include "server/node/unfinished_writes.h"
+#include "server/rows/expiry.h"
 #include "server/rows/row_portions.h"
 #include "server/rows/table_values.h"
 #include "server/shard/locked_writer.h"
 #include "server/shard/staged_writes.h"
+#include "server/shard/table_clocks.h"
 
 namespace rowbank::server {
 namespace {
@@ -55,7 +57,7 @@ absl::Status SurveyShard(Shard& shard, const v1::SurveyRequest& request,
   constexpr absl::Duration kSurveyedAge = absl::Hours(24);
   {
     LockedWriter writer(shard);
-    RB_RETURN_IF_ERROR(writer.gate().Set(request, shard.now()));
+    RB_RETURN_IF_ERROR(writer.gate().Set(request, shard.moment().steady));
     if (request.gate() != v1::SurveyRequest::GATE_BEGIN) {
       for (const uint64_t client : writer.gate().noted()) {
         RB_RETURN_IF_ERROR(shard.ledger().Visit(client, visit));
@@ -69,7 +71,8 @@ absl::Status SurveyShard(Shard& shard, const v1::SurveyRequest& request,
 // Opens the gate, and cuts the store if the gate had stayed closed for this snapshot.
 absl::Status CutShard(Shard& shard, uint64_t snapshot) {
   LockedWriter writer(shard);
-  RB_RETURN_IF_ERROR(writer.gate().EndForCut(snapshot, shard.now()));
+  RB_RETURN_IF_ERROR(writer.gate().EndForCut(snapshot, shard.moment().steady));
+  RB_RETURN_IF_ERROR(SaveClocks(writer, shard.catalog().TablesWithTerms()));
   return shard.journal().Cut(snapshot);
 }
 
@@ -112,7 +115,8 @@ absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutReq
   v1::CountSnapshotResponse total;
   for (const std::shared_ptr<Shard>& shard : shards) {
     RB_ASSIGN_OR_RETURN(const auto snapshot, ShardSnapshot::Open(shard->store(), coming));
-    RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
+    RB_ASSIGN_OR_RETURN(const v1::CountSnapshotResponse counts, snapshot->Count());
+    RB_RETURN_IF_ERROR(wire::AddCounts(counts, total));
   }
   KillPoint("snapshot.kept");
   return total;
@@ -158,12 +162,15 @@ absl::StatusOr<SnapshotHost::Source> SnapshotHost::Open(Shard& shard,
     return opened;
   }
   RB_ASSIGN_OR_RETURN(opened.snapshot, Open(shard, source.snapshot()));
-  const auto found = opened.snapshot->tables().find(source.table().generation());
-  if (found == opened.snapshot->tables().end()) {
+  absl::StatusOr<std::shared_ptr<ShardTable>> found =
+      opened.snapshot->Find(source.table().generation());
+  RB_RETURN_IF_ERROR(CheckKept(shard, source.snapshot()));
+  RB_RETURN_IF_ERROR(Prefixed("snapshot " + Quoted(source.snapshot().name()), found.status()));
+  if (*found == nullptr) {
     return absl::NotFoundError("snapshot " + Quoted(source.snapshot().name()) + " has no table " +
                                Quoted(source.table().name()));
   }
-  opened.table = found->second;
+  opened.table = *std::move(found);
   return opened;
 }
 
@@ -173,7 +180,8 @@ absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::Count(
   v1::CountSnapshotResponse total;
   for (const std::shared_ptr<Shard>& shard : shards) {
     RB_ASSIGN_OR_RETURN(const auto snapshot, Open(*shard, request.snapshot()));
-    RB_RETURN_IF_ERROR(wire::AddCounts(snapshot->Count(), total));
+    RB_ASSIGN_OR_RETURN(const v1::CountSnapshotResponse counts, snapshot->Count());
+    RB_RETURN_IF_ERROR(wire::AddCounts(counts, total));
   }
   return total;
 }
@@ -191,6 +199,8 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
   std::string& page = *response.mutable_payload();
   page.reserve(wire::kPageBytes + wire::kPageBytes / 16);
   int64_t rows = 0;
+  const WallTimes wall_times(*source.table, source.snapshot->moment());
+  std::string converted;
   std::optional<storage::Key> from = first;
   const auto add = [&](const storage::Key& key, std::string_view value) {
     if (!HoldsRows(key.kind)) {
@@ -205,6 +215,11 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
       next.set_id(key.id);
       next.set_chunk(key.chunk);
       return false;
+    }
+    if (wall_times.differ() && key.kind == storage::Kind::kRow &&
+        value.size() >= sizeof(RowHeader)) {
+      wall_times.Convert(converted.assign(value).data());
+      value = converted;
     }
     wire::AppendValue({at, value}, page);
     rows += at.begins_row() ? 1 : 0;
@@ -222,12 +237,13 @@ absl::StatusOr<v1::PageResponse> SnapshotHost::ReadValues(const v1::PageRequest&
 }
 
 absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& staged, const std::string& page,
-                                v1::RowPortion portion, int64_t step) {
+                                v1::RowPortion portion, int64_t step, int64_t saved_unix_ms) {
   // With fresh state a row can be several times as large, so a page is taken in slices.
   constexpr size_t kSliceBytes = wire::kPageBytes / 2;
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> target, shards_.Find(shard));
   RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> values, wire::ParseValues(page));
-  if (portion == v1::ROW_PORTION_WHOLE) return StageValues(*target, staged, values, step);
+  const absl::Time saved = absl::FromUnixMillis(saved_unix_ms);
+  if (portion == v1::ROW_PORTION_WHOLE) return StageValues(*target, staged, values, step, saved);
   RB_ASSIGN_OR_RETURN(const auto table, target->catalog().Find(staged));
   const size_t most = kSliceBytes / (table->layout.stored_bytes() + wire::kValueHeaderBytes) + 1;
   for (size_t start = 0; start < values.size(); start += most) {
@@ -235,23 +251,26 @@ absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& staged, cons
     RB_ASSIGN_OR_RETURN(const std::string whole,
                         CompleteRows(target->store(), *table, slice, portion));
     RB_ASSIGN_OR_RETURN(const std::vector<wire::Value> rows, wire::ParseValues(whole));
-    RB_RETURN_IF_ERROR(StageValues(*target, staged, rows, step));
+    RB_RETURN_IF_ERROR(StageValues(*target, staged, rows, step, saved));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<v1::PageResponse> SnapshotHost::CopyValues(const v1::PageRequest& request) {
   RB_ASSIGN_OR_RETURN(v1::PageResponse response, ReadValues(request));
+  RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
+  const auto listed = shard->catalog().FindSnapshot(request.source().snapshot().id());
+  if (!listed) return DeletedError(request.source().snapshot());
   RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), response.payload(), request.portion(),
-                          request.step()));
+                          request.step(), listed->info().created_unix_ms()));
   response.clear_payload();
   return response;
 }
 
 absl::StatusOr<v1::LoadValuesResponse> SnapshotHost::LoadValues(
     const v1::LoadValuesRequest& request) {
-  RB_RETURN_IF_ERROR(
-      Load(request.shard(), request.draft(), request.payload(), request.portion(), request.step()));
+  RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), request.payload(), request.portion(),
+                          request.step(), request.saved_unix_ms()));
   return v1::LoadValuesResponse();
 }
 

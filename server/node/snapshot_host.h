@@ -17,7 +17,7 @@ namespace rowbank::server {
 // leads. Its methods wait for the disk or for writers, so they must run on a pool. Thread-safe.
 class SnapshotHost {
  public:
-  explicit SnapshotHost(LocalShards& shards) : shards_(shards) {}
+  explicit SnapshotHost(LocalShards& shards) : shards_(shards), open_(shards.count()) {}
 
   absl::StatusOr<v1::SurveyResponse> Survey(const v1::SurveyRequest& request);
   absl::StatusOr<v1::CutResponse> Cut(const v1::CutRequest& request);
@@ -45,7 +45,7 @@ class SnapshotHost {
   absl::StatusOr<std::shared_ptr<ShardSnapshot>> Open(Shard& shard, const v1::SnapshotRef& ref);
   absl::StatusOr<Source> Open(Shard& shard, const v1::TableSource& source);
   absl::Status Load(uint32_t shard, const v1::TableRef& staged, const std::string& page,
-                    v1::RowPortion portion, int64_t step);
+                    v1::RowPortion portion, int64_t step, int64_t saved_unix_ms);
 
   LocalShards& shards_;
   OpenSnapshots open_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/policies.h"
 #include "core/status.h"
@@ -10,6 +10,7 @@
 #include "server/catalog/stored.h"
 #include "server/rows/expiry.h"
 #include "server/shard/locked_writer.h"
+#include "server/shard/table_clocks.h"
 #include "storage/walk.h"
 
 namespace rowbank::server {
@@ -28,9 +29,33 @@ constexpr int kPauseOverWork = 9;
 constexpr int kSweepsPerLifetime = 8;
 constexpr absl::Duration kLongestBetweenSweeps = absl::Hours(1);
 
+// Returns how many of the first `ids` one record may delete. A list of changes holds the string key
+// of every deleted row, and those can be far longer than the rows.
+absl::StatusOr<size_t> CountFitting(const storage::Store& store, const ShardTable& table,
+                                    std::span<const int64_t> ids) {
+  constexpr size_t kKeysAtOnce = 16;
+  if (!table.has_keys() || !KeepsChanges(table)) return ids.size();
+  size_t count = 0;
+  size_t bytes = 0;
+  while (count < ids.size() && bytes < kMostBytesAtOnce) {
+    const auto some = ids.subspan(count, std::min(kKeysAtOnce, ids.size() - count));
+    RB_RETURN_IF_ERROR(store.Peek(
+        table.KeysFor(storage::Kind::kKey, some),
+        [&](size_t, std::optional<std::string_view> key) { bytes += key.value_or("").size(); }));
+    count += some.size();
+  }
+  return count;
+}
+
 absl::Status RemoveExpired(Shard& shard, ShardTable& table, std::vector<int64_t>& ids,
                            SweptPage& page) {
-  RB_ASSIGN_OR_RETURN(const int64_t removed, ExpireRows(shard, table, ids));
+  int64_t removed = 0;
+  for (std::span<const int64_t> rest = ids; !rest.empty();) {
+    RB_ASSIGN_OR_RETURN(const size_t count, CountFitting(shard.store(), table, rest));
+    RB_ASSIGN_OR_RETURN(const int64_t expired, ExpireRows(shard, table, rest.first(count)));
+    removed += expired;
+    rest = rest.subspan(count);
+  }
   ids.clear();
   page.removed += removed;
   // The deletes get an eighth of the cache at most.
@@ -52,6 +77,22 @@ absl::Status ReclaimSpace(storage::Store& store, ShardTable& table) {
   return absl::OkStatus();
 }
 
+// `listed` has the tables of any one shard. A clock that cannot be saved now is due again soon.
+void SaveDueClocks(const ExpirySweeper::Shards& shards,
+                   std::vector<std::shared_ptr<ShardTable>> listed) {
+  std::erase_if(listed, [](const auto& table) { return table->live()->expire_after_seconds == 0; });
+  for (const std::shared_ptr<Shard>& shard : shards) {
+    std::vector<std::shared_ptr<ShardTable>> due;
+    for (const std::shared_ptr<ShardTable>& other : listed) {
+      std::shared_ptr<ShardTable> table = shard->catalog().Find(other->generation);
+      if (table != nullptr && IsClockDue(*table, shard->moment())) due.push_back(std::move(table));
+    }
+    if (due.empty()) continue;
+    LockedWriter writer(*shard);
+    SaveClocks(writer, due).IgnoreError();
+  }
+}
+
 void KeepOldest(const RowHeader& header, RowHeader& oldest) {
   oldest.last_step = std::min(oldest.last_step, header.last_step);
   oldest.write_time = std::min(oldest.write_time, header.write_time);
@@ -66,7 +107,7 @@ absl::StatusOr<int64_t> ExpireRows(Shard& shard, ShardTable& table, std::span<co
 
   LockedWriter writer(shard);
   RB_RETURN_IF_ERROR(table.CheckNotDropped());
-  const Expiry expiry(table, shard.now());
+  const Expiry expiry(table, table.Time(shard.moment()));
   RB_RETURN_IF_ERROR(shard.store().Peek(keys, [&](size_t i, std::optional<std::string_view> row) {
     if (!row || row->size() != table.layout.stored_bytes() || !expiry.Covers(&row->front())) return;
     batch.Delete(keys[i]);
@@ -80,7 +121,7 @@ absl::StatusOr<int64_t> ExpireRows(Shard& shard, ShardTable& table, std::span<co
 
 absl::StatusOr<SweptPage> SweepPage(Shard& shard, ShardTable& table,
                                     std::optional<int64_t> first_id) {
-  const absl::Time now = shard.now();
+  const absl::Time now = table.Time(shard.moment());
   SweptPage page = {.oldest = {.last_step = table.step,
                                .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now))}};
   const Expiry expiry(table, now);
@@ -141,6 +182,7 @@ absl::Duration ExpirySweeper::Round() {
   const auto tables = served.front()->catalog().All();
   // A shard that moves away is not kept waiting for the others' sweeps.
   const std::vector<std::weak_ptr<Shard>> shards(served.begin(), served.end());
+  SaveDueClocks(served, tables);
   served.clear();
   for (const std::shared_ptr<ShardTable>& listed : tables) {
     if (!Expires(*listed->live())) continue;
@@ -150,7 +192,7 @@ absl::Duration ExpirySweeper::Round() {
       const std::shared_ptr<ShardTable> table = shard->catalog().Find(listed->generation);
       const std::pair key(shard->index(), listed->generation);
       Progress& progress = progress_[key] = std::move(known[key]);
-      if (table == nullptr || !IsDue(*table, shard->now(), progress)) continue;
+      if (table == nullptr || !IsDue(*table, table->Time(shard->moment()), progress)) continue;
       const absl::StatusOr<absl::Duration> swept = Sweep(*shard, *table, progress);
       if (task_.stopping()) return pause;
       if (swept.ok()) {
@@ -167,11 +209,11 @@ absl::Duration ExpirySweeper::Round() {
 
 absl::StatusOr<absl::Duration> ExpirySweeper::Sweep(Shard& shard, ShardTable& table,
                                                     Progress& progress) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   Progress done = progress;
   done.oldest = {.last_step = INT64_MAX, .write_time = UINT32_MAX};
   done.swept_step = table.step;
-  done.swept_time = shard.now();
+  done.swept_time = table.Time(shard.moment());
   int64_t seen = 0;
   int64_t removed = 0;
   std::optional<int64_t> next_id;
@@ -184,7 +226,7 @@ absl::StatusOr<absl::Duration> ExpirySweeper::Sweep(Shard& shard, ShardTable& ta
   } while (next_id && !task_.stopping());
   progress = done;
   // Sweeping takes a tenth of a core at most, unless expired rows are piling up.
-  return removed > seen / 4 ? absl::ZeroDuration() : kPauseOverWork * (absl::Now() - start);
+  return removed > seen / 4 ? absl::ZeroDuration() : kPauseOverWork * (SteadyNow() - start);
 }
 
 }  // namespace rowbank::server

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "core/row_codec.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
@@ -34,7 +33,8 @@ class WalkReply {
   WalkReply(Shard& shard, const ShardTable& table, const v1::WalkShardRequest& request)
       : store_(shard.store()),
         table_(table),
-        expiry_(table, shard.now()),
+        expiry_(table, table.Time(shard.moment())),
+        wall_times_(table, shard.moment()),
         codec_(table.spec),
         query_(wire::SpanOf(request.vector())),
         query_norm_(Norm(query_)),
@@ -74,7 +74,7 @@ class WalkReply {
     const double measure = query_.empty() ? Norm(values_) : Score();
     if (!std::isfinite(measure)) return Damage(row.id);
     if (query_.empty()) {
-      tally_.Add(row.id, row.size, measure, header);
+      tally_.Add(row.id, row.size, measure, wall_times_.Convert(header));
       return absl::OkStatus();
     }
     neighbors_.Offer(measure, row.id, [&] {
@@ -123,6 +123,7 @@ class WalkReply {
   const storage::Store& store_;
   const ShardTable& table_;
   const Expiry expiry_;
+  const WallTimes wall_times_;
   const RowCodec codec_;
   const std::span<const float> query_;
   const double query_norm_;
@@ -145,11 +146,11 @@ absl::Status CheckRequest(const TableSpec& spec, const v1::WalkShardRequest& req
 }  // namespace
 
 absl::StatusOr<v1::WalkShardResponse> WalkShard(Shard& shard, const v1::WalkShardRequest& request,
-                                                absl::Time deadline) {
+                                                absl::Duration time_left) {
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table,
                       shard.catalog().Find(request.table()));
   RB_RETURN_IF_ERROR(table->Annotate(CheckRequest(table->spec, request)));
-  const absl::Duration longest = (deadline - absl::Now()) / 3;
+  const absl::Duration longest = time_left / 3;
   if (longest <= absl::ZeroDuration()) return absl::UnavailableError("it is busy with other walks");
   const bool sparse = table->spec.pattern.has_value();
   storage::WalkOptions options = {

@@ -19,7 +19,7 @@ class Expiry {
  public:
   // Covers no row.
   Expiry() = default;
-  // Tests rows at the table's step, or at `step` if that is higher.
+  // Tests rows at the table's step, or at `step` if that is higher. `now` is by the table's clock.
   Expiry(const ShardTable& table, absl::Time now, int64_t step = 0) {
     const std::shared_ptr<const TableSpec> spec = table.live();
     if (!Expires(*spec) || table.is_staged()) return;
@@ -50,6 +50,29 @@ class Expiry {
   // A row is kept if it was written at or after both.
   int64_t first_step_ = INT64_MIN;
   int64_t first_time_ = INT64_MIN;
+};
+
+// Turns write times by a table's clock into those by the wall clock that give the same age. Every
+// row that leaves a server goes through it, since each shard has its own clock. It is immutable.
+class WallTimes {
+ public:
+  WallTimes(const ShardTable& table, const Moment& now)
+      : lag_(absl::ToInt64Seconds(
+            absl::Floor(now.wall - table.Time(now) + absl::Seconds(0.5), absl::Seconds(1)))) {}
+
+  bool differ() const { return lag_ != 0; }
+  RowHeader Convert(RowHeader header) const {
+    header.write_time = std::clamp<int64_t>(header.write_time + lag_, 0, UINT32_MAX);
+    return header;
+  }
+  // `row` begins with a header, and need not be aligned.
+  void Convert(char* row) const {
+    const RowHeader header = Convert(Expiry::HeaderOf(row));
+    std::memcpy(row, &header, sizeof(header));
+  }
+
+ private:
+  int64_t lag_;  // In seconds.
 };
 
 }  // namespace rowbank::server

@@ -1,5 +1,7 @@
 #include "server/rows/keyed_rows.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -41,6 +43,32 @@ absl::StatusOr<NameComparison> CompareNames(storage::Store& store, const ShardTa
   return compared;
 }
 
+// A list of changes keeps the key of every deleted row, in the same log record. The weight of a
+// delete that gives only ids does not bound those.
+absl::Status CheckDeletedKeysFit(const storage::Store& store, const RowChanges& changes) {
+  constexpr size_t kKeysAtOnce = 32;
+  constexpr size_t kMostBytes = size_t{8} << 20;
+  const ShardTable& table = changes.table;
+  std::span<const int64_t> ids = changes.rows.ids;
+  if (changes.segment.has_keys() || ids.size() * kMaxKeyBytes <= kMostBytes ||
+      table.live()->keep_changes_seconds == 0) {
+    return absl::OkStatus();
+  }
+  size_t bytes = 0;
+  while (!ids.empty() && bytes <= kMostBytes) {
+    const std::span<const int64_t> some = ids.first(std::min(kKeysAtOnce, ids.size()));
+    RB_RETURN_IF_ERROR(store.Peek(
+        table.KeysFor(storage::Kind::kKey, some),
+        [&](size_t, std::optional<std::string_view> key) { bytes += key.value_or("").size(); }));
+    ids = ids.subspan(some.size());
+  }
+  if (bytes <= kMostBytes) return absl::OkStatus();
+  return table.Annotate(
+      absl::InvalidArgumentError(absl::StrFormat("the string keys of these ids take over %s on one "
+                                                 "shard: delete them by key, or fewer at once",
+                                                 FormatBytes(kMostBytes))));
+}
+
 // The elements of `all`, `width` at a time, whose group is not left out.
 template <typename T>
 std::vector<T> Without(const std::vector<bool>& left_out, const T* all, size_t width) {
@@ -72,6 +100,7 @@ absl::StatusOr<std::vector<std::string_view>> KeysOf(const ShardTable& table,
 absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowChanges& changes,
                                              absl::Time now, storage::Batch& batch) {
   const ShardTable& table = changes.table;
+  RB_RETURN_IF_ERROR(CheckDeletedKeysFit(store, changes));
   const v1::KeyList& keys = changes.segment.keys();
   RB_ASSIGN_OR_RETURN(const auto names, wire::KeysIn(keys, keys.sizes_size()));
   RB_ASSIGN_OR_RETURN(NameComparison compared, CompareNames(store, table, changes.rows.ids, names));
@@ -103,20 +132,15 @@ absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowCha
 }
 
 absl::StatusOr<StoredKeys> ScanKeys(storage::Readable& store, const ShardTable& table,
-                                    std::span<const int64_t> ids, size_t max_bytes) {
-  StoredKeys names(ids.size());
-  size_t next = 0;
+                                    int64_t first_id, size_t max_count, size_t max_bytes) {
+  StoredKeys names;
   size_t bytes = 0;
-  RB_RETURN_IF_ERROR(store.ScanCheckpoint(
-      NameKey(table.generation, ids.front()), [&](const storage::Key& at, std::string_view name) {
-        for (; next < ids.size() && ids[next] <= at.id; ++next) {
-          if (ids[next] != at.id) continue;
-          names[next] = name;
-          bytes += name.size();
-        }
-        return next < ids.size() && bytes <= max_bytes;
-      }));
-  if (bytes > max_bytes) names.resize(next);
+  RB_RETURN_IF_ERROR(store.ScanCheckpoint(NameKey(table.generation, first_id),
+                                          [&](const storage::Key& at, std::string_view name) {
+                                            names.emplace_back(at.id, name);
+                                            bytes += name.size();
+                                            return names.size() < max_count && bytes < max_bytes;
+                                          }));
   return names;
 }
 

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,7 +14,8 @@
 
 namespace rowbank::server {
 
-using StoredKeys = std::vector<std::optional<std::string>>;
+// Ids, which ascend, and their names.
+using StoredKeys = std::vector<std::pair<int64_t, std::string>>;
 
 // Returns the segment's keys, if it has any, as views into it. Returns InvalidArgument unless they
 // hash to `ids` and the table has string keys.
@@ -27,9 +28,9 @@ absl::StatusOr<std::vector<std::string_view>> KeysOf(const ShardTable& table,
 absl::StatusOr<ChangedRows> ComputeKeyedRows(storage::Store& store, const RowChanges& changes,
                                              absl::Time now, storage::Batch& batch);
 
-// Returns the name of each id's row as Store::ScanCheckpoint sees it, or nullopt if there is none.
-// The ids must ascend and not be empty. After `max_bytes` of names it stops, and returns fewer.
+// Returns the names from `first_id` on, as Store::ScanCheckpoint sees them. It stops once it has
+// `max_count` of them or `max_bytes`, but not before the first.
 absl::StatusOr<StoredKeys> ScanKeys(storage::Readable& store, const ShardTable& table,
-                                    std::span<const int64_t> ids, size_t max_bytes);
+                                    int64_t first_id, size_t max_count, size_t max_bytes);
 
 }  // namespace rowbank::server

@@ -4,7 +4,6 @@
 #include <memory>
 #include <utility>
 
-#include "absl/time/clock.h"
 #include "core/status.h"
 #include "proto/rpcs.h"
 #include "rowbank/v1/change_shards.pb.h"
@@ -33,7 +32,7 @@ absl::StatusOr<v1::WalkShardResponse> WalkInBackground(Services& services,
   if (!std::exchange(in_background, true)) storage::Environment::EnterBackground("inspection");
   if (call.abandoned()) return absl::UnavailableError("it is stopping");
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
-  return WalkShard(*shard, request, absl::Now() + call.time_left());
+  return WalkShard(*shard, request, call.time_left());
 }
 
 // Makes a handler of a function of the shard that the request names.

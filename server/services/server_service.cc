@@ -13,8 +13,8 @@
 #include "core/trouble.h"
 #include "proto/frame.h"
 #include "proto/rpcs.h"
-#include "rocksdb/cache.h"
 #include "server/services/routes.h"
+#include "storage/block_cache.h"
 
 namespace rowbank::server {
 namespace {

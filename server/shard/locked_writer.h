@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
@@ -16,6 +17,7 @@ struct TableUpdate {
   int64_t step;
   uint64_t held_by = table.held_by;
   bool marked = table.marked;
+  std::optional<absl::Time> loaded_time = {};  // Sets the clock of a staged table.
 };
 
 // Holds a shard's writer lock for as long as it lives, and gives access to what that lock guards.
@@ -27,7 +29,8 @@ class LockedWriter {
 
   // Adds the tables' new states and their lists of changes to `batch`, appends it to the log of
   // every in-sync replica, and commits it. Every change to a table's rows ends here.
-  absl::Status LogAndCommit(storage::Batch& batch, std::span<const TableUpdate> updates);
+  absl::Status LogAndCommit(storage::Batch& batch, std::span<const TableUpdate> updates,
+                            bool may_sync = true);
   absl::Status LogAndCommit(storage::Batch& batch, const TableUpdate& update) {
     return LogAndCommit(batch, std::span(&update, 1));
   }

@@ -18,11 +18,11 @@ namespace {
 constexpr size_t kScanPageBytes = size_t{512} << 10;
 constexpr size_t kPatternPageRows = 32'768;
 
-// A table, where its values are, and the time at which its rows are tested for expiry.
+// A table, where its values are, and the moment at which its rows are tested for expiry.
 struct ReadSource {
   std::shared_ptr<ShardTable> table;
   storage::Readable* store;
-  absl::Time now;
+  Moment now;
 };
 
 absl::StatusOr<ReadSource> FindSource(Shard& shard, const v1::TableRef& ref,
@@ -30,33 +30,39 @@ absl::StatusOr<ReadSource> FindSource(Shard& shard, const v1::TableRef& ref,
                                       absl::Status (*check)(const TableSpec&)) {
   if (snapshot == nullptr) {
     RB_ASSIGN_OR_RETURN(auto table, shard.catalog().Find(ref, check));
-    return ReadSource{std::move(table), &shard.store(), shard.now()};
+    return ReadSource{std::move(table), &shard.store(), shard.moment()};
   }
-  const auto found = snapshot->tables().find(ref.generation());
-  if (found == snapshot->tables().end() || found->second->spec.dim != ref.dim()) {
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, snapshot->Find(ref.generation()));
+  if (table == nullptr || table->spec.dim != ref.dim()) {
     return absl::NotFoundError("the snapshot has no table " + Quoted(ref.name()));
   }
-  RB_RETURN_IF_ERROR(check(found->second->spec));
-  return ReadSource{found->second, snapshot, snapshot->created()};
+  RB_RETURN_IF_ERROR(check(table->spec));
+  return ReadSource{std::move(table), snapshot, snapshot->moment()};
 }
 
 // Copies a stored row into a page of a scan: whole, or only its values.
 class ScanFormat {
  public:
-  ScanFormat(const ShardTable& table, bool as_stored)
+  ScanFormat(const ShardTable& table, bool as_stored, const Moment& now)
       : codec_(table.spec),
+        wall_times_(table, now),
         as_stored_(as_stored),
         floats_(as_stored ? table.layout.stored_bytes() / sizeof(float) : table.spec.dim) {}
 
   size_t floats() const { return floats_; }
+  size_t rows_in_page() const {
+    return kScanPageBytes / (sizeof(int64_t) + sizeof(float) * floats_);
+  }
   void Copy(const char* row, size_t place, ScanPage& page) const {
     float* const out = &page.values[place * floats_];
     if (!as_stored_) return codec_.DecodeValues(row, out);
     std::memcpy(out, row, floats_ * sizeof(float));
+    wall_times_.Convert(reinterpret_cast<char*>(out));
   }
 
  private:
   const RowCodec codec_;
+  const WallTimes wall_times_;
   const bool as_stored_;
   const size_t floats_;
 };
@@ -76,15 +82,18 @@ void KeepRows(size_t count, size_t dim, absl::FunctionRef<bool(size_t)> keep, Sc
   page.values.resize(kept * dim);
 }
 
-// Fills an empty page from the last checkpoint. Returns the places of the rows that look expired.
+// Fills an empty page from the last checkpoint, with ids from `first_id` to `last_id` at most.
+// Returns the places of the rows that look expired.
 absl::StatusOr<std::vector<size_t>> FillPage(storage::Readable& store, const ShardTable& table,
                                              const ScanFormat& format, int64_t first_id,
-                                             const Expiry& expiry, ScanPage& page) {
-  const size_t max_rows = kScanPageBytes / (sizeof(int64_t) + sizeof(float) * format.floats());
+                                             int64_t last_id, const Expiry& expiry,
+                                             ScanPage& page) {
+  const size_t max_rows = format.rows_in_page();
   std::vector<size_t> aged;
   absl::Status damage;
   RB_RETURN_IF_ERROR(store.ScanCheckpoint(RowKey(table.generation, first_id),
                                           [&](const storage::Key& key, std::string_view row) {
+                                            if (key.id > last_id) return false;
                                             damage = CheckRowSize(table, key.id, row);
                                             if (!damage.ok()) return false;
                                             if (expiry.Covers(&row.front()))
@@ -117,18 +126,16 @@ absl::Status RefreshOrRemove(const storage::Readable& store, const ShardTable& t
   return damage;
 }
 
-// Adds the rows' string keys, removes the rows that have been deleted meanwhile, and cuts the page
-// short if the keys are long. Returns the last id that it has dealt with.
-absl::StatusOr<int64_t> AddStringKeys(storage::Readable& store, const ShardTable& table,
-                                      const ScanFormat& format, ScanPage& page) {
-  RB_ASSIGN_OR_RETURN(const StoredKeys names, ScanKeys(store, table, page.ids, kScanPageBytes));
-  const int64_t last = page.ids[names.size() - 1];
-  for (const std::optional<std::string>& name : names) {
-    if (name) wire::AddKey(*name, page.keys);
-  }
-  KeepRows(
-      names.size(), format.floats(), [&](size_t i) { return names[i].has_value(); }, page);
-  return last;
+// Adds the rows' string keys, and removes the rows that were not there when `names` was read.
+void AddStringKeys(const StoredKeys& names, const ScanFormat& format, ScanPage& page) {
+  auto name = names.begin();
+  const auto add_key = [&](size_t i) {
+    while (name != names.end() && name->first < page.ids[i]) ++name;
+    if (name == names.end() || name->first != page.ids[i]) return false;
+    wire::AddKey(name->second, page.keys);
+    return true;
+  };
+  KeepRows(page.ids.size(), format.floats(), add_key, page);
 }
 
 }  // namespace
@@ -141,7 +148,8 @@ absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const i
   RB_RETURN_IF_ERROR(shard.CheckIds(*table, ids));
   const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
   RB_RETURN_IF_ERROR(table->Annotate(keys.status()));
-  RB_RETURN_IF_ERROR(ReadRows(*store, *table, ids, out, dtype, *keys, Expiry(*table, now)));
+  RB_RETURN_IF_ERROR(
+      ReadRows(*store, *table, ids, out, dtype, *keys, Expiry(*table, table->Time(now))));
   return table->CheckNotDropped();
 }
 
@@ -150,21 +158,26 @@ absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,
                                         ShardSnapshot* snapshot) {
   RB_ASSIGN_OR_RETURN(const ReadSource source, FindSource(shard, ref, snapshot, wire::CheckDense));
   const auto& [table, store, now] = source;
-  const ScanFormat format(*table, as_stored);
+  const ScanFormat format(*table, as_stored, now);
   ScanPage page;
   if (snapshot == nullptr) shard.PrepareScan(/*first_page=*/!after_id);
   // An empty page would end the scan.
   while (page.ids.empty() && after_id != INT64_MAX) {
-    const Expiry expiry(*table, now);
-    RB_ASSIGN_OR_RETURN(
-        const std::vector<size_t> aged,
-        FillPage(*store, *table, format, after_id ? *after_id + 1 : INT64_MIN, expiry, page));
-    if (page.ids.empty()) break;
-    after_id = page.ids.back();
-    RB_RETURN_IF_ERROR(RefreshOrRemove(*store, *table, format, aged, expiry, page));
-    if (table->has_keys() && !page.ids.empty()) {
-      RB_ASSIGN_OR_RETURN(after_id, AddStringKeys(*store, *table, format, page));
+    const Expiry expiry(*table, table->Time(now));
+    const int64_t first_id = after_id ? *after_id + 1 : INT64_MIN;
+    // The keys come first, since they may be much longer than the rows, and so end the page.
+    StoredKeys names;
+    if (table->has_keys()) {
+      RB_ASSIGN_OR_RETURN(
+          names, ScanKeys(*store, *table, first_id, format.rows_in_page(), kScanPageBytes));
+      if (names.empty()) break;
     }
+    const int64_t last_id = names.empty() ? INT64_MAX : names.back().first;
+    RB_ASSIGN_OR_RETURN(const std::vector<size_t> aged,
+                        FillPage(*store, *table, format, first_id, last_id, expiry, page));
+    after_id = page.ids.empty() ? last_id : page.ids.back();
+    RB_RETURN_IF_ERROR(RefreshOrRemove(*store, *table, format, aged, expiry, page));
+    if (table->has_keys()) AddStringKeys(names, format, page);
   }
   RB_RETURN_IF_ERROR(table->CheckNotDropped());
   return page;

@@ -14,7 +14,7 @@ absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(std::shared_ptr<Journal> jour
   std::unique_ptr<Shard> shard(new Shard(std::move(journal), std::move(options)));
   // The last run may have ended between a write and its sync, and its repeat will be acknowledged.
   if (shard->options_.sync) RB_RETURN_IF_ERROR(shard->store().Sync());
-  RB_RETURN_IF_ERROR(shard->catalog_.Load(shard->options_.stranded_through));
+  RB_RETURN_IF_ERROR(shard->catalog_.Load(shard->options_.stranded_through, shard->moment()));
   RB_RETURN_IF_ERROR(shard->ledger_.Load());
   {
     const absl::MutexLock lock(&shard->writer_);
@@ -47,7 +47,7 @@ absl::Status Shard::ChangeCatalog(const v1::CatalogChange& change) {
   {
     const absl::MutexLock lock(&writer_);
     RB_RETURN_IF_ERROR(changes_.Prepare(catalog_, change));
-    RB_RETURN_IF_ERROR(catalog_.Apply(change));
+    RB_RETURN_IF_ERROR(catalog_.Apply(change, moment()));
   }
   // A repeat is synced too, since the first attempt may not have been yet.
   return ChangesSnapshots(change) ? journal_->Sync() : absl::OkStatus();

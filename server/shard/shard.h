@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "core/clock.h"
 #include "server/catalog/catalog.h"
 #include "server/shard/change_log.h"
 #include "server/shard/client_ledger.h"
@@ -28,6 +29,7 @@ struct ShardOptions {
   uint32_t stranded_through = UINT32_MAX;
   LedgerLimits ledger = {};
   std::function<absl::Time()> clock = absl::Now;
+  std::function<absl::Time()> steady_clock = SteadyNow;
 };
 
 // The state of one shard on its primary: its part of every table, its catalog, and its records of
@@ -57,6 +59,7 @@ class Shard {
   int index() const { return options_.index; }
   int shard_count() const { return options_.count; }
   absl::Time now() const { return options_.clock(); }
+  Moment moment() const { return {options_.clock(), options_.steady_clock()}; }
   const Catalog& catalog() const { return catalog_; }
   const ClientLedger& ledger() const { return ledger_; }
   storage::Store& store() { return journal_->store(); }

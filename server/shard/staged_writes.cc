@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
+#include "server/rows/expiry.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/row_format.h"
 #include "server/rows/table_values.h"
@@ -78,7 +79,7 @@ absl::Status StageSparseBatch(Shard& shard, ShardTable& staged, std::span<const 
 }
 
 absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const wire::Value> values,
-                         int64_t step) {
+                         int64_t step, absl::Time saved) {
   RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref));
   if (step != 0) RB_RETURN_IF_ERROR(wire::CheckStep(step));
   size_t bytes = 64;
@@ -87,6 +88,7 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
   std::vector<storage::Key> keys;
   keys.reserve(values.size());
   int64_t rows = 0;
+  uint32_t last_write = 0;
   for (const auto& [at, value] : values) {
     const storage::Key key = {table->generation, storage::Kind{at.kind}, at.id, at.chunk};
     if (ShardOf(key.id, shard.shard_count()) != shard.index() ||
@@ -97,6 +99,9 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
     }
     RB_ASSIGN_OR_RETURN(const int added, CheckValue(*table, key, value));
     rows += added;
+    if (key.kind == storage::Kind::kRow) {
+      last_write = std::max(last_write, Expiry::HeaderOf(&value.front()).write_time);
+    }
     keys.push_back(key);
     batch.Put(key, value);
   }
@@ -111,7 +116,14 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
       shard.store().Read(keys, 0, [&](size_t i, std::optional<std::string_view> old) {
         if (old) rows -= CheckValue(*table, keys[i], *old).value_or(0);
       }));
-  RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, {*table, table->rows_stored + rows, step}));
+  TableUpdate update = {*table, table->rows_stored + rows, step};
+  if (table->spec.expire_after_seconds > 0 && !values.empty()) {
+    absl::Time time = absl::FromUnixSeconds(last_write);
+    // In 0.1.0 a frozen table went on ageing, so the time of its backup says nothing.
+    if (!table->spec.frozen) time = std::max(time, saved);
+    update.loaded_time = table->clock_loaded ? std::max(time, table->Time(shard.moment())) : time;
+  }
+  RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, update));
   KillPoint("restore.loaded");
   return absl::OkStatus();
 }

@@ -24,8 +24,10 @@ absl::Status StageSparseBatch(Shard& shard, ShardTable& staged, std::span<const 
                               int64_t step, storage::Batch& batch);
 
 // Writes stored values from a snapshot or a backup, whose keys ascend, and sets the table's step.
+// A table with a term has its clock set to `saved`, or to the last write of any row if that is
+// later.
 absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const wire::Value> values,
-                         int64_t step);
+                         int64_t step, absl::Time saved = absl::UnixEpoch());
 
 // Makes `table` refuse writes for as long as the staged table `holder` exists. If the id
 // `successor` is not zero, that staged table takes over from the holder.

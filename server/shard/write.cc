@@ -103,8 +103,8 @@ class PartWrite {
     RB_ASSIGN_OR_RETURN(ClientLedger::Entry entry,
                         writer.ledger().Admit(request_.stamp(), part_, shard_.now()));
     if (!entry.is_repeat()) {
-      const absl::Time now = shard_.now();
-      RB_RETURN_IF_ERROR(Admit(writer, now));
+      const Moment now = shard_.moment();
+      RB_RETURN_IF_ERROR(Admit(writer, now.steady));
       storage::Batch batch(EstimateBatchBytes());
       RB_ASSIGN_OR_RETURN(const std::vector<TableUpdate> updates, Compute(now, entry, batch));
       writer.ledger().Record(request_, entry, batch);
@@ -155,8 +155,9 @@ class PartWrite {
   // Refuses the part if one of its tables is frozen or being replaced, or a snapshot is being cut.
   absl::Status Admit(LockedWriter& writer, absl::Time now) {
     for (const std::shared_ptr<ShardTable>& table : tables_) {
-      // A write that began before the freeze may finish.
-      if (!request_.stamp().begun() && table->live()->frozen && !table->is_staged()) {
+      // A write that began before the freeze may finish, until the freeze has settled.
+      const bool may_finish = request_.stamp().begun() && table->settling;
+      if (!may_finish && table->live()->frozen && !table->is_staged()) {
         return wire::FrozenError(table->spec.name);
       }
     }
@@ -177,12 +178,12 @@ class PartWrite {
   }
 
   // Adds the resulting rows to `batch`. Nothing is visible to readers yet.
-  absl::StatusOr<std::vector<TableUpdate>> Compute(absl::Time now, ClientLedger::Entry& entry,
+  absl::StatusOr<std::vector<TableUpdate>> Compute(const Moment& now, ClientLedger::Entry& entry,
                                                    storage::Batch& batch) {
     std::vector<TableUpdate> updates;
     for (const auto& [format, changes] : segments_) {
       RB_ASSIGN_OR_RETURN(const ChangedRows changed,
-                          format.Compute(shard_.store(), changes, now, batch));
+                          format.Compute(shard_.store(), changes, changes.table.Time(now), batch));
       const uint32_t index = changes.segment.table();
       if (changed.collisions.count() > 0 || !changed.rejected.empty()) {
         RecordSkipped(index, changed, entry.rejections());

@@ -1,16 +1,13 @@
 // How a store serves on a full disk, and frees the space of dropped tables.
 #include <filesystem>
-#include <iterator>
 #include <optional>
 #include <string>
 
-#include "absl/strings/str_split.h"
 #include "storage/maintenance.h"
 #include "storage/store_state.h"
 #include "tests/storage/row_key.h"
 #include "tests/storage/store_rig.h"
 #include "tests/support/eventually.h"
-#include "tests/support/process.h"
 #include "tests/support/status.h"
 
 namespace rowbank::storage {
@@ -66,13 +63,8 @@ TEST_P(FailedCompactions, StopNeitherASnapshotNorTheReclaimOfADroppedTable) {
     ASSERT_OK(rig.store().checkpointer().Checkpoint());
   }
   const auto await_failures = [&](int count) {
-    return test::Eventually(
-        [&] {
-          const std::string log = test::ReadFile(rig.options().directory + "/db/LOG");
-          const auto parts = absl::StrSplit(log, "Waiting after background");
-          return std::distance(parts.begin(), parts.end()) > count;
-        },
-        kBackgroundTimeout);
+    const CompactionCounts& counts = rig.store().state().database->compactions();
+    return test::Eventually([&] { return counts.failures >= count; }, kBackgroundTimeout);
   };
   ASSERT_TRUE(await_failures(1));
   // While another shard reclaims space, RocksDB sees room to try again.

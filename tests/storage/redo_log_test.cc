@@ -194,7 +194,7 @@ TEST_F(RedoLogTest, GoesOnAfterAFailedAppendButNotAfterAFailedSync) {
   Append(3);
   fs_.FailAfter(0, /*persistently=*/false);
   EXPECT_ERROR(log_->Sync(), kInternal, "injected");
-  EXPECT_ERROR(TryAppend(4), kInternal, "until the server restarts");
+  EXPECT_ERROR(TryAppend(4), kInternal, "takes no more");
   EXPECT_THAT(*Reopen(), ElementsAre(1, 3));
 }
 

@@ -322,8 +322,12 @@ TEST_F(ChangesTest, HoldsTheDiskLevel) {
     }
     TrimAfter(absl::Seconds(5));
     ASSERT_OK(discarder.CheckpointAndDiscard());
-    while (shard_->store().state().database->IsCompacting()) absl::SleepFor(absl::Milliseconds(1));
-    peaks.back() = std::max(peaks.back(), shard_->store().state().database->LiveBytes());
+    storage::Database& database = *shard_->store().state().database;
+    if (database.WantsReclaim()) {
+      ASSERT_OK(database.Reclaim());
+    }
+    while (database.IsCompacting()) absl::SleepFor(absl::Milliseconds(1));
+    peaks.back() = std::max(peaks.back(), database.LiveBytes());
   }
   EXPECT_LE(ListedBytes(), kKeptSeconds * 2000 * 9);
   EXPECT_LE(peaks[3], peaks[1] * 5 / 4);

@@ -6,11 +6,14 @@
 
 #include "proto/convert.h"
 #include "rocksdb/file_system.h"
+#include "server/catalog/stored.h"
 #include "server/node/sweep.h"
 #include "server/shard/read.h"
+#include "server/shard/table_clocks.h"
 #include "server/shard/write.h"
 #include "storage/prefetch.h"
 #include "storage/walk.h"
+#include "tests/support/eventually.h"
 #include "tests/support/range.h"
 #include "tests/support/tables.h"
 #include "tests/support/temp_dir.h"
@@ -48,17 +51,20 @@ class PoliciesTest : public testing::Test {
   void Reopen() {
     shard_ = nullptr;
     ASSERT_OK_AND_ASSIGN(auto store, storage::Store::Open(environment_, store_options_));
-    ASSERT_OK_AND_ASSIGN(shard_, Shard::Open(std::move(store), {.clock = [this] { return now_; }}));
+    ASSERT_OK_AND_ASSIGN(
+        shard_, Shard::Open(std::move(store), {.clock = [this] { return now_ + wall_step_; },
+                                               .steady_clock = [this] { return now_; }}));
   }
 
   ShardTable& table() { return *shard_->catalog().Find(1); }
   storage::Store& store() { return shard_->store(); }
 
-  void Alter(const Alteration& alteration) {
+  void Alter(const Alteration& alteration, bool settling = false) {
     v1::CatalogChange change;
     change.set_version(shard_->catalog().last_change().version() + 1);
     ASSERT_OK_AND_ASSIGN(const TableSpec spec, Altered(*table().live(), alteration));
     *change.mutable_altered() = ShardTable(77, 1, spec).ToEntry();
+    change.mutable_altered()->set_settling(settling);
     ASSERT_OK(shard_->ChangeCatalog(change));
   }
 
@@ -97,19 +103,29 @@ class PoliciesTest : public testing::Test {
   storage::Environment environment_{directory_.path(), 1 << 20, rocksdb::FileSystem::Default()};
   const storage::StoreOptions store_options_ = {directory_ / "shard", 5, 2 << 20, 16 << 20};
   absl::Time now_ = absl::FromUnixSeconds(1'700'000'000);
+  absl::Duration wall_step_;  // Moves the wall clock alone.
   std::unique_ptr<Shard> shard_;
   v1::TableRef ref_;
 };
 
 TEST_F(PoliciesTest, AFrozenTableKnowsARepeatAndTakesOnlyTheRestOfAWriteThatHasBegun) {
   ASSERT_OK(Send({.ids = {1}}));
-  Alter({.frozen = true});
+  Alter({.frozen = true}, /*settling=*/true);
   Reopen();
   EXPECT_OK(Send({.ids = {1}}));
   EXPECT_ERROR(Send({.ids = {2}, .part = 1}), kFailedPrecondition, "'t' is frozen");
   EXPECT_OK(Send({.ids = {2}, .part = 1, .begun = true}));
   EXPECT_ERROR(Send({.ids = {1}, .step = 2}), kFailedPrecondition, "'t' is frozen");
   EXPECT_EQ(Read({1, 2}), (Floats{-1, -1}));
+}
+
+TEST_F(PoliciesTest, OnceAFreezeHasSettledNoWriteCanClaimToHaveBegun) {
+  Alter({.frozen = true}, /*settling=*/true);
+  Alter({});
+  EXPECT_ERROR(Send({.ids = {2}, .part = 1, .begun = true}), kFailedPrecondition, "is frozen");
+  Reopen();
+  EXPECT_ERROR(Send({.ids = {2}, .part = 1, .begun = true}), kFailedPrecondition, "is frozen");
+  EXPECT_EQ(table().rows_stored, 0);
 }
 
 TEST_F(PoliciesTest, ARepeatIsNotCountedAgainAfterACrash) {
@@ -152,6 +168,60 @@ TEST_F(PoliciesTest, ARowLastsForItsTimeAndASweepSparesOneThatWasWrittenAfterItL
   Reopen();
   EXPECT_EQ(table().rows_stored, 2);
   EXPECT_EQ(Read({1, 2, 3}), (Floats{0, -1, -2}));
+}
+
+TEST_F(PoliciesTest, AStepOfTheWallClockMakesNoRowOlderOrYounger) {
+  Alter({.expire_after_seconds = 60});
+  ASSERT_OK(Send({.ids = {1}}));
+  wall_step_ = absl::Hours(1000);
+  Sweep();
+  Reopen();
+  Sweep();
+  EXPECT_EQ(Read({1}), Floats{-1});
+  wall_step_ = -absl::Hours(1000);
+  now_ += absl::Seconds(30);
+  ASSERT_OK(Send({.ids = {2}, .step = 2}));
+  now_ += absl::Seconds(31);
+  EXPECT_EQ(Read({1, 2}), (Floats{0, -1}));
+}
+
+TEST_F(PoliciesTest, RowsKeepTheirAgeThroughAFreezeAndRestarts) {
+  Alter({.expire_after_seconds = 60});
+  ASSERT_OK(Send({.ids = {1}}));
+  now_ += absl::Seconds(40);
+  Alter({.frozen = true});
+  now_ += absl::Hours(1000);
+  Reopen();
+  Alter({.frozen = false});
+  now_ += absl::Seconds(15);
+  {
+    const ExpirySweeper sweeper(
+        [&] { return ExpirySweeper::Shards{std::shared_ptr<Shard>(shard_.get(), [](Shard*) {})}; });
+    ASSERT_TRUE(test::Eventually([&] { return !IsClockDue(table(), shard_->moment()); }));
+  }
+  now_ += absl::Hours(1000);
+  Reopen();
+  now_ += absl::Seconds(5);
+  EXPECT_EQ(Read({1}), Floats{-1});
+  now_ += absl::Seconds(1);
+  EXPECT_EQ(Read({1}), Floats{0});
+}
+
+TEST_F(PoliciesTest, ATableWithoutAStoredClockGoesOnFromItsLastWrite) {
+  Alter({.expire_after_seconds = 60});
+  ASSERT_OK(Send({.ids = {1}}));
+  now_ += absl::Seconds(40);
+  ASSERT_OK(Send({.ids = {2}, .step = 2}));
+  stored::TableState state;  // As 0.1.0 stored it.
+  state.set_rows_stored(2);
+  storage::Batch batch;
+  Put(batch, TableStateKey(1), state);
+  ASSERT_OK(store().Write(batch));
+  now_ += absl::Hours(1000);
+  Reopen();
+  EXPECT_EQ(Read({1, 2}), (Floats{-1, -1}));
+  now_ += absl::Seconds(21);
+  EXPECT_EQ(Read({1, 2}), (Floats{0, -1}));
 }
 
 TEST_F(PoliciesTest, AScanThatOutlastsTheTermHasTheRowsThatWereWrittenMeanwhile) {

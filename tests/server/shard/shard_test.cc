@@ -104,7 +104,8 @@ class ShardTest : public testing::Test {
   const storage::StoreOptions store_options_ = {directory_ / "shard", 5, 4 << 20, 4 << 20};
   absl::Time now_ = absl::FromUnixSeconds(1'700'000'000);
   ShardOptions options_ = {.ledger = {.max_idle = absl::Hours(1), .max_clients = 8},
-                           .clock = [this] { return now_; }};
+                           .clock = [this] { return now_; },
+                           .steady_clock = [this] { return now_; }};
   std::unique_ptr<Shard> shard_;
   v1::TableRef table_;
   v1::PartResult result_;  // Of the last Send.

@@ -85,7 +85,7 @@ void Configure(grpc::ServerBuilder& builder, const RpcOptions& options, size_t m
   builder.AddChannelArgument(
       GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE,
       static_cast<int>(std::min<size_t>(4 * options.stream_window, 4 << 20)));
-  // gRPC takes in all of a message before it looks at its size. Only this stops a huge one.
+  // The quota stops huge messages that the IntakeWatch cannot see or is too slow for.
   // Its threads serve only health and reflection, which anyone may call, and each stream takes one.
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(options.max_buffered_bytes).SetMaxThreads(64));
@@ -134,10 +134,11 @@ class RpcServer::Service : public grpc::Service {
 };
 
 // A call from before it arrives until it ends. It has one operation under way at a time, whose tag
-// it is, and it deletes itself.
+// it is, and it deletes itself once all of its tags have come back.
 class RpcServer::ServerCall final : public Call,
                                     private CompletionTag,
-                                    private StallWatch::Subject {
+                                    private StallWatch::Subject,
+                                    private IntakeWatch::Subject {
  public:
   struct Route {
     RpcServer& server;
@@ -165,6 +166,7 @@ class RpcServer::ServerCall final : public Call,
       case Stage::kAccepting:
         return ok ? Admit() : delete this;
       case Stage::kReading:
+        if (!route_.server.intake_watch_.EndRead(intake_, request_.Length())) return Unref();
         return ok ? Dispatch() : Refuse(absl::InvalidArgumentError("the call has no request"));
       case Stage::kSending:
         sent_ok_ = ok;
@@ -213,18 +215,19 @@ class RpcServer::ServerCall final : public Call,
     std::atomic<int>& count_;
   };
 
-  // gRPC returns this tag when a call that has arrived is finished or cancelled.
-  class EndTag final : CompletionTag {
+  // For an event that may come while the call's own operation is under way.
+  class SideTag final : CompletionTag {
    public:
-    explicit EndTag(ServerCall& call) : call_(call) {}
+    SideTag(ServerCall& call, void (*on_event)(ServerCall&)) : call_(call), on_event_(on_event) {}
     CompletionTag* tag() { return this; }
     void Proceed(bool /*ok*/) override {
-      call_.cancelled_ = call_.context_.IsCancelled();
+      on_event_(call_);
       call_.Unref();
     }
 
    private:
     ServerCall& call_;
+    void (*const on_event_)(ServerCall&);
   };
 
   explicit ServerCall(const Route& route)
@@ -244,8 +247,9 @@ class RpcServer::ServerCall final : public Call,
     if (route_.server.state_ >= (pooled_ ? State::kDrainingPools : State::kDraining)) {
       return Refuse(absl::UnavailableError("it is stopping"));
     }
-    watched_.emplace(route_.server.stall_watch_, static_cast<Subject&>(*this), *lane_.budget,
-                     reserve_, held_);
+    watched_.emplace(route_.server.stall_watch_, static_cast<StallWatch::Subject&>(*this),
+                     *lane_.budget, reserve_, held_);
+    intake_ = route_.server.intake_watch_.Add(*this);
     Queue();
   }
 
@@ -270,11 +274,17 @@ class RpcServer::ServerCall final : public Call,
       reserve_ = std::move(lease);
       stage_ = Stage::kReading;
       watched_->Await();
+      route_.server.intake_watch_.BeginRead(intake_, lane_.max_request_bytes);
       stream_.Read(&request_, tag());
     });
   }
   std::string Peer() const override { return context_.peer(); }
   void Cancel() override { context_.TryCancel(); }
+  // Finishing the call ends its read too.
+  void CutOff(const absl::Status& reason) override {
+    ++references_;
+    Finish(reason, cut_off_.tag());
+  }
 
   void Dispatch() {
     ++route_.server.traffic_.requests;
@@ -324,15 +334,19 @@ class RpcServer::ServerCall final : public Call,
   }
 
   void Refuse(const absl::Status& status) {
-    Count(status.code());
-    context_.AddTrailingMetadata(wire::kRefusalKey,
-                                 wire::IsTooLarge(status) ? wire::kTooLargeRefusal : "1");
     request_.Clear();
     reserve_ = {};
     held_ = {};
     overflow_ = {};
     stage_ = Stage::kFinishing;
-    stream_.Finish(ToGrpc(status), tag());
+    Finish(status, tag());
+  }
+
+  void Finish(const absl::Status& error, CompletionTag* tag) {
+    Count(error.code());
+    context_.AddTrailingMetadata(wire::kRefusalKey,
+                                 wire::IsTooLarge(error) ? wire::kTooLargeRefusal : "1");
+    stream_.Finish(ToGrpc(error), tag);
   }
 
   const ScopedCount alive_;  // First, so that it is the last to go.
@@ -345,7 +359,10 @@ class RpcServer::ServerCall final : public Call,
   Budget::Lease overflow_;
   grpc::ServerContext context_;
   Stream stream_{&context_};
-  EndTag end_{*this};
+  // gRPC returns this one when a call that has arrived is finished or cancelled.
+  SideTag end_{*this, [](ServerCall& call) { call.cancelled_ = call.context_.IsCancelled(); }};
+  SideTag cut_off_{*this, [](ServerCall&) {}};
+  IntakeWatch::Handle intake_;
   std::atomic<int> references_ = lane_.pool != nullptr ? 2 : 1;  // One for each tag.
   std::atomic<bool> cancelled_ = false;
   grpc::ByteBuffer request_;
@@ -357,7 +374,10 @@ class RpcServer::ServerCall final : public Call,
 };
 
 RpcServer::RpcServer(const RpcOptions& options, Traffic& traffic)
-    : traffic_(traffic), security_(options.security), stall_watch_(options.stalled_bytes) {}
+    : traffic_(traffic),
+      security_(options.security),
+      stall_watch_(options.stalled_bytes),
+      intake_watch_(options.stream_window) {}
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             MethodTable& methods) {
@@ -410,6 +430,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   server->stall_ticks_.Start(StallWatch::kTick, [self = server.get()] {
     if (self->idle_threads_ > 0) self->stall_watch_.Tick();
   });
+  server->intake_ticks_.StartPaced(absl::ZeroDuration(),
+                                   [self = server.get()] { return self->intake_watch_.Tick(); });
   return server;
 }
 
@@ -423,6 +445,7 @@ void RpcServer::AcceptConnections(const MethodTable& methods) {
     setsockopt(*socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveMs, sizeof(kKeepaliveMs));
     const absl::Status admitted = security_.CheckConnection(*socket);
     if (admitted.ok()) {
+      intake_watch_.AddConnection(*socket);
       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
       connection.fd = *socket;
       acceptor_->HandleNewConnection(&connection);
@@ -464,6 +487,7 @@ void RpcServer::Stop(absl::Duration grace) {
   server_->Shutdown(net::DeadlineAfter(absl::Milliseconds(20)));
   AwaitZero(calls_, absl::InfiniteFuture());
   stall_ticks_.Stop();
+  intake_ticks_.Stop();
   queue_->Shutdown();
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();

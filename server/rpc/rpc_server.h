@@ -14,6 +14,7 @@
 #include "absl/time/time.h"
 #include "core/periodic_task.h"
 #include "core/thread_pool.h"
+#include "server/rpc/intake_watch.h"
 #include "server/rpc/method_table.h"
 #include "server/rpc/stall_watch.h"
 #include "server/rpc/traffic.h"
@@ -96,6 +97,8 @@ class RpcServer {
   StallWatch stall_watch_;
   std::atomic<int> idle_threads_ = 0;
   PeriodicTask stall_ticks_;
+  IntakeWatch intake_watch_;
+  PeriodicTask intake_ticks_;
 
   std::atomic<State> state_ = State::kOpen;
   // Calls in any state, those that have been accepted, and those of them that run on a pool.

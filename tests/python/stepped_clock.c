@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <time.h>
 
 static int64_t Shift(void) {
@@ -26,6 +27,13 @@ int clock_gettime(clockid_t clock, struct timespec* time) {
   const int result = next(clock, time);
   if (clock == CLOCK_REALTIME) time->tv_sec += Shift();
   return result;
+}
+
+int gettimeofday(struct timeval* restrict time, void* restrict zone) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  *time = (struct timeval){now.tv_sec, now.tv_nsec / 1000};
+  return 0;
 }
 
 static int64_t Nanoseconds(const struct timespec* time) {

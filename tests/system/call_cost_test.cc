@@ -10,6 +10,7 @@
 #include "core/ids.h"
 #include "google/protobuf/descriptor.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "net/listen.h"
 #include "proto/protocol.h"
 #include "rowbank/sparse.h"
 #include "rowbank/v1/shards.pb.h"
@@ -169,6 +170,20 @@ TEST(Overload, ACompressedRequestIsNotInflated) {
               grpc::StatusCode::UNIMPLEMENTED);
   }
   ExpectWithin128MiB(cluster.process());
+}
+
+// gRPC's own quota would let a message take half of the server's memory.
+TEST(Overload, AHugeRequestIsCutOffWhileItArrives) {
+  const grpc::Slice slice(std::string(size_t{900} << 20, 'x'));
+  for (const char* const ip : {"", "[::1]"}) {
+    if (!net::CheckCanListen("[::1]:0").ok() && *ip != '\0') continue;
+    Cluster cluster({Host{.ip = ip}}, {"--memory=2GiB", "--shards=1"});
+    EXPECT_ERROR(
+        PlainClient(cluster.address()).Call<grpc::ByteBuffer>("Push", grpc::ByteBuffer(&slice, 1)),
+        kResourceExhausted, "too large: the limit is 32 MiB");
+    std::cout << "peak resident memory: " << (cluster.process().PeakMemory() >> 20) << " MiB\n";
+    EXPECT_LT(cluster.process().PeakMemory(), size_t{512} << 20);
+  }
 }
 
 // The push has a segment for each table and shard, although it has only one row of each table.

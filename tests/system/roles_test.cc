@@ -29,7 +29,7 @@ constexpr std::array kGranted = {
     "PrefetchParts ScanShard CountRows FindTables ReadSparseRows ReadLongRow ScanPattern "
     "DescribeSnapshot ListSnapshots DiffSnapshot FindSnapshots CountSnapshot ReadValues DiffRows "
     "ReadChanges ReadChangePage InspectRows GetTableStats FindNearest ReadRowStates WalkShard "
-    "GetStatus GetClusterStatus FindUsers",
+    "GetStatus GetClusterStatus FindUsers AddTemporarySnapshot ReleaseSnapshot GetWriteMark",
     "CreateTable CreateSparse Push Assign ScatterAdd ScatterSub DeleteRows WriteParts AddTable "
     "RemoveTable KeepDrafts PublishDrafts WriteSparseRows WriteLongRow FillDraft CreateSnapshot "
     "AddSnapshot ReportUse",
@@ -233,10 +233,9 @@ TEST_F(Roles, TheClientCanDoWhatItsRoleIsFor) {
   EXPECT_TRUE(refused(trainer.DeleteSnapshot("s")));
   EXPECT_TRUE(refused(trainer.RestoreSnapshot("s").status()));
   EXPECT_TRUE(refused(trainer.RestoreBackup(files_ / "backup").status()));
-  EXPECT_TRUE(refused(trainer.Backup(files_ / "other").status()));
   EXPECT_EQ(Read(seen, ids), (Floats{-1, -2, -3, -4}));
 
-  EXPECT_OK(admin.Backup(files_ / "other"));
+  EXPECT_OK(reader.Backup(files_ / "other"));
   EXPECT_OK(admin.RestoreSnapshot("s"));
   EXPECT_OK(admin.RestoreBackup(files_ / "backup"));
   EXPECT_OK(admin.DeleteSnapshot("s"));

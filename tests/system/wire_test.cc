@@ -271,16 +271,11 @@ TEST_F(Wire, ReportsHealthAndDescribesItself) {
 // One server with the least memory, and a table 'wide' whose rows have 64 KiB.
 class WireLimits : public testing::Test {
  protected:
-  // gRPC goes on reading a message of 400 MiB until its reclaimer has cancelled the call, and on a
-  // busy machine that comes tens of milliseconds after the quota is spent.
-  static constexpr size_t kMostMemoryWithOversizedMessages = 256 << 20;
-
   void TearDown() override {
     std::cout << "peak resident memory: " << (cluster_.process().PeakMemory() >> 20) << " MiB\n";
-    EXPECT_LT(cluster_.process().PeakMemory(), most_memory_);
+    EXPECT_LT(cluster_.process().PeakMemory(), size_t{160} << 20);
   }
 
-  size_t most_memory_ = 160 << 20;
   Cluster cluster_{1, {"--memory", "128MiB"}};
   PlainClient plain_{cluster_.address()};
   Table table_ = *cluster_.Connect().CreateTable(CountingSpec("wide", 16'384));
@@ -294,7 +289,6 @@ TEST_F(WireLimits, RefuseFewIdsThatAskForGigabytes) {
 }
 
 TEST_F(WireLimits, RefuseAnOversizedMessageWithoutHoldingItOrHarmingATrainer) {
-  most_memory_ = kMostMemoryWithOversizedMessages;
   int pushes = 0;
   std::jthread trainer([&](const std::stop_token& stop) {
     const Floats ones(table_.dim(), 1);
@@ -315,7 +309,6 @@ TEST_F(WireLimits, RefuseAnOversizedMessageWithoutHoldingItOrHarmingATrainer) {
 
 // While gRPC is short of memory, each buffer that the server frees may wake gRPC's reclaimer.
 TEST_F(WireLimits, KeepServingWritesWhileOversizedMessagesExhaustTheBuffers) {
-  most_memory_ = kMostMemoryWithOversizedMessages;
   constexpr int kTrainers = 8;
   std::array<int, kTrainers> pushes = {};
   {

@@ -135,7 +135,7 @@ def test_a_row_that_would_overflow_is_left_with_a_warning(make_table):
 
 
 def test_to_dense_has_trained_and_initial_rows(make_table, monkeypatch):
-    monkeypatch.setattr(rowbank._bank, "_DENSE_BATCH_FLOATS", 6)
+    monkeypatch.setattr(rowbank._table_reads, "_DENSE_BATCH_FLOATS", 6)
     table = make_table(2, rows=7, init=rowbank.Constant(1), padding_id=3)
     table.push([6], [[1, 2]])
     assert table.to_dense().tolist() == [[1, 1]] * 3 + [[0, 0]] + [[1, 1]] * 2 + [[0, -1]]

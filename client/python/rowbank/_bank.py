@@ -1,8 +1,7 @@
 """The public handles: a Bank and its tables.
 
-Their methods return one another, so they form one layer, which only passes calls on. Its base
-classes keep the connection and the specs, and the other modules that it imports check the arguments
-and do the work.
+This module has the methods that take or return one another's handles, which therefore form one
+layer. All others lie in the base classes, and the work is done by the modules that it imports.
 """
 
 from __future__ import annotations
@@ -11,9 +10,7 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
 
-import numpy as np
-
-from rowbank import _creation, _dialing, _inspection, _snapshots, _transfer
+from rowbank import _creation, _dialing, _snapshots, _transfer
 from rowbank._arrays import (
     ArrayLike,
     Floats,
@@ -26,8 +23,7 @@ from rowbank._arrays import (
     as_timeout,
 )
 from rowbank._bags import Bags, Mode
-from rowbank._changes import ChangeBatch, read_changes
-from rowbank._connection import Connection, OpenTable, open_connections
+from rowbank._connection import OpenTable, open_connections
 from rowbank._credentials import ANONYMOUS, Credentials
 from rowbank._errors import (
     Checking,
@@ -37,21 +33,15 @@ from rowbank._errors import (
     warn_of_rejected,
 )
 from rowbank._extension import native
-from rowbank._handle import Handle
-from rowbank._inspection import Neighbor, RowState, TableStats
 from rowbank._keys import Names, as_names, ids_of
 from rowbank._pending import Pending
 from rowbank._policies import ADMIT_WINDOW, encode_settings
 from rowbank._requests import as_gradient, encode_entries, encode_lookup, encode_push, encode_rows
 from rowbank._saved_lookup import SavedLookup
-from rowbank._scan import Batch, read_batches
+from rowbank._snapshot_calls import SnapshotCalls
 from rowbank._snapshots import (
-    BackupInfo,
     Progress,
-    SnapshotInfo,
-    TableDiff,
     TableNames,
-    as_table_names,
     no_progress,
 )
 from rowbank._sparse_reads import SparseReads
@@ -66,7 +56,7 @@ from rowbank._spec import (
     encode_optimizer,
     encode_spec,
 )
-from rowbank._transfer import ExportResult
+from rowbank._table_reads import TableReads
 
 _T = TypeVar("_T")
 _TableT = TypeVar("_TableT", bound="Table")
@@ -75,8 +65,6 @@ _Gradients: TypeAlias = "Mapping[Table, Any] | Iterable[tuple[Table, Any]]"
 _Write: TypeAlias = "Callable[..., native._Rejected]"
 
 _REFERENCE_VERSION = 1
-# to_dense() reads about this many floats a call, so that it needs little beyond its result.
-_DENSE_BATCH_FLOATS = 1 << 24
 
 
 def connect(
@@ -131,7 +119,7 @@ def connect(
     return bank
 
 
-class Bank(Connection):
+class Bank(SnapshotCalls):
     """A connection, from `rowbank.connect` or `rowbank.local`. Safe across threads.
 
     Calls retry through a server's restart, and a write applies exactly once. The writes of one
@@ -440,46 +428,6 @@ class Bank(Connection):
         """
         return self._start_push(*self._prepare_pushes(gradients, lr, step))
 
-    def snapshot(
-        self, name: str, *, tables: TableNames | None = None, replace: bool = False
-    ) -> SnapshotInfo:
-        """Keeps tables, by default all, with their optimizers' state, while others go on training.
-
-        Each write is in it whole or not at all, but for those of an UnfinishedWriteWarning. If the
-        name is taken it raises AlreadyExistsError, unless `replace`.
-        """
-        self.flush()
-        return _snapshots.create(self._connection(), name, tables, replace=bool(replace))
-
-    def snapshots(self) -> dict[str, SnapshotInfo]:
-        """Every snapshot by name, oldest first."""
-        found = map(_snapshots.decode_snapshot, native.list_snapshots(self._connection()))
-        return {info.name: info for info in found}
-
-    def snapshot_tables(self, name: str) -> dict[str, TableInfo]:
-        """Returns what `tables()` would have returned at the moment of a snapshot."""
-        tables = native.list_snapshot_tables(self._connection(), _snapshots.as_name(name))
-        return _snapshots.decode_tables(tables)
-
-    def delete_snapshot(self, name: str) -> None:
-        """Deletes a snapshot, and frees the space that only it holds."""
-        native.delete_snapshot(self._connection(), _snapshots.as_name(name))
-
-    def prune_snapshots(
-        self, checkpoints: PathLike | Iterable[PathLike] = (), *, older_than: float = 600
-    ) -> list[str]:
-        """Deletes this user's snapshots of checkpoints that are gone, and returns their names.
-
-        Args:
-            checkpoints: Directories that hold every checkpoint that is still needed. Without any,
-                it looks only at the snapshots of saves, whose paths it knows.
-            older_than: The snapshot of a state dict stays for at least so many seconds.
-        """
-        names = _snapshots.find_unneeded(self._connection(), checkpoints, older_than)
-        for name in names:
-            self.delete_snapshot(name)
-        return names
-
     def restore(
         self,
         name: str,
@@ -501,42 +449,6 @@ class Bank(Connection):
         """
         source = _snapshots.as_name(name).encode()
         return self._restore(source, False, _snapshots.as_renamings(tables), progress)
-
-    def diff(
-        self,
-        name: str,
-        to: str | None = None,
-        *,
-        tables: TableNames | None = None,
-        top: int = 10,
-        progress: Progress | None = None,
-    ) -> dict[str, TableDiff]:
-        """How each table has changed from snapshot `name` to snapshot `to`, or else until now."""
-        sides = _snapshots.as_name(name), None if to is None else _snapshots.as_name(to)
-        top = as_int(top, "top", 0, 1000)
-        self.flush()
-        diffs = native.diff_snapshot(
-            self._connection(), *sides, as_table_names(tables), top, progress or no_progress
-        )
-        return {fields.pop("table"): TableDiff(**fields) for fields in diffs}
-
-    def backup(
-        self,
-        directory: PathLike,
-        *,
-        snapshot: str | None = None,
-        tables: TableNames | None = None,
-        progress: Progress | None = None,
-    ) -> BackupInfo:
-        """Streams a snapshot, or the tables as they are now, into a new or empty directory."""
-        name = None if snapshot is None else _snapshots.as_name(snapshot)
-        self.flush()
-        path, names = as_path(directory), as_table_names(tables)
-        fields = native.backup(self._connection(), path, name, names, progress or no_progress)
-        info = _snapshots.decode_backup(*fields)
-        if snapshot is None:
-            _snapshots.warn_of_unfinished(info.snapshot)
-        return info
 
     def restore_backup(
         self,
@@ -647,7 +559,7 @@ class Bank(Connection):
         return {table.name: table for table in map(self._adopt, handles)}
 
 
-class Table(Handle):
+class Table(TableReads):
     """A handle to one table, from `Bank.create_table` or `Bank.table`. Safe across threads.
 
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64
@@ -673,13 +585,6 @@ class Table(Handle):
         if self._bank is None or (self._borrows_bank and self._bank.closed):
             self._bank = _bank_for_unpickled_table(self._origin)
         return self._bank
-
-    def describe(self) -> TableInfo:
-        """The spec, with the rows stored and the step as the servers count them now.
-
-        It also brings this handle's `rows`, `optimizer` and `frozen` up to date.
-        """
-        return self._observe(self._handle().describe())
 
     def alter(
         self,
@@ -744,13 +649,6 @@ class Table(Handle):
             self._reopenings += 1
             self._earlier_steps = 0
         self._become(present)
-
-    def __len__(self) -> int:
-        """The rows stored: those that have been written and not deleted."""
-        return self.describe().rows_stored
-
-    def __bool__(self) -> bool:
-        return True
 
     def lookup(self, ids: ArrayLike) -> Floats:
         """The rows of `ids`, in an array of shape `ids.shape + (dim,)`. Stores nothing."""
@@ -840,15 +738,6 @@ class Table(Handle):
             names = as_names(self.keys, ids)
         self.bank._write(self, native.Table.delete, names)
 
-    def to_dense(self) -> Floats:
-        """The whole of a table that was created with `rows=`, as it is at one moment."""
-        if self.rows is None:
-            raise InvalidArgumentError(
-                f"table {self.name!r}: to_dense() needs a table created with rows=; "
-                "scan() reads the stored rows of any table"
-            )
-        return self._at_one_moment(Table._look_up_all)
-
     def prune(self, keep: float) -> SparseVariable:
         """Replaces this table with a sparse variable of its entries of largest magnitude.
 
@@ -871,86 +760,6 @@ class Table(Handle):
             pruned = native.prune_to_share(bank._connection(), self._handle(), amount)
         self._opened.clear()  # With its pattern, if it has one.
         return cast(SparseVariable, bank._adopt(pruned))
-
-    def changes(self, since: str | None = None) -> Iterator[ChangeBatch]:
-        """Yields the rows that were written or deleted since a cursor, until it has caught up.
-
-        The table needs `keep_changes_seconds`. Without a cursor, every stored row comes. A cursor
-        that is too old, or from before a restore, raises StaleCursorError.
-        """
-        return read_changes(self._handle(), self._info, since)
-
-    def scan(self) -> Iterator[Batch]:
-        """Yields every stored row once, as batches of (ids, rows), in no stated order.
-
-        A table of string keys gives those in place of the ids, as an array of str.
-
-        It sees all writes acknowledged before the first batch is asked for, and perhaps later ones.
-        """
-        yield from read_batches(self._handle(), self.dim)
-
-    def inspect(self, ids: ArrayLike) -> list[RowState]:
-        """Returns each row with its optimizer's state, its count of updates and its last step."""
-        return _inspection.inspect_rows(self._handle(), self._info, ids)
-
-    def stats(self, *, top: int = 5, bins: int = 20) -> TableStats:
-        """Has the servers go through every stored row, at a low priority.
-
-        Args:
-            top: How many of the largest, most updated and stalest rows to list.
-            bins: The most bins of the histogram of norms.
-        """
-        return _inspection.table_stats(self._handle(), self._info, top, bins)
-
-    def nearest(
-        self,
-        key: ArrayLike | None = None,
-        *,
-        vector: ArrayLike | None = None,
-        top: int = 10,
-        metric: Literal["cosine", "dot"] = "cosine",
-        exclude: ArrayLike = (),
-    ) -> list[Neighbor]:
-        """The stored rows of highest score, by an exact search on the servers.
-
-        Args:
-            key: The id or the key of a stored row to search for, which is left out of the result.
-            vector: What to search for, in place of `key`.
-            exclude: Ids or keys of more rows to leave out.
-        """
-        return _inspection.nearest(self._handle(), self._info, key, vector, top, metric, exclude)
-
-    def export(
-        self,
-        path: PathLike,
-        *,
-        format: str | None = None,
-        tensor: str = "weight",
-        keys_file: PathLike | None = None,
-        only_stored: bool = False,
-        raw_keys: bool = False,
-        progress: Progress | None = None,
-    ) -> ExportResult:
-        """Writes the keys and values to a file, which appears or is replaced only once it is whole.
-
-        The file has the table as it was at one moment, while others go on training.
-
-        Args:
-            path: Its ending gives the format, and a further ".gz" compresses it.
-            format: As `rowbank export --format` takes it. For "projector", `path` is a directory.
-            tensor: The name of the array of values in an .npz or safetensors file.
-            keys_file: A second file, for the keys, one a line.
-            only_stored: Leaves out the rows of a bounded table that were never written.
-            raw_keys: In CSV and TSV, does not guard keys against spreadsheets.
-            progress: Called with the rows done and their total.
-        """
-        options = _transfer.file_options(path, format, keys_file) | {
-            "tensor": as_text(tensor, "tensor"),
-            "only_stored": bool(only_stored),
-            "raw_keys": bool(raw_keys),
-        }
-        self.bank.flush()
-        return _transfer.export_table(self._handle(), options, progress or no_progress)
 
     def __repr__(self) -> str:
         bound = "" if self.rows is None else f" rows={self.rows}"
@@ -998,15 +807,6 @@ class Table(Handle):
 
     def _in_snapshot(self: _TableT, snapshot: str) -> _TableT:
         return cast(_TableT, self.bank.table(self.name, snapshot=snapshot))
-
-    def _look_up_all(self) -> Floats:
-        dense = np.empty((self.rows or 0, self.dim), np.float32)
-        batch = _DENSE_BATCH_FLOATS // self.dim
-        for start in range(0, len(dense), batch):
-            out = dense[start : start + batch]
-            ids = np.arange(start, start + len(out), dtype=np.int64)
-            self.bank._connection().lookup([(self._handle(), ids, None, out, None)])
-        return dense
 
     def _write(self, ids: Any, values: Any, write_rows: _Write, write_entries: _Write) -> None:
         """Writes whole rows or, if a sparse variable is given single entries, those."""

@@ -45,7 +45,7 @@ class Credentials:
         if token and not token.isascii():
             raise InvalidArgumentError("a token has only ASCII characters")
         name = None if tls_server_name is None else as_text(tls_server_name, "tls_server_name")
-        paths = {field: _as_file(path, field) for field, path in files.items()}
+        paths: dict[str, Any] = {field: _as_file(path, field) for field, path in files.items()}
         given = cls(tls, tls_server_name=name, token=token, **paths)
         if tls is False and any(getattr(given, field) for field in _TLS):
             raise InvalidArgumentError("tls=False goes with no other tls_ argument")

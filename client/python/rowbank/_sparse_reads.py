@@ -13,9 +13,10 @@ from rowbank._csr import CsrPattern
 from rowbank._errors import Checking, InvalidArgumentError, OutOfRangeError
 from rowbank._extension import native
 from rowbank._handle import Handle
+from rowbank._table_reads import TableReads
 
 
-class SparseReads(Handle):
+class SparseReads(TableReads):
     """The part of a SparseVariable that a dense table lacks."""
 
     @property

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import subprocess
 import threading
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import scipy.io
 
 import rowbank
-from support import unit_table, wait_until
+from support import python_command, run, unit_table, wait_until
 from watched import SecureCluster
 
 ROWS = 20_000
@@ -118,3 +119,29 @@ def test_an_export_that_fails_leaves_no_snapshot(connect, new_name, tmp_path):
         table.export(tmp_path / "t.npy", progress=stop)
     assert during[0].temporary
     assert table.bank.snapshots() == {}
+
+
+def test_a_table_on_a_full_disk_is_still_exported(tmp_path):
+    code = """
+        import contextlib, itertools, subprocess, sys, numpy as np, rowbank
+        disk, path = sys.argv[1:]
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "none", disk], check=True)
+        with rowbank.local(f"{disk}/data", memory="128MiB", shards=2) as bank:
+            table = bank.create_table("t", 1, rows=3)
+            table.assign([0, 1, 2], [[1], [2], [3]])
+            with open(f"{disk}/filler", "wb", buffering=0) as filler:
+                with contextlib.suppress(OSError):
+                    while True:
+                        filler.write(bytes(1 << 20))
+            with contextlib.suppress(rowbank.ResourceExhaustedError):
+                for name in itertools.count():
+                    bank.snapshot(str(name))
+            table.export(path)
+            print(np.load(path).tolist(), table.to_dense().tolist())
+    """
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*unshare, "true"], check=False).returncode:
+        pytest.skip("this user cannot mount a file system")
+    (tmp_path / "disk").mkdir()
+    command = python_command(code, tmp_path / "disk", tmp_path / "t.npy")
+    assert run([*unshare, *command]).stdout == "[[1.0], [2.0], [3.0]] [[1.0], [2.0], [3.0]]\n"

@@ -252,12 +252,14 @@ def test_tables_beyond_the_cache_move_in_little_memory_and_evict_nothing(tmp_pat
             assert growth() < 120 << 20
 
             def counts():
-                return [(s.cache_hits, s.cache_misses, s.cache_evictions) for s in cluster.shards()]
+                shards = cluster.shards()
+                return np.array([(s.cache_hits, s.cache_misses, s.cache_evictions) for s in shards])
 
             before = counts()
             table.export(tmp_path / "b.npy")
             sparse.export(tmp_path / "s.mtx")
-            assert counts() == before
+            # A shard has hundreds of either table's rows. Only its list of snapshots is read.
+            assert (counts() - before <= (20, 0, 0)).all()
     finally:
         cluster.kill()
     assert np.array_equal(np.load(tmp_path / "b.npy", "r"), np.load(tmp_path / "a.npy", "r"))

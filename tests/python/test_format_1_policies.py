@@ -145,6 +145,9 @@ def test_the_data_directory_keeps_its_keys_counts_changes_and_settings(unpacked)
         push_ones(admitted, [2, 3, 4])
         assert rows_of(admitted) == {1: -1, 2: -1, 4: -1}
 
+        with pytest.raises(rowbank.FailedPreconditionError, match="'altered' is frozen"):
+            bank.restore("first")
+        bank.table("altered").alter(frozen=False)
         bank.restore("first")
         assert_goes_on_from_the_first(bank)
 

@@ -186,7 +186,7 @@ def test_rows_expire_by_time_though_they_are_read_unless_the_table_is_frozen(mak
     wait_until(lambda: len(table) == 0)
     assert (frozen.sweep(), column(frozen, [1])) == (0, [1])
     frozen.alter(frozen=False)
-    assert scanned(frozen) == {}
+    wait_until(lambda: scanned(frozen) == {})
 
 
 def test_counts_outlast_a_crash_and_rows_outside_the_cache_expire_and_free_the_disk(tmp_path):

@@ -1,7 +1,6 @@
 #include "server/rpc/health.h"
 
 #include "absl/time/clock.h"
-#include "proto/frame.h"
 #include "server/rpc/blocking_service.h"
 #include "server/rpc/health.pb.h"
 
@@ -10,12 +9,6 @@ namespace rowbank::server {
 void Health::AddMethodsTo(BlockingService& service) const {
   using Request = grpc::health::v1::HealthCheckRequest;
   using Reply = grpc::health::v1::HealthCheckResponse;
-  using Stream = BlockingService::Stream;
-  const auto read = [](Stream& stream, Request& request) -> grpc::Status {
-    grpc::ByteBuffer bytes;
-    if (stream.Read(&bytes)) return BlockingService::Parse(bytes, request);
-    return {grpc::StatusCode::INVALID_ARGUMENT, "the call has no request"};
-  };
   const auto status_of = [this](const Request& request) {
     const bool liveness = request.service() == "liveness";
     if (!liveness && !request.service().empty() && !services_.contains(request.service())) {
@@ -23,24 +16,24 @@ void Health::AddMethodsTo(BlockingService& service) const {
     }
     return !stopping_ && (liveness || serving_) ? Reply::SERVING : Reply::NOT_SERVING;
   };
-  service.Add("/grpc.health.v1.Health/Check", [=](grpc::ServerContext&, Stream& stream) {
+  service.Add("/grpc.health.v1.Health/Check", [=](BlockingCall& call) {
     Request request;
-    if (grpc::Status status = read(stream, request); !status.ok()) return status;
+    if (grpc::Status status = call.Read(request); !status.ok()) return status;
     Reply reply;
     reply.set_status(status_of(request));
     if (reply.status() == Reply::SERVICE_UNKNOWN) {
       return grpc::Status(grpc::StatusCode::NOT_FOUND, "there is no such service");
     }
-    stream.Write(wire::Encode(reply));
+    call.Write(reply);
     return grpc::Status();
   });
-  service.Add("/grpc.health.v1.Health/Watch", [=](grpc::ServerContext& context, Stream& stream) {
+  service.Add("/grpc.health.v1.Health/Watch", [=](BlockingCall& call) {
     Request request;
-    if (grpc::Status status = read(stream, request); !status.ok()) return status;
-    for (Reply reply; !context.IsCancelled(); absl::SleepFor(absl::Milliseconds(20))) {
+    if (grpc::Status status = call.Read(request); !status.ok()) return status;
+    for (Reply reply; !call.context().IsCancelled(); absl::SleepFor(absl::Milliseconds(20))) {
       if (reply.status() == status_of(request)) continue;
       reply.set_status(status_of(request));
-      if (!stream.Write(wire::Encode(reply))) break;
+      if (!call.Write(reply)) break;
     }
     return grpc::Status::CANCELLED;
   });

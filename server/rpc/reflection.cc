@@ -6,7 +6,6 @@
 
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/descriptor.pb.h"
-#include "proto/frame.h"
 #include "server/rpc/blocking_service.h"
 #include "server/rpc/reflection.pb.h"
 
@@ -59,15 +58,13 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request,
 
 void AddReflectionMethod(std::set<std::string> services, BlockingService& service) {
   services.insert({"grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"});
-  service.Add(kReflectionPath, [services = std::move(services)](grpc::ServerContext&,
-                                                                BlockingService::Stream& stream) {
-    for (grpc::ByteBuffer bytes; stream.Read(&bytes);) {
+  service.Add(kReflectionPath, [services = std::move(services)](BlockingCall& call) {
+    while (true) {
       ServerReflectionRequest request;
-      grpc::Status parsed = BlockingService::Parse(bytes, request);
-      if (!parsed.ok()) return parsed;
-      if (!stream.Write(wire::Encode(Reflect(request, services)))) break;
+      grpc::Status read = call.Read(request);
+      if (read.error_code() == grpc::StatusCode::OUT_OF_RANGE) return grpc::Status();
+      if (!read.ok() || !call.Write(Reflect(request, services))) return read;
     }
-    return grpc::Status();
   });
 }
 

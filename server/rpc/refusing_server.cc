@@ -11,12 +11,14 @@
 namespace rowbank::server {
 
 RefusingServer::RefusingServer(const std::vector<Method>& methods, const Health& health,
+                               IntakeWatch& watch,
                                std::shared_ptr<grpc::ServerCredentials> credentials,
-                               const absl::Status& reason) {
+                               const absl::Status& reason)
+    : service_(watch) {
   const grpc::Status refusal(static_cast<grpc::StatusCode>(reason.code()),
                              std::string(reason.message()));
-  const auto refuse = [refusal](grpc::ServerContext& context, BlockingService::Stream&) {
-    context.AddTrailingMetadata(wire::kRefusalKey, "1");
+  const auto refuse = [refusal](BlockingCall& call) {
+    call.context().AddTrailingMetadata(wire::kRefusalKey, "1");
     return grpc::Status(refusal);
   };
   for (const Method& method : methods) service_.Add(method.path.c_str(), refuse);

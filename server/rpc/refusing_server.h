@@ -16,8 +16,8 @@ namespace rowbank::server {
 // reach no handler, and none of the real server's memory. Thread-safe.
 class RefusingServer {
  public:
-  // `methods` and `health` must outlive it.
-  RefusingServer(const std::vector<Method>& methods, const Health& health,
+  // `methods`, `health` and `watch` must outlive it.
+  RefusingServer(const std::vector<Method>& methods, const Health& health, IntakeWatch& watch,
                  std::shared_ptr<grpc::ServerCredentials> credentials, const absl::Status& reason);
   ~RefusingServer();
 

@@ -406,7 +406,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
   std::set<std::string> names;
   for (const auto& [name, service] : services) names.insert(name);
   server->health_ = std::make_unique<Health>(names);
-  server->open_service_ = std::make_unique<BlockingService>();
+  server->open_service_ = std::make_unique<BlockingService>(server->intake_watch_);
   server->health_->AddMethodsTo(*server->open_service_);
   AddReflectionMethod(std::move(names), *server->open_service_);
   builder.RegisterService(server->open_service_.get());
@@ -444,15 +444,16 @@ void RpcServer::AcceptConnections(const MethodTable& methods) {
   while (const std::optional<int> socket = listener_->Accept(kSpareFileShare)) {
     setsockopt(*socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveMs, sizeof(kKeepaliveMs));
     const absl::Status admitted = security_.CheckConnection(*socket);
+    intake_watch_.AddConnection(*socket);
     if (admitted.ok()) {
-      intake_watch_.AddConnection(*socket);
       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
       connection.fd = *socket;
       acceptor_->HandleNewConnection(&connection);
     } else if (absl::IsPermissionDenied(admitted) && IsOpenBothWays(*socket)) {
       if (!refusing) {
         LogWarning("refusing a connection, and not logging further ones: %s", admitted.message());
-        refusing.emplace(methods.methods(), *health_, security_.ListenerCredentials(), admitted);
+        refusing.emplace(methods.methods(), *health_, intake_watch_,
+                         security_.ListenerCredentials(), admitted);
       }
       refusing->Adopt(*socket);
     } else {

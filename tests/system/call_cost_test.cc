@@ -154,7 +154,7 @@ TEST(Overload, HealthAndReflectionParseNoLargeRequest) {
        {"/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch",
         "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"}) {
     EXPECT_ERROR(PlainClient(cluster.address(), absl::Seconds(10))
-                     .CallRaw(method, FilledWith(DelimitedField(15, ""), 4'000'000)),
+                     .CallRaw(method, FilledWith(DelimitedField(15, ""), 1'000'000)),
                  kResourceExhausted, "too large");
   }
   ExpectWithin128MiB(cluster.process());
@@ -178,9 +178,11 @@ TEST(Overload, AHugeRequestIsCutOffWhileItArrives) {
   for (const char* const ip : {"", "[::1]"}) {
     if (!net::CheckCanListen("[::1]:0").ok() && *ip != '\0') continue;
     Cluster cluster({Host{.ip = ip}}, {"--memory=2GiB", "--shards=1"});
-    EXPECT_ERROR(
-        PlainClient(cluster.address()).Call<grpc::ByteBuffer>("Push", grpc::ByteBuffer(&slice, 1)),
-        kResourceExhausted, "too large: the limit is 32 MiB");
+    const PlainClient plain(cluster.address());
+    const grpc::ByteBuffer message(&slice, 1);
+    EXPECT_ERROR(plain.Call<grpc::ByteBuffer>("Push", message), kResourceExhausted,
+                 "too large: the limit is 32 MiB");
+    EXPECT_ERROR(plain.Call<grpc::ByteBuffer>("/grpc.health.v1.Health/Check", message), kCancelled);
     std::cout << "peak resident memory: " << (cluster.process().PeakMemory() >> 20) << " MiB\n";
     EXPECT_LT(cluster.process().PeakMemory(), size_t{512} << 20);
   }

@@ -3,6 +3,10 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(absl CONFIG REQUIRED)
+# Current releases deprecate calls, such as Mutex::Lock, whose successors Debian 12's lacks.
+if(absl_VERSION VERSION_GREATER_EQUAL 20250814)
+  add_compile_options(-Wno-deprecated-declarations)
+endif()
 find_package(hwy CONFIG REQUIRED)
 
 # Current releases of protobuf ship a package file; Debian 12's relies on CMake's own module.

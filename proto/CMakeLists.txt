@@ -17,9 +17,15 @@ function(rowbank_generate out)
       COMMAND protobuf::protoc -I${root} -I${CMAKE_CURRENT_FUNCTION_LIST_DIR}
               --cpp_out=${generated} ${proto}
       DEPENDS ${proto})
-    set_source_files_properties(${generated}/${stem}.cc PROPERTIES HEADER_FILE_ONLY ON)
     list(APPEND ${out} ${generated}/${stem}.cc ${generated}/${stem}.h)
-    # protoc 3.21 gives these two variables the same names in every file.
+    # Each release of protoc gives other variables the same names in every file. Those of 3.21 are
+    # renamed below, so that its files can be compiled together.
+    if(Protobuf_VERSION VERSION_GREATER_EQUAL 3.22)
+      set_source_files_properties(${generated}/${stem}.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                                     COMPILE_OPTIONS -w)
+      continue()
+    endif()
+    set_source_files_properties(${generated}/${stem}.cc PROPERTIES HEADER_FILE_ONLY ON)
     string(MAKE_C_IDENTIFIER ${stem} suffix)
     string(APPEND unity "#define schemas schemas_${suffix}\n"
                         "#define file_default_instances instances_${suffix}\n"

@@ -26,6 +26,8 @@
 #include "storage/rocksdb_options.h"
 #include "storage/sort_slots.h"
 
+#define ROWBANK_ROCKSDB_DELETES_FILES (ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR < 911)
+
 namespace rowbank::storage {
 namespace {
 
@@ -342,9 +344,11 @@ std::vector<Database::File> Database::Files() const {
   return files;
 }
 
+bool Database::CanDiscard() { return ROWBANK_ROCKSDB_DELETES_FILES; }
+
 bool Database::DiscardOldest([[maybe_unused]] const File& file) {
-#if ROCKSDB_MAJOR * 100 + ROCKSDB_MINOR >= 911
-  return false;  // RocksDB has no such call any more, so compaction does the work.
+#if !ROWBANK_ROCKSDB_DELETES_FILES
+  return false;
 #else
   // RocksDB would let a compaction pick the file while it is being taken out, and then fail.
   if (IsCompacting() || !reclaim_mutex_.TryLock()) return false;

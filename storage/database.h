@@ -93,6 +93,8 @@ class Database {
   };
   // Lists the table files, oldest first.
   std::vector<File> Files() const;
+  // Whether DiscardOldest can ever succeed. RocksDB 9.11 took away the call that it needs.
+  static bool CanDiscard();
   // Removes `file` from the database, and with it every value that no newer file has. Returns
   // false, having done nothing, if it is not the oldest file or a compaction is due.
   bool DiscardOldest(const File& file);

@@ -47,17 +47,17 @@ std::optional<uint64_t> FileDiscarder::MarkOldValuesDirty(uint64_t ticket) {
 absl::Status FileDiscarder::CheckpointAndDiscard() {
   std::vector<Database::File> old = NoteFiles();
   state_.mutex.Lock();
-  const bool complete = state_.cache.is_complete();
+  const bool discards = Database::CanDiscard() && state_.cache.is_complete();
   const uint64_t most_bytes = kMostFilesOverValues * state_.cache.used_bytes();
   const uint64_t written = state_.cache.written_ticket();
   state_.mutex.Unlock();
-  state_.database->SetCompaction(/*eager=*/!complete);
+  state_.database->SetCompaction(/*eager=*/!discards);
 
   size_t count = 0;
   uint64_t ticket = 0;
   uint64_t bytes = 0;
   for (const Database::File& file : old) bytes += file.bytes;
-  while (complete && bytes > most_bytes && count + 1 < old.size()) {
+  while (discards && bytes > most_bytes && count + 1 < old.size()) {
     // A file may hold a value that is frozen now, and is on its way into a newer one.
     if (file_tickets_[old[count].name] > written) break;
     ticket = std::max(ticket, file_tickets_[old[count].name]);

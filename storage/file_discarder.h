@@ -12,7 +12,8 @@ namespace rowbank::storage {
 
 // Replaces compaction, at a fraction of its cost, for a store whose cache holds every value. It has
 // a checkpoint write again the few values that only the oldest files hold, and then discards those
-// files. The store must outlive it. One thread at a time may call it.
+// files. With a RocksDB that cannot discard, it leaves the work to compaction. The store must
+// outlive it. One thread at a time may call it.
 class FileDiscarder {
  public:
   explicit FileDiscarder(Store& store)

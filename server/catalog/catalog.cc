@@ -49,6 +49,7 @@ absl::StatusOr<TableSpec> AlterTable(const v1::CatalogChange& change, const Shar
     return absl::InvalidArgumentError("no such table to alter");
   }
   RB_ASSIGN_OR_RETURN(TableSpec spec, wire::FromProto(change.altered().spec()));
+  spec.seed = table->spec.seed;
   Put(batch, CatalogEntryKey(table->generation), change.altered());
   stored::TableState state;
   RB_RETURN_IF_ERROR(Load(store, TableStateKey(table->generation), state).status());

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "core/status.h"
@@ -24,7 +25,7 @@ absl::StatusOr<bool> Load(storage::Store& store, const storage::Key& key,
 void Put(storage::Batch& batch, const storage::Key& key,
          const google::protobuf::MessageLite& message) {
   char* const value = batch.Put(key, message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(value));
+  std::ignore = message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(value));
 }
 
 }  // namespace rowbank::server

@@ -46,7 +46,7 @@ TEST(Store, DiscardsOldFilesWhileItFitsItsCacheAndLosesNothingByIt) {
     ASSERT_GE(history.RewindTo(*rig.Read(History::kIds)), acknowledged);
     ASSERT_EQ(rig.Read(200, 2)->size(), 200);
   }
-  EXPECT_GT(discarded, 10);
+  EXPECT_EQ(discarded > 10, Database::CanDiscard()) << discarded;
 }
 
 TEST(Store, DiscardsNoFileThatAWaitingCompactionMayPick) {

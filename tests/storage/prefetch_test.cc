@@ -6,6 +6,7 @@
 #include <string>
 #include <thread>
 
+#include "storage/block_cache.h"
 #include "storage/store.h"
 #include "tests/support/status.h"
 #include "tests/support/temp_dir.h"
@@ -26,6 +27,7 @@ class HeldPrefetch : public testing::Test {
     ASSERT_OK(store_->Close());
     store_ = nullptr;
     ASSERT_OK_AND_ASSIGN(store_, Store::Open(environment_, options));
+    environment_.block_cache()->EraseUnRefEntries();
     fs_->Hold(1);
     prefetch_ = std::thread([this] { EXPECT_OK(PrefetchKeys(*store_, {&key_, 1}, 8, stop_)); });
     while (fs_->held() == 0) absl::SleepFor(absl::Milliseconds(1));

@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "absl/synchronization/notification.h"
-#include "rocksdb/cache.h"
+#include "storage/block_cache.h"
 #include "storage/maintenance.h"
 #include "storage/prefetch.h"
 #include "storage/store_state.h"

@@ -226,7 +226,7 @@ bool RedoLog::HasRoom(size_t record_bytes, bool urgent) const {
 
 absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t epoch) {
   const size_t bytes = batch.record_bytes();
-  if (bytes > kMaxRecordBytes) return absl::InternalError("a log record is too large");
+  if (bytes > kMaxRecordBytes) return absl::InvalidArgumentError("a log record is too large");
   const absl::MutexLock size_lock(&size_mutex_);
   LogCursor previous;
   std::optional<uint64_t> offset;

@@ -51,7 +51,8 @@ uint64_t DefaultLogSize(uint64_t memory, const CgroupLimits& limits) {
 }
 
 absl::Status CheckFileLimit(int shards) {
-  const uint64_t least = FilesAlwaysOpen(shards) + 2 * kLeastTableFiles;
+  // Connections get an eighth at least, and the listener keeps another eighth free.
+  const uint64_t least = (FilesAlwaysOpen(shards) + 2 * kLeastTableFiles) * 4 / 3;
   if (FileLimit() >= least) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
       "this process may open %d files, but a server with %d shard%s needs at least %d: raise the "
@@ -60,7 +61,7 @@ absl::Status CheckFileLimit(int shards) {
 }
 
 size_t MostOpenTableFiles(int shards) {
-  const uint64_t limit = FileLimit();
+  const uint64_t limit = FileLimit() / 8 * 7;
   return std::max((limit - std::min(limit, FilesAlwaysOpen(shards))) / 2, kLeastTableFiles);
 }
 

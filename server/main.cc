@@ -140,7 +140,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
            add("--tokens", security.tokens, "FILE",
                "Take only calls with a token from these lines of ROLE TOKEN"),
            add_flag("--insecure", security.insecure,
-                    "Allow listening beyond loopback without TLS or credentials"),
+                    "Admit anyone who can connect, without TLS or credentials"),
        }) {
     option->group("Security");
   }

@@ -15,6 +15,7 @@
 #include "server/http/site.h"
 #include "server/membership/etcd_membership.h"
 #include "server/membership/fixed_membership.h"
+#include "server/node/watchdog.h"
 #include "server/replication/bootstrap.h"
 #include "server/rpc/rpc_server.h"
 #include "server/security/security_policy.h"
@@ -24,6 +25,9 @@ namespace rowbank::server {
 namespace {
 
 constexpr absl::Duration kDrainTime = absl::Seconds(4);
+constexpr absl::Duration kReadinessInterval = absl::Milliseconds(100);
+// A busy disk takes longer over a sync than a healthy server is silent.
+constexpr int kStallOverFailover = 3;
 constexpr size_t kMostSiteMemory = size_t{16} << 20;
 
 // Handlers wait for the disk on a miss and at a sync, so there are more threads than cores.
@@ -47,7 +51,12 @@ Server::~Server() {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
   if (options.file_system == nullptr) options.file_system = rocksdb::FileSystem::Default();
+  const auto operations = std::make_shared<storage::DiskOperations>();
+  options.file_system = storage::StallDetectingFs(options.file_system, operations);
+  auto watchdog = std::make_unique<Watchdog>(
+      operations, kStallOverFailover * options.etcd.failover_after, options.data);
   std::unique_ptr<Server> server(new Server(std::move(options)));
+  server->watchdog_ = std::move(watchdog);
   RB_RETURN_IF_ERROR(server->Open());
   return server;
 }
@@ -69,9 +78,11 @@ absl::Status Server::Open() {
   RB_ASSIGN_OR_RETURN(security_, SecurityPolicy::Open(options_.security, clustered));
   RB_RETURN_IF_ERROR(security_->CheckExposure("--listen", options_.listen));
   if (!options_.http.empty()) RB_RETURN_IF_ERROR(security_->CheckExposure("--http", options_.http));
+  RB_RETURN_IF_ERROR(security_->CheckEtcd(options_.etcd));
   RB_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.file_system, options_.data,
                                                       placement_, options_.shards));
-  const Membership::Host host = {options_, placement_, memory_, *directory_, address_, dialer_};
+  const Membership::Host host = {options_,   placement_, memory_, *directory_,
+                                 *watchdog_, address_,   dialer_};
   if (etcd != nullptr) {
     membership_ = std::make_unique<EtcdMembership>(host, std::move(etcd));
   } else {
@@ -116,7 +127,9 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
   // NOLINTNEXTLINE(modernize-make-unique): it is an aggregate that can be neither copied nor moved.
   services_.reset(new Services{launch_, methods_->traffic(), *membership_, memory_, options_.sync});
   routes_->StartServing(*services_);
-  rpc_->ReportServing(true);
+  const auto report = [this] { rpc_->ReportServing(membership_->CheckReady().ok()); };
+  report();
+  readiness_reporter_.Start(kReadinessInterval, report);
   membership_->Start([this] { services_->coordinator.Refresh(); });
   return absl::OkStatus();
 }
@@ -126,6 +139,7 @@ absl::Status Server::failure() const { return membership_->failure(); }
 absl::Status Server::Stop() {
   // The status page closes alongside, since its threads may take a while to notice.
   const std::jthread closing([this] { site_ = nullptr; });
+  readiness_reporter_.Stop();
   membership_->Leave();
   rpc_->Stop(kDrainTime);
   if (services_ != nullptr) services_->coordinator.Stop();

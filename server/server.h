@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "core/periodic_task.h"
 #include "net/dialer.h"
 #include "server/config/memory_plan.h"
 #include "server/config/options.h"
@@ -21,6 +22,7 @@ class Routes;
 class RpcServer;
 class SecurityPolicy;
 class Site;
+class Watchdog;
 struct Services;
 
 // One thread calls Start, then Join, then Stop. Destroying the server without Stop skips the
@@ -58,6 +60,7 @@ class Server {
   // The order matters. The RpcServer must end first, then the handlers' threads in the MethodTable,
   // then what the handlers use.
   std::unique_ptr<SecurityPolicy> security_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<DataDirectory> directory_;
   std::unique_ptr<Membership> membership_;
   std::unique_ptr<Services> services_;  // Null until Join has succeeded.
@@ -66,6 +69,7 @@ class Server {
   std::unique_ptr<MethodTable> methods_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<Site> site_;  // Null without --http.
+  PeriodicTask readiness_reporter_;
 };
 
 }  // namespace rowbank::server

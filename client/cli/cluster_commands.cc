@@ -1,8 +1,10 @@
 // rowbank cluster status, drain, rebalance and promote, and rowbank ping.
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,17 +13,21 @@
 #include "absl/time/clock.h"
 #include "client/cli/admin.h"
 #include "client/cli/commands.h"
+#include "core/clock.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "net/channels.h"
 #include "proto/replication_protocol.h"
 #include "proto/rpcs.h"
 #include "rowbank/v1/cluster.pb.h"
+#include "rowbank/v1/server.pb.h"
 
 namespace rowbank::cli {
 namespace {
 
 using v1::ClusterStatus;
+
+constexpr absl::Duration kAnswerTimeout = absl::Seconds(10);
 
 struct ClusterArguments {
   std::string address;
@@ -37,7 +43,7 @@ class Caller {
   static absl::StatusOr<Caller> Connect(const Context& context) {
     RB_ASSIGN_OR_RETURN(const auto cluster, ConnectToCluster(context));
     return Caller({{context.server()}, cluster->channels().dialer()},
-                  context.timeout().value_or(absl::Seconds(10)));
+                  context.timeout().value_or(kAnswerTimeout));
   }
 
   template <typename Request, typename Reply>
@@ -83,6 +89,7 @@ Json JsonOf(const ClusterStatus& status) {
                       {"primary", shard.primary()},
                       {"epoch", shard.epoch()},
                       {"serving", shard.serving()},
+                      {"problem", shard.problem()},
                       {"copies", copies},
                       {"next_primary", shard.next_primary()}});
   }
@@ -126,6 +133,21 @@ std::vector<std::string> LineOf(const ClusterStatus::Shard& shard) {
           absl::StrJoin(notes, "; ")};
 }
 
+// Returns one line for each problem, which names the shards that have it.
+std::vector<std::string> ProblemsOf(const ClusterStatus& status) {
+  std::map<std::string, std::vector<uint32_t>> shards;
+  for (const ClusterStatus::Shard& shard : status.shards()) {
+    if (!shard.problem().empty()) shards[shard.problem()].push_back(shard.index());
+  }
+  std::vector<std::string> lines;
+  lines.reserve(shards.size());
+  for (const auto& [problem, indexes] : shards) {
+    lines.push_back(absl::StrFormat("Shard%s %s: %s.", indexes.size() == 1 ? "" : "s",
+                                    absl::StrJoin(indexes, ", "), Printable(problem)));
+  }
+  return lines;
+}
+
 void PrintClusterStatus(const ClusterStatus& status) {
   const auto is_short = [&](const ClusterStatus::Shard& shard) {
     return std::ranges::count_if(shard.copies(), &ClusterStatus::Copy::in_sync) < status.replicas();
@@ -147,6 +169,8 @@ void PrintClusterStatus(const ClusterStatus& status) {
   Lines shards = {{"SHARD", "PRIMARY", "ALSO IN SYNC", "EPOCH", "LAG", "MOVES"}};
   for (const ClusterStatus::Shard& shard : status.shards()) shards.push_back(LineOf(shard));
   absl::PrintF("\n%s\n%s", FormatColumns(servers, "llr"), FormatColumns(shards, "rllrrl"));
+  const std::vector<std::string> problems = ProblemsOf(status);
+  if (!problems.empty()) absl::PrintF("\n%s\n", absl::StrJoin(problems, "\n"));
 }
 
 absl::Status ShowStatus(const Context& context, const ClusterArguments& /*given*/) {
@@ -180,11 +204,17 @@ absl::Status AwaitMoves(const Context& context, const Caller& caller, uint64_t v
   ClusterStatus status;
   {
     Progress progress("Moving shards", 0);
+    std::set<std::string> told;
     for (int64_t most = 0;; absl::SleepFor(absl::Milliseconds(100))) {
       RB_ASSIGN_OR_RETURN(status, caller.GetStatus());
       if (status.version() < version) continue;
       if (!wait || left(status) == 0) break;
       RB_RETURN_IF_ERROR(CheckCanMove(status));
+      std::vector<std::string> problems = ProblemsOf(status);
+      if (!status.etcd_error().empty()) problems.push_back(Printable(status.etcd_error()));
+      for (const std::string& problem : problems) {
+        if (told.insert(problem).second) absl::FPrintF(stderr, "Still waiting. %s\n", problem);
+      }
       progress.set_total(most = std::max(most, left(status)));
       progress.Update(most - left(status));
     }
@@ -236,17 +266,31 @@ absl::Status Promote(const Context& context, const ClusterArguments& given) {
                                "are lost for good.",
                                "nothing was promoted"));
   }
-  RB_ASSIGN_OR_RETURN(const auto reply,
-                      caller.Call(wire::kPromoteCopies, v1::PromoteCopiesRequest()));
+  v1::PromoteCopiesRequest request;
+  request.set_server(given.address);
+  RB_ASSIGN_OR_RETURN(const auto reply, caller.Call(wire::kPromoteCopies, request));
   return AwaitMoves(
       context, caller, reply.version(), /*wait=*/false, [](const ClusterStatus&) { return 0; },
       reply.shards().empty()
-          ? "Every shard has a copy in sync on a server that is up."
+          ? "No shard is waiting for a copy to be promoted."
           : "Promoted a copy of these shards: " + absl::StrJoin(reply.shards(), ", ") + ".");
 }
 
+absl::Status AwaitReady(const Context& context, absl::Time deadline) {
+  RB_ASSIGN_OR_RETURN(const Caller caller, Caller::Connect(context));
+  for (;; absl::SleepFor(absl::Milliseconds(100))) {
+    RB_ASSIGN_OR_RETURN(const auto status, caller.Call(wire::kGetStatus, v1::GetStatusRequest()));
+    if (status.not_ready().empty()) return absl::OkStatus();
+    if (SteadyNow() < deadline) continue;
+    return absl::UnavailableError(absl::StrFormat(
+        "%s is not ready: %s", Printable(context.server()), Printable(status.not_ready())));
+  }
+}
+
 absl::Status Ping(const Context& context) {
+  const absl::Time deadline = SteadyNow() + context.timeout().value_or(kAnswerTimeout);
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  RB_RETURN_IF_ERROR(AwaitReady(context, deadline));
   const ShardMap map = bank.shard_map();
   const std::string cluster = absl::StrFormat("%016x", map.cluster_id);
   if (context.json()) {
@@ -294,12 +338,17 @@ void AddClusterCommands(Command& program, Context& context) {
   for (Command* const command : {&drain, &rebalance}) {
     command->AddFlag("--no-wait", "Return once the plan is recorded", given->no_wait);
   }
-  add("promote", "Serve shards that have lost their copies in sync from older ones",
-      "  rowbank cluster promote", Promote)
-      .AddFlag("-y,--yes", "Do not ask first", given->yes);
+  Command& promote =
+      add("promote", "Serve shards that wait for a lost copy from the latest one left",
+          "  rowbank cluster promote\n"
+          "  rowbank cluster promote --from 10.0.0.3:7420",
+          Promote);
+  promote.Add("--from ADDRESS", "Where two copies have forked, keep the one on this server",
+              Text(given->address));
+  promote.AddFlag("-y,--yes", "Do not ask first", given->yes);
 
   context
-      .AddCommand(program, "ping", "Check that one server is ready",
+      .AddCommand(program, "ping", "Wait until one server is ready, with its copies in sync",
                   "  rowbank ping --server 127.0.0.1:7420 --timeout 2s")
       .SetAction([&context] { return Ping(context); });
 }

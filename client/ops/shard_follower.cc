@@ -10,6 +10,7 @@
 namespace rowbank::client {
 
 void ShardFollower::Ask(v1::ChangePageRequest& request) const {
+  *request.mutable_seen() = cursor_->seen();
   v1::ChangePosition position;
   position.set_block(cursor_->block());
   position.set_mark(cursor_->mark());
@@ -43,6 +44,7 @@ bool ShardFollower::Fits(const v1::ChangePage& page) const {
 
 absl::Status ShardFollower::Take(const v1::ChangePage& page, ChangeBatch& batch) {
   if (!Fits(page)) return MalformedReply();
+  if (page.seen().position() > cursor_->seen().position()) *cursor_->mutable_seen() = page.seen();
   if (cursor_->scanning()) {
     TakeScan(page, batch);
     return absl::OkStatus();

@@ -2,9 +2,29 @@
 
 #include "core/kill_point.h"
 #include "core/status.h"
+#include "server/catalog/history.h"
 #include "server/catalog/snapshot_files.h"
+#include "server/catalog/stored.h"
 
 namespace rowbank::server {
+
+absl::StatusOr<storage::LogCursor> Journal::AppendToStore(storage::Batch& batch,
+                                                          const storage::WriteOptions& options) {
+  const bool is_marker = batch.count() == 0;
+  if (term_begun_ && !is_marker) return store_->Append(batch, options);
+  RB_ASSIGN_OR_RETURN(v1::History history, ReadHistory(*store_));
+  if (!term_begun_) BeginTerm(history, options.epoch != 0 ? options.epoch : LastEpoch(history));
+  history.set_position(history.position() + 1);
+  if (!is_marker) history.set_last_write(history.position());
+  Put(batch, kHistoryKey, history);
+  absl::StatusOr<storage::LogCursor> cursor = store_->Append(batch, options);
+  if (cursor.ok()) {
+    term_begun_ = true;
+  } else {
+    batch.UndoPut();
+  }
+  return cursor;
+}
 
 absl::Status Journal::Write(storage::Batch& batch, const storage::WriteOptions& options) {
   KillPoint("append.computed");

@@ -23,10 +23,11 @@ class Journal {
 
   storage::Store& store() const { return *store_; }
 
-  // Append logs a batch, Commit makes it visible to readers, and Write does both.
+  // Append logs a batch, Commit makes it visible to readers, and Write does both. An empty batch
+  // becomes a marker of the history.
   virtual absl::StatusOr<storage::LogCursor> Append(storage::Batch& batch,
                                                     const storage::WriteOptions& options) {
-    return store_->Append(batch, options);
+    return AppendToStore(batch, options);
   }
   virtual void Commit(const storage::Batch& batch, const storage::LogCursor& cursor) {
     store_->Commit(batch, cursor);
@@ -44,8 +45,14 @@ class Journal {
   // Fails if another server may have become the primary and changed the shard.
   virtual absl::Status CheckCurrent() { return absl::OkStatus(); }
 
+ protected:
+  // Each journal's records are one term of the shard's history, which the first of them begins.
+  absl::StatusOr<storage::LogCursor> AppendToStore(storage::Batch& batch,
+                                                   const storage::WriteOptions& options);
+
  private:
   const std::shared_ptr<storage::Store> store_;
+  bool term_begun_ = false;
 };
 
 }  // namespace rowbank::server

@@ -18,6 +18,8 @@ namespace {
 // For down_since_ms: so long ago that nobody waits for it.
 constexpr int64_t kGivenUp = 1;
 
+constexpr absl::Duration kClockTolerance = absl::Seconds(10);
+
 // By member. It has those that may be given copies.
 using Loads = std::map<uint64_t, int>;
 
@@ -115,6 +117,7 @@ void ForgetTheGone(ClusterState& state) {
   for (const ShardState& shard : state.shards()) {
     named.insert(shard.in_sync().begin(), shard.in_sync().end());
     named.insert(shard.wanted().begin(), shard.wanted().end());
+    named.insert(shard.to_compare().begin(), shard.to_compare().end());
   }
   auto& members = *state.mutable_members();
   const auto is_gone = [&](const MemberState& member) {
@@ -165,9 +168,13 @@ void Plan(ClusterState& state, std::span<const uint64_t> alive, absl::Time now,
   for (MemberState& member : *state.mutable_members()) {
     if (!member.stopped() && std::ranges::count(alive, member.id()) > 0) {
       member.set_down_since_ms(0);
+      member.set_address_distrusted(false);
       continue;
     }
-    if (member.down_since_ms() == 0) member.set_down_since_ms(absl::ToUnixMillis(now));
+    // A time in the future is from before the clock was set back.
+    if (member.down_since_ms() == 0 ||
+        absl::FromUnixMillis(member.down_since_ms()) > now + kClockTolerance)
+      member.set_down_since_ms(absl::ToUnixMillis(now));
     if (now - absl::FromUnixMillis(member.down_since_ms()) >= rebuild_after) GiveUpOn(member);
   }
   for (ShardState& shard : *state.mutable_shards()) FailOver(state, shard);
@@ -208,42 +215,6 @@ absl::Status Rebalance(ClusterState& state, uint32_t replicas) {
   }
   Place(state);
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<int>> Promote(ClusterState& state, std::span<const CopyReport> copies) {
-  uint64_t catalog_version = 0;
-  for (const CopyReport& copy : copies) {
-    catalog_version = std::max(catalog_version, copy.catalog_version);
-  }
-  std::vector<int> promoted;
-  for (int index = 0; index < state.shards_size(); ++index) {
-    ShardState& shard = *state.mutable_shards(index);
-    const auto is_up = [&](uint64_t id) { return IsUp(state, id); };
-    if (std::ranges::any_of(shard.in_sync(), is_up)) continue;
-    const auto merit = [&](const CopyReport& copy) {
-      return std::tuple(copy.shard == index && is_up(copy.member), copy.epoch, copy.position);
-    };
-    const auto best = std::ranges::max_element(copies, {}, merit);
-    if (best == copies.end() || !std::get<0>(merit(*best))) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "no server that is up has any copy of shard %d: start %s, or restore a backup", index,
-          AddressOf(state, shard.in_sync(0))));
-    }
-    // Shard 0 can repeat its last change for the others, and no more.
-    if (best->catalog_version + (index == 0 ? 0 : 1) < catalog_version) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "the latest copy of shard %d that is up has missed changes to the list of tables: start "
-          "%s, or restore a backup",
-          index, AddressOf(state, shard.in_sync(0))));
-    }
-    shard.clear_in_sync();
-    shard.add_in_sync(best->member);
-    shard.set_epoch(shard.epoch() + 1);
-    shard.set_released(false);
-    shard.set_stranded_through(best->last_generation);
-    promoted.push_back(index);
-  }
-  return promoted;
 }
 
 }  // namespace rowbank::server

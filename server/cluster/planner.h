@@ -4,9 +4,8 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "server/cluster/state.h"
 
@@ -29,18 +28,5 @@ void GiveUpOn(MemberState& member);
 // These carry out an operator's requests, and place the replicas anew.
 absl::Status Drain(ClusterState& state, const std::string& address, bool cancel);
 absl::Status Rebalance(ClusterState& state, uint32_t replicas);
-
-// A member's copy of a shard, in sync or not.
-struct CopyReport {
-  int shard;
-  uint64_t member;
-  uint64_t epoch;  // Of its last record, as is the position.
-  uint64_t position;
-  uint64_t catalog_version;
-  uint32_t last_generation;
-};
-// Does what the RPC PromoteCopies asks, given the replicas of the members that are up. Returns the
-// shards that it has changed. After an error, the state must be discarded.
-absl::StatusOr<std::vector<int>> Promote(ClusterState& state, std::span<const CopyReport> copies);
 
 }  // namespace rowbank::server

@@ -2,25 +2,38 @@
 
 #include <algorithm>
 #include <charconv>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "core/clock.h"
+#include "core/log.h"
 #include "core/status.h"
+#include "server/cluster/lineage.h"
 
 namespace rowbank::server {
 namespace {
 
 constexpr char kAlive[] = "alive/";
 constexpr int kMostAttempts = 50;
+// A restored etcd may have another value at the same revision, so the value is read this often too.
+constexpr absl::Duration kRereadInterval = absl::Seconds(2);
+constexpr absl::Duration kWriteErrorLasts = absl::Seconds(5);
+// etcd keeps every value until it is told to compact. It is left from one to two times this many.
+constexpr uint64_t kVersionsPerCompaction = 256;
+
+bool IsSameCluster(const ClusterState& one, const ClusterState& other) {
+  return std::ranges::equal(one.shards(), other.shards(), {}, &ShardState::identity,
+                            &ShardState::identity);
+}
 
 }  // namespace
 
-Registry::Registry(std::unique_ptr<Etcd> etcd, std::string prefix, uint64_t oldest)
+Registry::Registry(std::unique_ptr<Etcd> etcd, std::string prefix, StatePtr saved, bool restore)
     : etcd_(std::move(etcd)),
       prefix_(prefix.ends_with('/') ? std::move(prefix) : prefix + "/"),
       key_(prefix_ + "state"),
-      version_(oldest) {}
+      restore_(restore),
+      latest_(std::move(saved)) {}
 
 StatePtr Registry::state() const {
   const absl::ReaderMutexLock lock(&mutex_);
@@ -28,16 +41,18 @@ StatePtr Registry::state() const {
 }
 
 bool Registry::AwaitVersion(uint64_t version, absl::Duration timeout) {
-  const auto reached = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return version_ >= version; };
+  const auto reached = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return state_ != nullptr && state_->version() >= version;
+  };
   const absl::MutexLock lock(&mutex_);
   if (reached()) return true;
   news_ = true;
-  return mutex_.AwaitWithTimeout(absl::Condition(&reached), timeout);
+  return AwaitFor(mutex_, absl::Condition(&reached), timeout);
 }
 
 void Registry::AwaitNews(absl::Duration timeout) {
   const absl::MutexLock lock(&mutex_);
-  mutex_.AwaitWithTimeout(absl::Condition(&news_), timeout);
+  AwaitFor(mutex_, absl::Condition(&news_), timeout);
   news_ = false;
 }
 
@@ -46,48 +61,100 @@ void Registry::Wake() {
   news_ = true;
 }
 
-void Registry::Adopt(ClusterState state, int64_t revision) {
+void Registry::Adopt(StatePtr state, std::string bytes, int64_t revision) {
   const absl::MutexLock lock(&mutex_);
-  if (state.version() < version_) return;  // Another thread has read a later one meanwhile.
-  version_ = state.version();
+  // Another thread may have read a later one meanwhile.
+  if (latest_ != nullptr && !IsAncestor(*latest_, *state)) return;
   revision_ = revision;
-  state_ = std::make_shared<ClusterState>(std::move(state));
+  read_at_ = SteadyNow();
+  if (bytes == bytes_) return;
+  bytes_ = std::move(bytes);
+  state_ = latest_ = std::move(state);
   news_ = true;
 }
 
-absl::Status Registry::Refusal(const absl::Status& status) {
-  const absl::MutexLock lock(&mutex_);
-  refusal_.Update(status);
-  return refusal_;
+absl::StatusOr<ClusterState> Registry::Reconcile(const ClusterState* in_etcd,
+                                                 const ClusterState& own) {
+  ClusterState next;
+  if (in_etcd == nullptr) {
+    if (state() != nullptr) return own;
+    if (!restore_) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "this server belongs to a cluster, but etcd has none at %s. Check --etcd and "
+          "--etcd-prefix. If etcd has lost its data, start any of the servers with --restore-etcd",
+          key_));
+    }
+    next = Restored(own);
+  } else if (const bool same = IsSameCluster(*in_etcd, own);
+             !same ||
+             (own.origin() != in_etcd->origin() && own.origin() != in_etcd->previous_origin())) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "at %s etcd has another cluster%s. Check --etcd and --etcd-prefix. If that cluster was "
+        "started by mistake, stop its servers, and remove it with `etcdctl del --prefix %s`",
+        key_, same ? ", and one of the two is a clone of the other" : "", prefix_));
+  } else if (own.origin() == in_etcd->origin() && IsAncestor(*in_etcd, own)) {
+    return own;
+  } else {
+    next = Merge(*in_etcd, own);
+  }
+  Stamp(next, writer_);
+  return next;
 }
 
 absl::Status Registry::Read() {
-  mutex_.Lock();
-  const uint64_t seen = version_;
-  const StatePtr known = state_;
-  mutex_.Unlock();
-  RB_ASSIGN_OR_RETURN(const std::optional<Etcd::Entry> entry, etcd_->Get(key_));
-  ClusterState state;
-  if (entry) {
-    RB_ASSIGN_OR_RETURN(state, ParseState(entry->value));
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    mutex_.Lock();
+    const StatePtr own = latest_;
+    mutex_.Unlock();
+    RB_ASSIGN_OR_RETURN(std::optional<Etcd::Entry> entry, etcd_->Get(key_));
+    if (!entry && own == nullptr) return absl::OkStatus();
+    StatePtr found;
+    if (entry) {
+      RB_ASSIGN_OR_RETURN(ClusterState parsed, ParseState(entry->value));
+      found = std::make_shared<ClusterState>(std::move(parsed));
+      if (own == nullptr || (IsSameCluster(*own, *found) && IsAncestor(*own, *found))) {
+        Adopt(std::move(found), std::move(entry->value), entry->changed);
+        return absl::OkStatus();
+      }
+    }
+    const absl::MutexLock lock(&write_mutex_);
+    RB_ASSIGN_OR_RETURN(const ClusterState next, Reconcile(found.get(), *own));
+    RB_ASSIGN_OR_RETURN(const std::optional<int64_t> written,
+                        Write(entry ? std::optional(entry->value) : std::nullopt, next));
+    if (!written) continue;
+    LogWarning("etcd had lost version %d of the cluster's state, and this server has %s",
+               own->version(),
+               found != nullptr && next.version() > own->version()
+                   ? absl::StrFormat("merged that with etcd's version %d", found->version())
+                   : "put that back");
+    return absl::OkStatus();
   }
-  if (state.version() < seen) {
-    return Refusal(absl::DataLossError(absl::StrFormat(
-        "this server has seen version %d of the cluster's state, but at %s etcd has %s. Check "
-        "--etcd and --etcd-prefix. If etcd has lost data, start the server that has seen the "
-        "highest version with --restore-etcd",
-        seen, key_, entry ? absl::StrFormat("version %d", state.version()) : "none")));
+  return absl::UnavailableError("others keep changing the state");
+}
+
+absl::StatusOr<std::optional<int64_t>> Registry::Write(const std::optional<std::string>& expected,
+                                                       const ClusterState& next) {
+  std::string bytes = next.SerializeAsString();
+  absl::StatusOr<std::optional<int64_t>> written = etcd_->Swap(key_, expected, bytes);
+  {
+    const absl::MutexLock lock(&mutex_);
+    write_error_ = written.status();
+    written_at_ = SteadyNow();
   }
-  if (known != nullptr && !std::ranges::equal(state.shards(), known->shards(), {},
-                                              &ShardState::identity, &ShardState::identity)) {
-    return Refusal(absl::DataLossError("at " + key_ + " etcd now has another cluster's state"));
+  if (!written.ok()) {
+    writer_ = RandomId();  // etcd may have taken it, and may yet lose it.
+  } else if (const std::optional<int64_t> revision = *written) {
+    Adopt(std::make_shared<ClusterState>(next), std::move(bytes), *revision);
   }
-  if (entry) Adopt(std::move(state), entry->changed);
-  return absl::OkStatus();
+  return written;
+}
+
+absl::Status Registry::write_error() const {
+  const absl::MutexLock lock(&mutex_);
+  return SteadyNow() - written_at_ < kWriteErrorLasts ? write_error_ : absl::OkStatus();
 }
 
 absl::StatusOr<Registry::Liveness> Registry::Poll() {
-  RB_RETURN_IF_ERROR(Refusal());
   RB_ASSIGN_OR_RETURN(std::vector<Etcd::Entry> entries, etcd_->List(prefix_));
   std::ranges::sort(entries, {}, &Etcd::Entry::created);
   Liveness liveness;
@@ -101,7 +168,7 @@ absl::StatusOr<Registry::Liveness> Registry::Poll() {
   }
   const auto state_then = [&] {
     const absl::MutexLock lock(&mutex_);
-    return revision == revision_ ? state_ : nullptr;
+    return revision == revision_ && SteadyNow() - read_at_ < kRereadInterval ? state_ : nullptr;
   };
   if (state_then() == nullptr) RB_RETURN_IF_ERROR(Read());
   liveness.state = state_then();
@@ -109,9 +176,10 @@ absl::StatusOr<Registry::Liveness> Registry::Poll() {
 }
 
 absl::StatusOr<bool> Registry::TryCommit(const std::vector<Pending*>& batch) {
-  RB_RETURN_IF_ERROR(Refusal());
+  absl::ReleasableMutexLock lock(&write_mutex_);
   mutex_.Lock();
   ClusterState next = *state_;
+  const std::string expected = bytes_;
   const int64_t revision = revision_;
   mutex_.Unlock();
   std::vector<Pending*> taken;
@@ -125,16 +193,20 @@ absl::StatusOr<bool> Registry::TryCommit(const std::vector<Pending*>& batch) {
     taken.push_back(pending);
   }
   if (taken.empty()) return true;
-  next.set_version(next.version() + 1);
-  RB_ASSIGN_OR_RETURN(const std::optional<int64_t> written,
-                      etcd_->Swap(key_, revision, next.SerializeAsString()));
+  Stamp(next, writer_);
+  const bool compacts = next.version() % kVersionsPerCompaction == 0;
+  const int64_t compactable = next.compactable_revision();
+  if (compacts) next.set_compactable_revision(revision);
+  RB_ASSIGN_OR_RETURN(const std::optional<int64_t> written, Write(expected, next));
+  lock.Release();
   if (!written) {
     RB_RETURN_IF_ERROR(Read());
     return false;
   }
-  const StatePtr result = std::make_shared<ClusterState>(next);
-  Adopt(std::move(next), *written);
+  const StatePtr result = std::make_shared<ClusterState>(std::move(next));
   for (Pending* const pending : taken) pending->result = result;
+  // It fails if etcd, or another of its clients, has compacted further already.
+  if (compacts && compactable > 0) etcd_->Compact(compactable).IgnoreError();
   return true;
 }
 
@@ -160,14 +232,14 @@ absl::StatusOr<StatePtr> Registry::Update(Change change) {
   return own.result;
 }
 
-absl::Status Registry::PutIfNewer(const ClusterState& state) {
-  RB_ASSIGN_OR_RETURN(const std::optional<Etcd::Entry> entry, etcd_->Get(key_));
-  if (entry) {
-    RB_ASSIGN_OR_RETURN(const ClusterState there, ParseState(entry->value));
-    const bool same_cluster = there.shards(0).identity() == state.shards(0).identity();
-    if (!same_cluster || there.version() >= state.version()) return absl::OkStatus();
-  }
-  return etcd_->Swap(key_, entry ? entry->changed : 0, state.SerializeAsString()).status();
+absl::Status Registry::Found(ClusterState state) {
+  const absl::MutexLock lock(&write_mutex_);
+  Stamp(state, writer_);
+  return Write(std::nullopt, state).status();
+}
+
+std::string Registry::AliveKey(uint64_t member) const {
+  return absl::StrFormat("%s%s%016x", prefix_, kAlive, member);
 }
 
 absl::Status Registry::KeepAlive(uint64_t member, absl::Duration lease) {
@@ -175,9 +247,12 @@ absl::Status Registry::KeepAlive(uint64_t member, absl::Duration lease) {
     RB_ASSIGN_OR_RETURN(const bool held, etcd_->Renew(lease_, lease / 3));
     if (held) return absl::OkStatus();
   }
-  RB_ASSIGN_OR_RETURN(lease_,
-                      etcd_->Hold(absl::StrFormat("%s%s%016x", prefix_, kAlive, member), lease));
+  RB_ASSIGN_OR_RETURN(lease_, etcd_->Hold(AliveKey(member), lease));
   return absl::OkStatus();
+}
+
+absl::Status Registry::RestoreAliveKey(uint64_t member) {
+  return etcd_->PutIfMissing(AliveKey(member), lease_);
 }
 
 }  // namespace rowbank::server

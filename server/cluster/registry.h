@@ -1,15 +1,18 @@
 // A server's view of the cluster's state in etcd, and its way to change that.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "core/random.h"
 #include "server/cluster/state.h"
 #include "server/etcd/etcd.h"
 
@@ -17,9 +20,9 @@ namespace rowbank::server {
 
 using StatePtr = std::shared_ptr<const ClusterState>;
 
-// Under its prefix etcd has the key "state", and "alive/ID" for each member that holds a lease. The
-// view only moves forward: if etcd has gone back, every call from then on fails with DataLoss,
-// since that other history may come to have higher versions too. Thread-safe.
+// Under its prefix etcd has the key "state", and "alive/ID" for each member that holds a lease.
+// Each state in the view descends from the one before. If etcd has lost a state that this server
+// has seen, the registry puts that back, or merges it with what etcd has now. Thread-safe.
 class Registry {
  public:
   // Edits the state, or returns an error, which Update then returns with the state unchanged. It
@@ -31,8 +34,10 @@ class Registry {
     StatePtr state;               // As of the same moment, or null if it has changed since.
   };
 
-  // A state whose version is below `oldest` is refused.
-  Registry(std::unique_ptr<Etcd> etcd, std::string prefix, uint64_t oldest);
+  // `saved` is the last state that an earlier run has seen, or null. An etcd that has no state at
+  // the start gets it only with `restore`, since the prefix may be a mistake.
+  Registry(std::unique_ptr<Etcd> etcd, std::string prefix, StatePtr saved = nullptr,
+           bool restore = false);
 
   // Returns null until a state has been read or written.
   StatePtr state() const;
@@ -43,16 +48,20 @@ class Registry {
   // Asks for a Poll.
   void Wake();
 
-  // Brings the view up to date.
+  // Brings the view up to date. Returns FailedPrecondition while etcd has another cluster's state.
   absl::StatusOr<Liveness> Poll();
   // Returns the state that etcd took, which always has a new version. So an earlier Update of this
   // server that had failed can no longer take effect. Concurrent updates share one write.
   absl::StatusOr<StatePtr> Update(Change change);
-  // Writes a whole state, unless etcd has one of that version or a later one.
-  absl::Status PutIfNewer(const ClusterState& state);
+  // Writes a new cluster's first state, unless etcd has one.
+  absl::Status Found(ClusterState state);
+  // Returns the error of the last write of the state, if that failed in the last few seconds.
+  absl::Status write_error() const;
 
   // Takes this member's lease, or renews it. One thread at a time.
   absl::Status KeepAlive(uint64_t member, absl::Duration lease);
+  // Puts the lease's key back if it has been deleted. It fails whenever etcd takes no writes.
+  absl::Status RestoreAliveKey(uint64_t member);
 
  private:
   struct Pending {
@@ -61,24 +70,38 @@ class Registry {
     bool done = false;
   };
 
+  std::string AliveKey(uint64_t member) const;
   absl::Status Read();
-  // Returns the first error that it was ever given, or OK.
-  absl::Status Refusal(const absl::Status& status = absl::OkStatus());
-  void Adopt(ClusterState state, int64_t revision);
+  // Returns what etcd has to be given, when `in_etcd` is null or does not descend from `own`.
+  absl::StatusOr<ClusterState> Reconcile(const ClusterState* in_etcd, const ClusterState& own)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+  // Replaces the value `expected`, or with nullopt a missing key, and returns the new revision.
+  // Returns nullopt if etcd has something else.
+  absl::StatusOr<std::optional<int64_t>> Write(const std::optional<std::string>& expected,
+                                               const ClusterState& next)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mutex_);
+  void Adopt(StatePtr state, std::string bytes, int64_t revision);
   // Returns false if another server has changed the state first.
   absl::StatusOr<bool> TryCommit(const std::vector<Pending*>& batch);
 
   const std::unique_ptr<Etcd> etcd_;
   const std::string prefix_;
   const std::string key_;
-  int64_t lease_ = 0;
+  const bool restore_;
+  std::atomic<int64_t> lease_ = 0;
 
-  absl::Mutex commit_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  absl::Mutex commit_mutex_ ABSL_ACQUIRED_BEFORE(write_mutex_);
+  absl::Mutex write_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  uint64_t writer_ ABSL_GUARDED_BY(write_mutex_) = RandomId();
   mutable absl::Mutex mutex_;
   StatePtr state_ ABSL_GUARDED_BY(mutex_);
+  StatePtr latest_ ABSL_GUARDED_BY(mutex_);  // The saved state, until there is a view.
+  // How etcd had the view, and when that was last checked.
+  std::string bytes_ ABSL_GUARDED_BY(mutex_);
   int64_t revision_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t version_ ABSL_GUARDED_BY(mutex_);  // The highest that has been seen.
-  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
+  absl::Time read_at_ ABSL_GUARDED_BY(mutex_);
+  absl::Status write_error_ ABSL_GUARDED_BY(mutex_);
+  absl::Time written_at_ ABSL_GUARDED_BY(mutex_);
   bool news_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<Pending*> pending_ ABSL_GUARDED_BY(mutex_);
 };

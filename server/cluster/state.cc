@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "core/ids.h"
 #include "core/status.h"
 #include "proto/replication_protocol.h"
@@ -70,13 +71,41 @@ std::string AddressOf(const ClusterState& state, uint64_t member) {
   return found != nullptr ? found->address() : absl::StrFormat("former member %016x", member);
 }
 
+void DistrustAddress(MemberState& member) {
+  member.set_address_distrusted(true);
+  if (member.down_since_ms() == 0) member.set_down_since_ms(absl::ToUnixMillis(absl::Now()));
+}
+
+void AddToCompare(ShardState& shard, uint64_t member) {
+  if (!Has(shard.in_sync(), member) && !Has(shard.to_compare(), member)) {
+    shard.add_to_compare(member);
+  }
+}
+
+void Doubt(ShardState& shard) {
+  shard.set_epoch(shard.epoch() + 1);
+  shard.set_doubted_epoch(shard.epoch());
+  shard.set_released(false);
+}
+
+void YieldTo(ShardState& shard, uint64_t member) {
+  const MemberIds former = shard.in_sync();
+  shard.clear_in_sync();
+  shard.add_in_sync(member);
+  Erase(*shard.mutable_to_compare(), member);
+  for (const uint64_t id : former) AddToCompare(shard, id);
+  Doubt(shard);
+}
+
 bool Leave(ShardState& shard, uint64_t member) {
+  if (!Has(shard.in_sync(), member)) return true;
   if (shard.in_sync(0) == member) {
     if (shard.in_sync_size() == 1) return false;
     shard.set_epoch(shard.epoch() + 1);
     shard.set_released(false);
   }
   Erase(*shard.mutable_in_sync(), member);
+  AddToCompare(shard, member);
   return true;
 }
 
@@ -105,13 +134,17 @@ v1::ShardMap MapOf(const ClusterState& state, uint64_t cluster_id, uint64_t self
   for (const MemberState& member : state.members()) {
     if (member.id() == self) {
       map.set_self(map.servers_size());
-    } else if (member.down_since_ms() != 0 && !primaries.contains(member.id())) {
+    } else if (member.address_distrusted() ||
+               (member.down_since_ms() != 0 && !primaries.contains(member.id()))) {
       continue;
     }
     places[member.id()] = map.servers_size();
     map.add_servers(member.address());
   }
-  for (const ShardState& shard : state.shards()) map.add_owners(places[shard.in_sync(0)]);
+  for (const ShardState& shard : state.shards()) {
+    const auto place = places.find(shard.in_sync(0));
+    map.add_owners(place != places.end() ? place->second : map.self());
+  }
   return map;
 }
 

@@ -38,6 +38,15 @@ bool IsUp(const ClusterState& state, uint64_t member);
 // For a member that has left, it returns words that suit a message.
 std::string AddressOf(const ClusterState& state, uint64_t member);
 
+// Marks the member as down, and its address as one that may lead to another cluster.
+void DistrustAddress(MemberState& member);
+
+// Does nothing if the member is in sync.
+void AddToCompare(ShardState& shard, uint64_t member);
+// Ends the epoch, and has the primary compare the copies before it serves again.
+void Doubt(ShardState& shard);
+// Makes `member` the only one in sync, once it has compared its copy with the others.
+void YieldTo(ShardState& shard, uint64_t member);
 // Removes a member from the in-sync set. Returns false, and changes nothing, if it is the last.
 bool Leave(ShardState& shard, uint64_t member);
 // Makes `successor` the primary at once. The last primary must have stopped serving, with all its
@@ -46,7 +55,8 @@ void HandOver(ShardState& shard, uint64_t successor);
 // Whether a member that is in sync but not wanted has been replaced.
 bool MayGo(const ClusterState& state, const ShardState& shard, uint64_t member);
 
-// Returns the map for clients. It lists `self`, those that are up, and every primary.
+// Returns the map for clients. It lists `self`, those that are up, and the primaries. `self`
+// stands in for a primary whose address is distrusted.
 v1::ShardMap MapOf(const ClusterState& state, uint64_t cluster_id, uint64_t self);
 
 }  // namespace rowbank::server

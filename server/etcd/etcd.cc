@@ -3,12 +3,13 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/security/credentials.h"
 #include "net/channels.h"
+#include "net/deadline.h"
+#include "net/renewing_channel.h"
 #include "net/tls.h"
 #include "proto/frame.h"
 #include "server/etcd/etcd.pb.h"
@@ -19,6 +20,19 @@ namespace {
 constexpr absl::Duration kReadTimeout = absl::Seconds(1);
 constexpr absl::Duration kWriteTimeout = absl::Seconds(3);
 constexpr int kCompareLastChange = 2;
+constexpr int kCompareValue = 3;
+
+void Prepare(grpc::ClientContext& context, absl::Duration timeout) {
+  context.set_deadline(net::DeadlineAfter(timeout));
+  context.AddMetadata("hasleader", "true");  // A member without one then fails at once.
+}
+
+// Waits for the one operation that is under way, and returns whether it succeeded.
+bool Await(grpc::CompletionQueue& queue) {
+  void* tag = nullptr;
+  bool ok = false;
+  return queue.Next(&tag, &ok) && ok;
+}
 
 Etcd::Entry EntryOf(const etcd::KeyValue& pair) {
   return {pair.key(), pair.value(), pair.create_revision(), pair.mod_revision()};
@@ -35,11 +49,6 @@ absl::StatusOr<std::unique_ptr<Etcd>> Etcd::Open(const EtcdOptions& options) {
     credentials = *std::move(secure);
   }
   grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // etcd hangs up on pings that come less than 5 seconds apart.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 5'000);
@@ -53,32 +62,31 @@ absl::StatusOr<std::unique_ptr<Etcd>> Etcd::Open(const EtcdOptions& options) {
     RB_RETURN_IF_ERROR(Prefixed("--etcd", ParseHostPort(endpoint).status()));
     etcd->endpoints_.push_back(endpoint);
     etcd->channels_.push_back(
-        grpc::CreateCustomChannel("dns:///" + endpoint, credentials, arguments));
+        std::make_shared<net::RenewingChannel>(endpoint, credentials, arguments));
   }
   return etcd;
 }
 
+absl::Status Etcd::Failed(size_t endpoint, const std::string& cause) {
+  size_t used = endpoint;
+  current_.compare_exchange_strong(used, (endpoint + 1) % channels_.size());
+  return absl::UnavailableError(absl::StrFormat("etcd at %s: %s", endpoints_[endpoint], cause));
+}
+
 absl::Status Etcd::Call(const char* method, const google::protobuf::MessageLite& request,
                         google::protobuf::MessageLite& reply, absl::Duration timeout) {
-  size_t used = current_;
+  const size_t used = current_;
   grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-  context.AddMetadata("hasleader", "true");  // A member without one then fails at once.
+  Prepare(context, timeout);
   grpc::CompletionQueue queue;
   grpc::ByteBuffer bytes;
   grpc::Status status;
-  const auto call = grpc::GenericStub(channels_[used])
+  const auto call = grpc::GenericStub(channels_[used]->Get())
                         .PrepareUnaryCall(&context, method, wire::Encode(request), &queue);
   call->StartCall();
   call->Finish(&bytes, &status, this);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  if (status.ok()) return wire::Decode(bytes, reply);
-  const std::string& endpoint = endpoints_[used];
-  current_.compare_exchange_strong(used, (used + 1) % channels_.size());
-  return absl::UnavailableError(
-      absl::StrFormat("etcd at %s: %s", endpoint, status.error_message()));
+  Await(queue);
+  return status.ok() ? wire::Decode(bytes, reply) : Failed(used, status.error_message());
 }
 
 absl::StatusOr<std::optional<Etcd::Entry>> Etcd::Get(const std::string& key) {
@@ -102,19 +110,28 @@ absl::StatusOr<std::vector<Etcd::Entry>> Etcd::List(const std::string& prefix) {
   return entries;
 }
 
-absl::StatusOr<std::optional<int64_t>> Etcd::Swap(const std::string& key, int64_t changed,
-                                                  const std::string& value) {
+absl::StatusOr<std::optional<int64_t>> Etcd::Swap(const std::string& key,
+                                                  const std::optional<std::string>& expected,
+                                                  const std::string& value, int64_t lease) {
   etcd::TxnRequest request;
   etcd::Compare& compare = *request.add_compare();
-  compare.set_target(kCompareLastChange);
+  compare.set_target(expected ? kCompareValue : kCompareLastChange);
   compare.set_key(key);
-  compare.set_mod_revision(changed);
+  expected ? compare.set_value(*expected) : compare.set_mod_revision(0);
   etcd::PutRequest& put = *request.add_success()->mutable_put();
   put.set_key(key);
   put.set_value(value);
+  put.set_lease(lease);
   etcd::TxnResponse reply;
   RB_RETURN_IF_ERROR(Call("/etcdserverpb.KV/Txn", request, reply, kWriteTimeout));
   return reply.succeeded() ? std::optional(reply.header().revision()) : std::nullopt;
+}
+
+absl::Status Etcd::Compact(int64_t revision) {
+  etcd::CompactionRequest request;
+  request.set_revision(revision);
+  etcd::CompactionResponse reply;
+  return Call("/etcdserverpb.KV/Compact", request, reply, kReadTimeout);
 }
 
 absl::StatusOr<int64_t> Etcd::Hold(const std::string& key, absl::Duration lease) {
@@ -130,12 +147,35 @@ absl::StatusOr<int64_t> Etcd::Hold(const std::string& key, absl::Duration lease)
   return granted.id();
 }
 
-// The method is a stream. One request and its reply are the same on the wire as a unary call.
+// The stream stays open until the reply has come, since etcd's grpc-proxy drops a renewal whose
+// stream has been half-closed.
 absl::StatusOr<bool> Etcd::Renew(int64_t lease, absl::Duration timeout) {
   etcd::LeaseKeepAliveRequest request;
   request.set_id(lease);
+  const size_t used = current_;
+  grpc::ClientContext context;
+  Prepare(context, timeout);
+  grpc::CompletionQueue queue;
+  const auto stream = grpc::GenericStub(channels_[used]->Get())
+                          .PrepareCall(&context, "/etcdserverpb.Lease/LeaseKeepAlive", &queue);
+  grpc::ByteBuffer bytes;
+  stream->StartCall(this);
+  bool answered = Await(queue);
+  if (answered) {
+    stream->Write(wire::Encode(request), this);
+    answered = Await(queue);
+  }
+  if (answered) {
+    stream->Read(&bytes, this);
+    answered = Await(queue);
+  }
+  if (answered) context.TryCancel();
+  grpc::Status status;
+  stream->Finish(&status, this);
+  Await(queue);
+  if (!answered) return Failed(used, "cannot renew the lease: " + status.error_message());
   etcd::LeaseResponse reply;
-  RB_RETURN_IF_ERROR(Call("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, timeout));
+  RB_RETURN_IF_ERROR(wire::Decode(bytes, reply));
   return reply.ttl() > 0;
 }
 

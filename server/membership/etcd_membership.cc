@@ -12,6 +12,7 @@
 #include "core/thread_pool.h"
 #include "proto/rpcs.h"
 #include "server/cluster/planner.h"
+#include "server/cluster/promotion.h"
 #include "server/replication/bootstrap.h"
 
 namespace rowbank::server {
@@ -57,6 +58,7 @@ int ReportShard(const ClusterState& state, const Copies& copies, int index,
   out.set_primary(AddressOf(state, shard.in_sync(0)));
   out.set_epoch(shard.epoch());
   out.set_serving(primary != copies.end() && primary->second.serving());
+  if (primary != copies.end()) out.set_problem(primary->second.problem());
   int moves = 0;
   if (shard.wanted(0) != shard.in_sync(0)) {
     out.set_next_primary(AddressOf(state, shard.wanted(0)));
@@ -106,12 +108,13 @@ absl::Status EtcdMembership::Join(const std::function<bool()>& interrupted) {
   RB_RETURN_IF_ERROR(PlanCache());
   const size_t count = PossibleShards().size();
   shards_ = std::make_unique<LocalShards>(host_.directory, options, host_.memory, count);
-  replicas_ = std::make_unique<ReplicaManager>(std::move(bootstrap), options, address,
-                                               host_.directory, *shards_, host_.dialer);
+  replicas_ =
+      std::make_unique<ReplicaManager>(std::move(bootstrap), options, address, host_.directory,
+                                       *shards_, host_.dialer, host_.watchdog);
   RB_RETURN_IF_ERROR(replicas_->Join(interrupted));
   LogInfo("joined cluster %016x of %d shards as %s, with %s of row cache%s", cluster_id(), count,
           address, FormatBytes(host_.memory.cache_per_shard * count),
-          options.sync ? ", syncing every write" : "");
+          options.sync ? "" : ", without syncing");
   return absl::OkStatus();
 }
 
@@ -149,6 +152,11 @@ v1::ClusterStatus EtcdMembership::GetClusterStatus() const {
   return status;
 }
 
+absl::Status EtcdMembership::CheckReady() const {
+  RB_RETURN_IF_ERROR(Membership::CheckReady());
+  return replicas_->readiness();
+}
+
 void EtcdMembership::ReportReplication(v1::ServerStatus& out) const {
   const StatePtr state = replicas_->context().registry.state();
   const auto count_shards_below = [&](int64_t copies) {
@@ -162,7 +170,7 @@ void EtcdMembership::ReportReplication(v1::ServerStatus& out) const {
   status.set_etcd_answers(replicas_->etcd_status().ok());
   status.set_servers_down(std::ranges::count_if(
       state->members(), [](const MemberState& one) { return one.down_since_ms() != 0; }));
-  status.set_shards_down(count_shards_below(1));
+  status.set_shards_down(count_shards_below(1) + replicas_->CountBlocked());
   status.set_shards_short_of_copies(count_shards_below(state->replicas()));
 }
 
@@ -180,24 +188,25 @@ absl::StatusOr<v1::RebalanceResponse> EtcdMembership::Rebalance(
       [&](ClusterState& state) { return server::Rebalance(state, request.replicas()); });
 }
 
-absl::StatusOr<v1::PromoteCopiesResponse> EtcdMembership::PromoteCopies() {
+absl::StatusOr<v1::PromoteCopiesResponse> EtcdMembership::PromoteCopies(
+    const v1::PromoteCopiesRequest& request) {
   const MemberContext& context = replicas_->context();
   RB_RETURN_IF_ERROR(context.registry.Poll().status());
-  v1::DescribeCopiesRequest request;
-  request.set_catalogs(true);
+  v1::DescribeCopiesRequest question;
+  question.set_catalogs(true);
   v1::ClusterStatus asked;
   std::vector<CopyReport> reports;
-  for (const auto& [key, copy] : AskMembers(context, *context.registry.state(), asked, request)) {
+  for (const auto& [key, copy] : AskMembers(context, *context.registry.state(), asked, question)) {
     if (!copy.has_catalog_version()) continue;
     reports.push_back({key.second, key.first, copy.epoch(), copy.position(), copy.catalog_version(),
-                       copy.last_generation()});
+                       copy.last_generation(), copy.blocked(), copy.forked()});
   }
   for (const v1::ClusterStatus::Server& server : asked.servers()) {
     if (!server.error().empty()) return absl::UnavailableError(server.error());
   }
   std::vector<int> shards;
   const auto promote = [&](ClusterState& state) -> absl::Status {
-    RB_ASSIGN_OR_RETURN(shards, Promote(state, reports));
+    RB_ASSIGN_OR_RETURN(shards, Promote(state, reports, request.server()));
     return absl::OkStatus();
   };
   RB_ASSIGN_OR_RETURN(auto reply,

@@ -34,13 +34,15 @@ class EtcdMembership final : public Membership {
   v1::ShardMap map() const override { return replicas_->map(); }
   const net::Channels& peers() const override { return replicas_->peers(); }
   absl::StatusOr<ReplicaManager*> replicas() const override { return replicas_.get(); }
+  absl::Status CheckReady() const override;
   void ReportReplication(v1::ServerStatus& out) const override;
 
   v1::ClusterStatus GetClusterStatus() const override;
   absl::StatusOr<v1::DrainServerResponse> DrainServer(
       const v1::DrainServerRequest& request) override;
   absl::StatusOr<v1::RebalanceResponse> Rebalance(const v1::RebalanceRequest& request) override;
-  absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies() override;
+  absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(
+      const v1::PromoteCopiesRequest& request) override;
 
  private:
   std::unique_ptr<Etcd> etcd_;                // Join hands it on.

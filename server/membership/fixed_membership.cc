@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -79,16 +80,16 @@ absl::StatusOr<std::unique_ptr<Membership>> FixedMembership::Create(const Host& 
 }
 
 absl::Status FixedMembership::Recover() {
-  const absl::Time start = absl::Now();
+  const absl::Time start = SteadyNow();
   const bool blank = host_.directory.is_blank();
   const std::vector<int> own = PossibleShards();
   shards_ = std::make_unique<LocalShards>(host_.directory, host_.options, host_.memory, own.size());
   RB_RETURN_IF_ERROR(shards_->OpenFixed(own));
   LogInfo("%s %d of %d shards in %s in %.2f s, with %s of row cache%s", blank ? "made" : "opened",
           own.size(), shards_->count(), host_.directory.path(),
-          absl::ToDoubleSeconds(absl::Now() - start),
+          absl::ToDoubleSeconds(SteadyNow() - start),
           FormatBytes(host_.memory.cache_per_shard * own.size()),
-          host_.options.sync ? ", syncing every write" : "");
+          host_.options.sync ? "" : ", without syncing");
   recovered_ = true;
   return absl::OkStatus();
 }

@@ -38,7 +38,10 @@ class FixedMembership final : public Membership {
       const v1::RebalanceRequest& /*request*/) override {
     return CannotMove();
   }
-  absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies() override { return CannotMove(); }
+  absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(
+      const v1::PromoteCopiesRequest& /*request*/) override {
+    return CannotMove();
+  }
 
  private:
   explicit FixedMembership(const Host& host) : Membership(host) {}

@@ -8,6 +8,10 @@ std::vector<int> Membership::PossibleShards() const {
   return host_.placement.OwnShards(static_cast<int>(host_.directory.identities().size()));
 }
 
+absl::Status Membership::CheckReady() const {
+  return host_.watchdog.disk_hangs() ? absl::UnavailableError("its disk hangs") : absl::OkStatus();
+}
+
 absl::Status Membership::PlanCache() {
   RB_ASSIGN_OR_RETURN(const MemoryPlan plan,
                       PlanMemory(host_.options.memory, static_cast<int>(PossibleShards().size()),

@@ -20,6 +20,7 @@
 #include "server/config/placement.h"
 #include "server/node/data_directory.h"
 #include "server/node/local_shards.h"
+#include "server/node/watchdog.h"
 
 namespace rowbank::server {
 
@@ -34,6 +35,7 @@ class Membership {
     const Placement& placement;
     MemoryPlan& memory;
     DataDirectory& directory;
+    const Watchdog& watchdog;
     const std::string& address;
     const net::Dialer& dialer;
   };
@@ -70,6 +72,8 @@ class Membership {
   uint64_t cluster_id() const { return peers().map()->cluster_id; }
   // Returns FailedPrecondition if shards are not replicated.
   virtual absl::StatusOr<ReplicaManager*> replicas() const = 0;
+  // Returns Unavailable, with the cause, while it would not be safe to stop another server.
+  virtual absl::Status CheckReady() const;
   // Adds what is known of the replicas without asking any other server.
   virtual void ReportReplication(v1::ServerStatus& /*out*/) const {}
 
@@ -78,7 +82,8 @@ class Membership {
   virtual absl::StatusOr<v1::DrainServerResponse> DrainServer(
       const v1::DrainServerRequest& request) = 0;
   virtual absl::StatusOr<v1::RebalanceResponse> Rebalance(const v1::RebalanceRequest& request) = 0;
-  virtual absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies() = 0;
+  virtual absl::StatusOr<v1::PromoteCopiesResponse> PromoteCopies(
+      const v1::PromoteCopiesRequest& request) = 0;
 
   // For asking the other servers about their state.
   static constexpr absl::Duration kAnswerTimeout = absl::Seconds(1);

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -35,7 +36,6 @@ ClusterState FirstState(const ServerOptions& options, const DataDirectory& direc
                         uint64_t member, const std::string& address) {
   ClusterState state;
   state.set_format(kStateFormat);
-  state.set_version(1);
   state.set_replicas(options.etcd.replicas.value_or(kDefaultReplicas));
   MemberState& creator = *state.add_members();
   creator.set_id(member);
@@ -59,7 +59,7 @@ absl::Status OtherClusterError(const DataDirectory& directory) {
       directory.path()));
 }
 
-absl::Status TakeIdentities(const ServerOptions& options, const ClusterState& state, bool is_new,
+absl::Status TakeIdentities(const ServerOptions& options, const ClusterState& state,
                             DataDirectory& directory) {
   if (options.shards && *options.shards != state.shards_size()) {
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -67,10 +67,6 @@ absl::Status TakeIdentities(const ServerOptions& options, const ClusterState& st
         state.shards_size(), *options.shards));
   }
   if (IdentitiesOf(state) == directory.identities()) return absl::OkStatus();
-  if (!is_new) {
-    return absl::FailedPreconditionError(
-        directory.path() + " belongs to another cluster than the one at this --etcd-prefix");
-  }
   if (directory.has_shards()) return OtherClusterError(directory);
   return directory.RecordIdentities(IdentitiesOf(state));
 }
@@ -91,7 +87,7 @@ absl::Status BeginRun(const ServerOptions& options, DataDirectory& directory,
   membership.clear_runs();
   if (bootstrap.intact) membership.add_runs(known->run());
   membership.add_runs(bootstrap.run = RandomId());
-  // With --sync the logs are synced as they are opened, and until then the last run's risk stays.
+  // Otherwise the logs are synced as they are opened, and until then the last run's risk stays.
   if (!options.sync) membership.set_boot_id(boot);
   membership.set_state(state->SerializeAsString());
   return directory.RecordMembership(membership);
@@ -123,14 +119,14 @@ absl::Status CheckEtcdOptions(const EtcdOptions& options) {
 
 absl::Status AwaitEtcd(absl::FunctionRef<absl::Status()> attempt,
                        const std::function<bool()>& interrupted) {
-  for (absl::Time next_note = absl::Now() + absl::Seconds(1);;
+  for (absl::Time next_note = SteadyNow() + absl::Seconds(1);;
        absl::SleepFor(absl::Milliseconds(100))) {
     absl::Status status = attempt();
     if (!absl::IsUnavailable(status)) return status;
     if (interrupted && interrupted()) return absl::CancelledError("interrupted");
-    if (absl::Now() < next_note) continue;
+    if (SteadyNow() < next_note) continue;
     LogInfo("waiting for %s", status.message());
-    next_note = absl::Now() + absl::Seconds(30);
+    next_note = SteadyNow() + absl::Seconds(30);
   }
 }
 
@@ -140,25 +136,19 @@ absl::StatusOr<BootstrapResult> Bootstrap(const ServerOptions& options, std::uni
   BootstrapResult bootstrap = {.membership = directory.membership().value_or(stored::Membership())};
   stored::Membership& membership = bootstrap.membership;
   const bool is_new = membership.state().empty();
-  ClusterState saved;
+  StatePtr saved;
   if (!is_new) {
-    RB_ASSIGN_OR_RETURN(saved, ParseState(membership.state()));
+    RB_ASSIGN_OR_RETURN(ClusterState parsed, ParseState(membership.state()));
+    saved = std::make_shared<ClusterState>(std::move(parsed));
+  } else if (options.etcd.restore) {
+    return absl::FailedPreconditionError("--restore-etcd needs the directory of a member");
   }
   bootstrap.registry =
-      std::make_unique<Registry>(std::move(etcd), options.etcd.prefix, saved.version());
+      std::make_unique<Registry>(std::move(etcd), options.etcd.prefix, saved, options.etcd.restore);
   Registry& registry = *bootstrap.registry;
   const auto read = [&] {
     return AwaitEtcd([&] { return registry.Poll().status(); }, interrupted);
   };
-  const auto put = [&](const ClusterState& state) {
-    return AwaitEtcd([&] { return registry.PutIfNewer(state); }, interrupted);
-  };
-  if (options.etcd.restore) {
-    if (is_new) {
-      return absl::FailedPreconditionError("--restore-etcd needs the directory of a member");
-    }
-    RB_RETURN_IF_ERROR(put(saved));
-  }
   RB_RETURN_IF_ERROR(read());
 
   if (membership.member() == 0) {
@@ -170,11 +160,12 @@ absl::StatusOr<BootstrapResult> Bootstrap(const ServerOptions& options, std::uni
     if (blank) RB_RETURN_IF_ERROR(directory.FinishShards());
   }
   while (registry.state() == nullptr) {
-    RB_RETURN_IF_ERROR(put(FirstState(options, directory, membership.member(), address)));
+    const ClusterState first = FirstState(options, directory, membership.member(), address);
+    RB_RETURN_IF_ERROR(AwaitEtcd([&] { return registry.Found(first); }, interrupted));
     RB_RETURN_IF_ERROR(read());
   }
   const StatePtr state = registry.state();
-  RB_RETURN_IF_ERROR(TakeIdentities(options, *state, is_new, directory));
+  RB_RETURN_IF_ERROR(TakeIdentities(options, *state, directory));
   if (options.etcd.replicas && *options.etcd.replicas != state->replicas()) {
     LogWarning(
         "the cluster keeps %d copies, and --replicas %d counts only for a new one: change that "

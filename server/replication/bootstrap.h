@@ -18,8 +18,8 @@ struct BootstrapResult {
   std::unique_ptr<Registry> registry;  // It has read the cluster's state.
   stored::Membership membership;       // As the directory now has it.
   uint64_t run = 0;
-  // Whether the replicas have every write that they had when the last run ended. They may not after
-  // a loss of power, or if the directory has been restored from an older copy.
+  // False if the replicas are known to be at risk of lacking writes: after a loss of power with
+  // --no-sync, or if the directory is a copy from an earlier run.
   bool intact = false;
 };
 

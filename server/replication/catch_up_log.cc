@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/clock.h"
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "rocksdb/file_system.h"
@@ -16,8 +17,10 @@ namespace {
 constexpr absl::Duration kLongestWait = absl::Milliseconds(100);
 // While writes are throttled, the writer may add this share of what has been taken.
 constexpr double kWriterShare = 0.75;
-// A copy is given up long before the shards' own writes would be refused.
+// A copy is given up long before the shards' own writes would be refused: once the disk has less
+// than this free, and also less than this many times the length of the file.
 constexpr uint64_t kLeastFreeBytes = uint64_t{256} << 20;
+constexpr uint64_t kFreeOverLength = 8;
 
 }  // namespace
 
@@ -39,10 +42,10 @@ CatchUpLog::CatchUpLog(storage::Environment& environment, std::string path, LogP
 
 CatchUpLog::~CatchUpLog() = default;
 
-absl::Status CatchUpLog::CheckRoom(size_t record_bytes) const {
+absl::Status CatchUpLog::CheckRoom(uint64_t length) const {
   uint64_t free = 0;
   if (!environment_.fs().GetFreeSpace(path_, {}, &free, nullptr).ok() ||
-      free >= kLeastFreeBytes + record_bytes) {
+      free >= std::min(kLeastFreeBytes, kFreeOverLength * length)) {
     return absl::OkStatus();
   }
   return absl::ResourceExhaustedError(
@@ -55,7 +58,7 @@ void CatchUpLog::Add(std::string_view record) {
   const bool failed = !error_.ok();
   mutex_.Unlock();
   if (failed) return;
-  absl::Status written = CheckRoom(record.size());
+  absl::Status written = CheckRoom(offset + record.size());
   if (written.ok()) {
     written = storage::ToStatus(file_->Write(offset, {record.data(), record.size()}, {}, nullptr));
   }
@@ -65,7 +68,7 @@ void CatchUpLog::Add(std::string_view record) {
   const auto fits = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return end_ - begin_ <= std::max<uint64_t>(allowed_, wire::kMaxShippedBytes);
   };
-  mutex_.AwaitWithTimeout(absl::Condition(&fits), kLongestWait);
+  AwaitFor(mutex_, absl::Condition(&fits), kLongestWait);
 }
 
 absl::Status CatchUpLog::Read(uint64_t offset, size_t size, char* out) {

@@ -40,7 +40,7 @@ class CatchUpLog {
  private:
   CatchUpLog(storage::Environment& environment, std::string path, LogPoint start);
 
-  absl::Status CheckRoom(size_t record_bytes) const;
+  absl::Status CheckRoom(uint64_t length) const;
   absl::Status Read(uint64_t offset, size_t size, char* out);
 
   storage::Environment& environment_;

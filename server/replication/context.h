@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <ctime>
+#include <functional>
 
 #include "absl/time/time.h"
 #include "rowbank/v1/replication.pb.h"
@@ -20,6 +21,11 @@ struct MemberContext {
   Registry& registry;
   MemberChannels& members;
   LocalShards& shards;
+  bool intact;  // As in BootstrapResult.
+  // Writes the latest state of the cluster to the data directory.
+  std::function<absl::Status()> save_state;
+  // The version of the state in which this run has entered the cluster.
+  uint64_t joined_version = UINT64_MAX;
 };
 
 // A primary serves for kLease from when it sent a call that a follower has taken. That follower
@@ -36,7 +42,8 @@ inline absl::Duration SinceBoot() {
   return absl::DurationFromTimespec(now);
 }
 
-// Names a record of a shard's log. No two records ever have the same position and epoch.
+// Names a record of a shard's log. Two records have the same position and epoch only if etcd has
+// lost an epoch, and their histories then tell them apart.
 struct LogPoint {
   static LogPoint Of(const storage::LogCursor& cursor) { return {cursor.position, cursor.epoch}; }
   static LogPoint Of(const storage::RecordInfo& record) { return {record.position, record.epoch}; }

@@ -49,7 +49,8 @@ absl::Status FollowerRole::Admit(const v1::CopyRef& ref) {
     return absl::UnavailableError("it has yet to read the cluster's latest state from etcd");
   }
   if (shard.in_sync(0) == context_.member ||
-      (!Has(shard.in_sync(), context_.member) && !Has(shard.wanted(), context_.member))) {
+      (!Has(shard.in_sync(), context_.member) && !Has(shard.wanted(), context_.member) &&
+       !Has(shard.to_compare(), context_.member))) {
     return absl::FailedPreconditionError(
         absl::StrFormat("it does not follow shard %d", replica_.index()));
   }
@@ -69,11 +70,21 @@ absl::Status FollowerRole::Follow(const v1::CopyRef& ref) {
   return absl::OkStatus();
 }
 
-absl::Status FollowerRole::Renew(const v1::CopyRef& ref, uint64_t position) {
+absl::Status FollowerRole::Renew(const v1::RenewRequest& request, int index) {
+  const v1::CopyRef& ref = request.copies(index);
   RB_RETURN_IF_ERROR(Admit(ref));
   RB_ASSIGN_OR_RETURN(const auto store, replica_.WritableStore());
-  // Its directory has been put back, and on an idle shard no write would show that.
-  if (store->committed().position < position) return absl::DataLossError("it lacks records");
+  const bool has_details = index < std::min(request.matched_size(), request.epochs_size());
+  const uint64_t position = request.positions(index);
+  if (has_details ? !request.matched(index) : position == 0) return absl::OkStatus();
+  // Its directory may have been put back, and on an idle shard no write would show that.
+  const LogPoint at = LogPoint::Of(store->committed());
+  const bool has_record = !has_details || at.epoch == ref.epoch()
+                              ? at.position >= position
+                              : at == LogPoint{position, request.epochs(index)};
+  if (!has_record) return absl::DataLossError("it lacks records");
+  // An earlier renewal was meant for the last run, which may have taken more records since.
+  if (request.version() >= context_.joined_version) replica_.Confirm(ref.epoch());
   return absl::OkStatus();
 }
 
@@ -86,9 +97,17 @@ absl::StatusOr<v1::GreetResponse> FollowerRole::Greet(const v1::GreetRequest& re
     installed_ = false;
     replica_.DropIncomingFiles();
   }
+  if (request.needed_bytes() > 0) {
+    RB_RETURN_IF_ERROR(Receive(request.copy()).status());
+    RB_RETURN_IF_ERROR(replica_.MakeRoom(request.needed_bytes()));
+  }
   v1::GreetResponse reply;
   const absl::StatusOr<std::shared_ptr<storage::Store>> store = replica_.WritableStore();
   if (!store.ok()) return reply;
+  absl::StatusOr<v1::History> history = replica_.History();
+  if (absl::IsDataLoss(history.status())) return reply;
+  RB_ASSIGN_OR_RETURN(*reply.mutable_history(), std::move(history));
+  reply.set_confirmed(replica_.IsConfirmed(*context_.registry.state()));
   *reply.mutable_at() = LogPoint::Of((*store)->committed()).ToProto();
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> snapshots, ListWholeSnapshots(**store));
   reply.mutable_snapshots()->Add(snapshots.begin(), snapshots.end());

@@ -18,7 +18,8 @@ class FollowerRole {
  public:
   explicit FollowerRole(Replica& replica) : replica_(replica), context_(replica.context()) {}
 
-  absl::Status Renew(const v1::CopyRef& ref, uint64_t position);
+  // Takes the renewal at that index of the request.
+  absl::Status Renew(const v1::RenewRequest& request, int index);
   absl::StatusOr<v1::GreetResponse> Greet(const v1::GreetRequest& request);
   absl::StatusOr<v1::LogPoint> Append(const v1::AppendRequest& request,
                                       wire::PayloadReader& records);

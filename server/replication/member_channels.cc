@@ -15,6 +15,7 @@ absl::Status MemberChannels::Call(uint64_t member, const char* method,
     const StatePtr state = registry_.state();
     const MemberState* const found = FindMember(*state, member);
     if (found == nullptr) return absl::NotFoundError("it has left the cluster");
+    if (found->address_distrusted()) return absl::NotFoundError("it has not joined this cluster");
     // The run of the member that created the cluster is 0 at first, like that of a new entry.
     if (!connections_.contains(member) || connections_[member].run != found->run()) {
       connections_[member] = {

@@ -6,13 +6,16 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "core/clock.h"
 #include "core/kill_point.h"
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/rpcs.h"
+#include "server/catalog/history.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/catalog/stored.h"
+#include "server/replication/comparison.h"
 
 namespace rowbank::server {
 namespace {
@@ -56,7 +59,8 @@ void PrimaryRole::Observe(const ClusterState& state) {
 void PrimaryRole::Step() {
   const absl::Status status = Advance();
   // What etcd or another member fails at is reported once, and not for each shard.
-  const bool is_passing = absl::IsUnavailable(status) || absl::IsCancelled(status);
+  const bool is_passing =
+      absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsDataLoss(blocked());
   const std::string trouble(is_passing ? "" : status.message());
   if (std::exchange(last_trouble_, trouble) != trouble && !trouble.empty()) {
     LogWarning("shard %d: %s", index_, trouble);
@@ -66,7 +70,7 @@ void PrimaryRole::Step() {
 absl::Status PrimaryRole::Advance() {
   std::shared_ptr<ReplicatedJournal> own = replica_.journal();
   if (own != nullptr && own->is_retired()) {
-    own = nullptr;
+    disk_error_ = std::exchange(own, nullptr)->disk_error();
     const absl::MutexLock lock(&replica_.writer_lock());
     replica_.EndJournal();
   }
@@ -74,8 +78,11 @@ absl::Status PrimaryRole::Advance() {
   if (own == nullptr) replica_.DropObsoleteFiles();
   const StatePtr state = context_.registry.state();
   const ShardState& shard = state->shards(index_);
+  if (shard.in_sync(0) != context_.member) NoteBlocked(absl::OkStatus());
+  const absl::Status disk_error = std::exchange(disk_error_, absl::OkStatus());
   if (!Has(shard.in_sync(), context_.member)) return absl::OkStatus();
   if (shard.in_sync_size() > 1) {
+    if (!disk_error.ok()) return Resign(disk_error);
     if (const absl::Status sound = replica_.WritableStore().status(); !sound.ok())
       return Resign(sound);
     if (!unservable_.ok()) {
@@ -90,9 +97,35 @@ absl::Status PrimaryRole::Advance() {
   RB_RETURN_IF_ERROR(unservable_);
   if (shard.in_sync(0) != context_.member) return absl::OkStatus();
   if (own == nullptr) {
+    RB_RETURN_IF_ERROR(EnsureConfirmed(*state));
     RB_ASSIGN_OR_RETURN(own, Claim());
   }
   return Lead(own);
+}
+
+absl::Status PrimaryRole::EnsureConfirmed(const ClusterState& state) {
+  absl::Status compared;
+  if (!replica_.IsConfirmed(state)) {
+    RB_RETURN_IF_ERROR(replica_.History().status());
+    compared = CompareCopies(replica_, state);
+    may_lack_staged_rows_ = compared.ok() && !context_.intact;
+  }
+  if (!absl::IsUnavailable(compared)) {
+    NoteBlocked(absl::IsCancelled(compared) ? absl::OkStatus() : compared);
+  }
+  return compared;
+}
+
+void PrimaryRole::NoteBlocked(const absl::Status& cause) {
+  absl::IsDataLoss(cause) ? fork_.Begin(absl::StrFormat("shard %d: %s", index_, cause.message()))
+                          : fork_.End();
+  const absl::MutexLock lock(&mutex_);
+  blocked_ = cause;
+}
+
+absl::Status PrimaryRole::blocked() const {
+  const absl::MutexLock lock(&mutex_);
+  return blocked_;
 }
 
 absl::Status PrimaryRole::Resign(const absl::Status& cause) {
@@ -114,19 +147,22 @@ absl::StatusOr<std::shared_ptr<ReplicatedJournal>> PrimaryRole::Claim() {
   std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
   if (store == nullptr) return absl::DataLossError("its only copy is missing or damaged");
   const uint64_t logged = std::exchange(store, nullptr)->committed().epoch;
+  RB_ASSIGN_OR_RETURN(const uint32_t last_generation, replica_.LastGeneration());
   uint64_t epoch = 0;
   bool released = false;
   RB_ASSIGN_OR_RETURN(const StatePtr state, context_.registry.Update([&](ClusterState& next) {
     ShardState& shard = *next.mutable_shards(index_);
-    if (stopping_ || shard.in_sync(0) != context_.member ||
+    if (stopping_ || shard.in_sync(0) != context_.member || !replica_.IsConfirmed(next) ||
         FindMember(next, context_.member)->run() != context_.run) {
       return absl::CancelledError("it is not the primary");
     }
     released = shard.released() || shard.epoch() == 0;
     shard.set_released(false);
+    if (may_lack_staged_rows_) shard.set_stranded_through(last_generation);
     shard.set_epoch(epoch = std::max(shard.epoch(), logged) + 1);
     return absl::OkStatus();
   }));
+  may_lack_staged_rows_ = false;
   KillPoint("replication.claimed");
   // From here on no call of the last primary is under way, and none is admitted.
   const absl::MutexLock lock(&replica_.writer_lock());
@@ -154,7 +190,9 @@ absl::Status PrimaryRole::Lead(const std::shared_ptr<ReplicatedJournal>& journal
       continue;
     }
     const absl::Status matched = Match(*journal, *follower);
-    if (absl::IsOutOfRange(matched)) return Resign(matched);
+    if (absl::IsOutOfRange(matched)) {
+      return DemandComparison(context_, index_, journal->epoch(), follower->member());
+    }
     if (absl::IsAborted(matched)) journal->Retire();
     if (journal->is_retired()) return absl::OkStatus();
     if (!absl::IsDeadlineExceeded(matched)) follower->Fail(matched);
@@ -169,15 +207,17 @@ absl::Status PrimaryRole::Lead(const std::shared_ptr<ReplicatedJournal>& journal
 
 absl::Status PrimaryRole::Match(ReplicatedJournal& journal, RemoteFollower& follower) {
   const net::CallContext call_context = {kMatchTimeout, [&] { return journal.is_retired(); }};
-  v1::GreetResponse theirs;
-  RB_RETURN_IF_ERROR(follower.Call(wire::kGreet, v1::GreetRequest(), theirs, call_context));
+  RB_ASSIGN_OR_RETURN(const v1::GreetResponse theirs, follower.Greet(call_context));
   if (!theirs.has_at()) return absl::DataLossError("its copy is missing or damaged");
   const LogPoint at = LogPoint::Of(theirs.at());
   const LogPoint head = LogPoint::Of(journal.store().committed());
-  if (at.position > head.position) {
-    // No follower is ever ahead of its primary, unless that has lost records.
-    return absl::OutOfRangeError(absl::StrFormat("it ends at record %d, and another copy at %d",
-                                                 head.position, at.position));
+  RB_ASSIGN_OR_RETURN(const v1::History history, journal.History());
+  const StatePtr state = context_.registry.state();
+  if (!Supersedes(history, theirs.history(), state->shards(index_).promoted_epoch())) {
+    return absl::OutOfRangeError("it has writes that the primary lacks");
+  }
+  if (HasOtherRecords(history, theirs.history())) {
+    return absl::DataLossError("it has records that were never acknowledged");
   }
   if (at != head) {
     LogRecords last = replica_.last_record();
@@ -195,7 +235,8 @@ absl::Status PrimaryRole::Match(ReplicatedJournal& journal, RemoteFollower& foll
   // The last primary may have ended between a record and its sync, and a repeat is acknowledged.
   if (context_.sync) RB_RETURN_IF_ERROR(follower.Sync(call_context));
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(journal.store()));
-  return follower.RemoveStrays(theirs, ours, call_context);
+  RB_RETURN_IF_ERROR(follower.RemoveStrays(theirs, ours, call_context));
+  return follower.Confirm(head, state->version(), call_context);
 }
 
 // A follower gets every write until etcd has removed it, so a healthy one never delays writes.
@@ -238,11 +279,13 @@ void PrimaryRole::StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal
   const Followers followers = journal->followers();
   const auto is_missing = [&](uint64_t member) {
     return member != context_.member && IsUp(state, member) &&
+           !Has(state.shards(index_).to_compare(), member) &&
            std::ranges::count(followers, member, &RemoteFollower::member) == 0;
   };
   std::vector<uint64_t> missing;
   std::ranges::copy_if(state.shards(index_).wanted(), std::back_inserter(missing), is_missing);
   const absl::MutexLock lock(&mutex_);
+  if (missing.empty()) build_error_.clear();
   // A builder that has ended since `followers` was read may have added one.
   if (missing.empty() || builder_ != nullptr || SinceBoot() < next_build_ ||
       journal->followers() != followers) {
@@ -256,12 +299,12 @@ void PrimaryRole::StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal
   const uint64_t member = missing[failed_builds_ % missing.size()];
   builder_ = std::make_shared<ReplicaBuilder>(context_, journal, member);
   builders_.threads.Schedule([this, builder = builder_, address = AddressOf(state, member)] {
-    const absl::Time start = absl::Now();
+    const absl::Time start = SteadyNow();
     const absl::Status built = builder->Run();
     const bool failed = !built.ok() && !absl::IsCancelled(built) && !absl::IsAborted(built);
     if (built.ok()) {
       LogInfo("shard %d: the copy on %s is in sync, after %s in %.2f s", index_, address,
-              FormatBytes(builder->bytes_sent()), absl::ToDoubleSeconds(absl::Now() - start));
+              FormatBytes(builder->bytes_sent()), absl::ToDoubleSeconds(SteadyNow() - start));
     } else if (failed) {
       LogWarning("shard %d: cannot bring a copy in sync: %s", index_, built.message());
     }
@@ -270,6 +313,8 @@ void PrimaryRole::StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal
       build_backoff_ =
           failed ? std::clamp(2 * build_backoff_, kFirstBuildBackoff, kLongestBuildBackoff)
                  : absl::ZeroDuration();
+      build_error_ =
+          failed ? absl::StrFormat("cannot copy it to %s: %s", address, built.message()) : "";
       failed_builds_ += failed ? 1 : 0;
       next_build_ = SinceBoot() + build_backoff_;
       builder_ = nullptr;
@@ -324,7 +369,7 @@ std::optional<uint64_t> PrimaryRole::StepDown(absl::Duration timeout) {
 void PrimaryRole::Describe(const v1::DescribeCopiesRequest& request,
                            v1::DescribeCopiesResponse& reply) const {
   const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
-  if (store == nullptr) return;
+  if (store == nullptr || (request.has_history_of() && request.history_of() != index_)) return;
   v1::DescribeCopiesResponse::Copy& out = *reply.add_copies();
   out.set_shard(index_);
   const LogPoint at = LogPoint::Of(store->committed());
@@ -336,7 +381,13 @@ void PrimaryRole::Describe(const v1::DescribeCopiesRequest& request,
   }
   const std::shared_ptr<ReplicatedJournal> own = replica_.journal();
   out.set_serving(own != nullptr && own->is_serving());
+  if (request.has_history_of()) {
+    *out.mutable_history() = ReadHistory(*store).value_or(v1::History());
+  }
   const absl::MutexLock lock(&mutex_);
+  out.set_blocked(!blocked_.ok());
+  out.set_forked(absl::IsDataLoss(blocked_));
+  out.set_problem(Printable(out.serving() ? build_error_ : std::string(blocked_.message())));
   if (builder_ != nullptr) {
     out.set_joiner(builder_->member());
     out.set_bytes_sent(builder_->bytes_sent());

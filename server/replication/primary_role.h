@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "core/thread_pool.h"
+#include "core/trouble.h"
 #include "server/replication/follower_role.h"
 #include "server/replication/replica.h"
 #include "server/replication/replica_builder.h"
@@ -43,6 +44,8 @@ class PrimaryRole {
   // Stops serving for good. Returns the epoch, if every follower then has every record.
   std::optional<uint64_t> StepDown(absl::Duration timeout);
 
+  // Returns why this server is the primary and cannot serve, if that may last.
+  absl::Status blocked() const;
   // Adds the replica to `reply`, if this server has one.
   void Describe(const v1::DescribeCopiesRequest& request, v1::DescribeCopiesResponse& reply) const;
 
@@ -50,9 +53,13 @@ class PrimaryRole {
   absl::Status Advance();
   // Takes this server out of the in-sync set.
   absl::Status Resign(const absl::Status& cause);
+  // Compares the copies, unless the one here is confirmed.
+  absl::Status EnsureConfirmed(const ClusterState& state);
+  void NoteBlocked(const absl::Status& cause);
   absl::StatusOr<std::shared_ptr<ReplicatedJournal>> Claim();
   absl::Status Lead(const std::shared_ptr<ReplicatedJournal>& journal);
-  // Gives a follower the one record that it may lack. Returns OutOfRange if it is ahead.
+  // Gives a follower the one record that it may lack, and confirms it. Returns OutOfRange if it has
+  // acknowledged writes that this copy lacks.
   absl::Status Match(ReplicatedJournal& journal, RemoteFollower& follower);
   absl::Status DropUnkept(ReplicatedJournal& journal);
   void StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal, const ClusterState& state);
@@ -64,12 +71,17 @@ class PrimaryRole {
   const int index_;
   BuilderPool& builders_;
   std::atomic<bool> stopping_ = false;
-  // Only Step uses these two.
+  Trouble fork_{TroubleKind::kForkedCopy};
+  // Only Step uses these four.
+  bool may_lack_staged_rows_ = false;
+  absl::Status disk_error_;  // Why the last journal has given way.
   std::string last_trouble_;
   absl::Status unservable_;  // Why the Shard could not be opened.
 
   mutable absl::Mutex mutex_;
+  absl::Status blocked_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<ReplicaBuilder> builder_ ABSL_GUARDED_BY(mutex_);
+  std::string build_error_ ABSL_GUARDED_BY(mutex_);  // Of the last attempt.
   absl::Duration next_build_ ABSL_GUARDED_BY(mutex_);
   absl::Duration build_backoff_ ABSL_GUARDED_BY(mutex_);
   size_t failed_builds_ ABSL_GUARDED_BY(mutex_) = 0;

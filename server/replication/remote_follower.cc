@@ -5,8 +5,56 @@
 #include "absl/strings/str_format.h"
 #include "core/status.h"
 #include "proto/replication_protocol.h"
+#include "server/catalog/history.h"
 
 namespace rowbank::server {
+
+v1::CopyRef RefTo(const ClusterState& state, int index, uint64_t member) {
+  v1::CopyRef ref;
+  ref.set_member(member);
+  ref.set_shard(index);
+  ref.set_epoch(state.shards(index).epoch());
+  ref.set_version(state.version());
+  return ref;
+}
+
+absl::Status RenewalStatus(const v1::RenewResponse& reply, int index) {
+  if (index >= reply.codes_size()) return absl::UnavailableError("it has not renewed the lease");
+  const auto code = static_cast<absl::StatusCode>(reply.codes(index));
+  return {code, code == absl::StatusCode::kDataLoss
+                    ? "its copy is missing, is damaged or lacks records"
+                    : "it has refused to renew the lease"};
+}
+
+absl::StatusOr<v1::GreetResponse> RemoteFollower::Greet(const net::CallContext& context,
+                                                        uint64_t needed_bytes) {
+  v1::GreetRequest request;
+  request.set_needed_bytes(needed_bytes);
+  v1::GreetResponse reply;
+  RB_RETURN_IF_ERROR(Call(wire::kGreet, request, reply, context));
+  *reply.mutable_history() =
+      CompletedHistory(reply.history(), reply.at().position(), reply.at().epoch());
+  return reply;
+}
+
+void RemoteFollower::AddRenewal(std::optional<LogPoint> committed,
+                                v1::RenewRequest& request) const {
+  *request.add_copies() = ref_;
+  request.add_positions(committed.value_or(LogPoint()).position);
+  request.add_epochs(committed.value_or(LogPoint()).epoch);
+  request.add_matched(committed.has_value());
+}
+
+absl::Status RemoteFollower::Confirm(LogPoint committed, uint64_t version,
+                                     const net::CallContext& context) {
+  v1::RenewRequest request;
+  request.set_version(version);
+  AddRenewal(committed, request);
+  v1::RenewResponse reply;
+  RB_RETURN_IF_ERROR(members_.Call(member(), wire::kRenew, request, reply, context));
+  has_room = !reply.disk_full();
+  return RenewalStatus(reply, 0);
+}
 
 absl::Status RemoteFollower::Append(const LogRecords& records, const storage::WriteOptions& options,
                                     const net::CallContext& context) {

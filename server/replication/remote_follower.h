@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -11,6 +12,11 @@
 #include "server/replication/context.h"
 
 namespace rowbank::server {
+
+// For calls from the primary of that state. They require the member to have read it.
+v1::CopyRef RefTo(const ClusterState& state, int index, uint64_t member);
+// Returns the outcome for the request's copy at that index.
+absl::Status RenewalStatus(const v1::RenewResponse& reply, int index);
 
 // A primary's handle on another server's replica. It makes the calls, and keeps the lease that
 // their answers grant. A call fails with Aborted if the follower knows of a later epoch.
@@ -33,6 +39,13 @@ class RemoteFollower {
     if (status.ok()) NoteAnswer(sent);
     return status;
   }
+  // A reply that has `at` has a history too.
+  absl::StatusOr<v1::GreetResponse> Greet(const net::CallContext& call_context,
+                                          uint64_t needed_bytes = 0);
+  // With `committed`, the renewal also confirms the follower's copy if it has that record.
+  void AddRenewal(std::optional<LogPoint> committed, v1::RenewRequest& request) const;
+  // Sends such a renewal alone, by that version of the state.
+  absl::Status Confirm(LogPoint committed, uint64_t version, const net::CallContext& call_context);
   // Fails unless the follower's log then ends at `records.last`. There may be no records.
   absl::Status Append(const LogRecords& records, const storage::WriteOptions& options,
                       const net::CallContext& call_context);
@@ -57,6 +70,8 @@ class RemoteFollower {
   std::atomic<bool> matched = false;
   // The version of the state that put it in the in-sync set.
   std::atomic<uint64_t> listed_from = UINT64_MAX;
+  // It has answered the last renewal, and its disk is not full.
+  std::atomic<bool> has_room = false;
   // It has left the in-sync set, so writes no longer wait for it.
   std::atomic<bool> dropped = false;
 

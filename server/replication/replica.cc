@@ -1,14 +1,38 @@
 #include "server/replication/replica.h"
 
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "core/log.h"
 #include "core/status.h"
+#include "core/text.h"
+#include "proto/rpcs.h"
 #include "rocksdb/file_system.h"
+#include "server/catalog/history.h"
 #include "server/catalog/stored.h"
 #include "server/node/manifest.h"
+#include "server/replication/comparison.h"
 
 namespace rowbank::server {
+namespace {
+
+// A file that several snapshots share counts once.
+uint64_t BytesUnder(const std::string& path) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator it(path, error), end; !error && it != end;
+       it.increment(error)) {
+    std::error_code not_a_file;
+    const uint64_t size = it->file_size(not_a_file);
+    if (!not_a_file) bytes += size / std::max<uint64_t>(it->hard_link_count(not_a_file), 1);
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Replica::Replica(const MemberContext& context, int index)
     : context_(context),
@@ -65,6 +89,18 @@ bool Replica::IsInSync() const {
   return Has(context_.registry.state()->shards(index_).in_sync(), context_.member);
 }
 
+absl::StatusOr<v1::History> Replica::History() const {
+  const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
+  if (store == nullptr) return absl::DataLossError("its only copy is missing or damaged");
+  return ReadHistory(*store);
+}
+
+bool Replica::IsConfirmed(const ClusterState& state) const {
+  const ShardState& shard = state.shards(index_);
+  return Has(shard.in_sync(), context_.member) &&
+         std::cmp_greater_equal(confirmed_at_.load(), shard.doubted_epoch());
+}
+
 void Replica::Hold(absl::FunctionRef<void(storage::Store*)> read) {
   absl::ReleasableMutexLock lock(&writer_);
   const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
@@ -118,26 +154,72 @@ void Replica::DropIncomingFiles() {
   if (has_incoming_.exchange(false)) incoming_.Clear();
 }
 
+absl::Status Replica::DeleteStore() {
+  EndJournal();
+  Close();
+  RB_RETURN_IF_ERROR(incoming_.Discard(path()));
+  if (has_directory_.exchange(false)) LogInfo("shard %d: deleted the copy here", index_);
+  return absl::OkStatus();
+}
+
+absl::Status Replica::MakeRoom(uint64_t bytes) {
+  storage::Environment& environment = context_.shards.environment();
+  const std::string& directory = context_.shards.directory().path();
+  uint64_t free = UINT64_MAX;
+  environment.fs().GetFreeSpace(directory, {}, &free, nullptr).PermitUncheckedError();
+  // What a full disk has free is its reserve.
+  if (!environment.reserve().CheckRoom().ok()) free = 0;
+  const uint64_t wanted = bytes + bytes / 4;
+  if (free > wanted) return absl::OkStatus();
+  if (free + BytesUnder(path()) > wanted) {
+    RB_RETURN_IF_ERROR(DeleteStore());
+    environment.reserve().Refresh();
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("the disk that holds %s is too full for a copy of %s: free some space there, "
+                      "or add a server",
+                      directory, FormatBytes(bytes)));
+}
+
+absl::Status Replica::CheckSuperseded(const ClusterState& state) const {
+  const absl::StatusOr<v1::History> ours = History();
+  if (!ours.ok()) return absl::OkStatus();
+  const ShardState& shard = state.shards(index_);
+  v1::DescribeCopiesRequest request;
+  request.set_history_of(index_);
+  v1::DescribeCopiesResponse reply;
+  RB_RETURN_IF_ERROR(context_.members.Call(shard.in_sync(0), wire::kDescribeCopies, request, reply,
+                                           {kRenewTimeout}));
+  const auto theirs =
+      std::ranges::find(reply.copies(), index_, &v1::DescribeCopiesResponse::Copy::shard);
+  if (reply.member() != shard.in_sync(0) || theirs == reply.copies().end() || !theirs->serving()) {
+    return absl::UnavailableError("the primary is not serving");
+  }
+  v1::History kept = CompletedHistory(theirs->history(), theirs->position(), theirs->epoch());
+  if (LastEpoch(kept) < shard.epoch()) BeginTerm(kept, shard.epoch());
+  if (Supersedes(kept, *ours, shard.promoted_epoch())) return absl::OkStatus();
+  return DemandComparison(context_, index_, shard.epoch(), context_.member);
+}
+
 void Replica::DropObsoleteFiles() {
   if (!has_incoming_ && !has_directory_) return;
   const auto is_needed = [this](const ClusterState& state) {
     const ShardState& shard = state.shards(index_);
     // While the primary is down, a stale copy may be the best that is left.
     return Has(shard.in_sync(), context_.member) || Has(shard.wanted(), context_.member) ||
-           !IsUp(state, shard.in_sync(0));
+           Has(shard.to_compare(), context_.member) || !IsUp(state, shard.in_sync(0));
   };
   const auto has_leftovers = [this](const ClusterState& state) {
     return has_incoming_ && Has(state.shards(index_).in_sync(), context_.member);
   };
   StatePtr state = context_.registry.state();
-  if (is_needed(*state) && !has_leftovers(*state)) return;
+  const bool is_obsolete = !is_needed(*state) && CheckSuperseded(*state).ok();
+  if (!is_obsolete && !has_leftovers(*state)) return;
   const absl::MutexLock lock(&writer_);
   state = context_.registry.state();
-  if (!is_needed(*state)) {
-    EndJournal();
-    Close();
-    if (!incoming_.Discard(path()).ok()) return;
-    if (has_directory_.exchange(false)) LogInfo("shard %d: deleted the copy here", index_);
+  if (is_obsolete && !is_needed(*state)) {
+    if (!DeleteStore().ok()) return;
   } else if (!has_leftovers(*state)) {
     return;
   }

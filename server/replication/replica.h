@@ -36,6 +36,15 @@ class Replica {
   absl::StatusOr<std::shared_ptr<storage::Store>> WritableStore() const;
   // By the latest state that this server has read.
   bool IsInSync() const;
+  // Returns DataLoss if there is no store.
+  absl::StatusOr<v1::History> History() const;
+
+  // A directory may have been put back to an older copy while its server was stopped. So a replica
+  // is known to have every acknowledged write only once this run has had that confirmed, at some
+  // epoch, by the primary or by a comparison with the other copies.
+  void Confirm(uint64_t epoch) { confirmed_at_ = static_cast<int64_t>(epoch); }
+  bool IsConfirmed(const ClusterState& state) const;
+
   // Calls `read` with the store, or with null if that is not open. Meanwhile the directory is
   // neither replaced nor deleted.
   void Hold(absl::FunctionRef<void(storage::Store*)> read) ABSL_LOCKS_EXCLUDED(writer_);
@@ -58,11 +67,17 @@ class Replica {
   // Replaces the store with one that is made of those files.
   absl::Status Replace(const v1::InstallRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
   void DropIncomingFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
-  // Deletes the store and the incoming files, if the cluster's state has no more use for them.
+  // Returns ResourceExhausted unless there is room for files of that size. It deletes the store,
+  // which they are to replace, if that makes room.
+  absl::Status MakeRoom(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
+  // Deletes the store and the incoming files, if the cluster's state has no more use for them and
+  // the primary has all of the store's writes.
   void DropObsoleteFiles();
 
  private:
   absl::Status OpenStore();
+  absl::Status CheckSuperseded(const ClusterState& state) const;
+  absl::Status DeleteStore() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writer_);
 
   const MemberContext& context_;
   const int index_;
@@ -71,6 +86,7 @@ class Replica {
   IncomingFiles incoming_ ABSL_GUARDED_BY(writer_);
   std::atomic<bool> has_directory_ = false;
   std::atomic<bool> has_incoming_ = false;
+  std::atomic<int64_t> confirmed_at_ = -1;
 
   mutable absl::Mutex mutex_;
   LogRecords last_record_ ABSL_GUARDED_BY(mutex_);

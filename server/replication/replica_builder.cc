@@ -13,8 +13,10 @@
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "rocksdb/file_system.h"
+#include "server/catalog/history.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/node/manifest.h"
+#include "server/replication/comparison.h"
 #include "server/replication/incoming_files.h"
 #include "storage/files.h"
 
@@ -68,12 +70,18 @@ absl::Status ReplicaBuilder::Run() {
 
 absl::Status ReplicaBuilder::CatchUp() {
   RB_RETURN_IF_ERROR(CheckWanted(*began_));
-  RB_RETURN_IF_ERROR(follower_->Call(wire::kGreet, v1::GreetRequest(), theirs_, call_context_));
-  RB_RETURN_IF_ERROR(StartCatchUpLog());
-  if (absl::Status sent = SendLog(); !sent.ok()) {
-    if (!absl::IsNotFound(sent)) return sent;
-    RB_RETURN_IF_ERROR(SendDatabase());
+  RB_ASSIGN_OR_RETURN(theirs_, follower_->Greet(call_context_));
+  RB_ASSIGN_OR_RETURN(const v1::History history, journal_->History());
+  const uint64_t promoted_epoch = began_->shards(journal_->index()).promoted_epoch();
+  if (theirs_.has_at() && !Supersedes(history, theirs_.history(), promoted_epoch)) {
+    return DemandComparison(context_, journal_->index(), journal_->epoch(), member());
   }
+  RB_RETURN_IF_ERROR(StartCatchUpLog());
+  at_ = LogPoint::Of(theirs_.at());
+  absl::Status sent = absl::NotFoundError("its copy has to be replaced");
+  if (theirs_.has_at() && !HasOtherRecords(history, theirs_.history())) sent = SendLog();
+  if (absl::IsNotFound(sent) || absl::IsResourceExhausted(sent)) sent = SendDatabase();
+  RB_RETURN_IF_ERROR(sent);
   for (bool attached = false; !attached;) {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
     RB_ASSIGN_OR_RETURN(attached, Attach());
@@ -97,9 +105,18 @@ absl::Status ReplicaBuilder::StartCatchUpLog() {
 }
 
 absl::Status ReplicaBuilder::SendLog() {
-  if (!theirs_.has_at()) return absl::NotFoundError("it has no copy");
-  at_ = LogPoint::Of(theirs_.at());
   if (at_ == catch_up_start_) return absl::OkStatus();
+  if (!store_.environment().reserve().CheckRoom().ok()) {
+    // There is no room for a file of the records, and no checkpoint that this would hold up.
+    const auto send = [&](const Buffer& record) {
+      const LogPoint last = LogPoint::Of(storage::InfoOfRecord(record.data()));
+      sent_ += record.size();
+      return follower_->Append({std::exchange(at_, last), last, record, record.size()}, {},
+                               call_context_);
+    };
+    return store_.checkpointer().ReadLogAfter(at_.position, at_.epoch, catch_up_start_.position,
+                                              send);
+  }
   RB_ASSIGN_OR_RETURN(const std::unique_ptr<CatchUpLog> missed,
                       CatchUpLog::Create(store_.environment(), directory_ + "/missed", at_));
   const auto add = [&](const Buffer& record) {
@@ -113,12 +130,18 @@ absl::Status ReplicaBuilder::SendLog() {
 
 absl::Status ReplicaBuilder::SendDatabase() {
   const std::string path = directory_ + "/db";
-  // The files must reach to where the catch-up log begins.
-  RB_RETURN_IF_ERROR(store_.checkpointer().Checkpoint());
+  const storage::StoreStatus size = store_.status();
+  const uint64_t bytes = size.database_bytes + std::min<uint64_t>(size.log_bytes, size.cache_bytes);
+  RB_RETURN_IF_ERROR(follower_->Greet(call_context_, bytes + 1).status());
+  // On a full disk the files stay as they are, and the redo log has what they lack.
+  if (store_.environment().reserve().CheckRoom().ok()) {
+    const absl::Status written = store_.checkpointer().Checkpoint();
+    if (!absl::IsResourceExhausted(written)) RB_RETURN_IF_ERROR(written);
+  }
   RB_RETURN_IF_ERROR(store_.checkpointer().LinkDatabase(path));
   RB_ASSIGN_OR_RETURN(at_, SendDirectory(path, 0));
   theirs_.clear_snapshots();
-  return absl::OkStatus();
+  return at_.position < catch_up_start_.position ? SendLog() : absl::OkStatus();
 }
 
 absl::Status ReplicaBuilder::SendSnapshots() {
@@ -232,6 +255,7 @@ absl::StatusOr<bool> ReplicaBuilder::Attach() {
   // This checks that the follower has every record, and gets a fresh lease from it.
   const LogPoint head = LogPoint::Of(store_.committed());
   RB_RETURN_IF_ERROR(follower_->Append({.after = head, .last = head}, {}, hurried));
+  RB_RETURN_IF_ERROR(follower_->Confirm(head, began_->version(), hurried));
   journal_->Attach(follower_);
   return true;
 }
@@ -239,22 +263,32 @@ absl::StatusOr<bool> ReplicaBuilder::Attach() {
 absl::Status ReplicaBuilder::AddToInSyncSet() {
   // The copies in sync have every change of the catalog on disk.
   RB_RETURN_IF_ERROR(follower_->Sync(call_context_));
-  const auto add = [this](ClusterState& next) {
+  // Once in sync, the replica may go on without this server. So this server must first have on disk
+  // a state that names it: etcd may be restored to any earlier one.
+  RB_RETURN_IF_ERROR(Update([this](ShardState& shard) { AddToCompare(shard, member()); }).status());
+  context_.save_state().IgnoreError();  // A full disk must not keep the shard from moving.
+  RB_ASSIGN_OR_RETURN(follower_->listed_from, Update([this](ShardState& shard) {
+                        if (!Has(shard.in_sync(), member())) shard.add_in_sync(member());
+                        Erase(*shard.mutable_to_compare(), member());
+                      }));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> ReplicaBuilder::Update(absl::FunctionRef<void(ShardState&)> edit) {
+  const auto change = [&](ClusterState& next) {
     RB_RETURN_IF_ERROR(CheckWanted(next));
     if (!follower_->failure().ok()) return absl::CancelledError("it has failed since");
-    MemberIds& in_sync = *next.mutable_shards(journal_->index())->mutable_in_sync();
-    if (!Has(in_sync, member())) in_sync.Add(member());
+    edit(*next.mutable_shards(journal_->index()));
     return absl::OkStatus();
   };
   // Writes go on while etcd is away. They would not if the follower were given up on.
-  absl::StatusOr<StatePtr> state = context_.registry.Update(add);
+  absl::StatusOr<StatePtr> state = context_.registry.Update(change);
   while (!state.ok() && !absl::IsCancelled(state.status()) && !journal_->is_retired()) {
     absl::SleepFor(absl::Milliseconds(100));
-    state = context_.registry.Update(add);
+    state = context_.registry.Update(change);
   }
   RB_RETURN_IF_ERROR(state.status());
-  follower_->listed_from = (*state)->version();
-  return absl::OkStatus();
+  return (*state)->version();
 }
 
 }  // namespace rowbank::server

@@ -14,7 +14,9 @@ namespace rowbank::server {
 
 // Brings one more replica of a shard into the in-sync set, while the primary goes on serving:
 //
-//   1. From now on the primary's records also go to a CatchUpLog.
+//   1. Unless the replica has acknowledged writes that the primary lacks, the primary's records
+//   also
+//      go to a CatchUpLog from now on.
 //   2. If the replica ends at a record that the redo log still has, it gets the later ones.
 //      Otherwise it gets the files of a checkpoint, which replace all that it has.
 //   3. It gets the files of the snapshots that it lacks, and then the catch-up log.
@@ -36,7 +38,7 @@ class ReplicaBuilder {
  private:
   absl::Status CatchUp();
   absl::Status StartCatchUpLog();
-  // Returns NotFound if the replica has to be replaced.
+  // Sends the records up to the catch-up log's first. Returns NotFound if the redo log lacks them.
   absl::Status SendLog();
   absl::Status SendDatabase();
   absl::Status SendSnapshots();
@@ -48,6 +50,8 @@ class ReplicaBuilder {
   // Does steps 3 and 4. Returns false if they have to be tried again.
   absl::StatusOr<bool> Attach();
   absl::Status AddToInSyncSet();
+  // Changes the shard in etcd, if the replica is still wanted, and returns the new version.
+  absl::StatusOr<uint64_t> Update(absl::FunctionRef<void(ShardState&)> edit);
   // Returns Cancelled unless `state` still wants the replica.
   absl::Status CheckWanted(const ClusterState& state) const;
 

@@ -5,12 +5,13 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/status.h"
-#include "proto/rpcs.h"
 #include "rowbank/v1/rowbank.pb.h"
 #include "server/cluster/planner.h"
 #include "server/config/placement.h"
+#include "server/replication/floor.h"
 
 namespace rowbank::server {
 namespace {
@@ -18,6 +19,8 @@ namespace {
 // The state is polled, as watches have been known to drop events and to hang.
 constexpr absl::Duration kPollInterval = absl::Milliseconds(200);
 constexpr absl::Duration kRenewInterval = absl::Milliseconds(250);
+// The check is a write, so it also shows whether etcd would take the writes of a failover.
+constexpr absl::Duration kKeyCheckInterval = absl::Seconds(1);
 constexpr absl::Duration kStepDownTime = absl::Seconds(1);
 
 void LogChanges(const ClusterState& before, const ClusterState& after) {
@@ -31,20 +34,12 @@ void LogChanges(const ClusterState& before, const ClusterState& after) {
 
 }  // namespace
 
-void ReplicaManager::SingleFlight::Run(ThreadPool& pool, std::function<void()> work) {
-  if (busy_.exchange(true)) return;
-  pool.Schedule([this, work = std::move(work)] {
-    work();
-    busy_ = false;
-  });
-}
-
 ReplicaManager::ReplicaManager(BootstrapResult bootstrap, const ServerOptions& options,
                                std::string address, DataDirectory& directory, LocalShards& shards,
-                               const net::Dialer& dialer)
+                               const net::Dialer& dialer, const Watchdog& watchdog)
     : registry_(std::move(bootstrap.registry)),
       address_(std::move(address)),
-      intact_(bootstrap.intact),
+      watchdog_(watchdog),
       rebuild_after_(options.etcd.rebuild_after),
       directory_(directory),
       cluster_id_(ClusterIdOf(directory.identities())),
@@ -56,7 +51,9 @@ ReplicaManager::ReplicaManager(BootstrapResult bootstrap, const ServerOptions& o
                options.etcd.failover_after,
                *registry_,
                members_,
-               shards},
+               shards,
+               bootstrap.intact,
+               [this] { return Save(/*clean=*/false); }},
       membership_(std::move(bootstrap.membership)) {
   for (int index = 0; index < shards.count(); ++index) {
     slots_.push_back(std::make_unique<Slot>(context_, index, *builders_));
@@ -75,6 +72,7 @@ void ReplicaManager::StopThreads() {
   keep_alive_.Stop();
   if (poller_.joinable()) poller_.join();
   step_pool_ = nullptr;
+  floor_pool_ = nullptr;
   task_pool_ = nullptr;
   builders_ = nullptr;
 }
@@ -97,54 +95,74 @@ absl::Status ReplicaManager::CheckNoDuplicate(const Registry::Liveness& liveness
   return absl::OkStatus();
 }
 
-absl::Status ReplicaManager::Register(ClusterState& state,
-                                      const std::vector<uint32_t>& generations) const {
+bool ReplicaManager::HasMoved(const ClusterState& state) const {
+  const MemberState* const self = FindMember(state, context_.member);
+  return self != nullptr && self->address() != address_;
+}
+
+void ReplicaManager::Register(ClusterState& state) const {
   for (MemberState& other : *state.mutable_members()) {
     if (other.id() == context_.member || other.address() != address_) continue;
     other.set_stopped(true);
+    other.set_replaced(true);
     GiveUpOn(other);
   }
   MemberState* self = FindMember(state, context_.member);
   if (self == nullptr) self = state.add_members();
+  const bool draining = self->draining();
+  self->Clear();
   self->set_id(context_.member);
   self->set_address(address_);
   self->set_run(context_.run);
-  self->set_down_since_ms(0);
-  self->set_stopped(false);
-  for (int index = 0; index < std::ssize(generations); ++index) {
-    ShardState& shard = *state.mutable_shards(index);
-    const bool is_whole = intact_ && context_.shards.StoreOf(index) != nullptr;
-    if (is_whole || Leave(shard, context_.member)) continue;
-    shard.set_stranded_through(generations[index]);
+  self->set_started_ms(started_ms_);
+  self->set_draining(draining);
+  for (int index = 0; index < state.shards_size(); ++index) {
+    if (context_.shards.StoreOf(index) != nullptr) continue;
+    Leave(*state.mutable_shards(index), context_.member);
   }
+}
+
+absl::Status ReplicaManager::Enter() {
+  RB_ASSIGN_OR_RETURN(const Registry::Liveness liveness, registry_->Poll());
+  RB_RETURN_IF_ERROR(CheckNoDuplicate(liveness));
+  RB_RETURN_IF_ERROR(registry_->KeepAlive(context_.member, context_.failover_after));
+  RB_ASSIGN_OR_RETURN(const StatePtr entered, registry_->Update([&](ClusterState& state) {
+    if (HasMoved(state)) {
+      for (MemberState& other : *state.mutable_members()) {
+        if (std::ranges::count(liveness.alive, other.id()) == 0) DistrustAddress(other);
+      }
+    }
+    Register(state);
+    return absl::OkStatus();
+  }));
+  context_.joined_version = entered->version();
   return absl::OkStatus();
 }
 
 absl::Status ReplicaManager::Join(const std::function<bool()>& interrupted) {
   ExpectCopies(*registry_->state());
-  std::vector<uint32_t> generations(slots_.size());
-  RB_RETURN_IF_ERROR(context_.shards.InParallel(slots_.size(), [&](size_t i) -> absl::Status {
-    RB_RETURN_IF_ERROR(slots_[i]->replica.Open());
-    RB_ASSIGN_OR_RETURN(generations[i], slots_[i]->replica.LastGeneration());
-    return absl::OkStatus();
-  }));
-  const auto enter = [&]() -> absl::Status {
-    RB_ASSIGN_OR_RETURN(const Registry::Liveness liveness, registry_->Poll());
-    RB_RETURN_IF_ERROR(CheckNoDuplicate(liveness));
-    RB_RETURN_IF_ERROR(registry_->KeepAlive(context_.member, context_.failover_after));
-    return registry_->Update([&](ClusterState& state) { return Register(state, generations); })
-        .status();
-  };
-  RB_RETURN_IF_ERROR(AwaitEtcd(enter, interrupted));
+  RB_RETURN_IF_ERROR(context_.shards.InParallel(
+      slots_.size(), [&](size_t i) { return slots_[i]->replica.Open(); }));
+  // If etcd was cloned too, it has the original servers' leases until they run out.
+  if (HasMoved(*registry_->state())) {
+    const absl::Time end = SteadyNow() + context_.failover_after + absl::Seconds(2);
+    while (SteadyNow() < end && !(interrupted && interrupted())) absl::SleepFor(kPollInterval);
+  }
+  RB_RETURN_IF_ERROR(AwaitEtcd([this] { return Enter(); }, interrupted));
   keep_alive_.StartPaced(absl::ZeroDuration(), [this] {
-    // Tick reports what is wrong with etcd.
-    if (failure().ok()) {
-      registry_->KeepAlive(context_.member, context_.failover_after).IgnoreError();
-    }
+    KeepAlive();
     return context_.failover_after / 8;
   });
   peers_ = std::make_unique<net::Channels>(map(), dialer_);
   return absl::OkStatus();
+}
+
+// A server whose disk hangs lets its lease run out, so that the others go on without it.
+void ReplicaManager::KeepAlive() {
+  if (!failure().ok() || watchdog_.disk_hangs()) return;
+  absl::Status kept = registry_->KeepAlive(context_.member, context_.failover_after);
+  const absl::MutexLock lock(&mutex_);
+  lease_status_ = std::move(kept);
 }
 
 void ReplicaManager::Start(std::function<void()> on_tick) {
@@ -155,14 +173,55 @@ void ReplicaManager::Start(std::function<void()> on_tick) {
   lease_renewer_.Start(kRenewInterval, [this] { RenewLeases(); });
 }
 
-void ReplicaManager::NoteEtcd(const absl::Status& status) {
-  const absl::MutexLock lock(&mutex_);
-  if (status.code() != etcd_status_.code()) {
-    status.ok()
-        ? LogInfo("etcd answers again")
-        : LogWarning("%s. Until that is mended, no shard can move or fail over", status.message());
+void ReplicaManager::NoteEtcd(const absl::StatusOr<Registry::Liveness>& liveness) {
+  if (liveness.ok() && SteadyNow() >= next_key_check_ && !watchdog_.disk_hangs()) {
+    next_key_check_ = SteadyNow() + kKeyCheckInterval;
+    checking_key_.Run(*task_pool_, [this] {
+      absl::Status written = registry_->RestoreAliveKey(context_.member);
+      const absl::MutexLock lock(&mutex_);
+      key_status_ = std::move(written);
+    });
   }
-  etcd_status_ = status;
+  polls_ = liveness.ok();
+  absl::Status status = liveness.status();
+  status.Update(registry_->write_error());
+  {
+    const absl::MutexLock lock(&mutex_);
+    status.Update(lease_status_);
+    status.Update(key_status_);
+    etcd_status_ = status;
+  }
+  if (status.ok()) return etcd_trouble_.End();
+  etcd_trouble_.Begin(absl::StrFormat("no shard can move or fail over: %s", status.message()));
+}
+
+void ReplicaManager::NoteReadiness(const ClusterState& state) {
+  const auto has_left = [this](const ShardState& shard) {
+    return Has(shard.to_compare(), context_.member) && Has(shard.wanted(), context_.member);
+  };
+  absl::Status ready;
+  if (!IsUp(state, context_.member)) {
+    ready = absl::UnavailableError("the cluster counts it as down");
+  } else if (!readiness().ok() || CountBlocked() > 0 ||
+             std::ranges::any_of(state.shards(), has_left)) {
+    // A server that is ready stays so while it is given more copies. Otherwise all might be unready
+    // at once, whenever the copies of one that was lost are made anew.
+    ClusterState planned = state;
+    Place(planned);
+    const auto is_behind = [&](const std::unique_ptr<Slot>& slot) {
+      const ShardState& shard = planned.shards(slot->replica.index());
+      if (Has(shard.in_sync(), context_.member)) return !slot->replica.IsConfirmed(state);
+      const auto is_up = [&](uint64_t id) { return IsUp(state, id); };
+      return Has(shard.wanted(), context_.member) &&
+             std::cmp_less(std::ranges::count_if(shard.in_sync(), is_up), state.replicas());
+    };
+    if (const auto behind = std::ranges::count_if(slots_, is_behind); behind > 0) {
+      ready = absl::UnavailableError(absl::StrFormat(
+          "%d of its copies are not in sync yet: see `rowbank cluster status`", behind));
+    }
+  }
+  const absl::MutexLock lock(&mutex_);
+  readiness_ = std::move(ready);
 }
 
 bool ReplicaManager::CheckListed(const ClusterState& state) {
@@ -175,8 +234,11 @@ bool ReplicaManager::CheckListed(const ClusterState& state) {
     // It was out of reach for so long that the others went on without it.
     planning_.Run(*task_pool_, [this] {
       const auto enter = [this](ClusterState& next) {
-        return leaving_ || FindMember(next, context_.member) != nullptr ? absl::CancelledError("")
-                                                                        : Register(next, {});
+        if (leaving_ || FindMember(next, context_.member) != nullptr) {
+          return absl::CancelledError("");
+        }
+        Register(next);
+        return absl::OkStatus();
       };
       registry_->Update(enter).status().IgnoreError();
     });
@@ -191,9 +253,10 @@ bool ReplicaManager::CheckListed(const ClusterState& state) {
 
 void ReplicaManager::Tick() {
   const absl::StatusOr<Registry::Liveness> liveness = registry_->Poll();
-  NoteEtcd(liveness.status());
+  NoteEtcd(liveness);
   const StatePtr state = registry_->state();
   for (const auto& slot : slots_) slot->primary.Observe(*state);
+  NoteReadiness(*state);
   if (!CheckListed(*state)) return;
   if (liveness.ok()) PlanIfFirst(*liveness);
   if (state->version() > peers_->version()) {
@@ -202,6 +265,10 @@ void ReplicaManager::Tick() {
   }
   for (const auto& slot : slots_) {
     slot->stepping.Run(*step_pool_, [primary = &slot->primary] { primary->Step(); });
+    const ShardState& shard = state->shards(slot->replica.index());
+    if (shard.in_sync(0) != context_.member || shard.to_compare().empty()) continue;
+    slot->raising_floor.Run(*floor_pool_,
+                            [replica = &slot->replica] { RaiseFloor(*replica).IgnoreError(); });
   }
   ticking_.Run(*task_pool_, on_tick_);
   if (state->version() > saved_version_) {
@@ -240,40 +307,12 @@ void ReplicaManager::ExpectCopies(const ClusterState& state) {
 }
 
 void ReplicaManager::RenewLeases() {
-  using Renewal = std::pair<std::shared_ptr<ReplicatedJournal>, std::shared_ptr<RemoteFollower>>;
-  std::map<uint64_t, std::vector<Renewal>> by_member;
+  std::vector<std::shared_ptr<ReplicatedJournal>> journals;
   for (const auto& slot : slots_) {
-    const std::shared_ptr<ReplicatedJournal> journal = slot->replica.journal();
-    if (journal == nullptr || journal->is_retired()) continue;
-    for (const auto& follower : journal->followers()) {
-      by_member[follower->member()].emplace_back(journal, follower);
-    }
+    std::shared_ptr<ReplicatedJournal> journal = slot->replica.journal();
+    if (journal != nullptr && !journal->is_retired()) journals.push_back(std::move(journal));
   }
-  for (auto& [member, list] : by_member) {
-    renewals_[member].Run(*task_pool_, [this, member = member, renewals = std::move(list)] {
-      v1::RenewRequest request;
-      request.set_version(registry_->state()->version());
-      for (const auto& [journal, follower] : renewals) {
-        *request.add_copies() = follower->ref();
-        request.add_positions(follower->matched ? journal->store().committed().position : 0);
-      }
-      v1::RenewResponse reply;
-      const absl::Duration sent = SinceBoot();
-      const absl::Status called =
-          members_.Call(member, wire::kRenew, request, reply, {kRenewTimeout});
-      for (int i = 0; i < std::ssize(renewals); ++i) {
-        const auto& [journal, follower] = renewals[i];
-        const absl::Status status =
-            called.ok() && i < reply.codes_size()
-                ? absl::Status(static_cast<absl::StatusCode>(reply.codes(i)),
-                               "its copy is missing, is damaged or lacks records")
-                : absl::UnavailableError("");
-        status.ok() ? follower->NoteAnswer(sent) : follower->NoteSilence(sent);
-        if (absl::IsAborted(status)) journal->Retire();
-        if (absl::IsDataLoss(status)) follower->Fail(status);
-      }
-    });
-  }
+  leases_.Renew(journals, *task_pool_);
 }
 
 absl::Status ReplicaManager::Save(bool clean) {
@@ -289,9 +328,9 @@ absl::Status ReplicaManager::Save(bool clean) {
 void ReplicaManager::Stop() {
   leaving_ = true;
   std::vector<std::optional<uint64_t>> level_at(slots_.size());
-  const absl::Time deadline = absl::Now() + kStepDownTime;
+  const absl::Time deadline = SteadyNow() + kStepDownTime;
   for (size_t i = 0; i < slots_.size(); ++i) {
-    level_at[i] = slots_[i]->primary.StepDown(deadline - absl::Now());
+    level_at[i] = slots_[i]->primary.StepDown(deadline - SteadyNow());
   }
   const auto leave = [&](ClusterState& state) {
     MemberState* const self = FindMember(state, context_.member);
@@ -308,7 +347,7 @@ void ReplicaManager::Stop() {
     return absl::OkStatus();
   };
   // Otherwise its lease runs out, as after a crash.
-  if (peers_ != nullptr && etcd_status().ok()) registry_->Update(leave).status().IgnoreError();
+  if (peers_ != nullptr && polls_) registry_->Update(leave).status().IgnoreError();
   StopThreads();
 }
 
@@ -324,6 +363,16 @@ absl::Status ReplicaManager::failure() const {
 absl::Status ReplicaManager::etcd_status() const {
   const absl::MutexLock lock(&mutex_);
   return etcd_status_;
+}
+
+absl::Status ReplicaManager::readiness() const {
+  const absl::MutexLock lock(&mutex_);
+  return readiness_;
+}
+
+int ReplicaManager::CountBlocked() const {
+  return static_cast<int>(std::ranges::count_if(
+      slots_, [](const auto& slot) { return !slot->primary.blocked().ok(); }));
 }
 
 v1::ShardMap ReplicaManager::map() const {

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <thread>
@@ -12,11 +11,16 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "core/periodic_task.h"
 #include "core/thread_pool.h"
+#include "core/trouble.h"
 #include "net/channels.h"
+#include "server/node/watchdog.h"
 #include "server/replication/bootstrap.h"
+#include "server/replication/lease_renewer.h"
 #include "server/replication/primary_role.h"
+#include "server/replication/single_flight.h"
 
 namespace rowbank::server {
 
@@ -24,12 +28,13 @@ namespace rowbank::server {
 // lease in etcd, polls the cluster's state, and has each shard's PrimaryRole act on that. The
 // member whose lease is oldest also plans where the replicas go.
 //
-// Thread-safe, but one thread calls Join, Start and Stop, in that order. The directory and the
-// shards must outlive it.
+// Thread-safe, but one thread calls Join, Start and Stop, in that order. The directory, the
+// shards and the watchdog must outlive it.
 class ReplicaManager {
  public:
   ReplicaManager(BootstrapResult bootstrap, const ServerOptions& options, std::string address,
-                 DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer);
+                 DataDirectory& directory, LocalShards& shards, const net::Dialer& dialer,
+                 const Watchdog& watchdog);
   ~ReplicaManager() { Halt(); }
 
   // Opens the replicas, and tells etcd that this server is up. Returns Cancelled once
@@ -46,8 +51,12 @@ class ReplicaManager {
 
   // Returns an error once the server cannot go on, as when another has taken its place.
   absl::Status failure() const;
-  // Returns the result of the latest poll of etcd.
+  // Returns an error while etcd takes no reads or no writes from this server.
   absl::Status etcd_status() const;
+  // Returns an error while this server has copies to catch up on after a start or a fault.
+  absl::Status readiness() const;
+  // Counts the shards of which this server is the primary, and which wait for a comparison.
+  int CountBlocked() const;
 
   const MemberContext& context() const { return context_; }
   v1::ShardMap map() const;
@@ -59,15 +68,6 @@ class ReplicaManager {
   v1::DescribeCopiesResponse Describe(const v1::DescribeCopiesRequest& request) const;
 
  private:
-  // Schedules work, unless the work that it last scheduled has yet to end.
-  class SingleFlight {
-   public:
-    void Run(ThreadPool& pool, std::function<void()> work);
-
-   private:
-    std::atomic<bool> busy_ = false;
-  };
-
   // What this server keeps for each shard of the cluster, whether it has a replica or not.
   struct Slot {
     Slot(const MemberContext& context, int index, BuilderPool& builders)
@@ -77,13 +77,19 @@ class ReplicaManager {
     FollowerRole follower;
     PrimaryRole primary;
     SingleFlight stepping;
+    SingleFlight raising_floor;
   };
 
   // Returns Unavailable while another live server has this one's address or its directory.
   absl::Status CheckNoDuplicate(const Registry::Liveness& liveness) const;
-  absl::Status Register(ClusterState& state, const std::vector<uint32_t>& generations) const;
+  // Whether the state has another address for this server, as a clone of the cluster's would.
+  bool HasMoved(const ClusterState& state) const;
+  void Register(ClusterState& state) const;
+  absl::Status Enter();
+  void KeepAlive();
   void Tick();
-  void NoteEtcd(const absl::Status& status);
+  void NoteEtcd(const absl::StatusOr<Registry::Liveness>& liveness);
+  void NoteReadiness(const ClusterState& state);
   // Returns false if the state no longer lists this server, or lists another run in its place.
   bool CheckListed(const ClusterState& state);
   void PlanIfFirst(const Registry::Liveness& liveness);
@@ -94,13 +100,14 @@ class ReplicaManager {
 
   const std::unique_ptr<Registry> registry_;
   const std::string address_;
-  const bool intact_;
+  const int64_t started_ms_ = absl::ToUnixMillis(absl::Now());
+  const Watchdog& watchdog_;
   const absl::Duration rebuild_after_;
   DataDirectory& directory_;
   const uint64_t cluster_id_;
   const net::Dialer dialer_;
   MemberChannels members_;
-  const MemberContext context_;
+  MemberContext context_;  // It is constant once Join has succeeded.
   std::unique_ptr<net::Channels> peers_;
   std::function<void()> on_tick_;
 
@@ -110,16 +117,24 @@ class ReplicaManager {
   mutable absl::Mutex mutex_;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   absl::Status etcd_status_ ABSL_GUARDED_BY(mutex_);
+  absl::Status lease_status_ ABSL_GUARDED_BY(mutex_);
+  absl::Status key_status_ ABSL_GUARDED_BY(mutex_);
+  absl::Status readiness_ ABSL_GUARDED_BY(mutex_) = absl::UnavailableError("it is starting");
+  Trouble etcd_trouble_{TroubleKind::kEtcd};
+  absl::Time next_key_check_;       // Only the poller uses it.
+  std::atomic<bool> polls_ = true;  // The last poll has succeeded.
   std::atomic<bool> leaving_ = false;
 
   std::vector<std::unique_ptr<Slot>> slots_;
-  std::map<uint64_t, SingleFlight> renewals_;  // By member. Only lease_renewer_ uses it.
+  LeaseRenewer leases_{context_};
+  SingleFlight checking_key_;
   SingleFlight planning_;
   SingleFlight saving_;
   SingleFlight ticking_;
   // These run tasks that use all of the above.
   std::unique_ptr<BuilderPool> builders_ = std::make_unique<BuilderPool>();
   std::unique_ptr<ThreadPool> step_pool_ = std::make_unique<ThreadPool>(64);
+  std::unique_ptr<ThreadPool> floor_pool_ = std::make_unique<ThreadPool>(64);
   std::unique_ptr<ThreadPool> task_pool_ = std::make_unique<ThreadPool>(256);
   PeriodicTask keep_alive_;
   PeriodicTask lease_renewer_;

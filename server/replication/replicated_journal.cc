@@ -5,9 +5,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "core/clock.h"
 #include "core/kill_point.h"
 #include "core/status.h"
 #include "proto/replication_protocol.h"
+#include "server/catalog/history.h"
 
 namespace rowbank::server {
 namespace {
@@ -37,11 +39,8 @@ ReplicatedJournal::ReplicatedJournal(const MemberContext& context, int index,
 
 std::shared_ptr<RemoteFollower> ReplicatedJournal::MakeFollower(uint64_t member,
                                                                 const ClusterState& state) {
-  v1::CopyRef ref;
-  ref.set_member(member);
-  ref.set_shard(index_);
+  v1::CopyRef ref = RefTo(state, index_, member);
   ref.set_epoch(epoch_);
-  ref.set_version(state.version());
   ref.set_attempt(++attempts_);
   return std::make_shared<RemoteFollower>(context_.members, std::move(ref));
 }
@@ -49,6 +48,17 @@ std::shared_ptr<RemoteFollower> ReplicatedJournal::MakeFollower(uint64_t member,
 Followers ReplicatedJournal::followers() const {
   const absl::ReaderMutexLock lock(&mutex_);
   return followers_;
+}
+
+absl::StatusOr<v1::History> ReplicatedJournal::History() const {
+  RB_ASSIGN_OR_RETURN(v1::History history, ReadHistory(store()));
+  if (LastEpoch(history) != epoch_) BeginTerm(history, epoch_);
+  return history;
+}
+
+absl::Status ReplicatedJournal::disk_error() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return disk_error_;
 }
 
 absl::Status ReplicatedJournal::RetiredError() const {
@@ -121,11 +131,20 @@ absl::StatusOr<storage::LogCursor> ReplicatedJournal::Append(storage::Batch& bat
   RB_RETURN_IF_ERROR(BeginChange());
   const LogPoint after = LogPoint::Of(store().committed());
   absl::StatusOr<storage::LogCursor> cursor =
-      store().Append(batch, {.sync = options.sync, .urgent = options.urgent, .epoch = epoch_});
+      AppendToStore(batch, {.sync = options.sync, .urgent = options.urgent, .epoch = epoch_});
   if (!cursor.ok()) {
     EndChange();
     // Another copy will take over, and knows whether the write applied.
-    if (store().failure().ok() || followers().empty()) return cursor;
+    const Followers others = followers();
+    const bool gives_way =
+        absl::IsResourceExhausted(cursor.status()) && !options.urgent &&
+        std::ranges::any_of(others, [](const auto& follower) { return follower->has_room.load(); });
+    if (gives_way) {
+      const absl::MutexLock lock(&mutex_);
+      disk_error_ = cursor.status();
+    } else if (store().failure().ok() || others.empty()) {
+      return cursor;
+    }
     Retire();
     return RetiredError();
   }
@@ -202,7 +221,7 @@ bool ReplicatedJournal::Pause(absl::Duration timeout) {
   const absl::MutexLock lock(&mutex_);
   if (std::exchange(paused_, true)) return false;
   const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !changing_; };
-  const bool idle = mutex_.AwaitWithTimeout(absl::Condition(&is_idle), timeout);
+  const bool idle = AwaitFor(mutex_, absl::Condition(&is_idle), timeout);
   return paused_ = idle && !retired_;
 }
 

@@ -44,6 +44,10 @@ class ReplicatedJournal final : public Journal {
 
   int index() const { return index_; }
   uint64_t epoch() const { return epoch_; }
+  // Returns the shard's history. It ends with this epoch's term even before that has a record.
+  absl::StatusOr<v1::History> History() const;
+  // Returns an error if it has retired so that a follower whose disk has room can take over.
+  absl::Status disk_error() const;
   // Makes a handle whose calls require the member to have read `state`.
   std::shared_ptr<RemoteFollower> MakeFollower(uint64_t member, const ClusterState& state);
   Followers followers() const;
@@ -95,6 +99,7 @@ class ReplicatedJournal final : public Journal {
   // Every member that etcd has, or may have, in sync at this epoch, in the same order.
   Followers followers_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<CatchUpLog> catch_up_log_ ABSL_GUARDED_BY(mutex_);
+  absl::Status disk_error_ ABSL_GUARDED_BY(mutex_);
   bool changing_ ABSL_GUARDED_BY(mutex_) = false;
   bool paused_ ABSL_GUARDED_BY(mutex_) = false;
 };

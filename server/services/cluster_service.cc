@@ -39,10 +39,11 @@ absl::StatusOr<grpc::ByteBuffer> RenewLeases(ReplicaManager& replicas,
     return absl::InvalidArgumentError("malformed message: each copy needs a position");
   }
   v1::RenewResponse reply;
+  reply.set_disk_full(!replicas.context().shards.environment().reserve().CheckRoom().ok());
   for (int i = 0; i < request.copies_size(); ++i) {
     const v1::CopyRef& copy = request.copies(i);
     RB_ASSIGN_OR_RETURN(FollowerRole* const follower, replicas.FindFollower(copy.shard()));
-    reply.add_codes(static_cast<int>(follower->Renew(copy, request.positions(i)).code()));
+    reply.add_codes(static_cast<int>(follower->Renew(request, i).code()));
   }
   return wire::Encode(reply);
 }
@@ -67,8 +68,9 @@ void AddClusterMethods(Routes& routes) {
              [](Services& s, const auto& asked, Call&) { return s.membership.DrainServer(asked); });
   routes.Add(wire::kRebalance, lanes.cluster, kAdmin,
              [](Services& s, const auto& asked, Call&) { return s.membership.Rebalance(asked); });
-  routes.Add(wire::kPromoteCopies, lanes.cluster, kAdmin,
-             [](Services& s, const auto&, Call&) { return s.membership.PromoteCopies(); });
+  routes.Add(
+      wire::kPromoteCopies, lanes.cluster, kAdmin,
+      [](Services& s, const auto& asked, Call&) { return s.membership.PromoteCopies(asked); });
 
   using Function = absl::StatusOr<grpc::ByteBuffer> (*)(ReplicaManager&, const grpc::ByteBuffer&);
   const auto add = [&](auto rpc, const Lane& lane, Function function) {

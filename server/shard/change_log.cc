@@ -64,6 +64,7 @@ void ChangeLog::DropFilter() {
 }
 
 absl::Status ChangeLog::Load(const Catalog& catalog) {
+  unlisted_through_ = store_.committed().position;
   std::vector<storage::Key> keys;
   for (const std::shared_ptr<ShardTable>& table : catalog.All()) {
     keys.push_back(RangeKey(table->generation));
@@ -109,6 +110,7 @@ absl::Status ChangeLog::Write(storage::Batch& batch, std::span<const ShardTable*
     ++list.writes;
     if (status.ok()) {
       list.range = addition.range;
+      list.last_write = store_.committed().position;
     } else {
       list.salt = RandomId();  // The filter has ids that no block has.
     }
@@ -172,6 +174,7 @@ absl::Status ChangeLog::Prepare(const Catalog& catalog, const v1::CatalogChange&
   PutRange(batch, table->generation, range);
   RB_RETURN_IF_ERROR(journal_.Write(batch, {.urgent = true}));
   list.range = range;
+  list.last_write = store_.committed().position;
   ++list.writes;
   return absl::OkStatus();
 }
@@ -188,6 +191,11 @@ std::optional<uint64_t> ChangeLog::WritesToSync(uint32_t generation) const {
   if (found == lists_.end()) return 1;
   const List& list = found->second;
   return list.durable_writes >= list.writes ? std::nullopt : std::optional(list.writes);
+}
+
+uint64_t ChangeLog::LastWriteOf(uint32_t generation) const {
+  const auto found = lists_.find(generation);
+  return std::max(unlisted_through_, found == lists_.end() ? 0 : found->second.last_write);
 }
 
 void ChangeLog::NoteDurable(uint32_t generation, uint64_t writes) {

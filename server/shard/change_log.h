@@ -66,6 +66,9 @@ class ChangeLog {
   std::optional<uint64_t> WritesToSync(uint32_t generation) const;
   void NoteDurable(uint32_t generation, uint64_t writes);
 
+  // Returns a position in the shard's log that no write of the table comes after.
+  uint64_t LastWriteOf(uint32_t generation) const;
+
   // Returns the tables that have blocks. It also frees the memory that no table needs any more.
   std::vector<std::shared_ptr<ShardTable>> TablesToTrim(const Catalog& catalog);
   // Deletes some of the blocks before `end`. Returns whether any of those are left.
@@ -77,6 +80,7 @@ class ChangeLog {
     uint64_t salt = RandomId();  // Selects this list's entries in the filter.
     uint64_t writes = 1;
     uint64_t durable_writes = 0;
+    uint64_t last_write = 0;
   };
   struct Addition;
 
@@ -86,6 +90,7 @@ class ChangeLog {
   Journal& journal_;
   storage::Store& store_;
   absl::flat_hash_map<uint32_t, List> lists_;
+  uint64_t unlisted_through_ = 0;         // Up to this position, writes may be unknown to lists_.
   std::unique_ptr<ChangeFilter> filter_;  // Null while no table keeps changes.
   ptrdiff_t charged_bytes_ = 0;           // The filter's size, which counts against the cache.
 };

@@ -12,6 +12,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/change_protocol.h"
+#include "server/catalog/history.h"
 #include "server/catalog/stored.h"
 #include "server/rows/rows.h"
 #include "server/shard/locked_writer.h"
@@ -272,12 +273,21 @@ absl::StatusOr<v1::ChangePage> ReadChangePage(Shard& shard, const v1::ChangePage
 
   // With no write under way, this count includes every write that the page has seen.
   std::optional<uint64_t> writes;
+  uint64_t last_write = 0;
   {
     LockedWriter writer(shard);
     RB_RETURN_IF_ERROR(check(writer));  // A drop or a trim may be why the read has failed.
     RB_RETURN_IF_ERROR(read);
     writes = writer.changes().WritesToSync(generation);
+    last_write = writer.changes().LastWriteOf(generation);
   }
+  // The marks of the blocks are not enough: a page has rows from after the last block that it
+  // names.
+  RB_ASSIGN_OR_RETURN(const v1::History history, ReadHistory(store));
+  if (request.seen().position() > 0 && !Includes(history, request.seen())) {
+    return OtherHistoryError(*table);
+  }
+  *page.mutable_seen() = PointAt(history, last_write);
   if (!writes) return page;
   RB_RETURN_IF_ERROR(shard.journal().Sync());
   LockedWriter(shard).changes().NoteDurable(generation, *writes);

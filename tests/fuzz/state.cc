@@ -24,6 +24,7 @@ void RunState(std::string_view input) {
   for (int i = 0; i < state->shards_size(); ++i) {
     const uint64_t primary = state->shards(i).in_sync(0);
     Require(server::Has(before.shards(i).in_sync(), primary), "a stale copy has been promoted");
+    if (server::FindMember(*state, primary)->address_distrusted()) continue;
     Require(map.servers(static_cast<int>(map.owners(i))) == server::AddressOf(*state, primary),
             "the map names another owner");
   }

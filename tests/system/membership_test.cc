@@ -126,11 +126,11 @@ TEST_F(Membership, TrainingGoesOnWhenEtcdGoesAwayInTheMiddleOfAMove) {
 // The planner finds a founder up as soon as it has a lease, which is before it has entered its run.
 TEST_F(Membership, StatusMayBeAskedWhileTheFounderIsStarting) {
   const server::EtcdOptions options = {.endpoints = {etcd_.endpoints()}};
-  server::Registry founder(server::Etcd::Open(options).value(), options.prefix, 0);
+  server::Registry founder(server::Etcd::Open(options).value(), options.prefix);
   auto state = Parse<server::ClusterState>(
       "format: 1 version: 1 replicas: 1 members {id: 1} shards {identity: 1 in_sync: 1 wanted: 1}");
   state.mutable_members(0)->set_address(FreeAddress());
-  ASSERT_OK(founder.PutIfNewer(state));
+  ASSERT_OK(founder.Found(state));
   ASSERT_OK(founder.KeepAlive(1, absl::Minutes(1)));
   const Cluster cluster(1, EtcdFlags(etcd_, {"--shards=1"}));
   ASSERT_OK_AND_ASSIGN(const v1::ClusterStatus status, AskStatus(cluster, 0));

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "server/cluster/promotion.h"
 #include "tests/support/status.h"
 
 namespace rowbank::server {
@@ -44,6 +45,7 @@ class Planner : public testing::Test {
     for (ShardState& shard : *state_.mutable_shards()) {
       for (const uint64_t id : shard.wanted()) made += Has(shard.in_sync(), id) ? 0 : 1;
       *shard.mutable_in_sync() = shard.wanted();
+      shard.clear_to_compare();
     }
     return made;
   }
@@ -112,6 +114,10 @@ TEST_F(Planner, PromotesTheNextCopyInSyncAndRebuildsOnlyAfterAWhile) {
   now_ += kRebuildAfter;
   Replan();
   EXPECT_THAT(shard.wanted(), ElementsAre(2, 3));
+  EXPECT_THAT(shard.to_compare(), ElementsAre(1));
+  EXPECT_NE(FindMember(state_, 1), nullptr);
+  Settle();
+  Replan();
   EXPECT_EQ(FindMember(state_, 1), nullptr);
 }
 

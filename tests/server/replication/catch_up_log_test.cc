@@ -61,10 +61,11 @@ TEST_F(CatchUpLogTest, GivesAsManyRecordsAsFitAMessageAndALongOneAlone) {
 }
 
 TEST_F(CatchUpLogTest, GivesUpWhileTheStoreStillHasRoom) {
-  Add(1);
   disk_->free = 200 << 20;
   environment_.reserve().Refresh();
-  Add(1);
+  Add(1000);
+  EXPECT_OK(catch_up_log_->error()) << "a small disk must be able to send a shard";
+  for (int i = 0; i < 3; ++i) Add(10'000);
   EXPECT_ERROR(catch_up_log_->error(), kResourceExhausted, "too full");
   EXPECT_ERROR(catch_up_log_->Take(), kResourceExhausted, "too full");
 }

@@ -3,6 +3,7 @@ foreach(folder config catalog rows shard etcd cluster node coordinator replicati
   add_subdirectory(${folder})
 endforeach()
 
-rowbank_folder(USES server/gateway server/http server/services PROGRAM rowbank-server)
-target_compile_definitions(rowbank-server PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(rowbank-server PRIVATE rowbank_allocator CLI11::CLI11)
+rowbank_folder(USES server/gateway server/http server/services LINKS CLI11::CLI11
+               PROGRAM rowbank-server)
+target_compile_definitions(${target} PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(rowbank-server PRIVATE rowbank_allocator)

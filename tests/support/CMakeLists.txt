@@ -1,1 +1,1 @@
-rowbank_folder(USES client/transfer server LINKS GTest::gmock rapidcheck)
+rowbank_folder(USES client/transfer server LINKS GTest::gmock rapidcheck PROGRAM faulty-server)

@@ -14,8 +14,8 @@ namespace rowbank::test {
 Cluster::Cluster(int servers, std::vector<std::string> flags)
     : Cluster(std::vector<Host>(servers), std::move(flags)) {}
 
-Cluster::Cluster(const std::vector<Host>& hosts, std::vector<std::string> flags)
-    : flags_(std::move(flags)) {
+Cluster::Cluster(const std::vector<Host>& hosts, std::vector<std::string> flags, Disks disks)
+    : flags_(std::move(flags)), disks_(disks) {
   for (const Host& host : hosts) Add(host);
   for (int i = 0; i < size(); ++i) Launch(i);
   for (int i = 0; i < size(); ++i) AwaitServing(i);
@@ -39,9 +39,25 @@ int Cluster::Add(const Host& host) {
 
 void Cluster::Wipe(int server) const { std::filesystem::remove_all(data(server)); }
 
+void Cluster::CopyVolume(int server, const std::string& to) {
+  process(server).Signal(SIGSTOP);
+  ReplaceTree(to, data(server));
+  process(server).Signal(SIGCONT);
+}
+
+void Cluster::RestoreVolume(int server, const std::string& from) const {
+  ReplaceTree(data(server), from);
+}
+
+void Cluster::CutPower(int server) {
+  Inject(server, DiskFault::kPowerCut);
+  EXPECT_EQ(process(server).Wait(), 128 + SIGKILL);
+}
+
 std::vector<std::string> Cluster::Command(int server) const {
-  std::vector<std::string> command = {ProgramPath("rowbank-server"), "--listen", address(server),
-                                      "--data", data(server)};
+  const char* const program = disks_ == Disks::kReal ? "rowbank-server" : "faulty-server";
+  std::vector<std::string> command = {ProgramPath(program), "--listen", address(server), "--data",
+                                      data(server)};
   if (size() > 1 && std::ranges::count(flags_, "--etcd") == 0) {
     command.insert(command.end(), {"--peers", absl::StrJoin(addresses_, ",")});
   }

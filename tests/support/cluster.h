@@ -8,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "rowbank/bank.h"
+#include "tests/support/disk_signals.h"
 #include "tests/support/network.h"
 #include "tests/support/process.h"
 #include "tests/support/temp_dir.h"
@@ -18,9 +19,13 @@ namespace rowbank::test {
 // several with --peers, unless the flags have --etcd. If the test fails, their logs are shown.
 class Cluster {
  public:
+  // Faulty disks obey Inject and CutPower.
+  enum class Disks : uint8_t { kReal, kFaulty };
+
   // Starts them all with `flags`, and waits until they serve.
   explicit Cluster(int servers = 1, std::vector<std::string> flags = {});
-  Cluster(const std::vector<Host>& hosts, std::vector<std::string> flags);
+  Cluster(const std::vector<Host>& hosts, std::vector<std::string> flags,
+          Disks disks = Disks::kReal);
   ~Cluster();
 
   int size() const { return static_cast<int>(addresses_.size()); }
@@ -47,11 +52,20 @@ class Cluster {
   int Add(const Host& host = {});
   // Deletes the directory of a server that is not running.
   void Wipe(int server) const;
+  // Copies a running server's directory as of one moment, as a snapshot of its volume would.
+  void CopyVolume(int server, const std::string& to);
+  // Replaces the directory of a server that is not running with a copy of `from`.
+  void RestoreVolume(int server, const std::string& from) const;
+
+  void Inject(int server, DiskFault fault) { process(server).Signal(SignalFor(fault)); }
+  // Waits until the server has died of it.
+  void CutPower(int server);
 
  private:
   void AwaitServing(int server);
 
   std::vector<std::string> flags_;
+  const Disks disks_;
   TempDir directory_;
   std::vector<Host> hosts_;
   std::vector<std::string> addresses_;

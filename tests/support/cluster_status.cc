@@ -4,6 +4,7 @@
 
 #include "gtest/gtest.h"
 #include "proto/replication_protocol.h"
+#include "server/node/manifest.h"
 #include "tests/support/plain_client.h"
 
 namespace rowbank::test {
@@ -35,6 +36,29 @@ std::vector<std::string> EtcdFlags(const EtcdCluster& etcd, std::vector<std::str
 
 absl::StatusOr<Status> AskStatus(const Cluster& cluster, int asked) {
   return Ask<Status>(cluster, asked, wire::kGetClusterStatus, v1::GetClusterStatusRequest());
+}
+
+absl::StatusOr<v1::ServerStatus> AskServer(const Cluster& cluster, int asked) {
+  return Ask<v1::ServerStatus>(cluster, asked, wire::kGetStatus, v1::GetStatusRequest());
+}
+
+bool HasTrouble(const Cluster& cluster, int asked, const std::string& kind) {
+  const v1::ServerStatus status = AskServer(cluster, asked).value_or(v1::ServerStatus());
+  return std::ranges::count(status.troubles(), kind, &v1::TroubleStatus::kind) > 0;
+}
+
+server::ClusterState SavedState(const Cluster& cluster, int server) {
+  const std::string path = server::ManifestPathIn(cluster.data(server));
+  return server::ParseState(server::ParseManifest(path, ReadFile(path))->membership().state())
+      .value();
+}
+
+std::string Cli(const Cluster& cluster, int asked, std::vector<std::string> words) {
+  words.insert(words.begin(), ProgramPath("rowbank"));
+  words.insert(words.end(), {"--server", cluster.address(asked)});
+  Process cli(words);
+  cli.Wait();
+  return cli.out() + cli.err();
 }
 
 absl::Status Drain(const Cluster& cluster, int drained, bool cancel, int asked) {

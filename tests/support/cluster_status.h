@@ -7,6 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "rowbank/v1/cluster.pb.h"
+#include "rowbank/v1/server.pb.h"
+#include "server/cluster/state.h"
 #include "tests/support/cluster.h"
 #include "tests/support/etcd.h"
 
@@ -16,6 +18,12 @@ namespace rowbank::test {
 std::vector<std::string> EtcdFlags(const EtcdCluster& etcd, std::vector<std::string> more = {});
 
 absl::StatusOr<v1::ClusterStatus> AskStatus(const Cluster& cluster, int asked = 0);
+absl::StatusOr<v1::ServerStatus> AskServer(const Cluster& cluster, int asked);
+bool HasTrouble(const Cluster& cluster, int asked, const std::string& kind);
+// The state that the server has last written to its directory.
+server::ClusterState SavedState(const Cluster& cluster, int server);
+// Runs the CLI, and returns all that it prints.
+std::string Cli(const Cluster& cluster, int asked, std::vector<std::string> words);
 absl::Status Drain(const Cluster& cluster, int drained, bool cancel = false, int asked = 0);
 absl::Status Rebalance(const Cluster& cluster, int replicas = 0, int asked = 0);
 

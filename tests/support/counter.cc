@@ -4,24 +4,28 @@
 
 #include "absl/time/clock.h"
 #include "rowbank/v1/rowbank.pb.h"
+#include "tests/support/full_disks.h"
 #include "tests/support/plain_client.h"
 #include "tests/support/range.h"
 
 namespace rowbank::test {
 
 Counter::Counter(const Cluster& cluster, int server) {
-  const auto open = [&] {
-    return cluster.Connect(server).CreateTable(CountingSpec("counter")).value();
+  const auto open = [](const Bank& bank) {
+    return bank.CreateTable(CountingSpec("counter")).value();
   };
-  threads_.emplace_back(&Counter::Write, this, open());
+  const Bank writer = cluster.Connect(server);
+  threads_.emplace_back(&Counter::Write, this, writer, open(writer));
   for (const int reader : {0, 1}) {
-    threads_.emplace_back(&Counter::ReadAndCompare, this, open(), reader);
+    threads_.emplace_back(&Counter::ReadAndCompare, this, open(cluster.Connect(server)), reader);
   }
 }
 
-void Counter::Write(const Table& table) {
+void Counter::Write(const Bank& bank, const Table& table) {
   for (; Going(); absl::SleepFor(absl::Milliseconds(10))) {
-    ASSERT_OK(table.Push({Range(0, kRows), Floats(kRows, -1)}));
+    ASSERT_OK(WriteOnceThereIsRoom(bank, [&] {
+      return table.Push({Range(0, kRows), Floats(kRows, -1)});
+    }));
     ++acknowledged_;
   }
 }

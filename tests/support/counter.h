@@ -38,7 +38,7 @@ class Counter {
 
  private:
   bool Going() const { return !stop_ && !testing::Test::HasFailure(); }
-  void Write(const Table& table);
+  void Write(const Bank& bank, const Table& table);
   void ReadAndCompare(const Table& table, int reader);
   void Probe(const std::string& address);
 

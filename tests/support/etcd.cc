@@ -1,5 +1,6 @@
 #include "tests/support/etcd.h"
 
+#include <csignal>
 #include <filesystem>
 #include <utility>
 
@@ -25,6 +26,17 @@ void EtcdCluster::Wipe() {
     Kill(i);
     std::filesystem::remove_all(directory_ / std::to_string(i));
   }
+}
+
+void EtcdCluster::Backup(const std::string& to) {
+  for (const std::unique_ptr<Process>& process : processes_) process->Signal(SIGSTOP);
+  ReplaceTree(to, directory_.path());
+  for (const std::unique_ptr<Process>& process : processes_) process->Signal(SIGCONT);
+}
+
+void EtcdCluster::Restore(const std::string& from) {
+  for (int i = 0; i < size(); ++i) Kill(i);
+  ReplaceTree(directory_.path(), from);
 }
 
 void EtcdCluster::Start() {

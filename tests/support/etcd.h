@@ -23,6 +23,10 @@ class EtcdCluster {
   void Kill(int member = 0) { processes_[member] = nullptr; }
   // Kills them all, and deletes what they had stored.
   void Wipe();
+  // Copies all members' directories as of one moment. All must be running.
+  void Backup(const std::string& to);
+  // Kills them all, and puts such a copy back.
+  void Restore(const std::string& from);
   // Starts those that are not running, and waits until they serve.
   void Start();
 

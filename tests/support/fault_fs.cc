@@ -15,12 +15,41 @@ using rocksdb::IOOptions;
 using rocksdb::IOStatus;
 using rocksdb::Slice;
 
+namespace {
+
+// A file may have been removed with its directory while it was open.
+uint64_t SizeOf(const std::string& path) {
+  std::error_code gone;
+  const uint64_t size = std::filesystem::file_size(path, gone);
+  return gone ? 0 : size;
+}
+
+}  // namespace
+
+// Waits while the disk hangs, and then counts as under way for as long as it lives.
+class FaultFs::Operation {
+ public:
+  explicit Operation(FaultFs& fs) : fs_(fs) {
+    std::unique_lock lock(fs_.mutex_);
+    fs_.hang_changed_.wait(lock, [this] { return !fs_.hung_; });
+    ++fs_.under_way_;
+  }
+  ~Operation() {
+    const std::lock_guard lock(fs_.mutex_);
+    if (--fs_.under_way_ == 0 && fs_.hung_) fs_.hang_changed_.notify_all();
+  }
+
+ private:
+  FaultFs& fs_;
+};
+
 class FaultFs::AppendedFile : public rocksdb::FSWritableFileOwnerWrapper {
  public:
   AppendedFile(FaultFs& fs, std::string path, std::unique_ptr<rocksdb::FSWritableFile> file)
       : FSWritableFileOwnerWrapper(std::move(file)), fs_(fs), path_(std::move(path)) {}
 
   IOStatus Append(const Slice& data, const IOOptions& options, IODebugContext* debug) override {
+    const Operation operation(fs_);
     IOStatus permitted = fs_.Permit(data.size());
     if (!permitted.ok()) return permitted;
     fs_.NoteWrite(path_);
@@ -45,11 +74,15 @@ class FaultFs::RewrittenFile : public rocksdb::FSRandomRWFileOwnerWrapper {
 
   IOStatus Write(uint64_t offset, const Slice& data, const IOOptions& options,
                  IODebugContext* debug) override {
-    const uint64_t size = std::filesystem::file_size(path_);
+    const Operation operation(fs_);
+    const uint64_t size = SizeOf(path_);
     const bool had_failed = fs_.HasFailed();
     IOStatus permitted = fs_.Permit(std::max(offset + data.size(), size) - size);
     if (!permitted.ok() && (had_failed || !fs_.HasFailed())) return permitted;
-    fs_.NoteWrite(path_);
+    std::string scratch(data.size(), '\0');
+    Slice replaced;
+    Read(offset, data.size(), options, &replaced, scratch.data(), debug).PermitUncheckedError();
+    fs_.NoteWrite(path_, offset, replaced.ToString());
     const Slice written(data.data(), permitted.ok() ? data.size() : data.size() / 2);
     const IOStatus status = FSRandomRWFileOwnerWrapper::Write(offset, written, options, debug);
     return permitted.ok() ? status : permitted;
@@ -111,6 +144,13 @@ void FaultFs::OnSync(std::function<void(const std::string&)> hook) {
   sync_hook_ = std::move(hook);
 }
 
+void FaultFs::Hang(bool on) {
+  std::unique_lock lock(mutex_);
+  hung_ = on;
+  hang_changed_.notify_all();
+  hang_changed_.wait(lock, [this] { return !hung_ || under_way_ == 0; });
+}
+
 void FaultFs::CutPower() {
   const std::lock_guard lock(mutex_);
   dead_ = true;
@@ -121,7 +161,9 @@ void FaultFs::LoseUnsynced(std::mt19937& random, double probability) {
   std::bernoulli_distribution lost(probability);
   Heal();
   const std::lock_guard lock(mutex_);
-  for (auto& [path, durable] : std::exchange(durable_, {})) {
+  for (const auto& [path, unused] : unsynced_) {
+    if (!std::filesystem::exists(path)) continue;
+    std::string durable = DurableContents(path);
     std::string contents = ReadFile(path);
     // A file that is only appended to loses a tail; one that is written in place, any sector.
     const bool in_place = path.ends_with("/redo");
@@ -137,6 +179,7 @@ void FaultFs::LoseUnsynced(std::mt19937& random, double probability) {
     }
     std::ofstream(path, std::ios::binary) << contents;
   }
+  unsynced_.clear();
   for (auto& [directory, undos] : std::exchange(changes_, {})) {
     for (; !undos.empty() && lost(random); undos.pop_back()) undos.back()();
   }
@@ -162,9 +205,31 @@ IOStatus FaultFs::Permit(uint64_t growth) {
   return IOStatus::OK();
 }
 
-void FaultFs::NoteWrite(const std::string& path) {
+void FaultFs::NoteWrite(const std::string& path, uint64_t offset, std::string replaced) {
   const std::lock_guard lock(mutex_);
-  if (!durable_.contains(path)) durable_[path] = ReadFile(path);
+  if (!unsynced_.contains(path)) unsynced_[path] = {SizeOf(path)};
+  if (!replaced.empty()) unsynced_[path].overwritten.emplace_back(offset, std::move(replaced));
+}
+
+std::string FaultFs::DurableContents(const std::string& path) const {
+  std::string contents = ReadFile(path);
+  const auto found = unsynced_.find(path);
+  if (found == unsynced_.end()) return contents;
+  const auto& [size, overwritten] = found->second;
+  for (auto write = overwritten.rbegin(); write != overwritten.rend(); ++write) {
+    const auto& [offset, bytes] = *write;
+    if (offset <= contents.size()) contents.replace(offset, bytes.size(), bytes);
+  }
+  contents.resize(std::min<uint64_t>(size, contents.size()));
+  return contents;
+}
+
+void FaultFs::ForgetWithin(const std::string& directory) {
+  const auto is_within = [&](const auto& pair) {
+    return (pair.first + "/").starts_with(directory + "/");
+  };
+  std::erase_if(unsynced_, is_within);
+  std::erase_if(changes_, is_within);
 }
 
 IOStatus FaultFs::NoteSync(const std::string& path) {
@@ -172,10 +237,11 @@ IOStatus FaultFs::NoteSync(const std::string& path) {
   const auto hook = sync_hook_;
   lock.unlock();
   if (hook) hook(path);
+  const Operation operation(*this);
   IOStatus permitted = Permit(0);
-  lock.lock();
+  const std::lock_guard relock(mutex_);
   if (!permitted.ok()) return permitted;
-  durable_.erase(path);
+  unsynced_.erase(path);
   changes_.erase(path);
   return permitted;
 }
@@ -183,7 +249,7 @@ IOStatus FaultFs::NoteSync(const std::string& path) {
 FaultFs::Undo FaultFs::UndoFor(const std::string& path) const {
   std::optional<std::string> contents;
   if (std::filesystem::is_regular_file(path)) {
-    contents = durable_.contains(path) ? durable_.at(path) : ReadFile(path);
+    contents = DurableContents(path);
   }
   return [path, contents] {
     std::filesystem::remove_all(path);
@@ -198,11 +264,12 @@ void FaultFs::NoteChange(const std::string& path, Undo undo) {
 IOStatus FaultFs::NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
                                   std::unique_ptr<rocksdb::FSWritableFile>* file,
                                   IODebugContext* debug) {
+  const Operation operation(*this);
   IOStatus status = Permit(0);
   if (!status.ok()) return status;
   const std::lock_guard lock(mutex_);
   NoteChange(path, UndoFor(path));
-  durable_.erase(path);
+  unsynced_.erase(path);
   status = target()->NewWritableFile(path, options, file, debug);
   if (status.ok()) *file = std::make_unique<AppendedFile>(*this, path, std::move(*file));
   return status;
@@ -211,6 +278,7 @@ IOStatus FaultFs::NewWritableFile(const std::string& path, const rocksdb::FileOp
 IOStatus FaultFs::ReopenWritableFile(const std::string& path, const rocksdb::FileOptions& options,
                                      std::unique_ptr<rocksdb::FSWritableFile>* file,
                                      IODebugContext* debug) {
+  const Operation operation(*this);
   IOStatus status = Permit(0);
   if (status.ok()) status = target()->ReopenWritableFile(path, options, file, debug);
   if (status.ok()) *file = std::make_unique<AppendedFile>(*this, path, std::move(*file));
@@ -229,10 +297,13 @@ IOStatus FaultFs::NewDirectory(const std::string& path, const IOOptions& options
 
 IOStatus FaultFs::CreateDir(const std::string& path, const IOOptions& options,
                             IODebugContext* debug) {
+  const Operation operation(*this);
   IOStatus status = Permit(0);
   const std::lock_guard lock(mutex_);
   if (status.ok()) status = target()->CreateDir(path, options, debug);
-  if (status.ok()) NoteChange(path, UndoFor(path));
+  if (!status.ok()) return status;
+  ForgetWithin(path);
+  NoteChange(path, UndoFor(path));
   return status;
 }
 
@@ -243,13 +314,14 @@ IOStatus FaultFs::CreateDirIfMissing(const std::string& path, const IOOptions& o
 
 IOStatus FaultFs::LinkFile(const std::string& from, const std::string& to, const IOOptions& options,
                            IODebugContext* debug) {
+  const Operation operation(*this);
   IOStatus status = Permit(0);
   const std::lock_guard lock(mutex_);
   Undo undo = UndoFor(to);
   if (status.ok()) status = target()->LinkFile(from, to, options, debug);
   if (!status.ok()) return status;
   NoteChange(to, std::move(undo));
-  if (durable_.contains(from)) durable_[to] = durable_[from];
+  if (unsynced_.contains(from)) unsynced_[to] = unsynced_[from];
   return status;
 }
 
@@ -263,6 +335,7 @@ IOStatus FaultFs::NewRandomRWFile(const std::string& path, const rocksdb::FileOp
 
 IOStatus FaultFs::RenameFile(const std::string& from, const std::string& to,
                              const IOOptions& options, IODebugContext* debug) {
+  const Operation operation(*this);
   IOStatus permitted = Permit(0);
   if (!permitted.ok()) return permitted;
   const std::lock_guard lock(mutex_);
@@ -270,24 +343,27 @@ IOStatus FaultFs::RenameFile(const std::string& from, const std::string& to,
     undo_to();
     undo_from();
   };
-  if (std::filesystem::is_directory(from)) undo = [=] { std::rename(to.c_str(), from.c_str()); };
+  const bool is_directory = std::filesystem::is_directory(from);
+  if (is_directory) undo = [=] { std::rename(to.c_str(), from.c_str()); };
   IOStatus status = target()->RenameFile(from, to, options, debug);
   if (!status.ok()) return status;
+  if (is_directory) ForgetWithin(from);
   NoteChange(to, std::move(undo));
-  durable_.erase(to);
-  if (auto unsynced = durable_.extract(from)) durable_[to] = unsynced.mapped();
+  unsynced_.erase(to);
+  if (auto unsynced = unsynced_.extract(from)) unsynced_[to] = unsynced.mapped();
   return status;
 }
 
 IOStatus FaultFs::DeleteFile(const std::string& path, const IOOptions& options,
                              IODebugContext* debug) {
+  const Operation operation(*this);
   const std::lock_guard lock(mutex_);
   if (dead_) return IOStatus::IOError("the disk is gone");
   // The reserve is large, and holds nothing.
   if (std::filesystem::is_regular_file(path) && !path.ends_with("/reserve")) {
     NoteChange(path, UndoFor(path));
   }
-  durable_.erase(path);
+  unsynced_.erase(path);
   return target()->DeleteFile(path, options, debug);
 }
 

@@ -1,6 +1,7 @@
 // A disk that misbehaves on request.
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -34,10 +35,14 @@ class FaultFs : public rocksdb::FileSystemWrapper {
   // Runs before each sync, with the file's path.
   void OnSync(std::function<void(const std::string&)> hook);
 
+  // While this is on, every change and sync waits. Turning it on waits for the changes under way.
+  void Hang(bool on);
+
   // From now on nothing reaches the disk.
   void CutPower();
-  // Once every file is closed: of what was written and not synced, takes back each sector with
-  // that probability, and likewise the latest changes to each directory. Then the disk works again.
+  // Once every file is closed, or the disk hangs: of what was written and not synced, takes back
+  // each sector with that probability, and likewise the latest changes to each directory. Then the
+  // disk works again.
   void LoseUnsynced(std::mt19937& random, double probability);
   // Works again, with every written byte in place, as after the death of a process.
   void Heal();
@@ -73,15 +78,24 @@ class FaultFs : public rocksdb::FileSystemWrapper {
   class AppendedFile;
   class RewrittenFile;
   class Directory;
+  class Operation;
   using Undo = std::function<void()>;
+  // What the writes since a file's last sync have replaced.
+  struct Unsynced {
+    uint64_t size;
+    std::vector<std::pair<uint64_t, std::string>> overwritten = {};  // By offset, oldest first.
+  };
 
   // Whether an operation that adds `growth` bytes to the disk goes through.
   rocksdb::IOStatus Permit(uint64_t growth);
-  // Remembers what is durable of a file, before its first write since its last sync.
-  void NoteWrite(const std::string& path);
+  // Call it before each write, with the bytes that it is about to replace.
+  void NoteWrite(const std::string& path, uint64_t offset = 0, std::string replaced = "");
   rocksdb::IOStatus NoteSync(const std::string& path);
-  // What would put `path` back as it is on disk now. These two need the lock.
+  // What would put `path` back as it is on disk now. These four need the lock.
   Undo UndoFor(const std::string& path) const;
+  std::string DurableContents(const std::string& path) const;
+  // Takes all that is within a directory for synced, since its paths are about to mean other files.
+  void ForgetWithin(const std::string& directory);
   void NoteChange(const std::string& path, Undo undo);
 
   const std::string root_;
@@ -91,8 +105,11 @@ class FaultFs : public rocksdb::FileSystemWrapper {
   bool persistently_ = false;
   bool failed_ = false;
   bool dead_ = false;
+  bool hung_ = false;
+  int under_way_ = 0;
+  std::condition_variable hang_changed_;
   std::function<void(const std::string&)> sync_hook_;
-  std::map<std::string, std::string> durable_;        // Of the files that have unsynced writes.
+  std::map<std::string, Unsynced> unsynced_;
   std::map<std::string, std::vector<Undo>> changes_;  // To each directory since its last sync.
 };
 

@@ -105,6 +105,12 @@ std::string ReadFile(const std::string& path) {
   return text.str();
 }
 
+void ReplaceTree(const std::string& path, const std::string& source) {
+  std::filesystem::remove_all(path);
+  Process copy({"cp", "--archive", "--sparse=always", source, path});
+  if (copy.Wait() != 0) LogFatal(copy.err());
+}
+
 std::string FreeAddress(const std::string& ip) {
   for (int attempt = 0; attempt < 1000; ++attempt) {
     // All of 127/8 is loopback, and tests that run side by side then never meet.

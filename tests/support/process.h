@@ -50,6 +50,8 @@ class Process {
 std::string ProgramPath(const std::string& name);
 
 std::string ReadFile(const std::string& path);
+// Makes `path` a copy of the directory `source`, with its hard links and holes.
+void ReplaceTree(const std::string& path, const std::string& source);
 
 // A loopback address that nothing listens on. Its port is below those that the kernel gives to
 // outgoing connections, so it stays free while a server restarts.

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "rowbank/v1/rowbank.pb.h"
 #include "tests/support/band.h"
+#include "tests/support/full_disks.h"
 #include "tests/support/plain_client.h"
 #include "tests/support/range.h"
 
@@ -148,7 +149,7 @@ void CrashClients::Train(int index, uint64_t seed) {
         rows[t] = Widen(push.gradients[t], tables[t].dim(), index);
         pushes.push_back({tables[t], {push.ids[t], rows[t]}});
       }
-      ASSERT_OK(bank.Push(pushes));
+      ASSERT_OK(WriteOnceThereIsRoom(bank, [&] { return bank.Push(pushes); }));
     }
     push.ApplyTo(trainer.expected);
     ++trainer.acknowledged;
@@ -172,7 +173,8 @@ void CrashClients::PushPlainly(const Push& push, const std::vector<Table>& table
   for (int answers = 0, server = 0; answers < 2; server = (server + 1) % cluster_.size()) {
     const absl::Status status =
         PlainClient(cluster_.address(server)).Call<v1::WriteResponse>("Push", request).status();
-    const bool may_retry = absl::IsUnavailable(status) || absl::IsCancelled(status);
+    const bool may_retry = absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+                           absl::IsResourceExhausted(status);
     ASSERT_TRUE(status.ok() || (may_retry && absl::Now() < deadline)) << status;
     answers += status.ok() ? 1 : 0;
     absl::SleepFor(absl::Milliseconds(5));
@@ -185,11 +187,11 @@ void CrashClients::Administer() {
     ASSERT_NO_FATAL_FAILURE(ResetSide(bank, side));
     ASSERT_NO_FATAL_FAILURE(SnapshotAndRestore(bank, side));
     // A repeat of a drop that has gone through finds no table.
-    const absl::Status dropped = bank.DropTable("side");
+    const absl::Status dropped = OnceThereIsRoom([&] { return bank.DropTable("side"); });
     ASSERT_TRUE(dropped.ok() || absl::IsNotFound(dropped)) << dropped;
     CheckSide(bank, std::nullopt);
     if (std::fmod(side, 4) == 1) {  // Otherwise the next snapshot replaces it.
-      const absl::Status deleted = bank.DeleteSnapshot("s");
+      const absl::Status deleted = OnceThereIsRoom([&] { return bank.DeleteSnapshot("s"); });
       ASSERT_TRUE(deleted.ok() || absl::IsNotFound(deleted)) << deleted;
     }
     CreateSparse(bank);
@@ -210,8 +212,12 @@ void CrashClients::CreateSparse(const Bank& bank) {
 }
 
 void CrashClients::ResetSide(const Bank& bank, float value) {
-  ASSERT_OK_AND_ASSIGN(const Table side, bank.CreateTable(CountingSpec("side"), {.reset = true}));
-  ASSERT_OK(side.ScatterAdd({Range(0, kSideRows), Floats(kSideRows, value)}));
+  ASSERT_OK(OnceThereIsRoom(
+      [&] { return bank.CreateTable(CountingSpec("side"), {.reset = true}).status(); }));
+  ASSERT_OK_AND_ASSIGN(const Table side, bank.OpenTable("side"));
+  ASSERT_OK(WriteOnceThereIsRoom(bank, [&] {
+    return side.ScatterAdd({Range(0, kSideRows), Floats(kSideRows, value)});
+  }));
   CheckSide(bank, value);
   ++chores_;
 }
@@ -229,7 +235,11 @@ void CrashClients::CheckSide(const Bank& bank, std::optional<float> expected) co
 void CrashClients::SnapshotAndRestore(const Bank& bank, float side) {
   std::array<int64_t, kTrainers> acknowledged;
   for (int i = 0; i < kTrainers; ++i) acknowledged[i] = trainers_[i].acknowledged;
-  ASSERT_OK_AND_ASSIGN(const SnapshotInfo snapshot, bank.CreateSnapshot("s", {.replace = true}));
+  SnapshotInfo snapshot;
+  ASSERT_OK(OnceThereIsRoom([&]() -> absl::Status {
+    RB_ASSIGN_OR_RETURN(snapshot, bank.CreateSnapshot("s", {.replace = true}));
+    return absl::OkStatus();
+  }));
   ++chores_;
   ASSERT_NO_FATAL_FAILURE(ResetSide(bank, side + 1));
 
@@ -238,7 +248,9 @@ void CrashClients::SnapshotAndRestore(const Bank& bank, float side) {
   const absl::Status restored = bank.RestoreSnapshot("s", options).status();
   ++chores_;
   if (!restored.ok()) {
-    ASSERT_TRUE(absl::IsFailedPrecondition(restored) || absl::IsNotFound(restored)) << restored;
+    ASSERT_TRUE(absl::IsFailedPrecondition(restored) || absl::IsNotFound(restored) ||
+                absl::IsResourceExhausted(restored))
+        << restored;
     ++restores_cut_short_;
     return CheckSide(bank, side + 1);
   }

@@ -309,25 +309,23 @@ TEST_F(FailoverOfTwo, AllMayBeKilledAtOnceWithEtcd) {
   EXPECT_THAT(Read(table_, ids_), Each(1));
 }
 
-TEST_F(FailoverOfTwo, AnEtcdThatLostItsDataIsRefusedAndThenRestored) {
-  ASSERT_OK(table_.Assign({ids_, Floats(64, 1)}));
-  etcd_.Wipe();
-  etcd_.Start();
-  EXPECT_TRUE(cluster_.process(0).WaitForOutput("--restore-etcd"));
-  ASSERT_OK(table_.Assign({ids_, Floats(64, 2)}));
-  for (const int server : {0, 1}) ASSERT_EQ(cluster_.Terminate(server), 0);
-  cluster_.Launch(0);
-  EXPECT_EQ(cluster_.process(0).Wait(), 1);
-  EXPECT_THAT(cluster_.process(0).err(), HasSubstr("--restore-etcd"));
-  cluster_.SetFlags(EtcdFlags(etcd_, {"--restore-etcd"}));
-  for (const int server : {0, 1}) cluster_.Start(server);
-  AwaitSettled(cluster_, 2);
-  EXPECT_THAT(Read(table_, ids_), Each(2));
+// As a rolling upgrade does. The restarted server has missed writes, and so has copies to catch up
+// on.
+TEST_F(Failover, TheNextServerMayBeKilledAsSoonAsTheLastIsReady) {
+  Counter counter(cluster_);
+  for (int server = 0; server < 3; ++server) {
+    cluster_.Kill(server);
+    ASSERT_TRUE(counter.AwaitProgress(absl::Seconds(30)));
+    cluster_.Start(server);
+    ASSERT_THAT(Cli(cluster_, server, {"ping", "--timeout=60s"}), HasSubstr("is ready"));
+  }
+  counter.Finish();
+  counter.Check(cluster_.Connect());
 }
 
 class FailoverOfThreeCopies : public Failover {
  protected:
-  FailoverOfThreeCopies() : Failover(3, {"--replicas=3", "--sync"}) {}
+  FailoverOfThreeCopies() : Failover(3, {"--replicas=3"}) {}
 };
 
 TEST_F(FailoverOfThreeCopies, TwoServersMayBeLostAtOnce) {

@@ -24,7 +24,7 @@ constexpr int kLossShards = 2;
 constexpr int kRows = 32;
 constexpr int kPushDim = 1024;  // A shard's log then takes three pushes.
 
-enum class Fault { kOneFailure, kPowerLoss, kPowerLossWithSync };
+enum class Fault { kOneFailure, kPowerLoss, kPowerLossWithoutSync };
 
 // Every push adds one to every value of its table, so a value counts the pushes that it has had.
 struct State {
@@ -94,14 +94,15 @@ class ShortRun {
   inline static const CallOptions kCall = {.timeout = absl::Seconds(5)};
 
   absl::Status Start() {
-    RB_ASSIGN_OR_RETURN(server_, server::Server::Start({.listen = "127.0.0.1:0",
-                                                        .data = directory_.path(),
-                                                        .memory = 128 << 20,
-                                                        .log_size = 0,
-                                                        .shards = kLossShards,
-                                                        .sync = fault_ == Fault::kPowerLossWithSync,
-                                                        .test_cache_per_shard = cache_bytes_,
-                                                        .file_system = fs_}));
+    server::ServerOptions options = {.listen = "127.0.0.1:0",
+                                     .data = directory_.path(),
+                                     .memory = 128 << 20,
+                                     .log_size = 0,
+                                     .shards = kLossShards,
+                                     .test_cache_per_shard = cache_bytes_,
+                                     .file_system = fs_};
+    if (fault_ == Fault::kPowerLossWithoutSync) options.sync = false;
+    RB_ASSIGN_OR_RETURN(server_, server::Server::Start(options));
     RB_RETURN_IF_ERROR(server_->Join());
     RB_ASSIGN_OR_RETURN(bank_, Bank::Connect(server_->address()));
     return absl::OkStatus();
@@ -146,7 +147,8 @@ class ShortRun {
     ASSERT_TRUE(was_done || was_tried);
     const int most = std::max(done_.tables[name], tried_.tables[name]);
     int least = name == "copy" ? most : done_.tables[name];
-    if (fault_ == Fault::kPowerLoss && name != "copy") least = name == "t" ? done_.durable : 0;
+    if (fault_ == Fault::kPowerLossWithoutSync && name != "copy")
+      least = name == "t" ? done_.durable : 0;
 
     const std::vector<float> counts = Counts(*table);
     ASSERT_OK(table->Push({Range(0, kRows), Floats(size_t{kRows} * kPushDim, -1)}));
@@ -197,12 +199,13 @@ int TryEveryN(Fault fault) {
   return lost;
 }
 
-TEST(PowerLoss, WithSyncTakesNothingThatWasAcknowledged) {
-  EXPECT_EQ(TryEveryN(Fault::kPowerLossWithSync), 0);
+TEST(PowerLoss, ByDefaultTakesNothingThatWasAcknowledged) {
+  EXPECT_EQ(TryEveryN(Fault::kPowerLoss), 0);
 }
 
 TEST(PowerLoss, WithoutSyncLeavesEachShardAtAPrefixOfItsPushes) {
-  EXPECT_GT(TryEveryN(Fault::kPowerLoss), 0) << "the simulation must be able to lose something";
+  EXPECT_GT(TryEveryN(Fault::kPowerLossWithoutSync), 0)
+      << "the simulation must be able to lose something";
 }
 
 TEST(DiskFailure, OfOneWriteOrSyncLosesAndCorruptsNothing) {

@@ -17,8 +17,11 @@ RUN useradd --uid 10001 --user-group --home-dir /data --shell /usr/sbin/nologin 
  && install -d -o rowbank -g rowbank /data /secrets
 WORKDIR /data
 
-# For the compose file's other services.
-FROM base AS support
+# For the compose file's other services. Debian 12's etcd is past its end of life.
+FROM debian:13-slim AS support
+RUN useradd --uid 10001 --user-group --home-dir /data --shell /usr/sbin/nologin rowbank \
+ && install -d -o rowbank -g rowbank /data /secrets
+WORKDIR /data
 RUN apt-get update \
  && apt-get install -y --no-install-recommends etcd-server openssl prometheus \
  && rm -rf /var/lib/apt/lists/*

@@ -19,7 +19,6 @@ spec:
   serviceName: rowbank
   replicas: 3
   podManagementPolicy: Parallel
-  minReadySeconds: 60 # For its copies to catch up before an upgrade stops the next.
   selector:
     matchLabels: {app: rowbank}
   template:
@@ -63,7 +62,7 @@ spec:
             - {name: ROWBANK_TLS_CA, value: /secrets/rowbank/ca.pem}
             - {name: ROWBANK_TLS_SERVER_NAME, value: rowbank}
             - {name: ROWBANK_TOKEN_FILE, value: /secrets/rowbank/admin.token}
-          readinessProbe:
+          readinessProbe: # It passes once the copies here are in sync, so the next pod may stop.
             exec:
               command: [rowbank, ping, --timeout, 3s]
             periodSeconds: 5
@@ -150,6 +149,11 @@ spec:
             - --peer-trusted-ca-file=/secrets/ca.pem
             - --peer-client-cert-auth
             - --auto-compaction-retention=1h
+            - --listen-metrics-urls=http://0.0.0.0:2381 # Only /health and /metrics.
+          readinessProbe:
+            httpGet: {path: /health, port: 2381}
+            periodSeconds: 5
+            timeoutSeconds: 5
           env:
             - name: POD
               valueFrom:

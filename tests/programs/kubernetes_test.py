@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 
 from common import ROOT, Case
 from containers import Container, main
@@ -77,6 +78,13 @@ class Kubernetes(Case):
         self.assertIn("listening on", process.stdout.readline())
         self.run_command(*container.command(*spec["readinessProbe"]["exec"]["command"]))
 
+    def probe_etcd(self, pod):
+        container, spec = self.pods[pod]
+        url = "http://127.0.0.1:{port}{path}".format(**spec["readinessProbe"]["httpGet"])
+        fetch = f"import urllib.request as r; print(r.urlopen({url!r}, timeout=30).read().decode())"
+        command = [*container.launcher, "env", "-i", sys.executable, "-c", fetch]
+        return json.loads(self.run_command(*command).stdout)
+
     def cli(self, pod, *words):
         command = self.pods[pod][0].command("rowbank", *words, "--json")
         return json.loads(self.run_command(*command).stdout)
@@ -88,6 +96,7 @@ class Kubernetes(Case):
         processes = {pod: self.up(pod) for pod in self.pods}
         for index in range(3):
             self.await_ready(f"rowbank-{index}", processes[f"rowbank-{index}"])
+            self.assertEqual(self.probe_etcd(f"rowbank-etcd-{index}")["health"], "true")
         self.cli("rowbank-0", "create", "t", "--dim", "2")
         rows = self.cli("rowbank-0", "get", "t", *map(str, range(50)))
 

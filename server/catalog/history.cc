@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "core/random.h"
 #include "core/status.h"
-#include "server/catalog/stored.h"
 
 namespace rowbank::server {
 namespace {
@@ -57,7 +57,11 @@ absl::StatusOr<v1::History> ReadHistory(storage::Store& store) {
   // In this order, so that the terms reach at least to the position while writes go on.
   const storage::LogCursor last = store.committed();
   v1::History stored;
-  RB_RETURN_IF_ERROR(Load(store, kHistoryKey, stored).status());
+  bool parsed = true;
+  RB_RETURN_IF_ERROR(store.Peek({&kHistoryKey, 1}, [&](size_t, std::optional<std::string_view> value) {
+    if (value) parsed = stored.ParseFromArray(value->data(), static_cast<int>(value->size()));
+  }));
+  if (!parsed) return absl::DataLossError("the history in " + store.directory() + " is damaged");
   return CompletedHistory(std::move(stored), last.position, last.epoch);
 }
 

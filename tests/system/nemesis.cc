@@ -123,7 +123,7 @@ void Nemesis::PromoteIfStuck() {
   });
   const auto is_only_on_a_lost_disk = [&](const server::ShardState& shard,
                                           const server::ClusterState& state) {
-    return shard.in_sync_size() == 1 && FindMember(state, shard.in_sync(0))->replaced();
+    return shard.in_sync_size() == 1 && server::FindMember(state, shard.in_sync(0))->replaced();
   };
   server::ClusterState state;
   Eventually([&] { return (state = SavedState(cluster_, 0)).version() >= status.version(); });

@@ -20,6 +20,7 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "server/config/machine_limits.h"
 #include "server/library_logs.h"
 #include "server/server.h"
 
@@ -98,7 +99,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   };
   add("--listen", options.listen, "HOST:PORT", "Where to listen (127.0.0.1:7420)");
   add("--data", options.data, "DIR", "Where to keep the tables (rowbank-data)");
-  add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB)");
+  add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB, if that fits)");
   add("--log-size", log_size, "SIZE", "Disk for the redo logs (at most --memory and 4GiB)");
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
   add_flag("--sync", options.sync, "Acknowledge a write once it is on disk (the default)");
@@ -154,7 +155,11 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
       "  rowbank-server --listen 127.0.0.1:7424 --data c --etcd 127.0.0.1:2379 --replicas 2");
   try {
     app.parse(argc, argv);
-    TakeSize("--memory", memory, options.memory);
+    std::optional<uint64_t> wanted_memory;
+    TakeSize("--memory", memory, wanted_memory);
+    const absl::StatusOr<uint64_t> fitting = ChooseMemory(wanted_memory);
+    if (!fitting.ok()) throw CLI::ValidationError(std::string(fitting.status().message()));
+    options.memory = *fitting;
     TakeSize("--log-size", log_size, options.log_size);
     TakeDuration("--failover-after", failover_after, options.etcd.failover_after);
     TakeDuration("--rebuild-after", rebuild_after, options.etcd.rebuild_after);
@@ -193,7 +198,7 @@ class StopSignal {
   sigset_t signals_ = {};
 };
 
-// RocksDB keeps every file open, and each client is a socket.
+// Table files are read fastest if they stay open, and each client is a socket.
 void RaiseFileLimit() {
   rlimit limit = {};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

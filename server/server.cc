@@ -134,7 +134,10 @@ absl::Status Server::Join(const std::function<bool()>& interrupted) {
   return absl::OkStatus();
 }
 
-absl::Status Server::failure() const { return membership_->failure(); }
+absl::Status Server::failure() const {
+  RB_RETURN_IF_ERROR(directory_->CheckPresent());
+  return membership_->failure();
+}
 
 absl::Status Server::Stop() {
   // The status page closes alongside, since its threads may take a while to notice.
@@ -143,7 +146,9 @@ absl::Status Server::Stop() {
   membership_->Leave();
   rpc_->Stop(kDrainTime);
   if (services_ != nullptr) services_->coordinator.Stop();
-  return membership_->Close();
+  const absl::Status closed = membership_->Close();
+  RB_RETURN_IF_ERROR(directory_->CheckPresent());
+  return closed;
 }
 
 }  // namespace rowbank::server

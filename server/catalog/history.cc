@@ -58,9 +58,10 @@ absl::StatusOr<v1::History> ReadHistory(storage::Store& store) {
   const storage::LogCursor last = store.committed();
   v1::History stored;
   bool parsed = true;
-  RB_RETURN_IF_ERROR(store.Peek({&kHistoryKey, 1}, [&](size_t, std::optional<std::string_view> value) {
-    if (value) parsed = stored.ParseFromArray(value->data(), static_cast<int>(value->size()));
-  }));
+  RB_RETURN_IF_ERROR(
+      store.Peek({&kHistoryKey, 1}, [&](size_t, std::optional<std::string_view> value) {
+        if (value) parsed = stored.ParseFromArray(value->data(), static_cast<int>(value->size()));
+      }));
   if (!parsed) return absl::DataLossError("the history in " + store.directory() + " is damaged");
   return CompletedHistory(std::move(stored), last.position, last.epoch);
 }

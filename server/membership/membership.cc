@@ -1,6 +1,7 @@
 #include "server/membership/membership.h"
 
 #include "core/status.h"
+#include "server/config/machine_limits.h"
 
 namespace rowbank::server {
 
@@ -17,6 +18,7 @@ void Membership::ReportReplication(v1::ServerStatus& out) const {
 }
 
 absl::Status Membership::PlanCache() {
+  RB_RETURN_IF_ERROR(CheckFileLimit(static_cast<int>(PossibleShards().size())));
   RB_ASSIGN_OR_RETURN(const MemoryPlan plan,
                       PlanMemory(host_.options.memory, static_cast<int>(PossibleShards().size()),
                                  host_.placement.on_etcd));

@@ -165,10 +165,9 @@ absl::Status Replica::DeleteStore() {
 absl::Status Replica::MakeRoom(uint64_t bytes) {
   storage::Environment& environment = context_.shards.environment();
   const std::string& directory = context_.shards.directory().path();
-  uint64_t free = UINT64_MAX;
-  environment.fs().GetFreeSpace(directory, {}, &free, nullptr).PermitUncheckedError();
   // What a full disk has free is its reserve.
-  if (!environment.reserve().CheckRoom().ok()) free = 0;
+  const uint64_t free =
+      environment.reserve().CheckRoom().ok() ? environment.reserve().FreeBytes() : 0;
   const uint64_t wanted = bytes + bytes / 4;
   if (free > wanted) return absl::OkStatus();
   if (free + BytesUnder(path()) > wanted) {

@@ -91,7 +91,8 @@ absl::Status ReplicaBuilder::CatchUp() {
 
 absl::Status ReplicaBuilder::StartCatchUpLog() {
   storage::Environment& environment = store_.environment();
-  RB_RETURN_IF_ERROR(storage::ToStatus(environment.fs().CreateDir(directory_, {}, nullptr)));
+  RB_RETURN_IF_ERROR(environment.reserve().Spend(
+      [&] { return storage::ToStatus(environment.fs().CreateDir(directory_, {}, nullptr)); }));
   while (!journal_->Pause(kPauseTimeout)) {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));
     absl::SleepFor(absl::Milliseconds(10));

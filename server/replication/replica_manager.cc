@@ -320,7 +320,8 @@ absl::Status ReplicaManager::Save(bool clean) {
   const StatePtr state = registry_->state();
   membership_.set_state(state->SerializeAsString());
   if (clean || context_.sync) membership_.clear_boot_id();
-  RB_RETURN_IF_ERROR(directory_.RecordMembership(membership_));
+  RB_RETURN_IF_ERROR(context_.shards.environment().reserve().Spend(
+      [&, &membership = membership_] { return directory_.RecordMembership(membership); }));
   saved_version_ = state->version();
   return absl::OkStatus();
 }

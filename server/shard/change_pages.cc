@@ -166,13 +166,17 @@ absl::Status ScanForFollower(storage::Store& store, const ShardTable& table,
   const size_t most = wire::RowsInChangePage(table.spec.dim);
   if (table.has_keys()) {
     std::vector<int64_t> ids;
-    const auto add_id = [&](const storage::Key& key, std::string_view) {
+    size_t bytes = 0;
+    bool page_full = false;
+    const auto add_id = [&](const storage::Key& key, std::string_view name) {
       ids.push_back(key.id);
-      return ids.size() < most;
+      bytes += name.size();
+      page_full = ids.size() == most || bytes >= wire::kChangePageBytes;
+      return !page_full;
     };
     RB_RETURN_IF_ERROR(store.ScanCheckpoint(NameKey(table.generation, first_id), add_id));
     RB_RETURN_IF_ERROR(FetchRows(store, table, ids, page));
-    if (page.fetched() < ids.size() || ids.size() == most) {
+    if (page.fetched() < ids.size() || page_full) {
       page.set_after_id(ids[page.fetched() - 1]);
     }
     page.clear_fetched();

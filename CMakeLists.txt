@@ -16,6 +16,7 @@ option(ROWBANK_BUILD_BENCH "Build the comparison with the baselines" ${standalon
 option(ROWBANK_BUILD_EXAMPLES "Build the examples" ${standalone})
 option(ROWBANK_BUILD_PYTHON "Build the Python extension" ${wheel})
 option(ROWBANK_INSTALL "Install and package the programs and the C++ library" ${standalone})
+option(ROWBANK_JEMALLOC "Link the programs with jemalloc" ON)
 option(ROWBANK_WERROR "Treat compiler warnings as errors" OFF)
 set(ROWBANK_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 

@@ -27,11 +27,10 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-core)
-find_library(GRPCPP_REFLECTION grpc++_reflection REQUIRED)
 
 # Programs link rowbank_allocator for jemalloc. A sanitizer brings an allocator of its own.
 add_library(rowbank_allocator INTERFACE)
-if(NOT ROWBANK_SANITIZE)
+if(ROWBANK_JEMALLOC AND NOT ROWBANK_SANITIZE)
   pkg_check_modules(jemalloc REQUIRED IMPORTED_TARGET jemalloc)
   target_link_libraries(rowbank_allocator INTERFACE PkgConfig::jemalloc)
 endif()

@@ -40,7 +40,8 @@ RefusingServer::~RefusingServer() { server_->Shutdown(net::DeadlineAfter(absl::Z
 
 void RefusingServer::Adopt(int socket) {
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
-  connection.fd = socket;
+  // Current releases of gRPC want a valid listener_fd, but do nothing with it.
+  connection.listener_fd = connection.fd = socket;
   acceptor_->HandleNewConnection(&connection);
 }
 

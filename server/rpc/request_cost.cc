@@ -123,7 +123,7 @@ class CostWalk {
       size = std::min(size, length);
       elements += std::ranges::count_if(std::span(static_cast<const uint8_t*>(data), size),
                                         [](uint8_t byte) { return byte < 0x80; });
-      input_.Skip(size);
+      if (!input_.Skip(size)) return false;
     }
     return Charge(elements * NumberBytes(field));
   }

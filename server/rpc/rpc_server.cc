@@ -447,7 +447,8 @@ void RpcServer::AcceptConnections(const MethodTable& methods) {
     intake_watch_.AddConnection(*socket);
     if (admitted.ok()) {
       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
-      connection.fd = *socket;
+      // Current releases of gRPC want a valid listener_fd, but do nothing with it.
+      connection.listener_fd = connection.fd = *socket;
       acceptor_->HandleNewConnection(&connection);
     } else if (absl::IsPermissionDenied(admitted) && IsOpenBothWays(*socket)) {
       if (!refusing) {

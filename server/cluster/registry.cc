@@ -89,9 +89,12 @@ absl::StatusOr<ClusterState> Registry::Reconcile(const ClusterState* in_etcd,
              !same ||
              (own.origin() != in_etcd->origin() && own.origin() != in_etcd->previous_origin())) {
     return absl::FailedPreconditionError(absl::StrFormat(
-        "at %s etcd has another cluster%s. Check --etcd and --etcd-prefix. If that cluster was "
-        "started by mistake, stop its servers, and remove it with `etcdctl del --prefix %s`",
-        key_, same ? ", and one of the two is a clone of the other" : "", prefix_));
+        "at %s etcd has another cluster%s. Check --etcd and --etcd-prefix. If that cluster is "
+        "not wanted, stop its servers, and remove it with `etcdctl del --prefix %s`",
+        key_,
+        same ? ": a clone of this one, its original, or a backup from before it was last restored"
+             : "",
+        prefix_));
   } else if (own.origin() == in_etcd->origin() && IsAncestor(*in_etcd, own)) {
     return own;
   } else {

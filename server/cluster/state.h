@@ -34,6 +34,7 @@ void MoveToFront(MemberIds& ids, uint64_t member);
 // Returns null if there is no such member.
 const MemberState* FindMember(const ClusterState& state, uint64_t id);
 MemberState* FindMember(ClusterState& state, uint64_t id);
+inline bool RunsFirstRelease(const MemberState& member) { return member.started_ms() == 0; }
 bool IsUp(const ClusterState& state, uint64_t member);
 // For a member that has left, it returns words that suit a message.
 std::string AddressOf(const ClusterState& state, uint64_t member);

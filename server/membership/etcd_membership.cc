@@ -158,7 +158,6 @@ absl::Status EtcdMembership::CheckReady() const {
 }
 
 void EtcdMembership::ReportReplication(v1::ServerStatus& out) const {
-  Membership::ReportReplication(out);
   const StatePtr state = replicas_->context().registry.state();
   const auto count_shards_below = [&](int64_t copies) {
     return std::ranges::count_if(state->shards(), [&](const ShardState& shard) {

@@ -13,10 +13,6 @@ absl::Status Membership::CheckReady() const {
   return host_.watchdog.disk_hangs() ? absl::UnavailableError("its disk hangs") : absl::OkStatus();
 }
 
-void Membership::ReportReplication(v1::ServerStatus& out) const {
-  out.set_not_ready(std::string(CheckReady().message()));
-}
-
 absl::Status Membership::PlanCache() {
   RB_RETURN_IF_ERROR(CheckFileLimit(static_cast<int>(PossibleShards().size())));
   RB_ASSIGN_OR_RETURN(const MemoryPlan plan,

@@ -74,8 +74,8 @@ class Membership {
   virtual absl::StatusOr<ReplicaManager*> replicas() const = 0;
   // Returns Unavailable, with the cause, while it would not be safe to stop another server.
   virtual absl::Status CheckReady() const;
-  // Adds what is known of readiness and of the replicas without asking any other server.
-  virtual void ReportReplication(v1::ServerStatus& out) const;
+  // Adds what is known of the replicas without asking any other server.
+  virtual void ReportReplication(v1::ServerStatus& /*out*/) const {}
 
   // The methods of cluster.proto. The first asks every server that may be up.
   virtual v1::ClusterStatus GetClusterStatus() const = 0;

@@ -43,7 +43,11 @@ absl::StatusOr<std::vector<OtherCopy>> AskOthers(const Replica& replica,
     RemoteFollower other(context.members, RefTo(state, replica.index(), member));
     const absl::StatusOr<v1::GreetResponse> theirs = other.Greet({kGreetTimeout});
     if (!theirs.ok()) {
-      missing.Update(absl::UnavailableError(theirs.status().message()));
+      // Such a server refuses once it has no more use for its copy, which it then deletes.
+      if (absl::IsFailedPrecondition(theirs.status()) && RunsFirstRelease(*known)) continue;
+      missing.Update(
+          absl::UnavailableError(absl::StrFormat("cannot compare the copy with that on %s: %s",
+                                                 known->address(), theirs.status().message())));
     } else if (theirs->has_at()) {
       copies.push_back({member, theirs->history()});
       one_is_confirmed |= theirs->confirmed();

@@ -78,7 +78,10 @@ absl::Status PrimaryRole::Advance() {
   if (own == nullptr) replica_.DropObsoleteFiles();
   const StatePtr state = context_.registry.state();
   const ShardState& shard = state->shards(index_);
-  if (shard.in_sync(0) != context_.member) NoteBlocked(absl::OkStatus());
+  if (shard.in_sync(0) != context_.member) {
+    NoteBlocked(absl::OkStatus());
+    unanswered_since_ = absl::InfiniteDuration();
+  }
   const absl::Status disk_error = std::exchange(disk_error_, absl::OkStatus());
   if (!Has(shard.in_sync(), context_.member)) return absl::OkStatus();
   if (shard.in_sync_size() > 1) {
@@ -110,9 +113,14 @@ absl::Status PrimaryRole::EnsureConfirmed(const ClusterState& state) {
     compared = CompareCopies(replica_, state);
     may_lack_staged_rows_ = compared.ok() && !context_.intact;
   }
-  if (!absl::IsUnavailable(compared)) {
-    NoteBlocked(absl::IsCancelled(compared) ? absl::OkStatus() : compared);
+  if (absl::IsUnavailable(compared)) {
+    unanswered_since_ = std::min(unanswered_since_, SinceBoot());
+    if (SinceBoot() - unanswered_since_ < 2 * context_.failover_after) return compared;
+    compared = absl::FailedPreconditionError(compared.message());
+  } else {
+    unanswered_since_ = absl::InfiniteDuration();
   }
+  NoteBlocked(absl::IsCancelled(compared) ? absl::OkStatus() : compared);
   return compared;
 }
 

@@ -72,7 +72,8 @@ class PrimaryRole {
   BuilderPool& builders_;
   std::atomic<bool> stopping_ = false;
   Trouble fork_{TroubleKind::kForkedCopy};
-  // Only Step uses these four.
+  // Only Step uses these five.
+  absl::Duration unanswered_since_ = absl::InfiniteDuration();  // Of a comparison, by SinceBoot.
   bool may_lack_staged_rows_ = false;
   absl::Status disk_error_;  // Why the last journal has given way.
   std::string last_trouble_;

@@ -101,6 +101,12 @@ bool Replica::IsConfirmed(const ClusterState& state) const {
          std::cmp_greater_equal(confirmed_at_.load(), shard.doubted_epoch());
 }
 
+bool Replica::AwaitsFirstWrite(const ClusterState& state) const {
+  const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
+  return store != nullptr && store->committed().position == 0 &&
+         RunsFirstRelease(*FindMember(state, state.shards(index_).in_sync(0)));
+}
+
 void Replica::Hold(absl::FunctionRef<void(storage::Store*)> read) {
   absl::ReleasableMutexLock lock(&writer_);
   const std::shared_ptr<storage::Store> store = context_.shards.StoreOf(index_);
@@ -183,7 +189,7 @@ absl::Status Replica::MakeRoom(uint64_t bytes) {
 
 absl::Status Replica::CheckSuperseded(const ClusterState& state) const {
   const absl::StatusOr<v1::History> ours = History();
-  if (!ours.ok()) return absl::OkStatus();
+  if (!ours.ok()) return absl::IsDataLoss(ours.status()) ? absl::OkStatus() : ours.status();
   const ShardState& shard = state.shards(index_);
   v1::DescribeCopiesRequest request;
   request.set_history_of(index_);

@@ -44,6 +44,8 @@ class Replica {
   // epoch, by the primary or by a comparison with the other copies.
   void Confirm(uint64_t epoch) { confirmed_at_ = static_cast<int64_t>(epoch); }
   bool IsConfirmed(const ClusterState& state) const;
+  // A primary of release 0.1.0 confirms no copy of a shard that has never been written.
+  bool AwaitsFirstWrite(const ClusterState& state) const;
 
   // Calls `read` with the store, or with null if that is not open. Meanwhile the directory is
   // neither replaced nor deleted.

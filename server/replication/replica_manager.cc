@@ -101,10 +101,12 @@ bool ReplicaManager::HasMoved(const ClusterState& state) const {
 }
 
 void ReplicaManager::Register(ClusterState& state) const {
+  // Members may swap addresses. Only a new directory in another's place says that its disk is lost.
+  const bool is_new = FindMember(state, context_.member) == nullptr;
   for (MemberState& other : *state.mutable_members()) {
     if (other.id() == context_.member || other.address() != address_) continue;
     other.set_stopped(true);
-    other.set_replaced(true);
+    if (is_new) other.set_replaced(true);
     GiveUpOn(other);
   }
   MemberState* self = FindMember(state, context_.member);
@@ -196,21 +198,23 @@ void ReplicaManager::NoteEtcd(const absl::StatusOr<Registry::Liveness>& liveness
 }
 
 void ReplicaManager::NoteReadiness(const ClusterState& state) {
-  const auto has_left = [this](const ShardState& shard) {
-    return Has(shard.to_compare(), context_.member) && Has(shard.wanted(), context_.member);
-  };
+  bool has_left = false;
+  for (const auto& slot : slots_) {
+    const bool in_sync = Has(state.shards(slot->replica.index()).in_sync(), context_.member);
+    has_left |= std::exchange(slot->was_in_sync, in_sync) && !in_sync;
+  }
   absl::Status ready;
   if (!IsUp(state, context_.member)) {
     ready = absl::UnavailableError("the cluster counts it as down");
-  } else if (!readiness().ok() || CountBlocked() > 0 ||
-             std::ranges::any_of(state.shards(), has_left)) {
+  } else if (!readiness().ok() || CountBlocked() > 0 || has_left) {
     // A server that is ready stays so while it is given more copies. Otherwise all might be unready
     // at once, whenever the copies of one that was lost are made anew.
     ClusterState planned = state;
     Place(planned);
     const auto is_behind = [&](const std::unique_ptr<Slot>& slot) {
       const ShardState& shard = planned.shards(slot->replica.index());
-      if (Has(shard.in_sync(), context_.member)) return !slot->replica.IsConfirmed(state);
+      if (Has(shard.in_sync(), context_.member))
+        return !slot->replica.IsConfirmed(state) && !slot->replica.AwaitsFirstWrite(state);
       const auto is_up = [&](uint64_t id) { return IsUp(state, id); };
       return Has(shard.wanted(), context_.member) &&
              std::cmp_less(std::ranges::count_if(shard.in_sync(), is_up), state.replicas());
@@ -320,8 +324,10 @@ absl::Status ReplicaManager::Save(bool clean) {
   const StatePtr state = registry_->state();
   membership_.set_state(state->SerializeAsString());
   if (clean || context_.sync) membership_.clear_boot_id();
-  RB_RETURN_IF_ERROR(context_.shards.environment().reserve().Spend(
-      [&, &membership = membership_] { return directory_.RecordMembership(membership); }));
+  RB_RETURN_IF_ERROR(context_.shards.environment().reserve().Spend([this] {
+    save_mutex_.AssertHeld();
+    return directory_.RecordMembership(membership_);
+  }));
   saved_version_ = state->version();
   return absl::OkStatus();
 }

@@ -78,6 +78,7 @@ class ReplicaManager {
     PrimaryRole primary;
     SingleFlight stepping;
     SingleFlight raising_floor;
+    bool was_in_sync = false;  // At the last poll.
   };
 
   // Returns Unavailable while another live server has this one's address or its directory.

@@ -93,6 +93,7 @@ v1::ServerStatus GetStatus(Services& services) {
   ReportProcess(services.launch, reply);
   ReportTraffic(services.traffic, reply);
   services.membership.ReportReplication(reply);
+  reply.set_not_ready(std::string(services.membership.CheckReady().message()));
   for (const TroubleReport& trouble : CurrentTroubles()) {
     v1::TroubleStatus& out = *reply.add_troubles();
     out.set_kind(std::string(kTroubleNames[static_cast<size_t>(trouble.kind)]));

@@ -347,7 +347,10 @@ IOStatus FaultFs::RenameFile(const std::string& from, const std::string& to,
   if (is_directory) undo = [=] { std::rename(to.c_str(), from.c_str()); };
   IOStatus status = target()->RenameFile(from, to, options, debug);
   if (!status.ok()) return status;
-  if (is_directory) ForgetWithin(from);
+  if (is_directory) {
+    ForgetWithin(from);
+    ForgetWithin(to);
+  }
   NoteChange(to, std::move(undo));
   unsynced_.erase(to);
   if (auto unsynced = unsynced_.extract(from)) unsynced_[to] = unsynced.mapped();

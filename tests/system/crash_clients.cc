@@ -24,6 +24,15 @@ Floats Widen(const Floats& numbers, int dim, int column) {
   return rows;
 }
 
+// Each restore leaves one to undo it, and a long run would reach the limit.
+void DeleteOldSnapshots(const Bank& bank) {
+  constexpr size_t kKept = 6;
+  const auto snapshots = bank.ListSnapshots().value_or(std::vector<SnapshotInfo>());
+  for (size_t i = 0; i + kKept < snapshots.size(); ++i) {
+    bank.DeleteSnapshot(snapshots[i].name).IgnoreError();
+  }
+}
+
 }  // namespace
 
 CrashClients::CrashClients(const Cluster& cluster, uint64_t seed) : cluster_(cluster) {
@@ -195,6 +204,7 @@ void CrashClients::Administer() {
       ASSERT_TRUE(deleted.ok() || absl::IsNotFound(deleted)) << deleted;
     }
     CreateSparse(bank);
+    DeleteOldSnapshots(bank);
     ++chores_;
   }
 }

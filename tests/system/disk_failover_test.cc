@@ -44,6 +44,7 @@ TEST(FullDisk, OfAPrimaryHandsTheShardToACopyThatHasRoom) {
     return CopiesOn(cluster, now)[1] == 0 && !now.shards(0).problem().empty();
   });
   EXPECT_THAT(status.shards(0).problem(), HasSubstr("full"));
+  EXPECT_THAT(Cli(cluster, 1, {"ping", "--timeout=1s"}), HasSubstr("not in sync yet"));
   ASSERT_TRUE(counter.AwaitProgress());
   cluster.Inject(1, DiskFault::kMend);
   AwaitSettled(cluster, 2);

@@ -75,6 +75,18 @@ TEST_F(Rollback, AnOldVolumeThatStartsFirstWaitsAndThenGivesWay) {
   EXPECT_THAT(Rows(1), Each(20));
 }
 
+TEST_F(Rollback, AnOldVolumeThatTakesTheOtherServersAddressWaitsForItToo) {
+  cluster_.CopyVolume(0, old_ / "0");
+  Push(1);
+  KillBoth();
+  cluster_.RestoreVolume(0, cluster_.data(1));
+  cluster_.RestoreVolume(1, old_ / "0");
+  cluster_.Start(1);
+  AwaitProblem(1, "waiting for");
+  cluster_.Start(0);
+  EXPECT_THAT(Rows(1), Each(2));
+}
+
 TEST_F(Rollback, AnOldVolumeThatStartsLastIsBroughtUpToDate) {
   cluster_.CopyVolume(1, old_ / "1");
   Push(1);

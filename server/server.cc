@@ -146,7 +146,7 @@ absl::Status Server::Stop() {
   membership_->Leave();
   rpc_->Stop(kDrainTime);
   if (services_ != nullptr) services_->coordinator.Stop();
-  const absl::Status closed = membership_->Close();
+  absl::Status closed = membership_->Close();
   RB_RETURN_IF_ERROR(directory_->CheckPresent());
   return closed;
 }

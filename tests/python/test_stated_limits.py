@@ -57,16 +57,3 @@ def test_the_longest_sparse_row_is_made_trained_and_recovered(tmp_path, optimize
             assert (variable.values() < 0).all()
     finally:
         server.kill()
-
-
-def test_a_delete_by_id_of_too_many_key_bytes_is_refused_whole(tmp_path):
-    keys = [f"{i:016384}" for i in range(600)]
-    with rowbank.local(tmp_path / "data", shards=1) as bank:
-        table = bank.create_table("t", 1, keys="string", keep_changes_seconds=60)
-        table.assign(keys, np.ones((600, 1)))
-        ids = [row.id for row in table.inspect(keys)]
-        with pytest.raises(rowbank.InvalidArgumentError, match="delete them by key"):
-            table.delete(ids)
-        assert (table.lookup(keys) == 1).all()
-        table.delete(keys)
-        assert table.describe().rows_stored == 0

@@ -114,7 +114,7 @@ absl::Status EtcdMembership::Join(const std::function<bool()>& interrupted) {
   RB_RETURN_IF_ERROR(replicas_->Join(interrupted));
   LogInfo("joined cluster %016x of %d shards as %s, with %s of row cache%s", cluster_id(), count,
           address, FormatBytes(host_.memory.cache_per_shard * count),
-          options.sync ? "" : ", without syncing");
+          options.sync ? ", syncing every write" : ", without syncing");
   return absl::OkStatus();
 }
 

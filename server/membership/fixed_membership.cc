@@ -89,7 +89,7 @@ absl::Status FixedMembership::Recover() {
           own.size(), shards_->count(), host_.directory.path(),
           absl::ToDoubleSeconds(SteadyNow() - start),
           FormatBytes(host_.memory.cache_per_shard * own.size()),
-          host_.options.sync ? "" : ", without syncing");
+          host_.options.sync ? ", syncing every write" : ", without syncing");
   recovered_ = true;
   return absl::OkStatus();
 }

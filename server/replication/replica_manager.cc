@@ -20,7 +20,8 @@ namespace {
 constexpr absl::Duration kPollInterval = absl::Milliseconds(200);
 constexpr absl::Duration kRenewInterval = absl::Milliseconds(250);
 // The check is a write, so it also shows whether etcd would take the writes of a failover.
-constexpr absl::Duration kKeyCheckInterval = absl::Seconds(1);
+constexpr absl::Duration kKeyCheckInterval = absl::Seconds(5);
+constexpr absl::Duration kKeyRetryInterval = absl::Milliseconds(500);
 constexpr absl::Duration kStepDownTime = absl::Seconds(1);
 
 void LogChanges(const ClusterState& before, const ClusterState& after) {
@@ -176,8 +177,11 @@ void ReplicaManager::Start(std::function<void()> on_tick) {
 }
 
 void ReplicaManager::NoteEtcd(const absl::StatusOr<Registry::Liveness>& liveness) {
-  if (liveness.ok() && SteadyNow() >= next_key_check_ && !watchdog_.disk_hangs()) {
-    next_key_check_ = SteadyNow() + kKeyCheckInterval;
+  const bool is_well = liveness.ok() && etcd_status().ok() &&
+                       std::ranges::count(liveness->alive, context_.member) > 0;
+  if (liveness.ok() && !watchdog_.disk_hangs() &&
+      SteadyNow() - key_checked_at_ >= (is_well ? kKeyCheckInterval : kKeyRetryInterval)) {
+    key_checked_at_ = SteadyNow();
     checking_key_.Run(*task_pool_, [this] {
       absl::Status written = registry_->RestoreAliveKey(context_.member);
       const absl::MutexLock lock(&mutex_);

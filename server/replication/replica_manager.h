@@ -122,7 +122,7 @@ class ReplicaManager {
   absl::Status key_status_ ABSL_GUARDED_BY(mutex_);
   absl::Status readiness_ ABSL_GUARDED_BY(mutex_) = absl::UnavailableError("it is starting");
   Trouble etcd_trouble_{TroubleKind::kEtcd};
-  absl::Time next_key_check_;       // Only the poller uses it.
+  absl::Time key_checked_at_;       // Only the poller uses it.
   std::atomic<bool> polls_ = true;  // The last poll has succeeded.
   std::atomic<bool> leaving_ = false;
 

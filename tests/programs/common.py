@@ -55,6 +55,12 @@ class Case(unittest.TestCase):
         for phrase in phrases:
             self.assertIn(phrase, text)
 
+    def await_success(self, *command):
+        """Repeats a health check until it passes, as a container's engine does."""
+        self.wait_until(
+            lambda: subprocess.run(command, capture_output=True, check=False).returncode == 0
+        )
+
     def wait_until(self, condition):
         deadline = time.monotonic() + 60
         while not condition():

@@ -42,17 +42,17 @@ class Compose(Case):
     def up(self, name):
         return self.start(*self.command(name))
 
-    def check_health(self, name, status=0):
+    def health_check(self, name):
         form, *words = self.services[name]["healthcheck"]["test"]
         self.assertEqual(form, "CMD")
-        self.run_command(*self.command(name, *words), status=status)
+        return self.command(name, *words)
 
     def start_cluster(self):
         self.run_command(*self.command("credentials"))
         processes = {name: self.up(name) for name in (*SERVERS, "etcd")}
         for name in SERVERS:
             self.assertIn("listening on", processes[name].stdout.readline())
-            self.check_health(name)
+            self.await_success(*self.health_check(name))
         return processes
 
     def cli(self, *words, on="server2"):
@@ -93,7 +93,7 @@ class Compose(Case):
         for name in ("server2", "server3", "etcd"):
             processes[name].terminate()
             self.assertIn(processes[name].wait(60), (0, -15) if name == "etcd" else (0,))
-        self.check_health("server2", status=1)
+        self.run_command(*self.health_check("server2"), status=1)
         self.start_cluster()
         self.assertEqual(self.cli("get", "skipgram.words", "the", "of", "king"), rows)
 

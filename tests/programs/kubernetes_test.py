@@ -76,7 +76,7 @@ class Kubernetes(Case):
     def await_ready(self, pod, process):
         container, spec = self.pods[pod]
         self.assertIn("listening on", process.stdout.readline())
-        self.run_command(*container.command(*spec["readinessProbe"]["exec"]["command"]))
+        self.await_success(*container.command(*spec["readinessProbe"]["exec"]["command"]))
 
     def probe_etcd(self, pod):
         container, spec = self.pods[pod]

@@ -15,7 +15,7 @@ etcd::RangeRequest AliveKeys() {
   return Parse<etcd::RangeRequest>("key: '/rowbank/alive/' range_end: '/rowbank/alive0'");
 }
 
-TEST(EtcdTrouble, AQuotaShowsAtOnceAndFailoverResumesWhenItIsLifted) {
+TEST(EtcdTrouble, AQuotaShowsUnaskedAndFailoverResumesWhenItIsLifted) {
   const EtcdCluster etcd;
   Cluster cluster(2, EtcdFlags(etcd));
   AwaitSettled(cluster, 2);

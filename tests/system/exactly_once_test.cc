@@ -245,9 +245,9 @@ TEST(Training, ResumesAdamAtTheTablesStepOnAShardThatGotNoIds) {
   EXPECT_EQ(table.Describe()->step, 10);
 }
 
-TEST(Training, KeepsAcknowledgedPushesThroughAKillWithSync) {
-  Cluster cluster(1, {"--shards", "3", "--sync"});
-  EXPECT_THAT(cluster.process().err(), testing::HasSubstr("syncing every write"));
+TEST(Training, KeepsAcknowledgedPushesThroughAKillWithoutSyncing) {
+  Cluster cluster(1, {"--shards", "3", "--no-sync"});
+  EXPECT_THAT(cluster.process().err(), testing::HasSubstr("without syncing"));
   ASSERT_OK_AND_ASSIGN(const Table table, cluster.Connect().CreateTable(CountingSpec("t")));
   const Ids ids = {1, 2, 3, 4, 5, 6, 7, 8};
   for (int i = 0; i < 10; ++i) ASSERT_OK(table.Push({ids, Floats(8, 1)}));

@@ -78,11 +78,11 @@ TEST(Start, TakesVariablesBelowFlagsAndNamesAnInvalidOne) {
     EXPECT_THAT(Refusal(2, Serve(own, data.path()), {"ROWBANK_" + name + "=banana"}),
                 AllOf(HasSubstr("ROWBANK_" + name), HasSubstr("banana")));
   }
-  Process server({ProgramPath("rowbank-server"), "--listen", own, "--shards", "2"},
-                 {"ROWBANK_DATA=" + data.path(), "ROWBANK_SHARDS=3", "ROWBANK_SYNC=1"});
+  Process server({ProgramPath("rowbank-server"), "--listen", own, "--shards", "2", "--sync"},
+                 {"ROWBANK_DATA=" + data.path(), "ROWBANK_SHARDS=3", "ROWBANK_NO_SYNC=1"});
   ASSERT_TRUE(server.WaitForOutput("listening on " + own)) << server.err();
-  EXPECT_THAT(server.err(),
-              AllOf(HasSubstr("2 of 2 shards in " + data.path()), HasSubstr("syncing")));
+  EXPECT_THAT(server.err(), AllOf(HasSubstr("2 of 2 shards in " + data.path()),
+                                  HasSubstr("syncing every write")));
 }
 
 TEST(Start, RefusesADirectoryThatContradictsItOrIsDamagedAndLosesNothing) {

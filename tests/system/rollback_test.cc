@@ -203,6 +203,13 @@ TEST_F(Rollback, ForkedCopiesAreBothKeptUntilAnOperatorChooses) {
 
 class Clone : public Rollback {
  protected:
+  // A shard's only copy is then on a server that is down in the clone.
+  Clone() {
+    EXPECT_OK(Rebalance(cluster_, /*replicas=*/1));
+    AwaitSettled(cluster_, 2);
+    AwaitFloor(0);
+  }
+
   // Starts the copy of server 0 alone, and then with that of server 1.
   void ExpectApart(const std::vector<std::string>& flags) {
     Cluster clone(0, flags);

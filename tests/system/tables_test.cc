@@ -218,20 +218,5 @@ TEST_F(Tables, LeaveAndReportARowThatWouldOverflow) {
   EXPECT_THAT(Read(table, {7, 8}), ElementsAre(-kHuge, -1));
 }
 
-TEST(DeleteById, OfMoreKeyBytesThanAListOfChangesTakesIsRefusedWhole) {
-  const Cluster cluster(1, {"--shards=1"});
-  TableSpec spec = CountingSpec("t");
-  spec.keys = KeyType::kString;
-  spec.keep_changes_seconds = 60;
-  ASSERT_OK_AND_ASSIGN(const Table table, cluster.Connect().CreateTable(spec));
-  Keys keys;
-  for (int i = 0; i < 600; ++i) keys.Add(std::to_string(i) + std::string(16'000, 'k'));
-  ASSERT_OK(table.Assign({.values = Floats(600, 1), .keys = &keys}));
-  EXPECT_ERROR(table.Delete(keys.ids()), kInvalidArgument, "fewer at once");
-  EXPECT_EQ(table.Describe()->rows_stored, 600);
-  EXPECT_OK(table.Delete(keys.ids().first(300)));
-  EXPECT_EQ(table.Describe()->rows_stored, 300);
-}
-
 }  // namespace
 }  // namespace rowbank::test

@@ -1,9 +1,10 @@
 #include "tests/support/counter.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/time/clock.h"
-#include "rowbank/v1/rowbank.pb.h"
+#include "core/ids.h"
 #include "tests/support/full_disks.h"
 #include "tests/support/plain_client.h"
 #include "tests/support/range.h"
@@ -42,21 +43,31 @@ void Counter::ReadAndCompare(const Table& table, int reader) {
 }
 
 void Counter::ProbeEachServer(const Cluster& cluster) {
+  const Bank bank = cluster.Connect();
+  const TableInfo info = bank.OpenTable("counter")->Describe().value();
+  auto request = Parse<v1::ReadPartsRequest>("tables {dim: 1} parts {segments {count: 1}}");
+  request.set_cluster_id(bank.shard_map().cluster_id);
+  request.mutable_tables(0)->set_id(info.id);
+  request.mutable_tables(0)->set_generation(info.generation);
+  const auto shards = static_cast<int>(bank.shard_map().owners.size());
   for (int server = 0; server < cluster.size(); ++server) {
-    threads_.emplace_back(&Counter::Probe, this, cluster.address(server));
+    threads_.emplace_back(&Counter::Probe, this, cluster.address(server), request, shards);
   }
 }
 
-void Counter::Probe(const std::string& address) {
-  auto request = Parse<v1::LookupRequest>("tables {table: 'counter' ids: 0}");
-  for (int64_t id = 0; Going(); id = (id + 1) % kRows, absl::SleepFor(absl::Milliseconds(30))) {
-    request.mutable_tables(0)->set_ids(0, id);
-    const int64_t least = acknowledged_;
+void Counter::Probe(const std::string& address, v1::ReadPartsRequest request, int shards) {
+  std::optional<PlainClient> client;
+  for (int64_t id = 0; Going(); id = (id + 1) % kRows, absl::SleepFor(absl::Milliseconds(20))) {
     // A connection that had failed would wait for seconds before it tried again.
-    const absl::StatusOr<v1::LookupResponse> reply =
-        PlainClient(address, absl::Milliseconds(100)).Call<v1::LookupResponse>("Lookup", request);
+    if (!client || id % 8 == 0) client.emplace(address, absl::Seconds(1));
+    request.set_payload(&id, sizeof(id));
+    request.mutable_parts(0)->set_shard(ShardOf(id, shards));
+    const int64_t least = acknowledged_;
+    const auto reply = client->Call<v1::ReadPartsResponse>("/rowbank.v1.Shards/ReadParts", request);
     if (!reply.ok()) continue;
-    ASSERT_GE(reply->tables(0).values(0), least) << "row " << id << " is stale on " << address;
+    float value = 0;
+    ASSERT_EQ(reply->payload().copy(reinterpret_cast<char*>(&value), sizeof(value)), sizeof(value));
+    ASSERT_GE(value, least) << "row " << id << " is stale on " << address;
     ++probes_;
   }
 }

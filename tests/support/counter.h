@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "rowbank/v1/shards.pb.h"
 #include "tests/support/cluster.h"
 #include "tests/support/tables.h"
 
@@ -34,13 +35,14 @@ class Counter {
   void Check(const Bank& bank) const;
 
   int64_t pushes() const { return acknowledged_; }
+  int64_t probes() const { return probes_; }
   int64_t reads() const { return reads_[0] + reads_[1] + probes_; }
 
  private:
   bool Going() const { return !stop_ && !testing::Test::HasFailure(); }
   void Write(const Bank& bank, const Table& table);
   void ReadAndCompare(const Table& table, int reader);
-  void Probe(const std::string& address);
+  void Probe(const std::string& address, v1::ReadPartsRequest request, int shards);
 
   std::atomic<int64_t> acknowledged_ = 0;
   std::atomic<int64_t> reads_[2] = {};

@@ -75,6 +75,7 @@ TEST(Faults, LoseAndDoubleNothingAndGiveNoStaleRead) {
   counter.Finish();
   ASSERT_FALSE(HasFailure()) << "after " << nemesis.faults() << " faults";
   EXPECT_GT(fences, 0);
+  EXPECT_GT(counter.probes(), 0);
 
   // Whichever server is lost now, its shards' other copies have every update.
   for (int server = 0; server < kServers; ++server) {

@@ -28,9 +28,12 @@ int NumberOf(const Cluster& cluster, const std::string& address) {
 }  // namespace
 
 std::vector<std::string> EtcdFlags(const EtcdCluster& etcd, std::vector<std::string> more) {
-  more.insert(more.end(), {"--etcd", etcd.endpoints(), "--memory=256MiB"});
-  const auto is_shards = [](const std::string& flag) { return flag.starts_with("--shards"); };
-  if (std::ranges::none_of(more, is_shards)) more.emplace_back("--shards=6");
+  more.insert(more.end(), {"--etcd", etcd.endpoints()});
+  for (const std::string usual : {"--memory=256MiB", "--shards=6"}) {
+    const std::string name = usual.substr(0, usual.find('='));
+    const auto is_given = [&](const std::string& flag) { return flag.starts_with(name); };
+    if (std::ranges::none_of(more, is_given)) more.push_back(usual);
+  }
   return more;
 }
 

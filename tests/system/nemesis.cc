@@ -33,15 +33,16 @@ constexpr FaultPoint kFaultPoints[] = {
 
 }  // namespace
 
-// The log is short, so that some copies catch up from it and others need the files.
+// The log is short, so that some copies catch up from it and others need the files. The budget
+// is large, so that the writes that are stuck in a primary that is cut off leave room for reads.
 Nemesis::Nemesis(uint64_t seed)
     : random_(seed),
       network_(kServers + 1),
       etcd_(3, network_.host(kEtcdHost)),
-      cluster_(
-          ServerHosts(),
-          EtcdFlags(etcd_, {"--insecure", "--shards=4", "--log-size=2MiB", "--rebuild-after=2s"}),
-          Cluster::Disks::kFaulty) {
+      cluster_(ServerHosts(),
+               EtcdFlags(etcd_, {"--insecure", "--memory=2GiB", "--shards=4", "--log-size=2MiB",
+                                 "--rebuild-after=2s"}),
+               Cluster::Disks::kFaulty) {
   Settle();
 }
 

@@ -62,5 +62,7 @@ def test_importing_loads_no_framework_and_no_shared_grpc():
 
 def test_the_extension_exports_nothing_of_grpc():
     symbols = run(["nm", "--dynamic", "--defined-only", "-j", native.__file__]).stdout.split()
-    assert [s for s in symbols if not re.search("alloc|memalign|^free$", s)] == ["PyInit__native"]
+    # Abseil's hook has the name of the linked release in it, so no other copy of Abseil takes it.
+    replaced = "alloc|memalign|^free$|^AbslInternalPerThreadSemWait_(debian|lts_)[0-9]+$"
+    assert [s for s in symbols if not re.search(replaced, s)] == ["PyInit__native"]
     assert len(symbols) == 9

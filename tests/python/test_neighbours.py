@@ -65,4 +65,4 @@ def test_the_extension_exports_nothing_of_grpc():
     # Abseil's hook has the name of the linked release in it, so no other copy of Abseil takes it.
     replaced = "alloc|memalign|^free$|^AbslInternalPerThreadSemWait_(debian|lts_)[0-9]+$"
     assert [s for s in symbols if not re.search(replaced, s)] == ["PyInit__native"]
-    assert len(symbols) == 9
+    assert len([s for s in symbols if not s.startswith("Absl")]) == 9

@@ -71,6 +71,17 @@ class Compose(Case):
             stage = dockerfile.read_text().split(f" AS {service['build']['target']}\n")[1]
             self.assertRegex(stage.split("\nFROM ")[0], r"(?m)^USER [1-9]")
 
+    def test_the_documented_lone_container_is_closed_to_other_containers_and_users(self):
+        page = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+        (line,) = (line for line in page.splitlines() if line.startswith("docker run"))
+        self.assertNotIn("INSECURE", line)
+        self.assertIn("-e ROWBANK_LISTEN=127.0.0.1:", line)
+
+    def test_etcd_does_not_come_from_debian_12_whose_release_is_unsupported(self):
+        stage = self.services["etcd"]["build"]["target"]
+        dockerfile = (ROOT / "docker/Dockerfile").read_text()
+        self.assertRegex(dockerfile, rf"(?m)^FROM debian:1[3-9]-slim AS {stage}$")
+
     def test_the_trainer_fills_tables_that_outlast_a_server_and_then_all(self):
         if not ROOTS and not Path(self.services["trainer"]["command"][2]).exists():
             self.skipTest("needs dict-gcide")

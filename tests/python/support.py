@@ -61,6 +61,21 @@ class Server:
         self.process.send_signal(signal.SIGCONT)
 
 
+@contextlib.contextmanager
+def peer_servers(folder, count, **options):
+    """The servers of a cluster with --peers, once all have met. They are killed afterwards."""
+    addresses = free_addresses(count)
+    options |= {"flags": [f"--peers={','.join(addresses)}"], "wait": False}
+    servers = [Server(folder / f"server{i}", address=a, **options) for i, a in enumerate(addresses)]
+    try:
+        for server in servers:
+            server.await_ready()
+        yield servers
+    finally:
+        for server in servers:
+            server.kill()
+
+
 def unit_table(bank, name="t", dim=1, **options):
     """A table of zeros in which a push subtracts its gradient."""
     return bank.create_table(

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import rowbank
-from harness.processes import free_addresses
-from support import Server, python_command, run, unit_table
+from support import peer_servers, python_command, run, unit_table
 
 # Each write needs several messages for either server, and so cannot get out all at once.
 ROWS, DIM = 40_000, 128
@@ -23,16 +22,8 @@ PROGRAM = f"""
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    folder, addresses = tmp_path_factory.mktemp("exit"), free_addresses(2)
-    flags = [f"--peers={','.join(addresses)}"]
-    servers = [Server(folder / one[-5:], flags=flags, address=one, wait=False) for one in addresses]
-    try:
-        for server in servers:
-            server.await_ready()
+    with peer_servers(tmp_path_factory.mktemp("exit"), 2) as servers:
         yield servers
-    finally:
-        for server in servers:
-            server.kill()
 
 
 @pytest.fixture

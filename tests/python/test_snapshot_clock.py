@@ -1,5 +1,6 @@
 """A step of the servers' wall clock deletes no snapshot."""
 
+import contextlib
 import struct
 import time
 from pathlib import Path
@@ -7,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import rowbank
-from harness.processes import free_addresses
-from support import Server, run, unit_table
+from support import peer_servers, run, unit_table
 
 DAY = 86_400
 
@@ -22,20 +22,14 @@ def shift(tmp_path):
 
 @pytest.fixture
 def servers(tmp_path, shift, monkeypatch):
-    library, addresses = tmp_path / "stepped_clock.so", free_addresses(2)
+    library = tmp_path / "stepped_clock.so"
     run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("stepped_clock.c")])
-    options = {"flags": [f"--peers={','.join(addresses)}"], "wait": False}
-    with monkeypatch.context() as patch:
-        patch.setenv("LD_PRELOAD", str(library))
-        patch.setenv("CLOCK_SHIFT", shift.name)
-        servers = [Server(tmp_path / str(i), address=a, **options) for i, a in enumerate(addresses)]
-    try:
-        for server in servers:
-            server.await_ready()
+    with contextlib.ExitStack() as stack:
+        with monkeypatch.context() as patch:
+            patch.setenv("LD_PRELOAD", str(library))
+            patch.setenv("CLOCK_SHIFT", shift.name)
+            servers = stack.enter_context(peer_servers(tmp_path, 2))
         yield servers
-    finally:
-        for server in servers:
-            server.kill()
 
 
 def test_a_step_forward_spares_an_undo_and_an_exports_snapshot(servers, shift, tmp_path):

@@ -5,22 +5,11 @@ import os
 import subprocess
 import sys
 
-from harness.processes import free_addresses
-from support import ROOT, Server
+from support import ROOT, peer_servers
 
 
-@contextlib.contextmanager
 def three_servers(folder):
-    addresses = free_addresses(3)
-    options = {"shards": 6, "flags": [f"--peers={','.join(addresses)}"], "wait": False}
-    servers = [Server(folder / f"server{i}", address=a, **options) for i, a in enumerate(addresses)]
-    try:
-        for server in servers:
-            server.await_ready()
-        yield servers
-    finally:
-        for server in servers:
-            server.kill()
+    return peer_servers(folder, 3, shards=6)
 
 
 def environment_for_ranks():

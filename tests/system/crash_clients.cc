@@ -253,17 +253,9 @@ void CrashClients::SnapshotAndRestore(const Bank& bank, float side) {
   ++chores_;
   ASSERT_NO_FATAL_FAILURE(ResetSide(bank, side + 1));
 
-  RestoreOptions options = {.tables = {{"side"}}};
-  for (const std::string name : kNames) options.tables.push_back({name, "copy of " + name});
-  const absl::Status restored = bank.RestoreSnapshot("s", options).status();
+  const bool restored = Restore(bank, side + 1);
   ++chores_;
-  if (!restored.ok()) {
-    ASSERT_TRUE(absl::IsFailedPrecondition(restored) || absl::IsNotFound(restored) ||
-                absl::IsResourceExhausted(restored))
-        << restored;
-    ++restores_cut_short_;
-    return CheckSide(bank, side + 1);
-  }
+  if (!restored) return;
   CheckSide(bank, side);
   if (snapshot.unfinished_writes > 0) {
     ++snapshots_unfinished_;
@@ -271,6 +263,24 @@ void CrashClients::SnapshotAndRestore(const Bank& bank, float side) {
     CheckCopies(bank, acknowledged);
   }
   for (const std::string name : kNames) bank.DropTable("copy of " + name).IgnoreError();
+}
+
+// An attempt that is cut short must change nothing. The next kill waits for a chore to end, so
+// one of the attempts gets through, unless the cause lasts, as a full disk does.
+bool CrashClients::Restore(const Bank& bank, float side_before) {
+  constexpr int kAttempts = 6;
+  RestoreOptions options = {.tables = {{"side"}}};
+  for (const std::string name : kNames) options.tables.push_back({name, "copy of " + name});
+  for (int attempt = 0; attempt < kAttempts && !testing::Test::HasFailure(); ++attempt) {
+    const absl::Status status = bank.RestoreSnapshot("s", options).status();
+    if (status.ok()) return true;
+    EXPECT_TRUE(absl::IsFailedPrecondition(status) || absl::IsNotFound(status) ||
+                absl::IsResourceExhausted(status))
+        << status;
+    ++restores_cut_short_;
+    CheckSide(bank, side_before);
+  }
+  return false;
 }
 
 // A snapshot must hold some number of each trainer's pushes, whole, in all of the tables.

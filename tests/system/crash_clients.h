@@ -77,6 +77,7 @@ class CrashClients {
   void ResetSide(const Bank& bank, float value);
   void CheckSide(const Bank& bank, std::optional<float> expected) const;
   void SnapshotAndRestore(const Bank& bank, float side);
+  bool Restore(const Bank& bank, float side_before);
   void CheckCopies(const Bank& bank, const std::array<int64_t, kTrainers>& at_least);
 
   const Cluster& cluster_;

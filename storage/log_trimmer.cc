@@ -34,10 +34,9 @@ bool LogTrimmer::IsIdle() {
   return SteadyNow() - busy_time_ >= idle_after_;
 }
 
-bool LogTrimmer::Trim(uint64_t cap) {
+bool LogTrimmer::Trim() {
   StoreState& state = store_.state();
   RedoLog& log = *state.log;
-  log.SetCap(cap);
   const DiskReserve& reserve = state.environment.reserve();
   const bool full = !reserve.CheckRoom().ok();
   const bool unused = IsIdle() || full;

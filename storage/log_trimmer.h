@@ -19,9 +19,9 @@ class LogTrimmer {
   // `free_bytes` more.
   static uint64_t CapFor(uint64_t free_bytes, uint64_t log_bytes, size_t logs);
 
-  // Caps the log, and gives back the end of its file as far as no live record lies there. Returns
+  // Gives back the end of a file that is unused or too long, if no live record lies there. Returns
   // whether a checkpoint should run, so that the next call can give back more.
-  bool Trim(uint64_t cap);
+  bool Trim();
 
  private:
   bool IsIdle();

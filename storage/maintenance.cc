@@ -61,8 +61,11 @@ void Maintenance::Add(Store& store) {
   if (store.state().database->opened_at().position == 0) {
     entry->preloaded = Preload(store, entry->removed);
   }
-  const absl::MutexLock lock(&mutex_);
-  entries_.push_back(entry);
+  {
+    const absl::MutexLock lock(&mutex_);
+    entries_.push_back(entry);
+  }
+  CapLogs();  // A small disk could be full before the next round of FitLogsToDisk.
 }
 
 void Maintenance::Remove(Store& store) {
@@ -144,16 +147,19 @@ void Maintenance::SyncLogs() {
   });
 }
 
+void Maintenance::CapLogs() {
+  const uint64_t free_bytes = environment_.reserve().FreeBytes();
+  const absl::MutexLock lock(&mutex_);
+  uint64_t log_bytes = 0;
+  for (const auto& entry : entries_) log_bytes += entry->store->state().log->file_bytes();
+  const uint64_t cap = LogTrimmer::CapFor(free_bytes, log_bytes, entries_.size());
+  for (const auto& entry : entries_) entry->store->state().log->SetCap(cap);
+}
+
 void Maintenance::FitLogsToDisk() {
   environment_.reserve().Refresh();
-  uint64_t log_bytes = 0;
-  size_t logs = 0;
-  ForEach([&](Entry& entry) {
-    log_bytes += entry.store->state().log->file_bytes();
-    ++logs;
-  });
-  const uint64_t cap = LogTrimmer::CapFor(environment_.reserve().FreeBytes(), log_bytes, logs);
-  ForEach([cap](Entry& entry) { entry.frees_log = entry.trimmer.Trim(cap); });
+  CapLogs();
+  ForEach([](Entry& entry) { entry.frees_log = entry.trimmer.Trim(); });
 }
 
 // A log stays failed for a whole round at least, so that the writer who met the failure sees it,

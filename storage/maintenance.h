@@ -57,6 +57,7 @@ class Maintenance {
   // Calls `work` for each store. Remove waits for it to return.
   void ForEach(absl::FunctionRef<void(Entry&)> work);
   void SyncLogs();
+  void CapLogs();
   void FitLogsToDisk();
   void Repair();
   // Each of these does one round of its work, and returns the pause before the next.

@@ -197,6 +197,14 @@ TEST(Store, IsCutForSendingOnADiskThatAnotherWriterKeepsFull) {
 }
 
 // The parameter tells whether the disk is full, or else the store idle.
+TEST(Store, HasItsLogFittedToASmallDiskBeforeTheFirstWrite) {
+  Rig rig(4 << 20, 64 << 20);
+  rig.fs().SetCapacity(rig.fs().UsedBytes() + (40 << 20));
+  Maintenance maintenance(rig.environment());
+  maintenance.Add(rig.store());
+  EXPECT_LE(rig.store().status().log_capacity, 11 << 20);
+}
+
 using UnusedLog = testing::TestWithParam<bool>;
 INSTANTIATE_TEST_SUITE_P(Store, UnusedLog, testing::Bool());
 

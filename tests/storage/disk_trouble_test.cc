@@ -196,7 +196,6 @@ TEST(Store, IsCutForSendingOnADiskThatAnotherWriterKeepsFull) {
   EXPECT_OK(rig.store().checkpointer().LinkDatabase(rig.options().directory + "/copy"));
 }
 
-// The parameter tells whether the disk is full, or else the store idle.
 TEST(Store, HasItsLogFittedToASmallDiskBeforeTheFirstWrite) {
   Rig rig(4 << 20, 64 << 20);
   rig.fs().SetCapacity(rig.fs().UsedBytes() + (40 << 20));
@@ -205,6 +204,7 @@ TEST(Store, HasItsLogFittedToASmallDiskBeforeTheFirstWrite) {
   EXPECT_LE(rig.store().status().log_capacity, 11 << 20);
 }
 
+// The parameter tells whether the disk is full, or else the store idle.
 using UnusedLog = testing::TestWithParam<bool>;
 INSTANTIATE_TEST_SUITE_P(Store, UnusedLog, testing::Bool());
 

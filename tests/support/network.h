@@ -45,3 +45,11 @@ class Network {
 };
 
 }  // namespace rowbank::test
+
+// Begins a test that runs in a network of its own, and is skipped where there can be none.
+#define REQUIRE_OWN_NETWORK()                                                    \
+  if (const std::optional<bool> passed = ::rowbank::test::RerunInOwnNetwork()) { \
+    ASSERT_TRUE(*passed);                                                        \
+    return;                                                                      \
+  }                                                                              \
+  if (!::rowbank::test::HasOwnNetwork()) GTEST_SKIP() << "this user may make no network namespace"

@@ -133,11 +133,7 @@ std::string ByName(const std::string& address) {
 
 // Servers call one another through the same code.
 TEST(VanishedName, OfAServerIsAskedForAgainAndAgain) {
-  if (const std::optional<bool> passed = RerunInOwnNetwork()) {
-    ASSERT_TRUE(*passed);
-    return;
-  }
-  if (!HasOwnNetwork()) GTEST_SKIP() << "this user may make no network namespace";
+  REQUIRE_OWN_NETWORK();
   const Network network(0);
   const ReturningName name;
   const Cluster cluster({Host{.ip = "127.0.0.1"}}, {"--shards=1", "--memory=128MiB"});
@@ -148,11 +144,7 @@ TEST(VanishedName, OfAServerIsAskedForAgainAndAgain) {
 }
 
 TEST(VanishedName, OfEtcdIsAskedForAgainAndAgain) {
-  if (const std::optional<bool> passed = RerunInOwnNetwork()) {
-    ASSERT_TRUE(*passed);
-    return;
-  }
-  if (!HasOwnNetwork()) GTEST_SKIP() << "this user may make no network namespace";
+  REQUIRE_OWN_NETWORK();
   const Network network(0);
   const ReturningName name;
   const EtcdCluster etcd(1, {.ip = "127.0.0.1"});

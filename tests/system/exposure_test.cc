@@ -119,11 +119,7 @@ TEST(PeerUser, IsKnownOnlyWhileThePeerHasItsSocketOpen) {
 }
 
 TEST(Exposure, ATokenCrossesANetworkInTheClearOnlyIfThatIsAskedFor) {
-  if (const std::optional<bool> passed = RerunInOwnNetwork()) {
-    ASSERT_TRUE(*passed);
-    return;
-  }
-  if (!HasOwnNetwork()) GTEST_SKIP() << "this user may make no network namespace";
+  REQUIRE_OWN_NETWORK();
   const Network network(0);
   const TempDir files;
   const Cluster cluster({network.host(0), network.host(0)},
@@ -140,11 +136,7 @@ TEST(Exposure, ATokenCrossesANetworkInTheClearOnlyIfThatIsAskedFor) {
 }
 
 TEST(Exposure, ASecuredServerRefusesARemoteEtcdWithoutTls) {
-  if (const std::optional<bool> passed = RerunInOwnNetwork()) {
-    ASSERT_TRUE(*passed);
-    return;
-  }
-  if (!HasOwnNetwork()) GTEST_SKIP() << "this user may make no network namespace";
+  REQUIRE_OWN_NETWORK();
   const Network network(0);
   const TempDir files;
   std::vector<std::string> command = {ProgramPath("rowbank-server"), "--data=" + files / "data",

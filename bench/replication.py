@@ -17,7 +17,7 @@ import numpy as np
 import rowbank
 from harness import ROOT, Failure
 from harness.batches import Batches
-from harness.processes import BIN, Process, Server, free_addresses
+from harness.processes import BIN, Server, free_addresses, start_etcd
 from harness.shape import ACCUMULATOR, LR, Shape
 
 MEMORY_MIB = 3072  # For each copy of the table, over all servers.
@@ -32,12 +32,14 @@ class Servers:
         self.running: dict[str, Server] = {}
         stack.callback(self._kill_all)
         memory = MEMORY_MIB * copies // 3 or MEMORY_MIB
-        self._flags = [f"--memory={memory}MiB", f"--log-size={memory // 2}MiB"]
+        self._flags = [f"--memory={memory}MiB", "--no-shared-memory"]
         self.credentials: dict[str, Any] = {"tls": False, "token": ""}
         if tls:
             self._secure()
         if copies:
-            self._flags += [f"--etcd={self._start_etcd()}", f"--replicas={copies}"]
+            etcd, address = start_etcd(self._folder / "etcd")
+            stack.callback(etcd.kill)
+            self._flags += [f"--etcd={address}", f"--replicas={copies}"]
         for _ in range(3 if copies else 1):
             self.add()
         if copies:
@@ -55,17 +57,6 @@ class Servers:
             "tls_ca": self._folder / "ca.pem",
             "token_file": self._folder / "train.token",
         }
-
-    def _start_etcd(self) -> str:
-        clients, peers = free_addresses(2)
-        command = [
-            *("etcd", f"--data-dir={self._folder / 'etcd'}"),
-            *(f"--{flag}-client-urls=http://{clients}" for flag in ("listen", "advertise")),
-            *(f"--{flag}-peer-urls=http://{peers}" for flag in ("listen", "initial-advertise")),
-            f"--initial-cluster=default=http://{peers}",
-        ]
-        self._stack.callback(Process("etcd", command).kill)
-        return clients
 
     def add(self) -> None:
         (address,) = free_addresses(1)
@@ -108,7 +99,7 @@ class Trainer:
         )
         self._steps += 1
         rows = self._bank.lookup(batch)
-        self._bank.push({table: (ids, rows[table]) for table, ids in batch.items()})
+        self._bank.step({table: (ids, rows[table]) for table, ids in batch.items()})
 
     def time_round(self, steps: int) -> Any:
         """Milliseconds a step: elapsed, and of the client's and all servers' CPU."""

@@ -14,7 +14,6 @@ import socket
 import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -23,34 +22,8 @@ import torch
 from numpy.typing import NDArray
 
 import rowbank
-import rowbank.torch as rb
+from harness.sparse import RATE, CsrTrainer, Problem, mean_ms, variable_step
 from rowbank._server import ServerProcess
-
-RATE = 0.01
-WARMUP = 2
-
-
-class Problem:
-    """A square matrix in CSR order, a twentieth of whose entries are in one row, and a batch."""
-
-    def __init__(self, size: int, nnz: int, batch: int) -> None:
-        random = np.random.default_rng(0)
-        long = min(nnz // 20, size)
-        lengths = np.bincount(random.integers(0, size - 1, nnz - long), minlength=size - 1)
-        lengths = np.insert(lengths, size // 2, long)
-        self.shape = (size, size)
-        self.indptr = np.concatenate([[0], np.cumsum(lengths)])
-        self.rows = np.repeat(np.arange(size), lengths)
-        # A row's k-th entry lies somewhere in the k-th of as many equal stretches.
-        stretch = size // lengths[self.rows]
-        place = np.arange(nnz) - self.indptr[self.rows]
-        self.columns = place * stretch + random.integers(0, stretch)
-        self.values = random.standard_normal(nnz, np.float32)
-        self.input = torch.from_numpy(random.standard_normal((size, batch), np.float32))
-        self.target = torch.from_numpy(random.standard_normal((size, batch), np.float32))
-
-    def loss(self, output: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.mse_loss(output, self.target, reduction="sum")
 
 
 class Server(ServerProcess):
@@ -104,46 +77,7 @@ def timed(what: str) -> Iterator[None]:
 
 
 def time_steps(what: str, step: Callable[[], object], steps: int) -> None:
-    """By the mean, which pays for checkpoints and compactions."""
-    for _ in range(WARMUP):
-        step()
-    start = time.perf_counter()
-    for _ in range(steps):
-        step()
-    show(what, 1000 * (time.perf_counter() - start) / steps, "ms")
-
-
-def train_in_process(problem: Problem, steps: int) -> NDArray[np.float32]:
-    """PyTorch's optimizers take no CSR tensor, so Adam is given the values that it shares."""
-    values = torch.from_numpy(problem.values.copy())
-    indices = [torch.from_numpy(a.astype(np.int32)) for a in (problem.indptr, problem.columns)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It is in beta.
-        matrix = torch.sparse_csr_tensor(indices[0], indices[1], values, problem.shape)
-    matrix.requires_grad_()
-    optimizer = torch.optim.Adam([values], lr=RATE, fused=True)
-
-    def step() -> None:
-        loss = problem.loss(torch.sparse.mm(matrix, problem.input))
-        values.grad = torch.autograd.grad(loss, matrix)[0].values()
-        optimizer.step()
-
-    time_steps("Step: PyTorch CSR, in process", step, steps)
-    held = [*indices, values, *optimizer.state[values].values()]
-    show("Memory: PyTorch CSR and Adam's state", sum(t.nbytes for t in held) / len(values), "B")
-    return values.numpy()
-
-
-def train_variable(problem: Problem, w: rowbank.SparseVariable, steps: int) -> None:
-    weight = rb.SparseWeight(w)
-    optimizer = rb.Optimizer(weight)
-
-    def step() -> None:
-        torch.autograd.backward(problem.loss(weight(problem.input)))
-        optimizer.step()
-        optimizer.zero_grad()
-
-    time_steps("Step: Rowbank, through rowbank.torch", step, steps)
+    show(what, mean_ms(step, steps), "ms")
 
 
 def exchange(w: rowbank.SparseVariable, rows: NDArray[np.int64] | None = None) -> None:
@@ -159,7 +93,10 @@ def open_variable(bank: rowbank.Bank) -> rowbank.SparseVariable:
 
 def run(problem: Problem, directory: Path, memory: str, steps: int) -> None:
     nnz = len(problem.values)
-    expected = train_in_process(problem, steps)
+    peer = CsrTrainer(problem)
+    time_steps("Step: PyTorch CSR, in process", peer.step, steps)
+    show("Memory: PyTorch CSR and Adam's state", peer.bytes_held() / nnz, "B")
+    expected = peer.values.numpy()
 
     with Server(directory, memory) as server, rowbank.connect(server.address) as bank:
         idle = server.memory("VmRSS")
@@ -174,7 +111,7 @@ def run(problem: Problem, directory: Path, memory: str, steps: int) -> None:
 
     with Server(directory, memory) as server, rowbank.connect(server.address) as bank:
         w = open_variable(bank)
-        train_variable(problem, w, steps)
+        time_steps("Step: Rowbank, through rowbank.torch", variable_step(problem, w), steps)
         agree = np.mean(np.abs(w.values() - expected) < 1e-3)
         show("Values within 0.001 of PyTorch's", 100 * float(agree), "%")
         time_steps("Read and push alone: every row", lambda: exchange(w), steps)

@@ -29,6 +29,7 @@ class ShardMap;
 namespace rowbank::net {
 
 class Router;
+struct SharedSlot;
 
 // The timeout of a call, and the callbacks that it runs on its caller's thread while it waits.
 struct CallContext {
@@ -61,6 +62,17 @@ class Exchange {
   virtual absl::Status Decode(size_t request, const grpc::ByteBuffer& reply) = 0;
   // Called when an attempt ends without an answer, so that its handler may or may not have run.
   virtual void OnLost(size_t /*request*/) {}
+
+  // Whether the request or its reply has rows enough for shared memory. If so, an attempt that gets
+  // a slot uses the next two methods in place of Encode and Decode.
+  virtual bool WantsSlot(size_t /*request*/) const { return false; }
+  virtual grpc::ByteBuffer EncodeShared(size_t request, const SharedSlot& /*slot*/) {
+    return Encode(request);
+  }
+  virtual absl::Status DecodeShared(size_t request, const grpc::ByteBuffer& reply,
+                                    const SharedSlot& /*slot*/) {
+    return Decode(request, reply);
+  }
 };
 
 // Call this before any other use of gRPC. It may be called more than once.

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "net/dialer.h"
 #include "net/renewing_channel.h"
+#include "net/shared_slots.h"
 
 namespace grpc {
 class ClientContext;
@@ -27,6 +28,7 @@ struct DialSettings {
   std::function<std::string()> token =
       {};                          // Returns the current token. It is null if there is none.
   bool token_without_tls = false;  // Whether it may go beyond loopback in the clear.
+  bool shares_memory = true;       // Whether to ask servers for shared memory.
 
   // In a server, the address at which it reaches itself, and the settings for that address.
   std::string own_address = {};
@@ -47,6 +49,9 @@ class Link {
   // Whether there is a token that Sign leaves out, since it would cross a network in the clear.
   bool withholds_token() const { return withholds_token_; }
 
+  // Returns null if this end does not use shared memory.
+  SharedSlots* shared_slots() { return settings_.shares_memory ? &shared_slots_ : nullptr; }
+
   // Records that the server has answered a call.
   void NoteAnswer() { answered_.store(true, std::memory_order_relaxed); }
   // Returns the error for a call that the transport has failed with `message`. A fault of TLS is
@@ -61,6 +66,7 @@ class Link {
   const bool withholds_token_;
   const RenewingChannel channel_;
   std::atomic<bool> answered_ = false;
+  SharedSlots shared_slots_;
 };
 
 }  // namespace rowbank::net

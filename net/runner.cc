@@ -4,6 +4,7 @@
 #include <deque>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +19,7 @@
 #include "proto/frame.h"
 #include "proto/protocol.h"
 #include "rowbank/v1/rowbank.pb.h"
+#include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::net {
 namespace {
@@ -90,8 +92,11 @@ class Runner {
   };
 
   struct Attempt {
-    ServerQueue* server = nullptr;  // Null for a request for the shard map.
+    ServerQueue* server = nullptr;  // Null for a request for the shard map or for shared memory.
     size_t request = 0;
+    std::optional<SharedSlot> slot;
+    std::optional<RegionListener> listener;  // These two are set in a request for shared memory.
+    SharedSlots* slots = nullptr;
     grpc::ClientContext context;
     std::unique_ptr<grpc::GenericClientAsyncResponseReader> call;
     grpc::ByteBuffer reply;
@@ -156,13 +161,41 @@ class Runner {
       for (; !server.waiting.empty() && server.in_flight < window; ++server.in_flight) {
         const size_t request = server.waiting.front();
         server.waiting.pop_front();
-        Attempt& attempt = Start(*server.link, exchange_.MethodOf(request, method_),
-                                 exchange_.Encode(request), deadline_);
+        std::optional<SharedSlot> slot = SlotFor(request, *server.link);
+        Attempt& attempt = Start(
+            *server.link, exchange_.MethodOf(request, method_),
+            slot ? exchange_.EncodeShared(request, *slot) : exchange_.Encode(request), deadline_);
+        attempt.slot = std::move(slot);
         attempt.server = &server;
         attempt.request = request;
       }
     }
     return wake;
+  }
+
+  // Until a server has answered the request for shared memory, the rows travel over TCP.
+  std::optional<SharedSlot> SlotFor(size_t request, Link& link) {
+    SharedSlots* const slots = link.shared_slots();
+    if (slots == nullptr || !exchange_.WantsSlot(request)) return std::nullopt;
+    if (!slots->ShouldAsk()) return slots->Take();
+    absl::StatusOr<RegionListener> listener = RegionListener::Open();
+    if (!listener.ok()) return std::nullopt;
+    v1::ShareMemoryRequest message;
+    message.set_socket(listener->name());
+    Attempt& attempt = Start(link, wire::kShareMemory, wire::Encode(message),
+                             std::min(deadline_, now_ + kProbeTimeout));
+    attempt.listener.emplace(*std::move(listener));
+    attempt.slots = slots;
+    return std::nullopt;
+  }
+
+  static void ReceiveRegion(const RegionListener& listener, const Attempt& attempt) {
+    v1::ShareMemoryResponse reply;
+    if (!attempt.status.ok() || !wire::Decode(attempt.reply, reply).ok() || reply.region() == 0) {
+      return;
+    }
+    absl::StatusOr<std::unique_ptr<SharedRegion>> region = listener.Receive(reply.region());
+    if (region.ok()) attempt.slots->Adopt(*std::move(region));
   }
 
   // Asks the next server for its map, if it is time to. Returns when to look again.
@@ -202,6 +235,8 @@ class Runner {
   void Finish(Attempt* attempt) {
     if (attempt->server != nullptr) {
       Settle(*attempt, *attempt->server);
+    } else if (attempt->listener) {
+      ReceiveRegion(*attempt->listener, *attempt);
     } else if (v1::ShardMap map; attempt->status.ok() && wire::Decode(attempt->reply, map).ok()) {
       router_.Adopt(map);
     }
@@ -211,6 +246,7 @@ class Runner {
   void Settle(const Attempt& attempt, ServerQueue& server) {
     --server.in_flight;
     const absl::Status status = Interpret(attempt, *server.link);
+    if (attempt.slot) server.link->shared_slots()->GiveBack(*attempt.slot, attempt.status.ok());
     if (status.ok()) {
       --unanswered_;
       server.pause = absl::ZeroDuration();
@@ -244,7 +280,8 @@ class Runner {
     const grpc::Status& status = attempt.status;
     if (status.ok()) {
       link.NoteAnswer();
-      return exchange_.Decode(attempt.request, attempt.reply);
+      return attempt.slot ? exchange_.DecodeShared(attempt.request, attempt.reply, *attempt.slot)
+                          : exchange_.Decode(attempt.request, attempt.reply);
     }
     if (IsRefusal(attempt)) {
       // A server that loses a shard in the middle of a call withholds the answer.

@@ -109,6 +109,12 @@ void PayloadReader::Adopt(std::string_view payload) {
   remaining_ = payload.size();
 }
 
+void PayloadReader::Borrow(std::span<const char> bytes) {
+  Clear();
+  slices_.emplace_back(bytes.data(), bytes.size(), grpc::Slice::STATIC_SLICE);
+  remaining_ = bytes.size();
+}
+
 void PayloadReader::Clear() {
   slices_.clear();
   bytes_.Clear();

@@ -47,6 +47,9 @@ class PayloadReader {
     return status;
   }
 
+  // Reads the payload from `bytes` instead, which must outlast the reading.
+  void Borrow(std::span<const char> bytes);
+
   // The bytes of the payload that have not been read.
   size_t remaining() const { return remaining_; }
   // Copies the next `size` of them, which must be there.

@@ -10,6 +10,7 @@ namespace rowbank::wire {
 namespace {
 
 constexpr char kFrozenUrl[] = "rowbank/frozen";
+constexpr char kLostWritesUrl[] = "rowbank/lost-writes";
 constexpr char kTooLargeUrl[] = "rowbank/too-large";
 
 }  // namespace
@@ -33,6 +34,17 @@ absl::Status TooLargeError(std::string_view message) {
 }
 
 bool IsTooLarge(const absl::Status& status) { return status.GetPayload(kTooLargeUrl).has_value(); }
+
+absl::Status LostWritesError() {
+  absl::Status status =
+      absl::FailedPreconditionError("a shard has lost steps that were not on its disk yet");
+  status.SetPayload(kLostWritesUrl, absl::Cord());
+  return status;
+}
+
+bool IsLostWrites(const absl::Status& status) {
+  return status.GetPayload(kLostWritesUrl).has_value();
+}
 
 absl::Status TooHeavyError(const char* what, size_t limit) {
   return TooLargeError(absl::StrFormat("the %s is too large: its rows come to more than %s", what,

@@ -34,6 +34,11 @@ absl::Status FrozenError(std::string_view name);
 absl::Status MarkedFrozen(absl::Status status);
 bool IsMarkedFrozen(const absl::Status& status);
 
+// The error for a call to a shard that lacks some of the client's unsynced writes. It is marked as
+// FrozenError is. The client sends those writes again, and then repeats the call.
+absl::Status LostWritesError();
+bool IsLostWrites(const absl::Status& status);
+
 // ResourceExhausted for a request that this server will never take, unlike one that meets a full
 // disk. It is marked with a payload of the status, which crosses the wire as kTooLargeRefusal.
 absl::Status TooLargeError(std::string_view message);
@@ -46,6 +51,14 @@ inline constexpr size_t kMaxPartWeight = size_t{1} << 20;
 // Parts and segments take memory even if they have no rows.
 inline constexpr size_t kMaxParts = 4096;
 inline constexpr size_t kMaxSegments = 8192;
+
+// Any payload of a message within those limits fits a slot of shared memory.
+inline constexpr size_t kSlotBytes = kMaxMessageWeight;
+inline constexpr size_t kSlotsInRegion = 8;
+inline constexpr size_t kRegionBytes = kSlotsInRegion * kSlotBytes;
+
+// The size of the bits that tell which of a segment's rows have changed.
+inline size_t ChangeBitsBytes(size_t rows) { return (rows + 63) / 64 * 8; }
 
 inline constexpr size_t kRowOverhead = 32;
 inline constexpr size_t kKeyOverhead = 32;  // What a string key weighs beyond its bytes.

@@ -100,11 +100,12 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   add("--listen", options.listen, "HOST:PORT", "Where to listen (127.0.0.1:7420)");
   add("--data", options.data, "DIR", "Where to keep the tables (rowbank-data)");
   add("--memory", memory, "SIZE", "The budget for all memory, from 128MiB (2GiB, if that fits)");
-  add("--log-size", log_size, "SIZE", "Disk for the redo logs (at most --memory and 4GiB)");
+  add("--log-size", log_size, "SIZE", "Disk for the redo logs (1.5 times --memory, up to 6GiB)");
   add("--shards", options.shards, "N", "The cluster's shards, fixed at its first start (16)");
   add_flag("--sync", options.sync, "Acknowledge a write once it is on disk (the default)");
   add_flag("--no-sync", no_sync, "Acknowledge it sooner; a loss of power may then take it");
   add_flag("--direct-reads", options.direct_reads, "Read stored rows around the page cache");
+  add_flag("--no-shared-memory", options.no_shared_memory, "Use TCP for clients on this host too");
   add("--peers", peers, "HOST:PORT,...", "Every server of the cluster, in the same order on each");
   add("--advertise", options.advertise, "HOST:PORT", "Where others reach this server (--listen)");
   add("--http", options.http, "HOST:PORT", "Where to serve the status page and /metrics (nowhere)");

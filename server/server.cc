@@ -125,7 +125,8 @@ absl::Status Server::StartSite(const std::string& local_address) {
 absl::Status Server::Join(const std::function<bool()>& interrupted) {
   RB_RETURN_IF_ERROR(membership_->Join(interrupted));
   // NOLINTNEXTLINE(modernize-make-unique): it is an aggregate that can be neither copied nor moved.
-  services_.reset(new Services{launch_, methods_->traffic(), *membership_, memory_, options_.sync});
+  services_.reset(new Services{launch_, methods_->traffic(), *membership_, memory_, options_.sync,
+                               !options_.no_shared_memory});
   routes_->StartServing(*services_);
   const auto report = [this] { rpc_->ReportServing(membership_->CheckReady().ok()); };
   report();

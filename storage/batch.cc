@@ -9,28 +9,39 @@ namespace rowbank::storage {
 
 absl::StatusOr<Batch> Batch::FromRecord(Buffer record) {
   Batch batch;
-  batch.buffer_ = std::move(record);
-  while (batch.end_ != batch.buffer_.size()) {
-    const auto* entry = reinterpret_cast<const Entry*>(batch.buffer_.data() + batch.end_);
-    if (batch.end_ + sizeof(Entry) > batch.buffer_.size() ||
-        batch.end_ + EntryBytes(entry->size) > batch.buffer_.size()) {
+  batch.logged_.buffer = std::move(record);
+  const size_t size = batch.logged_.buffer.size();
+  for (size_t& end = batch.logged_.end; end != size;) {
+    if (end + sizeof(Entry) > size || end + EntryBytes(batch.logged_.At(end).size) > size) {
       return absl::DataLossError("an entry runs past the end of its record");
     }
-    const bool has_no_value = entry->op == Op::kDelete || entry->op == Op::kDropTable;
-    if (entry->op != Op::kPut && !(has_no_value && entry->size == 0)) {
+    const Entry& entry = batch.logged_.At(end);
+    const bool has_no_value = entry.op == Op::kDelete || entry.op == Op::kDropTable;
+    if (entry.op == Op::kUpdate) {
+      batch.updates_.push_back(static_cast<uint32_t>(end));
+      batch.update_bytes_ += EntryBytes(entry.size);
+    } else if (entry.op == Op::kPut || (has_no_value && entry.size == 0)) {
+      batch.places_.push_back(static_cast<uint32_t>(end));
+    } else {
       return absl::DataLossError(
-          absl::StrFormat("an entry has the unknown operation %d", static_cast<int>(entry->op)));
+          absl::StrFormat("an entry has the unknown operation %d", static_cast<int>(entry.op)));
     }
-    batch.offsets_.push_back(static_cast<uint32_t>(batch.end_));
-    batch.end_ += EntryBytes(entry->size);
+    end += EntryBytes(entry.size);
   }
   return batch;
 }
 
-void Batch::Grow(size_t bytes) {
-  Buffer grown(std::max(bytes, 2 * buffer_.size()));
-  std::memcpy(grown.data(), buffer_.data(), end_);
-  buffer_ = std::move(grown);
+char* Batch::AddUpdate(uint32_t table, size_t size) {
+  updates_.push_back(static_cast<uint32_t>(logged_.end));
+  update_bytes_ += EntryBytes(size);
+  return logged_.Add(Op::kUpdate, {.table = table}, size);
+}
+
+void Batch::Entries::Reserve(size_t more) {
+  if (end + more <= buffer.size()) return;
+  Buffer grown(std::max(end + more, 2 * buffer.size()));
+  std::copy_n(buffer.data(), end, grown.data());
+  buffer = std::move(grown);
 }
 
 }  // namespace rowbank::storage

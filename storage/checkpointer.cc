@@ -113,8 +113,7 @@ absl::Status Checkpointer::WriteBack(bool only_cut) {
     state_.status.checkpointing = false;
     if (ingested.ok()) ++state_.status.checkpoints;
     state_.status.checkpoint_time += SteadyNow() - start;
-    state_.dirty_share = state_.cache.dirty_share();
-    state_.pending_drop = state_.cache.has_dirty_drop();
+    state_.MirrorCache();
     // A cut that was made meanwhile lacks what this failed to write, and fails with it.
     if (!ingested.ok() && state_.pending_cut)
       cut = *std::exchange(state_.pending_cut, std::nullopt);
@@ -177,8 +176,8 @@ absl::Status Checkpointer::LinkDatabase(const std::string& path) {
 }
 
 double Checkpointer::pressure() const {
-  return std::max(state_.dirty_share.load(), static_cast<double>(state_.log->live_bytes()) /
-                                                 static_cast<double>(state_.log->limit()));
+  return std::max(state_.cache_pressure.load(), static_cast<double>(state_.log->live_bytes()) /
+                                                    static_cast<double>(state_.log->limit()));
 }
 
 }  // namespace rowbank::storage

@@ -244,7 +244,7 @@ absl::Status Database::ReadCheckpoint() {
                               ReadStatus(db()->Get({}, DiskKey(kCheckpointKey).slice(), &value))));
   CheckpointRecord record = {};
   value.copy(reinterpret_cast<char*>(&record), sizeof(record));
-  RB_RETURN_IF_ERROR(CheckFormatVersion(path_, record.version, kFormatVersion));
+  RB_RETURN_IF_ERROR(CheckFormatVersion(path_, record.version, kDatabaseFormat));
   if (value.size() != sizeof(record) || record.identity != identity_) {
     return absl::DataLossError("the database " + path_ + " belongs to another shard");
   }
@@ -264,6 +264,7 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
                             ValueVisitor visit) {
   // RocksDB takes keys 32 at a time, and each value pins its block until it is reset.
   constexpr size_t kAtOnce = 32;
+  constexpr uint64_t kGroupsPerFill = 8;
   std::sort(indexes.begin(), indexes.end(),
             [&](uint32_t a, uint32_t b) { return keys[a] < keys[b]; });
 
@@ -281,7 +282,11 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
       disk_keys[i] = DiskKey(keys[own[i]]);
       slices[i] = disk_keys[i].slice();
     }
-    db->MultiGet({}, db->DefaultColumnFamily(), own.size(), slices.data(), values.data(),
+    // Rows have a cache of their own. Few reads add to the block cache, which is enough for the
+    // filters and indexes to get there, and spares most blocks of rows a useless stay.
+    rocksdb::ReadOptions options;
+    options.fill_cache = groups_read_++ % kGroupsPerFill == 0;
+    db->MultiGet(options, db->DefaultColumnFamily(), own.size(), slices.data(), values.data(),
                  statuses.data(), /*sorted_input=*/true);
     const absl::MutexLock lock(&mutex);
     for (size_t i = 0; i < own.size() && error.ok(); ++i) {
@@ -491,7 +496,7 @@ absl::Status Database::WriteFile(const std::string& path, const RowCache::Frozen
   rocksdb::SstFileWriter writer(rocksdb::EnvOptions(options), options, nullptr,
                                 /*invalidate_page_cache=*/uncached);
   RB_RETURN_IF_ERROR(ToStatus(writer.Open(path)));
-  const CheckpointRecord record = {kFormatVersion, 0, identity_, cursor, garbage_bytes};
+  const CheckpointRecord record = {kDatabaseFormat, 0, identity_, cursor, garbage_bytes};
   RB_RETURN_IF_ERROR(ToStatus(writer.Put(
       DiskKey(kCheckpointKey).slice(), {reinterpret_cast<const char*>(&record), sizeof(record)})));
   rocksdb::Status added;

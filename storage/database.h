@@ -141,6 +141,7 @@ class Database {
   Environment& environment_;
   const std::string path_;
   const uint64_t identity_;
+  std::atomic<uint64_t> groups_read_ = 0;
   CompactionCounts compactions_;
   const std::unique_ptr<JobCountingEnv> env_;
   LogCursor opened_at_;

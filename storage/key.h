@@ -8,8 +8,9 @@
 
 namespace rowbank::storage {
 
-// The version of a shard's log and database. docs/formats.md describes it.
-inline constexpr uint32_t kFormatVersion = 1;
+// The versions of a shard's log and of its database. docs/formats.md describes them.
+inline constexpr uint32_t kLogFormat = 2;
+inline constexpr uint32_t kDatabaseFormat = 1;
 
 // The type of a value. The store interprets only kCheckpoint. The numbers are part of the format.
 enum class Kind : uint8_t {

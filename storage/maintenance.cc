@@ -17,8 +17,10 @@ constexpr double kMeanPressure = 0.38;
 constexpr double kMaxPressure = 0.78;
 
 // With --no-sync, a record is made durable after this long, by a sync or a checkpoint. That bounds
-// what a loss of power can take. By default each write syncs the log, and none is ever overdue.
+// what a loss of power can take.
 constexpr absl::Duration kSyncInterval = absl::Seconds(10);
+// A client asks for the sync of its steps sooner than this, unless it has died.
+constexpr absl::Duration kSyncLaterInterval = absl::Seconds(1);
 
 bool IsOverdue(Store& store) { return SteadyNow() - store.at_risk_since() >= kSyncInterval; }
 
@@ -140,9 +142,12 @@ absl::Duration Maintenance::CheckpointOne() {
 void Maintenance::SyncLogs() {
   ForEach([](Entry& entry) {
     Store& store = *entry.store;
-    if (!store.failure().ok() || !IsOverdue(store)) return;
+    const absl::Duration at_risk = SteadyNow() - store.at_risk_since();
     // If its checkpoint is long in coming, as on a full disk, a busy log is synced after all.
-    if (IsBusy(store) && SteadyNow() - store.at_risk_since() < 3 * kSyncInterval) return;
+    const absl::Duration most = store.state().syncs_later ? kSyncLaterInterval
+                                : IsBusy(store)           ? 3 * kSyncInterval
+                                                          : kSyncInterval;
+    if (at_risk < most || !store.failure().ok()) return;
     store.Sync().IgnoreError();  // The store reports its own trouble.
   });
 }

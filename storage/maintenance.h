@@ -22,7 +22,7 @@ namespace rowbank::storage {
 
 // Checkpoints stores before their writers have to, fits their logs to the disk, reclaims the space
 // of deleted values, loads the stores that fit into their caches, and puts them back to work after
-// a disk has failed. It also syncs the logs of a server that runs with --no-sync. The stores are
+// a disk has failed. It also syncs the writes that nobody has synced. The stores are
 // correct without it. Thread-safe.
 class Maintenance {
  public:

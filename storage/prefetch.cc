@@ -65,6 +65,7 @@ bool Preload(Store& store, const absl::Notification& stop) {
   uint64_t layout_version = 0;
   {
     const absl::MutexLock lock(&state.mutex);
+    if (state.cache.is_complete()) return true;
     if (state.pending_drop) return false;
     layout_version = state.cache.layout_version();
   }

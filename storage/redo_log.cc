@@ -49,6 +49,12 @@ uint64_t ChecksumOf(const void* start, size_t bytes, uint64_t seed = 0) {
   return Checksum({static_cast<const char*>(start) + 8, bytes - 8}, seed);
 }
 
+FileHeader HeaderFor(uint64_t identity) {
+  FileHeader header = {0, kMagic, kLogFormat, 0, identity};
+  header.checksum = ChecksumOf(&header, sizeof(header));
+  return header;
+}
+
 }  // namespace
 
 RecordInfo InfoOfRecord(const char* header) {
@@ -59,8 +65,7 @@ RecordInfo InfoOfRecord(const char* header) {
 
 absl::StatusOr<LogCursor> RedoLog::Create(rocksdb::FileSystem& fs, const std::string& path,
                                           uint64_t identity) {
-  FileHeader header = {0, kMagic, kFormatVersion, 0, identity};
-  header.checksum = ChecksumOf(&header, sizeof(header));
+  const FileHeader header = HeaderFor(identity);
   std::string contents(kFirstRecordOffset, '\0');
   std::memcpy(contents.data(), &header, sizeof(header));
   RB_RETURN_IF_ERROR(ReplaceFile(fs, path, contents));
@@ -108,7 +113,8 @@ absl::Status RedoLog::ReadFileHeader(uint64_t identity) {
   if (header.magic != kMagic || header.checksum != ChecksumOf(&header, sizeof(header))) {
     return absl::DataLossError("the header of the log " + path_ + " is damaged");
   }
-  RB_RETURN_IF_ERROR(CheckFormatVersion(path_, header.version, kFormatVersion));
+  RB_RETURN_IF_ERROR(CheckFormatVersion(path_, header.version, kLogFormat));
+  if (header.version < kLogFormat) outdated_header_ = identity;
   if (header.identity != identity) {
     return absl::DataLossError("the log " + path_ + " belongs to another shard");
   }
@@ -176,8 +182,7 @@ absl::Status RedoLog::ReadAfter(uint64_t position, uint64_t epoch, uint64_t last
   }
 }
 
-absl::Status RedoLog::Replay(
-    absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply) {
+absl::Status RedoLog::Replay(absl::FunctionRef<absl::Status(Batch&, const LogCursor&)> apply) {
   mutex_.Lock();
   LogCursor cursor = head_;
   mutex_.Unlock();
@@ -189,7 +194,7 @@ absl::Status RedoLog::Replay(
     RB_ASSIGN_OR_RETURN(std::optional<Buffer> record, ReadNext(cursor, offset));
     if (!record) break;
     cursor = Advance(offset, record->data());
-    const absl::StatusOr<Batch> batch = Batch::FromRecord(*std::move(record));
+    absl::StatusOr<Batch> batch = Batch::FromRecord(*std::move(record));
     RB_RETURN_IF_ERROR(Prefixed("the log " + path_, batch.status()));
     RB_RETURN_IF_ERROR(apply(*batch, cursor));
   }
@@ -239,6 +244,14 @@ absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t ep
   if (!offset) return absl::ResourceExhaustedError("the log " + path_ + " is full");
   if (const absl::Status present = CheckPresent(); !present.ok()) return Fail(present);
 
+  if (outdated_header_) {
+    // Every record of format 1 is one of format 2, so only the number changes.
+    const FileHeader current = HeaderFor(*outdated_header_);
+    RB_RETURN_IF_ERROR(ToStatus(
+        file_->Write(0, {reinterpret_cast<const char*>(&current), sizeof(current)}, {}, nullptr)));
+    outdated_header_.reset();
+  }
+
   auto* header = reinterpret_cast<RecordHeader*>(batch.record());
   *header = {.bytes = static_cast<uint32_t>(bytes),
              .type = kBatchRecord,
@@ -247,12 +260,12 @@ absl::StatusOr<LogCursor> RedoLog::Append(Batch& batch, bool urgent, uint64_t ep
              .generation = generation_};
   header->checksum = ChecksumOf(header, bytes, previous.checksum);
   // A write that ends within a page which the system no longer caches waits for that page to be
-  // read, as nearly every small record would. Reading each new page first has the system read
-  // ahead.
-  const uint64_t last = *offset + bytes - 1;
-  if (bytes <= kPageBytes && last / kPageBytes != (*offset - 1) / kPageBytes) {
-    char unused = 0;
-    Read(last, 1, &unused).IgnoreError();
+  // read. Writing all of the page first spares that. Behind an ordinary record it is free.
+  const uint64_t last_page = (*offset + bytes - 1) / kPageBytes * kPageBytes;
+  if (!urgent && last_page >= *offset && last_page + kPageBytes <= file_bytes_) {
+    static constexpr std::array<char, kPageBytes> kZeros = {};
+    RB_RETURN_IF_ERROR(
+        ToStatus(file_->Write(last_page, {kZeros.data(), kZeros.size()}, {}, nullptr)));
   }
   const absl::Status written =
       ToStatus(file_->Write(*offset, {batch.record(), bytes}, {}, nullptr));
@@ -280,20 +293,37 @@ LogCursor RedoLog::Advance(uint64_t offset, const char* record) {
 absl::Status RedoLog::Sync() {
   const absl::MutexLock sync_lock(&sync_mutex_);
   const absl::Time start = SteadyNow();
-  uint64_t position = 0;
+  LogCursor last;
   {
     const absl::MutexLock lock(&mutex_);
     RB_RETURN_IF_ERROR(failure_);
-    position = head_.position;
+    last = head_;
   }
   // After a failed sync the kernel may drop the pages and report the next one as a success.
   if (const absl::Status synced = ToStatus(file_->Sync({}, nullptr)); !synced.ok()) {
     return Fail(synced);
   }
-  MarkDurable(position).IgnoreError();
+  MarkDurable(last.position).IgnoreError();
+  UncacheUpTo(last.offset / kPageBytes * kPageBytes);
   const absl::MutexLock lock(&mutex_);
-  at_risk_since_ = head_.position == position ? absl::InfiniteFuture() : start;
+  at_risk_since_ = head_.position == last.position ? absl::InfiniteFuture() : start;
   return absl::OkStatus();
+}
+
+// A long log would push all else out of the page cache, and is rarely read. Pages that are given
+// back at once also serve the next records, which costs less than the system's finding others.
+void RedoLog::UncacheUpTo(uint64_t offset) {
+  constexpr uint64_t kLongestCachedLog = 32 << 20;
+  constexpr uint64_t kBytesAtOnce = 2 << 20;
+  const bool wrapped = offset < uncached_up_to_;
+  if (limit() <= kLongestCachedLog || (!wrapped && offset < uncached_up_to_ + kBytesAtOnce)) return;
+  std::unique_ptr<rocksdb::FSRandomAccessFile> file;
+  if (!fs_.NewRandomAccessFile(path_, {}, &file, nullptr).ok()) return;
+  if (wrapped) file->InvalidateCache(uncached_up_to_ - kPageBytes, 0).PermitUncheckedError();
+  if (offset > kFirstRecordOffset) {
+    file->InvalidateCache(kFirstRecordOffset, offset - kFirstRecordOffset).PermitUncheckedError();
+  }
+  uncached_up_to_ = offset;
 }
 
 // The mark is true from here on, whenever it reaches the disk, and an older one is true too.

@@ -71,7 +71,7 @@ class RedoLog {
 
   // Hands each live record to `apply`, in order. A damaged record ends the log: it is a torn tail,
   // unless it had been synced, which is DataLoss.
-  absl::Status Replay(absl::FunctionRef<absl::Status(const Batch&, const LogCursor&)> apply);
+  absl::Status Replay(absl::FunctionRef<absl::Status(Batch&, const LogCursor&)> apply);
 
   // Whether a record fits before the tail moves. An empty log takes any record.
   bool HasRoom(size_t record_bytes, bool urgent) const;
@@ -127,6 +127,8 @@ class RedoLog {
   absl::StatusOr<size_t> Read(uint64_t offset, size_t size, char* out);
   // Notes in the file that the log or the database has every record up to `position` on disk.
   absl::Status MarkDurable(uint64_t position);
+  // Takes the synced records before `offset` out of the system's page cache.
+  void UncacheUpTo(uint64_t offset) ABSL_EXCLUSIVE_LOCKS_REQUIRED(sync_mutex_);
   absl::Status CheckPresent() const;
   absl::Status Fail(const absl::Status& cause);
 
@@ -148,11 +150,13 @@ class RedoLog {
   const uint64_t generation_;
   std::unique_ptr<rocksdb::FSRandomRWFile> file_;
   std::optional<FileIdentity> file_identity_;
+  std::optional<uint64_t> outdated_header_;  // The identity, while the file has an older format.
 
   absl::Mutex size_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);  // Keeps Append and Shrink apart.
   absl::Mutex mark_mutex_;
   uint64_t synced_position_ ABSL_GUARDED_BY(mark_mutex_) = 0;
   absl::Mutex sync_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  uint64_t uncached_up_to_ ABSL_GUARDED_BY(sync_mutex_) = 0;
   mutable absl::Mutex mutex_;
   LogCursor tail_ ABSL_GUARDED_BY(mutex_);
   LogCursor head_ ABSL_GUARDED_BY(mutex_);

@@ -193,9 +193,18 @@ double RowCache::dirty_share() const {
   return static_cast<double>(dirty_bytes_ + frozen_bytes_) / static_cast<double>(DirtyLimit());
 }
 
+// Dirty values are in nobody's way while memory is free. Leaving them to the log's pace then writes
+// a row once for more of its updates.
+double RowCache::pressure() const {
+  constexpr double kRoomy = 0.75;
+  constexpr double kCrowded = 0.9;
+  const double used = static_cast<double>(used_bytes()) / static_cast<double>(capacity_ + 1);
+  return dirty_share() * std::clamp((used - kRoomy) / (kCrowded - kRoomy), 0.0, 1.0);
+}
+
 bool RowCache::HasRoomFor(const Batch& batch) const {
   const size_t pinned = dirty_bytes_ + frozen_bytes_;
-  const size_t wanted = batch.record_bytes() + batch.count() * 16;
+  const size_t wanted = batch.change_bytes() + batch.count() * 16;
   return pinned == 0 || (!exhausted_ && pinned + wanted <= DirtyLimit());
 }
 

@@ -85,6 +85,7 @@ class RowCache {
   // Declares that every value of the store is cached, which holds until one is evicted.
   void NoteComplete() { complete_ = true; }
   bool is_complete() const { return complete_; }
+  bool HasAllOf(uint32_t table) const { return complete_ || complete_tables_.contains(table); }
   bool has_evicted() const { return evictions_ > 0; }
   uint64_t evictions() const { return evictions_; }
   // Rises whenever a slot is evicted, moved or dropped.
@@ -116,12 +117,13 @@ class RowCache {
   size_t used_bytes() const { return heap_.used_bytes() + OverheadBytes(); }
   // The share of the room for dirty values that they take. It is about 1 when writes must wait.
   double dirty_share() const;
+  // How urgently the dirty values need a checkpoint, from 0 to dirty_share().
+  double pressure() const;
 
  private:
   bool IsClean(const Slot& slot) const { return slot.ticket < first_frozen_ticket_; }
   bool IsDirty(const Slot& slot) const { return slot.ticket >= first_dirty_ticket_; }
   bool IsFrozen(const Slot& slot) const { return !IsClean(slot) && !IsDirty(slot); }
-  bool HasAllOf(uint32_t table) const { return complete_ || complete_tables_.contains(table); }
   size_t OverheadBytes() const;
   size_t DirtyLimit() const;
 

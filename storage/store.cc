@@ -1,14 +1,17 @@
 #include "storage/store.h"
 
 #include <filesystem>
+#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "absl/memory/memory.h"
+#include "absl/strings/str_format.h"
 #include "core/kill_point.h"
 #include "core/status.h"
 #include "rocksdb/file_system.h"
 #include "storage/files.h"
+#include "storage/prefetch.h"
 #include "storage/sort_slots.h"
 #include "storage/store_state.h"
 
@@ -40,23 +43,39 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(Environment& environment,
                                     database->opened_at(), options.log_bytes));
   std::unique_ptr<Store> store(new Store(
       absl::WrapUnique(new StoreState{environment, options, std::move(database), std::move(log)})));
-  StoreState& state = store->state();
+  RB_RETURN_IF_ERROR(store->Replay());
+  return store;
+}
+
+absl::Status Store::Replay() {
+  // Past this share of the database's bytes, one scan is quicker than reading rows one by one.
+  constexpr uint64_t kDatabaseOverDerived = 128;
+  uint64_t preload_at = state_->database->LiveBytes() / kDatabaseOverDerived;
+  uint64_t derived_bytes = 0;
   bool disk_full = false;
-  RB_RETURN_IF_ERROR(state.log->Replay([&](const Batch& batch, const LogCursor& cursor) {
-    state.mutex.Lock();
-    const bool has_room = state.cache.HasRoomFor(batch);
-    state.mutex.Unlock();
+  return state_->log->Replay([&](Batch& batch, const LogCursor& cursor) {
+    RB_RETURN_IF_ERROR(
+        Prefixed(absl::StrFormat("record %d of the log %s", cursor.position, LogPath(directory())),
+                 Derive(batch, /*salvage=*/true)));
+    derived_bytes += batch.derived_bytes().size();
+    if (derived_bytes > preload_at) {
+      preload_at = UINT64_MAX;
+      if (state_->pending_drop) checkpointer_.Checkpoint().IgnoreError();
+      Preload(*this, absl::Notification());
+    }
+    state_->mutex.Lock();
+    const bool has_room = state_->cache.HasRoomFor(batch);
+    state_->mutex.Unlock();
     if (!has_room && !disk_full) {
       // On a full disk the cache overshoots instead, until a checkpoint succeeds.
-      absl::Status written = store->checkpointer_.Checkpoint();
+      absl::Status written = checkpointer_.Checkpoint();
       disk_full = absl::IsResourceExhausted(written);
       if (!written.ok() && !disk_full) return written;
     }
-    store->Commit(batch, cursor);
+    Commit(batch, cursor);
     KillPoint("recovery.replayed");
     return absl::OkStatus();
-  }));
-  return store;
+  });
 }
 
 absl::Status Store::Close() {
@@ -118,6 +137,41 @@ absl::Status Store::ScanCheckpoint(const Key& first, ScanVisitor visit) {
   return absl::OkStatus();
 }
 
+StoreVersion Store::Version() {
+  const absl::MutexLock lock(&state_->mutex);
+  if (!state_->recent_writes) {
+    state_->recent_writes.emplace(state_->cache_capacity);
+    state_->cache.Charge(static_cast<ptrdiff_t>(state_->recent_writes->bytes()));
+  }
+  return {state_->instance, state_->recent_writes->count()};
+}
+
+std::vector<uint32_t> Store::WrittenSince(const StoreVersion& version,
+                                          std::span<const Key> keys) const {
+  const absl::MutexLock lock(&state_->mutex);
+  if (version.instance == state_->instance && state_->recent_writes) {
+    return state_->recent_writes->Among(keys, version.position);
+  }
+  std::vector<uint32_t> all(keys.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+bool Store::PrefersUpdates(uint32_t table) const {
+  const absl::MutexLock lock(&state_->mutex);
+  return state_->options.redo_update != nullptr && state_->cache.HasAllOf(table);
+}
+
+absl::Status Store::Derive(Batch& batch, bool salvage) {
+  for (size_t i = 0; i < batch.update_count(); ++i) {
+    if (state_->options.redo_update == nullptr) {
+      return absl::FailedPreconditionError("it has an update, which this store cannot redo");
+    }
+    RB_RETURN_IF_ERROR(state_->options.redo_update(*this, batch.update(i), batch, salvage));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<LogCursor> Store::Append(Batch& batch, const WriteOptions& options) {
   DiskReserve& reserve = state_->environment.reserve();
   if (!options.urgent) RB_RETURN_IF_ERROR(reserve.CheckRoom());
@@ -130,6 +184,7 @@ absl::StatusOr<LogCursor> Store::Append(Batch& batch, const WriteOptions& option
   };
   RB_RETURN_IF_ERROR(NoteLogResult(options.urgent ? reserve.Spend(append) : append()));
   if (options.sync) RB_RETURN_IF_ERROR(Sync());
+  if (options.sync_later) state_->syncs_later = true;
   state_->appended = cursor.position;
   return cursor;
 }
@@ -156,8 +211,8 @@ void Store::Commit(const Batch& batch, const LogCursor& cursor) {
   state_->cache.Apply(batch);
   state_->committed = cursor;
   state_->status.logged_bytes += batch.record_bytes();
-  state_->dirty_share = state_->cache.dirty_share();
-  if (state_->cache.has_dirty_drop()) state_->pending_drop = true;
+  if (state_->recent_writes) state_->recent_writes->Note(batch);
+  state_->MirrorCache();
 }
 
 absl::Status Store::Write(Batch& batch, const WriteOptions& options) {
@@ -175,7 +230,7 @@ void Store::Resize(size_t cache_bytes, uint64_t log_bytes) {
   state_->log->SetLimit(log_bytes);
   const absl::MutexLock lock(&state_->mutex);
   state_->cache_capacity = state_->cache.SetCapacity(cache_bytes);
-  state_->dirty_share = state_->cache.dirty_share();
+  state_->MirrorCache();
 }
 
 void Store::ChargeCache(ptrdiff_t bytes) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -18,6 +19,11 @@
 
 namespace rowbank::storage {
 
+// Adds to the batch, as derived values, what one of its updates makes of the store's values. With
+// `salvage`, a value that is lost to damage becomes an empty one, and is no error.
+using UpdateFunction = absl::Status (*)(Readable&, const Batch::Entry& update, Batch&,
+                                        bool salvage);
+
 struct StoreOptions {
   std::string directory;
   // A random number that is recorded in the store's files, to tell them from another store's.
@@ -26,14 +32,23 @@ struct StoreOptions {
   uint64_t log_bytes = uint64_t{64} << 20;
   // Resize can grow the cache up to the larger of this and cache_bytes.
   size_t most_cache_bytes = 0;
+  UpdateFunction redo_update = nullptr;  // Without one, no batch may have an update.
 };
 
 struct WriteOptions {
   // Makes the batch survive a loss of power, and not only a crash of the process.
   bool sync = false;
+  // Has Maintenance sync it within about a second, unless someone does so sooner.
+  bool sync_later = false;
   // Marks a small batch that must succeed even when the disk is full, such as a drop.
   bool urgent = false;
   uint64_t epoch = 0;  // The primary's epoch. 0 keeps the epoch of the previous batch.
+};
+
+// A state of one open store.
+struct StoreVersion {
+  uint64_t instance = 0;
+  uint64_t position = 0;  // It rises with every write, but is not that of the log.
 };
 
 // A store's metrics. The counters start at zero when it is opened.
@@ -82,6 +97,18 @@ class Store final : public Readable {
   // least as recent as the last checkpoint or Checkpointer::PrepareScans. It evicts nothing.
   absl::Status ScanCheckpoint(const Key& first, ScanVisitor visit) override;
 
+  // Returns the present version. From the first call on, the store notes which keys are written.
+  StoreVersion Version();
+  // Returns the indexes of the keys that have been written since `version`, and of a few others.
+  // For a version of another instance it returns all.
+  std::vector<uint32_t> WrittenSince(const StoreVersion& version, std::span<const Key> keys) const;
+
+  // Whether to log a change of the table as an update. A replay has to read the values that an
+  // update changes, which is quick only if all of them fit the cache.
+  bool PrefersUpdates(uint32_t table) const;
+  // Derives the values of a batch that has come from a record, before it is appended.
+  absl::Status Derive(Batch& batch, bool salvage = false);
+
   // Logs a batch, after a checkpoint if there is no room for it. After an error the batch has no
   // effect, unless failure() is now set: then it may come back at the next open.
   absl::StatusOr<LogCursor> Append(Batch& batch, const WriteOptions& options);
@@ -125,6 +152,7 @@ class Store final : public Readable {
  private:
   explicit Store(std::unique_ptr<StoreState> state);
 
+  absl::Status Replay();
   absl::Status NoteLogResult(absl::Status result);
 
   const std::unique_ptr<StoreState> state_;

@@ -11,6 +11,7 @@
 #include "core/random.h"
 #include "storage/database.h"
 #include "storage/disk_trouble.h"
+#include "storage/recent_writes.h"
 #include "storage/redo_log.h"
 #include "storage/row_cache.h"
 #include "storage/store.h"
@@ -26,6 +27,13 @@ struct StoreState {
     absl::Time time = {};
   };
 
+  // Brings the mirrors of the cache up to date.
+  void MirrorCache() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    dirty_share = cache.dirty_share();
+    cache_pressure = cache.pressure();
+    pending_drop = cache.has_dirty_drop();
+  }
+
   Environment& environment;
   const StoreOptions options;
   const std::unique_ptr<Database> database;
@@ -39,6 +47,8 @@ struct StoreState {
   LogCursor committed ABSL_GUARDED_BY(mutex) = database->opened_at();
   // Counts the checkpoints that have ended. No written value is evicted until it rises.
   uint64_t thaws ABSL_GUARDED_BY(mutex) = 0;
+  // Set from the first call of Store::Version on.
+  std::optional<RecentWrites> recent_writes ABSL_GUARDED_BY(mutex) = {};
   StoreStatus status ABSL_GUARDED_BY(mutex) = {};
   std::optional<Cut> pending_cut ABSL_GUARDED_BY(mutex) = {};  // The cache has sealed its values.
   bool cutting ABSL_GUARDED_BY(mutex) = false;  // True from a cut until its files are linked.
@@ -46,12 +56,14 @@ struct StoreState {
   absl::Mutex append_mutex{};  // Keeps Append and RepairLog apart. It is taken before any other.
   // The position of the last batch for which Append has succeeded, or 0 if there has been none.
   uint64_t appended ABSL_GUARDED_BY(append_mutex) = 0;
+  std::atomic<bool> syncs_later = false;  // Some batch has had WriteOptions::sync_later.
   DiskTrouble log_trouble{};
   DiskTrouble checkpoint_trouble{};
 
   // These mirror the cache, so that they can be read without the lock.
   std::atomic<size_t> cache_capacity = options.cache_bytes;
   std::atomic<double> dirty_share = 0;
+  std::atomic<double> cache_pressure = 0;
   std::atomic<bool> pending_drop = false;
   // True while scans must merge the cache into the database. Only the Checkpointer changes it.
   std::atomic<bool> scans_need_cache = false;

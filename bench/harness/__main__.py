@@ -11,7 +11,7 @@ import torch
 import rowbank
 from harness import ROOT, Failure, chart, tables
 from harness.contender import Figures
-from harness.heat import say
+from harness.heat import Heat, say
 from harness.report import Report
 from harness.workloads import Catalog, Workload
 
@@ -58,6 +58,9 @@ def measure(workload: Workload, arguments: argparse.Namespace, report: Report, n
     # Each heat is let go once it has run, and its arrays with it.
     while workload.heats:
         heat = workload.heats.pop(0)
+        if not isinstance(heat, Heat):
+            figures |= heat.run(arguments.data)
+            continue
         heat.rounds = arguments.rounds or heat.rounds
         if arguments.no_peers:
             heat.contenders = [c for c in heat.contenders if c.name.startswith("rowbank")]

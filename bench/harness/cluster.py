@@ -1,5 +1,6 @@
 """Rowbank's servers, and what they say about themselves."""
 
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from harness import Failure
-from harness.processes import TIMEOUT, Server, free_addresses
+from harness.processes import BIN, TIMEOUT, Server, free_addresses
 
 
 class Cluster:
@@ -31,6 +32,9 @@ class Cluster:
         for process in self.processes:
             options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
             self._channels.append(grpc.insecure_channel(process.await_address(), options))
+        if self._is_on_etcd():
+            rebalance = [str(BIN / "rowbank"), "cluster", "rebalance", "--server"]
+            subprocess.run([*rebalance, self.addresses[0]], check=True, capture_output=True, env={})
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self._channels[0]))
         status = pool.FindMessageTypeByName("rowbank.v1.ServerStatus")
         self._parse_status = message_factory.GetMessageClass(status).FromString
@@ -68,8 +72,12 @@ class Cluster:
             time.sleep(0.01)
 
     def _launch(self, index: int) -> Server:
-        peers = [f"--peers={','.join(self.addresses)}"] if len(self.addresses) > 1 else []
+        is_fixed = len(self.addresses) > 1 and not self._is_on_etcd()
+        peers = [f"--peers={','.join(self.addresses)}"] if is_fixed else []
         return Server(self.directory / str(index), [*self.flags, *peers], self.addresses[index])
+
+    def _is_on_etcd(self) -> bool:
+        return any(flag.startswith("--etcd=") for flag in self.flags)
 
     def _busy(self) -> bool:
         return any(s.log_bytes or s.checkpointing or s.compacting for s in self.shards())

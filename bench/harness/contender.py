@@ -132,6 +132,8 @@ class Contender(ABC):
             "server_peak_bytes": sum(server.peak_memory() for server in self.servers),
             "settings_tried_ms": self._trials,
         }
+        figures["cpu_ms"] = 1000 * (self.totals["trainer_cpu"] + self.totals["server_cpu"]) / steps
+        figures["written_mb"] = max(0, self.totals["written"]) / steps / 1e6
         if "bytes_moved" in rounds[0]:
             figures["bytes_moved"] = sum(r["bytes_moved"] for r in rounds) / steps
         return figures | self.agreement()

@@ -8,6 +8,7 @@ import rowbank
 from harness.cluster import Cluster
 from harness.contender import Contender, Figures
 from harness.oracle import Optimizer
+from harness.processes import start_etcd
 from harness.shape import ACCUMULATOR, EPS, LR
 
 LEAST_CHECKPOINTS = 2
@@ -27,11 +28,13 @@ class Rowbank(Contender):
         memory: int,
         flags: list[str],
         servers: int = 1,
+        copies: int = 0,
         native: bool = False,
         dtype: str = "float32",
         **trainer: Any,
     ) -> None:
-        """Several servers share the memory and the log that one would have.
+        """Several servers share the memory and the log that one would have. With `copies` they
+        are on an etcd of their own, and have so many times as much.
 
         With `native`, the C++ client takes the steps. `trainer` has further options for
         trainers/in_rowbank.py.
@@ -40,6 +43,7 @@ class Rowbank(Contender):
         self.memory = memory
         self.flags = [f"--memory={memory}", *flags]
         self._server_count = servers
+        self._copies = copies
         self._native = native
         self._dtype = dtype
         self._trainer = trainer
@@ -54,7 +58,13 @@ class Rowbank(Contender):
             lone = self._start_cluster(f"{self.name}-lone", 1)
             log_size = sum(shard.log_capacity for shard in lone.shards())
             lone.kill()
-            self.flags += [f"--memory={self.memory // count}", f"--log-size={log_size // count}"]
+            share = max(self._copies, 1) / count
+            self.flags += [f"--memory={int(self.memory * share)}"]
+            self.flags += [f"--log-size={int(log_size * share)}"]
+        if self._copies:
+            etcd, address = start_etcd(self.stage.directory / f"{self.name}-etcd")
+            self.stage.cleanup.callback(etcd.kill)
+            self.flags += [f"--etcd={address}", f"--replicas={self._copies}"]
         self.cluster = self._start_cluster(self.name, count)
         self.servers = [*self.cluster.processes]
 
@@ -127,6 +137,7 @@ class Rowbank(Contender):
         self._disk_bytes = max(self._disk_bytes, on_disk)
 
     def _settle(self) -> None:
+        super()._settle()
         self.cluster.settle()
 
     def _counters(self) -> dict[str, float]:

@@ -8,6 +8,7 @@ import tomllib
 
 from harness import ROOT, Failure, Unavailable
 from harness.contender import NATIVE, Contender
+from harness.oracle import Optimizer
 from harness.processes import free_addresses
 from harness.shape import ACCUMULATOR, EPS, LR
 
@@ -22,27 +23,30 @@ _FBGEMM_VENV = ROOT / ".cache" / "venv-fbgemm"
 
 
 class PyTorch(Contender):
-    def __init__(self, steps: int, tuned: bool = True) -> None:
+    def __init__(self, steps: int, tuned: bool = True, model_seconds: float = 0) -> None:
         if tuned:
             super().__init__("pytorch", "PyTorch in process, Adagrad", steps, "adagrad")
         else:
             super().__init__("pytorch-untuned", "PyTorch, malloc as installed", steps, "adagrad")
         self._environment = _TUNED_MALLOC if tuned else {}
+        self._options = {"model_seconds": model_seconds}
 
     def _launch(self) -> None:
-        self._start_worker("in_pytorch:PyTorch", {}, self._environment)
+        self._start_worker("in_pytorch:PyTorch", self._options, self._environment)
 
 
 class Fbgemm(Contender):
     """Each release of FBGEMM loads under one release of PyTorch, so it has its own environment."""
 
-    def __init__(self, steps: int, may_install: bool) -> None:
-        super().__init__("fbgemm", "FBGEMM in process, row-wise", steps, "rowwise")
+    def __init__(self, steps: int, may_install: bool, optimizer: Optimizer = "rowwise") -> None:
+        rule = "row-wise" if optimizer == "rowwise" else "Adagrad"
+        super().__init__("fbgemm", f"FBGEMM in process, one thread, {rule}", steps, optimizer)
         self._may_install = may_install
 
     def _launch(self) -> None:
         self._install()
-        self._start_worker("in_fbgemm:Fbgemm", {}, _TUNED_MALLOC, _FBGEMM_VENV / "bin" / "python")
+        options = {"rowwise": self.optimizer == "rowwise"}
+        self._start_worker("in_fbgemm:Fbgemm", options, _TUNED_MALLOC, _FBGEMM_VENV / "bin/python")
 
     def _install(self) -> None:
         project = tomllib.loads((ROOT / "pyproject.toml").read_text())

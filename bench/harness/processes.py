@@ -212,3 +212,15 @@ class Process(Child):
         self._errors.seek(0)
         last = self._errors.read().decode(errors="replace").splitlines()[-20:]
         return Failure("\n    ".join([f"{self.name} ended with status {status}:", *last]))
+
+
+def start_etcd(directory: Path) -> tuple[Process, str]:
+    """Returns it with the address for its clients."""
+    clients, peers = free_addresses(2)
+    command = [
+        *("etcd", f"--data-dir={directory}"),
+        *(f"--{flag}-client-urls=http://{clients}" for flag in ("listen", "advertise")),
+        *(f"--{flag}-peer-urls=http://{peers}" for flag in ("listen", "initial-advertise")),
+        f"--initial-cluster=default=http://{peers}",
+    ]
+    return Process("etcd", command), clients

@@ -52,7 +52,7 @@ _TIMES: Columns = {
     "Server's CPU": _plain("server_cpu_ms"),
 }
 _COSTS: Columns = {
-    "Written, GiB": lambda figures: f"{figures['bytes_written'] / 2**30:.2f}",
+    "MB written a step": _plain("written_mb"),
     "Trainer's peak, MiB": _size("trainer_peak_bytes"),
     "Server's peak, MiB": _size("server_peak_bytes"),
     "From PyTorch's rows": _agreement,
@@ -70,7 +70,7 @@ _OPTIONS: Columns = {
     name: (_TIMES | _COSTS | _SERVERS)[name]
     for name in (
         *("Mean", "Median", "Lookup", "Trainer's CPU", "Server's CPU", "KiB in", "KiB out"),
-        *("Written, GiB", "Server's peak, MiB", "From PyTorch's rows"),
+        *("MB written a step", "Server's peak, MiB", "From PyTorch's rows"),
     )
 }
 _RESTARTS: Columns = {
@@ -123,6 +123,8 @@ def render(report: Report) -> str:
     parts += _figures(usual, "Milliseconds a step", "mean_ms", _TIMES)
     parts += _figures(usual, "Disk, memory and agreement", "mean_ms", _COSTS)
     parts += _figures(usual, "Rowbank's servers", "checkpoints", _SERVERS)
+    parts += _figures(usual, "The sparse variable", "step_ms", {"ms a step": _plain("step_ms")})
+    parts += _figures(usual, "The disk", "mb_a_second", {"MB/s": _plain("mb_a_second")})
     parts += _figures(usual, "Restart after kill -9", "restart_seconds", _RESTARTS)
     parts += _figures(optional, "Off by default", "mean_ms", _OPTIONS)
     parts += [

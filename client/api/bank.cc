@@ -88,7 +88,7 @@ ShardMap Bank::shard_map() const { return *session_->cluster().latest_map(); }
 
 absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptions& options,
                                         const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
                       session_->cluster().CreateTable(spec, options.reset, context));
   if (options.existed != nullptr) *options.existed = found.existed;
@@ -98,7 +98,7 @@ absl::StatusOr<Table> Bank::CreateTable(const TableSpec& spec, const CreateOptio
 absl::StatusOr<SparseVariable> Bank::CreateSparse(const TableSpec& spec, const Coo& entries,
                                                   const CreateOptions& options,
                                                   const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
                       client::CreateSparse(session_->cluster(), spec, entries, options.reset,
                                            context, options.resume));
@@ -117,21 +117,21 @@ absl::StatusOr<SparseVariable> Bank::Prune(const Table& table, const Keep& keep,
 }
 
 absl::StatusOr<Table> Bank::OpenTable(std::string_view name, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found, session_->cluster().FindTable(name, context));
   return Access::MakeTable(session_, std::move(found.table));
 }
 
 absl::StatusOr<Table> Bank::OpenSnapshotTable(std::string_view snapshot, std::string_view name,
                                               const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(client::FoundTable found,
                       client::OpenSnapshotTable(session_->cluster(), snapshot, name, context));
   return Access::MakeTable(session_, std::move(found.table));
 }
 
 absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(auto tables, session_->cluster().FindTables({}, context));
   std::vector<TableInfo> infos;
   infos.reserve(tables.size());
@@ -140,14 +140,29 @@ absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call)
 }
 
 absl::Status Bank::DropTable(std::string_view name, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   return session_->cluster().DropTable(name, context);
 }
 
 absl::Status Bank::Lookup(std::span<const TableLookup> lookups, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
-  RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
-  return client::Lookup(session_->cluster(), inputs, context);
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAtOnce(call));
+  RB_ASSIGN_OR_RETURN(auto inputs, InputsOf(*session_, lookups));
+  return session_->Lookup(inputs, context);
+}
+
+absl::Status Bank::LookAhead(std::span<const TableIds> batch) const {
+  std::vector<client::AheadInput> inputs;
+  for (const TableIds& coming : batch) {
+    RB_ASSIGN_OR_RETURN(std::shared_ptr<RemoteTable> table, RemoteOf(*session_, coming.table));
+    inputs.push_back({std::move(table), coming.ids, coming.keys});
+  }
+  return session_->LookAhead(inputs);
+}
+
+absl::StatusOr<WriteResult> Bank::Step(std::span<const TablePush> pushes,
+                                       const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(auto inputs, InputsOf(*session_, pushes));
+  return session_->Step(inputs, call);
 }
 
 absl::Status Bank::Prefetch(std::span<const TablePrefetch> prefetches) const {
@@ -169,12 +184,12 @@ absl::StatusOr<WriteResult> Bank::Push(std::span<const TablePush> pushes,
 std::future<absl::Status> Bank::LookupAsync(std::vector<TableLookup> lookups,
                                             const CallOptions& call) const {
   return FutureOf<absl::Status>([&]() -> absl::StatusOr<std::future<absl::Status>> {
-    RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
-    RB_ASSIGN_OR_RETURN(const auto inputs, InputsOf(*session_, lookups));
+    RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAtOnce(call));
+    RB_ASSIGN_OR_RETURN(auto inputs, InputsOf(*session_, lookups));
     const auto promise = std::make_shared<std::promise<absl::Status>>();
     std::future<absl::Status> future = promise->get_future();
-    session_->readers().Schedule([promise, inputs, context, cluster = &session_->cluster()] {
-      promise->set_value(client::Lookup(*cluster, inputs, context));
+    session_->readers().Schedule([promise, inputs, context, session = session_.get()]() mutable {
+      promise->set_value(session->Lookup(inputs, context));
     });
     return future;
   });
@@ -214,7 +229,7 @@ absl::StatusOr<SnapshotInfo> Bank::CreateSnapshot(std::string_view name,
 }
 
 absl::StatusOr<std::vector<SnapshotInfo>> Bank::ListSnapshots(const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(const auto found, client::ListSnapshots(session_->cluster(), context));
   std::vector<SnapshotInfo> infos;
   infos.reserve(found.size());
@@ -224,20 +239,20 @@ absl::StatusOr<std::vector<SnapshotInfo>> Bank::ListSnapshots(const CallOptions&
 
 absl::StatusOr<std::vector<TableInfo>> Bank::ListSnapshotTables(std::string_view name,
                                                                 const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(client::Snapshot snapshot,
                       client::OpenSnapshot(session_->cluster(), name, context));
   return std::move(snapshot.tables);
 }
 
 absl::Status Bank::DeleteSnapshot(std::string_view name, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   return client::DeleteSnapshot(session_->cluster(), name, context);
 }
 
 absl::StatusOr<std::vector<SnapshotInfo>> Bank::FindUnneededSnapshots(
     const UnneededOptions& options, const CallOptions& call) const {
-  RB_ASSIGN_OR_RETURN(const CallContext context, session_->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   RB_ASSIGN_OR_RETURN(std::vector<SnapshotInfo> all, ListSnapshots(call));
   return client::FindUnneeded(std::move(all), options, context);
 }

@@ -9,6 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "client/engine/cluster.h"
+#include "client/engine/look_ahead.h"
+#include "client/engine/lookup.h"
 #include "client/engine/prefetch.h"
 #include "client/engine/write.h"
 #include "client/engine/write_queue.h"
@@ -27,10 +29,22 @@ class Session {
   // Finishes the writes that were begun, unless a flush has failed since the last of them.
   ~Session();
 
-  // Every call starts here. Fails in a forked child, and for a timeout that is not positive.
-  absl::StatusOr<net::CallContext> Begin(const CallOptions& call) const;
-  // Does the same, and then flushes the writes that this connection has begun.
+  // Every call starts with one of these four. They fail in a forked child, and for a timeout that
+  // is not positive. The first is for lookups and writes, which keep their own order after steps.
+  absl::StatusOr<net::CallContext> BeginAtOnce(const CallOptions& call) const;
+  // Also waits until the steps that have returned are whole and on disk.
+  absl::StatusOr<net::CallContext> Begin(const CallOptions& call);
+  // Does the same for a call that reads no rows, which goes on if a step cannot be finished now.
+  absl::StatusOr<net::CallContext> BeginWithoutRows(const CallOptions& call);
+  // Also flushes all the writes that this connection has begun.
   absl::StatusOr<net::CallContext> BeginAfterWrites(const CallOptions& call);
+
+  // Keeps the destructor from finishing the writes that have been begun.
+  void AbandonWrites() { closing_seconds_ = 0; }
+
+  absl::Status Lookup(std::span<LookupInput> inputs, const net::CallContext& context);
+  absl::Status LookAhead(std::span<const AheadInput> inputs);
+  absl::StatusOr<WriteResult> Step(std::span<WriteInput> inputs, const CallOptions& call);
 
   // Checks a write, and sends it in its turn.
   absl::StatusOr<WriteResult> Run(WriteKind kind, std::span<const WriteInput> inputs,
@@ -54,7 +68,8 @@ class Session {
   const absl::Duration timeout_;
   // How long the destructor waits for an answer: the timeout of the last write, or else zero.
   std::atomic<double> closing_seconds_ = 0;
-  WriteQueue writes_;
+  WriteQueue writes_{*cluster_};
+  client::LookAhead ahead_{*cluster_, writes_};
   ThreadPool readers_{4};
   PrefetchQueue prefetches_{*cluster_};
 };

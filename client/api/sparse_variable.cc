@@ -31,7 +31,7 @@ absl::StatusOr<SparseVariable> SparseVariable::From(const Table& table) {
 absl::StatusOr<std::shared_ptr<const SparsePattern>> SparseVariable::Pattern(
     const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
-  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->BeginAtOnce(call));
   RB_ASSIGN_OR_RETURN(const auto known,
                       client::LoadPattern(state.session->cluster(), *state.table, context));
   return std::shared_ptr<const SparsePattern>(known, &known->pattern);
@@ -39,7 +39,7 @@ absl::StatusOr<std::shared_ptr<const SparsePattern>> SparseVariable::Pattern(
 
 absl::Status SparseVariable::Values(std::span<float> out, const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
-  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->BeginAtOnce(call));
   if (out.size() != nnz()) {
     return state.table->Named(absl::InvalidArgumentError(absl::StrFormat(
         "wrong shape: the output has %d floats, but there are %d entries", out.size(), nnz())));
@@ -50,7 +50,7 @@ absl::Status SparseVariable::Values(std::span<float> out, const CallOptions& cal
 absl::StatusOr<CsrRows> SparseVariable::Rows(std::span<const int64_t> ids,
                                              const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
-  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->BeginAtOnce(call));
   return client::ReadCsr(state.session->cluster(), *state.table, ids, context);
 }
 

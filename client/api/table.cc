@@ -17,10 +17,9 @@ using client::TableState;
 using client::WriteKind;
 using net::CallContext;
 
-absl::Status Read(const TableState& state, const client::LookupInput& input,
-                  const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->Begin(call));
-  return client::Lookup(state.session->cluster(), {&input, 1}, context);
+absl::Status Read(const TableState& state, client::LookupInput input, const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(const CallContext context, state.session->BeginAtOnce(call));
+  return state.session->Lookup({&input, 1}, context);
 }
 
 absl::StatusOr<WriteResult> Write(const TableState& state, WriteKind kind,

@@ -1,6 +1,7 @@
 #include "client/batch/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <numeric>
@@ -118,6 +119,44 @@ absl::StatusOr<std::shared_ptr<const Plan>> Plan::Make(const TableSpec& spec, in
   if (plan->distinct_.size() < count) {
     firsts[std::ranges::find(slots, kPadding) - slots.begin()] = false;
   }
+  return plan;
+}
+
+std::shared_ptr<const Plan> Plan::WithTail(
+    std::span<const std::shared_ptr<const IdFilter>> filters) const {
+  const size_t shards = shard_starts_.size() - 1;
+  auto plan = std::make_shared<Plan>();
+  plan->padding_id_ = padding_id_;
+  plan->memory_ = Buffer(distinct_.size_bytes() + (2 * shards + 1) * sizeof(uint32_t) +
+                         slots_.size_bytes() + firsts_.size_bytes());
+  char* next = plan->memory_.data();
+  plan->distinct_ = Carve<int64_t>(next, distinct_.size());
+  const auto starts = Carve<uint32_t>(next, 2 * shards + 1);
+  plan->shard_starts_ = starts.first(shards + 1);
+  plan->tail_starts_ = starts.last(shards + 1);
+  plan->slots_ = Carve<uint32_t>(next, slots_.size());
+  plan->firsts_ = Carve<bool>(next, firsts_.size());
+  std::copy_n(firsts_.data(), firsts_.size(), plan->firsts_.data());
+
+  // `places` holds whether each id comes first, and then its slot.
+  const Buffer scratch(distinct_.size() * sizeof(uint32_t));
+  const std::span<uint32_t> places = scratch.As<uint32_t>();
+  std::ranges::fill(places, 0);
+  for (const std::shared_ptr<const IdFilter>& filter : filters) {
+    for (size_t i = 0; i < places.size(); ++i) places[i] |= filter->MayHave(distinct_[i]) ? 1 : 0;
+  }
+  std::array<uint32_t, 2> ends = {std::reduce(places.begin(), places.end()), 0};
+  for (size_t shard = 0; shard < shards; ++shard) {
+    starts[shard] = ends[1];
+    starts[shards + shard] = ends[0];
+    for (uint32_t i = shard_starts_[shard]; i < shard_starts_[shard + 1]; ++i) {
+      places[i] = ends[places[i]]++;
+      plan->distinct_[places[i]] = distinct_[i];
+    }
+  }
+  starts.back() = ends[0];
+  std::ranges::transform(slots_, plan->slots_.begin(),
+                         [&](uint32_t slot) { return slot == kPadding ? slot : places[slot]; });
   return plan;
 }
 

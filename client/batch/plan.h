@@ -8,6 +8,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "client/batch/id_filter.h"
 #include "core/buffer.h"
 #include "rowbank/spec.h"
 
@@ -29,12 +30,19 @@ class Plan {
   static absl::StatusOr<std::shared_ptr<const Plan>> Make(const TableSpec& spec, int shards,
                                                           std::span<const int64_t> ids);
 
+  // Returns a plan of the same list in which the ids that one of `filters` may have come first, by
+  // shard, and then the others, by shard. Its shard_starts() and tail_starts() tell the two apart.
+  std::shared_ptr<const Plan> WithTail(
+      std::span<const std::shared_ptr<const IdFilter>> filters) const;
+
   // Whether this is the plan of exactly these ids, so that a push can reuse its lookup's.
   bool IsFor(std::span<const int64_t> ids) const;
 
   std::span<const int64_t> distinct() const { return distinct_; }
   // Shard `s` has distinct()[shard_starts()[s], shard_starts()[s + 1]).
   std::span<const uint32_t> shard_starts() const { return shard_starts_; }
+  // The same for the tail. It is empty unless the plan comes from WithTail.
+  std::span<const uint32_t> tail_starts() const { return tail_starts_; }
   // For each id of the list, its index in distinct(), or kPadding.
   std::span<const uint32_t> slots() const { return slots_; }
   // For each id of the list, whether this is its first appearance. False for the padding id.
@@ -51,9 +59,10 @@ class Plan {
   void KeepLast(const float* listed, int dim, float* rows) const;
 
  private:
-  Buffer memory_;  // Holds the four arrays.
+  Buffer memory_;  // Holds the arrays.
   std::span<int64_t> distinct_;
   std::span<uint32_t> shard_starts_;
+  std::span<uint32_t> tail_starts_;
   std::span<uint32_t> slots_;
   std::span<bool> firsts_;
   std::optional<int64_t> padding_id_;

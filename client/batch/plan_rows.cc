@@ -66,8 +66,13 @@ void ExpandKernel(const Plan& plan, size_t begin, size_t end, const float* rows,
   }
 }
 
-// Makes the sums at [begin, end) of `rows`. One thread adds all of a row's terms, so their order is
-// the same for any number of threads.
+// Runs of sums go to the stripes in turn, and the threads share the stripes. Ranges would be
+// uneven, because the ids with the most terms come first in a plan that has a tail.
+constexpr uint32_t kSumsInRun = 16;
+constexpr uint32_t kStripes = 12;
+
+// Makes the sums of the stripes [begin, end). One thread adds all of a row's terms, so their order
+// is the same for any number of threads.
 void SumKernel(const Plan& plan, size_t begin, size_t end, const float* listed, size_t dim,
                float* rows) {
   constexpr size_t kBlock = 1024;
@@ -81,7 +86,8 @@ void SumKernel(const Plan& plan, size_t begin, size_t end, const float* listed, 
     for (; next < slots.size() && count < kBlock; ++next) {
       places[count] = static_cast<uint32_t>(next);
       own_slots[count] = slots[next];
-      count += slots[next] - begin < end - begin ? 1 : 0;
+      const bool is_own = slots[next] / kSumsInRun % kStripes - begin < end - begin;
+      count += static_cast<size_t>(is_own) & static_cast<size_t>(slots[next] != Plan::kPadding);
     }
     for (size_t i = 0; i < count; ++i) {
       PrefetchAhead(places.data(), count, i, listed, dim);
@@ -123,7 +129,7 @@ void Plan::Expand(const float* rows, int dim, float* listed) const {
 }
 
 void Plan::Sum(const float* listed, int dim, float* rows) const {
-  ShareRanges(distinct_.size(), slots_.size() * dim, [&](size_t begin, size_t end) {
+  ShareRanges(HWY_NAMESPACE::kStripes, slots_.size() * dim, [&](size_t begin, size_t end) {
     HWY_DYNAMIC_DISPATCH(SumKernel)(*this, begin, end, listed, dim, rows);
   });
 }

@@ -1,9 +1,11 @@
 #include "rowbank/product.h"
 
 #include <algorithm>
+#include <atomic>
 #include <string_view>
 
 #include "absl/strings/str_format.h"
+#include "client/batch/workers.h"
 #include "core/status.h"
 
 // clang-format off
@@ -23,22 +25,25 @@ namespace {
 template <typename Float, typename Visit>
 HWY_INLINE void ForEntries(const SparseMatrix& sparse, Float* by_row, const float* by_column,
                            size_t width, const Visit& visit) {
-  constexpr size_t kAhead = 16;
+  constexpr size_t kLinesAhead = 96;
   constexpr size_t kFloatsInLine = 16;
   const size_t prefetched = std::min(width, 4 * kFloatsInLine);
-  const size_t count = sparse.rows.size();
-  for (size_t i = 0; i < count; ++i) {
-    const size_t coming = std::min(i + kAhead, count - 1);
+  const size_t ahead = kLinesAhead / (prefetched / kFloatsInLine + 1);
+  const std::span<const int64_t> rows = sparse.rows;
+  const std::span<const int64_t> columns = sparse.columns;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const size_t coming = std::min(i + ahead, rows.size() - 1);
     for (size_t c = 0; c < prefetched; c += kFloatsInLine) {
-      hwy::Prefetch(by_row + sparse.rows[coming] * width + c);
-      hwy::Prefetch(by_column + sparse.columns[coming] * width + c);
+      hwy::Prefetch(by_row + rows[coming] * width + c);
+      hwy::Prefetch(by_column + columns[coming] * width + c);
+      asm volatile("");  // GCC otherwise removes the loop, which has no other effect.
     }
-    visit(i, by_row + sparse.rows[i] * width, by_column + sparse.columns[i] * width);
+    visit(i, by_row + rows[i] * width, by_column + columns[i] * width);
   }
 }
 
+// Adds the product to `out`.
 void MultiplyKernel(const SparseMatrix& sparse, const float* dense, size_t width, float* out) {
-  FillRow(0, sparse.shape[0] * width, out);
   const float* const values = sparse.values.data();
   ForEntries(sparse, out, dense, width, [=](size_t i, float* sum, const float* row) RB_SIMD_LAMBDA {
     AddScaledRow(values[i], row, width, sum);
@@ -75,22 +80,40 @@ absl::Status CheckSize(std::string_view what, size_t size, int64_t rows, int64_t
       absl::StrFormat("wrong shape: %s has %d floats, not %d x %d", what, size, rows, width));
 }
 
-absl::Status CheckEntries(const SparseMatrix& sparse, std::string_view what, size_t count) {
+SparseMatrix EntriesOf(SparseMatrix sparse, size_t begin, size_t end) {
+  sparse.rows = sparse.rows.subspan(begin, end - begin);
+  sparse.columns = sparse.columns.subspan(begin, end - begin);
+  if (sparse.values.size() >= end) sparse.values = sparse.values.subspan(begin, end - begin);
+  return sparse;
+}
+
+// Returns whether the entries are in the order of their rows.
+absl::StatusOr<bool> CheckEntries(const SparseMatrix& sparse, std::string_view what, size_t count) {
   if (sparse.rows.size() != count || sparse.columns.size() != count) {
     return absl::InvalidArgumentError(absl::StrFormat("there are %d rows, %d columns and %d %s",
                                                       sparse.rows.size(), sparse.columns.size(),
                                                       count, what));
   }
-  for (size_t i = 0; i < count; ++i) {
-    const int64_t row = sparse.rows[i];
-    const int64_t column = sparse.columns[i];
-    if (row < 0 || row >= sparse.shape[0] || column < 0 || column >= sparse.shape[1]) {
-      return absl::OutOfRangeError(
-          absl::StrFormat("entry %d is at (%d, %d), outside a matrix of shape (%d, %d)", i, row,
-                          column, sparse.shape[0], sparse.shape[1]));
-    }
-  }
-  return absl::OkStatus();
+  const auto is_outside = [sparse](size_t i) {
+    return static_cast<uint64_t>(sparse.rows[i]) >= static_cast<uint64_t>(sparse.shape[0]) ||
+           static_cast<uint64_t>(sparse.columns[i]) >= static_cast<uint64_t>(sparse.shape[1]);
+  };
+  std::atomic<bool> inside = true;
+  std::atomic<bool> in_order = true;
+  client::ShareRanges(count, 4 * count, [&](size_t begin, size_t end) {
+    int64_t last = sparse.rows.empty() ? 0 : sparse.rows[std::max<size_t>(begin, 1) - 1];
+    bool falls = false;
+    size_t i = begin;
+    for (; i < end && !is_outside(i); last = sparse.rows[i++]) falls |= sparse.rows[i] < last;
+    if (i < end) inside = false;
+    if (falls) in_order = false;
+  });
+  if (inside) return in_order.load();
+  size_t first = 0;
+  while (!is_outside(first)) ++first;
+  return absl::OutOfRangeError(
+      absl::StrFormat("entry %d is at (%d, %d), outside a matrix of shape (%d, %d)", first,
+                      sparse.rows[first], sparse.columns[first], sparse.shape[0], sparse.shape[1]));
 }
 
 }  // namespace
@@ -99,8 +122,18 @@ absl::Status Multiply(const SparseMatrix& sparse, std::span<const float> dense, 
                       std::span<float> out) {
   RB_RETURN_IF_ERROR(CheckSize("the dense matrix", dense.size(), sparse.shape[1], width));
   RB_RETURN_IF_ERROR(CheckSize("the output", out.size(), sparse.shape[0], width));
-  RB_RETURN_IF_ERROR(CheckEntries(sparse, "values", sparse.values.size()));
-  HWY_DYNAMIC_DISPATCH(MultiplyKernel)(sparse, dense.data(), width, out.data());
+  const size_t count = sparse.values.size();
+  RB_ASSIGN_OR_RETURN(const bool in_order, CheckEntries(sparse, "values", count));
+  std::ranges::fill(out, 0.0F);
+  // One thread adds all of a row's terms, so their order is the same for any number of threads.
+  const auto start_of_row = [&](size_t i) -> size_t {
+    if (i == 0 || i == count) return i;
+    return std::ranges::lower_bound(sparse.rows, sparse.rows[i]) - sparse.rows.begin();
+  };
+  client::ShareRanges(count, in_order ? count * width : 0, [&](size_t begin, size_t end) {
+    const SparseMatrix own = EntriesOf(sparse, start_of_row(begin), start_of_row(end));
+    HWY_DYNAMIC_DISPATCH(MultiplyKernel)(own, dense.data(), width, out.data());
+  });
   return absl::OkStatus();
 }
 
@@ -108,9 +141,11 @@ absl::Status ValueGradients(const SparseMatrix& sparse, std::span<const float> d
                             std::span<const float> gradient, std::span<float> out) {
   RB_RETURN_IF_ERROR(CheckSize("the dense matrix", dense.size(), sparse.shape[1], width));
   RB_RETURN_IF_ERROR(CheckSize("the gradient", gradient.size(), sparse.shape[0], width));
-  RB_RETURN_IF_ERROR(CheckEntries(sparse, "floats of output", out.size()));
-  HWY_DYNAMIC_DISPATCH(ValueGradientsKernel)
-  (sparse, dense.data(), width, gradient.data(), out.data());
+  RB_RETURN_IF_ERROR(CheckEntries(sparse, "floats of output", out.size()).status());
+  client::ShareRanges(out.size(), out.size() * width, [&](size_t begin, size_t end) {
+    HWY_DYNAMIC_DISPATCH(ValueGradientsKernel)
+    (EntriesOf(sparse, begin, end), dense.data(), width, gradient.data(), out.data() + begin);
+  });
   return absl::OkStatus();
 }
 

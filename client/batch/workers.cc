@@ -1,5 +1,7 @@
 #include "client/batch/workers.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "core/thread_pool.h"
@@ -14,6 +16,13 @@ constexpr int kMostThreads = 4;
 
 thread_local bool sharing = false;
 
+// A child that is forked after the first use has the pool but not its threads. It can make no
+// calls, but it can still multiply matrices.
+bool OwnsThePool() {
+  static const pid_t owner = getpid();
+  return owner == getpid();
+}
+
 // With the caller's.
 size_t Threads() {
   static const int threads = std::min(UsableCores(), kMostThreads);
@@ -23,11 +32,11 @@ size_t Threads() {
 }  // namespace
 
 void ShareItems(size_t count, size_t floats, absl::FunctionRef<void(size_t)> work) {
-  if (count < 2 || floats < kFloatsWorthAThread || sharing) {
+  if (count < 2 || floats < kFloatsWorthAThread || sharing || !OwnsThePool()) {
     for (size_t i = 0; i < count; ++i) work(i);
     return;
   }
-  // Never destroyed: in a forked child, which makes no calls, its threads are not there to join.
+  // Never destroyed: in a forked child its threads are not there to join.
   static auto* const pool = new ThreadPool(Threads() - 1);
   pool->ParallelFor(count, [&](size_t i) {
     sharing = true;

@@ -3,77 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "client/batch/pooling.h"
 #include "client/batch/workers.h"
 #include "client/engine/planned_keys.h"
-#include "client/engine/read_exchange.h"
 #include "client/engine/sparse_read.h"
-#include "core/dtype.h"
 #include "core/status.h"
-#include "proto/convert.h"
-#include "proto/frame.h"
-#include "proto/packed_rows.h"
 #include "proto/protocol.h"
-#include "rowbank/v1/shards.pb.h"
 
 namespace rowbank::client {
 namespace {
-
-// The distinct rows that a lookup fetches from one table.
-struct TableFetch {
-  RemoteTable* table;
-  std::shared_ptr<const Plan> plan;
-  Buffer rows;
-  std::shared_ptr<const PlannedKeys> keys;
-  Dtype sent_as = Dtype::kFloat32;
-  Marks marks = {};
-};
-
-// Reads one segment's rows, and their padding, out of a reply, and converts them to float32.
-absl::Status ReceiveRows(wire::PayloadReader& reader, Dtype dtype, std::span<float> rows) {
-  const size_t bytes = PaddedBytes(dtype, rows.size());
-  if (reader.remaining() < bytes) return absl::InternalError("the reply has too few rows");
-  reader.ReadValues(dtype, rows);
-  uint32_t padding = 0;
-  reader.Read(&padding, bytes - rows.size() * SizeOf(dtype));
-  return absl::OkStatus();
-}
-
-class LookupExchange : public ReadExchange {
- public:
-  LookupExchange(std::shared_ptr<const ShardMap> map, std::span<TableFetch> fetches)
-      : ReadExchange(std::move(map)), fetches_(fetches) {
-    for (const TableFetch& fetch : fetches) {
-      const size_t weight = wire::ReadWeight(RowLayout(fetch.table->spec()));
-      Add(*fetch.table, fetch.plan, weight, fetch.keys.get())
-          .set_read_as(wire::ToProto(fetch.sent_as));
-    }
-    Pack();
-  }
-
-  absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override {
-    wire::PayloadReader reader;
-    v1::ReadPartsResponse reply;
-    RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
-    for (int i = 0; i < std::min<int>(reply.marks_size(), fetches_.size()); ++i) {
-      AddMark(fetches_[i].marks, message(index).server, reply.marks(i));
-    }
-    for (const Part& part : message(index).parts) {
-      for (const Segment& segment : part.segments) {
-        const TableFetch& fetch = fetches_[segment.share];
-        const size_t dim = fetch.table->dim();
-        RB_RETURN_IF_ERROR(
-            ReceiveRows(reader, fetch.sent_as,
-                        fetch.rows.As<float>().subspan(segment.begin * dim, segment.count * dim)));
-      }
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  std::span<TableFetch> fetches_;
-};
 
 // Returns the ids, which may be those of its keys.
 absl::StatusOr<std::span<const int64_t>> CheckLookup(const LookupInput& input) {
@@ -92,16 +30,14 @@ absl::StatusOr<std::span<const int64_t>> CheckLookup(const LookupInput& input) {
   return ids;
 }
 
-absl::StatusOr<TableFetch> PlanFetch(const LookupInput& input) {
-  RemoteTable& table = *input.table;
+absl::StatusOr<FetchedRows> PlanFetch(const LookupInput& input) {
   RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckLookup(input));
-  RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, table.PlanFor(ids));
-  RB_ASSIGN_OR_RETURN(auto keys, PlannedKeys::Make(table, *plan, input.keys));
-  Buffer rows(plan->distinct().size() * table.dim() * sizeof(float));
-  return TableFetch{&table, std::move(plan), std::move(rows), std::move(keys)};
+  if (input.fetched == nullptr) return PlanRows(*input.table, ids, input.keys);
+  input.table->RememberPlan(input.fetched->plan);
+  return *input.fetched;
 }
 
-void Deliver(const LookupInput& input, TableFetch fetch) {
+void Deliver(const LookupInput& input, FetchedRows fetch) {
   fetch.table->lookup_marks().Remember(*fetch.plan, fetch.marks);
   const float* const rows = fetch.rows.As<float>().data();
   if (!input.bags) return fetch.plan->Expand(rows, input.table->dim(), input.out.data());
@@ -124,7 +60,7 @@ absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
     return ReadAsDense(cluster, *input.table, ids, input.out, context);
   }
   RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
-  RB_ASSIGN_OR_RETURN(TableFetch fetch, PlanFetch(input));
+  RB_ASSIGN_OR_RETURN(FetchedRows fetch, PlanFetch(input));
   RB_RETURN_IF_ERROR(
       ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), context));
   Deliver(input, std::move(fetch));
@@ -134,7 +70,7 @@ absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
 }  // namespace
 
 absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
-                    const net::CallContext& context) {
+                    const net::CallContext& context, const UnsyncedPoints& unsynced) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(inputs.size()));
   std::vector<const LookupInput*> dense;
   size_t floats = 0;
@@ -147,23 +83,14 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
           (input.keys != nullptr ? input.keys->size() : input.ids.size()) * input.table->dim();
     }
   }
-  std::vector<absl::StatusOr<TableFetch>> prepared(dense.size());
+  std::vector<absl::StatusOr<FetchedRows>> prepared(dense.size());
   ShareItems(dense.size(), floats, [&](size_t i) { prepared[i] = PlanFetch(*dense[i]); });
-  std::vector<TableFetch> fetches;
-  std::vector<const RemoteTable*> tables;
-  for (absl::StatusOr<TableFetch>& fetch : prepared) {
+  std::vector<FetchedRows> fetches;
+  for (absl::StatusOr<FetchedRows>& fetch : prepared) {
     RB_RETURN_IF_ERROR(fetch.status());
-    // A 16-bit table's own dtype is exact, and no other is smaller.
-    const Dtype stored = fetch->table->spec().dtype;
-    fetch->sent_as = stored == Dtype::kFloat32 ? cluster.wire_dtype() : stored;
-    tables.push_back(fetch->table);
     fetches.push_back(*std::move(fetch));
   }
-  LookupExchange exchange(cluster.latest_map(), fetches);
-  if (const absl::Status read = cluster.channels().Run(wire::kReadParts, exchange, context);
-      !read.ok()) {
-    return Prefixed("lookup in " + NameTables(tables), read);
-  }
+  RB_RETURN_IF_ERROR(FetchRows(cluster, fetches, unsynced, context));
   ShareItems(dense.size(), floats, [&](size_t i) { Deliver(*dense[i], std::move(fetches[i])); });
   return absl::OkStatus();
 }

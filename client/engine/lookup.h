@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "client/engine/cluster.h"
+#include "client/engine/fetch.h"
 #include "client/engine/remote_table.h"
 #include "core/buffer.h"
 #include "rowbank/slices.h"
@@ -35,10 +36,12 @@ struct LookupInput {
   std::optional<Bags> bags = {};
   std::shared_ptr<const PooledState>* saved = nullptr;
   const Keys* keys = nullptr;
+  // The rows of the same ids, if they have been fetched ahead. The lookup takes them over.
+  std::shared_ptr<FetchedRows> fetched = {};
 };
 
 // Serves all dense tables in one round trip, and each sparse variable separately.
 absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
-                    const net::CallContext& context);
+                    const net::CallContext& context, const UnsyncedPoints& unsynced = {});
 
 }  // namespace rowbank::client

@@ -33,6 +33,13 @@ absl::Status client::WithOutcome(const absl::Status& status, WriteOutcome outcom
   return result;
 }
 
+bool client::MayPass(const absl::Status& error) {
+  return !wire::IsTooLarge(error) &&
+         (absl::IsDeadlineExceeded(error) || absl::IsCancelled(error) ||
+          absl::IsResourceExhausted(error) || absl::IsInternal(error) ||
+          absl::IsUnauthenticated(error) || absl::IsPermissionDenied(error));
+}
+
 WriteOutcome OutcomeOf(const absl::Status& status) {
   const auto payload = status.GetPayload(kOutcomeUrl);
   for (const WriteOutcome outcome : {WriteOutcome::kIncomplete, WriteOutcome::kUnknown}) {

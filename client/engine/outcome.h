@@ -12,4 +12,7 @@ const char* TextOf(WriteOutcome outcome);
 // Adds the outcome to the message of an error, and as a payload for OutcomeOf. OK stays OK.
 absl::Status WithOutcome(const absl::Status& status, WriteOutcome outcome);
 
+// Whether the cause of a write's error may pass, so that sending the rest again could yet succeed.
+bool MayPass(const absl::Status& error);
+
 }  // namespace rowbank::client

@@ -17,6 +17,11 @@ v1::TableRef& ReadExchange::Add(const RemoteTable& table, std::shared_ptr<const 
 }
 
 grpc::ByteBuffer ReadExchange::Encode(size_t index) {
+  return EncodeWith(index, [](v1::ReadPartsRequest&) {});
+}
+
+grpc::ByteBuffer ReadExchange::EncodeWith(size_t index,
+                                          absl::FunctionRef<void(v1::ReadPartsRequest&)> finish) {
   std::vector<wire::Piece> ids;
   request_.clear_parts();
   for (const Part& part : messages_[index].parts) {
@@ -26,6 +31,7 @@ grpc::ByteBuffer ReadExchange::Encode(size_t index) {
           {plans_[share], std::as_bytes(plans_[share]->distinct().subspan(begin, count))});
     }
   }
+  finish(request_);
   return wire::Encode(request_, ids);
 }
 

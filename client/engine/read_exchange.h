@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "client/batch/plan.h"
 #include "client/engine/remote_table.h"
 #include "client/engine/split.h"
@@ -34,6 +35,8 @@ class ReadExchange : public net::Exchange {
 
  protected:
   const Message& message(size_t index) const { return messages_[index]; }
+  // Encodes one message, after `finish` has added to its request.
+  grpc::ByteBuffer EncodeWith(size_t index, absl::FunctionRef<void(v1::ReadPartsRequest&)> finish);
 
  private:
   const std::shared_ptr<const ShardMap> map_;

@@ -63,11 +63,14 @@ absl::StatusOr<std::shared_ptr<const Plan>> RemoteTable::PlanFor(std::span<const
     if (plan != nullptr && plan->IsFor(ids)) return plan;
   }
   RB_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, Plan::Make(*live(), shards_, ids));
-  if (ids.size() <= kMaxRememberedIds) {
-    const absl::MutexLock lock(&mutex_);
-    recent_plans_[1] = std::exchange(recent_plans_[0], plan);
-  }
+  RememberPlan(plan);
   return plan;
+}
+
+void RemoteTable::RememberPlan(const std::shared_ptr<const Plan>& plan) {
+  const absl::MutexLock lock(&mutex_);
+  if (plan->slots().size() > kMaxRememberedIds || plan == recent_plans_[0]) return;
+  recent_plans_[1] = std::exchange(recent_plans_[0], plan);
 }
 
 absl::Status RemoteTable::Named(const absl::Status& status) const {

@@ -67,6 +67,8 @@ class RemoteTable {
   // Returns the plan of `ids`. The last two plans are cached, because a push usually has the ids of
   // the lookup before it or, with prefetching, of the one before that.
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(std::span<const int64_t> ids);
+  // Makes it the latest of those two.
+  void RememberPlan(const std::shared_ptr<const Plan>& plan);
 
   LookupMarks& lookup_marks() { return lookup_marks_; }
 

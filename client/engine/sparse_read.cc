@@ -176,7 +176,7 @@ absl::StatusOr<Selection> SelectByAsking(const Cluster& cluster, const RemoteTab
 }
 
 // Some rows, with their packed values.
-struct FetchedRows {
+struct FetchedEntries {
   const float* ValuesOf(uint32_t slot) const {
     return values.As<float>().data() + selection.rows->offsets[slot];
   }
@@ -185,10 +185,10 @@ struct FetchedRows {
   Buffer values;
 };
 
-absl::StatusOr<FetchedRows> FetchRows(const Cluster& cluster, RemoteTable& table,
-                                      std::span<const int64_t> ids,
-                                      const net::CallContext& context) {
-  FetchedRows fetched;
+absl::StatusOr<FetchedEntries> FetchRows(const Cluster& cluster, RemoteTable& table,
+                                         std::span<const int64_t> ids,
+                                         const net::CallContext& context) {
+  FetchedEntries fetched;
   RB_ASSIGN_OR_RETURN(fetched.selection, Select(cluster, table, ids, Needs::kColumns, context));
   fetched.values = Buffer(fetched.selection.rows->entries() * sizeof(float));
   RB_RETURN_IF_ERROR(EntryFetch(cluster, table, fetched.selection.rows, v1::ENTRY_FIELD_VALUES)
@@ -304,7 +304,7 @@ absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span
 
 absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
                                 std::span<const int64_t> ids, const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const FetchedRows fetched, FetchRows(cluster, table, ids, context));
+  RB_ASSIGN_OR_RETURN(const FetchedEntries fetched, FetchRows(cluster, table, ids, context));
   const size_t entries = fetched.selection.ListedEntries();
   CsrRows csr = {.starts = {0}};
   csr.starts.reserve(ids.size() + 1);
@@ -324,7 +324,7 @@ absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
 
 absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
                          std::span<float> out, const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const FetchedRows fetched, FetchRows(cluster, table, ids, context));
+  RB_ASSIGN_OR_RETURN(const FetchedEntries fetched, FetchRows(cluster, table, ids, context));
   std::ranges::fill(out, 0.0F);
   for (size_t i = 0; i < ids.size(); ++i) {
     const uint32_t slot = fetched.selection.slots[i];

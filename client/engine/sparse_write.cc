@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/batch/pooling.h"
+#include "client/batch/workers.h"
 #include "client/engine/sparse_read.h"
 #include "core/row_math.h"
 #include "core/status.h"
@@ -127,11 +128,12 @@ class ValuePacker {
     const RowSet& rows = known->rows;
     selection_ = {.rows = {known, &rows}, .columns = {known, &known->pattern.columns}};
     values_ = Buffer(values.size_bytes());
-    float* out = packed().data();
-    for (size_t i = 0; i < rows.size(); ++i) {
-      rows.PrefetchAhead(i, values.data());
-      out = std::copy_n(&values[rows.starts[i]], rows.lengths[i], out);
-    }
+    ShareRanges(rows.size(), values.size(), [&, out = packed().data()](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) {
+        rows.PrefetchAhead(i, values.data());
+        std::copy_n(&values[rows.starts[i]], rows.lengths[i], out + rows.offsets[i]);
+      }
+    });
     return CheckFinite();
   }
 

@@ -43,6 +43,7 @@ void Packer::Add(Part part, size_t weight) {
     messages_.push_back({.server = server});
   }
   open.weight += weight;
+  messages_[open.message].weight = open.weight;
   open.segments += part.segments.size();
   messages_[open.message].parts.push_back(std::move(part));
 }
@@ -69,10 +70,12 @@ std::vector<Message> Split(std::span<const Share> shares, std::span<const int> o
     size_t weight = 0;
     for (uint32_t index = 0; index < shares.size(); ++index) {
       const Share& share = shares[index];
-      const std::span<const uint32_t> starts = share.plan->shard_starts();
+      const std::span<const uint32_t> starts =
+          share.tail ? share.plan->tail_starts() : share.plan->shard_starts();
+      if (starts.empty()) continue;
       if (share.to_every_shard
               ? starts[shard] == starts[shard + 1]
-              : shard == 0 && share.always_sent && share.plan->distinct().empty()) {
+              : shard == 0 && share.always_sent && starts.front() == starts.back()) {
         part.segments.push_back({index, 0, 0});
       }
       for (uint32_t begin = starts[shard]; begin < starts[shard + 1];) {

@@ -29,6 +29,8 @@ struct Share {
   const PlannedKeys* keys = nullptr;
   // The table gets an empty segment for every shard that has none of its ids.
   bool to_every_shard = false;
+  // Whether to send the plan's tail, and not its other ids.
+  bool tail = false;
 };
 
 // The distinct ids [begin, begin + count) of one share.
@@ -55,6 +57,10 @@ struct Message {
   std::vector<Part> parts;
   bool is_long = false;  // It has one sparse row, of more than wire::kMaxShortRow entries.
 
+  size_t weight = 0;  // Of all its parts when it was packed.
+
+  // Shared memory saves copies, but costs a small message more than it saves.
+  bool is_worth_sharing() const { return weight >= size_t{64} << 10; }
   int destination() const { return parts.front().shard; }
 };
 

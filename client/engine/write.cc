@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -13,6 +14,7 @@
 #include "core/dtype.h"
 #include "core/keys.h"
 #include "core/status.h"
+#include "net/shared_slots.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
 #include "proto/packed_rows.h"
@@ -95,7 +97,9 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
          /*always_sent=*/checked->entries == nullptr, checked->keys.get(),
          /*to_every_shard=*/kind == WriteKind::kPush && input.table->expires_by_steps()});
     if (kind == WriteKind::kPush) {
-      write->marks_.AddTable(input.table->lookup_marks().ForPush(*checked->plan));
+      write->marks_.AddTable(checked->entries == nullptr
+                                 ? checked->marks
+                                 : input.table->lookup_marks().ForPush(*checked->plan));
     }
     write->inputs_.push_back(*std::move(checked));
   }
@@ -107,6 +111,12 @@ absl::StatusOr<std::unique_ptr<Write>> Write::Prepare(const Cluster& cluster, Wr
   for (Message& message : Split(shares, map->owners, origin == Origin::kRelayed)) {
     for (const Part& part : message.parts) ++part_counts[part.shard];
     write->outgoing_.push_back({std::move(message)});
+  }
+  for (Share& share : shares)
+    share = {share.plan, share.row_weight, false, share.keys, false, true};
+  write->tail_ = Split(shares, map->owners);
+  for (Message& message : write->tail_) {
+    for (Part& part : message.parts) part.number = part_counts[part.shard]++;
   }
   write->AddSparseParts(map->owners);
   return write;
@@ -149,6 +159,19 @@ void Write::Stamp(const WriteId& id) {
   }
 }
 
+std::vector<uint32_t> Write::TablesInTail() const {
+  std::vector<uint32_t> generations;
+  if (tail_.empty()) return generations;
+  for (const CheckedInput& input : inputs_) {
+    if (!input.plan->tail_starts().empty()) generations.push_back(input.table->generation());
+  }
+  return generations;
+}
+
+void Write::SendTailNext() {
+  for (Message& message : std::exchange(tail_, {})) outgoing_.push_back({std::move(message)});
+}
+
 absl::Status Write::SendLongestRow(const net::CallContext& context) {
   if (begun_ || outgoing_.size() < 2) return absl::OkStatus();
   const auto longest = std::ranges::max_element(outgoing_, {}, [&](const Outgoing& out) -> size_t {
@@ -179,21 +202,31 @@ absl::Status Write::SendOnce(const net::CallContext& context) {
   return frozen_;
 }
 
-absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context) {
+absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context,
+                                        const UnsyncedPoints& earlier) {
+  earlier_ = &earlier;
   absl::Status status = SendOnce(context);
   // A freeze reaches the shards one by one. If any shard has applied the write, all of them must.
   if (IsFrozen(status) && begun_) {
     request_->mutable_stamp()->set_begun(true);
     status = SendOnce(context);
   }
+  earlier_ = nullptr;
   if (!status.ok()) return WithOutcome(Prefixed(Describe(), status), Outcome());
+  return TakeResult();
+}
 
+absl::StatusOr<WriteResult> Write::TakeResult() {
   WriteResult result;
   int64_t collided = 0;
-  for (const ShardRejections& shard : rejections_) {
-    collided += shard.collided;
-    result.rejected_count += shard.count;
-    result.rejected.insert(result.rejected.end(), shard.rows.begin(), shard.rows.end());
+  for (ShardRejections& shard : rejections_) {
+    collided += shard.collided - std::exchange(shard.collided_reported, shard.collided);
+    const int64_t reported = std::exchange(shard.count_reported, shard.count);
+    if (reported == shard.count) continue;
+    result.rejected_count += shard.count - reported;
+    // A shard names only the first few, and a result has at least one.
+    const auto first = shard.rows.begin() + (reported < std::ssize(shard.rows) ? reported : 0);
+    result.rejected.insert(result.rejected.end(), first, shard.rows.end());
   }
   if (collided == 0) return result;
   return WithOutcome(absl::InvalidArgumentError(absl::StrFormat(
@@ -203,6 +236,23 @@ absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context) {
 }
 
 grpc::ByteBuffer Write::Encode(size_t index) {
+  const std::vector<wire::Piece> payload = FillRequest(index);
+  return wire::Encode(*request_, payload);
+}
+
+grpc::ByteBuffer Write::EncodeShared(size_t index, const net::SharedSlot& slot) {
+  size_t bytes = 0;
+  for (const wire::Piece& piece : FillRequest(index)) {
+    if (piece.bytes.empty()) continue;
+    std::memcpy(&slot.bytes()[bytes], piece.bytes.data(), piece.bytes.size());
+    bytes += piece.bytes.size();
+  }
+  slot.Fill(*request_->mutable_payload_slot());
+  request_->mutable_payload_slot()->set_bytes(bytes);
+  return wire::Encode(*request_);
+}
+
+std::vector<wire::Piece> Write::FillRequest(size_t index) {
   const Outgoing& out = outgoing_[index];
   const auto now = std::chrono::steady_clock::now();
   if (!first_sent_) first_sent_ = now;
@@ -213,11 +263,18 @@ grpc::ByteBuffer Write::Encode(size_t index) {
   std::vector<wire::Piece> pieces;
   std::vector<wire::Piece> rows;
   request_->clear_parts();
-  for (const Part& part : out.parts) part.Fill(*request_->add_parts());
+  request_->clear_payload_slot();
+  // Reads of sparse variables do not name unsynced writes.
+  request_->set_sync_later(sync_later_ && out.sparse_method == nullptr);
+  for (const Part& part : out.parts) {
+    v1::Part& added = *request_->add_parts();
+    part.Fill(added);
+    earlier_->Fill(added);
+  }
   marks_.Mark(out.server, *request_);
   if (out.sparse_method != nullptr) {
     const CheckedInput& input = inputs_[out.parts.front().segments.front().share];
-    return wire::Encode(*request_, SparsePayload(input, out.parts));
+    return SparsePayload(input, out.parts);
   }
   for (const Part& part : out.parts) {
     for (const auto [share, begin, count] : part.segments) {
@@ -230,7 +287,7 @@ grpc::ByteBuffer Write::Encode(size_t index) {
     }
   }
   pieces.insert(pieces.end(), rows.begin(), rows.end());
-  return wire::Encode(*request_, pieces);
+  return pieces;
 }
 
 absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
@@ -248,7 +305,10 @@ absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
       Acknowledge(out.parts[i], result);
       continue;
     }
-    const absl::Status refusal = {static_cast<absl::StatusCode>(result.code()), result.message()};
+    const absl::Status refusal =
+        result.lost_writes()
+            ? wire::LostWritesError()
+            : absl::Status(static_cast<absl::StatusCode>(result.code()), result.message());
     // The other parts still go, since their answers tell whether the write has begun.
     result.frozen() ? frozen_.Update(wire::MarkedFrozen(refusal)) : error.Update(refusal);
     out.in_doubt |= result.outcome_unknown();
@@ -263,6 +323,10 @@ absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
 void Write::Acknowledge(const Part& part, const v1::PartResult& result) {
   begun_ = true;
   partly_applied_ |= !part.segments.empty();
+  if (result.has_unsynced()) {
+    unsynced_.push_back(
+        {part, {part.shard, result.unsynced().tag(), result.unsynced().position()}});
+  }
   auto expiring = result.expiring_by_steps().begin();
   for (int i = 0; i < std::min<int>(result.steps_size(), part.segments.size()); ++i) {
     RemoteTable& table = *inputs_[part.segments[i].share].table;

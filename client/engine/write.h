@@ -15,8 +15,10 @@
 #include "client/engine/lookup_marks.h"
 #include "client/engine/outcome.h"
 #include "client/engine/split.h"
+#include "client/engine/unsynced_points.h"
 #include "client/engine/write_input.h"
 #include "net/channels.h"
+#include "proto/frame.h"
 #include "rowbank/call.h"
 
 namespace rowbank::v1 {
@@ -55,8 +57,27 @@ class Write : private net::Exchange {
   // Fixes the id and the tables' steps. Call it once, when the writes before it have ended.
   void Stamp(const WriteId& id);
 
-  // Sends the parts that no shard has acknowledged yet. After an error it may be called again.
-  absl::StatusOr<WriteResult> Send(const net::CallContext& context);
+  // Lets the shards acknowledge its dense parts before those are on disk. Whoever sends it must
+  // then call TakeUnsynced after each Send.
+  void SyncLater() { sync_later_ = true; }
+
+  // Sends the parts that no shard has acknowledged yet, but leaves out the tail until SendTailNext.
+  // After an error it may be called again. A result has the rejections that no earlier one had.
+  absl::StatusOr<WriteResult> Send(const net::CallContext& context,
+                                   const UnsyncedPoints& earlier = {});
+  // Returns the generations of the tables that have rows in a tail which is being left out.
+  std::vector<uint32_t> TablesInTail() const;
+  void SendTailNext();
+
+  // Moves the parts that have been acknowledged as unsynced to a new Write, or returns null if
+  // there are none. The next four methods are for that one.
+  std::unique_ptr<Write> TakeUnsynced();
+  void AddUnsyncedPoints(UnsyncedPoints& points) const;
+  size_t UnsyncedBytes() const;
+  // Forgets the parts at or before these positions. Returns whether that leaves none.
+  bool ForgetSynced(const UnsyncedPoints::Positions& synced);
+  // Returns a Write that sends the remaining parts again, and waits for the disk.
+  std::unique_ptr<Write> RepeatUnsynced() const;
 
   WriteKind kind() const { return kind_; }
   // Returns a phrase such as "push to table 'users'".
@@ -68,10 +89,17 @@ class Write : private net::Exchange {
     const char* sparse_method = nullptr;  // Set if the parts belong to a sparse variable.
     bool in_doubt = false;                // An attempt may have applied without an answer.
   };
+  struct UnsyncedPart {
+    Part part;
+    LogPoint point;
+  };
   struct ShardRejections {
     int64_t count = 0;
     std::vector<RejectedRow> rows;
     int64_t collided = 0;
+    // How many of the two kinds an earlier result has had.
+    int64_t count_reported = 0;
+    int64_t collided_reported = 0;
   };
 
   Write(const Cluster& cluster, WriteKind kind, Origin origin);
@@ -82,10 +110,20 @@ class Write : private net::Exchange {
   const char* MethodOf(size_t index, const char* usual) const override {
     return outgoing_[index].sparse_method != nullptr ? outgoing_[index].sparse_method : usual;
   }
+  bool WantsSlot(size_t index) const override {
+    return outgoing_[index].sparse_method == nullptr && outgoing_[index].is_worth_sharing();
+  }
   grpc::ByteBuffer Encode(size_t index) override;
+  grpc::ByteBuffer EncodeShared(size_t index, const net::SharedSlot& slot) override;
   absl::Status Decode(size_t index, const grpc::ByteBuffer& bytes) override;
   void OnLost(size_t index) override { outgoing_[index].in_doubt = true; }
 
+  // Returns a Write of the same rows and stamp that has no parts yet.
+  std::unique_ptr<Write> WithoutParts() const;
+  // Completes request_ for one message, and returns its payload.
+  std::vector<wire::Piece> FillRequest(size_t index);
+  // Returns the rejections that are new, or an error if some of them are collisions.
+  absl::StatusOr<WriteResult> TakeResult();
   // Sends each unacknowledged part until it is answered.
   absl::Status SendOnce(const net::CallContext& context);
   // Sends the longest row by itself, if there is a long one and nothing has applied yet. A server
@@ -104,10 +142,14 @@ class Write : private net::Exchange {
   std::vector<CheckedInput> inputs_;
   std::unique_ptr<v1::WritePartsRequest> request_;  // The fields that all messages share.
   std::vector<Outgoing> outgoing_;
+  std::vector<Message> tail_;
+  std::vector<UnsyncedPart> unsynced_;
+  const UnsyncedPoints* earlier_ = nullptr;  // Set during Send.
   PushMarks marks_;
   std::vector<ShardRejections> rejections_;  // By shard; empty while there are none.
   absl::Status collision_;                   // One key collision that a shard reported.
   std::optional<std::chrono::steady_clock::time_point> first_sent_;
+  bool sync_later_ = false;
   bool partly_applied_ = false;
   bool begun_ = false;   // Some shard has acknowledged a part, even an empty one.
   absl::Status frozen_;  // The refusal of a shard on which a table is frozen.

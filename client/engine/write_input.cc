@@ -85,6 +85,11 @@ absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, WriteInput input) {
   }
   CheckedInput checked = {.table = input.table, .options = input.options};
   RB_ASSIGN_OR_RETURN(checked.plan, table.PlanFor(slices.indices));
+  if (kind == WriteKind::kPush) checked.marks = table.lookup_marks().ForPush(*checked.plan);
+  // Admission forgets counts in the order in which the ids come, which a tail would change.
+  if (!input.wanted_soon.empty() && table.live()->admit_after <= 1) {
+    checked.plan = checked.plan->WithTail(input.wanted_soon);
+  }
   RB_ASSIGN_OR_RETURN(checked.keys, PlannedKeys::Make(table, *checked.plan, slices.keys));
   if (kind == WriteKind::kDelete) return checked;
 

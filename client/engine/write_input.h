@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/batch/plan.h"
@@ -28,6 +29,8 @@ struct WriteInput {
   std::optional<Bags> bags = {};
   PushOptions options = {};
   std::optional<SparseUpdate> sparse = {};  // In place of `slices`.
+  // The ids of coming lookups. If there are any, the rows that none of them has go in the tail.
+  std::vector<std::shared_ptr<const IdFilter>> wanted_soon = {};
 };
 
 // A valid WriteInput that owns its data, and has one row for each distinct id.
@@ -39,6 +42,7 @@ struct CheckedInput {
   // The rows of a sparse variable. `rows` then has their packed values, and the plan is empty.
   std::shared_ptr<const RowSet> entries = {};
   std::shared_ptr<const PlannedKeys> keys = {};  // For a table of string keys.
+  Marks marks = {};                              // For a push, those of its lookup.
 };
 
 // Refuses any input that a shard would refuse. Errors name the table.

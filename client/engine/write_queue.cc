@@ -17,10 +17,7 @@ constexpr size_t kMaxWaitingWrites = 8;
 
 // Whether sending the rest of a failed write could yet make it whole.
 bool CanBeFinished(const absl::Status& error) {
-  return OutcomeOf(error) != WriteOutcome::kNotApplied && !wire::IsTooLarge(error) &&
-         (absl::IsDeadlineExceeded(error) || absl::IsCancelled(error) ||
-          absl::IsResourceExhausted(error) || absl::IsInternal(error) ||
-          absl::IsUnauthenticated(error) || absl::IsPermissionDenied(error));
+  return OutcomeOf(error) != WriteOutcome::kNotApplied && MayPass(error);
 }
 
 absl::Status NoteKept(const absl::Status& error) {
@@ -34,14 +31,56 @@ void AddRejections(const WriteResult& more, WriteResult& result) {
 
 }  // namespace
 
-WriteQueue::WriteQueue() : client_id_(RandomId()) {}
+WriteQueue::WriteQueue(const Cluster& cluster)
+    : client_id_(RandomId()), unsynced_(cluster, [this](const net::CallContext& context) {
+        Settle(context).IgnoreError();  // The next write tries again.
+      }) {}
 
 absl::StatusOr<WriteResult> WriteQueue::Run(std::unique_ptr<Write> write,
-                                            const net::CallContext& context) {
-  mutex_.Lock();
-  const uint64_t ticket = DrawTicket();
-  mutex_.Unlock();
-  return RunInTurn(ticket, std::move(write), context);
+                                            const net::CallContext& context, uint64_t tail) {
+  return InTurn(std::nullopt, write.get(), context,
+                [&](const net::CallContext& own) { return Send(std::move(write), tail, own); });
+}
+
+absl::StatusOr<WriteResult> WriteQueue::Flush(const net::CallContext& context) {
+  return InTurn(std::nullopt, nullptr, context,
+                [&](const net::CallContext& own) -> absl::StatusOr<WriteResult> {
+                  RB_RETURN_IF_ERROR(FinishHalfDone(own));
+                  RB_RETURN_IF_ERROR(SettleUnsynced(own));
+                  RB_RETURN_IF_ERROR(std::exchange(unreported_error_, absl::OkStatus()));
+                  return std::exchange(unreported_, {});
+                });
+}
+
+absl::Status WriteQueue::FinishTail(const net::CallContext& context) {
+  if (tail() == nullptr) return absl::OkStatus();
+  const auto finish = [&](const net::CallContext& own) -> absl::StatusOr<WriteResult> {
+    const absl::Status finished = tail() != nullptr ? FinishHalfDone(own) : absl::OkStatus();
+    if (MayPass(finished)) return finished;
+    unreported_error_.Update(finished);
+    return WriteResult();
+  };
+  return InTurn(std::nullopt, nullptr, context, finish).status();
+}
+
+absl::Status WriteQueue::Settle(const net::CallContext& context) {
+  RB_RETURN_IF_ERROR(FinishTail(context));
+  if (unsynced_.empty()) return absl::OkStatus();
+  const auto settle = [&](const net::CallContext& own) -> absl::StatusOr<WriteResult> {
+    RB_RETURN_IF_ERROR(SettleUnsynced(own));
+    return WriteResult();
+  };
+  return InTurn(std::nullopt, nullptr, context, settle).status();
+}
+
+std::shared_ptr<const Tail> WriteQueue::tail() {
+  const absl::MutexLock lock(&mutex_);
+  return tail_;
+}
+
+void WriteQueue::SetTail(std::shared_ptr<const Tail> tail) {
+  const absl::MutexLock lock(&mutex_);
+  tail_ = std::move(tail);
 }
 
 std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Write> write,
@@ -64,7 +103,9 @@ std::future<absl::StatusOr<WriteResult>> WriteQueue::RunAsync(std::unique_ptr<Wr
   }
   // Scheduled under the lock, so that the sender meets the tickets in order.
   sender_.Schedule([this, job, context, ticket = DrawTicket()] {
-    job->promise.set_value(RunInTurn(ticket, std::move(job->write), context));
+    job->promise.set_value(
+        InTurn(ticket, job->write.get(), context,
+               [&](const net::CallContext& own) { return Send(std::move(job->write), 0, own); }));
   });
   return future;
 }
@@ -93,11 +134,12 @@ absl::Status WriteQueue::Await(const absl::Condition& ready, const Write* write,
 
 uint64_t WriteQueue::DrawTicket() { return line_.emplace_back(++tickets_drawn_); }
 
-absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_ptr<Write> write,
-                                                  const net::CallContext& context) {
-  const auto in_turn = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return line_.front() == ticket; };
+absl::StatusOr<WriteResult> WriteQueue::InTurn(std::optional<uint64_t> drawn, const Write* write,
+                                               const net::CallContext& context, Work work) {
   mutex_.Lock();
-  const absl::Status waited = Await(absl::Condition(&in_turn), write.get(), context);
+  const uint64_t ticket = drawn ? *drawn : DrawTicket();
+  const auto in_turn = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return line_.front() == ticket; };
+  const absl::Status waited = Await(absl::Condition(&in_turn), write, context);
   mutex_.Unlock();
   const auto waiting = [this](absl::Time last_answer, std::string servers) {
     const absl::MutexLock lock(&mutex_);
@@ -105,8 +147,7 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
     awaited_ = std::move(servers);
   };
   absl::StatusOr<WriteResult> result =
-      waited.ok() ? Send(std::move(write), {context.timeout, context.interrupted, waiting})
-                  : waited;
+      waited.ok() ? work({context.timeout, context.interrupted, waiting}) : waited;
   const absl::MutexLock lock(&mutex_);
   if (result.ok()) {
     last_answer_ = SteadyNow();
@@ -116,32 +157,64 @@ absl::StatusOr<WriteResult> WriteQueue::RunInTurn(uint64_t ticket, std::unique_p
   return result;
 }
 
-absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write,
+absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write, uint64_t tail,
                                              const net::CallContext& context) {
-  if (half_done_ != nullptr) {
-    const absl::StatusOr<WriteResult> finished = half_done_->Send(context);
-    if (finished.ok()) AddRejections(*finished, unreported_);
-    absl::Status earlier = finished.status();
-    if (!CanBeFinished(earlier)) half_done_ = nullptr;
-    if (!earlier.ok() && write == nullptr) return earlier;
-    if (!earlier.ok()) {
-      return WithOutcome({earlier.code(), absl::StrFormat("an earlier write is unfinished: %s; so "
-                                                          "the %s was not sent",
-                                                          earlier.message(), write->Describe())},
-                         WriteOutcome::kNotApplied);
-    }
+  absl::Status earlier = FinishHalfDone(context);
+  if (earlier.ok() && unsynced_.MustSettle()) earlier = SettleUnsynced(context);
+  if (earlier.ok()) earlier = std::exchange(unreported_error_, absl::OkStatus());
+  if (!earlier.ok()) {
+    return WithOutcome({earlier.code(), absl::StrFormat("an earlier write is unfinished: %s; so "
+                                                        "the %s was not sent",
+                                                        earlier.message(), write->Describe())},
+                       WriteOutcome::kNotApplied);
   }
-  if (write == nullptr) return std::exchange(unreported_, {});
 
   ++sequence_;
   write->Stamp({.client = client_id_, .sequence = sequence_, .lowest_unfinished = sequence_});
-  absl::StatusOr<WriteResult> result = write->Send(context);
+  absl::StatusOr<WriteResult> result = Deliver(*write, context);
   if (result.ok() && write->kind() != WriteKind::kDelete) {  // A delete has no result.
     AddRejections(std::exchange(unreported_, {}), *result);
   }
-  if (!CanBeFinished(result.status())) return result;
-  half_done_ = std::move(write);
-  return NoteKept(result.status());
+  std::vector<uint32_t> in_tail = write->TablesInTail();
+  // After a collision of keys, the other rows of a write still apply.
+  const bool goes_on = result.ok() || (absl::IsInvalidArgument(result.status()) &&
+                                       OutcomeOf(result.status()) == WriteOutcome::kIncomplete);
+  const bool is_kept = CanBeFinished(result.status());
+  if (is_kept || (goes_on && !in_tail.empty())) {
+    write->SendTailNext();
+    half_done_ = std::move(write);
+    if (!in_tail.empty()) SetTail(std::make_shared<Tail>(Tail{tail, std::move(in_tail)}));
+  }
+  return is_kept ? NoteKept(result.status()) : result;
+}
+
+absl::StatusOr<WriteResult> WriteQueue::Deliver(Write& write, const net::CallContext& context) {
+  while (true) {
+    absl::StatusOr<WriteResult> result = write.Send(context, *unsynced_.points());
+    unsynced_.Keep(write);
+    if (!wire::IsLostWrites(result.status())) return result;
+    if (const absl::Status settled = SettleUnsynced(context); !settled.ok()) {
+      return WithOutcome(Prefixed(write.Describe(), settled), OutcomeOf(result.status()));
+    }
+  }
+}
+
+absl::Status WriteQueue::FinishHalfDone(const net::CallContext& context) {
+  if (half_done_ == nullptr) return absl::OkStatus();
+  const absl::StatusOr<WriteResult> finished = Deliver(*half_done_, context);
+  if (finished.ok()) AddRejections(*finished, unreported_);
+  const bool is_tail = tail() != nullptr;
+  if (is_tail ? MayPass(finished.status()) : CanBeFinished(finished.status())) {
+    return finished.status();
+  }
+  half_done_ = nullptr;
+  SetTail(nullptr);
+  return finished.status();
+}
+
+absl::Status WriteQueue::SettleUnsynced(const net::CallContext& context) {
+  return unsynced_.Settle(context,
+                          [this](const absl::Status& error) { unreported_error_.Update(error); });
 }
 
 }  // namespace rowbank::client

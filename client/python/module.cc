@@ -166,6 +166,16 @@ std::unique_ptr<PendingPush> PushAsync(const Bank& bank,
   });
 }
 
+template <auto kPush>
+nb::object PushWith(const Bank& bank, const std::vector<PushArgument>& arguments) {
+  const std::vector<TablePush> pushes = ToPushes(arguments);
+  return Rejected(Call(Kind::kWrite, [&](const CallOptions& call) {
+    absl::StatusOr<WriteResult> result = (bank.*kPush)(pushes, call);
+    if (IsTaken(result.status())) ++pushes_taken;
+    return result;
+  }));
+}
+
 template <auto kWrite>
 nb::object WriteRows(const Table& table, const Names& ids, const Floats& values,
                      const Shape& shape) {
@@ -352,15 +362,17 @@ void BindBank(nb::module_& module) {
              for (const auto& [table, ids] : arguments) prefetches.push_back({table, SpanOf(ids)});
              Call(Kind::kRead, [&](const CallOptions&) { return bank.Prefetch(prefetches); });
            })
-      .def("push",
-           [](const Bank& bank, const std::vector<PushArgument>& arguments) {
-             const std::vector<TablePush> pushes = ToPushes(arguments);
-             return Rejected(Call(Kind::kWrite, [&](const CallOptions& call) {
-               absl::StatusOr<WriteResult> result = bank.Push(pushes, call);
-               if (IsTaken(result.status())) ++pushes_taken;
-               return result;
-             }));
+      .def("look_ahead",
+           [](const Bank& bank, const std::vector<std::pair<Table, Names>>& arguments) {
+             std::vector<TableIds> batch;
+             batch.reserve(arguments.size());
+             for (const auto& [table, ids] : arguments) {
+               batch.push_back({table, IdsOf(ids), KeysOf(ids)});
+             }
+             Call(Kind::kRead, [&](const CallOptions&) { return bank.LookAhead(batch); });
            })
+      .def("push", PushWith<&Bank::Push>)
+      .def("step", PushWith<&Bank::Step>)
       .def("push_async", PushAsync)
       .def("flush", [](const Bank& bank) {
         return Rejected(

@@ -9,7 +9,7 @@ namespace rowbank::python {
 
 // Runs `function(const net::CallContext&)` as Call does.
 template <typename Function>
-auto CallInSession(const client::Session& session, const Function& function) {
+auto CallInSession(client::Session& session, const Function& function) {
   using Result = decltype(function(net::CallContext()));
   return Call(Kind::kRead, [&](const CallOptions& call) -> Result {
     RB_ASSIGN_OR_RETURN(const net::CallContext context, session.Begin(call));

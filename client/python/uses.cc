@@ -47,6 +47,7 @@ void BindUses(nb::module_& module) {
       "set_job", [](const Bank& bank, uint64_t job) { UsesOf(bank).SetJob(job); }, Unlocked());
   module.def(
       "end_uses", [](const Bank& bank) { UsesOf(bank).End(); }, Unlocked());
+  module.def("abandon_writes", [](const Bank& bank) { SessionOf(bank).AbandonWrites(); });
   module.def("find_other_users", FindOtherUsers);
   module.def("is_marked", IsMarked);
 }

@@ -106,6 +106,17 @@ bool Includes(const v1::History& history, const v1::HistoryPoint& point) {
   return tag == point.tag() || (tag == 0 && index > 0);
 }
 
+uint64_t KeptPosition(const v1::History& history, const v1::HistoryPoint& point) {
+  if (Includes(history, point)) return point.position();
+  for (int i = 0; i < history.terms_size(); ++i) {
+    if (history.terms(i).tag() != point.tag()) continue;
+    const Term* const next = TermAfter(history, i);
+    return std::min(point.position(),
+                    next != nullptr ? next->first_position() - 1 : history.position());
+  }
+  return 0;
+}
+
 bool HasOtherRecords(const v1::History& kept, const v1::History& other) {
   const std::optional<Divergence> divergence = FindDivergence(kept, other);
   return other.position() > (divergence ? divergence->common_position : kept.position());

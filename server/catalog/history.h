@@ -26,6 +26,8 @@ inline uint64_t LastEpoch(const v1::History& history) { return history.terms().r
 v1::HistoryPoint PointAt(const v1::History& history, uint64_t position);
 // A point from before the oldest term that is remembered counts as included.
 bool Includes(const v1::History& history, const v1::HistoryPoint& point);
+// Returns the last position up to the point that the history has of the point's term, or 0.
+uint64_t KeptPosition(const v1::History& history, const v1::HistoryPoint& point);
 
 // Whether `other` has a record that is known to differ from `kept`'s, or that `kept` lacks.
 bool HasOtherRecords(const v1::History& kept, const v1::History& other);

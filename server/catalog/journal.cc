@@ -2,6 +2,7 @@
 
 #include "core/kill_point.h"
 #include "core/status.h"
+#include "proto/protocol.h"
 #include "server/catalog/history.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/catalog/stored.h"
@@ -11,15 +12,15 @@ namespace rowbank::server {
 absl::StatusOr<storage::LogCursor> Journal::AppendToStore(storage::Batch& batch,
                                                           const storage::WriteOptions& options) {
   const bool is_marker = batch.count() == 0;
-  if (term_begun_ && !is_marker) return store_->Append(batch, options);
+  if (term_tag_ != 0 && !is_marker) return store_->Append(batch, options);
   RB_ASSIGN_OR_RETURN(v1::History history, ReadHistory(*store_));
-  if (!term_begun_) BeginTerm(history, options.epoch != 0 ? options.epoch : LastEpoch(history));
+  if (term_tag_ == 0) BeginTerm(history, options.epoch != 0 ? options.epoch : LastEpoch(history));
   history.set_position(history.position() + 1);
   if (!is_marker) history.set_last_write(history.position());
   Put(batch, kHistoryKey, history);
   absl::StatusOr<storage::LogCursor> cursor = store_->Append(batch, options);
   if (cursor.ok()) {
-    term_begun_ = true;
+    term_tag_ = history.terms().rbegin()->tag();
   } else {
     batch.UndoPut();
   }
@@ -37,6 +38,23 @@ absl::Status Journal::Write(storage::Batch& batch, const storage::WriteOptions& 
 
 absl::Status Journal::Sync() {
   return store_->at_risk_since() == absl::InfiniteFuture() ? store_->failure() : store_->Sync();
+}
+
+v1::HistoryPoint Journal::LastCommit() const {
+  v1::HistoryPoint point;
+  point.set_position(store_->committed().position);
+  point.set_tag(term_tag_);
+  return point;
+}
+
+absl::Status Journal::CheckHas(
+    const google::protobuf::RepeatedPtrField<v1::HistoryPoint>& points) const {
+  for (const v1::HistoryPoint& point : points) {
+    if (point.tag() == term_tag_) continue;
+    RB_ASSIGN_OR_RETURN(const v1::History history, ReadHistory(*store_));
+    if (!Includes(history, point)) return wire::LostWritesError();
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Journal::Cut(uint64_t snapshot) {

@@ -1,12 +1,14 @@
 // The path from a shard to its store, which replication can extend.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "rowbank/v1/history.pb.h"
 #include "storage/store.h"
 
 namespace rowbank::server {
@@ -36,6 +38,14 @@ class Journal {
   // Makes every committed batch survive a loss of power.
   virtual absl::Status Sync();
 
+  // Returns the last commit, which must be one of this journal's.
+  v1::HistoryPoint LastCommit() const;
+  // Returns wire::LostWritesError unless the shard has each of these records.
+  absl::Status CheckHas(const google::protobuf::RepeatedPtrField<v1::HistoryPoint>& points) const;
+  // Whether every server that may get the shard has this build's arithmetic and protocol, and so
+  // takes records of gradients and writes that are synced later.
+  virtual bool IsOnOneRelease() const { return true; }
+
   // Cut marks the last commit as a snapshot's state. FinishCut waits until its files are on disk.
   // Unless `trim_to` is empty, they need hold only the tables of those generations.
   virtual absl::Status Cut(uint64_t snapshot);
@@ -52,7 +62,7 @@ class Journal {
 
  private:
   const std::shared_ptr<storage::Store> store_;
-  bool term_begun_ = false;
+  std::atomic<uint64_t> term_tag_ = 0;  // It is 0 until the term has a record.
 };
 
 }  // namespace rowbank::server

@@ -41,13 +41,13 @@ absl::StatusOr<uint64_t> ChooseMemory(std::optional<uint64_t> wanted, const Cgro
 }
 
 // A longer log makes write-back cheaper, as a hot row is written once for more pushes, and makes a
-// restart slower. But the log lies in the page cache, which a container has to find room for, and
-// without syncs Linux writes all of it again whenever a tenth of the memory is unwritten.
-// docs/performance.md has the measurements.
-uint64_t DefaultLogSize(uint64_t memory, const CgroupLimits& limits) {
+// restart slower. It lies in the page cache, where synced pages give way to anything. Unsynced ones
+// do not, and Linux writes all of them again whenever a tenth of the memory is unwritten.
+uint64_t DefaultLogSize(uint64_t memory, bool sync, const CgroupLimits& limits) {
+  const uint64_t longest = std::min(memory / 2 * 3, uint64_t{6} << 30);
+  if (sync) return longest;
   const uint64_t machine = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  const uint64_t usable = std::min(machine, limits.memory_bytes.value_or(machine));
-  return std::min({memory, usable / 16, uint64_t{4} << 30});
+  return std::min(longest, std::min(machine, limits.memory_bytes.value_or(machine)) / 16);
 }
 
 absl::Status CheckFileLimit(int shards) {

@@ -16,7 +16,8 @@ absl::StatusOr<uint64_t> ChooseMemory(std::optional<uint64_t> wanted,
                                       const CgroupLimits& limits = ReadCgroupLimits());
 
 // Returns the size of all the redo logs together, for a server that is given none.
-uint64_t DefaultLogSize(uint64_t memory, const CgroupLimits& limits = ReadCgroupLimits());
+uint64_t DefaultLogSize(uint64_t memory, bool sync,
+                        const CgroupLimits& limits = ReadCgroupLimits());
 
 // Returns an error if the limit on open files is too low for a server with so many shards.
 absl::Status CheckFileLimit(int shards);

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "core/sparse_layout.h"
 #include "core/text.h"
+#include "proto/protocol.h"
 
 namespace rowbank::server {
 namespace {
@@ -35,7 +36,12 @@ MemoryPlan Divide(uint64_t memory, int shards, bool on_etcd) {
                         plan.shard_calls + plan.plain_requests + plan.plain_work +
                         plan.stalled_calls + plan.connections + plan.spare_buffers +
                         plan.prefetch_queue + 2 * plan.replica_calls;
-  plan.cache_per_shard = (memory - std::min(memory, rest)) / shards;
+  const uint64_t left = memory - std::min(memory, rest);
+  // Shared memory only saves time, so it gives way to the least that the caches need.
+  const uint64_t spare = left - std::min(left, shards * kMinCachePerShard);
+  plan.shared_memory =
+      std::min({memory / 40, 192 * kMiB, spare}) / wire::kRegionBytes * wire::kRegionBytes;
+  plan.cache_per_shard = (left - plan.shared_memory) / shards;
   return plan;
 }
 

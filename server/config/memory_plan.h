@@ -37,6 +37,8 @@ struct MemoryPlan {
   size_t spare_buffers;
   // The ids of prefetches that wait their turn.
   size_t prefetch_queue;
+  // The regions in which rows travel to and from clients on this host.
+  size_t shared_memory;
 };
 
 // Returns InvalidArgument, with the least that would do, if `memory` is too little for the shards.

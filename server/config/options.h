@@ -51,6 +51,7 @@ struct ServerOptions {
   std::optional<int> shards = {};
   bool sync = true;
   bool direct_reads = false;
+  bool no_shared_memory = false;
   std::vector<std::string> peers = {};
   EtcdOptions etcd = {};
   std::string advertise = {};

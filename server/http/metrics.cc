@@ -109,6 +109,7 @@ void WriteServer(const Server& status, Writer& writer) {
   const auto write = writer.For(one);
   write("rowbank_refused_parts_total", &Server::refused_parts,
         "Parts of writes that a shard has refused.");
+  write("rowbank_shared_memory_bytes", &Server::shared_memory_bytes, "With clients on its host.");
   write("rowbank_received_bytes_total", &Server::bytes_received, "Of gRPC requests.");
   write("rowbank_sent_bytes_total", &Server::bytes_sent, "Of gRPC replies.");
   write("rowbank_memory_budget_bytes", &Server::memory_budget, "The flag --memory.");

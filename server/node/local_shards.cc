@@ -9,6 +9,7 @@
 #include "core/log.h"
 #include "core/status.h"
 #include "server/config/machine_limits.h"
+#include "server/rows/gradient_record.h"
 #include "server/shard/change_pages.h"
 #include "server/shard/table_clocks.h"
 
@@ -35,7 +36,7 @@ LocalShards::LocalShards(DataDirectory& directory, const ServerOptions& options,
       is_fixed_(options.etcd.endpoints.empty()),
       sync_(options.sync),
       cache_bytes_(memory.cache_per_shard * planned),
-      log_bytes_(options.log_size.value_or(DefaultLogSize(options.memory))),
+      log_bytes_(options.log_size.value_or(DefaultLogSize(options.memory, options.sync))),
       environment_(directory.path(), memory.block_cache, directory.file_system(),
                    options.direct_reads),
       slots_(identities_.size()),
@@ -72,7 +73,8 @@ storage::StoreOptions LocalShards::OptionsOf(int index) const {
           .identity = identities_[index],
           .cache_bytes = share,
           .log_bytes = std::max(log_bytes_ / Shares(), storage::kShortestLogBytes),
-          .most_cache_bytes = is_fixed_ ? 0 : std::min(cache_bytes_, kMostCacheGrowth * share)};
+          .most_cache_bytes = is_fixed_ ? 0 : std::min(cache_bytes_, kMostCacheGrowth * share),
+          .redo_update = RedoGradients};
 }
 
 absl::Status LocalShards::CreateStore(int index) {

@@ -104,7 +104,7 @@ void TableMeters::NoteLookup(const v1::ReadPartsRequest& request, v1::ReadPartsR
   reply.mutable_marks()->Resize(request.tables_size(), 0);
   for (int i = 0; i < request.tables_size(); ++i) {
     With(request.tables(i).generation(), [&](Meter& meter) {
-      meter.rows_read += rows[i];
+      if (!request.ahead()) meter.rows_read += rows[i];  // Its lookup counts them.
       reply.set_marks(i, meter.mark());
     });
   }

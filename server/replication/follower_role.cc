@@ -129,7 +129,10 @@ absl::StatusOr<v1::LogPoint> FollowerRole::Append(const v1::AppendRequest& reque
       RB_ASSIGN_OR_RETURN(storage::Batch batch, ReadRecord(records, info));
       // It has this one already, or else its answer shows that it is somewhere else.
       if (after != head || info.position != head.position + 1) continue;
-      RB_RETURN_IF_ERROR(store->Write(batch, {.urgent = request.urgent(), .epoch = info.epoch}));
+      RB_RETURN_IF_ERROR(store->Derive(batch));
+      RB_RETURN_IF_ERROR(store->Write(
+          batch,
+          {.sync_later = request.sync_later(), .urgent = request.urgent(), .epoch = info.epoch}));
       KillPoint("replication.followed");
       head = LogPoint::Of(info);
       const StatePtr state = context_.registry.state();
@@ -138,7 +141,9 @@ absl::StatusOr<v1::LogPoint> FollowerRole::Append(const v1::AppendRequest& reque
                                      : LogRecords{after, head, batch.buffer(), info.bytes});
     }
   }
-  if (request.sync() || context_.sync) RB_RETURN_IF_ERROR(Journal(store).Sync());
+  if (request.sync() || (context_.sync && !request.sync_later())) {
+    RB_RETURN_IF_ERROR(Journal(store).Sync());
+  }
   return head.ToProto();
 }
 

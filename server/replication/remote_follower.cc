@@ -61,6 +61,7 @@ absl::Status RemoteFollower::Append(const LogRecords& records, const storage::Wr
   v1::AppendRequest request;
   *request.mutable_after() = records.after.ToProto();
   request.set_sync(options.sync);
+  request.set_sync_later(options.sync_later);
   request.set_urgent(options.urgent);
   const wire::Piece piece = {records.buffer.owner(),
                              records.buffer.As<std::byte>().first(records.bytes)};

@@ -80,7 +80,10 @@ absl::Status ReplicaBuilder::CatchUp() {
   at_ = LogPoint::Of(theirs_.at());
   absl::Status sent = absl::NotFoundError("its copy has to be replaced");
   if (theirs_.has_at() && !HasOtherRecords(history, theirs_.history())) sent = SendLog();
-  if (absl::IsNotFound(sent) || absl::IsResourceExhausted(sent)) sent = SendDatabase();
+  // A copy cannot take gradients if its rows are damaged, or if it runs release 0.1.0.
+  if (absl::IsNotFound(sent) || absl::IsResourceExhausted(sent) || absl::IsDataLoss(sent)) {
+    sent = SendDatabase();
+  }
   RB_RETURN_IF_ERROR(sent);
   for (bool attached = false; !attached;) {
     RB_RETURN_IF_ERROR(CheckWanted(*context_.registry.state()));

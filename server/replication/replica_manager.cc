@@ -12,6 +12,7 @@
 #include "server/cluster/planner.h"
 #include "server/config/placement.h"
 #include "server/replication/floor.h"
+#include "server/rows/gradient_record.h"
 
 namespace rowbank::server {
 namespace {
@@ -118,6 +119,7 @@ void ReplicaManager::Register(ClusterState& state) const {
   self->set_address(address_);
   self->set_run(context_.run);
   self->set_started_ms(started_ms_);
+  self->set_arithmetic(kArithmeticVersion);
   self->set_draining(draining);
   for (int index = 0; index < state.shards_size(); ++index) {
     if (context_.shards.StoreOf(index) != nullptr) continue;

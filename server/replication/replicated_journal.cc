@@ -10,6 +10,7 @@
 #include "core/status.h"
 #include "proto/replication_protocol.h"
 #include "server/catalog/history.h"
+#include "server/rows/gradient_record.h"
 
 namespace rowbank::server {
 namespace {
@@ -88,6 +89,14 @@ absl::Status ReplicatedJournal::CheckCurrent() {
   return status;
 }
 
+bool ReplicatedJournal::IsOnOneRelease() const {
+  const StatePtr state = context_.registry.state();
+  return std::ranges::all_of(state->members(), [&](const MemberState& member) {
+    return member.arithmetic() == kArithmeticVersion ||
+           !(IsUp(*state, member.id()) || Has(state->shards(index_).in_sync(), member.id()));
+  });
+}
+
 bool ReplicatedJournal::is_in_use() const {
   return absl::Milliseconds(NowMs() - used_at_) < kInUseFor;
 }
@@ -130,8 +139,9 @@ absl::StatusOr<storage::LogCursor> ReplicatedJournal::Append(storage::Batch& bat
                                                              const storage::WriteOptions& options) {
   RB_RETURN_IF_ERROR(BeginChange());
   const LogPoint after = LogPoint::Of(store().committed());
-  absl::StatusOr<storage::LogCursor> cursor =
-      AppendToStore(batch, {.sync = options.sync, .urgent = options.urgent, .epoch = epoch_});
+  storage::WriteOptions in_epoch = options;
+  in_epoch.epoch = epoch_;
+  absl::StatusOr<storage::LogCursor> cursor = AppendToStore(batch, in_epoch);
   if (!cursor.ok()) {
     EndChange();
     // Another copy will take over, and knows whether the write applied.

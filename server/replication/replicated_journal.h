@@ -41,6 +41,7 @@ class ReplicatedJournal final : public Journal {
   absl::Status FinishCut(uint64_t snapshot, std::span<const uint32_t> trim_to) override;
   absl::Status RemoveSnapshot(uint64_t snapshot) override;
   absl::Status CheckCurrent() override;
+  bool IsOnOneRelease() const override;
 
   int index() const { return index_; }
   uint64_t epoch() const { return epoch_; }

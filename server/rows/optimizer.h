@@ -1,4 +1,5 @@
-// The optimizers' update rules. docs/optimizers.md gives the formulas.
+// The optimizers' update rules. docs/optimizers.md gives the formulas. Logs hold gradients, so
+// these rules are part of the data format: see kArithmeticVersion.
 #pragma once
 
 #include <cstddef>

@@ -9,12 +9,13 @@
 #include "core/initializer.h"
 #include "core/keys.h"
 #include "core/row_codec.h"
-#include "core/row_math.h"
 #include "core/status.h"
 #include "proto/packed_rows.h"
 #include "server/catalog/stored.h"
+#include "server/rows/gradient_record.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/push_counts.h"
+#include "server/rows/row_writer.h"
 
 namespace rowbank::server {
 namespace {
@@ -121,20 +122,6 @@ absl::Status KeepAdmitted(storage::Store& store, uint32_t generation, const Tabl
   return absl::OkStatus();
 }
 
-// The writes that bypass the optimizer. Returns whether the result is finite.
-bool Combine(v1::WriteKind kind, const RowLayout& layout, const float* before, const float* values,
-             float* after) {
-  const int dim = layout.dim();
-  std::copy(before + dim, before + layout.floats(), after + dim);
-  if (kind == v1::WRITE_KIND_ASSIGN) {
-    std::copy_n(values, dim, after);
-    return true;
-  }
-  const float sign = kind == v1::WRITE_KIND_ADD ? 1 : -1;
-  for (int i = 0; i < dim; ++i) after[i] = before[i] + sign * values[i];
-  return AllFinite(after, dim);
-}
-
 }  // namespace
 
 RowUpdater RowChanges::Updater(int dim) const {
@@ -189,52 +176,26 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges&
   const std::shared_ptr<const TableSpec> live = table.live();
   const TableSpec& spec = *live;
   const RowLayout& layout = table.layout;
-  std::optional<RowUpdater> updater;
-  if (is_push) updater = changes.Updater(spec.dim);
   const RowHeader header = {
       .last_step = changed.step,
       .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now)),
   };
-  // A 16-bit row is decoded into `decoded`, computed into `computed`, and encoded from there.
-  const bool half = layout.is_half();
-  const RowCodec codec(spec);
-  const Rounding rounding =
-      changes.kind == v1::WRITE_KIND_ASSIGN ? Rounding::kNearest : Rounding::kStochastic;
-  std::vector<float> decoded(half ? layout.floats() : 0);
-  std::vector<float> computed(decoded.size());
-  std::vector<float> fresh;  // A row that has never been written.
-
-  // Returns a row's values and state.
-  const auto floats_of = [&](int64_t id, const char* row) -> const float* {
-    if (row != nullptr) {
-      if (!half) return RowLayout::Floats(row);
-      codec.Decode(row, decoded.data());
-      return decoded.data();
-    }
-    if (fresh.empty()) {
-      fresh.resize(layout.floats());
-      InitializeState(spec.optimizer, spec.dim, fresh.data() + spec.dim);
-    }
-    codec.InitialValues(id, fresh.data());
-    return fresh.data();
-  };
-
+  RowWriter writer(spec, changes.kind,
+                   is_push ? std::optional(changes.Updater(spec.dim)) : std::nullopt, header);
+  std::optional<GradientRecord> gradients = GradientRecord::Begin(
+      store, changes, spec, ids.size() * storage::Batch::EntryBytes(layout.stored_bytes()), batch);
   const auto write = [&](size_t i, const char* row) {
-    const float* const before = floats_of(ids[i], row);
-    const float* const values = changes.rows.values.data() + i * spec.dim;
-    char* const result = batch.Put(RowKey(table.generation, ids[i]), layout.stored_bytes());
-    float* const after = half ? computed.data() : RowLayout::Floats(result);
-    const bool finite = is_push ? updater->Apply(before, values, after)
-                                : Combine(changes.kind, layout, before, values, after);
-    if (!finite || (half && !codec.Encode(ids[i], after, rounding, row, result))) {
-      batch.UndoPut();
-      changed.rejected.push_back(ids[i]);
+    const storage::Key key = RowKey(table.generation, ids[i]);
+    const std::span<const float> values = changes.rows.values.subspan(i * spec.dim, spec.dim);
+    const bool derived = gradients && row != nullptr;
+    char* const result = derived ? gradients->Put(key, values, layout.stored_bytes())
+                                 : batch.Put(key, layout.stored_bytes());
+    if (writer.Compute(ids[i], row, values.data(), result)) {
+      changed.added += row == nullptr ? 1 : 0;
       return;
     }
-    const uint32_t updates = row != nullptr ? RowLayout::Header(row).updates : 0;
-    RowLayout::Header(result) = header;
-    RowLayout::Header(result).updates = updates + (is_push && updates < UINT32_MAX ? 1 : 0);
-    changed.added += row == nullptr ? 1 : 0;
+    derived ? gradients->UndoPut() : batch.UndoPut();
+    changed.rejected.push_back(ids[i]);
   };
 
   const Expiry expiry(table, now, changed.step);
@@ -250,6 +211,7 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges&
   } else {
     RB_RETURN_IF_ERROR(VisitRows(store, table, ids, layout.stored_bytes(), write));
   }
+  if (gradients) gradients->Finish(header);
   std::ranges::sort(changed.rejected);  // The order of the visits depends on the cache.
   return changed;
 }

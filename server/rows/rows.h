@@ -44,6 +44,7 @@ struct RowChanges {
   const v1::Segment& segment;
   PartData rows = {};
   std::optional<Optimizer> optimizer = {};  // That of `settings`, if they have one.
+  bool may_log_gradients = false;           // Every replica can compute the rows from them.
 
   RowUpdater Updater(int dim) const;
 };

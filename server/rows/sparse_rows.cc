@@ -9,11 +9,11 @@
 
 #include "absl/strings/str_format.h"
 #include "core/buffer.h"
-#include "core/row_math.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
-#include "server/rows/optimizer.h"
+#include "server/rows/gradient_record.h"
+#include "server/rows/row_writer.h"
 
 namespace rowbank::server {
 namespace {
@@ -111,45 +111,6 @@ void PutChunks(Key key, std::span<const std::byte> head, std::span<const std::by
     body = body.subspan(taken);
   }
 }
-
-// What one write does to each of a table's rows.
-class RowRule {
- public:
-  RowRule(const ShardTable& table, const RowChanges& changes, absl::Time now, int64_t table_step)
-      : kind_(changes.kind),
-        layout_(table.spec.optimizer),
-        header_{.last_step = table_step,
-                .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now))} {
-    if (kind_ != v1::WRITE_KIND_PUSH) return;
-    header_.last_step = changes.settings.step();
-    updater_ = changes.Updater(1);
-  }
-
-  // `before` and `after` are the row as it is stored. Returns whether the result is finite.
-  bool Apply(size_t length, const char* before, const float* values, char* after) {
-    const uint32_t updates = RowLayout::Header(before).updates;
-    RowLayout::Header(after) = header_;
-    RowLayout::Header(after).updates = updates + (updater_ && updates < UINT32_MAX ? 1 : 0);
-    float* const result = RowLayout::Floats(after);
-    if (updater_) {
-      updater_->set_dim(length);
-      return updater_->Apply(RowLayout::Floats(before), values, result);
-    }
-    std::copy_n(RowLayout::Floats(before), layout_.Floats(length), result);
-    const float sign = kind_ == v1::WRITE_KIND_SUBTRACT ? -1 : 1;
-    for (size_t i = 0; i < length; ++i) {
-      if (std::isnan(values[i])) continue;
-      result[i] = kind_ == v1::WRITE_KIND_ASSIGN ? values[i] : result[i] + sign * values[i];
-    }
-    return AllFinite(result, length);
-  }
-
- private:
-  const v1::WriteKind kind_;
-  const SparseLayout layout_;
-  RowHeader header_;
-  std::optional<RowUpdater> updater_;
-};
 
 }  // namespace
 
@@ -264,16 +225,16 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowCh
   const bool is_push = changes.kind == v1::WRITE_KIND_PUSH;
   ChangedRows changed;
   changed.step = std::max(table.step.load(), is_push ? changes.settings.step() : 0);
-  RowRule rule(table, changes, now, changed.step);
+  const RowHeader header = {.last_step = is_push ? changes.settings.step() : changed.step,
+                            .write_time = static_cast<uint32_t>(absl::ToUnixSeconds(now))};
+  const std::shared_ptr<const TableSpec> live = table.live();
+  SparseRowWriter writer(*live, changes.kind,
+                         is_push ? std::optional(changes.Updater(1)) : std::nullopt, header);
   const SparseLayout layout(table.spec.optimizer);
 
   // A row of several chunks is put together, so that the optimizer sees it whole.
-  struct Given {
-    uint32_t length;
-    const float* values;
-  };
   std::vector<Key> keys(lengths.size());
-  std::vector<Given> given(lengths.size());
+  std::vector<std::span<const float>> given(lengths.size());
   size_t small = 0;
   const float* values = changes.rows.values.data();
   for (size_t i = 0; i < lengths.size(); values += lengths[i++]) {
@@ -281,7 +242,7 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowCh
     const size_t bytes = layout.RowBytes(lengths[i]);
     if (bytes < kChunkBytes) {
       keys[small] = key;
-      given[small++] = {lengths[i], values};
+      given[small++] = {values, lengths[i]};
       continue;
     }
     const Buffer after(bytes);
@@ -289,7 +250,7 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowCh
       const Buffer before(bytes);
       const SparseRows row = {changes.rows.ids.subspan(i, 1), lengths.subspan(i, 1)};
       RB_RETURN_IF_ERROR(ReadStored(store, table, row, before.data()));
-      if (!rule.Apply(lengths[i], before.data(), values, after.data())) {
+      if (!writer.Compute(before.data(), {values, lengths[i]}, after.data())) {
         changed.rejected.push_back(key.id);
         continue;
       }
@@ -302,18 +263,22 @@ absl::StatusOr<ChangedRows> ComputeSparseRows(storage::Store& store, const RowCh
   std::optional<SizeMismatch> mismatch;
   const size_t typical =
       layout.RowBytes((values - changes.rows.values.data()) / (lengths.size() + 1) + 1);
+  std::optional<GradientRecord> gradients = GradientRecord::Begin(
+      store, changes, *live, BatchBytes(table, lengths.size(), changes.rows.values.size()), batch);
   RB_RETURN_IF_ERROR(store.Read(keys, typical, [&](size_t k, std::optional<std::string_view> row) {
-    const size_t bytes = layout.RowBytes(given[k].length);
+    const size_t bytes = layout.RowBytes(given[k].size());
     if (!row || row->size() != bytes) {
-      mismatch = {keys[k].id, given[k].length};
-      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size has been checked.
-    } else if (!rule.Apply(given[k].length, row->data(), given[k].values,
-                           batch.Put(keys[k], bytes))) {
-      batch.UndoPut();
-      changed.rejected.push_back(keys[k].id);
+      mismatch = {keys[k].id, static_cast<uint32_t>(given[k].size())};
+      return;
     }
+    char* const result =
+        gradients ? gradients->Put(keys[k], given[k], bytes) : batch.Put(keys[k], bytes);
+    if (writer.Compute(&row->front(), given[k], result)) return;
+    gradients ? gradients->UndoPut() : batch.UndoPut();
+    changed.rejected.push_back(keys[k].id);
   }));
   RB_RETURN_IF_ERROR(ExplainMismatch(store, table, mismatch));
+  if (gradients) gradients->Finish(header);
   std::ranges::sort(changed.rejected);  // The order of the visits depends on the cache.
   return changed;
 }

@@ -58,6 +58,7 @@ class Lanes {
   Budget peer_calls_{kSmallCalls};
   Budget page_calls_{std::max(memory_.shard_calls / 4, 2 * kPageCall)};
   Budget replica_calls_{std::max(memory_.replica_calls, kSmallCall)};
+  Budget sync_calls_{kSmallCall};
   Budget lease_calls_{kSmallCalls};
   ThreadPool plain_pool_{32};
   ThreadPool scan_pool_{64};
@@ -96,6 +97,7 @@ class Lanes {
   const Lane page = {&page_calls_, kPageCall, kPageCall, &page_pool_};
   const Lane change_page = {&page_calls_, kPageCall, kSmallCall, &page_pool_};
   const Lane walk = {&page_calls_, kPageCall, kSmallCall, &walk_pool_};
+  const Lane sync = Small(sync_calls_, &shard_pool_, kFields);
   const Lane peer = Small(peer_calls_, &peer_pool_);
   const Lane quick = Small(peer_calls_, nullptr);
 

@@ -202,11 +202,15 @@ std::shared_ptr<grpc::ServerCredentials> SecurityPolicy::ListenerCredentials() c
 }
 
 net::Dialer SecurityPolicy::DialerFor(const std::string& own_address) const {
-  net::DialSettings own = {.tls = tls(), .credentials = state_->to_self, .token_without_tls = true};
+  net::DialSettings own = {.tls = tls(),
+                           .credentials = state_->to_self,
+                           .token_without_tls = true,
+                           .shares_memory = false};
   net::DialSettings others = {.tls = tls(),
                               .credentials = state_->to_others,
                               .server_name = state_->options.tls_server_name,
                               .token_without_tls = state_->options.insecure,
+                              .shares_memory = false,
                               .own_address = own_address};
   if (state_->tokens != nullptr) {
     own.token = [token = state_->own_token] { return token; };

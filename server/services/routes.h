@@ -13,6 +13,7 @@
 #include "server/node/snapshot_host.h"
 #include "server/rpc/method_table.h"
 #include "server/services/shard_service.h"
+#include "server/services/shared_regions.h"
 #include "server/services/verify_service.h"
 
 namespace rowbank::server {
@@ -24,10 +25,12 @@ struct Services {
   Membership& membership;
   const MemoryPlan memory;
   const bool sync;
+  const bool shares_memory;
 
   LocalShards& shards = membership.shards();
   const size_t max_row_entries = memory.max_row_entries;
   ShardService shard_service{shards, membership.cluster_id(), sync};
+  SharedRegions shared_regions{shares_memory ? memory.shared_memory : 0};
   VerifyService verify_service{membership};
   Prefetcher prefetcher{memory.prefetch_queue};
   SnapshotHost snapshot_host{shards};

@@ -92,6 +92,7 @@ v1::ServerStatus GetStatus(Services& services) {
   v1::ServerStatus reply;
   ReportProcess(services.launch, reply);
   ReportTraffic(services.traffic, reply);
+  reply.set_shared_memory_bytes(services.shared_regions.bytes());
   services.membership.ReportReplication(reply);
   reply.set_not_ready(std::string(services.membership.CheckReady().message()));
   for (const TroubleReport& trouble : CurrentTroubles()) {

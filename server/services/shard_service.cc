@@ -13,6 +13,7 @@
 #include "proto/key_list.h"
 #include "proto/protocol.h"
 #include "proto/rpcs.h"
+#include "server/catalog/history.h"
 #include "server/node/sweep.h"
 #include "server/services/routes.h"
 #include "server/shard/read.h"
@@ -68,33 +69,68 @@ absl::Status CheckPayloadSize(size_t bytes, const Extent& extent, Dtype dtype = 
       "malformed message: its payload has %d bytes, but its segments need %d", bytes, expected));
 }
 
+// Writes the payload for one segment to `out`, and returns its size.
+absl::StatusOr<size_t> ReadSegment(Services& services, Shard& shard, const v1::TableRef& table,
+                                   const v1::Segment& segment, std::span<const int64_t> ids,
+                                   char* out) {
+  RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
+  if (segment.has_changed_since()) {
+    if (table.snapshot() == 0) return LookupChangedRows(shard, table, ids, out, dtype, segment);
+    return absl::InvalidArgumentError("malformed message: a snapshot's rows have no version");
+  }
+  RB_RETURN_IF_ERROR(services.snapshot_host.Read(shard, table, [&](ShardSnapshot* snapshot) {
+    return LookupRows(shard, table, ids, out, dtype, segment, snapshot);
+  }));
+  return PaddedBytes(dtype, ids.size() * table.dim());
+}
+
 absl::StatusOr<grpc::ByteBuffer> ReadParts(Services& services, Call& call) {
   wire::PayloadReader reader;
   v1::ReadPartsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
   RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
   RB_ASSIGN_OR_RETURN(const std::vector<Extent> extents, Measure(request));
-  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = extents.back().ids}));
+  const Extent& total = extents.back();
+  RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = total.ids}));
+  SharedRegions::Slot slot;
+  Buffer rows;
+  if (request.has_reply_slot()) {
+    RB_ASSIGN_OR_RETURN(slot, services.shared_regions.Find(request.reply_slot()));
+  } else {
+    // The bits of changed rows take at most 8 bytes for each.
+    rows = Buffer(total.floats * sizeof(float) + total.ids * 8);
+  }
+  char* const start = request.has_reply_slot() ? slot.bytes.data() : rows.data();
 
   v1::ReadPartsResponse reply;
   services.shard_service.meters().NoteLookup(request, reply);
   const Buffer payload = reader.ReadAll();
-  const Buffer rows(extents.back().floats * sizeof(float));
-  const int64_t* ids = payload.As<int64_t>().data();
-  char* out = rows.data();
+  std::span<const int64_t> ids = payload.As<int64_t>();
+  size_t bytes = 0;
   for (const v1::Part& part : request.parts()) {
     RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(part.shard()));
+    const absl::Status has_all = shard->journal().CheckHas(part.unsynced());
+    reply.set_lost_writes(wire::IsLostWrites(has_all));
+    if (reply.lost_writes()) return wire::Encode(reply);
+    RB_RETURN_IF_ERROR(has_all);
     for (const v1::Segment& segment : part.segments()) {
       const v1::TableRef& table = request.tables(static_cast<int>(segment.table()));
-      RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(table.read_as()));
-      RB_RETURN_IF_ERROR(services.snapshot_host.Read(*shard, table, [&](ShardSnapshot* snapshot) {
-        return LookupRows(*shard, table, {ids, segment.count()}, out, dtype, segment, snapshot);
-      }));
-      ids += segment.count();
-      out += PaddedBytes(dtype, size_t{segment.count()} * table.dim());
+      if (request.ahead()) {
+        RB_ASSIGN_OR_RETURN(*reply.add_versions(), VersionOfRows(*shard, table));
+      }
+      if (segment.has_changed_since()) reply.set_only_changed(true);
+      RB_ASSIGN_OR_RETURN(
+          const size_t more,
+          ReadSegment(services, *shard, table, segment, ids.first(segment.count()), start + bytes));
+      ids = ids.subspan(segment.count());
+      bytes += more;
     }
   }
-  const wire::Piece piece = {rows.owner(), rows.As<std::byte>().first(out - rows.data())};
+  if (request.has_reply_slot()) {
+    reply.set_shared_bytes(bytes);
+    return wire::Encode(reply);
+  }
+  const wire::Piece piece = {rows.owner(), rows.As<std::byte>().first(bytes)};
   return wire::Encode(reply, {&piece, 1});
 }
 
@@ -136,6 +172,12 @@ absl::StatusOr<grpc::ByteBuffer> WriteParts(Services& services, Call& call) {
     for (Extent& extent : extents) extent.floats = 0;
   }
   RB_ASSIGN_OR_RETURN(const Dtype dtype, wire::FromProto(request.dtype()));
+  // The reader copies each byte once, and only the copy is checked and applied.
+  SharedRegions::Slot slot;
+  if (request.has_payload_slot()) {
+    RB_ASSIGN_OR_RETURN(slot, services.shared_regions.Find(request.payload_slot()));
+    reader.Borrow(slot.bytes.first(request.payload_slot().bytes()));
+  }
   RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), extents.back(), dtype));
   ShardList shards;
   std::vector<Buffer> ids;
@@ -148,6 +190,35 @@ absl::StatusOr<grpc::ByteBuffer> WriteParts(Services& services, Call& call) {
     reader.ReadValues(dtype, values.As<float>());
     return DecodedPart{*shards[i], {ids[i].As<int64_t>(), values.As<float>()}, values};
   });
+}
+
+absl::StatusOr<v1::SyncWritesResponse> SyncWrites(Services& services,
+                                                  const v1::SyncWritesRequest& request,
+                                                  Call& /*call*/) {
+  if (request.parts_size() > services.shards.count()) {
+    return absl::InvalidArgumentError("malformed message: it must name its shards once each");
+  }
+  v1::SyncWritesResponse reply;
+  ShardList shards;
+  for (const v1::Part& part : request.parts()) {
+    RB_ASSIGN_OR_RETURN(shards.emplace_back(), services.shards.Find(part.shard()));
+    RB_ASSIGN_OR_RETURN(const v1::History history, ReadHistory(shards.back()->store()));
+    for (const v1::HistoryPoint& point : part.unsynced()) {
+      reply.add_kept_positions(KeptPosition(history, point));
+    }
+  }
+  RB_RETURN_IF_ERROR(services.shards.InParallel(
+      shards.size(), [&](size_t i) { return shards[i]->journal().Sync(); }));
+  return reply;
+}
+
+absl::StatusOr<v1::ShareMemoryResponse> ShareMemory(Services& services,
+                                                    const v1::ShareMemoryRequest& request,
+                                                    Call& /*call*/) {
+  // To have none for this client is no error, of the kind that an operator would be alerted to.
+  v1::ShareMemoryResponse reply;
+  reply.set_region(services.shared_regions.Add(request.socket()).value_or(0));
+  return reply;
 }
 
 absl::StatusOr<grpc::ByteBuffer> ScanShard(Services& services, Call& call) {
@@ -230,7 +301,7 @@ absl::StatusOr<grpc::ByteBuffer> ShardService::Dispatch(
     *reply.mutable_parts(i) = WritePart(part.shard, request, request.parts(i), part.data);
     if (reply.parts(i).code() == 0) meters_.SampleGradients(request, request.parts(i), part.data);
   };
-  if (writes_wait_) {
+  if (writes_wait_ && !(request.sync_later() && shards_.is_fixed())) {
     // Other messages keep the cores busy, but the parts of this one should wait side by side.
     std::vector<DecodedPart> parts;
     parts.reserve(request.parts_size());
@@ -252,6 +323,8 @@ void AddShardMethods(Routes& routes) {
   routes.AddOnShards(wire::kReadParts, lanes.shard, Role::kRead, ReadParts);
   routes.Add(wire::kPrefetchParts, lanes.shard, Role::kRead, PrefetchParts);
   routes.AddOnShards(wire::kWriteParts, lanes.shard, Role::kTrain, WriteParts);
+  routes.AddOnShards(wire::kSyncWrites, lanes.sync, Role::kTrain, SyncWrites);
+  routes.Add(wire::kShareMemory, lanes.quick, Role::kRead, ShareMemory);
   routes.AddOnShards(wire::kScanShard, lanes.shard, Role::kRead, ScanShard);
   routes.AddOnShards(wire::kSweepShard, lanes.page, Role::kAdmin, SweepShard);
   routes.AddOnShards(wire::kCountRows, lanes.quick, Role::kRead, CountRows);

@@ -8,7 +8,7 @@
 namespace rowbank::server {
 
 absl::Status LockedWriter::LogAndCommit(storage::Batch& batch, std::span<const TableUpdate> updates,
-                                        bool may_sync) {
+                                        Durability durability) {
   const Moment now = shard_.moment();
   std::vector<const ShardTable*> followed;
   for (const TableUpdate& update : updates) {
@@ -25,7 +25,9 @@ absl::Status LockedWriter::LogAndCommit(storage::Batch& batch, std::span<const T
     if (KeepsChanges(update.table)) followed.push_back(&update.table);
   }
   RB_RETURN_IF_ERROR(
-      changes().Write(batch, followed, now.wall, {.sync = may_sync && shard_.options_.sync}));
+      changes().Write(batch, followed, now.wall,
+                      {.sync = shard_.syncs() && durability == Durability::kSynced,
+                       .sync_later = shard_.syncs() && durability == Durability::kSyncedLater}));
   for (const TableUpdate& update : updates) {
     update.table.rows_stored = update.rows_stored;
     update.table.step = update.step;

@@ -20,6 +20,9 @@ struct TableUpdate {
   std::optional<absl::Time> loaded_time = {};  // Sets the clock of a staged table.
 };
 
+// When a batch reaches the disk, on a server that syncs.
+enum class Durability { kSynced, kSyncedLater, kUnsynced };
+
 // Holds a shard's writer lock for as long as it lives, and gives access to what that lock guards.
 // Pushes, prunes, restores, snapshots and expiry all change a shard through one of these. Only the
 // thread that made it may use it, and that thread must not make a second one for the same shard.
@@ -30,7 +33,7 @@ class LockedWriter {
   // Adds the tables' new states and their lists of changes to `batch`, appends it to the log of
   // every in-sync replica, and commits it. Every change to a table's rows ends here.
   absl::Status LogAndCommit(storage::Batch& batch, std::span<const TableUpdate> updates,
-                            bool may_sync = true);
+                            Durability durability = Durability::kSynced);
   absl::Status LogAndCommit(storage::Batch& batch, const TableUpdate& update) {
     return LogAndCommit(batch, std::span(&update, 1));
   }

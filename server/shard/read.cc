@@ -8,6 +8,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/key_list.h"
+#include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
 #include "server/catalog/stored.h"
 #include "server/rows/keyed_rows.h"
@@ -151,6 +152,46 @@ absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const i
   RB_RETURN_IF_ERROR(
       ReadRows(*store, *table, ids, out, dtype, *keys, Expiry(*table, table->Time(now))));
   return table->CheckNotDropped();
+}
+
+absl::StatusOr<v1::ShardVersion> VersionOfRows(Shard& shard, const v1::TableRef& ref) {
+  v1::ShardVersion version;
+  if (ref.snapshot() != 0) return version;
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
+  if (Expires(*table->live())) return version;
+  const storage::StoreVersion stored = shard.store().Version();
+  version.set_instance(stored.instance);
+  version.set_position(stored.position);
+  return version;
+}
+
+absl::StatusOr<size_t> LookupChangedRows(Shard& shard, const v1::TableRef& ref,
+                                         std::span<const int64_t> ids, char* out, Dtype dtype,
+                                         const v1::Segment& segment) {
+  RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
+  RB_RETURN_IF_ERROR(shard.CheckIds(*table, ids));
+  const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
+  RB_RETURN_IF_ERROR(table->Annotate(keys.status()));
+  // Rows expire without a write.
+  const Expiry expiry(*table, table->Time(shard.moment()));
+  const v1::ShardVersion& since = segment.changed_since();
+  const std::vector<uint32_t> changed =
+      shard.store().WrittenSince({expiry.is_active() ? 0 : since.instance(), since.position()},
+                                 table->KeysFor(storage::Kind::kRow, ids));
+
+  std::vector<uint8_t> bits(wire::ChangeBitsBytes(ids.size()));
+  std::vector<int64_t> changed_ids;
+  std::vector<std::string_view> changed_keys;
+  changed_ids.reserve(changed.size());
+  for (const uint32_t i : changed) {
+    bits[i / 8] |= 1 << (i % 8);
+    changed_ids.push_back(ids[i]);
+    if (!keys->empty()) changed_keys.push_back((*keys)[i]);
+  }
+  RB_RETURN_IF_ERROR(ReadRows(shard.store(), *table, changed_ids, std::ranges::copy(bits, out).out,
+                              dtype, changed_keys, expiry));
+  RB_RETURN_IF_ERROR(table->CheckNotDropped());
+  return bits.size() + PaddedBytes(dtype, changed.size() * table->spec.dim);
 }
 
 absl::StatusOr<ScanPage> ScanStoredRows(Shard& shard, const v1::TableRef& ref,

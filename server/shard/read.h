@@ -23,6 +23,15 @@ absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const i
                         const v1::Segment& segment = v1::Segment::default_instance(),
                         ShardSnapshot* snapshot = nullptr);
 
+// Returns a version that the rows of any later lookup are at least as new as. It has no instance if
+// the table's rows can change without a write, or lie in a snapshot.
+absl::StatusOr<v1::ShardVersion> VersionOfRows(Shard& shard, const v1::TableRef& ref);
+// Writes to `out` a bit for each id, and then the rows that may have changed since the segment's
+// version, as v1::ReadPartsResponse describes. Returns the number of bytes.
+absl::StatusOr<size_t> LookupChangedRows(Shard& shard, const v1::TableRef& ref,
+                                         std::span<const int64_t> ids, char* out, Dtype dtype,
+                                         const v1::Segment& segment);
+
 struct ScanPage {
   std::vector<int64_t> ids;
   std::vector<float> values;

@@ -58,6 +58,7 @@ class Shard {
 
   int index() const { return options_.index; }
   int shard_count() const { return options_.count; }
+  bool syncs() const { return options_.sync; }
   absl::Time now() const { return options_.clock(); }
   Moment moment() const { return {options_.clock(), options_.steady_clock()}; }
   const Catalog& catalog() const { return catalog_; }

@@ -28,7 +28,7 @@ absl::Status SaveClocks(LockedWriter& writer, std::span<const std::shared_ptr<Sh
   }
   if (updates.empty()) return absl::OkStatus();
   storage::Batch batch;
-  return writer.LogAndCommit(batch, updates, /*may_sync=*/false);
+  return writer.LogAndCommit(batch, updates, Durability::kUnsynced);
 }
 
 }  // namespace rowbank::server

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
+#include "core/float_mode.h"
 #include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -83,6 +84,7 @@ class PartWrite {
       : shard_(shard), request_(request), part_(part) {}
 
   absl::Status Run(const PartData& data, v1::PartResult& result) {
+    RB_RETURN_IF_ERROR(shard_.journal().CheckHas(part_.unsynced()));
     RB_RETURN_IF_ERROR(Check(data));
     LockedWriter writer(shard_);
     for (const auto& table : tables_) RB_RETURN_IF_ERROR(table->CheckNotDropped());
@@ -108,8 +110,14 @@ class PartWrite {
       storage::Batch batch(EstimateBatchBytes());
       RB_ASSIGN_OR_RETURN(const std::vector<TableUpdate> updates, Compute(now, entry, batch));
       writer.ledger().Record(request_, entry, batch);
-      RB_RETURN_IF_ERROR(writer.LogAndCommit(batch, updates));
+      const bool later = request_.sync_later() && shard_.syncs() && on_one_release_;
+      RB_RETURN_IF_ERROR(writer.LogAndCommit(
+          batch, updates, later ? Durability::kSyncedLater : Durability::kSynced));
       writer.ledger().Committed(entry);
+      if (later) *result.mutable_unsynced() = shard_.journal().LastCommit();
+    } else if (request_.sync_later() && shard_.syncs()) {
+      // Which record had the part is no longer known, so the client could not ask about it.
+      RB_RETURN_IF_ERROR(shard_.journal().Sync());
     }
     if (entry.has_rejections()) *result.mutable_rejections() = entry.rejections();
     for (const Segment& segment : segments_) {
@@ -137,6 +145,7 @@ class PartWrite {
       const ShardTable& table = *tables_[index];
       const RowFormat& format = RowFormat::Of(table);
       RowChanges changes = {table, request_.kind(), request_.tables(index), segment};
+      changes.may_log_gradients = on_one_release_;
       RB_ASSIGN_OR_RETURN(changes.rows, format.Take(changes, rest));
       weight += format.Weight(changes);
       if (weight > wire::kMaxPartWeight) return wire::TooHeavyError("part", wire::kMaxPartWeight);
@@ -180,6 +189,7 @@ class PartWrite {
   // Adds the resulting rows to `batch`. Nothing is visible to readers yet.
   absl::StatusOr<std::vector<TableUpdate>> Compute(const Moment& now, ClientLedger::Entry& entry,
                                                    storage::Batch& batch) {
+    const DefaultFloatMode mode;
     std::vector<TableUpdate> updates;
     for (const auto& [format, changes] : segments_) {
       RB_ASSIGN_OR_RETURN(const ChangedRows changed,
@@ -198,6 +208,7 @@ class PartWrite {
   Shard& shard_;
   const v1::WritePartsRequest& request_;
   const v1::Part& part_;
+  const bool on_one_release_ = shard_.journal().IsOnOneRelease();
   std::vector<std::shared_ptr<ShardTable>> tables_;  // Every table of the request, in its order.
   std::vector<Segment> segments_;
 };
@@ -210,6 +221,7 @@ v1::PartResult WritePart(Shard& shard, const v1::WritePartsRequest& request, con
   const absl::Status status = PartWrite(shard, request, part).Run(data, result);
   result.set_code(static_cast<int>(status.code()));
   result.set_frozen(wire::IsMarkedFrozen(status));
+  result.set_lost_writes(wire::IsLostWrites(status));
   if (!status.ok()) result.set_message(Printable(std::string(status.message())));
   return result;
 }

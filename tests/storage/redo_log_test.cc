@@ -96,7 +96,7 @@ TEST_F(RedoLogTest, HasTheDocumentedBytes) {
   };
   EXPECT_EQ(file.substr(8, 8), "ROWBREDO");
   EXPECT_EQ(hex(16, 16),
-            "0100000000000000"
+            "0200000000000000"
             "2a00000000000000");
   EXPECT_EQ(hex(4096 + 8, 24),
             "4800000001000000"
@@ -181,10 +181,10 @@ TEST_F(RedoLogTest, NamesADamagedHeaderAnotherShardsLogAndAMissingOne) {
 }
 
 TEST_F(RedoLogTest, RefusesANewerFormat) {
-  Overwrite(16, "\x02");
+  Overwrite(16, "\x03");
   const uint64_t checksum = Checksum(test::ReadFile(path_).substr(8, 24));
   Overwrite(0, std::string(reinterpret_cast<const char*>(&checksum), 8));
-  EXPECT_ERROR(Reopen(), kFailedPrecondition, "format 2", "newer Rowbank");
+  EXPECT_ERROR(Reopen(), kFailedPrecondition, "format 3", "newer Rowbank");
 }
 
 TEST_F(RedoLogTest, GoesOnAfterAFailedAppendButNotAfterAFailedSync) {

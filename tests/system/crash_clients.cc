@@ -110,8 +110,10 @@ void CrashClients::Push::ApplyTo(Columns& columns) const {
 
 CrashClients::Push CrashClients::NextPush(const Columns& columns, std::mt19937_64& random) {
   Push push = {.ids = {Ids{0}}, .gradients = {Floats{-1}}};
+  // The larger ones travel in shared memory.
+  const int first_rows = random() % 8 == 0 ? 400 : 24;
   for (int t = 0; t < kTables; ++t) {
-    for (int i = 0; i < (t == 0 ? 24 : 6); ++i) {
+    for (int i = 0; i < (t == 0 ? first_rows : 6); ++i) {
       const auto id = static_cast<int64_t>(1 + random() % (1 + random() % (kRows - 1)));
       push.ids[t].push_back(id);
       // Towards zero, since bfloat16 counts exactly only to 256.
@@ -123,7 +125,9 @@ CrashClients::Push CrashClients::NextPush(const Columns& columns, std::mt19937_6
 
 void CrashClients::CheckColumn(const Table& table, int trainer, const Ids& ids,
                                const std::array<float, kRows>& expected) {
-  const Floats rows = Read(table, ids);
+  Floats rows(ids.size() * table.dim());
+  // A lookup waits for the steps before it, which may wait for room.
+  ASSERT_OK(OnceThereIsRoom([&] { return table.Lookup(ids, rows); }));
   for (size_t i = 0; i < ids.size(); ++i) {
     ASSERT_EQ(rows[i * table.dim() + trainer], expected[ids[i]])
         << "an update was lost or doubled: table " << table.spec().name << ", row " << ids[i]
@@ -138,8 +142,15 @@ void CrashClients::Train(int index, uint64_t seed) {
   ASSERT_OK_AND_ASSIGN(const Bank bank,
                        Bank::Connect(plain ? cluster_.address() : relays_[index].address()));
   const std::vector<Table> tables = OpenAll(bank);
+  Push coming = NextPush(trainer.expected, random);
   for (; Going(); absl::SleepFor(absl::Milliseconds(random() % 8))) {
-    const Push push = NextPush(trainer.expected, random);
+    const Push push = coming;
+    Columns after = trainer.expected;
+    push.ApplyTo(after);
+    coming = NextPush(after, random);
+    if (index == kPipelined) {
+      ASSERT_OK(bank.LookAhead({{{tables[0], coming.ids[0]}, {tables[1], coming.ids[1]}}}));
+    }
     // What it is about to change, and so in time every row.
     const size_t checked = random() % kTables;
     for (const size_t t : {size_t{0}, checked}) {
@@ -158,11 +169,16 @@ void CrashClients::Train(int index, uint64_t seed) {
         rows[t] = Widen(push.gradients[t], tables[t].dim(), index);
         pushes.push_back({tables[t], {push.ids[t], rows[t]}});
       }
-      ASSERT_OK(WriteOnceThereIsRoom(bank, [&] { return bank.Push(pushes); }));
+      ASSERT_OK(WriteOnceThereIsRoom(
+          bank, [&] { return index <= kStepping ? bank.Step(pushes) : bank.Push(pushes); }));
     }
-    push.ApplyTo(trainer.expected);
+    trainer.expected = after;
     ++trainer.acknowledged;
+    if (index <= kStepping && random() % 6 != 0) continue;
+    ASSERT_OK(OnceThereIsRoom([&] { return bank.Flush().status(); }));
+    trainer.on_disk = trainer.acknowledged.load();
   }
+  ASSERT_OK(OnceThereIsRoom([&] { return bank.Flush().status(); }));
 }
 
 void CrashClients::PushPlainly(const Push& push, const std::vector<Table>& tables,
@@ -244,7 +260,7 @@ void CrashClients::CheckSide(const Bank& bank, std::optional<float> expected) co
 
 void CrashClients::SnapshotAndRestore(const Bank& bank, float side) {
   std::array<int64_t, kTrainers> acknowledged;
-  for (int i = 0; i < kTrainers; ++i) acknowledged[i] = trainers_[i].acknowledged;
+  for (int i = 0; i < kTrainers; ++i) acknowledged[i] = trainers_[i].on_disk;
   SnapshotInfo snapshot;
   ASSERT_OK(OnceThereIsRoom([&]() -> absl::Status {
     RB_ASSIGN_OR_RETURN(snapshot, bank.CreateSnapshot("s", {.replace = true}));

@@ -43,6 +43,9 @@ class CrashClients {
  private:
   // The last one is a plain gRPC client, which sends every request twice.
   static constexpr int kTrainers = 4;
+  // These two take steps, which do not wait for the disk. The first also looks ahead.
+  static constexpr int kPipelined = 0;
+  static constexpr int kStepping = 1;
   static constexpr int kTables = 4;
   static constexpr int kRows = 2000;
 
@@ -57,6 +60,7 @@ class CrashClients {
   struct Trainer {
     Columns expected = {};
     std::atomic<int64_t> acknowledged = 0;
+    std::atomic<int64_t> on_disk = 0;
     // What the last snapshot had of it, and the pushes begun since then.
     Columns in_snapshot = {};
     std::mutex mutex;

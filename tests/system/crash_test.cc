@@ -63,7 +63,7 @@ class Crash : public testing::Test {
   // For the servers that start next. A shard either evicts all the time, or holds all that it has.
   void ChooseCache(bool tiny) { cluster_.SetFlags(Flags(tiny)); }
   static std::vector<std::string> Flags(bool tiny) {
-    return {"--shards=3", "--memory=128MiB", "--log-size=256KiB",
+    return {"--shards=3", "--memory=1GiB", "--log-size=256KiB",
             tiny ? "--test-cache-per-shard=262144" : "--test-cache-per-shard=16777216"};
   }
 

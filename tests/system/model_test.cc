@@ -48,6 +48,10 @@ struct ModelTable {
 };
 using ModelTables = std::map<std::string, ModelTable>;
 
+std::vector<std::string> ModelFlags(const std::string& cache_bytes) {
+  return {"--shards", "3", "--log-size", "1MiB", "--test-cache-per-shard", cache_bytes};
+}
+
 class Model : public testing::Test {
  protected:
   int Below(int limit) { return static_cast<int>(random_() % limit); }
@@ -102,7 +106,9 @@ class Model : public testing::Test {
     const bool invalid = !ids.empty() && Below(10) == 0;
     if (invalid) ids.back() = kIds;
     const IndexedSlices slices = {ids, values};
-    const absl::StatusOr<WriteResult> result = kind == kPush     ? table.Push(slices)
+    const bool as_step = kind == kPush && Below(2) == 0;
+    const absl::StatusOr<WriteResult> result = as_step           ? bank_.Step({{{table, slices}}})
+                                               : kind == kPush   ? table.Push(slices)
                                                : kind == kAssign ? table.Assign(slices)
                                                : kind == kAdd    ? table.ScatterAdd(slices)
                                                                  : table.ScatterSub(slices);
@@ -128,6 +134,18 @@ class Model : public testing::Test {
                                           : row.values[c] - given[c];
       }
     }
+  }
+
+  // The ids are looked up at some later time, in whichever table then has the name.
+  void LookAhead(const Table& table) {
+    const Ids ids = AnyIds();
+    ASSERT_OK(bank_.LookAhead({{{table, ids}}}));
+    announced_[table.spec().name] = ids;
+  }
+
+  void CompareSome(const Table& table, const ModelTable& model) {
+    const auto announced = announced_.extract(table.spec().name);
+    Compare(table, model, announced ? announced.mapped() : AnyIds());
   }
 
   void Delete(const Table& table, ModelTable& model) {
@@ -193,23 +211,31 @@ class Model : public testing::Test {
 
   void Restart() {
     const int server = Below(2);
-    Below(3) == 0 ? void(cluster_.Terminate(server)) : cluster_.Kill(server);
+    if (const int kind = Below(3); kind == 0) {
+      cluster_.Terminate(server);
+    } else {
+      kind == 1 ? cluster_.Kill(server) : cluster_.CutPower(server);
+    }
+    // Only a shard that does not evict logs gradients.
+    cluster_.SetFlags(ModelFlags(Below(2) == 0 ? "262144" : "16777216"));
     cluster_.Start(server);
     // A drop that has to be sent again may find that it has gone through.
     ASSERT_OK(bank_.ListTables());
   }
 
   std::mt19937_64 random_{static_cast<uint64_t>(Knob("SEED", 1))};
-  Cluster cluster_{2, {"--shards", "3", "--log-size", "1MiB", "--test-cache-per-shard", "262144"}};
+  Cluster cluster_{std::vector<Host>(2), ModelFlags("262144"), Cluster::Disks::kFaulty};
   Bank bank_ = cluster_.Connect();
   ModelTables tables_;
+  std::map<std::string, Ids> announced_;
   std::map<std::string, ModelTables> snapshots_;
 };
 
 TEST_F(Model, AgreesWithAClusterThroughRandomOperationsAndRestarts) {
   const std::pair<int, std::function<void()>> operations[] = {
       {45, [&] { WithTable([&](auto& table, auto& model) { Write(table, model); }); }},
-      {20, [&] { WithTable([&](auto& table, auto& model) { Compare(table, model, AnyIds()); }); }},
+      {20, [&] { WithTable([&](auto& table, auto& model) { CompareSome(table, model); }); }},
+      {15, [&] { WithTable([&](auto& table, auto&) { LookAhead(table); }); }},
       {6, [&] { WithTable([&](auto& table, auto& model) { Delete(table, model); }); }},
       {6, [&] { WithTable(CompareAll); }},
       {4, [&] { Create(); }},

@@ -119,8 +119,11 @@ class ShortRun {
   absl::Status Push(const std::string& name) {
     RB_ASSIGN_OR_RETURN(const Table table, bank_->OpenTable(name, kCall));
     ++tried_.tables[name];
-    return Note(
-        table.Push({Range(0, kRows), Floats(size_t{kRows} * kPushDim, -1)}, {}, kCall).status());
+    const Ids ids = Range(0, kRows);
+    const Floats values(size_t{kRows} * kPushDim, -1);
+    if (tried_.tables[name] % 2 == 1) return Note(table.Push({ids, values}, {}, kCall).status());
+    RB_RETURN_IF_ERROR(bank_->Step({{{table, {ids, values}}}}, kCall).status());
+    return Note(bank_->Flush(kCall).status());
   }
 
   // How many pushes each shard has. All of a shard's values must agree.

@@ -26,11 +26,13 @@ constexpr std::array kRoles = {"read", "train", "admin", "server"};
 // The methods that each of them is the lowest to call, or whole services.
 constexpr std::array kGranted = {
     "GetShardMap DescribeTable ListTables Lookup Prefetch ScanRows ReadEntries ReadParts "
+    "ShareMemory "
     "PrefetchParts ScanShard CountRows FindTables ReadSparseRows ReadLongRow ScanPattern "
     "DescribeSnapshot ListSnapshots DiffSnapshot FindSnapshots CountSnapshot ReadValues DiffRows "
     "ReadChanges ReadChangePage InspectRows GetTableStats FindNearest ReadRowStates WalkShard "
     "GetStatus GetClusterStatus FindUsers AddTemporarySnapshot ReleaseSnapshot GetWriteMark",
-    "CreateTable CreateSparse Push Assign ScatterAdd ScatterSub DeleteRows WriteParts AddTable "
+    "CreateTable CreateSparse Push Assign ScatterAdd ScatterSub DeleteRows SyncWrites WriteParts "
+    "AddTable "
     "RemoveTable KeepDrafts PublishDrafts WriteSparseRows WriteLongRow FillDraft CreateSnapshot "
     "AddSnapshot ReportUse",
     "DropTable AlterTable SweepTable Prune AlterEntry SettleWrites SweepShard PruneShard "

@@ -10,8 +10,8 @@ from harness.trainers.layers import Inputs, LayerTrainer, fill, thread_counts
 
 
 class PyTorch(LayerTrainer):
-    def __init__(self, shape: Shape, arrays: Arrays) -> None:
-        super().__init__(shape, arrays)
+    def __init__(self, shape: Shape, arrays: Arrays, model_seconds: float) -> None:
+        super().__init__(shape, arrays, model_seconds)
         size = (shape.rows, shape.dim)
         self._layers = nn.ModuleList(
             nn.EmbeddingBag(*size, mode="sum", sparse=True, _weight=weight)

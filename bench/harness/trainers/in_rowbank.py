@@ -1,7 +1,7 @@
 """Rowbank, through rowbank.torch. The driver has made and filled the tables."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -13,9 +13,9 @@ from harness.trainers.layers import Inputs, LayerTrainer
 
 
 class Rowbank(LayerTrainer):
-    """With `model_seconds` it sleeps between the passes, as if a model ran on an accelerator.
+    """With `pipelined` its batches come through rb.pipeline.
 
-    With `prefetch` the servers meanwhile warm their caches for the next batch.
+    With `prefetch` the servers only warm their caches for the next batch.
     """
 
     def __init__(
@@ -27,10 +27,11 @@ class Rowbank(LayerTrainer):
         wire_dtype: str = "float32",
         model_seconds: float = 0,
         prefetch: bool = False,
+        pipelined: bool = False,
     ) -> None:
-        super().__init__(shape, arrays)
-        bank = rowbank.connect(address, wire_dtype=wire_dtype)
-        self._model_seconds = model_seconds
+        super().__init__(shape, arrays, model_seconds)
+        self._bank = bank = rowbank.connect(address, wire_dtype=wire_dtype)
+        self._pipelined = pipelined
         self._prefetched = bank.table(tables[0]) if prefetch else None
         self._coming: Iterator[Ids] = iter(())
         self._names = tables
@@ -42,17 +43,26 @@ class Rowbank(LayerTrainer):
             self._layer = rb.Embedding(bank.table(name))
         self.optimizer = rb.Optimizer(self._layer)
 
-    def prepare(self, batches: Ids) -> list[Inputs]:
+    def prepare(self, batches: Ids) -> Iterable[Inputs]:
         self._coming = iter(batches[1:, 0])
-        return super().prepare(batches)
+        loader = super().prepare(batches)
+        if not self._pipelined:
+            return loader
+        return rb.pipeline(loader, self._layer, lambda inputs: {self._layer: self._given(inputs)})
+
+    def settle(self) -> None:
+        self._bank.flush()
 
     def model(self) -> None:
         if self._prefetched is not None and (ids := next(self._coming, None)) is not None:
             self._prefetched.prefetch(ids)
-        if self._model_seconds:
-            time.sleep(self._model_seconds)
+        super().model()
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
+        found = self._layer(self._given(inputs))
+        return [found] if isinstance(found, Tensor) else list(found.values())
+
+    def _given(self, inputs: Inputs) -> Any:
         if isinstance(self._layer, rb.Embedding):
-            return [self._layer(*inputs[0])]
-        return list(self._layer(dict(zip(self._names, inputs, strict=True))).values())
+            return inputs[0][0]
+        return dict(zip(self._names, inputs, strict=True))

@@ -4,6 +4,7 @@ import functools
 import os
 import time
 from abc import abstractmethod
+from collections.abc import Iterable
 
 import torch
 from numpy.typing import ArrayLike
@@ -32,17 +33,20 @@ def fill(weight: Tensor, arrays: Arrays) -> Tensor:
 class LayerTrainer(Trainer):
     optimizer: torch.optim.Optimizer | None = None
 
-    def __init__(self, shape: Shape, arrays: Arrays) -> None:
+    def __init__(self, shape: Shape, arrays: Arrays, model_seconds: float = 0) -> None:
         self.shape = shape
+        self.model_seconds = model_seconds
         self._gradients = [torch.tensor(gradient) for gradient in arrays.gradient]
 
     @abstractmethod
     def forward(self, inputs: Inputs) -> list[Tensor]: ...
 
     def model(self) -> None:
-        """What lies between the passes. It costs nothing, since its gradient is made once."""
+        """What lies between the passes. It takes no CPU, since its gradient is made once."""
+        if self.model_seconds:
+            time.sleep(self.model_seconds)
 
-    def prepare(self, batches: Ids) -> list[Inputs]:
+    def prepare(self, batches: Ids) -> Iterable[Inputs]:
         cuts = [self.shape.ids] if self.shape.longest_bag else []
         return [[line.tensor_split(cuts) for line in batch] for batch in torch.from_numpy(batches)]
 

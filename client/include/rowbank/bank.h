@@ -67,6 +67,13 @@ struct TableLookup {
   const Keys* keys = nullptr;
 };
 
+// One table's share of a coming batch.
+struct TableIds {
+  Table table;
+  std::span<const int64_t> ids;
+  const Keys* keys = nullptr;  // In place of `ids`, for a table of string keys.
+};
+
 // One table's share of a prefetch.
 struct TablePrefetch {
   Table table;
@@ -139,6 +146,17 @@ class Bank {
   absl::StatusOr<WriteResult> Push(std::span<const TablePush> pushes,
                                    const CallOptions& call = {}) const;
 
+  // Does a Push for a training loop, and returns before it is on disk. This connection keeps it
+  // until then, and sends it again if a server loses it. Every later call of this connection sees
+  // it, and an error in the background is returned by the next write or Flush.
+  absl::StatusOr<WriteResult> Step(std::span<const TablePush> pushes,
+                                   const CallOptions& call = {}) const;
+  // Announces a coming batch, whose rows are then fetched in the background. A lookup of equal ids
+  // fetches only those that anyone has changed since, so no result differs. Until then, a Step
+  // waits only for the rows that the batch has, and other connections may see the rest a moment
+  // later. It copies the ids and returns at once. See docs/pipelining.md.
+  absl::Status LookAhead(std::span<const TableIds> batch) const;
+
   // Runs Lookup in the background. What the arguments point to must last until the future is ready.
   std::future<absl::Status> LookupAsync(std::vector<TableLookup> lookups,
                                         const CallOptions& call = {}) const;
@@ -147,9 +165,9 @@ class Bank {
   std::future<absl::StatusOr<WriteResult>> PushAsync(std::span<const TablePush> pushes,
                                                      const CallOptions& call = {}) const;
 
-  // Waits for the writes begun so far. A write that failed as kIncomplete or kUnknown for want of
-  // an answer, of disk space or of time stays with the connection: Flush, or else the next write,
-  // first sends what is missing of it, so that it still applies exactly once. The rows
+  // Waits until the writes begun so far are on disk. A write that failed as kIncomplete or kUnknown
+  // for want of an answer, of disk space or of time stays with the connection: Flush, or else the
+  // next write, first sends what is missing of it, so that it still applies exactly once. The rows
   // that it then rejects are in that call's result.
   absl::StatusOr<WriteResult> Flush(const CallOptions& call = {}) const;
 

@@ -39,6 +39,7 @@ from rowbank._keys import key_id
 from rowbank._limits import max_tensor_bytes, set_max_tensor_bytes
 from rowbank._local import local
 from rowbank._pending import Pending
+from rowbank._pipeline import Pipeline, pipeline
 from rowbank._product import SavedProduct, spmm
 from rowbank._saved_lookup import SavedLookup
 from rowbank._slices import IndexedSlices
@@ -95,6 +96,7 @@ __all__ = [
     "PatternValues",
     "Pending",
     "PermissionDeniedError",
+    "Pipeline",
     "RankError",
     "ResourceExhaustedError",
     "RowState",
@@ -122,6 +124,7 @@ __all__ = [
     "key_id",
     "local",
     "max_tensor_bytes",
+    "pipeline",
     "set_max_tensor_bytes",
     "spmm",
 ]

@@ -21,6 +21,7 @@ from rowbank._arrays import (
     as_path,
     as_text,
     as_timeout,
+    empty,
 )
 from rowbank._bags import Bags, Mode
 from rowbank._connection import OpenTable, open_connections
@@ -36,7 +37,14 @@ from rowbank._extension import native
 from rowbank._keys import Names, as_names, ids_of
 from rowbank._pending import Pending
 from rowbank._policies import ADMIT_WINDOW, encode_settings
-from rowbank._requests import as_gradient, encode_entries, encode_lookup, encode_push, encode_rows
+from rowbank._requests import (
+    Allocate,
+    as_gradient,
+    encode_entries,
+    encode_lookup,
+    encode_push,
+    encode_rows,
+)
 from rowbank._saved_lookup import SavedLookup
 from rowbank._snapshot_calls import SnapshotCalls
 from rowbank._snapshots import (
@@ -376,12 +384,15 @@ class Bank(SnapshotCalls):
         It copies the ids and returns at once. No row travels, and no result changes. It is only a
         hint: bad ids raise, but later errors do not, and of too many the oldest are dropped.
         """
-        connection, prefetches = self._connection(), []
-        for table, request in _pairs(requests, "ids"):
-            with Checking(table.name):
-                ids = request._ids if isinstance(request, Bags) else as_names(table.keys, request)
-            prefetches.append((self._handle(table), ids_of(ids)))
-        connection.prefetch(prefetches)
+        self._connection().prefetch([(one, ids_of(ids)) for one, ids in self._names(requests)])
+
+    def look_ahead(self, requests: Mapping[Table, ArrayLike | Bags] | _Lookups) -> None:
+        """Has the rows of a coming `lookup` fetched in the background. No result changes.
+
+        The lookup, which must have equal ids, then fetches only the rows that anyone has changed
+        since. This copies the ids and returns at once. `rowbank.pipeline` calls it for a loop.
+        """
+        self._connection().look_ahead(self._names(requests))
 
     def lookup_saved(self, requests: _Lookups) -> list[SavedLookup]:
         """Looks up as `lookup` does, but each result can turn its gradient into the table's."""
@@ -412,6 +423,25 @@ class Bank(SnapshotCalls):
         connection, pushes = self._prepare_pushes(gradients, lr, step, optimizer)
         with self._writing():
             rejected = connection.push(pushes)
+        warn_of_rejected(rejected)
+
+    def step(
+        self,
+        gradients: _Gradients,
+        *,
+        lr: float | Mapping[Table, float | None] | None = None,
+        step: int | Mapping[Table, int | None] | None = None,
+        optimizer: Optimizer | Mapping[Table, Optimizer | None] | None = None,
+    ) -> None:
+        """Does a `push` for a training loop, and returns before it is on disk.
+
+        This Bank keeps it until then, and sends it again if a server loses it. All later calls of
+        this Bank see it, and an error in the background is raised by the next write or `flush`.
+        After a `look_ahead`, other connections may see some of its rows a moment later.
+        """
+        connection, pushes = self._prepare_pushes(gradients, lr, step, optimizer)
+        with self._writing():
+            rejected = connection.step(pushes)
         warn_of_rejected(rejected)
 
     def push_async(
@@ -499,6 +529,14 @@ class Bank(SnapshotCalls):
         with self._writing():
             return write(handle, *arguments)
 
+    def _names(self, requests: Any) -> list[tuple[native.Table, Names]]:
+        found = []
+        for table, request in _pairs(requests, "ids"):
+            with Checking(table.name):
+                ids = request._ids if isinstance(request, Bags) else as_names(table.keys, request)
+            found.append((self._handle(table), ids))
+        return found
+
     def _prepare_pushes(
         self, gradients: Any, lr: Any, step: Any, optimizer: Any = None
     ) -> tuple[native.Bank, list[native._Push]]:
@@ -515,20 +553,22 @@ class Bank(SnapshotCalls):
         return connection, pushes
 
     def _prepare_lookups(
-        self, requests: Any, *, save: bool, copy: bool
+        self, requests: Any, *, save: bool, copy: bool, allocate: Allocate = empty
     ) -> tuple[list[native._Lookup], list[SavedLookup]]:
         """Returns the lookups, and the results whose arrays they will fill."""
         lookups, results = [], []
         for table, request in _pairs(requests, "ids"):
-            lookup = encode_lookup(self._handle(table), table._info, request, save, copy)
+            lookup = encode_lookup(self._handle(table), table._info, request, save, copy, allocate)
             _, ids, _, out, pooled = lookup
             lookups.append(lookup)
             results.append(SavedLookup(table, out, cast(Names, ids), pooled))
         return lookups, results
 
-    def _lookup(self, requests: Any, *, save: bool) -> list[SavedLookup]:
+    def _lookup(
+        self, requests: Any, *, save: bool, allocate: Allocate = empty
+    ) -> list[SavedLookup]:
         connection = self._connection()
-        lookups, results = self._prepare_lookups(requests, save=save, copy=False)
+        lookups, results = self._prepare_lookups(requests, save=save, copy=False, allocate=allocate)
         connection.lookup(lookups)
         return results
 

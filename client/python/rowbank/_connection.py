@@ -72,7 +72,7 @@ class Connection:
         return self._why_closed is not None
 
     def flush(self) -> None:
-        """Waits for the writes begun so far, and completes one that failed part of the way."""
+        """Has the writes begun so far on disk, and completes one that failed part of the way."""
         rejected = self._connection().flush()
         _cut_short.discard(self)
         warn_of_rejected(rejected)
@@ -137,6 +137,8 @@ class Connection:
         """Closes without a flush. Later calls fail with `why`, which follows the Bank's name."""
         self._why_closed = why
         self._pushes.abandon()
+        if self._native is not None:
+            native.abandon_writes(self._native)
         self._native = None
         for reference in self._tables.valuerefs():
             if (table := reference()) is not None:

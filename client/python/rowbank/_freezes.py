@@ -27,23 +27,29 @@ class Push(NamedTuple):
     rule: Optimizer | None
 
 
-def push_together(bank: Bank, pushes: dict[Table, Push]) -> None:
+def push_together(bank: Bank, pushes: dict[Table, Push], *, synced: bool = False) -> None:
     """Makes them one call of `push_unless_frozen`."""
     push_unless_frozen(
         bank,
         {table: push.gradient for table, push in pushes.items()},
+        synced=synced,
         lr={table: push.lr for table, push in pushes.items()},
         step={table: push.step for table, push in pushes.items()},
         optimizer={table: push.rule for table, push in pushes.items()},
     )
 
 
-def push_unless_frozen(bank: Bank, gradients: dict[Table, Any], **options: Any) -> None:
-    """Calls `bank.push`, and leaves out the tables that turn out to have been frozen."""
+def push_unless_frozen(
+    bank: Bank, gradients: dict[Table, Any], *, synced: bool = False, **options: Any
+) -> None:
+    """Takes a step, and leaves out the tables that turn out to have been frozen.
+
+    With `synced` it is whole and on disk when this returns.
+    """
     thaws = 0
     while gradients:
         try:
-            return bank.push(gradients, **options)
+            return (bank.push if synced else bank.step)(gradients, **options)
         except FrozenError:
             frozen = [table for table in gradients if table.describe().frozen]
             thaws += not frozen

@@ -18,7 +18,8 @@ from rowbank import _fork
 from rowbank._arrays import as_int, as_text, as_timeout
 from rowbank._bank import Bank, connect
 from rowbank._connection import finish_writes
-from rowbank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from rowbank._errors import Error, FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from rowbank._extension import native
 from rowbank._server import ServerProcess
 from rowbank._spec import as_dtype
 
@@ -89,10 +90,22 @@ def local(
         server.release()
         raise
     server.banks.add(bank)
-    release = weakref.finalize(bank, server.release)
-    release.atexit = False  # _stop_servers does it, once the writes under way have ended.
-    bank._on_close = release
+    collected = weakref.finalize(bank, _flush_and_release, bank._connection(), server)
+    collected.atexit = False  # _stop_servers does it, once the writes under way have ended.
+    bank._on_close = lambda: collected.detach() and server.release()
     return bank
+
+
+def _flush_and_release(connection: native.Bank, server: _SharedServer) -> None:
+    """The last steps of a Bank that was never closed need its server."""
+    try:
+        if not _fork.is_forked() and server.running():
+            connection.flush()
+    except Error as error:
+        _log.error("A write to %s failed as its Bank was freed: %s", server.directory, error)
+    finally:
+        native.abandon_writes(connection)
+        server.release()
 
 
 class _SharedServer:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from rowbank._arrays import Floats, as_float, as_ids, as_int, as_rows, empty, is_instance
 from rowbank._bags import Bags
@@ -13,18 +14,21 @@ from rowbank._keys import Names, as_names
 from rowbank._slices import as_slices
 from rowbank._spec import TableInfo, encode_optimizer
 
+# Is given a shape, and returns an array of it for a result.
+Allocate: TypeAlias = Callable[..., Floats]
+
 
 def encode_lookup(
-    handle: native.Table, table: TableInfo, request: Any, save: bool, copy: bool
+    handle: native.Table, table: TableInfo, request: Any, save: bool, copy: bool, allocate: Allocate
 ) -> native._Lookup:
     """Encodes ids or Bags. With `copy`, the result does not refer to the caller's arrays."""
     if isinstance(request, Bags):
         ids = request._ids.copy() if copy else request._ids
         pooled = native.PooledLookup() if save else None
-        return handle, ids, request._encoded(copy), empty(*request._shape, table.dim), pooled
+        return handle, ids, request._encoded(copy), allocate(*request._shape, table.dim), pooled
     with Checking(table.name):
         ids = as_names(table.keys, request)
-    return handle, ids.copy() if copy or save else ids, None, empty(*ids.shape, table.dim), None
+    return handle, ids.copy() if copy or save else ids, None, allocate(*ids.shape, table.dim), None
 
 
 def encode_push(

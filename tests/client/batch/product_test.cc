@@ -73,6 +73,39 @@ TEST(ProductTest, ItAndItsGradientsAreThoseOfTheDenseMatrix) {
   }
 }
 
+// Whole numbers, whose sums are exact.
+TEST(ProductTest, IsRightOnSeveralThreadsWhateverTheOrderOfTheEntries) {
+  constexpr int64_t kSize = 500;
+  constexpr int64_t kWidth = 8;
+  std::mt19937_64 random(1);
+  Ids rows(300'000);
+  Ids columns(rows.size());
+  Floats values(rows.size());
+  Floats dense(kSize * kWidth);
+  for (int64_t& column : columns) column = static_cast<int64_t>(random() % kSize);
+  for (float& value : values) value = static_cast<float>(random() % 5);
+  for (float& value : dense) value = static_cast<float>(random() % 5);
+  const size_t half = rows.size() / 2;
+  for (const size_t period : {rows.size(), half, size_t{7}}) {
+    Floats product(dense.size());
+    Floats of_values(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i] = static_cast<int64_t>((i % period + 300) / 701);
+      for (int64_t k = 0; k < kWidth; ++k) {
+        product[rows[i] * kWidth + k] += values[i] * dense[columns[i] * kWidth + k];
+        of_values[i] += dense[rows[i] * kWidth + k] * dense[columns[i] * kWidth + k];
+      }
+    }
+    const SparseMatrix sparse = {rows, columns, values, {kSize, kSize}};
+    Floats out(product.size(), NAN);
+    EXPECT_OK(Multiply(sparse, dense, kWidth, out));
+    EXPECT_TRUE(out == product) << period;
+    out.assign(rows.size(), NAN);
+    EXPECT_OK(ValueGradients(sparse, dense, kWidth, dense, out));
+    EXPECT_TRUE(out == of_values) << period;
+  }
+}
+
 TEST(ProductTest, NoEntriesGiveZeros) {
   Floats out = {1, 1};
   EXPECT_OK(Multiply({.shape = {2, 0}}, {}, 1, out));

@@ -13,13 +13,14 @@ from harness.heat import Heat
 from harness.processes import Process
 from harness.restart import Restart
 from harness.shape import Shape
+from harness.sparse import SparseSteps
 from support import ROOT, run, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 
 # More rows than the initial block, and more ids than fit in one command of Redis.
 SHAPE = Shape(rows=70_000, dim=16, samples=6000)
-SHORT_LOG = ["--log-size=1MiB", "--shards=4"]
+SHORT_LOG = ["--log-size=1MiB", "--shards=4", "--no-shared-memory"]
 HARNESS = [sys.executable, "-m", "harness", "--quick"]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT / "bench")}
 
@@ -48,6 +49,8 @@ def results(tmp_path_factory):
     contenders = [
         rowbank(),
         rowbank("halves", "rowwise", servers=2, dtype="float16", prefetch=True),
+        rowbank("pipelined", flags=SHORT_LOG[:2], pipelined=True, model_seconds=0.005),
+        rowbank("replicated", servers=2, copies=2),
         peers.PyTorch(5),
         WatchedTensorFlow(4),
         peers.Fbgemm(4, may_install=False),
@@ -64,7 +67,18 @@ def results(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", ["rowbank", "halves", "pytorch", "tensorflow", "fbgemm", "redis", "rocksdb"]
+    "name",
+    [
+        "rowbank",
+        "halves",
+        "pipelined",
+        "replicated",
+        "pytorch",
+        "tensorflow",
+        "fbgemm",
+        "redis",
+        "rocksdb",
+    ],
 )
 def test_each_contender_trains_the_rows_as_pytorch_does(results, name):
     if name in ("fbgemm", "redis") and "is not installed" in results[name].get("unavailable", ""):
@@ -106,6 +120,12 @@ def test_pooled_tables_agree(tmp_path):
     shape = Shape(rows=3000, dim=8, tables=3, samples=100, longest_bag=40)
     results = Heat(shape, [rowbank(), peers.PyTorch(4)], rounds=1).run(tmp_path)
     assert [figures["agrees"] for figures in results.values()] == [True, True]
+
+
+def test_the_sparse_variable_agrees(tmp_path):
+    results = SparseSteps(500, 4000, 2).run(tmp_path)
+    assert results["rowbank"]["agrees"]
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_one_step_too_many_does_not_agree(tmp_path):

@@ -16,18 +16,18 @@ def verdicts(**workloads):
 def test_a_target_is_met_on_the_right_side_of_its_bound():
     ours = {"mean_ms": 40, "median_ms": 20, "p99_ms": 70}
     assert verdicts(
-        reference={"rowbank": ours, "pytorch": {"mean_ms": 50}},
-        pooled={"rowbank": {"mean_ms": 50}, "pytorch": {"mean_ms": 70}},
+        tcp={"rowbank": ours, "tensorflow": {"mean_ms": 60}},
+        pooled={"rowbank": {"mean_ms": 50}, "pytorch": {"mean_ms": 60}},
         tenfold={"rowbank": {"mean_ms": 480}},
         direct={"rowbank": {"mean_ms": 800}},
-        restart={"cached": {"restart_seconds": 11}},
+        restart={"cached": {"restart_seconds": 16}},
     ) == {
-        "reference/pytorch": (1.25, True),
-        "reference/rowbank/p99_ms": (3.5, False),
-        "pooled/pytorch": (1.4, False),
+        "tcp/tensorflow": (1.5, True),
+        "tcp/rowbank/p99_ms": (3.5, False),
+        "pooled/pytorch": (1.2, False),
         "tenfold/rowbank": (12, True),
         "direct/rowbank": (20, None),
-        "restart/cached/restart_seconds": (11, False),
+        "restart/cached/restart_seconds": (16, False),
     }
 
 
@@ -41,10 +41,15 @@ def test_every_target_names_contenders_that_are_run():
         (name, contender.name)
         for name, workload in Catalog().workloads().items()
         for heat in workload.heats
-        for contender in heat.contenders
+        for contender in getattr(heat, "contenders", [])
     }
     named = {tuple(p.split("/")[:2]) for t in TARGETS for p in (t.of, t.over) if p}
-    assert named - run == {("restart", "cached"), ("restart", "uncached")}
+    assert named - run == {
+        ("restart", "cached"),
+        ("restart", "uncached"),
+        ("sparse", "rowbank"),
+        ("sparse", "pytorch"),
+    }
 
 
 def test_the_report_says_what_could_not_run_and_what_is_invalid():

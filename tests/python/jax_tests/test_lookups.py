@@ -43,9 +43,9 @@ def test_many_tables_take_one_lookup_and_one_push(tables, monkeypatch):
         monkeypatch.setattr(rowbank.Bank, name, call)
 
     spy("_lookup", rowbank.Bank._lookup)
-    spy("push", rowbank.Bank.push)
+    spy("step", rowbank.Bank.step)
     train(tables, {"a": ([1, 2], [2, 3]), "b": rowbank.Bags([1, 2], [0])})
-    assert calls == [("_lookup", 2), ("push", 2)]
+    assert calls == [("_lookup", 2), ("step", 2)]
 
 
 @pytest.mark.parametrize(

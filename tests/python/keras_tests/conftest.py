@@ -26,13 +26,13 @@ def twins(make_table):
 def pushes(monkeypatch):
     """The tables of each push that the test makes."""
     made = []
-    push = rowbank.Bank.push
+    push = rowbank.Bank.step
 
     def record(bank, gradients, **options):
         push(bank, gradients, **options)
         made.append(list(dict(gradients)))
 
-    monkeypatch.setattr(rowbank.Bank, "push", record)
+    monkeypatch.setattr(rowbank.Bank, "step", record)
     return made
 
 

@@ -138,13 +138,13 @@ def test_one_infinite_gradient_makes_every_table_skip_the_step(make_table, wrap)
 
 @pytest.mark.parametrize("loop", [range, tf.range])
 def test_within_one_graph_a_lookup_sees_the_pushes_before_it(make_table, monkeypatch, loop):
-    push = rowbank.Bank.push
+    push = rowbank.Bank.step
 
     def slow_push(*args, **options):
         time.sleep(0.05)
         push(*args, **options)
 
-    monkeypatch.setattr(rowbank.Bank, "push", slow_push)
+    monkeypatch.setattr(rowbank.Bank, "step", slow_push)
     layer = Embedding(make_table())
     reader = Embedding(layer.table, trainable=False)
     optimizer = LossScaleOptimizer(SGD(gradient_accumulation_steps=2))

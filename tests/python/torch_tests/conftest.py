@@ -96,7 +96,8 @@ def calls(monkeypatch):
 
     record("_lookup", "lookup")
     record("_start_lookup", "prefetch")
-    record("push", "push")
+    record("look_ahead", "look ahead")
+    record("step", "push")
     return made
 
 

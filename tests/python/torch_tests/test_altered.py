@@ -71,7 +71,7 @@ def test_a_step_goes_through_if_the_freeze_that_refused_it_is_over_already(
     layer = rb.Embedding(make_table())
     optimizer = rb.Optimizer(layer)
     optimizer.step()  # The first would hear of the freeze before it pushes.
-    push = rowbank.Bank.push
+    push = rowbank.Bank.step
 
     def push_and_thaw(*arguments, **options):
         try:
@@ -79,7 +79,7 @@ def test_a_step_goes_through_if_the_freeze_that_refused_it_is_over_already(
         finally:
             alter(layer, frozen=False)
 
-    monkeypatch.setattr(rowbank.Bank, "push", push_and_thaw)
+    monkeypatch.setattr(rowbank.Bank, "step", push_and_thaw)
     alter(layer, frozen=True)
     assert step(optimizer, layer) == [-1]
     assert layer.table.describe().step == 1

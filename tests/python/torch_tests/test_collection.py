@@ -161,10 +161,10 @@ def test_a_list_cannot_name_a_table_twice(make_table):
 
 def test_a_prefetched_batch_is_not_read_again_and_trains_as_usual(twins, calls):
     batches = [torch.tensor([i, i, i + 10]) for i in range(6)]  # No row is in two of them.
-    twins.ours.embedding.prefetch(batches[0])
+    twins.ours.embedding.prefetch(batches[0], max_staleness=1)
     for batch, coming in zip(batches, [*batches[1:], None], strict=True):
         if coming is not None:
-            twins.ours.embedding.prefetch(coming)
+            twins.ours.embedding.prefetch(coming, max_staleness=1)
         for side in twins:
             side.train(batch)
     assert "lookup" not in kinds(calls)
@@ -189,10 +189,24 @@ def test_prefetched_rows_lack_at_most_the_stated_steps(
     assert kinds(calls) == (["lookup"] if steps > max_staleness else [])
 
 
+def test_a_prefetch_leaves_no_row_stale_unless_asked_to(make_table, calls):
+    layer = rb.Embedding(make_table())
+    optimizer = rb.Optimizer(layer)
+    for step in range(20):
+        layer.prefetch([1, 2])
+        rows = layer([1, 2])
+        assert rows.flatten().tolist() == [-step] * 2
+        layer.prefetch([1, 2])
+        rows.sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert kinds(calls)[:4] == ["look ahead", "lookup", "look ahead", "push"]
+
+
 def test_a_prefetch_serves_only_an_equal_input_and_only_once(counting, calls):
     layer = rb.EmbeddingBag(counting(), "sum")
     ids, offsets, weights = torch.tensor([1, 2]), torch.tensor([0, 1]), torch.tensor([1.0, 1.0])
-    layer.prefetch(ids, offsets, weights)
+    layer.prefetch(ids, offsets, weights, max_staleness=1)
     ids[0] = 5
     assert layer(ids, offsets, weights).tolist() == [[5], [2]]
     ids[0] = 1
@@ -209,7 +223,7 @@ def test_a_collection_prefetches_in_one_round_trip(counting, calls):
     optimizer = rb.Optimizer(collection)
     batch = {"a": torch.tensor([4]), "b": torch.tensor([[2, 3]])}
     with torch.no_grad():
-        collection.prefetch(batch)
+        collection.prefetch(batch, max_staleness=1)
     loss = sum(collection(batch).values())
     loss.backward()
     optimizer.step()
@@ -218,9 +232,10 @@ def test_a_collection_prefetches_in_one_round_trip(counting, calls):
     assert column(collection["b"].table, [2, 3]) == [2, 2]
 
 
-def test_the_error_of_a_prefetch_reaches_the_call_that_uses_it(make_table):
+@pytest.mark.parametrize("max_staleness", [0, 1])
+def test_the_error_of_a_prefetch_reaches_the_call_that_uses_it(make_table, max_staleness):
     layer = rb.Embedding(make_table(rows=3))
-    layer.prefetch([999])
+    layer.prefetch([999], max_staleness=max_staleness)
     assert layer([1]).tolist() == [[0]]
     with pytest.raises(IndexError, match="999"):
         layer([999])

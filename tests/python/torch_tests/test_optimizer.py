@@ -160,7 +160,7 @@ def test_a_step_that_failed_on_its_second_connection_does_not_repeat_the_first(s
 def test_a_step_that_ctrl_c_stops_beside_its_push_applies_once(make_layer, monkeypatch, moment):
     layer = make_layer()
     optimizer = rb.Optimizer(layer)
-    push = rowbank.Bank.push
+    push = rowbank.Bank.step
 
     def interrupted(*arguments, **options):
         if moment == "after":
@@ -170,7 +170,7 @@ def test_a_step_that_ctrl_c_stops_beside_its_push_applies_once(make_layer, monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(rowbank.Bank, "push", interrupted)
+        patch.setattr(rowbank.Bank, "step", interrupted)
         with pytest.raises(KeyboardInterrupt):
             unit_step(optimizer, layer)
     optimizer.step()

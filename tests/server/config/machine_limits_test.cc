@@ -12,7 +12,8 @@ TEST(MachineLimits, TheDefaultsFitTheContainer) {
   EXPECT_EQ(ChooseMemory(std::nullopt, {kOneGiB}).value_or(0), 768 << 20);
   EXPECT_EQ(ChooseMemory(kOneGiB, {kOneGiB}).value_or(0), kOneGiB);
   EXPECT_ERROR(ChooseMemory(std::nullopt, {100 << 20}), kInvalidArgument, "128 MiB", "100 MiB");
-  EXPECT_EQ(DefaultLogSize(768 << 20, {kOneGiB}), 64 << 20);
+  EXPECT_EQ(DefaultLogSize(768 << 20, /*sync=*/false, {kOneGiB}), 64 << 20);
+  EXPECT_EQ(DefaultLogSize(768 << 20, /*sync=*/true, {kOneGiB}), 1152 << 20);
 }
 
 }  // namespace

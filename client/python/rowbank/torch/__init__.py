@@ -26,6 +26,7 @@ from rowbank.torch._local_layers import (
 )
 from rowbank.torch._matrix import SparseMatrix, spmm
 from rowbank.torch._optimizer import Optimizer
+from rowbank.torch._pipeline import pipeline
 from rowbank.torch._saving import load, save
 from rowbank.torch._sparse import SparseLinear, SparseWeight
 from rowbank.torch._to_local import to_local
@@ -51,6 +52,7 @@ __all__ = [
     "clip_grad_norm_",
     "convert",
     "load",
+    "pipeline",
     "save",
     "spmm",
     "to_local",

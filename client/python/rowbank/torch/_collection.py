@@ -67,7 +67,7 @@ class LocalCollection(nn.Module):
 
     def _checked(self, name: str, given: Any) -> tuple[Any, ...]:
         layer = self[name]
-        if not _are_several(given):
+        if not are_several(given):
             return (given,)
         most = 3 if _is_bag(layer) else 1
         if not 1 <= len(given) <= most:
@@ -158,7 +158,7 @@ class EmbeddingCollection(LocalCollection):
         return self._spread(features, results)
 
     @eager
-    def prefetch(self, features: Any, *, max_staleness: int = 1, cache_only: bool = False) -> None:
+    def prefetch(self, features: Any, *, max_staleness: int = 0, cache_only: bool = False) -> None:
         """Starts the lookup of a coming batch. See `Embedding.prefetch`."""
         prefetch(list(self._requests(features).values()), max_staleness, cache_only)
 
@@ -172,7 +172,7 @@ def _is_bag(layer: nn.Module) -> bool:
     return hasattr(layer, "include_last_offset")
 
 
-def _are_several(given: Any) -> bool:
+def are_several(given: Any) -> bool:
     """Whether a feature is a layer's arguments, and not its ids or keys alone."""
     if not isinstance(given, tuple | list) or len(given) == 0:
         return isinstance(given, tuple)

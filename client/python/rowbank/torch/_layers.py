@@ -172,14 +172,16 @@ class Embedding(Layer, nn.Embedding):  # type: ignore[misc,override]
 
     @eager
     def prefetch(
-        self, input: ArrayLike, *, max_staleness: int = 1, cache_only: bool = False
+        self, input: ArrayLike, *, max_staleness: int = 0, cache_only: bool = False
     ) -> None:
         """Starts the lookup of a coming batch. The next call with equal input takes its result.
 
-        The rows include every write made before this call, and may lack those made since. If the
-        layer's optimizer has stepped more than `max_staleness` times by then, they are read again.
+        That call fetches again the rows that have changed meanwhile, so no result differs.
 
-        With `cache_only` it only warms the servers' caches, as `Table.prefetch`: no row is stale.
+        Args:
+            max_staleness: Above 0, the call takes the rows as they were fetched, unless the layer's
+                optimizer has stepped more often than this since.
+            cache_only: Only warms the servers' caches, as `Table.prefetch` does.
         """
         prefetch([self._request(input)], max_staleness, cache_only)
 
@@ -236,7 +238,7 @@ class EmbeddingBag(Layer, nn.EmbeddingBag):  # type: ignore[misc,override]
         offsets: ArrayLike | None = None,
         per_sample_weights: ArrayLike | None = None,
         *,
-        max_staleness: int = 1,
+        max_staleness: int = 0,
         cache_only: bool = False,
     ) -> None:
         """Starts the lookup of a coming batch. See `Embedding.prefetch`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rowbank._arrays import Floats, Ids, as_int
+from rowbank._arrays import Floats, Ids, as_int, empty
 from rowbank._bags import Bags, Mode
 from rowbank._bank import Bank, Table
-from rowbank._errors import FailedPreconditionError
+from rowbank._errors import FailedPreconditionError, OutOfRangeError
 from rowbank._keys import Keys, Names, ids_of, keys_in
 from rowbank._pending import Pending
 from rowbank._saved_lookup import SavedLookup
 from rowbank.torch import _internals
 from rowbank.torch._gradient import Gradient
 from rowbank.torch._parts import Part, Pooled, Rows
-from rowbank.torch._tensors import eager, read, snapshot
+from rowbank.torch._tensors import eager, pinned, read, snapshot
 
 _MAX_PREFETCHES = 8
 
@@ -101,16 +102,26 @@ def look_up(requests: Sequence[Request]) -> list[Tensor]:
     missing = [i for i, one in enumerate(found) if one is None]
     for bank, members in _by_bank(requests, missing).items():
         save = any(requests[i].input.mode and requests[i].needs_backward() for i in members)
-        for i, one in zip(
-            members, bank._lookup(_queries(requests, members), save=save), strict=True
-        ):
+        allocate = pinned if any(requests[i].device.type == "cuda" for i in members) else empty
+        results = bank._lookup(_queries(requests, members), save=save, allocate=allocate)
+        for i, one in zip(members, results, strict=True):
             found[i] = one
     return [to_tensor(r, one) for r, one in zip(requests, found, strict=True) if one is not None]
+
+
+def look_ahead(requests: Sequence[Request]) -> None:
+    """Has the rows fetched for equal requests, whose results stay as they would be without."""
+    for bank, members in _by_bank(requests, range(len(requests))).items():
+        with contextlib.suppress(OutOfRangeError):  # The lookup raises it.
+            bank.look_ahead(_queries(requests, members))
 
 
 def prefetch(requests: Sequence[Request], max_staleness: int, cache_only: bool) -> None:
     """Starts one round trip for each Bank, whose results `look_up` uses for equal requests."""
     max_staleness = as_int(max_staleness, "max_staleness", 0)
+    if max_staleness == 0 and not cache_only:
+        look_ahead(requests)
+        return
     for bank, members in _by_bank(requests, range(len(requests))).items():
         if cache_only:
             bank.prefetch(_queries(requests, members))

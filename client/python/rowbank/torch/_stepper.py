@@ -73,7 +73,8 @@ class Stepper:
             own = {table: one.push for table, one in shares if table._key == one.key}
             taken = native.pushes_taken()
             try:
-                push_together(bank, own)
+                # The other ranks could not tell if a server lost this share before their lookups.
+                push_together(bank, own, synced=True)
             except BaseException as error:
                 if native.pushes_taken() != taken:
                     self.unfinished.add(bank)

@@ -32,6 +32,11 @@ def outside_inference_mode() -> AbstractContextManager[object]:
     return stack
 
 
+def pinned(*shape: int) -> Floats:
+    """An array in page-locked memory, which a GPU copies to and from several times as fast."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=True).numpy()
+
+
 def snapshot(tensor: Tensor) -> Tensor:
     """The present values of `tensor` as contiguous float32 on the CPU, safe from later writes.
 
@@ -41,6 +46,8 @@ def snapshot(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
+    if tensor.is_cuda:
+        return torch.from_numpy(pinned(*tensor.shape)).copy_(tensor)
     if not tensor.is_cpu:
         return tensor.cpu().float().contiguous()
     if (

@@ -366,6 +366,23 @@ def a_prefetch_of_no_staleness_is_read_again_also_on_a_rank_that_pushed_nothing(
 
 
 @scenario
+def pipelined_ranks_give_the_bits_of_the_plain_loop(job):
+    def train(pipelined):
+        layer = rb.Embedding(job.random_table()[0])
+        optimizer = rb.Optimizer(layer)
+        batches = torch.randint(30, (8, 6), generator=torch.Generator().manual_seed(job.rank))
+        if pipelined:
+            batches = rb.pipeline(batches, layer, lambda ids: {layer: ids})
+        for ids in batches:
+            layer(ids).sin().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return layer.table.to_dense().tolist()
+
+    assert train(True) == train(False)
+
+
+@scenario
 def a_group_that_takes_no_cpu_tensors_gets_them_on_its_device(job):
     """Stands in for NCCL with PyTorch's lazy device, whose tensors NumPy cannot read either."""
     import torch._lazy.ts_backend

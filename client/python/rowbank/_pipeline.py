@@ -1,0 +1,124 @@
+"""Reads a loader one batch ahead, so that the next batch's rows are fetched during this one."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any, Generic, TypeVar, cast
+
+from rowbank._arrays import ArrayLike
+from rowbank._bags import Bags
+from rowbank._bank import Bank, Table, _pairs
+from rowbank._errors import InvalidTypeError, OutOfRangeError
+from rowbank._loader_checks import BufferCheck, RandomUse
+
+_B = TypeVar("_B")
+
+_log = logging.getLogger("rowbank")
+
+
+def pipeline(
+    batches: Iterable[_B],
+    lookups: Callable[[_B], Mapping[Table, ArrayLike | Bags] | Iterable[tuple[Table, Any]]],
+) -> Pipeline[_B]:
+    """Gives the same batches, and has each one's rows fetched while the loop is on the one before.
+
+    The loop's results do not change. Use `Bank.step` in it, which then waits only for the rows that
+    the next batch shares.
+
+    Args:
+        batches: Any iterable, such as a data loader.
+        lookups: Is given a batch, and returns what the loop will pass to `Bank.lookup` for it.
+    """
+
+    def announce(batch: _B) -> None:
+        by_bank: dict[Bank, list[tuple[Table, Any]]] = {}
+        for table, ids in _pairs(lookups(batch), "ids"):
+            by_bank.setdefault(table.bank, []).append((table, ids))
+        for bank, own in by_bank.items():
+            bank.look_ahead(own)
+
+    check_callable(lookups)
+    return Pipeline(batches, announce)
+
+
+def check_callable(function: object) -> None:
+    if not callable(function):
+        raise InvalidTypeError(
+            f"a pipeline needs a function from a batch to its ids, not {type(function).__name__}"
+        )
+
+
+class Pipeline(Generic[_B]):
+    """What `pipeline` returns. It can be iterated as often as its loader, and has its length.
+
+    Reading a batch early would change the results if the loader wrote it over the one before, or
+    drew from a global random generator. So the second batch of each pass is read at
+    its usual time, and later ones are read early only if neither has been seen.
+    """
+
+    def __init__(self, batches: Iterable[_B], announce: Callable[[_B], None]) -> None:
+        if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
+            raise InvalidTypeError(f"batches must be iterable, not {type(batches).__name__}")
+        self._batches = batches
+        self._announce = announce
+        self._early: list[Callable[[], _B]] = []  # Gives the batch that has been read early.
+        self._warned = False
+
+    def __len__(self) -> int:
+        return len(cast(Sized, self._batches))
+
+    def __iter__(self) -> Iterator[_B]:
+        source = iter(self._batches)
+        # After a break an iterator goes on where it was, and any other loader starts over.
+        early = self._early if source is self._batches else []
+        with contextlib.suppress(_Exhausted):
+            first = early.pop()() if early else _next_of(source)
+            randomness = RandomUse()
+            yield first
+            buffers = BufferCheck(first)
+            with randomness.reading():
+                batch = _next_of(source)
+            obstacle = buffers.obstacle()
+            del first, buffers
+            while True:
+                if obstacle := obstacle or randomness.obstacle():
+                    self._warn(obstacle)
+                    yield batch
+                    while True:  # `yield from` would close a generator at a break.
+                        yield _next_of(source)
+                with randomness.reading():
+                    early.append(self._read_early(source))
+                yield batch
+                batch = early.pop()()
+
+    def _read_early(self, source: Iterator[_B]) -> Callable[[], _B]:
+        """An error waits until the plain loop would have met it."""
+        try:
+            batch = _next_of(source)
+        except Exception as error:
+            failure = error
+
+            def fail() -> _B:
+                raise failure
+
+            return fail
+        with contextlib.suppress(OutOfRangeError):
+            self._announce(batch)
+        return lambda: batch
+
+    def _warn(self, obstacle: str) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning("The pipeline does not read ahead, because %s", obstacle)
+
+
+class _Exhausted(Exception):
+    """Stands for StopIteration, which must not be raised in a generator."""
+
+
+def _next_of(source: Iterator[_B]) -> _B:
+    for batch in source:
+        return batch
+    raise _Exhausted

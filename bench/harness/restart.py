@@ -28,8 +28,8 @@ class Restart(Heat):
         with self._set_up(directory) as draw:
             cluster = ours.cluster
             capacity = sum(shard.log_capacity for shard in cluster.shards())
-            for name, label in (("cached", "in the page cache"), ("uncached", "on disk only")):
-                say(f"filling the log, and restarting with it {label}")
+            for name, label in (("cached", "as the kill left it"), ("uncached", "emptied")):
+                say(f"filling the log, and restarting with the page cache {label}")
                 cluster.kill()
                 cluster.start([*ours.flags, f"--log-size={8 * capacity}"])
                 log_bytes = _fill_log(ours, capacity, draw)
@@ -41,7 +41,7 @@ class Restart(Heat):
                 with rowbank.connect(cluster.addresses[0]) as bank:
                     bank.table("t0").lookup(ours.stage.arrays.batches[0, 0])
                 results[name] = {
-                    "label": f"The log {label}",
+                    "label": f"The page cache {label}",
                     "restart_seconds": time.perf_counter() - start,
                     "log_bytes": log_bytes,
                     "log_capacity": capacity,

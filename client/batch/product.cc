@@ -25,19 +25,23 @@ namespace {
 template <typename Float, typename Visit>
 HWY_INLINE void ForEntries(const SparseMatrix& sparse, Float* by_row, const float* by_column,
                            size_t width, const Visit& visit) {
-  constexpr size_t kLinesAhead = 96;
+  constexpr size_t kLinesAhead = 64;
   constexpr size_t kFloatsInLine = 16;
-  const size_t prefetched = std::min(width, 4 * kFloatsInLine);
+  const size_t prefetched = std::clamp<size_t>(width, 1, 4 * kFloatsInLine);
   const size_t ahead = kLinesAhead / (prefetched / kFloatsInLine + 1);
   const std::span<const int64_t> rows = sparse.rows;
   const std::span<const int64_t> columns = sparse.columns;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const size_t coming = std::min(i + ahead, rows.size() - 1);
+  const auto prefetch = [prefetched](const float* row) RB_SIMD_LAMBDA {
     for (size_t c = 0; c < prefetched; c += kFloatsInLine) {
-      hwy::Prefetch(by_row + rows[coming] * width + c);
-      hwy::Prefetch(by_column + columns[coming] * width + c);
+      hwy::Prefetch(row + c);
       asm volatile("");  // GCC otherwise removes the loop, which has no other effect.
     }
+    hwy::Prefetch(row + prefetched - 1);  // A row need not begin a line.
+  };
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const size_t coming = std::min(i + ahead, rows.size() - 1);
+    prefetch(by_column + columns[coming] * width);
+    prefetch(by_row + rows[coming] * width);
     visit(i, by_row + rows[i] * width, by_column + columns[i] * width);
   }
 }

@@ -7,6 +7,7 @@ replay checks its rows against the log's checksums, so any change to the arithme
 
 import struct
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -68,8 +69,7 @@ def make_fixture(folder):
         format_1.take_step(bank, 1)
     server = Server(folder / "data", shards=1)
     with rowbank.connect(server.address) as bank:
-        bank.snapshot("wait")  # Meanwhile the shard is read into its cache.
-        bank.delete_snapshot("wait")
+        time.sleep(2)  # Meanwhile the shard is read into its cache.
         format_1.take_step(bank, 2)
         format_1.take_step(bank, 3)
     server.kill()

@@ -42,7 +42,7 @@ class RecentWrites {
         count_ - since > std::min(hashes_.size(), kMostWritesPerKey * (keys.size() + 8))) {
       return indexes;
     }
-    std::vector<uint32_t> words(std::bit_ceil(count_ - since + 1));
+    std::vector<uint32_t> words(std::bit_ceil(std::min(count_ - since, uint64_t{1} << 14) * 4));
     const size_t mask = words.size() - 1;
     for (uint64_t i = since; i < count_; ++i) {
       const uint32_t hash = hashes_[i & (hashes_.size() - 1)];

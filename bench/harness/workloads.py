@@ -57,9 +57,9 @@ class Catalog:
                 [
                     heat(
                         REFERENCE,
-                        2,
-                        ours(700, label="Rowbank, pipelined", pipelined=True, **beside_a_model),
-                        PyTorch(150, **beside_a_model),
+                        1,
+                        ours(1400, label="Rowbank, pipelined", pipelined=True, **beside_a_model),
+                        PyTorch(300, **beside_a_model),
                     )
                 ],
             ),

@@ -11,11 +11,10 @@
 
 namespace rowbank::client {
 
-// Has one bit for each id, among at least 16. Immutable, so any thread may use it.
+// Has one bit for each id, among at least 64. Immutable, so any thread may use it.
 class IdFilter {
  public:
-  explicit IdFilter(std::span<const int64_t> ids)
-      : words_(std::bit_ceil(std::max<size_t>(ids.size() / 4, 1))) {
+  explicit IdFilter(std::span<const int64_t> ids) : words_(std::bit_ceil(ids.size())) {
     for (const int64_t id : ids) words_[BitOf(id) / 64] |= uint64_t{1} << (BitOf(id) % 64);
   }
 

@@ -53,8 +53,8 @@ class Plan {
 
   // Copies each id's row to its places in the list. The padding id gets zeros.
   void Expand(const float* rows, int dim, float* listed) const;
-  // Sums the rows of each distinct id, in the order of the list.
-  void Sum(const float* listed, int dim, float* rows) const;
+  // Sums the rows of each distinct id, in the order of the list. Returns whether all are finite.
+  bool Sum(const float* listed, int dim, float* rows) const;
   // Takes the last row of each distinct id.
   void KeepLast(const float* listed, int dim, float* rows) const;
 

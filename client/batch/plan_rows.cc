@@ -1,5 +1,6 @@
 // The methods of Plan that move rows.
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -72,14 +73,15 @@ constexpr uint32_t kSumsInRun = 16;
 constexpr uint32_t kStripes = 12;
 
 // Makes the sums of the stripes [begin, end). One thread adds all of a row's terms, so their order
-// is the same for any number of threads.
-void SumKernel(const Plan& plan, size_t begin, size_t end, const float* listed, size_t dim,
+// is the same for any number of threads. Returns whether the sums are finite.
+bool SumKernel(const Plan& plan, size_t begin, size_t end, const float* listed, size_t dim,
                float* rows) {
   constexpr size_t kBlock = 1024;
   const std::span<const uint32_t> slots = plan.slots();
   const std::span<const bool> firsts = plan.firsts();
   std::array<uint32_t, kBlock> places;
   std::array<uint32_t, kBlock> own_slots;
+  bool finite = true;
   for (size_t next = 0; next < slots.size();) {
     // Picked out first, and without a branch, which could not be predicted.
     size_t count = 0;
@@ -92,13 +94,24 @@ void SumKernel(const Plan& plan, size_t begin, size_t end, const float* listed, 
     for (size_t i = 0; i < count; ++i) {
       PrefetchAhead(places.data(), count, i, listed, dim);
       PrefetchAhead(own_slots.data(), count, i, rows, dim);
+      const float* const term = listed + places[i] * dim;
+      float* const sum = rows + own_slots[i] * dim;
+      const auto write = [sum](auto d, size_t c, auto value) RB_SIMD_LAMBDA {
+        hn::StoreU(value, d, sum + c);
+        return NanUnlessFinite(value);
+      };
       if (firsts[places[i]]) {
-        CopyRow(listed + places[i] * dim, dim, rows + own_slots[i] * dim);
+        finite &= CheckColumns(dim, [=](auto d, size_t c) RB_SIMD_LAMBDA {
+          return write(d, c, hn::LoadU(d, term + c));
+        });
       } else {
-        AddRow(listed + places[i] * dim, dim, rows + own_slots[i] * dim);
+        finite &= CheckColumns(dim, [=](auto d, size_t c) RB_SIMD_LAMBDA {
+          return write(d, c, hn::Add(hn::LoadU(d, sum + c), hn::LoadU(d, term + c)));
+        });
       }
     }
   }
+  return finite;
 }
 
 void KeepLastKernel(const Plan& plan, const float* listed, size_t dim, float* rows) {
@@ -128,10 +141,12 @@ void Plan::Expand(const float* rows, int dim, float* listed) const {
   });
 }
 
-void Plan::Sum(const float* listed, int dim, float* rows) const {
+bool Plan::Sum(const float* listed, int dim, float* rows) const {
+  std::atomic<bool> finite = true;
   ShareRanges(HWY_NAMESPACE::kStripes, slots_.size() * dim, [&](size_t begin, size_t end) {
-    HWY_DYNAMIC_DISPATCH(SumKernel)(*this, begin, end, listed, dim, rows);
+    if (!HWY_DYNAMIC_DISPATCH(SumKernel)(*this, begin, end, listed, dim, rows)) finite = false;
   });
+  return finite;
 }
 
 void Plan::KeepLast(const float* listed, int dim, float* rows) const {

@@ -103,6 +103,12 @@ absl::Status LookAhead::Add(std::span<const AheadInput> inputs, absl::Duration t
           }
         }
         if (!wanted.empty()) Fetch(wanted, timeout);
+        for (const std::shared_ptr<Batch>& batch : wanted) {
+          mutex_.Lock();
+          const RemoteTable::Filters filters = FiltersOf(*batch->table);
+          mutex_.Unlock();
+          batch->table->PrepareTail(filters);
+        }
       });
   return absl::OkStatus();
 }
@@ -148,7 +154,7 @@ void LookAhead::Fetch(const Batches& batches, absl::Duration timeout) {
     auto filter = std::make_shared<const IdFilter>(fetch->plan->distinct());
     const absl::MutexLock lock(&mutex_);
     batch->filter = std::move(filter);
-    batch->bytes += fetch->rows.size() + 2 * batch->ids().size_bytes();
+    batch->bytes += fetch->rows.size() + 4 * batch->ids().size_bytes();
     planned.push_back(batch);
     fetches.push_back(*std::move(fetch));
   }
@@ -197,15 +203,20 @@ uint64_t LookAhead::BeginStep(std::span<WriteInput> inputs) {
   ++steps_;
   DropExcess();
   for (const std::shared_ptr<Batch>& batch : batches_) {
-    if (batch->filter == nullptr) continue;
-    batch->outside_tail = steps_;
-    for (WriteInput& input : inputs) {
-      if (input.table->generation() == batch->table->generation()) {
-        input.wanted_soon.push_back(batch->filter);
-      }
+    if (batch->filter != nullptr) batch->outside_tail = steps_;
+  }
+  for (WriteInput& input : inputs) input.wanted_soon = FiltersOf(*input.table);
+  return steps_;
+}
+
+RemoteTable::Filters LookAhead::FiltersOf(const RemoteTable& table) const {
+  RemoteTable::Filters filters;
+  for (const std::shared_ptr<Batch>& batch : batches_) {
+    if (batch->filter != nullptr && batch->table->generation() == table.generation()) {
+      filters.push_back(batch->filter);
     }
   }
-  return steps_;
+  return filters;
 }
 
 void LookAhead::SendTail(absl::Duration timeout) {

@@ -68,6 +68,8 @@ class LookAhead {
   using Batches = std::vector<std::shared_ptr<Batch>>;
 
   void Fetch(const Batches& batches, absl::Duration timeout);
+  // Returns those of the table's batches that have been planned.
+  RemoteTable::Filters FiltersOf(const RemoteTable& table) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void AwaitQuiet() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void DropExcess() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   net::CallContext BackgroundContext(absl::Duration timeout) const;

@@ -33,7 +33,7 @@ absl::StatusOr<std::span<const int64_t>> CheckLookup(const LookupInput& input) {
 absl::StatusOr<FetchedRows> PlanFetch(const LookupInput& input) {
   RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckLookup(input));
   if (input.fetched == nullptr) return PlanRows(*input.table, ids, input.keys);
-  input.table->RememberPlan(input.fetched->plan);
+  input.table->NoteLookup(input.fetched->plan);
   return *input.fetched;
 }
 

@@ -73,6 +73,33 @@ void RemoteTable::RememberPlan(const std::shared_ptr<const Plan>& plan) {
   recent_plans_[1] = std::exchange(recent_plans_[0], plan);
 }
 
+void RemoteTable::NoteLookup(const std::shared_ptr<const Plan>& plan) {
+  RememberPlan(plan);
+  const absl::MutexLock lock(&mutex_);
+  next_step_ = {plan, {}, nullptr};
+}
+
+std::shared_ptr<const Plan> RemoteTable::WithTail(const std::shared_ptr<const Plan>& plan,
+                                                  const Filters& filters) {
+  // Admission forgets counts in the order in which the ids come, which a tail would change.
+  if (filters.empty() || live()->admit_after > 1) return plan;
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (next_step_.plan.lock() == plan && next_step_.filters == filters) return next_step_.result;
+  }
+  return plan->WithTail(filters);
+}
+
+void RemoteTable::PrepareTail(const Filters& filters) {
+  mutex_.Lock();
+  const std::shared_ptr<const Plan> plan = next_step_.plan.lock();
+  mutex_.Unlock();
+  if (plan == nullptr) return;
+  std::shared_ptr<const Plan> result = WithTail(plan, filters);
+  const absl::MutexLock lock(&mutex_);
+  if (next_step_.plan.lock() == plan) next_step_ = {plan, filters, std::move(result)};
+}
+
 absl::Status RemoteTable::Named(const absl::Status& status) const {
   return status.ok() ? status : Prefixed("table " + Quoted(spec_.name), status);
 }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -67,8 +68,15 @@ class RemoteTable {
   // Returns the plan of `ids`. The last two plans are cached, because a push usually has the ids of
   // the lookup before it or, with prefetching, of the one before that.
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(std::span<const int64_t> ids);
-  // Makes it the latest of those two.
-  void RememberPlan(const std::shared_ptr<const Plan>& plan);
+  // Makes the plan of a batch that was fetched ahead the latest of those two.
+  void NoteLookup(const std::shared_ptr<const Plan>& plan);
+
+  // Returns the plan for a step, in which the rows that none of the filters has are a tail.
+  using Filters = std::vector<std::shared_ptr<const IdFilter>>;
+  std::shared_ptr<const Plan> WithTail(const std::shared_ptr<const Plan>& plan,
+                                       const Filters& filters);
+  // Does that work beforehand, for the plan of the last NoteLookup.
+  void PrepareTail(const Filters& filters);
 
   LookupMarks& lookup_marks() { return lookup_marks_; }
 
@@ -86,6 +94,8 @@ class RemoteTable {
   absl::Status CheckShape(const char* what, size_t floats, size_t rows, const char* unit) const;
 
  private:
+  void RememberPlan(const std::shared_ptr<const Plan>& plan);
+
   const TableSpec spec_;
   const uint64_t id_;
   const uint32_t generation_;
@@ -99,6 +109,11 @@ class RemoteTable {
   std::shared_ptr<const TableSpec> live_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const KnownPattern> pattern_ ABSL_GUARDED_BY(mutex_);
   std::array<std::shared_ptr<const Plan>, 2> recent_plans_ ABSL_GUARDED_BY(mutex_);
+  struct {
+    std::weak_ptr<const Plan> plan;
+    Filters filters;
+    std::shared_ptr<const Plan> result;
+  } next_step_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Returns "table 'a'", or "tables 'a', 'b' and 24 more".

@@ -86,10 +86,7 @@ absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, WriteInput input) {
   CheckedInput checked = {.table = input.table, .options = input.options};
   RB_ASSIGN_OR_RETURN(checked.plan, table.PlanFor(slices.indices));
   if (kind == WriteKind::kPush) checked.marks = table.lookup_marks().ForPush(*checked.plan);
-  // Admission forgets counts in the order in which the ids come, which a tail would change.
-  if (!input.wanted_soon.empty() && table.live()->admit_after <= 1) {
-    checked.plan = checked.plan->WithTail(input.wanted_soon);
-  }
+  checked.plan = table.WithTail(checked.plan, input.wanted_soon);
   RB_ASSIGN_OR_RETURN(checked.keys, PlannedKeys::Make(table, *checked.plan, slices.keys));
   if (kind == WriteKind::kDelete) return checked;
 
@@ -100,8 +97,8 @@ absl::StatusOr<CheckedInput> CheckInput(WriteKind kind, WriteInput input) {
     PoolBackward(plan, *input.bags, nullptr, slices.values.data(), table.dim(), rows.data());
   } else if (kind == WriteKind::kAssign) {
     plan.KeepLast(slices.values.data(), table.dim(), rows.data());
-  } else {
-    plan.Sum(slices.values.data(), table.dim(), rows.data());
+  } else if (plan.Sum(slices.values.data(), table.dim(), rows.data())) {
+    return checked;
   }
   RB_RETURN_IF_ERROR(table.Named(CheckFinite(input, checked)));
   return checked;

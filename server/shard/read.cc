@@ -169,7 +169,6 @@ absl::StatusOr<size_t> LookupChangedRows(Shard& shard, const v1::TableRef& ref,
                                          std::span<const int64_t> ids, char* out, Dtype dtype,
                                          const v1::Segment& segment) {
   RB_ASSIGN_OR_RETURN(const auto table, shard.catalog().Find(ref, wire::CheckDense));
-  RB_RETURN_IF_ERROR(shard.CheckIds(*table, ids));
   const absl::StatusOr<std::vector<std::string_view>> keys = KeysOf(*table, segment, ids);
   RB_RETURN_IF_ERROR(table->Annotate(keys.status()));
   // Rows expire without a write.
@@ -188,6 +187,8 @@ absl::StatusOr<size_t> LookupChangedRows(Shard& shard, const v1::TableRef& ref,
     changed_ids.push_back(ids[i]);
     if (!keys->empty()) changed_keys.push_back((*keys)[i]);
   }
+  // The others were checked when they were fetched, and a range of ids never shrinks.
+  RB_RETURN_IF_ERROR(shard.CheckIds(*table, changed_ids));
   RB_RETURN_IF_ERROR(ReadRows(shard.store(), *table, changed_ids, std::ranges::copy(bits, out).out,
                               dtype, changed_keys, expiry));
   RB_RETURN_IF_ERROR(table->CheckNotDropped());

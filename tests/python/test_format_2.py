@@ -69,6 +69,7 @@ def make_fixture(folder):
         format_1.take_step(bank, 1)
     server = Server(folder / "data", shards=1)
     with rowbank.connect(server.address) as bank:
+        bank.table("sparse").to_coo()  # The first read of a pattern makes a checkpoint.
         time.sleep(2)  # Meanwhile the shard is read into its cache.
         format_1.take_step(bank, 2)
         format_1.take_step(bank, 3)

@@ -44,7 +44,7 @@ absl::StatusOr<net::CallContext> Session::Begin(const CallOptions& call) {
 absl::StatusOr<net::CallContext> Session::BeginWithoutRows(const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(net::CallContext context, BeginAtOnce(call));
   // A full or failing disk must not stand in the way of a drop, or of a look at the cluster.
-  const absl::Status settled = writes_.Settle(context);
+  absl::Status settled = writes_.Settle(context);
   if (absl::IsDeadlineExceeded(settled) || absl::IsCancelled(settled)) return settled;
   return context;
 }

@@ -77,7 +77,7 @@ class FetchExchange : public ReadExchange {
   }
 
   absl::Status Run(const net::CallContext& context) {
-    const absl::Status read = cluster_.channels().Run(wire::kReadParts, *this, context);
+    absl::Status read = cluster_.channels().Run(wire::kReadParts, *this, context);
     if (read.ok()) return read;
     std::vector<const RemoteTable*> tables;
     for (const FetchedRows& fetch : fetches_) tables.push_back(fetch.table);

@@ -179,7 +179,7 @@ absl::StatusOr<bool> LookAhead::Take(std::span<LookupInput> inputs,
     const auto found =
         std::ranges::find_if(batches_, [&](const auto& batch) { return batch->IsFor(input); });
     if (found != batches_.end()) {
-      const std::shared_ptr<Batch> batch = *found;
+      const std::shared_ptr<Batch> batch = std::move(*found);
       batches_.erase(found);
       is_outside = is_outside || batch->outside_tail == tail->number;
       const auto is_over = [&] { return batch->state != Batch::State::kFetching; };

@@ -55,7 +55,7 @@ absl::StatusOr<WriteResult> WriteQueue::Flush(const net::CallContext& context) {
 absl::Status WriteQueue::FinishTail(const net::CallContext& context) {
   if (tail() == nullptr) return absl::OkStatus();
   const auto finish = [&](const net::CallContext& own) -> absl::StatusOr<WriteResult> {
-    const absl::Status finished = tail() != nullptr ? FinishHalfDone(own) : absl::OkStatus();
+    absl::Status finished = tail() != nullptr ? FinishHalfDone(own) : absl::OkStatus();
     if (MayPass(finished)) return finished;
     unreported_error_.Update(finished);
     return WriteResult();

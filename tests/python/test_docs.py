@@ -13,7 +13,9 @@ def test_the_examples_of_the_python_page_run_as_printed(tmp_path):
     assert run_python("".join([first, reopen, *others, check]), cwd=tmp_path).stdout == "3\n2 2\n"
 
 
-@pytest.mark.parametrize("name", ["checkpoints", "snapshots", "import-export", "inspection", "pipelining"])
+@pytest.mark.parametrize(
+    "name", ["checkpoints", "snapshots", "import-export", "inspection", "pipelining"]
+)
 def test_the_examples_of_a_page_print_what_they_say(tmp_path, name):
     page = (ROOT / f"docs/{name}.md").read_text()
     code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))

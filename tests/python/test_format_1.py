@@ -128,15 +128,32 @@ def test_the_backup_loads_into_another_number_of_shards(unpacked):
         assert_goes_on_from(bank, 2)
 
 
+def test_this_build_trains_the_same_bits(unpacked):
+    def bits_in(bank):
+        *dense, sparse = map(bank.table, TABLES)
+        rows = [table.lookup(ids_of(table)) for table in dense]
+        return [one.tobytes() for one in (*rows, sparse.values())]
+
+    with rowbank.local(unpacked / "data", memory="128MiB") as old, rowbank.local() as new:
+        create_tables(new)
+        for step in (1, 2, 3):
+            take_step(new, step)
+        assert bits_in(new) == bits_in(old)
+
+
+def create_tables(bank):
+    for name, (_, optimizer, spec) in TABLES.items():
+        options = {"optimizer": optimizer, "init": rowbank.Constant(START)}
+        if spec is None:
+            bank.create_sparse(name, PATTERN, shape=(4, 2**30 + 1), **options)
+        else:
+            bank.create_table(name, 3, **options, **spec)
+
+
 def make_fixture(folder):
     server = Server(folder / "data")
     with rowbank.connect(server.address) as bank:
-        for name, (_, optimizer, spec) in TABLES.items():
-            options = {"optimizer": optimizer, "init": rowbank.Constant(START)}
-            if spec is None:
-                bank.create_sparse(name, PATTERN, shape=(4, 2**30 + 1), **options)
-            else:
-                bank.create_table(name, 3, **options, **spec)
+        create_tables(bank)
         take_step(bank, 1)
         take_step(bank, 2)
         bank.snapshot("after two steps")

@@ -1,7 +1,7 @@
 """A data directory whose log holds gradients, which every later build must replay to the same bits.
 
-fixtures/format-2.tar.gz was made once, by running this file, and is never made again. Its tables are
-those of format 1. The database has their first step, and the log the gradients of two more. A
+fixtures/format-2.tar.gz was made once, by running this file, and is never made again. Its tables
+are those of format 1. The database has their first step, and the log the gradients of two more. A
 replay checks its rows against the log's checksums, so any change to the arithmetic fails here.
 """
 
@@ -60,12 +60,7 @@ def test_the_log_of_gradients_replays_with_any_optimizer(tmp_path):
 def make_fixture(folder):
     use_more_rows(setattr)
     with rowbank.local(folder / "data", shards=1) as bank:
-        for name, (_, optimizer, spec) in format_1.TABLES.items():
-            options = {"optimizer": optimizer, "init": rowbank.Constant(format_1.START)}
-            if spec is None:
-                bank.create_sparse(name, format_1.PATTERN, shape=(4, 2**30 + 1), **options)
-            else:
-                bank.create_table(name, 3, **options, **spec)
+        format_1.create_tables(bank)
         format_1.take_step(bank, 1)
     server = Server(folder / "data", shards=1)
     with rowbank.connect(server.address) as bank:

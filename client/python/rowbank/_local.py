@@ -92,7 +92,12 @@ def local(
     server.banks.add(bank)
     collected = weakref.finalize(bank, _flush_and_release, bank._connection(), server)
     collected.atexit = False  # _stop_servers does it, once the writes under way have ended.
-    bank._on_close = lambda: collected.detach() and server.release()
+
+    def release() -> None:
+        if collected.detach() is not None:
+            server.release()
+
+    bank._on_close = release
     return bank
 
 

@@ -46,7 +46,9 @@ class Fbgemm(Contender):
     def _launch(self) -> None:
         self._install()
         options = {"rowwise": self.optimizer == "rowwise"}
-        self._start_worker("in_fbgemm:Fbgemm", options, _TUNED_MALLOC, _FBGEMM_VENV / "bin/python")
+        # The wheel's row-wise backward pass otherwise sums with a scalar reference kernel.
+        environment = {**_TUNED_MALLOC, "FBGEMM_FORCE_AUTOVEC": "1"}
+        self._start_worker("in_fbgemm:Fbgemm", options, environment, _FBGEMM_VENV / "bin/python")
 
     def _install(self) -> None:
         project = tomllib.loads((ROOT / "pyproject.toml").read_text())

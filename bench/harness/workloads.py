@@ -48,7 +48,9 @@ class Catalog:
         waiting = functools.partial(direct, model_seconds=0.001 if self.quick else _MODEL_SECONDS)
 
         def half(name: str, label: str, **options: Any) -> Rowbank:
-            return ours(700, "rowwise", name=name, label=label, **options)
+            # Rounding adds up, so these take few steps, and need a short log to checkpoint in them.
+            flags = ["--log-size=1536MiB"] * (not self.quick)
+            return ours(300, "rowwise", name=name, label=label, flags=flags, **options)
 
         return {
             "disk": Workload("The disk's speed", [DiskSpeed(MIB if self.quick else 2048 * MIB)]),

@@ -45,6 +45,7 @@ class Worker {
     if (name == "run") return Run();
     if (name == "settle") {
       if (rocksdb_ != nullptr) rocksdb_->AwaitIdle();
+      if (bank_) RB_RETURN_IF_ERROR(bank_->Flush().status());
     } else if (name == "read") {
       RB_RETURN_IF_ERROR(target_->Lookup({sample_ids_}, sample_rows_));
     } else {
@@ -74,7 +75,8 @@ class Worker {
     if (trainer == "rowbank") {
       RB_ASSIGN_OR_RETURN(const Bank bank, Bank::Connect(options.at("address").get<std::string>()));
       RB_ASSIGN_OR_RETURN(Table table, bank.OpenTable(options.at("tables")[0].get<std::string>()));
-      target_ = std::make_unique<cli::TableTarget>(std::move(table));
+      target_ = std::make_unique<cli::TableTarget>(bank, std::move(table));
+      bank_ = bank;
       return absl::OkStatus();
     }
     KeepFreedMemory();
@@ -137,6 +139,7 @@ class Worker {
   std::vector<cli::Batch> batches_;
   std::unique_ptr<cli::StepTarget> target_;
   // The target, if it is of that kind.
+  std::optional<Bank> bank_;
   EchoTarget* echo_ = nullptr;
   PlainRocksDb* rocksdb_ = nullptr;
 };

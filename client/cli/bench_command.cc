@@ -30,7 +30,7 @@ absl::StatusOr<StepTimes> TimeOnNewTable(const Bank& bank, const std::string& na
                                                            .rows = size.rows,
                                                            .optimizer = options.optimizer,
                                                            .dtype = options.dtype}));
-  TableTarget target(table);
+  TableTarget target(bank, table);
   if (!options.no_fill) RB_RETURN_IF_ERROR(workload.Fill(target));
   RB_RETURN_IF_ERROR(workload.WarmUp(target));
   return workload.Measure(target, size.steps);

@@ -70,7 +70,8 @@ absl::Status TableTarget::Lookup(const Batch& batch, std::span<float> rows) {
 }
 
 absl::Status TableTarget::Push(const Batch& batch, std::span<const float> gradients) {
-  return table_.Push({batch.ids, gradients}, {}, Interruptible()).status();
+  const TablePush push = {table_, {batch.ids, gradients}};
+  return bank_.Step({&push, 1}, Interruptible()).status();
 }
 
 StepTimes Summarize(std::span<const double> lookup_ms, std::span<const double> push_ms) {

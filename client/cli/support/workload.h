@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/cli/support/command_line.h"
 #include "client/cli/support/output.h"
-#include "rowbank/table.h"
+#include "rowbank/bank.h"
 
 namespace rowbank::cli {
 
@@ -42,11 +42,12 @@ class StepTarget {
 
 class TableTarget : public StepTarget {
  public:
-  explicit TableTarget(Table table) : table_(std::move(table)) {}
+  TableTarget(Bank bank, Table table) : bank_(std::move(bank)), table_(std::move(table)) {}
   absl::Status Lookup(const Batch& batch, std::span<float> rows) override;
   absl::Status Push(const Batch& batch, std::span<const float> gradients) override;
 
  private:
+  Bank bank_;
   Table table_;
 };
 

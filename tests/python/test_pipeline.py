@@ -111,6 +111,22 @@ def test_random_numbers_come_in_the_plain_loops_order(make_table, caplog, draw, 
     assert "draws from the global generator" in caplog.text
 
 
+def test_a_first_draw_in_an_early_read_is_an_error_if_it_takes_the_loops_numbers(make_table):
+    table = make_table()
+
+    def run(wrap, draw):
+        random.seed(1)
+        loader = (number == 4 and random.random() for number in range(9))
+        return [(batch, draw()) for batch in wrap(loader)]
+
+    def pipelined(loader):
+        return rowbank.pipeline(loader, lambda _: {table: [1]})
+
+    assert run(pipelined, int) == run(iter, int)
+    with pytest.raises(rowbank.FailedPreconditionError, match=r"read early.*generator of Python"):
+        run(pipelined, random.random)
+
+
 def test_a_break_leaves_a_loader_that_draws_where_the_plain_loop_would(make_table):
     table = make_table()
 

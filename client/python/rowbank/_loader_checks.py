@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from rowbank._arrays import is_instance
+from rowbank._errors import FailedPreconditionError
 
 
 class RandomUse:
     """Watches whether a loader draws from a global generator, as the rest of the program may."""
 
     def __init__(self) -> None:
-        self._used: set[str] = set()
+        self._used: dict[str, object] = {}  # The state in which the loader has left each.
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -25,7 +26,12 @@ class RandomUse:
         before = _generator_states()
         yield
         after = _generator_states()
-        self._used |= {name for name, state in before.items() if state != after[name]}
+        self._used |= {name: after[name] for name, state in before.items() if state != after[name]}
+
+    def check_order(self) -> None:
+        """Raises if a batch that was read early has taken numbers that were the loop's."""
+        if any(state != _generator_states()[name] for name, state in self._used.items()):
+            raise FailedPreconditionError(f"a batch was read early, but {self.obstacle()}")
 
     def obstacle(self) -> str | None:
         if not self._used:

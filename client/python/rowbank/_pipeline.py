@@ -54,8 +54,8 @@ class Pipeline(Generic[_B]):
     """What `pipeline` returns. It can be iterated as often as its loader, and has its length.
 
     Reading a batch early would change the results if the loader wrote it over the one before, or
-    drew from a global random generator. So the second batch of each pass is read at
-    its usual time, and later ones are read early only if neither has been seen.
+    drew from a global random generator. So the second batch of each pass is read at its usual time,
+    and later ones are read early only if neither has been seen.
     """
 
     def __init__(self, batches: Iterable[_B], announce: Callable[[_B], None]) -> None:
@@ -91,6 +91,7 @@ class Pipeline(Generic[_B]):
                 with randomness.reading():
                     early.append(self._read_early(source))
                 yield batch
+                randomness.check_order()
                 batch = early.pop()()
 
     def _read_early(self, source: Iterator[_B]) -> Callable[[], _B]:

@@ -38,11 +38,15 @@ absl::StatusOr<net::CallContext> Session::BeginAtOnce(const CallOptions& call) c
 absl::StatusOr<net::CallContext> Session::Begin(const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const net::CallContext context, BeginAtOnce(call));
   RB_RETURN_IF_ERROR(writes_.FinishTail(context));
-  return BeginWithoutRows(call);
+  return Settled(context);
 }
 
 absl::StatusOr<net::CallContext> Session::BeginWithoutRows(const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(net::CallContext context, BeginAtOnce(call));
+  RB_ASSIGN_OR_RETURN(const net::CallContext context, BeginAtOnce(call));
+  return Settled(context);
+}
+
+absl::StatusOr<net::CallContext> Session::Settled(const net::CallContext& context) {
   // A full or failing disk must not stand in the way of a drop, or of a look at the cluster.
   absl::Status settled = writes_.Settle(context);
   if (absl::IsDeadlineExceeded(settled) || absl::IsCancelled(settled)) return settled;
@@ -53,8 +57,15 @@ absl::Status Session::Lookup(std::span<LookupInput> inputs, const net::CallConte
   const client::LookAhead::Foreground foreground(ahead_);
   RB_ASSIGN_OR_RETURN(const bool outside_tail, ahead_.Take(inputs, context));
   if (!outside_tail) RB_RETURN_IF_ERROR(writes_.FinishTail(context));
+  return ReadAfterSteps(context, [&](const UnsyncedPoints& unsynced) {
+    return client::Lookup(*cluster_, inputs, context, unsynced);
+  });
+}
+
+absl::Status Session::ReadAfterSteps(const net::CallContext& context,
+                                     absl::FunctionRef<absl::Status(const UnsyncedPoints&)> read) {
   while (true) {
-    absl::Status status = client::Lookup(*cluster_, inputs, context, *writes_.unsynced());
+    absl::Status status = read(*writes_.unsynced());
     if (!wire::IsLostWrites(status)) return status;
     RB_RETURN_IF_ERROR(writes_.Settle(context));
   }

@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/engine/cluster.h"
 #include "client/engine/look_ahead.h"
@@ -43,6 +44,9 @@ class Session {
   void AbandonWrites() { closing_seconds_ = 0; }
 
   absl::Status Lookup(std::span<LookupInput> inputs, const net::CallContext& context);
+  // Calls `read`, and if that finds a step lost, sends the step again and repeats it.
+  absl::Status ReadAfterSteps(const net::CallContext& context,
+                              absl::FunctionRef<absl::Status(const UnsyncedPoints&)> read);
   absl::Status LookAhead(std::span<const AheadInput> inputs);
   absl::StatusOr<WriteResult> Step(std::span<WriteInput> inputs, const CallOptions& call);
 
@@ -61,6 +65,8 @@ class Session {
   Session(std::unique_ptr<Cluster> cluster, absl::Duration timeout)
       : cluster_(std::move(cluster)), timeout_(timeout) {}
 
+  // Returns `context` once the steps are on disk, or cannot get there now.
+  absl::StatusOr<net::CallContext> Settled(const net::CallContext& context);
   absl::StatusOr<std::unique_ptr<Write>> Prepare(WriteKind kind, std::span<const WriteInput> inputs,
                                                  const net::CallContext& context);
 

@@ -10,6 +10,7 @@ namespace {
 
 using client::Access;
 using client::TableState;
+using client::UnsyncedPoints;
 using client::WriteKind;
 using net::CallContext;
 
@@ -44,14 +45,21 @@ absl::Status SparseVariable::Values(std::span<float> out, const CallOptions& cal
     return state.table->Named(absl::InvalidArgumentError(absl::StrFormat(
         "wrong shape: the output has %d floats, but there are %d entries", out.size(), nnz())));
   }
-  return client::ReadAllValues(state.session->cluster(), *state.table, out, context);
+  return state.session->ReadAfterSteps(context, [&](const UnsyncedPoints& unsynced) {
+    return client::ReadAllValues(state.session->cluster(), *state.table, out, context, unsynced);
+  });
 }
 
 absl::StatusOr<CsrRows> SparseVariable::Rows(std::span<const int64_t> ids,
                                              const CallOptions& call) const {
   const TableState& state = Access::StateOf(*this);
   RB_ASSIGN_OR_RETURN(const CallContext context, state.session->BeginAtOnce(call));
-  return client::ReadCsr(state.session->cluster(), *state.table, ids, context);
+  absl::StatusOr<CsrRows> rows;
+  RB_RETURN_IF_ERROR(state.session->ReadAfterSteps(context, [&](const UnsyncedPoints& unsynced) {
+    rows = client::ReadCsr(state.session->cluster(), *state.table, ids, context, unsynced);
+    return rows.status();
+  }));
+  return rows;
 }
 
 absl::StatusOr<WriteResult> SparseVariable::Push(const SparseUpdate& gradient,

@@ -54,15 +54,15 @@ void Deliver(const LookupInput& input, FetchedRows fetch) {
 }
 
 absl::Status LookupSparse(const Cluster& cluster, const LookupInput& input,
-                          const net::CallContext& context) {
+                          const net::CallContext& context, const UnsyncedPoints& unsynced) {
   if (!input.bags) {
     RB_ASSIGN_OR_RETURN(const std::span<const int64_t> ids, CheckLookup(input));
-    return ReadAsDense(cluster, *input.table, ids, input.out, context);
+    return ReadAsDense(cluster, *input.table, ids, input.out, context, unsynced);
   }
   RB_RETURN_IF_ERROR(CheckPoolable(*input.table, input.ids.size()));
   RB_ASSIGN_OR_RETURN(FetchedRows fetch, PlanFetch(input));
-  RB_RETURN_IF_ERROR(
-      ReadAsDense(cluster, *input.table, fetch.plan->distinct(), fetch.rows.As<float>(), context));
+  RB_RETURN_IF_ERROR(ReadAsDense(cluster, *input.table, fetch.plan->distinct(),
+                                 fetch.rows.As<float>(), context, unsynced));
   Deliver(input, std::move(fetch));
   return absl::OkStatus();
 }
@@ -76,7 +76,7 @@ absl::Status Lookup(const Cluster& cluster, std::span<const LookupInput> inputs,
   size_t floats = 0;
   for (const LookupInput& input : inputs) {
     if (input.table->spec().pattern) {
-      RB_RETURN_IF_ERROR(LookupSparse(cluster, input, context));
+      RB_RETURN_IF_ERROR(LookupSparse(cluster, input, context, unsynced));
     } else {
       dense.push_back(&input);
       floats +=

@@ -10,6 +10,7 @@
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "proto/protocol.h"
 #include "rowbank/v1/sparse_shards.pb.h"
 
 namespace rowbank::client {
@@ -30,8 +31,8 @@ enum class Order { kPacked, kCsr };
 class EntryFetch : public net::Exchange {
  public:
   EntryFetch(const Cluster& cluster, const RemoteTable& table, std::shared_ptr<const RowSet> rows,
-             v1::EntryField field)
-      : cluster_(cluster), table_(table), rows_(std::move(rows)) {
+             v1::EntryField field, UnsyncedPoints unsynced = {})
+      : cluster_(cluster), table_(table), rows_(std::move(rows)), unsynced_(std::move(unsynced)) {
     const ShardMap map = *cluster.latest_map();
     std::vector<uint32_t> part_counts(map.owners.size());
     messages_ = SplitSparse(*rows_, 0, wire::kSparseReadWeight, map.owners, part_counts);
@@ -59,7 +60,11 @@ class EntryFetch : public net::Exchange {
   grpc::ByteBuffer Encode(size_t index) override {
     const std::vector<Part>& parts = messages_[index].parts;
     request_.clear_parts();
-    for (const Part& part : parts) part.Fill(*request_.add_parts());
+    for (const Part& part : parts) {
+      v1::Part& added = *request_.add_parts();
+      part.Fill(added);
+      unsynced_.Fill(added);
+    }
     return wire::Encode(request_, NameRows(rows_, parts));
   }
 
@@ -67,6 +72,7 @@ class EntryFetch : public net::Exchange {
     wire::PayloadReader reader;
     v1::ReadPartsResponse reply;
     RB_RETURN_IF_ERROR(reader.Open(bytes, reply));
+    if (reply.lost_writes()) return wire::LostWritesError();
     const RowSet& rows = *rows_;
     for (const Part& part : messages_[index].parts) {
       const Segment& segment = part.segments.front();
@@ -87,6 +93,7 @@ class EntryFetch : public net::Exchange {
   const Cluster& cluster_;
   const RemoteTable& table_;
   const std::shared_ptr<const RowSet> rows_;
+  const UnsyncedPoints unsynced_;
   std::vector<Message> messages_;
   v1::SparseRowsRequest request_;
   char* out_ = nullptr;
@@ -187,12 +194,14 @@ struct FetchedEntries {
 
 absl::StatusOr<FetchedEntries> FetchRows(const Cluster& cluster, RemoteTable& table,
                                          std::span<const int64_t> ids,
-                                         const net::CallContext& context) {
+                                         const net::CallContext& context,
+                                         const UnsyncedPoints& unsynced) {
   FetchedEntries fetched;
   RB_ASSIGN_OR_RETURN(fetched.selection, Select(cluster, table, ids, Needs::kColumns, context));
   fetched.values = Buffer(fetched.selection.rows->entries() * sizeof(float));
-  RB_RETURN_IF_ERROR(EntryFetch(cluster, table, fetched.selection.rows, v1::ENTRY_FIELD_VALUES)
-                         .Into(fetched.values.data(), Order::kPacked, context));
+  RB_RETURN_IF_ERROR(
+      EntryFetch(cluster, table, fetched.selection.rows, v1::ENTRY_FIELD_VALUES, unsynced)
+          .Into(fetched.values.data(), Order::kPacked, context));
   return fetched;
 }
 
@@ -296,15 +305,17 @@ absl::Status CheckPoolable(const RemoteTable& table, size_t ids) {
 }
 
 absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span<float> out,
-                           const net::CallContext& context) {
+                           const net::CallContext& context, const UnsyncedPoints& unsynced) {
   RB_ASSIGN_OR_RETURN(const auto known, LoadPattern(cluster, table, context));
-  return EntryFetch(cluster, table, {known, &known->rows}, v1::ENTRY_FIELD_VALUES)
+  return EntryFetch(cluster, table, {known, &known->rows}, v1::ENTRY_FIELD_VALUES, unsynced)
       .Into(out.data(), Order::kCsr, context);
 }
 
 absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
-                                std::span<const int64_t> ids, const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const FetchedEntries fetched, FetchRows(cluster, table, ids, context));
+                                std::span<const int64_t> ids, const net::CallContext& context,
+                                const UnsyncedPoints& unsynced) {
+  RB_ASSIGN_OR_RETURN(const FetchedEntries fetched,
+                      FetchRows(cluster, table, ids, context, unsynced));
   const size_t entries = fetched.selection.ListedEntries();
   CsrRows csr = {.starts = {0}};
   csr.starts.reserve(ids.size() + 1);
@@ -323,8 +334,10 @@ absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
 }
 
 absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
-                         std::span<float> out, const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const FetchedEntries fetched, FetchRows(cluster, table, ids, context));
+                         std::span<float> out, const net::CallContext& context,
+                         const UnsyncedPoints& unsynced) {
+  RB_ASSIGN_OR_RETURN(const FetchedEntries fetched,
+                      FetchRows(cluster, table, ids, context, unsynced));
   std::ranges::fill(out, 0.0F);
   for (size_t i = 0; i < ids.size(); ++i) {
     const uint32_t slot = fetched.selection.slots[i];

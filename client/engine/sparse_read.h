@@ -12,6 +12,7 @@
 #include "client/engine/cluster.h"
 #include "client/engine/remote_table.h"
 #include "client/engine/sparse_rows.h"
+#include "client/engine/unsynced_points.h"
 #include "rowbank/sparse.h"
 
 namespace rowbank::client {
@@ -62,13 +63,17 @@ absl::Status ScanEntries(const Cluster& cluster, const RemoteTable& table,
 // Bags are pooled from dense rows. Returns ResourceExhausted if `ids` of those would be too large.
 absl::Status CheckPoolable(const RemoteTable& table, size_t ids);
 
+// These three return wire::LostWritesError if a shard lacks one of the `unsynced` writes.
+
 // `out` has room for every value, in CSR order.
 absl::Status ReadAllValues(const Cluster& cluster, RemoteTable& table, std::span<float> out,
-                           const net::CallContext& context);
+                           const net::CallContext& context, const UnsyncedPoints& unsynced = {});
 absl::StatusOr<CsrRows> ReadCsr(const Cluster& cluster, RemoteTable& table,
-                                std::span<const int64_t> ids, const net::CallContext& context);
+                                std::span<const int64_t> ids, const net::CallContext& context,
+                                const UnsyncedPoints& unsynced = {});
 // Writes a row of dim floats for each id to `out`.
 absl::Status ReadAsDense(const Cluster& cluster, RemoteTable& table, std::span<const int64_t> ids,
-                         std::span<float> out, const net::CallContext& context);
+                         std::span<float> out, const net::CallContext& context,
+                         const UnsyncedPoints& unsynced);
 
 }  // namespace rowbank::client

@@ -264,8 +264,7 @@ std::vector<wire::Piece> Write::FillRequest(size_t index) {
   std::vector<wire::Piece> rows;
   request_->clear_parts();
   request_->clear_payload_slot();
-  // Reads of sparse variables do not name unsynced writes.
-  request_->set_sync_later(sync_later_ && out.sparse_method == nullptr);
+  request_->set_sync_later(sync_later_);
   for (const Part& part : out.parts) {
     v1::Part& added = *request_->add_parts();
     part.Fill(added);
@@ -302,7 +301,7 @@ absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
   for (int i = 0; i < reply.parts_size(); ++i) {
     const v1::PartResult& result = reply.parts(i);
     if (result.code() == 0) {
-      Acknowledge(out.parts[i], result);
+      Acknowledge(out, out.parts[i], result);
       continue;
     }
     const absl::Status refusal =
@@ -320,12 +319,13 @@ absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
   return error;
 }
 
-void Write::Acknowledge(const Part& part, const v1::PartResult& result) {
+void Write::Acknowledge(const Outgoing& out, const Part& part, const v1::PartResult& result) {
   begun_ = true;
   partly_applied_ |= !part.segments.empty();
   if (result.has_unsynced()) {
-    unsynced_.push_back(
-        {part, {part.shard, result.unsynced().tag(), result.unsynced().position()}});
+    unsynced_.push_back({part,
+                         {part.shard, result.unsynced().tag(), result.unsynced().position()},
+                         out.sparse_method});
   }
   auto expiring = result.expiring_by_steps().begin();
   for (int i = 0; i < std::min<int>(result.steps_size(), part.segments.size()); ++i) {

@@ -57,7 +57,7 @@ class Write : private net::Exchange {
   // Fixes the id and the tables' steps. Call it once, when the writes before it have ended.
   void Stamp(const WriteId& id);
 
-  // Lets the shards acknowledge its dense parts before those are on disk. Whoever sends it must
+  // Lets the shards acknowledge its parts before those are on disk. Whoever sends it must
   // then call TakeUnsynced after each Send.
   void SyncLater() { sync_later_ = true; }
 
@@ -92,6 +92,7 @@ class Write : private net::Exchange {
   struct UnsyncedPart {
     Part part;
     LogPoint point;
+    const char* sparse_method;
   };
   struct ShardRejections {
     int64_t count = 0;
@@ -130,7 +131,7 @@ class Write : private net::Exchange {
   // that has too little memory for it then refuses the write whole.
   absl::Status SendLongestRow(const net::CallContext& context);
   void AddSparseParts(std::span<const int> owners);
-  void Acknowledge(const Part& part, const v1::PartResult& result);
+  void Acknowledge(const Outgoing& out, const Part& part, const v1::PartResult& result);
   // The key that the write has for this id, if its table has keys.
   std::optional<std::string> KeyOf(uint32_t input, int64_t id) const;
   WriteOutcome Outcome() const;

@@ -1,6 +1,7 @@
 // The methods of Write that keep its unsynced parts, and send them again.
 #include <utility>
 
+#include "client/engine/sparse_rows.h"
 #include "client/engine/write.h"
 #include "core/dtype.h"
 #include "proto/protocol.h"
@@ -35,6 +36,11 @@ size_t Write::UnsyncedBytes() const {
   for (const UnsyncedPart& one : unsynced_) {
     for (const Segment& segment : one.part.segments) {
       const CheckedInput& input = inputs_[segment.share];
+      if (input.entries != nullptr) {
+        // A RowSet takes 28 bytes for each row.
+        bytes += size_t{28} * segment.count + input.entries->EntriesOf(segment) * sizeof(float);
+        continue;
+      }
       // A plan takes 5 bytes for each id of its list, and 8 for each that may be distinct.
       const size_t ids = input.plan->slots().size() / (input.plan->distinct().size() + 1) + 1;
       bytes += segment.count * (input.table->dim() * SizeOf(dtype_) + 13 * ids);
@@ -55,7 +61,7 @@ std::unique_ptr<Write> Write::RepeatUnsynced() const {
   std::unique_ptr<Write> repeat = WithoutParts();
   // Each part goes alone, which is within every limit and finds its shard wherever that is now.
   for (const UnsyncedPart& one : unsynced_) {
-    repeat->outgoing_.push_back({{.parts = {one.part}}, nullptr, /*in_doubt=*/true});
+    repeat->outgoing_.push_back({{.parts = {one.part}}, one.sparse_method, /*in_doubt=*/true});
   }
   return repeat;
 }

@@ -104,6 +104,14 @@ absl::StatusOr<grpc::ByteBuffer> ReadSparseRows(Services& services, Call& call) 
   const PayloadFormat format = {wire::kSparseReadWeight, 0, kLongRows};
   RB_ASSIGN_OR_RETURN(const RequestedRows requested,
                       DecodeRows(services.shards, request.parts(), format, reader));
+  v1::ReadPartsResponse reply;
+  for (int i = 0; i < request.parts_size(); ++i) {
+    Shard& shard = *requested.parts[i].shard;
+    const absl::Status has_all = shard.journal().CheckHas(request.parts(i).unsynced());
+    reply.set_lost_writes(wire::IsLostWrites(has_all));
+    if (reply.lost_writes()) return wire::Encode(reply);
+    RB_RETURN_IF_ERROR(has_all);
+  }
   const Buffer out(requested.entries * sizeof(float));
   for (const RequestedRows::Part& part : requested.parts) {
     const auto read = [&](ShardSnapshot* snapshot) {
@@ -117,7 +125,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadSparseRows(Services& services, Call& call) 
     }
   }
   const wire::Piece piece = {out.owner(), out.As<std::byte>()};
-  return wire::Encode(v1::ReadPartsResponse(), {&piece, 1});
+  return wire::Encode(reply, {&piece, 1});
 }
 
 template <bool kLongRows>

@@ -11,6 +11,7 @@
 #include "tests/support/band.h"
 #include "tests/support/cluster_status.h"
 #include "tests/support/counter.h"
+#include "tests/support/damage.h"
 #include "tests/support/range.h"
 
 namespace rowbank::test {
@@ -83,6 +84,27 @@ TEST_F(Failover, AServerThatReturnsGetsOnlyWhatItMissed) {
   Replace(1);
   EXPECT_THAT(Read(table, Range(0, 100)), Each(0));
   EXPECT_THAT(Read(table, Range(100, 5900)), Each(1));
+}
+
+TEST_F(Failover, ACopyThatCannotRedoTheGradientsThatItMissedIsReplaced) {
+  const Ids ids = Range(0, 6000);
+  const Floats ones(ids.size() * 64, 1);
+  ASSERT_OK_AND_ASSIGN(const Table table, cluster_.Connect().CreateTable(CountingSpec("t", 64)));
+  ASSERT_OK(table.ScatterAdd({ids, ones}));
+  ASSERT_EQ(cluster_.Terminate(2), 0);
+  int damaged = 0;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(cluster_.data(2))) {
+    if (file.path().extension() != ".sst" || file.file_size() < 100'000) continue;
+    Flip(file.path(), file.file_size() / 2);
+    ++damaged;
+  }
+  ASSERT_EQ(damaged, 4);
+  ASSERT_OK(table.Push({ids, Floats(ones.size(), -1)}));
+  cluster_.Start(2);
+  AwaitSettled(cluster_, 3);
+  Replace(0);
+  Replace(1);
+  EXPECT_THAT(Read(table, ids), Each(2));
 }
 
 TEST_F(Failover, APausedPrimaryAnswersNoReadOnceItIsReplaced) {

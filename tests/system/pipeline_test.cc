@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "proto/rpcs.h"
+#include "proto/sparse_protocol.h"
 #include "rowbank/v1/server.pb.h"
 #include "tests/support/cluster_status.h"
 #include "tests/support/eventually.h"
@@ -215,6 +216,33 @@ TEST_F(Steps, ThatALossOfPowerTakesAreSentAgainWithoutAnotherCall) {
   }
   ASSERT_OK(bank_.Flush());
   EXPECT_THAT(FirstColumn(other_handle_, ids), testing::Each(20));
+}
+
+TEST_F(Steps, OfASparseVariableAreInEachKindOfReadAfterALossOfPower) {
+  // Row 0 is a long one, and each of the others has one entry.
+  constexpr int kLong = wire::kMaxShortRow + 1;
+  constexpr int kRows = 40;
+  Ids rows(kLong, 0);
+  Ids columns = Range(0, kLong);
+  for (int row = 1; row < kRows; ++row) rows.push_back(row);
+  columns.resize(rows.size(), 0);
+  TableSpec spec = CountingSpec("sparse", kLong);
+  spec.rows = kRows;
+  ASSERT_OK_AND_ASSIGN(const SparseVariable variable, bank_.CreateSparse(spec, {rows, columns}));
+  const Floats gradient(rows.size(), -1);
+  const TablePush push = {.table = variable, .sparse = PatternValues{gradient}};
+  const Ids ids = Range(0, kRows);
+  for (int round = 1; round <= 9; ++round) {
+    for (int i = 0; i < 2; ++i) ASSERT_OK(bank_.Step({&push, 1}));
+    CutAllPower(cluster_);
+    Floats values(rows.size());
+    if (round % 3 == 0) {
+      ASSERT_OK(variable.Values(values));
+    } else {
+      values = round % 3 == 1 ? variable.Rows(ids).value().values : FirstColumn(variable, ids);
+    }
+    ASSERT_TRUE(values == Floats(round % 3 == 2 ? kRows : rows.size(), 2 * round)) << round;
+  }
 }
 
 TEST_F(Steps, AreOnDiskAfterAFlushOrTheConnectionsEnd) {

@@ -55,9 +55,11 @@ TEST(SharedMemory, IsLeftAloneWithTheFlag) {
 
 TEST(SharedMemory, IsBoundedAndComesBackFromAClientThatIsKilled) {
   const Cluster cluster(1, {"--shards=2", "--memory=512MiB"});
-  Process holder({ProgramPath("rowbank"), "bench", "--server", cluster.address(), "--rows=10000",
-                  "--ids=2000", "--steps=5000"});
-  ASSERT_TRUE(Eventually([&] { return AskServer(cluster, 0)->shared_memory_bytes() > 0; }));
+  // It has next to nothing to draw before it connects, and never finishes filling its table.
+  Process holder({ProgramPath("rowbank"), "bench", "--server", cluster.address(),
+                  "--rows=1000000000", "--ids=1", "--steps=1"});
+  ASSERT_TRUE(Eventually([&] { return AskServer(cluster, 0)->shared_memory_bytes() > 0; }))
+      << holder.err();
   holder.Signal(SIGSTOP);
   const Table table = cluster.Connect().CreateTable(CountingSpec("t", kSharedDim)).value();
   EXPECT_GT(ShareOverTcp(cluster, table), 1);

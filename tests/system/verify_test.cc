@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "tests/support/cluster.h"
 #include "tests/support/cluster_status.h"
+#include "tests/support/damage.h"
 #include "tests/support/range.h"
 #include "tests/support/tables.h"
 
@@ -24,22 +25,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 using Words = std::vector<std::string>;
-
-void Flip(const std::string& path, size_t offset, int bit = 0) {
-  std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
-  const int byte = file.seekg(static_cast<std::streamoff>(offset)).get();
-  file.seekp(static_cast<std::streamoff>(offset)).put(static_cast<char>(byte ^ 1 << bit));
-}
-
-// The largest file of a directory whose name has `part`.
-std::string Largest(const std::string& directory, const std::string& part = ".sst") {
-  std::pair<uintmax_t, std::string> largest;
-  for (const auto& file : fs::directory_iterator(directory)) {
-    if (file.path().filename().string().find(part) == std::string::npos) continue;
-    largest = std::max(largest, {file.file_size(), file.path()});
-  }
-  return largest.second;
-}
 
 std::map<std::string, std::string> AllFilesIn(const std::string& directory) {
   std::map<std::string, std::string> files;

@@ -46,20 +46,42 @@ HWY_INLINE void ForEntries(const SparseMatrix& sparse, Float* by_row, const floa
   }
 }
 
+// Calls `body(width)`, with a constant for the usual narrow widths. The loops over so few columns
+// would otherwise cost more than their arithmetic.
+template <typename Body>
+HWY_INLINE void WithWidth(size_t width, const Body& body) {
+  switch (width) {
+    case 1:
+      return body(size_t{1});
+    case 4:
+      return body(size_t{4});
+    case 8:
+      return body(size_t{8});
+    case 16:
+      return body(size_t{16});
+    default:
+      return body(width);
+  }
+}
+
 // Adds the product to `out`.
-void MultiplyKernel(const SparseMatrix& sparse, const float* dense, size_t width, float* out) {
+void MultiplyKernel(const SparseMatrix& sparse, const float* dense, size_t any_width, float* out) {
   const float* const values = sparse.values.data();
-  ForEntries(sparse, out, dense, width, [=](size_t i, float* sum, const float* row) RB_SIMD_LAMBDA {
-    AddScaledRow(values[i], row, width, sum);
+  WithWidth(any_width, [&](size_t width) RB_SIMD_LAMBDA {
+    ForEntries(sparse, out, dense, width,
+               [=](size_t i, float* sum, const float* row)
+                   RB_SIMD_LAMBDA { AddScaledRow(values[i], row, width, sum); });
   });
 }
 
-void ValueGradientsKernel(const SparseMatrix& sparse, const float* dense, size_t width,
+void ValueGradientsKernel(const SparseMatrix& sparse, const float* dense, size_t any_width,
                           const float* gradient, float* out) {
-  ForEntries(sparse, gradient, dense, width,
-             [=](size_t i, const float* left, const float* right) RB_SIMD_LAMBDA {
-               out[i] = width == 1 ? *left * *right : Dot(left, right, width);
-             });
+  WithWidth(any_width, [&](size_t width) RB_SIMD_LAMBDA {
+    ForEntries(sparse, gradient, dense, width,
+               [=](size_t i, const float* left, const float* right) RB_SIMD_LAMBDA {
+                 out[i] = width == 1 ? *left * *right : Dot(left, right, width);
+               });
+  });
 }
 
 }  // namespace

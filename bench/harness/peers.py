@@ -14,7 +14,7 @@ from harness.shape import ACCUMULATOR, EPS, LR
 
 # Left alone, glibc gives a step's large tensors back to the system and faults them in again, and
 # puts a table on small pages. Rowbank's trainer gets no such help.
-_TUNED_MALLOC = {
+TUNED_MALLOC = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x1000000000"
     ":glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.top_pad=0x4000000"
 }
@@ -28,7 +28,7 @@ class PyTorch(Contender):
             super().__init__("pytorch", "PyTorch in process, Adagrad", steps, "adagrad")
         else:
             super().__init__("pytorch-untuned", "PyTorch, malloc as installed", steps, "adagrad")
-        self._environment = _TUNED_MALLOC if tuned else {}
+        self._environment = TUNED_MALLOC if tuned else {}
         self._options = {"model_seconds": model_seconds}
 
     def _launch(self) -> None:
@@ -47,7 +47,7 @@ class Fbgemm(Contender):
         self._install()
         options = {"rowwise": self.optimizer == "rowwise"}
         # The wheel's row-wise backward pass otherwise sums with a scalar reference kernel.
-        environment = {**_TUNED_MALLOC, "FBGEMM_FORCE_AUTOVEC": "1"}
+        environment = {**TUNED_MALLOC, "FBGEMM_FORCE_AUTOVEC": "1"}
         self._start_worker("in_fbgemm:Fbgemm", options, environment, _FBGEMM_VENV / "bin/python")
 
     def _install(self) -> None:
@@ -79,7 +79,7 @@ class TensorFlow(Contender):
         # The loader only warns of a missing library.
         if not _LOOPBACK_ONLY.exists():
             raise Failure(f"{_LOOPBACK_ONLY} is missing; bench/run builds it")
-        environment = {**_TUNED_MALLOC, "LD_PRELOAD": _LOOPBACK_ONLY.name}
+        environment = {**TUNED_MALLOC, "LD_PRELOAD": _LOOPBACK_ONLY.name}
         # LD_PRELOAD cannot hold a path with a space.
         environment["LD_LIBRARY_PATH"] = str(_LOOPBACK_ONLY.parent)
         addresses = free_addresses(2)
@@ -104,7 +104,7 @@ class Redis(Contender):
         server = self._start_server(["redis-server", *flags], {"MALLOC_CONF": "thp:always"})
         while "Ready to accept connections" not in server.read_line():
             pass
-        self._start_worker("in_redis:Redis", {"address": address}, _TUNED_MALLOC)
+        self._start_worker("in_redis:Redis", {"address": address}, TUNED_MALLOC)
 
 
 class RocksDb(Contender):
@@ -114,7 +114,7 @@ class RocksDb(Contender):
     def _launch(self) -> None:
         directory = str(self.stage.directory / self.name)
         options = {"directory": directory, "lr": LR, "accumulator": ACCUMULATOR, "eps": EPS}
-        self._start_worker("rocksdb", options, _TUNED_MALLOC)
+        self._start_worker("rocksdb", options, TUNED_MALLOC)
 
 
 class Echo(Contender):

@@ -5,6 +5,8 @@ values, and applies Adam to all of them.
 """
 
 import os
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -18,12 +20,15 @@ import torch
 
 import rowbank
 import rowbank.torch as rb
+from harness import ROOT
 from harness.cluster import Cluster
 from harness.contender import Figures
 from harness.heat import say
+from harness.peers import TUNED_MALLOC
 
 RATE = 0.01
 _WARM_UP = 2
+_BATCH = 8
 
 
 class Problem:
@@ -101,20 +106,28 @@ def mean_ms(
 
 @dataclass
 class SparseSteps:
-    """Runs both trainers in the driver's process, one after the other, on all cores."""
+    """Runs the trainers one after the other, on all cores."""
 
     size: int
     entries: int
     steps: int
 
+    def _time_tuned_peer(self) -> float:
+        """It needs a process of its own, since glibc reads its settings only at the start."""
+        sizes = map(str, (self.size, self.entries, self.steps))
+        environment = {**os.environ, **TUNED_MALLOC, "PYTHONPATH": str(ROOT / "bench")}
+        command = ["setpriv", "--pdeathsig=KILL", sys.executable, "-m", __name__, *sizes]
+        return float(subprocess.check_output(command, env=environment))
+
     def run(self, directory: Path) -> dict[str, Figures]:
-        problem = Problem(self.size, self.entries, batch=8)
+        problem = Problem(self.size, self.entries, _BATCH)
         with ExitStack() as cleanup:
             cleanup.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(len(os.sched_getaffinity(0)))
             say("pytorch")
+            tuned = self._time_tuned_peer()
             peer = CsrTrainer(problem)
-            theirs = mean_ms(peer.step, self.steps)
+            untuned = mean_ms(peer.step, self.steps)
 
             say("rowbank")
             scratch = tempfile.TemporaryDirectory(prefix="bench-", dir=directory)
@@ -134,5 +147,11 @@ class SparseSteps:
             close = np.mean(np.abs(variable.values() - peer.values.numpy()) < 1e-3)
         return {
             "rowbank": {"label": "Rowbank, Adam", "step_ms": ours, "agrees": bool(close > 0.99)},
-            "pytorch": {"label": "PyTorch's CSR in process, Adam", "step_ms": theirs},
+            "pytorch": {"label": "PyTorch's CSR in process, Adam", "step_ms": tuned},
+            "pytorch-untuned": {"label": "PyTorch's CSR, malloc as installed", "step_ms": untuned},
         }
+
+
+if __name__ == "__main__":
+    size, entries, steps = map(int, sys.argv[1:])
+    print(mean_ms(CsrTrainer(Problem(size, entries, _BATCH)).step, steps))

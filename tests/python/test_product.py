@@ -18,7 +18,7 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("width", [(), (1,), (19,)])
+@pytest.mark.parametrize("width", [(), (1,), (4,), (8,), (16,), (19,)])
 def test_the_product_and_its_gradients_are_the_dense_ones(width):
     dense, gradient = RANDOM.normal(size=(5, *width)), RANDOM.normal(size=(6, *width))
     assert_close(rowbank.spmm(np.stack([ROWS, COLUMNS]), VALUES, SHAPE, dense), MATRIX @ dense)

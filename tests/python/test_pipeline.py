@@ -127,6 +127,19 @@ def test_a_first_draw_in_an_early_read_is_an_error_if_it_takes_the_loops_numbers
         run(pipelined, random.random)
 
 
+@pytest.mark.parametrize("generator", [random, np.random])
+@pytest.mark.parametrize("batches", [4, 9])
+def test_a_draw_in_an_early_read_counts_only_if_its_batch_is_taken(make_table, generator, batches):
+    table = make_table()
+
+    def run(wrap):
+        generator.seed(1)
+        loader = wrap(number == 4 and generator.random() for number in range(9))
+        return [*itertools.islice(loader, batches), generator.random()]
+
+    assert run(lambda loader: rowbank.pipeline(loader, lambda _: {table: [1]})) == run(iter)
+
+
 def test_a_break_leaves_a_loader_that_draws_where_the_plain_loop_would(make_table):
     table = make_table()
 

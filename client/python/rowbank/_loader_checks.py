@@ -2,36 +2,57 @@
 
 from __future__ import annotations
 
-import contextlib
 import random
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rowbank._arrays import is_instance
 from rowbank._errors import FailedPreconditionError
 
+_T = TypeVar("_T")
+
 
 class RandomUse:
     """Watches whether a loader draws from a global generator, as the rest of the program may."""
 
     def __init__(self) -> None:
-        self._used: dict[str, object] = {}  # The state in which the loader has left each.
+        self._used: set[str] = set()
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """Surrounds each read of a batch."""
+    def read(self, read: Callable[[], _T]) -> _T:
+        """Calls `read`, which reads a batch at its usual time."""
         before = _generator_states()
-        yield
-        after = _generator_states()
-        self._used |= {name: after[name] for name, state in before.items() if state != after[name]}
+        batch = read()
+        self._note_draws(before)
+        return batch
 
-    def check_order(self) -> None:
-        """Raises if a batch that was read early has taken numbers that were the loop's."""
-        if any(state != _generator_states()[name] for name, state in self._used.items()):
-            raise FailedPreconditionError(f"a batch was read early, but {self.obstacle()}")
+    def read_early(self, read: Callable[[], Callable[[], _T]]) -> Callable[[], _T]:
+        """Calls `read`, and puts off its draws until the batch is taken, which it may never be."""
+        before = _generator_states()
+        take = read()
+        after = self._note_draws(before)
+        for name in after:
+            before[name].restore()
+
+        def take_when_due() -> _T:
+            if any(_generator_states()[name] != before[name] for name in after):
+                raise FailedPreconditionError(f"a batch was read early, but {self.obstacle()}")
+            for state in after.values():
+                state.restore()
+            return take()
+
+        return take_when_due
+
+    def _note_draws(self, before: dict[str, _State]) -> dict[str, _State]:
+        """Returns the present states of the generators that have been drawn from."""
+        now = _generator_states()
+        drawn = {name: now[name] for name, state in before.items() if state != now[name]}
+        self._used.update(drawn)
+        return drawn
 
     def obstacle(self) -> str | None:
         if not self._used:
@@ -55,14 +76,22 @@ class BufferCheck:
         return "the loader writes each batch over the one before. Have it return copies"
 
 
-def _generator_states() -> dict[str, object]:
-    _, key, *rest = np.random.get_state()
-    states: dict[str, object] = {
-        "Python": random.getstate(),
-        "NumPy": (np.asarray(key).tobytes(), rest),
+@dataclass
+class _State:
+    value: object
+    restore: Callable[[], object] = field(compare=False)
+
+
+def _generator_states() -> dict[str, _State]:
+    python, numpy = random.getstate(), np.random.get_state()
+    _, key, *rest = numpy
+    states = {
+        "Python": _State(python, partial(random.setstate, python)),
+        "NumPy": _State((np.asarray(key).tobytes(), rest), partial(np.random.set_state, numpy)),
     }
     if (torch := sys.modules.get("torch")) is not None:
-        states["PyTorch"] = torch.get_rng_state().numpy().tobytes()
+        state = torch.get_rng_state()
+        states["PyTorch"] = _State(state.numpy().tobytes(), partial(torch.set_rng_state, state))
     return states
 
 

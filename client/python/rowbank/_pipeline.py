@@ -78,8 +78,7 @@ class Pipeline(Generic[_B]):
             randomness = RandomUse()
             yield first
             buffers = BufferCheck(first)
-            with randomness.reading():
-                batch = _next_of(source)
+            batch = randomness.read(lambda: _next_of(source))
             obstacle = buffers.obstacle()
             del first, buffers
             while True:
@@ -88,10 +87,8 @@ class Pipeline(Generic[_B]):
                     yield batch
                     while True:  # `yield from` would close a generator at a break.
                         yield _next_of(source)
-                with randomness.reading():
-                    early.append(self._read_early(source))
+                early.append(randomness.read_early(lambda: self._read_early(source)))
                 yield batch
-                randomness.check_order()
                 batch = early.pop()()
 
     def _read_early(self, source: Iterator[_B]) -> Callable[[], _B]:

@@ -36,17 +36,14 @@ absl::StatusOr<net::CallContext> Session::BeginAtOnce(const CallOptions& call) c
 }
 
 absl::StatusOr<net::CallContext> Session::Begin(const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const net::CallContext context, BeginAtOnce(call));
+  RB_ASSIGN_OR_RETURN(net::CallContext context, BeginAtOnce(call));
   RB_RETURN_IF_ERROR(writes_.FinishTail(context));
-  return Settled(context);
+  RB_RETURN_IF_ERROR(writes_.Settle(context));
+  return context;
 }
 
 absl::StatusOr<net::CallContext> Session::BeginWithoutRows(const CallOptions& call) {
-  RB_ASSIGN_OR_RETURN(const net::CallContext context, BeginAtOnce(call));
-  return Settled(context);
-}
-
-absl::StatusOr<net::CallContext> Session::Settled(const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(net::CallContext context, BeginAtOnce(call));
   // A full or failing disk must not stand in the way of a drop, or of a look at the cluster.
   absl::Status settled = writes_.Settle(context);
   if (absl::IsDeadlineExceeded(settled) || absl::IsCancelled(settled)) return settled;

@@ -65,8 +65,6 @@ class Session {
   Session(std::unique_ptr<Cluster> cluster, absl::Duration timeout)
       : cluster_(std::move(cluster)), timeout_(timeout) {}
 
-  // Returns `context` once the steps are on disk, or cannot get there now.
-  absl::StatusOr<net::CallContext> Settled(const net::CallContext& context);
   absl::StatusOr<std::unique_ptr<Write>> Prepare(WriteKind kind, std::span<const WriteInput> inputs,
                                                  const net::CallContext& context);
 

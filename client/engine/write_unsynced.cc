@@ -37,8 +37,11 @@ size_t Write::UnsyncedBytes() const {
     for (const Segment& segment : one.part.segments) {
       const CheckedInput& input = inputs_[segment.share];
       if (input.entries != nullptr) {
-        // A RowSet takes 28 bytes for each row.
-        bytes += size_t{28} * segment.count + input.entries->EntriesOf(segment) * sizeof(float);
+        bytes += input.entries->EntriesOf(segment) * sizeof(float);
+        // A RowSet takes 28 bytes for each row, but that of the whole pattern is kept in any case.
+        const std::shared_ptr<const KnownPattern> known = input.table->pattern();
+        if (known == nullptr || input.entries.get() != &known->rows)
+          bytes += size_t{28} * segment.count;
         continue;
       }
       // A plan takes 5 bytes for each id of its list, and 8 for each that may be distinct.

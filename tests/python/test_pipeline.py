@@ -140,6 +140,18 @@ def test_a_draw_in_an_early_read_counts_only_if_its_batch_is_taken(make_table, g
     assert run(lambda loader: rowbank.pipeline(loader, lambda _: {table: [1]})) == run(iter)
 
 
+def test_a_loop_that_goes_on_after_the_error_misses_no_batch(make_table):
+    table = make_table()
+    loader = ((number, number == 4 and random.random()) for number in range(9))
+    batches = rowbank.pipeline(loader, lambda _: {table: [1]})
+    taken = list(itertools.islice(batches, 4))
+    random.random()
+    with pytest.raises(rowbank.FailedPreconditionError, match="read early"):
+        taken.extend(batches)
+    taken.extend(batches)
+    assert [number for number, _ in taken] == list(range(9))
+
+
 def test_a_break_leaves_a_loader_that_draws_where_the_plain_loop_would(make_table):
     table = make_table()
 

@@ -273,6 +273,32 @@ TEST_F(Steps, WhoseTailMeetsAFullDiskSaySoAndAreFinishedLater) {
   EXPECT_THAT(FirstColumn(other_handle_, ids), testing::Each(applied ? 1 : 0));
 }
 
+TEST_F(Steps, ThatCannotBeSentAgainYetFailAScan) {
+  const Ids ids = Range(0, 4000);
+  bool refused = false;
+  // The background may send the step again before the disk is full.
+  for (int round = 1; round <= 20 && !refused; ++round) {
+    ASSERT_OK(Step(table_, ids));
+    CutAllPower(cluster_);
+    cluster_.Inject(0, DiskFault::kKeepFull);
+    size_t current = 0;
+    const absl::Status scanned = table_.Scan([&](const RowBatch& batch) {
+      current += std::ranges::count(batch.values, round);
+      return absl::OkStatus();
+    });
+    refused = !scanned.ok();
+    if (refused) {
+      EXPECT_ERROR(scanned, kResourceExhausted, "lost an earlier step");
+    } else {
+      ASSERT_EQ(current, ids.size() * 256);
+    }
+    cluster_.Inject(0, DiskFault::kMend);
+    ASSERT_TRUE(Eventually([&] { return bank_.Flush().ok(); }));
+    ASSERT_THAT(FirstColumn(other_handle_, ids), testing::Each(round));
+  }
+  EXPECT_TRUE(refused);
+}
+
 TEST_F(Steps, ThatAreLostForGoodFailTheNextWrite) {
   const Ids ids = Range(0, 64);
   const Floats values(size_t{64} * 256, -1);

@@ -30,22 +30,26 @@ class RandomUse:
         self._note_draws(before)
         return batch
 
-    def read_early(self, read: Callable[[], Callable[[], _T]]) -> Callable[[], _T]:
-        """Calls `read`, and puts off its draws until the batch is taken, which it may never be."""
+    def read_early(self, read: Callable[[], _T]) -> tuple[_T, Callable[[], None]]:
+        """Calls `read` and undoes its draws. Call the second result when the batch is due.
+
+        That redoes the draws, or raises once if others have taken the same numbers meanwhile.
+        """
         before = _generator_states()
-        take = read()
+        batch = read()
         after = self._note_draws(before)
         for name in after:
             before[name].restore()
 
-        def take_when_due() -> _T:
-            if any(_generator_states()[name] != before[name] for name in after):
+        def redo_draws() -> None:
+            drawn = after.copy()
+            after.clear()
+            if any(_generator_states()[name] != before[name] for name in drawn):
                 raise FailedPreconditionError(f"a batch was read early, but {self.obstacle()}")
-            for state in after.values():
+            for state in drawn.values():
                 state.restore()
-            return take()
 
-        return take_when_due
+        return batch, redo_draws
 
     def _note_draws(self, before: dict[str, _State]) -> dict[str, _State]:
         """Returns the present states of the generators that have been drawn from."""

@@ -14,6 +14,8 @@ from rowbank._errors import InvalidTypeError, OutOfRangeError
 from rowbank._loader_checks import BufferCheck, RandomUse
 
 _B = TypeVar("_B")
+# What gives a batch that has been read early, and what redoes that read's random draws.
+_Early = tuple[Callable[[], _B], Callable[[], None]]
 
 _log = logging.getLogger("rowbank")
 
@@ -63,7 +65,7 @@ class Pipeline(Generic[_B]):
             raise InvalidTypeError(f"batches must be iterable, not {type(batches).__name__}")
         self._batches = batches
         self._announce = announce
-        self._early: list[Callable[[], _B]] = []  # Gives the batch that has been read early.
+        self._early: list[_Early[_B]] = []
         self._warned = False
 
     def __len__(self) -> int:
@@ -74,7 +76,7 @@ class Pipeline(Generic[_B]):
         # After a break an iterator goes on where it was, and any other loader starts over.
         early = self._early if source is self._batches else []
         with contextlib.suppress(_Exhausted):
-            first = early.pop()() if early else _next_of(source)
+            first = _take(early) if early else _next_of(source)
             randomness = RandomUse()
             yield first
             buffers = BufferCheck(first)
@@ -89,7 +91,7 @@ class Pipeline(Generic[_B]):
                         yield _next_of(source)
                 early.append(randomness.read_early(lambda: self._read_early(source)))
                 yield batch
-                batch = early.pop()()
+                batch = _take(early)
 
     def _read_early(self, source: Iterator[_B]) -> Callable[[], _B]:
         """An error waits until the plain loop would have met it."""
@@ -114,6 +116,13 @@ class Pipeline(Generic[_B]):
 
 class _Exhausted(Exception):
     """Stands for StopIteration, which must not be raised in a generator."""
+
+
+def _take(early: list[_Early[_B]]) -> _B:
+    give, redo_draws = early[0]
+    redo_draws()  # If this raises, the batch stays for whoever goes on.
+    early.clear()
+    return give()
 
 
 def _next_of(source: Iterator[_B]) -> _B:

@@ -102,6 +102,9 @@ TEST_F(Failover, ACopyThatCannotRedoTheGradientsThatItMissedIsReplaced) {
   ASSERT_OK(table.Push({ids, Floats(ones.size(), -1)}));
   cluster_.Start(2);
   AwaitSettled(cluster_, 3);
+  // No attempt to bring a copy in sync has failed for the damage.
+  EXPECT_THAT(cluster_.process(0).err() + cluster_.process(1).err(),
+              testing::Not(HasSubstr("checksum mismatch")));
   Replace(0);
   Replace(1);
   EXPECT_THAT(Read(table, ids), Each(2));

@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "storage/batch.h"
 #include "storage/checkpointer.h"
@@ -68,6 +70,12 @@ struct StoreStatus {
   absl::Duration compaction_time = {};
   uint64_t compaction_bytes_written = 0;
   uint64_t database_bytes = 0;
+};
+
+// Keeps apart the threads that change or list the directories of a store's cuts.
+struct CutDirectories {
+  absl::Mutex mutex;
+  std::string last_rewritten ABSL_GUARDED_BY(mutex);
 };
 
 // A durable map from keys to opaque bytes. The database holds the map as of the last checkpoint,
@@ -139,6 +147,7 @@ class Store final : public Readable {
   void NoteDeleted(uint32_t table, double share);
 
   Checkpointer& checkpointer() { return checkpointer_; }
+  CutDirectories& cut_directories() const { return cut_directories_; }
   // The state is opaque outside this folder.
   StoreState& state() const { return *state_; }
   uint64_t identity() const;
@@ -157,6 +166,7 @@ class Store final : public Readable {
 
   const std::unique_ptr<StoreState> state_;
   Checkpointer checkpointer_;
+  mutable CutDirectories cut_directories_;
 };
 
 }  // namespace rowbank::storage

@@ -53,6 +53,29 @@ absl::Status ReadMessage(storage::Database& database, const storage::Key& key,
                 : absl::DataLossError(absl::StrFormat("a %s is damaged", message.GetTypeName()));
 }
 
+absl::Status KeepOnlyTables(const storage::Store& store, const std::string& path,
+                            std::span<const uint32_t> generations) {
+  rocksdb::FileSystem& fs = store.environment().fs();
+  const std::string trimmed = path + ".tmp";
+  std::set<uint32_t> kept(generations.begin(), generations.end());
+  kept.insert(0);  // The shard's own values.
+  {
+    RB_ASSIGN_OR_RETURN(const auto linked,
+                        storage::Database::OpenLinked(store.environment(), path, store.identity()));
+    uint64_t bytes = 0;
+    for (const uint32_t table : kept) bytes += linked->BytesOf(table);
+    if (bytes > std::min(kMaxTrimmedBytes, linked->LiveBytes() / 2)) return absl::OkStatus();
+    RB_RETURN_IF_ERROR(RemoveDirectory(fs, trimmed));
+    // The links are as good a snapshot, and they need no room on the disk.
+    if (!linked->Extract(trimmed, std::vector(kept.begin(), kept.end())).ok()) {
+      return RemoveDirectory(fs, trimmed);
+    }
+  }
+  RB_RETURN_IF_ERROR(RemoveDirectory(fs, path));
+  RB_RETURN_IF_ERROR(storage::ToStatus(fs.RenameFile(trimmed, path, {}, nullptr)));
+  return storage::SyncDirectory(fs, store.directory() + kFolder);
+}
+
 }  // namespace
 
 std::string SnapshotPath(const std::string& store_directory, uint64_t id) {
@@ -78,6 +101,7 @@ absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& st
 
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store) {
   store.checkpointer().SettleCut();
+  const absl::MutexLock lock(&store.cut_directories().mutex);
   RB_ASSIGN_OR_RETURN(std::vector<uint64_t> ids, ListSnapshotFiles(store));
   std::erase_if(ids, [&](uint64_t id) {
     return !store.environment().fs().FileExists(SnapshotPath(store, id), {}, nullptr).ok();
@@ -87,6 +111,7 @@ absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store) 
 
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
   rocksdb::FileSystem& fs = store.environment().fs();
+  const absl::MutexLock lock(&store.cut_directories().mutex);
   // RocksDB links the files under this name, and then renames it.
   RB_RETURN_IF_ERROR(RemoveDirectory(fs, SnapshotPath(store, id) + ".tmp"));
   return RemoveDirectory(fs, SnapshotPath(store, id));
@@ -95,26 +120,13 @@ absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
 absl::Status TrimSnapshot(const storage::Store& store, uint64_t id,
                           std::span<const uint32_t> generations) {
   if (generations.empty()) return absl::OkStatus();
-  rocksdb::FileSystem& fs = store.environment().fs();
   const std::string path = SnapshotPath(store, id);
-  const std::string trimmed = path + ".tmp";
-  std::set<uint32_t> kept(generations.begin(), generations.end());
-  kept.insert(0);  // The shard's own values.
-  {
-    RB_ASSIGN_OR_RETURN(const auto linked,
-                        storage::Database::OpenLinked(store.environment(), path, store.identity()));
-    uint64_t bytes = 0;
-    for (const uint32_t table : kept) bytes += linked->BytesOf(table);
-    if (bytes > std::min(kMaxTrimmedBytes, linked->LiveBytes() / 2)) return absl::OkStatus();
-    RB_RETURN_IF_ERROR(RemoveDirectory(fs, trimmed));
-    // The links are as good a snapshot, and they need no room on the disk.
-    if (!linked->Extract(trimmed, std::vector(kept.begin(), kept.end())).ok()) {
-      return RemoveDirectory(fs, trimmed);
-    }
-  }
-  RB_RETURN_IF_ERROR(RemoveDirectory(fs, path));
-  RB_RETURN_IF_ERROR(storage::ToStatus(fs.RenameFile(trimmed, path, {}, nullptr)));
-  return storage::SyncDirectory(fs, store.directory() + kFolder);
+  storage::CutDirectories& directories = store.cut_directories();
+  const absl::MutexLock lock(&directories.mutex);
+  if (directories.last_rewritten == path) return absl::OkStatus();
+  RB_RETURN_IF_ERROR(KeepOnlyTables(store, path, generations));
+  directories.last_rewritten = path;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(

@@ -24,6 +24,7 @@ absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store);
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id);
 // Links keep the files of every table. So if the tables of `generations` are a small part of a
 // snapshot that is not in the catalog yet, this replaces its links with a copy of those alone.
+// Around a handover both primaries may ask at once. Once any call has returned, the files stay.
 absl::Status TrimSnapshot(const storage::Store& store, uint64_t id,
                           std::span<const uint32_t> generations);
 

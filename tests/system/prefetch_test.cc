@@ -53,8 +53,14 @@ class Prefetch : public testing::Test {
     read_at_start_ = fs_->bytes_read();
   }
 
+  // Some blocks are read twice, so the count alone does not tell that the reads have ended.
   bool TableIsRead() const {
-    return Eventually([&] { return fs_->bytes_read() - read_at_start_ >= kBytes; });
+    return Eventually([&] {
+      const uint64_t read = fs_->bytes_read();
+      if (read - read_at_start_ < kBytes) return false;
+      absl::SleepFor(absl::Seconds(1));
+      return fs_->bytes_read() == read;
+    });
   }
 
   uint64_t BytesReadByALookup() const {

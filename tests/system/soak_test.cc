@@ -97,6 +97,13 @@ class Soak : public testing::Test {
       ASSERT_OK(bank.CreateSnapshot("s", {.replace = true}));
       ASSERT_OK_AND_ASSIGN(const auto forks, bank.RestoreSnapshot("s", {{{"side", "fork"}}}));
       EXPECT_EQ(ScanAll(forks[0]).size(), ids.size());
+      // The snapshot that would undo the restore is otherwise kept for a day.
+      ASSERT_OK_AND_ASSIGN(const auto snapshots, bank.ListSnapshots());
+      for (const SnapshotInfo& snapshot : snapshots) {
+        if (snapshot.name.starts_with("undo-")) {
+          ASSERT_OK(bank.DeleteSnapshot(snapshot.name));
+        }
+      }
       for (int i = 0; i < 50 && !stop_; ++i) absl::SleepFor(absl::Milliseconds(100));
     }
   }

@@ -28,9 +28,7 @@ MemoryPlan Divide(uint64_t memory, int shards, bool on_etcd) {
   plan.plain_work = 3 * plan.max_plain_call;
   plan.stalled_calls = std::max(plan.max_plain_call, 9 * kMiB);
   plan.stream_window = std::clamp<uint64_t>(memory / 16'384, 16 << 10, 2 * kMiB);
-  // A small server has few clients. Its share rises faster once the caches have room to give.
-  plan.connections = std::min((memory - kMinMemory) / 12, 32 * kMiB) +
-                     (std::clamp(memory, 256 * kMiB, 512 * kMiB) - 256 * kMiB) / 8;
+  plan.connections = std::min((memory - kMinMemory) / 12, 32 * kMiB);
   plan.spare_buffers = std::min(memory / 64, 64 * kMiB);
   plan.prefetch_queue = std::clamp(memory / 512, kMiB, 32 * kMiB);
   // Records count once as they arrive, and once as each copy keeps its last.
@@ -43,7 +41,11 @@ MemoryPlan Divide(uint64_t memory, int shards, bool on_etcd) {
   const uint64_t spare = left - std::min(left, shards * kMinCachePerShard);
   plan.shared_memory =
       std::min({memory / 40, 192 * kMiB, spare}) / wire::kRegionBytes * wire::kRegionBytes;
-  plan.cache_per_shard = (left - plan.shared_memory) / shards;
+  // So does this further room for the connections of a server that is large enough to have many.
+  const uint64_t more = std::min((std::clamp(memory, 256 * kMiB, 496 * kMiB) - 256 * kMiB) / 12,
+                                 spare - plan.shared_memory);
+  plan.connections += more;
+  plan.cache_per_shard = (left - plan.shared_memory - more) / shards;
   return plan;
 }
 

@@ -47,13 +47,15 @@ class File {
   absl::StatusOr<size_t> ReadPipe(std::span<char> out) const;
   absl::Status WritePipe(std::string_view bytes) const;
 
+  // Waits for one of poll(2)'s events.
+  absl::Status Await(int16_t event) const;
+
   absl::Status Sync();
   // Returns whether it got the file's lock, which is then held until the file is closed.
   bool TryLock();
 
  private:
   absl::Status CheckInterrupted() const;
-  absl::Status Await(int16_t event) const;
 
   int fd_;
   std::string path_;

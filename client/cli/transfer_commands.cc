@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/export_changes.h"
+#include "client/cli/import_preview.h"
 #include "client/cli/spec_options.h"
 #include "client/cli/support/interrupt.h"
 #include "client/cli/support/output.h"
@@ -27,6 +29,7 @@ struct ImportArguments {
   SpecOptions spec;
   std::string path;
   ImportOptions options;
+  bool dry_run = false;
 };
 
 struct ExportArguments {
@@ -55,6 +58,17 @@ void AddFormatOption(Command& command, const char* by_default, std::optional<Fil
       .Choices(absl::StrSplit(names, ", "));
 }
 
+// The command that the Python package installs sets this variable, to a JSON list of words.
+ArrowCommand ArrowCommandFromEnvironment() {
+  const char* const text = std::getenv("ROWBANK_ARROW_COMMAND");
+  ArrowCommand command;
+  for (const Json& word :
+       Json::parse(text != nullptr ? text : "[]", nullptr, /*allow_exceptions=*/false)) {
+    if (word.is_string()) command.push_back(word);
+  }
+  return command;
+}
+
 // Returns whether there is a table to replace.
 absl::StatusOr<bool> ConfirmReplace(const Bank& bank, const std::string& name) {
   const absl::StatusOr<Table> table = bank.OpenTable(name);
@@ -69,27 +83,14 @@ absl::StatusOr<bool> ConfirmReplace(const Bank& bank, const std::string& name) {
   return true;
 }
 
-std::string Summary(const TableInfo& info, FileFormat format) {
-  const TableSpec& spec = info.spec;
-  if (spec.pattern) {
-    return absl::StrFormat("Imported sparse variable %s (%s): %s x %s, %s nnz, %s.",
-                           Quoted(spec.name), NameOf(format), WithCommas(*spec.rows),
-                           WithCommas(spec.dim), WithCommas(spec.pattern->nnz),
-                           ToString(spec.optimizer));
-  }
-  std::string names = spec.keys == KeyType::kString ? "string keys" : "integer ids";
-  if (spec.rows) names = absl::StrFormat("ids in [0, %d)", *spec.rows);
-  return absl::StrFormat("Imported table %s (%s): %s of dim %d, %s, %s, %s.", Quoted(spec.name),
-                         NameOf(format), Counted(info.rows_stored, "row"), spec.dim,
-                         NameOf(spec.dtype), names, ToString(spec.optimizer));
-}
-
 absl::Status Import(const Context& context, const ImportArguments& given) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, given.spec.Spec());
-  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   ImportOptions options = given.options;
   options.dtype = given.spec.dtype();
   options.keys = given.spec.keys();
+  options.arrow_command = ArrowCommandFromEnvironment();
+  if (given.dry_run) return DryRun(context, spec, given.path, options);
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   if (!options.replace) {
     RB_ASSIGN_OR_RETURN(options.replace, ConfirmReplace(bank, spec.name));
   }
@@ -112,7 +113,7 @@ absl::Status Import(const Context& context, const ImportArguments& given) {
     return absl::OkStatus();
   }
   for (const std::string& note : notes) absl::FPrintF(stderr, "rowbank: note: %s\n", note);
-  absl::PrintF("%s\n", Summary(info, format));
+  absl::PrintF("%s\n", "Imported " + DescribeImported(info.spec, info.rows_stored, format));
   return absl::OkStatus();
 }
 
@@ -124,8 +125,9 @@ absl::Status ConfirmOverwrite(const ExportArguments& given) {
     values += std::string("/") + formats::kProjectorConfig;
   for (const std::string& path : {values, given.options.keys_file}) {
     std::error_code ignored;
-    if (!std::filesystem::is_regular_file(path, ignored)) continue;
-    const std::string what = "the file " + Printable(path);
+    const bool parts = given.options.part_rows > 0 && std::filesystem::is_directory(path, ignored);
+    if (!parts && !std::filesystem::is_regular_file(path, ignored)) continue;
+    const std::string what = (parts ? "the directory " : "the file ") + Printable(path);
     RB_RETURN_IF_ERROR(Confirm("replace " + what, "Replace " + what + "?", what + " is kept"));
   }
   return absl::OkStatus();
@@ -145,8 +147,9 @@ absl::Status Export(const Context& context, const ExportArguments& given) {
     return UsageError("the rows and --json cannot both go to the standard output");
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.table));
   RB_RETURN_IF_ERROR(ConfirmOverwrite(given));
-  if (given.changes.given()) return given.changes.Export(context, table, given.path, given.options);
   ExportOptions options = given.options;
+  options.arrow_command = ArrowCommandFromEnvironment();
+  if (given.changes.given()) return given.changes.Export(context, table, given.path, options);
   options.progress = ShowProgress("Exporting");
   CatchInterrupts();
   RB_ASSIGN_OR_RETURN(const ExportResult result,
@@ -175,19 +178,35 @@ void AddImport(Command& program, Context& context) {
   Command& command =
       context.AddCommand(program, "import", "Create a table from a file, all or nothing",
                          "  rowbank import words cc.en.300.vec.gz\n"
-                         "  rowbank import items items.npy --optimizer adam --lr 0.001\n"
+                         "  rowbank import items items.parquet --optimizer adam --lr 0.001\n"
+                         "  rowbank import users users.csv --values e0-e63 --dry-run\n"
                          "  rowbank import bert model.safetensors --keys-file vocab.txt \\\n"
                          "      --tensor bert.embeddings.word_embeddings.weight");
   given->spec.AddTo(command, SpecOptions::Shape::kFromFile);
-  command.Add("FILE", "The file, or - for the standard input", Text(given->path)).Required();
+  command
+      .Add("FILE", "The file, a directory of Parquet or Arrow parts, or - for the standard input",
+           Text(given->path))
+      .Required();
   command.Add("--tensor NAME", "Which array of an .npz or safetensors file", Text(options.tensor));
   command.Add("--keys-file FILE", "The rows' keys, one a line", Text(options.keys_file));
   command.AddFlag("-y,--yes,--replace", "Replace a table of this name without asking",
                   options.replace);
+  command.AddFlag("--dry-run", "Only show how the file would be read. It needs no server",
+                  given->dry_run);
   AddFormatOption(command, "from the content", options.format);
   command
       .Add("--key-column NAME", "The column or array of keys: a name, a number from 1, or none",
            Text(options.key_column))
+      .Group(kReadingGroup);
+  command
+      .Add("--values COLUMNS", "The columns of values, such as x,y or e0-e63 or 'e*' or 3-",
+           Texts(options.values))
+      .Repeated()
+      .Group(kReadingGroup);
+  command
+      .Add("--delimiter NAME", "comma, semicolon, tab, bar, space, colon, or a character",
+           Store(options.delimiter, DelimiterNamed))
+      .Choices({"comma", "semicolon", "tab", "bar", "space", "colon"})
       .Group(kReadingGroup);
   command
       .Add("--header yes|no", "Whether the first line names the columns",
@@ -195,6 +214,10 @@ void AddImport(Command& program, Context& context) {
       .Group(kReadingGroup);
   command
       .Add("--decimal MARK", "The decimal mark: . or ,", Store(options.decimal, ParseDecimalMark))
+      .Group(kReadingGroup);
+  command
+      .Add("--trim-keys yes|no", "Whether blanks around a key without quotes are left out",
+           Store(options.trim_keys, ParseYesOrNo))
       .Group(kReadingGroup);
   command
       .Add("--encoding NAME", "Of text without a byte-order mark, such as UTF-16LE",
@@ -214,6 +237,7 @@ void AddExport(Command& program, Context& context) {
   Command& command =
       context.AddCommand(program, "export", "Write a table's keys and values to a file",
                          "  rowbank export words words.vec.gz\n"
+                         "  rowbank export users users.parquet\n"
                          "  rowbank export users users.npy --keys-file users.txt\n"
                          "  rowbank export users new.npz --cursor-file users.cursor\n"
                          "  rowbank export words logs/words --format projector");
@@ -223,13 +247,19 @@ void AddExport(Command& program, Context& context) {
            Text(given->path))
       .Required();
   AddFormatOption(command, "from the file's ending", options.format);
-  command.Add("--tensor NAME", "The array's name in an .npz or safetensors file (default weight)",
+  command.Add("--tensor NAME",
+              "The name of the array or column of values (default weight or embedding)",
               Text(options.tensor));
   command.Add("--keys-file FILE", "Write the keys there, one a line", Text(options.keys_file));
   command.AddFlag("--only-stored", "Leave out a bounded table's rows that were never written",
                   options.only_stored);
   command.AddFlag("--raw-keys", "In CSV and TSV, do not guard keys against spreadsheets",
                   options.raw_keys);
+  command.Add("--vectors fixed-list|list|columns",
+              "How Parquet and Arrow hold the values (default fixed-list)",
+              Store(options.vectors, VectorColumnsNamed));
+  command.Add("--part-rows N", "Write a directory of Parquet or Arrow files of N rows",
+              Integer(options.part_rows, 1));
   command.AddFlag("-y,--yes", "Replace the file without asking", given->yes);
   given->changes.AddTo(command);
   command.SetAction([&context, given] { return Export(context, *given); });

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "client/formats/text_layout.h"
+#include "client/formats/columns.h"
 #include "core/dtype.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -44,24 +44,15 @@ Dtype DtypeOf(const Element& element) {
   return element.kind == Kind::kFloat && element.size == 2 ? Dtype::kFloat16 : Dtype::kFloat32;
 }
 
-// For any number but float32.
-bool ToFloats(const Element& element, const char* bytes, std::span<float> out) {
-  if (!element.IsInteger()) {
-    if (element.size == sizeof(double)) return Narrow<double>(bytes, out);
-    Unpack(DtypeOf(element), bytes, out.size(), out.data());
-    return true;
-  }
-  if (element.size == 1) return NarrowInteger<int8_t>(element.kind, bytes, out);
-  if (element.size == 2) return NarrowInteger<int16_t>(element.kind, bytes, out);
-  if (element.size == 4) return NarrowInteger<int32_t>(element.kind, bytes, out);
-  return NarrowInteger<int64_t>(element.kind, bytes, out);
-}
-
 class ArrayReader : public RowReader {
  public:
   ArrayReader(Array array, FileFormat format, int64_t rows, int dim)
       : array_(std::move(array)), rows_(rows), dim_(dim) {
-    contents_ = {.format = format, .dim = dim, .rows = rows, .dtype = DtypeOf(array_.element)};
+    contents_ = {.format = format,
+                 .dim = dim,
+                 .rows = rows,
+                 .dtype = DtypeOf(array_.element),
+                 .value_source = array_.Describe()};
   }
 
   absl::Status Read(size_t max_rows, Rows& rows) override {
@@ -132,11 +123,6 @@ class ArrayReader : public RowReader {
   uint64_t block_end_ = 0;
 };
 
-const Array* Find(std::span<const Array> arrays, std::string_view name) {
-  const auto found = std::ranges::find(arrays, name, &Array::name);
-  return found == arrays.end() ? nullptr : &*found;
-}
-
 // With the likeliest first: those named for embeddings, and the tallest.
 std::string Listed(std::span<const Array> arrays) {
   std::vector<const Array*> order;
@@ -159,16 +145,13 @@ std::string Listed(std::span<const Array> arrays) {
 absl::StatusOr<const Array*> ChooseValues(std::span<const Array> arrays, const std::string& name) {
   if (arrays.empty()) return Fault("the file has no arrays");
   if (!name.empty()) {
-    if (const Array* const named = Find(arrays, name)) return named;
+    if (const Array* const named = FindArray(arrays, name)) return named;
     return Fault("the file has no array %s. It has:%s", Quoted(name), Listed(arrays));
   }
   if (arrays.size() == 1) return arrays.data();
   const auto is_matrix = [](const Array& array) { return array.shape.size() == 2; };
   if (std::ranges::count_if(arrays, is_matrix) == 1) {
     return &*std::ranges::find_if(arrays, is_matrix);
-  }
-  if (Find(arrays, "format") != nullptr && Find(arrays, "shape") != nullptr) {
-    return Fault("the file is a SciPy sparse matrix: save it with scipy.io.mmwrite");
   }
   return Fault("choose one of the file's %d arrays with --tensor:%s", arrays.size(),
                Listed(arrays));
@@ -178,17 +161,18 @@ absl::StatusOr<const Array*> ChooseValues(std::span<const Array> arrays, const s
 absl::StatusOr<const Array*> ChooseKeys(std::span<const Array> arrays, const Array& values,
                                         const ReadOptions& options) {
   const std::string& name = options.key_column;
-  if (name == "none") return nullptr;
+  // With a list of keys, it names one of the list's columns.
+  if (name == "none" || (options.listed_keys && !name.empty())) return nullptr;
   if (!name.empty()) {
-    if (const Array* const named = Find(arrays, name)) return named;
+    if (const Array* const named = FindArray(arrays, name)) return named;
     return Fault("the file has no array %s for the keys. It has:%s", Quoted(name), Listed(arrays));
   }
   const auto fits = [&](const Array& array) {
     return array.shape.size() == 1 && array.shape[0] == values.shape[0];
   };
   const Array* chosen = nullptr;
-  for (const char* usual : {kKeysArray, kIdsArray, "words", "vocab", "tokens", "names"}) {
-    const Array* const array = Find(arrays, usual);
+  for (const char* usual : kKeyArrays) {
+    const Array* const array = FindArray(arrays, usual);
     if (array == nullptr || array == &values) continue;
     if (chosen != nullptr && fits(*array)) {
       return Fault("both %s and %s may have the keys of the rows: give --key-column with a name",
@@ -216,8 +200,29 @@ std::string Array::Describe() const {
   return name.empty() ? "the array (" + size + ")" : Quoted(name) + " (" + size + ")";
 }
 
+const Array* FindArray(std::span<const Array> arrays, std::string_view name) {
+  const auto found = std::ranges::find(arrays, name, &Array::name);
+  return found == arrays.end() ? nullptr : &*found;
+}
+
+bool ToFloats(const Element& element, const char* bytes, std::span<float> out) {
+  if (!element.IsInteger()) {
+    if (element.size == sizeof(float)) {
+      std::memcpy(out.data(), bytes, out.size_bytes());
+      return true;
+    }
+    if (element.size == sizeof(double)) return Narrow<double>(bytes, out);
+    Unpack(DtypeOf(element), bytes, out.size(), out.data());
+    return true;
+  }
+  if (element.size == 1) return NarrowInteger<int8_t>(element.kind, bytes, out);
+  if (element.size == 2) return NarrowInteger<int16_t>(element.kind, bytes, out);
+  if (element.size == 4) return NarrowInteger<int32_t>(element.kind, bytes, out);
+  return NarrowInteger<int64_t>(element.kind, bytes, out);
+}
+
 absl::Status CheckArrayName(const std::string& name) {
-  for (const char* taken : {kIdsArray, kKeysArray, kKeyOffsetsArray, "__metadata__", ""}) {
+  for (const char* taken : {kIdsArray, kKeysArray, kKeyOffsetsArray, "__metadata__"}) {
     if (name == taken) return Fault("the array of values cannot be named %s", Quoted(name));
   }
   if (IsUtf8(name) && !HasControlCharacter(name) && name.size() <= 1024) return absl::OkStatus();
@@ -249,7 +254,8 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenOneOf(std::span<const Array> arra
   RB_ASSIGN_OR_RETURN(std::unique_ptr<RowReader> rows, OpenArray(*values, format, options.scratch));
   RB_ASSIGN_OR_RETURN(const Array* const keys, ChooseKeys(arrays, *values, options));
   if (keys == nullptr) return rows;
-  const Array* const offsets = keys->name == kKeysArray ? Find(arrays, kKeyOffsetsArray) : nullptr;
+  const Array* const offsets =
+      keys->name == kKeysArray ? FindArray(arrays, kKeyOffsetsArray) : nullptr;
   RB_ASSIGN_OR_RETURN(std::unique_ptr<KeyReader> key_reader, OpenKeyArray(*keys, offsets));
   return WithKeys(std::move(rows), std::move(key_reader));
 }

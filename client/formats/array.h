@@ -43,6 +43,15 @@ inline constexpr char kIdsArray[] = "ids";
 inline constexpr char kKeysArray[] = "keys";
 // If `keys` is the bytes of all keys joined, this has where each starts, and where the last ends.
 inline constexpr char kKeyOffsetsArray[] = "key_offsets";
+// The arrays that have the keys, unless an option names another.
+inline constexpr const char* kKeyArrays[] = {kKeysArray, kIdsArray, "words",
+                                             "vocab",    "tokens",  "names"};
+
+// Returns null if there is none of that name.
+const Array* FindArray(std::span<const Array> arrays, std::string_view name);
+
+// Converts little-endian numbers, and returns whether each is exact in float32.
+bool ToFloats(const Element& element, const char* bytes, std::span<float> out);
 
 // Refuses a name that an array of values cannot have, such as one of those above.
 absl::Status CheckArrayName(const std::string& name);

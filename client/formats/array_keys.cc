@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "client/formats/array.h"
+#include "client/formats/array_items.h"
 #include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -11,49 +12,6 @@ namespace rowbank::formats {
 namespace {
 
 using Kind = Element::Kind;
-
-// Goes through a vector.
-class Items {
- public:
-  explicit Items(const Array& array) : array_(array), cursor_(array.source, array.offset) {}
-
-  const Array& array() const { return array_; }
-  uint64_t left() const { return array_.shape[0] - done_; }
-
-  // The next `count` elements, little-endian. They last until the next call.
-  absl::StatusOr<std::string_view> Take(size_t count) {
-    const size_t size = count * array_.element.size;
-    RB_ASSIGN_OR_RETURN(const bool whole, cursor_.Need(size));
-    if (!whole || count > left()) return Fault("%s is cut short", array_.Describe());
-    taken_ = cursor_.ahead().substr(0, size);
-    cursor_.Skip(size);
-    done_ += count;
-    MakeLittleEndian(array_.element, taken_);
-    return taken_;
-  }
-
-  absl::StatusOr<int64_t> TakeInteger() {
-    RB_ASSIGN_OR_RETURN(const std::string_view bytes, Take(1));
-    const bool is_signed = array_.element.kind == Kind::kSigned;
-    int64_t value = is_signed && (bytes.back() & 0x80) != 0 ? -1 : 0;
-    std::memcpy(&value, bytes.data(), bytes.size());
-    if (is_signed || value >= 0) return value;
-    return Fault("%s has %d, which is beyond int64", array_.Describe(),
-                 static_cast<uint64_t>(value));
-  }
-
-  absl::Status End() {
-    if (!array_.ends_source) return absl::OkStatus();
-    RB_ASSIGN_OR_RETURN(const bool more, cursor_.Need(1));
-    return more ? TooLongError(array_) : absl::OkStatus();
-  }
-
- private:
-  const Array array_;
-  Cursor cursor_;
-  std::string taken_;
-  uint64_t done_ = 0;
-};
 
 // Python's way of keeping bytes that are not UTF-8 in a string is undone.
 std::optional<std::string> FromUtf32(std::string_view bytes) {
@@ -124,8 +82,8 @@ class ArrayKeys : public KeyReader {
     return absl::OkStatus();
   }
 
-  Items keys_;
-  std::optional<Items> offsets_;
+  ArrayItems keys_;
+  std::optional<ArrayItems> offsets_;
   int64_t next_ = 0;
   int64_t start_ = 0;
 };

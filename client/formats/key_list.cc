@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "client/formats/key_list_layout.h"
 #include "client/formats/numbers.h"
+#include "client/formats/records.h"
 #include "client/io/gzip.h"
 #include "client/io/lines.h"
 #include "client/io/unicode.h"
@@ -21,38 +23,40 @@ absl::StatusOr<bool> NextKey(Lines& lines) {
 
 class KeyList : public KeyReader {
  public:
-  KeyList(Lines lines, int64_t size, int64_t blank_line)
-      : lines_(std::move(lines)), size_(size), blank_line_(blank_line) {}
+  KeyList(Lines lines, ListLayout layout, int64_t size, int64_t blank_line)
+      : lines_(std::move(lines)), layout_(layout), size_(size), blank_line_(blank_line) {}
 
   RowNames names() const override { return RowNames::kText; }
   int64_t size() const override { return size_; }
   std::string Describe() const override {
-    if (blank_line_ == 0) return "the list of keys";
-    return absl::StrFormat("the list of keys, in which the blanks on line %d count as one,",
-                           blank_line_);
+    std::string text = "the list of keys";
+    if (layout_.delimiter != 0) text = absl::StrFormat("column %d of %s", layout_.column + 1, text);
+    if (layout_.header) text += ", below its header,";
+    if (blank_line_ == 0) return text;
+    return absl::StrFormat("%s, in which the blanks on line %d count as one,", text, blank_line_);
   }
   const char* place() const override { return "line"; }
 
   absl::Status Next(Rows& rows) override {
     RB_ASSIGN_OR_RETURN(const bool more, NextKey(lines_));
     if (!more) return Fault("the list of keys changed while it was read");
-    rows.keys.Add(lines_.text());
-    rows.places.push_back(lines_.number());
-    // Many vocabularies have a count or a score beside each key.
-    if (note_.empty() && lines_.text().find_first_of(" \t") != std::string_view::npos) {
-      note_ = absl::StrFormat(
-          "line %d of the list of keys is the first with a blank, which is part of its key: %s",
-          lines_.number(), Quoted(lines_.text()));
+    const std::vector<std::string> cells = ListCells(lines_.text(), layout_.delimiter);
+    if (width_ == 0) width_ = cells.size();
+    if (cells.size() != width_ || cells[layout_.column].empty()) {
+      return Fault("line %d of the list of keys has no key, or not %s", lines_.number(),
+                   Counted(width_, "cell"));
     }
+    rows.keys.Add(cells[layout_.column]);
+    rows.places.push_back(lines_.number());
     return absl::OkStatus();
   }
-  std::string note() const override { return note_; }
 
  private:
   Lines lines_;
+  const ListLayout layout_;
   const int64_t size_;
   const int64_t blank_line_;  // The first with nothing but blanks, or 0.
-  std::string note_;
+  size_t width_ = 0;
 };
 
 class KeyedReader : public RowReader {
@@ -62,6 +66,8 @@ class KeyedReader : public RowReader {
     contents_ = values_->contents();
     contents_.names = keys_->names();
     contents_.place = keys_->place();
+    contents_.key_source = keys_->Describe();
+    if (contents_.key_source.ends_with(',')) contents_.key_source.pop_back();
   }
 
   absl::Status Read(size_t max_rows, Rows& rows) override {
@@ -77,7 +83,6 @@ class KeyedReader : public RowReader {
       rows.values.insert(rows.values.end(), some_.values.begin(), some_.values.end());
     } while (count < rows.size() && some_.size() > 0);
     contents_.notes = values_->contents().notes;
-    if (std::string note = keys_->note(); !note.empty()) contents_.notes.push_back(std::move(note));
     return count == rows.size() ? absl::OkStatus() : Fault("the file changed while it was read");
   }
 
@@ -90,17 +95,25 @@ class KeyedReader : public RowReader {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source,
-                                                       std::string_view encoding) {
+absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source, int64_t rows,
+                                                       const ReadOptions& options) {
   RB_ASSIGN_OR_RETURN(source, WithoutGzip(std::move(source)));
-  RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(std::move(source), encoding));
-  Lines lines = start;
-  for (int64_t size = 0, blank_line = 0;; ++size) {
+  RB_ASSIGN_OR_RETURN(Lines start, Lines::Open(std::move(source), options.encoding));
+  std::vector<std::string> sample;
+  int64_t size = 0;
+  int64_t blank_line = 0;
+  size_t bytes = 0;
+  for (Lines lines = start;; ++size) {
     RB_ASSIGN_OR_RETURN(const bool more, NextKey(lines));
-    if (!more) return std::make_unique<KeyList>(start, size, blank_line);
+    if (!more) break;
     RB_RETURN_IF_ERROR(lines.CheckNoNul());
     if (blank_line == 0 && Trimmed(lines.text()).empty()) blank_line = lines.number();
+    if (!IsFullSample(sample.size(), bytes)) bytes += sample.emplace_back(lines.text()).size();
   }
+  RB_ASSIGN_OR_RETURN(const ListLayout layout,
+                      FindListLayout(sample, size - 1 == rows, options.key_column));
+  if (layout.header) RB_RETURN_IF_ERROR(NextKey(start).status());
+  return std::make_unique<KeyList>(start, layout, size - (layout.header ? 1 : 0), blank_line);
 }
 
 absl::StatusOr<std::unique_ptr<RowReader>> WithKeys(std::unique_ptr<RowReader> rows,
@@ -117,6 +130,13 @@ absl::StatusOr<std::unique_ptr<RowReader>> WithKeys(std::unique_ptr<RowReader> r
 
 std::string KeyText(const RowBatch& rows, size_t i) {
   return rows.keys != nullptr ? std::string((*rows.keys)[i]) : std::to_string(rows.ids[i]);
+}
+
+absl::Status CheckUtf8Key(std::string_view key, FileFormat format) {
+  if (IsUtf8(key)) return absl::OkStatus();
+  return Fault(
+      "the format %s cannot hold the key %s, which is not UTF-8: safetensors and CSV take any key",
+      NameOf(format), Quoted(key));
 }
 
 absl::Status AppendKeyLine(std::string_view key, std::string& text) {

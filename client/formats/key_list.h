@@ -24,13 +24,12 @@ class KeyReader {
   virtual const char* place() const { return "row"; }
   // Adds the next key or id, and its place, to `rows`. It may be called size() times.
   virtual absl::Status Next(Rows& rows) = 0;
-  // Returns a remark for the user about the keys read so far, or an empty string.
-  virtual std::string note() const { return ""; }
 };
 
-// A line is a key as it stands, blanks and all. Empty lines are skipped.
-absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source,
-                                                       std::string_view encoding = {});
+// A line is a key as it stands, blanks and all. Empty lines are skipped. A list may also have
+// columns and a header, as the projector's metadata has: then it has a line more than `rows`.
+absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> source, int64_t rows,
+                                                       const ReadOptions& options);
 
 // Pairs rows that have no keys with the same number of keys.
 absl::StatusOr<std::unique_ptr<RowReader>> WithKeys(std::unique_ptr<RowReader> rows,
@@ -38,6 +37,9 @@ absl::StatusOr<std::unique_ptr<RowReader>> WithKeys(std::unique_ptr<RowReader> r
 
 // Returns the key of row `i` or, if it has none, its id.
 std::string KeyText(const RowBatch& rows, size_t i);
+
+// Refuses a key for a format whose strings are UTF-8.
+absl::Status CheckUtf8Key(std::string_view key, FileFormat format);
 
 // Appends a line of a key list, unless the key would not be read back as it is.
 absl::Status AppendKeyLine(std::string_view key, std::string& text);

@@ -64,7 +64,7 @@ absl::StatusOr<MatrixHeader> ParseBanner(std::string_view banner) {
 // The lines that are not comments.
 class MatrixBody {
  public:
-  explicit MatrixBody(Lines lines) : records_(std::move(lines), kBlanks, /*strict=*/false) {}
+  explicit MatrixBody(Lines lines) : records_(std::move(lines), kBlanks, Quoting::kNone) {}
 
   const std::vector<Cell>& cells() const { return records_.cells(); }
   int64_t line() const { return records_.line(); }
@@ -181,11 +181,7 @@ class CoordinateReader : public EntryReader {
 
 absl::StatusOr<Reader> OpenCoordinates(MatrixBody body, const MatrixHeader& header,
                                        const Source& source, const ReadOptions& options) {
-  if (header.rows < 1 || header.columns < 1 || header.columns > INT32_MAX) {
-    return Fault(
-        "line %d: a sparse variable has at least 1 row and from 1 to %d columns, unlike %d x %d",
-        header.line, INT32_MAX, header.rows, header.columns);
-  }
+  RB_RETURN_IF_ERROR(AtLine(header.line, CheckSparseShape(header.rows, header.columns)));
   if (header.count > source.max_size()) {
     return Fault("line %d promises %d entries, which the file is too small for: is it cut short?",
                  header.line, header.count);

@@ -14,6 +14,9 @@ std::string FormatNames();
 // Returns ".npy, .npz, ...", for messages.
 std::string KnownEndings();
 
+// Returns "comma", "tab" and so on, or else the character itself.
+std::string NameOfDelimiter(char delimiter);
+
 bool EndsAsGzip(std::string_view path);
 // Returns the format that the path's ending stands for, ignoring any ".gz". Case is ignored.
 std::optional<FileFormat> FormatOfPath(std::string_view path);

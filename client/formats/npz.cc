@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/formats/npy.h"
+#include "client/formats/scipy_sparse.h"
 #include "client/io/unicode.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -100,8 +101,7 @@ class NpzWriter : public RowWriter {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowReader>> OpenNpz(std::span<const ZipMember> members,
-                                                   const ReadOptions& options) {
+absl::StatusOr<Reader> OpenNpz(std::span<const ZipMember> members, const ReadOptions& options) {
   std::vector<Array> arrays;
   for (const ZipMember& member : members) {
     if (!member.name.ends_with(kEnding)) continue;
@@ -111,7 +111,13 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenNpz(std::span<const ZipMember> me
     array->source = member.open();  // One that has been read from holds buffers.
     arrays.push_back(*std::move(array));
   }
-  return OpenOneOf(arrays, FileFormat::kNpz, options);
+  Reader reader;
+  if (options.tensor.empty() && IsScipySparse(arrays)) {
+    RB_ASSIGN_OR_RETURN(reader.entries, OpenScipySparse(arrays, options.scratch));
+  } else {
+    RB_ASSIGN_OR_RETURN(reader.rows, OpenOneOf(arrays, FileFormat::kNpz, options));
+  }
+  return reader;
 }
 
 std::unique_ptr<RowWriter> MakeNpzWriter(Sink& sink, const WriteOptions& options) {

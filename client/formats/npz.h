@@ -10,8 +10,8 @@
 
 namespace rowbank::formats {
 
-absl::StatusOr<std::unique_ptr<RowReader>> OpenNpz(std::span<const ZipMember> members,
-                                                   const ReadOptions& options);
+// It is sparse if SciPy has written it, unless `options` name one of its arrays.
+absl::StatusOr<Reader> OpenNpz(std::span<const ZipMember> members, const ReadOptions& options);
 
 // Keys are written as NumPy's strings or, unless all of them are UTF-8, as its bytes.
 std::unique_ptr<RowWriter> MakeNpzWriter(Sink& sink, const WriteOptions& options);

@@ -72,7 +72,9 @@ std::optional<uint64_t> ParseCount(std::string_view text) {
 std::optional<int64_t> ParseId(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   int64_t id = 0;
-  return ParseAll(text, id) ? std::optional(id) : std::nullopt;
+  if (ParseAll(text, id)) return id;
+  const std::optional<uint64_t> large = ParseCount(text);
+  return large ? std::optional(static_cast<int64_t>(*large)) : std::nullopt;
 }
 
 std::optional<int64_t> ParsePlainId(std::string_view text) {

@@ -24,7 +24,7 @@ inline std::string Lowered(std::string_view text) {
 
 // Accepts nothing but digits.
 std::optional<uint64_t> ParseCount(std::string_view text);
-// Accepts any way to write an int64 in decimal digits.
+// Accepts any way to write a 64-bit integer in decimal digits. One of 2^63 or more keeps its bits.
 std::optional<int64_t> ParseId(std::string_view text);
 // Accepts only an integer's canonical form, so not "007" or "+7".
 std::optional<int64_t> ParsePlainId(std::string_view text);

@@ -31,9 +31,14 @@ struct ReadOptions {
   bool listed_keys = false;  // A second file has the keys.
   std::string tensor = {};
   std::string key_column = {};
+  std::vector<std::string> values = {};
+  std::optional<char> delimiter = {};
   std::optional<bool> header = {};
   std::optional<char> decimal = {};
+  std::optional<bool> trim_keys = {};
   std::string encoding = {};
+  std::vector<std::string> arrow_command = {};
+  std::string directory = {};  // The file's own, unless it came through a pipe or from an archive.
   Scratch scratch = {};
 };
 
@@ -65,7 +70,11 @@ struct Contents {
   Dtype dtype = Dtype::kFloat32;     // The dtype that suits the file's values.
   RowNames names = RowNames::kPositions;
   const char* place = "row";  // The unit of Rows::places, for messages.
-  // What was skipped, rounded or assumed. It grows as the file is read.
+  // These tell a user how text is cut into cells, and where the keys and the values are.
+  std::string syntax = {};
+  std::string key_source = {};
+  std::string value_source = {};
+  // What was skipped or rounded. It grows as the file is read.
   std::vector<std::string> notes = {};
 };
 
@@ -91,7 +100,7 @@ struct Entry {
   int64_t row = 0;
   int32_t column = 0;
   float value = 0;
-  int64_t line = 0;
+  int64_t line = 0;  // Or whatever Contents::place names.
 };
 
 class EntryReader {
@@ -117,10 +126,16 @@ struct Reader {
 // Finds the format from the content. A source may be opened any number of times.
 absl::StatusOr<Reader> OpenReader(std::shared_ptr<Source> source, const ReadOptions& options);
 
+// Opens a directory of Parquet or Arrow files as one table.
+absl::StatusOr<Reader> OpenDirectory(const std::string& path, const ReadOptions& options);
+
 // Refuses a header whose shape is invalid, or too large for the source. Call it before allocating
 // anything by those numbers. A value takes at least `value_bytes` in the file.
 absl::Status CheckDeclaredShape(uint64_t rows, uint64_t dim, size_t value_bytes,
                                 const Source& source);
+
+// Refuses a shape that no sparse variable can have.
+absl::Status CheckSparseShape(int64_t rows, int64_t columns);
 
 // Returns a text such as "1 row" or "2 rows".
 std::string Counted(uint64_t count, const std::string& noun);

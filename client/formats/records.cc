@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "client/formats/numbers.h"
+#include "client/formats/vector_cell.h"
 #include "core/status.h"
-#include "rowbank/keys.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::formats {
@@ -14,54 +14,53 @@ constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMaxCells = kMaxDim + 1024;
 constexpr int kMaxBrokenCells = 16;  // In one record.
 
-// The first quote from `at` on that is not doubled.
-size_t FindClosingQuote(std::string_view text, size_t at) {
-  while ((at = text.find('"', at)) != kNone && text.substr(at).starts_with("\"\"")) at += 2;
+// What a line has left open.
+struct Unclosed {
+  char closing = 0;  // The quote or bracket that is missing, if any.
+  bool vector = false;
+};
+
+size_t EndOfCell(std::string_view line, size_t at, char delimiter) {
+  if (delimiter != kBlanks) return std::min(line.find(delimiter, at), line.size());
+  while (at < line.size() && !IsBlank(line[at])) ++at;
   return at;
 }
 
-void SplitAtBlanks(std::string_view line, std::vector<Cell>& cells) {
-  const char* at = line.data();
-  const char* const end = at + line.size();
-  while (cells.size() < kMaxCells) {
-    while (at != end && IsBlank(*at)) ++at;
-    if (at == end) return;
-    const char* const first = at;
-    while (at != end && !IsBlank(*at)) ++at;
-    cells.push_back({{first, at}});
-  }
+// Extends a cell that begins with a quote, or with the bracket of a vector, to the closing one.
+Unclosed Extend(std::string_view line, char delimiter, Cell& cell, size_t& end) {
+  const size_t first = cell.text.data() - line.data();
+  const bool quoted = line[first] == '"';
+  const bool vector = OpensVector(line.substr(quoted ? first + 1 : first));
+  // A bracket that starts a line, and is not closed on it, is a key.
+  if (!quoted && (!vector || (first == 0 && line.find(']') == kNone))) return {};
+  const size_t close = quoted ? FindClosingQuote(line, first + 1) : line.find(']', first);
+  if (close == kNone) return {quoted ? '"' : ']', vector};
+  const size_t next = EndOfCell(line, close + 1, delimiter);
+  if (quoted && !Trimmed(line.substr(close + 1, next - close - 1)).empty()) return {};
+  cell = quoted ? Cell{line.substr(first + 1, close - first - 1), /*quoted=*/true}
+                : Cell{Trimmed(line.substr(first, next - first))};
+  end = next;
+  return {};
 }
 
-// Returns whether a quote was left open.
-bool Split(std::string_view line, char delimiter, std::vector<Cell>& cells) {
+Unclosed Split(std::string_view line, char delimiter, Quoting quoting, std::vector<Cell>& cells) {
   cells.clear();
-  if (delimiter == kBlanks) {
-    SplitAtBlanks(line, cells);
-    return false;
-  }
-  bool open = false;
+  Unclosed open;
+  bool extends = quoting != Quoting::kNone;
   for (size_t at = 0; at <= line.size() && cells.size() < kMaxCells;) {
-    size_t end = std::min(line.find(delimiter, at), line.size());
-    Cell cell = {Trimmed(line.substr(at, end - at))};
-    if (cell.text.starts_with('"') && !open) {
-      const size_t first = cell.text.data() - line.data() + 1;
-      const size_t close = FindClosingQuote(line, first);
-      const size_t next = std::min(line.find(delimiter, close), line.size());
-      open = close == kNone;
-      if (!open && Trimmed(line.substr(close + 1, next - close - 1)).empty()) {
-        cell = {line.substr(first, close - first), /*quoted=*/true};
-        end = next;
-      }
+    if (delimiter == kBlanks) {
+      while (at < line.size() && IsBlank(line[at])) ++at;
+      if (at == line.size()) break;
     }
-    cells.push_back(cell);
+    size_t end = EndOfCell(line, at, delimiter);
+    Cell& cell = cells.emplace_back(Cell{Trimmed(line.substr(at, end - at))});
+    if (extends && (cell.text.starts_with('"') || cell.text.starts_with('['))) {
+      open = Extend(line, delimiter, cell, end);
+      extends = open.closing == 0;
+    }
     at = end + 1;
   }
   return open;
-}
-
-bool EndsWithNumber(const std::vector<Cell>& cells) {
-  const size_t width = WidthOf(cells);
-  return width > 1 && SpellingOf(cells[width - 1].text) >= Spelling::kInteger;
 }
 
 }  // namespace
@@ -74,7 +73,12 @@ std::string Cell::Unescaped() const {
 }
 
 void SplitLine(std::string_view line, char delimiter, std::vector<Cell>& cells) {
-  Split(line, delimiter, cells);
+  Split(line, delimiter, Quoting::kNone, cells);
+}
+
+size_t FindClosingQuote(std::string_view text, size_t at) {
+  while ((at = text.find('"', at)) != kNone && text.substr(at).starts_with("\"\"")) at += 2;
+  return at;
 }
 
 size_t WidthOf(const std::vector<Cell>& cells) {
@@ -83,35 +87,52 @@ size_t WidthOf(const std::vector<Cell>& cells) {
   return width;
 }
 
+bool IsMarkedAsRemark(std::string_view line) {
+  return line.starts_with('#') &&
+         SpellingOf(line.substr(0, line.find_first_of(",;|\t "))) != Spelling::kMissing;
+}
+
+bool Records::IsWholeRow(size_t last_width) const {
+  const size_t width = WidthOf(cells_);
+  const bool fits = delimiter_ == kBlanks || last_width < 2 || width == last_width;
+  return width > 1 && fits && SpellingOf(cells_[width - 1].text) >= Spelling::kInteger;
+}
+
 absl::StatusOr<bool> Records::Next() {
-  empty_row_ = 0;
+  empty_row_ = blank_line_ = 0;
+  const size_t last_width = cells_.size();
   do {
     joined_.clear();
     RB_ASSIGN_OR_RETURN(const bool more, lines_.Next());
     if (!more) return false;
     line_ = lines_.number();
-    const bool open = Split(lines_.text(), delimiter_, cells_);
-    if (open && (strict_ || !EndsWithNumber(cells_))) RB_RETURN_IF_ERROR(JoinLines());
+    const Unclosed open = Split(lines_.text(), delimiter_, quoting_, cells_);
+    if (open.closing != 0 && (quoting_ == Quoting::kStrict || open.vector ||
+                              !(IsWholeRow(last_width) || text().starts_with("# ")))) {
+      RB_RETURN_IF_ERROR(JoinLines(open.closing));
+    }
     const bool has_cells = cells_.size() > 1 || (cells_.size() == 1 && cells_[0].quoted);
-    if (empty_row_ == 0 && has_cells && WidthOf(cells_) == 0) empty_row_ = line_;
+    if (WidthOf(cells_) == 0) (has_cells ? empty_row_ : blank_line_) = line_;
   } while (WidthOf(cells_) == 0);
   if (cells_.size() < kMaxCells) return true;
   return Fault("line %d has more than %d values, which is the limit", line_, kMaxDim);
 }
 
-absl::Status Records::JoinLines() {
+absl::Status Records::JoinLines(char closing) {
   joined_ = lines_.text();
-  const size_t limit = joined_.size() + 4 * kMaxKeyBytes;
-  for (int closed = 0; joined_.size() < limit && closed < kMaxBrokenCells;) {
+  for (int closed = 0; joined_.size() < kMaxLineBytes && closed < kMaxBrokenCells;) {
     joined_ += lines_.ending();
     RB_ASSIGN_OR_RETURN(const bool more, lines_.Next());
     if (!more) break;
-    joined_ += lines_.text();
-    if (FindClosingQuote(lines_.text(), 0) == kNone) continue;
-    if (!Split(joined_, delimiter_, cells_)) return absl::OkStatus();
+    const std::string_view line = lines_.text();
+    joined_ += line;
+    if ((closing == '"' ? FindClosingQuote(line, 0) : line.find(closing)) == kNone) continue;
+    closing = Split(joined_, delimiter_, quoting_, cells_).closing;
+    if (closing == 0) return absl::OkStatus();
     ++closed;
   }
-  return Fault("line %d has a quote that is never closed", line_);
+  return Fault("line %d has a %s that is never closed", line_,
+               closing == '"' ? "quote" : "bracket");
 }
 
 }  // namespace rowbank::formats

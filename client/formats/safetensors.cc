@@ -164,8 +164,8 @@ bool IsSafetensors(std::string_view start) {
          start.find("\"dtype\"") != std::string_view::npos;
 }
 
-absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Source> source,
-                                                           const ReadOptions& options) {
+absl::StatusOr<std::vector<Array>> ListSafetensors(std::shared_ptr<Source> source,
+                                                   const Scratch& scratch) {
   uint64_t length = 0;
   RB_RETURN_IF_ERROR(source->ReadExactly(0, AsChars(std::span(&length, 1))));
   if (length > kMaxJsonBytes) {
@@ -173,7 +173,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Sourc
                  FormatBytes(kMaxJsonBytes));
   }
   // Keys and values are read by turns.
-  RB_ASSIGN_OR_RETURN(source, SpillFile::Seekable(std::move(source), options.scratch));
+  RB_ASSIGN_OR_RETURN(source, SpillFile::Seekable(std::move(source), scratch));
   RB_ASSIGN_OR_RETURN(const std::string text, source->Peek(kLengthBytes, length));
   if (text.size() < length) return Fault("the safetensors header is cut short");
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -184,6 +184,12 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Sourc
     RB_ASSIGN_OR_RETURN(arrays.emplace_back(),
                         ArrayOf(item.key(), item.value(), source, kLengthBytes + length));
   }
+  return arrays;
+}
+
+absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Source> source,
+                                                           const ReadOptions& options) {
+  RB_ASSIGN_OR_RETURN(const auto arrays, ListSafetensors(std::move(source), options.scratch));
   return OpenOneOf(arrays, FileFormat::kSafetensors, options);
 }
 

@@ -3,7 +3,9 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
+#include "client/formats/array.h"
 #include "client/formats/reader.h"
 #include "client/formats/writer.h"
 
@@ -11,6 +13,8 @@ namespace rowbank::formats {
 
 bool IsSafetensors(std::string_view start);
 
+absl::StatusOr<std::vector<Array>> ListSafetensors(std::shared_ptr<Source> source,
+                                                   const Scratch& scratch);
 absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(std::shared_ptr<Source> source,
                                                            const ReadOptions& options);
 

@@ -2,383 +2,234 @@
 
 #include <algorithm>
 #include <map>
-#include <span>
-#include <tuple>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "client/formats/records.h"
+#include "absl/strings/str_split.h"
+#include "client/formats/column_options.h"
+#include "client/formats/names.h"
+#include "client/formats/text_reader.h"
 #include "core/status.h"
 #include "core/text.h"
 
 namespace rowbank::formats {
 namespace {
 
-// How far down a header may stand below lines that have numbers in them.
-constexpr size_t kMaxDetailLines = 20;
-// The most cells with which a line such as "0,1,2" may be a row above decimals.
-constexpr size_t kMaxCountingRow = 6;
-
-bool IsLabels(const SampleRecord& record) {
-  return record.Numbers() == 0 &&
-         record.Count(Spelling::kMissing, 1) < std::max<size_t>(record.width() / 2, 1);
-}
-
-// Such as "1.234,5" or "(0.5)".
-bool IsNearlyNumber(const SampleRecord::Cell& cell) {
-  return std::ranges::any_of(cell.text, IsDigit) &&
-         std::ranges::none_of(cell.text, [](char c) { return absl::ascii_isalpha(c); });
-}
-
-// What pandas calls columns that have no names: 0, 1, 2 and so on.
-bool CountsColumns(const SampleRecord& record, size_t first, uint64_t from) {
-  for (size_t i = first; i < record.width(); ++i) {
-    if (record.cells[i].text != std::to_string(from + i - first)) return false;
-  }
-  return record.width() > first;
-}
-
-class LayoutFinder {
- public:
-  LayoutFinder(TextSample sample, const ReadOptions& options)
-      : options_(options),
-        records_(std::move(sample.records)),
-        layout_{.delimiter = sample.delimiter, .guarded = sample.guarded} {}
-
-  absl::StatusOr<TextLayout> Find(const Source& source) && {
-    RB_RETURN_IF_ERROR(FindFirstRow());
-    if (const std::optional<DeclaredShape>& shape = layout_.shape) {
-      RB_RETURN_IF_ERROR(
-          AtLine(shape->line, CheckDeclaredShape(shape->rows, shape->dim, 1, source)));
-    }
-    layout_.first_line = rows().empty() ? records_.back().line + 1 : rows().front().line;
-    RB_RETURN_IF_ERROR(FindWidth());
-    RB_RETURN_IF_ERROR(FindHeader());
-    NoteSkipped();
-    const bool declared = layout_.shape.has_value();
-    if (declared || by_blanks()) {
-      layout_.format = declared ? FileFormat::kWord2vec : FileFormat::kGlove;
-    } else {
-      layout_.format = layout_.delimiter == '\t' ? FileFormat::kTsv : FileFormat::kCsv;
-    }
-    std::vector<SampleRecord> whole = WholeRows();
-    RB_RETURN_IF_ERROR(AssignColumns(whole, names_, options_, layout_));
-    RB_RETURN_IF_ERROR(CheckDeclaredDim());
-    RB_RETURN_IF_ERROR(ExamineKeys(whole));
-    RB_RETURN_IF_ERROR(FindDecimal(whole));
-    return std::move(layout_);
-  }
-
- private:
-  bool by_blanks() const { return layout_.delimiter == kBlanks; }
-  std::span<const SampleRecord> rows() const { return std::span(records_).subspan(first_row_); }
-  const SampleRecord* After(size_t i) const {
-    return i + 1 < records_.size() ? &records_[i + 1] : nullptr;
-  }
-
-  std::optional<DeclaredShape> ShapeAt(size_t i) const {
-    if (options_.format == FileFormat::kGlove || options_.header == false) return std::nullopt;
-    const SampleRecord& record = records_[i];
-    const SampleRecord* const next = After(i);
-    std::vector<Cell> cells;
-    SplitLine(record.text, record.width() == 1 ? kBlanks : layout_.delimiter, cells);
-    if (WidthOf(cells) != 2) return std::nullopt;
-    const std::optional<uint64_t> rows = ParseCount(cells[0].text);
-    const std::optional<uint64_t> dim = ParseCount(cells[1].text);
-    if (!rows || !dim) return std::nullopt;
-    // It might also be the first row of a file with two columns.
-    const bool may_be_row = record.width() == 2 && (next == nullptr || next->width() == 2);
-    if (may_be_row && options_.format != FileFormat::kWord2vec) {
-      if (!by_blanks()) return std::nullopt;
-      const Spelling below = next != nullptr ? next->cells[0].spelling : Spelling::kText;
-      if (below == Spelling::kInteger && *dim != 1) return std::nullopt;
-      if (below == Spelling::kDecimal && *dim > 2) return std::nullopt;
-    }
-    return DeclaredShape{record.line, *rows, *dim};
-  }
-
-  // A damaged first row must not pass for a title, so a line with a number in it rarely does.
-  bool IsTitle(size_t i) const {
-    const SampleRecord& record = records_[i];
-    const SampleRecord* const next = After(i);
-    if (IsLabels(record)) {
-      return next == nullptr || IsLabels(*next) || next->width() != record.width() ||
-             record.width() == 1 ||
-             !std::ranges::all_of(std::span(record.cells).subspan(1), IsNearlyNumber);
-    }
-    if (next == nullptr || record.cells[0].spelling != Spelling::kText) return false;
-    if (record.text.starts_with('#')) {
-      const bool prose = record.Count(Spelling::kText, 1) > 0;
-      const bool keyless = next->cells[0].spelling == Spelling::kDecimal;
-      if (prose ? keyless || record.Numbers() < next->Numbers(1)
-                : keyless && record.width() != next->width())
-        return true;
-    }
-    if (!by_blanks() || record.Count(Spelling::kText, 1) == 0) return false;
-    if (ShapeAt(i + 1)) return true;
-    return record.Count(Spelling::kDecimal) == 0 && record.Numbers() < records_.back().Numbers(1);
-  }
-
-  // Lines such as "Rows,3" may stand above a header that is wider than they are.
-  void SkipDetails() {
-    size_t widest = 0;
-    for (size_t i = first_row_; i + 1 < std::min(records_.size(), kMaxDetailLines); ++i) {
-      const SampleRecord& record = records_[i];
-      if (!IsLabels(record)) {
-        widest = std::max(widest, record.width());
-      } else if (widest > 0 && record.width() > widest && !IsLabels(records_[i + 1]) &&
-                 records_[i + 1].width() == record.width()) {
-        first_row_ = i + 1;
-        return;
-      }
-    }
-  }
-
-  absl::StatusOr<bool> FirstRowIsHeader() const {
-    if (rows().empty()) return false;
-    const SampleRecord& first = rows().front();
-    const SampleRecord::Cell& corner = first.cells[0];
-    const bool labelled = first_row_ > 0 && records_[first_row_ - 1].width() == first.width();
-    if (options_.header) return *options_.header && !labelled;
-    if (labelled || options_.format == FileFormat::kGlove) return false;
-    const bool over_decimals =
-        rows().size() > 1 && std::ranges::all_of(rows().subspan(1), [&](const SampleRecord& row) {
-          return row.Count(Spelling::kInteger, corner.IsNumber() ? 0 : 1) == 0;
-        });
-    if (corner.IsNumber()) {
-      const bool from_zero = CountsColumns(first, 0, 0);
-      if (from_zero && over_decimals) return true;
-      if (first.width() < 3 || (!from_zero && !CountsColumns(first, 0, 1))) return false;
-      return MostlyDecimalsFollow() ? IsNumberingHeader() : false;
-    }
-    const bool named = IsKeyName(corner.text);
-    const bool over_ids = rows().size() > 1 && rows()[1].cells[0].spelling == Spelling::kInteger;
-    const bool of_integers = named && first.Count(Spelling::kInteger) + 1 == first.width();
-    if (of_integers && over_decimals) return true;
-    const bool from_zero = CountsColumns(first, 1, 0);
-    if (by_blanks() || (!from_zero && !CountsColumns(first, 1, 1))) {
-      if (of_integers && MostlyDecimalsFollow()) return UnclearHeader();
-      return false;
-    }
-    if (named && (from_zero || over_ids || corner.text.empty())) return true;
-    if (!named && (!MostlyDecimalsFollow() || first.width() < 3)) return false;
-    if (from_zero && over_decimals) return true;
-    return IsNumberingHeader();
-  }
-
-  // Spreadsheets write a whole value, such as each in a row of zeros, as an integer.
-  bool MostlyDecimalsFollow() const {
-    size_t decimals = 0;
-    size_t integers = 0;
-    for (const SampleRecord& row : rows().subspan(1)) {
-      decimals += row.Count(Spelling::kDecimal, 1);
-      integers += row.Count(Spelling::kInteger, 1);
-    }
-    return decimals > integers;
-  }
-
-  // For a first line that counts its columns, as a short row might by chance.
-  absl::StatusOr<bool> IsNumberingHeader() const {
-    if (rows().front().width() > kMaxCountingRow && MostlyDecimalsFollow()) return true;
-    return UnclearHeader();
-  }
-
-  absl::Status UnclearHeader() const {
-    const SampleRecord& first = rows().front();
-    return Fault("line %d may be a header or a row: give --header=yes or --header=no. It is %s",
-                 first.line, Quoted(first.text));
-  }
-
-  absl::Status FindFirstRow() {
-    if (layout_.guarded) {
-      first_row_ = 1;
-      return absl::OkStatus();
-    }
-    for (; first_row_ < records_.size(); ++first_row_) {
-      layout_.shape = ShapeAt(first_row_);
-      if (layout_.shape) {
-        ++first_row_;
-        return absl::OkStatus();
-      }
-      if (options_.header == false || !IsTitle(first_row_)) break;
-    }
-    if (options_.format == FileFormat::kWord2vec) {
-      return Fault("a word2vec file begins with its numbers of rows and of values, unlike %s",
-                   Quoted(records_[0].text));
-    }
-    if (options_.header == false) return absl::OkStatus();
-    SkipDetails();
-    RB_ASSIGN_OR_RETURN(const bool header, FirstRowIsHeader());
-    if (header) ++first_row_;
-    return absl::OkStatus();
-  }
-
-  // Keys may have blanks in them, so it goes by the numbers at the ends of the lines.
-  size_t UsualWidth() const {
-    std::map<size_t, size_t> votes;
-    size_t best = 0;
-    for (const SampleRecord& row : rows()) {
-      size_t width = 1;
-      while (width < row.width() && row.cells[row.width() - width].spelling != Spelling::kText) {
-        ++width;
-      }
-      votes[width] += width == row.width() ? 2 : 1;
-      if (votes[width] > votes[best]) best = width;
-    }
-    return best;
-  }
-
-  absl::Status FindWidth() {
-    if (rows().empty()) {
-      const SampleRecord& last = records_.back();
-      if (layout_.shape) {
-        layout_.width = layout_.shape->dim + 1;
-      } else if (records_.size() == 1 && last.width() > 1 && !by_blanks() &&
-                 IsKeyName(last.cells[0].text)) {
-        layout_.width = last.width();
-      } else {
-        return Fault("no row of numbers was found. Line %d is %s", last.line, Quoted(last.text));
-      }
-      return absl::OkStatus();
-    }
-    layout_.width = by_blanks() ? UsualWidth() : rows().front().width();
-    if (by_blanks() && options_.dim > 0) {
-      layout_.width = std::min<size_t>(layout_.width, options_.dim + 1);
-    }
-    // A few rows that are too short or too long are then named as such.
-    const auto as_declared = [&](const SampleRecord& row) {
-      return row.width() == layout_.shape->dim + 1;
-    };
-    if (layout_.shape && std::ranges::any_of(rows(), as_declared)) {
-      layout_.width = layout_.shape->dim + 1;
-    }
-    return absl::OkStatus();
-  }
-
-  // Of several lines of labels, as with a row of units, the fullest has the names.
-  absl::Status FindHeader() {
-    if (layout_.shape) return absl::OkStatus();
-    const auto rank = [&](const SampleRecord& record) {
-      const auto names_keys = [](const auto& cell) {
-        return !cell.text.empty() && IsKeyName(cell.text);
-      };
-      return std::tuple(record.width() == layout_.width,
-                        std::ranges::any_of(record.cells, names_keys),
-                        record.width() - record.Count(Spelling::kEmpty));
-    };
-    for (const SampleRecord& record : std::span(records_).first(first_row_)) {
-      if (header_ == nullptr || rank(record) >= rank(*header_)) header_ = &record;
-    }
-    if (header_ == nullptr) return absl::OkStatus();
-    // R gives no name to the column of the rows' names.
-    const bool lacks_corner = header_->width() + 1 == layout_.width && header_->width() > 1 &&
-                              !IsKeyName(header_->cells[0].text) && !by_blanks();
-    if (header_->width() != layout_.width && !lacks_corner) {
-      const SampleRecord& header = *std::exchange(header_, nullptr);
-      if (by_blanks() || header.width() < 3) return absl::OkStatus();
-      return Fault("line %d has %s, but the header on line %d has %d", layout_.first_line,
-                   Counted(layout_.width, "cell"), header.line, header.width());
-    }
-    layout_.header = header_->text;
-    if (lacks_corner) names_.emplace_back();
-    for (const SampleRecord::Cell& cell : header_->cells) names_.push_back(cell.text);
-    if (names_[0].starts_with('#')) names_[0] = std::string(Trimmed(names_[0].substr(1)));
-    return absl::OkStatus();
-  }
-
-  void NoteSkipped() {
-    std::vector<const SampleRecord*> skipped;
-    for (const SampleRecord& record : std::span(records_).first(first_row_)) {
-      if (layout_.shape && layout_.shape->line == record.line) continue;
-      if (&record != header_ || by_blanks() || record.Numbers() > 0) skipped.push_back(&record);
-    }
-    if (skipped.empty()) return;
-    layout_.notes.push_back(absl::StrFormat(
-        "line %d%s was taken for a heading, not for a row: %s", skipped[0]->line,
-        skipped.size() > 1 ? absl::StrFormat(", like %d more,", skipped.size() - 1) : "",
-        Quoted(skipped[0]->text)));
-  }
-
-  // The rows that have the right width, each key in one cell.
-  std::vector<SampleRecord> WholeRows() const {
-    std::vector<SampleRecord> whole;
-    for (SampleRecord row : rows()) {
-      if (row.text == layout_.header) continue;
-      if (by_blanks() && row.width() > layout_.width) {
-        if (row.Count(Spelling::kText) == 0 || row.Numbers() == 0) continue;
-        const auto end = row.cells.end() - static_cast<ptrdiff_t>(layout_.width - 1);
-        SampleRecord::Cell& key = row.cells[0];
-        for (auto cell = row.cells.begin() + 1; cell != end; ++cell) key.text += ' ' + cell->text;
-        key.spelling = Spelling::kText;
-        row.cells.erase(row.cells.begin() + 1, end);
-      }
-      if (row.width() == layout_.width) whole.push_back(std::move(row));
-    }
-    return whole;
-  }
-
-  absl::Status CheckDeclaredDim() const {
-    const size_t dim = layout_.value_columns.size();
-    if (layout_.shape && layout_.shape->dim != dim && !rows().empty()) {
-      return Fault("line %d has %s, but the header on line %d says %d", layout_.first_line,
-                   Counted(dim, "value"), layout_.shape->line, layout_.shape->dim);
-    }
-    if (dim <= kMaxDim) return absl::OkStatus();
-    return Fault("line %d has %d values, and the limit is %d", layout_.first_line, dim, kMaxDim);
-  }
-
-  absl::Status ExamineKeys(std::span<const SampleRecord> whole) {
-    if (!by_blanks() || !layout_.key_column || whole.empty()) return absl::OkStatus();
-    layout_.quoted_keys =
-        !options_.format && std::ranges::all_of(whole, [](const SampleRecord& row) {
-          const std::string& key = row.cells[0].text;
-          return key.size() > 2 && key.starts_with('"') && key.ends_with('"');
-        });
-    const auto holds_value = [](const SampleRecord& row) {
-      const std::string& key = row.cells[0].text;
-      const size_t mark = key.find_last_of(",;");
-      return mark != std::string::npos && SpellingOf(key.substr(mark + 1)) == Spelling::kDecimal;
-    };
-    if (options_.format || !std::ranges::all_of(whole, holds_value)) return absl::OkStatus();
-    return Fault("line %d has one separator after its key and another between its values",
-                 whole[0].line);
-  }
-
-  absl::Status FindDecimal(std::span<const SampleRecord> whole) {
-    size_t points = 0;
-    size_t commas = 0;
-    std::string unclear;
-    for (const SampleRecord& row : whole) {
-      for (const size_t column : layout_.value_columns) {
-        const auto& [text, spelling] = row.cells[column];
-        if (spelling != Spelling::kDecimal) continue;
-        if (text.find('.') != std::string::npos) ++points;
-        if (text.find(',') == std::string::npos) continue;
-        if (layout_.delimiter == ';' || !MayGroupThousands(text, ',')) {
-          ++commas;
-        } else if (unclear.empty()) {
-          unclear = absl::StrFormat("line %d: the comma in %s", row.line, Quoted(text));
-        }
-      }
-    }
-    layout_.decimal = options_.decimal.value_or(commas > points ? ',' : '.');
-    if (options_.decimal || unclear.empty() || commas + points > 0) return absl::OkStatus();
-    return Fault("%s may mark decimals or thousands: if decimals, give --decimal=,", unclear);
-  }
-
-  const ReadOptions& options_;
-  const std::vector<SampleRecord> records_;
-  TextLayout layout_;
-  size_t first_row_ = 0;
-  const SampleRecord* header_ = nullptr;
-  std::vector<std::string> names_;
+// The file as one delimiter reads it, with or without a header.
+struct Attempt {
+  TextLayout layout;
+  const char* header = "";  // The option that says whether there is a header, if that is unclear.
+  size_t numbers = 0;       // How many cells of the sample are numbers or vectors.
+  size_t leniency = 0;      // How many lines and columns it must pass over unexplained.
+  std::vector<ColumnChoice> choices = {};
+  Rows rows = {};  // The sample, as one of the choices reads it.
+  absl::Status status = absl::OkStatus();
 };
+
+// A GloVe key may have blanks in it, so a row's width goes by the numbers at the ends of the lines.
+void JoinKeys(const ReadOptions& options, TextLayout& layout) {
+  std::map<size_t, size_t> votes;
+  size_t width = 0;
+  size_t words = 0;
+  for (const SampleRecord& row : layout.rows) {
+    size_t own = 1;
+    while (own < row.width && row.cells[row.width - own].spelling != Spelling::kText) ++own;
+    if ((votes[own] += own == row.width ? 2 : 1) > votes[width]) width = own;
+    words += row.cells[0].IsNumber() && options.format != FileFormat::kGlove ? 0 : 1;
+  }
+  const size_t declared = layout.shape ? layout.shape->dim + 1 : 0;
+  if (std::ranges::count(layout.rows, declared, &SampleRecord::width) > 0) width = declared;
+  if (options.dim > 0 && options.values.empty()) width = std::min<size_t>(width, options.dim + 1);
+  if ((layout.header && layout.header->width > width) || 2 * words < layout.rows.size()) return;
+  for (SampleRecord& row : layout.rows) {
+    if (row.width <= width) continue;
+    const auto end = row.cells.end() - static_cast<ptrdiff_t>(width - 1);
+    for (auto word = row.cells.begin() + 1; word != end; ++word)
+      row.cells[0].text += ' ' + word->text;
+    row.cells.erase(row.cells.begin() + 1, end);
+    row.cells[0].spelling = Spelling::kText;
+    row.width = width;
+  }
+  std::ranges::stable_partition(layout.rows, [&](auto& row) { return row.width == width; });
+}
+
+absl::Status FindColumns(TextLayout& layout) {
+  const SampleRecord& first = layout.rows[0];
+  const size_t names = layout.header ? layout.header->width : 0;
+  size_t width = std::min(names, first.cells.size());
+  for (const SampleRecord& row : layout.rows) {
+    if (row.cells.size() == first.cells.size()) width = std::max(width, row.width);
+  }
+  layout.columns.resize(width);
+  for (size_t i = 0; i < width && names > 0 && names <= width; ++i) {
+    const std::string name = i + names < width ? "" : layout.header->cells[i + names - width].text;
+    // Between blanks, a title such as "Word vectors" may have as many words as there are columns.
+    const bool value =
+        first.cells[i].spelling == Spelling::kDecimal && !ParseWhole(first.cells[i].text);
+    layout.columns[i].name = layout.delimiter == kBlanks && value && IsKeyName(name) ? "?" : name;
+  }
+  std::erase_if(layout.rows,
+                [&](auto& row) { return row.width > width || row.cells.size() < width; });
+  DescribeCells(layout.rows, layout.columns);
+  if (layout.header || layout.shape || layout.titles.empty() || layout.delimiter == kBlanks ||
+      layout.titles.back().width < 3) {
+    return absl::OkStatus();
+  }
+  return Fault("line %d has %s, but the header on line %d has %d", layout.rows[0].line,
+               Counted(width, "cell"), layout.titles.back().line, layout.titles.back().width);
+}
+
+// Whether a value has stuck to a text, as in "101:0.25", which shows that the delimiter is wrong.
+bool HidesValue(const SampleCell& cell, char delimiter, bool integers_too) {
+  const std::string& text = cell.text;
+  const std::vector<std::string> pieces = absl::StrSplit(text, absl::ByAnyChar(",;|:=\t \x01"));
+  if (pieces.size() < 2 || pieces[0].empty() || cell.quoted) return false;
+  const auto is_decimal = [](auto& piece) { return SpellingOf(piece) == Spelling::kDecimal; };
+  if (std::ranges::any_of(pieces, is_decimal)) return true;
+  if (pieces.back().empty()) return delimiter == kBlanks;
+  const char mark = text[text.size() - pieces.back().size() - 1];
+  return ParseId(pieces.back()) &&
+         (integers_too || mark == ';' || mark == '\t' || (mark == ' ' && ParseId(pieces[0])));
+}
+
+// Judges a delimiter by the cells that it makes, where no header or option vouches for it.
+absl::Status JudgeCells(Attempt& attempt) {
+  const auto& [columns, rows] = std::tie(attempt.layout.columns, attempt.layout.rows);
+  const SampleCell& last = rows[0].cells[columns.size() - 1];
+  const bool integers = last.bare && columns.back().kind == Column::Kind::kIntegers;
+  for (size_t i = 0, texts = 0; i < columns.size(); ++i) {
+    // "item 5,0.5" is more likely to have the key "item 5" than the value 5.
+    const auto begins_with_id = [&](const SampleRecord& row) {
+      const std::string& text = row.cells[i].text;
+      return row.cells[i].bare && !integers &&
+             ParseId(text.substr(0, text.find_first_of(",;| \t")));
+    };
+    if (std::ranges::all_of(rows, begins_with_id)) ++attempt.leniency;
+    if (columns[i].kind != Column::Kind::kText) continue;
+    if (texts++ > 0 && !columns[i].name) ++attempt.leniency;
+    const auto hides = [&](auto& row) {
+      return HidesValue(row.cells[i], attempt.layout.delimiter, integers);
+    };
+    if (2 * std::ranges::count_if(rows, hides) <= std::ssize(rows)) continue;
+    return Fault("line %d: %s may be a key, or a key and a value: --delimiter says which",
+                 rows[0].line, Quoted(columns[i].first));
+  }
+  return absl::OkStatus();
+}
+
+// Finds the columns and the choices among them, and reads the sample by those.
+absl::Status Try(const Lines& start, ReadOptions options, Attempt& attempt) {
+  TextLayout& layout = attempt.layout;
+  if (options.format == FileFormat::kWord2vec && !layout.shape) {
+    return Fault("a word2vec file begins with its numbers of rows and of values");
+  }
+  if (layout.delimiter == kBlanks) JoinKeys(options, layout);
+  RB_RETURN_IF_ERROR(FindColumns(layout));
+  const std::vector<Column>& columns = layout.columns;
+  // Unless --decimal says otherwise, "1,5" alone on its line is two numbers.
+  const bool one_number = columns.size() == 1 && columns[0].first.find(',') != std::string::npos;
+  attempt.leniency = layout.titles.size();
+  if (options.decimal == ',' ? layout.delimiter == ',' : one_number) ++attempt.leniency;
+  // word2vec and GloVe say themselves where the keys and the values are.
+  if ((layout.shape || options.format == FileFormat::kGlove) && columns.size() > 1) {
+    const bool keyless = layout.shape && layout.shape->dim == columns.size() &&
+                         columns[0].kind == Column::Kind::kDecimals;
+    if (options.key_column.empty()) options.key_column = keyless ? "none" : "#1";
+    if (options.values.empty()) options.values = {options.key_column == "none" ? "#1-" : "#2-"};
+  } else if (!options.delimiter && (!layout.header || layout.delimiter == kBlanks)) {
+    RB_RETURN_IF_ERROR(JudgeCells(attempt));
+  }
+  absl::StatusOr<std::vector<ColumnChoice>> choices = FindChoices(columns, options);
+  RB_RETURN_IF_ERROR(AtLine(layout.rows[0].line, choices.status()));
+  attempt.choices = *std::move(choices);
+  // Damage that one choice leaves out must not decide for that one, so all stay if any reads.
+  absl::Status status;
+  for (const ColumnChoice& choice : attempt.choices) {
+    layout.choice = choice;
+    const absl::Status read = ReadSample(start, layout, options, attempt.rows);
+    if (read.ok()) return read;
+    status.Update(read);
+  }
+  return status;
+}
+
+// Leaves out the lines that begin with '#', unless they are the rows, or the names of the columns.
+void DropRemarks(char delimiter, std::vector<SampleRecord>& sample) {
+  const auto is_remark = [](const SampleRecord& line) { return IsMarkedAsRemark(line.text); };
+  const auto is_row = [&](const auto& line) { return !is_remark(line) && line.Numbers() > 0; };
+  const auto row = std::ranges::find_if(sample, is_row);
+  if (row == sample.end()) return;
+  if (row != sample.begin() && std::all_of(sample.begin(), row, is_remark)) {
+    SampleRecord names = row[-1];
+    names.cells[0].text = Trimmed(std::string_view(names.cells[0].text).substr(1));
+    if (names.cells[0].text.empty() && delimiter == kBlanks) names.cells.erase(names.cells.begin());
+    names.width = names.cells.size();
+    names.text = " ";
+    if (names.Count(Spelling::kText) == row->width && names.width == row->width) row[-1] = names;
+  }
+  std::erase_if(sample, [&, width = row->width](const SampleRecord& line) {
+    return is_remark(line) &&
+           (line.width != width || line.Count(Spelling::kDecimal) + 1 < std::max<size_t>(width, 2));
+  });
+}
+
+void AddAttempts(const Lines& start, const ReadOptions& options, const TextLayout& syntax,
+                 std::vector<Attempt>& attempts) {
+  auto sample = TakeSample(RecordsOf(start, syntax), options.decimal);
+  if (!sample.ok()) return attempts.push_back({.layout = syntax, .status = sample.status()});
+  if (sample->empty()) return;
+  DropRemarks(syntax.delimiter, *sample);
+  for (const bool as_header : {false, true}) {
+    Attempt attempt = {.layout = syntax};
+    const bool unclear = FindHeading(*sample, options, as_header, attempt.layout);
+    const std::vector<SampleRecord>& rows = attempt.layout.rows;
+    // Between tabs, an empty cell is a missing value, which a run of blanks would hide.
+    const auto has_tab = [](auto& row) { return Trimmed(row.text).find('\t') < row.text.size(); };
+    const bool may_be_tsv = syntax.delimiter == kBlanks && !options.delimiter;
+    if (may_be_tsv && !attempt.layout.shape && std::ranges::all_of(rows, has_tab)) return;
+    for (const SampleRecord& row : rows) attempt.numbers += row.Numbers();
+    if (attempt.layout.shape) ++attempt.numbers;
+    attempt.status = rows.empty() ? CompleteWithoutRows(sample->back(), options, attempt.layout)
+                                  : Try(start, options, attempt);
+    if (unclear) attempt.header = as_header ? " --header=yes" : " --header=no";
+    attempts.push_back(std::move(attempt));
+    if (!unclear) return;
+  }
+}
 
 }  // namespace
 
-absl::StatusOr<TextLayout> FindLayout(TextSample sample, const Source& source,
+absl::StatusOr<TextLayout> FindLayout(const Lines& start, bool guarded,
                                       const ReadOptions& options) {
-  return LayoutFinder(std::move(sample), options).Find(source);
+  const bool words =
+      options.format == FileFormat::kWord2vec || options.format == FileFormat::kGlove;
+  std::vector<Attempt> attempts;
+  for (const char delimiter :
+       options.delimiter ? std::string(1, *options.delimiter) : (words ? "\t " : ",;\t| :")) {
+    AddAttempts(start, options, {.delimiter = delimiter, .guarded = guarded}, attempts);
+  }
+  if (attempts.empty()) return Fault("the file has nothing but separators");
+  // First come those that fit and explain the most, or if none fits, that with the most numbers.
+  std::ranges::stable_sort(attempts, {}, [](const Attempt& one) {
+    return one.status.ok() ? std::pair(0, one.leniency) : std::pair(1, SIZE_MAX - one.numbers);
+  });
+  Attempt& best = attempts[0];
+  RB_RETURN_IF_ERROR(best.status);
+  const auto differs = [&](const Attempt& one) {
+    return one.status.ok() && one.leniency == best.leniency &&
+           (one.choices.size() > 1 || !HaveSameRows(one.rows, best.rows));
+  };
+  if (std::ranges::none_of(attempts, differs)) return std::move(best.layout);
+  const bool by_delimiter = std::ranges::any_of(attempts, [&](const Attempt& one) {
+    return differs(one) && one.layout.delimiter != best.layout.delimiter;
+  });
+  std::string shown;
+  for (const Attempt& one : attempts) {
+    if (&one != &best && !differs(one)) continue;
+    const std::string delimiter = " --delimiter=" + NameOfDelimiter(one.layout.delimiter);
+    shown +=
+        ShowChoices(one.layout.columns, one.choices, (by_delimiter ? delimiter : "") + one.header);
+  }
+  return Ambiguous(shown);
 }
 
 }  // namespace rowbank::formats

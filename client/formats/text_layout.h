@@ -1,14 +1,9 @@
 // The layout of the rows in a text file. word2vec, GloVe, CSV and TSV differ only in this.
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
-#include "client/formats/reader.h"
 #include "client/formats/text_sample.h"
 
 namespace rowbank::formats {
@@ -21,32 +16,23 @@ struct DeclaredShape {
 };
 
 struct TextLayout {
-  FileFormat format = FileFormat::kCsv;
   char delimiter = ',';
-  char decimal = '.';
-  bool guarded = false;      // As in TextSample.
-  bool quoted_keys = false;  // Between blanks: all keys have quotes around them.
-  bool pointed_ids = false;  // Its keys are ids, written as "7.0".
+  bool guarded = false;  // The keys are written as in client/formats/delimited.h.
   std::optional<DeclaredShape> shape = {};
-  std::string header = {};  // The header's line, which concatenated files repeat.
-  int64_t first_line = 0;   // Rows start here.
-  // The number of cells in a row. Between blanks, a key with blanks in it counts as one cell.
-  size_t width = 0;
-  std::optional<size_t> key_column = {};
-  std::vector<size_t> value_columns = {};
-  std::vector<std::string> notes = {};
+  std::optional<SampleRecord> header = {};
+  std::vector<SampleRecord> titles = {};
+  int64_t first_line = 1;  // Every record from here on is a row or a remark.
+  std::vector<Column> columns = {};
+  ColumnChoice choice = {};
+  std::vector<SampleRecord> rows = {};  // Those of the sample that have a cell for each column.
 };
 
-// Works out the layout. An ambiguous sample is refused, with the option that would settle it.
-absl::StatusOr<TextLayout> FindLayout(TextSample sample, const Source& source,
-                                      const ReadOptions& options);
+// Tries each layout on the first lines. If several fit and give different tables, it refuses, with
+// the options that select each. If none fits, it returns the fault in the likeliest.
+absl::StatusOr<TextLayout> FindLayout(const Lines& start, bool guarded, const ReadOptions& options);
 
-// The step of FindLayout that sets `key_column` and `value_columns`. Each of `rows` has the
-// layout's width. So has `names`, unless there is no header.
-absl::Status AssignColumns(std::span<const SampleRecord> rows, std::span<const std::string> names,
-                           const ReadOptions& options, TextLayout& layout);
-
-// Whether a column of this name is likely to hold keys.
-bool IsKeyName(std::string_view name);
+// The step of FindLayout that parts the sample into the heading and `rows`. It returns whether the
+// first row may also be a header, as "cat,1,2,3" may, and then takes it for one if `as_header`.
+bool FindHeading(Sample sample, const ReadOptions& options, bool as_header, TextLayout& layout);
 
 }  // namespace rowbank::formats

@@ -2,51 +2,69 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
+#include "client/formats/column_options.h"
 #include "client/formats/delimited.h"
-#include "client/formats/numbers.h"
-#include "client/formats/records.h"
-#include "client/formats/text_layout.h"
+#include "client/formats/names.h"
+#include "client/formats/text_keys.h"
+#include "client/formats/text_values.h"
+#include "client/formats/vector_cell.h"
 #include "core/status.h"
 #include "core/text.h"
 
 namespace rowbank::formats {
 namespace {
 
-bool Has(std::span<const Cell> cells, Spelling spelling) {
-  return std::ranges::any_of(cells,
-                             [&](const Cell& one) { return SpellingOf(one.text) == spelling; });
-}
-
 // The records that are meant as rows.
 class RowRecords : public Records {
  public:
   RowRecords(const Lines& start, const TextLayout& layout)
-      : Records(start, layout.delimiter, layout.guarded), layout_(layout) {}
+      : Records(RecordsOf(start, layout)), layout_(layout) {}
 
   absl::StatusOr<bool> NextRow() {
     while (true) {
       RB_ASSIGN_OR_RETURN(const bool more, Next());
-      if (!more || (line() >= layout_.first_line && !IsRemark())) return more;
+      if (!layout_.choice.key) RB_RETURN_IF_ERROR(CheckNoEmptyRow(more));
+      if (more && (line() < layout_.first_line || IsRemark())) continue;
+      begun_ = true;
+      return more;
     }
   }
 
  private:
-  // A key may begin with '#' too.
+  // That is how pandas and Polars write a row of NaN. To skip it would change every later id.
+  absl::Status CheckNoEmptyRow(bool more) const {
+    const bool blank_is_row = more && layout_.columns.size() == 1 && (begun_ || layout_.header);
+    const int64_t empty = std::max(empty_row(), blank_is_row ? blank_line() : 0);
+    if (empty < layout_.first_line) return absl::OkStatus();
+    return Fault("line %d has no values, but a row's id is its position: fill it in, or remove it",
+                 empty);
+  }
+
   bool IsRemark() const {
-    if (text() == layout_.header || text() == "```" || text() == "\x1a") return true;
-    if (!text().starts_with('#')) return false;
-    // To skip a row that begins with "#N/A" would change the ids of all below it.
-    if (!layout_.key_column) return SpellingOf(cells()[0].text) != Spelling::kMissing;
-    const std::span<const Cell> rest = std::span(cells()).subspan(1);
-    if (Has(rest, Spelling::kDecimal) || Has(rest, Spelling::kMissing)) return false;
-    const bool prose = Has(rest, Spelling::kText);
-    if (!Has(rest, Spelling::kInteger) && layout_.delimiter == kBlanks) return true;
-    return WidthOf(cells()) < layout_.width && (prose || WidthOf(cells()) == 1);
+    if (layout_.header && text() == layout_.header->text) return true;
+    if (text() == "```" || text() == "\x1a") return true;
+    if (!IsMarkedAsRemark(text())) return false;
+    const std::vector<Column>& columns = layout_.columns;
+    if (!layout_.choice.key || (layout_.choice.key > 0 && columns[0].kind != Column::Kind::kText)) {
+      return true;
+    }
+    size_t words = 0;
+    size_t values = 0;
+    std::vector<std::string_view> items;
+    for (const Cell& cell : std::span(cells()).subspan(1)) {
+      SplitVector(cell.text, items);
+      if (!items.empty()) ++(SpellingOf(items[0]) == Spelling::kText ? words : values);
+    }
+    const bool fills_row = layout_.delimiter != kBlanks && cells().size() == columns.size();
+    if (values == 0) return !fills_row || words > 0;
+    return words > 0 && !fills_row && values < layout_.choice.values.size();
   }
 
   const TextLayout& layout_;
+  bool begun_ = false;
 };
 
 // Notices a last row that adds up the others, as a spreadsheet's may.
@@ -81,20 +99,37 @@ class Totals {
 
 class TextReader : public RowReader {
  public:
-  TextReader(const Lines& start, TextLayout layout, bool dim_given)
-      : layout_(std::move(layout)), dim_given_(dim_given), records_(start, layout_) {
-    contents_ = {.format = layout_.format,
-                 .dim = static_cast<int>(layout_.value_columns.size()),
-                 .place = "line",
-                 .notes = layout_.notes};
-    if (layout_.shape) contents_.rows = layout_.shape->rows;
-    if (!layout_.key_column) return;
+  TextReader(const Lines& start, TextLayout layout, const ReadOptions& options)
+      : layout_(std::move(layout)),
+        records_(start, layout_),
+        keys_(layout_, options),
+        values_(layout_, options) {}
+
+  absl::Status Describe() {
+    const char delimiter = layout_.delimiter;
+    contents_ = {.format = delimiter == '\t' ? FileFormat::kTsv : FileFormat::kCsv,
+                 .place = "line"};
+    if (delimiter == kBlanks) contents_.format = FileFormat::kGlove;
+    if (layout_.shape) contents_.format = FileFormat::kWord2vec;
+    contents_.syntax =
+        "delimiter " + NameOfDelimiter(delimiter) + ", " +
+        (layout_.header ? "header on line " + std::to_string(layout_.header->line) : "no header");
+    if (const size_t titles = layout_.titles.size(); titles > 0) {
+      contents_.notes.push_back(absl::StrFormat(
+          "line %d%s was left out, as part of the heading: %s", layout_.titles[0].line,
+          titles > 1 ? absl::StrFormat(", like %d more,", titles - 1) : "",
+          Quoted(layout_.titles[0].text)));
+    }
+    RB_RETURN_IF_ERROR(DescribeChoice(layout_.columns, layout_.choice, contents_));
+    if (!layout_.choice.key) return absl::OkStatus();
     contents_.names = layout_.guarded ? RowNames::kStrings : RowNames::kText;
-    if (!layout_.guarded && layout_.delimiter != kBlanks) totals_.emplace(contents_.dim);
+    if (!layout_.guarded && delimiter != kBlanks) totals_.emplace(contents_.dim);
+    return absl::OkStatus();
   }
 
   absl::Status CountRows(const Lines& start) {
-    if (contents_.rows || layout_.key_column) return absl::OkStatus();
+    if (layout_.shape) contents_.rows = layout_.shape->rows;
+    if (contents_.rows || layout_.choice.key) return absl::OkStatus();
     RowRecords records(start, layout_);
     for (contents_.rows = 0;; ++*contents_.rows) {
       RB_ASSIGN_OR_RETURN(const bool more, records.NextRow());
@@ -106,11 +141,20 @@ class TextReader : public RowReader {
     while (!rows.IsFull(max_rows)) {
       RB_ASSIGN_OR_RETURN(const bool more, records_.NextRow());
       if (!more) return End();
-      NoteEmptyRow();
       RB_RETURN_IF_ERROR(AddRow(rows));
       if (++count_ > contents_.rows.value_or(INT64_MAX)) {
         return Fault("line %d is row %d, but %s", records_.line(), count_, Expected());
       }
+    }
+    return absl::OkStatus();
+  }
+
+  // It makes none of the checks that need the whole file.
+  absl::Status ReadSample(Rows& rows) {
+    for (size_t bytes = 0; !IsFullSample(rows.size(), bytes); bytes += records_.text().size()) {
+      RB_ASSIGN_OR_RETURN(const bool more, records_.NextRow());
+      if (!more) break;
+      RB_RETURN_IF_ERROR(AddRow(rows));
     }
     return absl::OkStatus();
   }
@@ -127,148 +171,106 @@ class TextReader : public RowReader {
       return Fault("the file ends at line %d after %s, but %s", records_.line(),
                    Counted(count_, "row"), Expected());
     }
+    RB_RETURN_IF_ERROR(values_.End());
     return totals_ ? totals_->Check() : absl::OkStatus();
   }
 
-  // That is how pandas writes a row of NaN.
-  void NoteEmptyRow() {
-    if (layout_.key_column || records_.empty_row() == 0 || std::exchange(noted_empty_row_, true))
-      return;
-    contents_.notes.push_back(
-        absl::StrFormat("line %d is the first with only empty cells. It was not counted as a row, "
-                        "so line %d is row %d, from 0",
-                        records_.empty_row(), records_.line(), count_));
-  }
-
-  // Some programs leave out the quotes even if the blanks belong to the key, as in " the".
-  void NoteTrimmed(const Cell& key) {
-    if (key.quoted || noted_blanks_) return;
-    const std::string_view line = records_.text();
-    const size_t first = key.text.data() - line.data();
-    const bool trimmed = line.substr(0, first).ends_with(' ') ||
-                         line.substr(first + key.text.size()).starts_with(' ');
-    if (!trimmed || ParsePlainId(key.text)) return;
-    noted_blanks_ = true;
-    contents_.notes.push_back(absl::StrFormat(
-        "line %d is the first whose key, %s, lost the blanks around it: quotes would keep them",
-        records_.line(), Quoted(key.text)));
-  }
-
-  absl::Status WrongWidth(size_t width) const {
-    const size_t others = layout_.width - contents_.dim;
-    return Fault("line %d has %s, but a row has %d", records_.line(),
-                 Counted(width - std::min(width, others), "value"), contents_.dim);
-  }
-
-  // "a 0.1 0.2 0.3" has a value too many, and not the key "a 0.1". But "route 66" is a key if no
-  // value looks like its number.
-  bool IsKey(size_t words) const {
-    const std::span<const Cell> cells = records_.cells();
-    if (dim_given_ || (cells[0].text.starts_with('"') && cells[words - 1].text.ends_with('"')))
-      return true;
-    if (Has(cells.subspan(1, words - 1), Spelling::kDecimal)) return false;
-    return SpellingOf(cells[words - 1].text) != Spelling::kInteger ||
-           (Has(cells.first(words), Spelling::kText) &&
-            !Has(cells.subspan(words), Spelling::kInteger));
-  }
-
-  // The key is all that stands before the values.
-  absl::StatusOr<std::string_view> KeyBeforeBlanks() {
-    const std::vector<Cell>& cells = records_.cells();
-    const size_t dim = contents_.dim;
-    // A key that is itself a blank.
-    const size_t indent = cells[0].text.data() - records_.text().data();
-    if (cells.size() == dim && indent > 1 && SpellingOf(cells[0].text) == Spelling::kDecimal) {
-      return records_.text().substr(0, indent - 1);
-    }
-    if (cells.size() <= dim) return WrongWidth(cells.size());
-    const size_t words = cells.size() - dim;
-    const std::string_view last = cells[words - 1].text;
-    std::string_view key(cells[0].text.begin(), last.end());
-    if (words > 1 && !IsKey(words)) {
-      return Fault("%s. If its key is %s, give --dim=%d", WrongWidth(cells.size()).message(),
-                   Quoted(key), dim);
-    }
-    if ((words > 1 || layout_.quoted_keys) && key.size() > 1 && key.starts_with('"') &&
-        key.ends_with('"')) {
-      return key.substr(1, key.size() - 2);
-    }
-    if (words > 1 && !std::exchange(noted_blanks_, true)) {
-      contents_.notes.push_back(absl::StrFormat("line %d is the first whose key has a blank: %s",
-                                                records_.line(), Quoted(key)));
-    }
-    return key;
-  }
-
-  void AddKey(std::string_view key, Rows& rows) const {
-    if (const auto id = layout_.pointed_ids ? ParseWhole(key) : std::nullopt) {
-      rows.keys.Add(std::to_string(*id));
-    } else {
-      rows.keys.Add(layout_.guarded ? WithoutGuard(key) : key);
-    }
-  }
-
-  // For a value that ParseValue has refused. A spreadsheet with decimal commas leaves the points in
-  // what it took for text, so between semicolons there may be both.
-  absl::Status ParseOtherwise(size_t column, float& value) const {
-    const std::string_view text = records_.cells()[column].text;
-    const char other = layout_.decimal == '.' ? ',' : '.';
-    if (layout_.delimiter == ';' && !MayGroupThousands(text, other) &&
-        ParseValue(text, other, value)) {
-      return absl::OkStatus();
-    }
-    const absl::Status error = ValueError(text, layout_.decimal);
-    const bool may_be_key = column == 0 && layout_.width > 1 && SpellingOf(text) == Spelling::kText;
-    return Fault("line %d, column %d: %s%s", records_.line(), column + 1, error.message(),
-                 may_be_key ? ". If that column has the keys, give --key-column=1" : "");
-  }
-
   absl::Status AddRow(Rows& rows) {
-    const std::vector<Cell>& cells = records_.cells();
-    std::ptrdiff_t shift = 0;
-    if (layout_.delimiter == kBlanks && layout_.key_column) {
-      RB_ASSIGN_OR_RETURN(const std::string_view key, KeyBeforeBlanks());
-      AddKey(key, rows);
-      shift = std::ssize(cells) - static_cast<ptrdiff_t>(layout_.width);
-    } else if (cells.size() < layout_.width || WidthOf(cells) > layout_.width) {
-      return WrongWidth(WidthOf(cells));
-    } else if (layout_.key_column) {
-      const Cell& cell = cells[*layout_.key_column];
-      if (cell.text.empty() && !cell.quoted) return Fault("line %d has no key", records_.line());
-      NoteTrimmed(cell);
-      AddKey(cell.Unescaped(), rows);
+    std::span<const Cell> cells = records_.cells();
+    const size_t width = layout_.columns.size();
+    if (keys_.may_have_blanks()) {
+      RB_RETURN_IF_ERROR(keys_.AddFromBlanks(records_, rows.keys));
+    } else if (cells.size() < width || WidthOf(records_.cells()) > width) {
+      return WrongWidth(records_, layout_);
+    } else if (layout_.choice.key) {
+      RB_RETURN_IF_ERROR(keys_.AddFromCell(records_, rows.keys));
     }
+    // Such a key has any number of cells, so the values are counted from the end.
+    const ptrdiff_t shift =
+        keys_.may_have_blanks() ? std::ssize(cells) - std::ssize(layout_.columns) : 0;
     rows.values.resize(rows.values.size() + contents_.dim);
     const std::span<float> values = std::span(rows.values).last(contents_.dim);
-    for (size_t i = 0; i < values.size(); ++i) {
-      const size_t column = layout_.value_columns[i] + shift;
-      if (ParseValue(cells[column].text, layout_.decimal, values[i])) continue;
-      RB_RETURN_IF_ERROR(ParseOtherwise(column, values[i]));
-    }
+    RB_RETURN_IF_ERROR(values_.Parse(records_, shift, values));
     if (totals_) totals_->Add(rows.keys[rows.size()], values, records_.line());
     rows.places.push_back(records_.line());
     return absl::OkStatus();
   }
 
   const TextLayout layout_;
-  const bool dim_given_;
   RowRecords records_;
+  TextKeys keys_;
+  TextValues values_;
   std::optional<Totals> totals_;
   int64_t count_ = 0;
-  bool noted_blanks_ = false;
-  bool noted_empty_row_ = false;
 };
+
+absl::StatusOr<std::string> FirstLine(Lines lines) {
+  while (true) {
+    RB_ASSIGN_OR_RETURN(const bool more, lines.Next());
+    if (!more) return Fault("the file is empty");
+    // A later line may have a key with a NUL, which an export writes only below a header.
+    RB_RETURN_IF_ERROR(lines.CheckNoNul());
+    if (!Trimmed(lines.text()).empty()) return std::string(lines.text());
+  }
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::shared_ptr<Source>& source,
-                                                    const ReadOptions& options) {
+                                                    ReadOptions options) {
   RB_ASSIGN_OR_RETURN(const Lines start, Lines::Open(source, options.encoding));
-  RB_ASSIGN_OR_RETURN(TextSample sample, TakeSample(start, options));
-  RB_ASSIGN_OR_RETURN(TextLayout layout, FindLayout(std::move(sample), *source, options));
-  auto reader = std::make_unique<TextReader>(start, std::move(layout), options.dim > 0);
+  RB_ASSIGN_OR_RETURN(const std::string first, FirstLine(start));
+  const auto own = options.format == FileFormat::kGlove ? std::nullopt : GuardedDelimiter(first);
+  if (own) options.delimiter = own;
+  if (options.format == FileFormat::kTsv && !options.delimiter) options.delimiter = '\t';
+  RB_ASSIGN_OR_RETURN(TextLayout layout, FindLayout(start, own.has_value(), options));
+  if (const std::optional<DeclaredShape>& shape = layout.shape) {
+    RB_RETURN_IF_ERROR(
+        AtLine(shape->line, CheckDeclaredShape(shape->rows, shape->dim, 1, *source)));
+  }
+  auto reader = std::make_unique<TextReader>(start, std::move(layout), options);
+  RB_RETURN_IF_ERROR(reader->Describe());
   RB_RETURN_IF_ERROR(reader->CountRows(start));
   return reader;
+}
+
+Records RecordsOf(const Lines& start, const TextLayout& layout) {
+  return {start, layout.delimiter, layout.guarded ? Quoting::kStrict : Quoting::kLenient};
+}
+
+absl::Status ReadSample(const Lines& start, const TextLayout& layout, const ReadOptions& options,
+                        Rows& rows) {
+  TextReader reader(start, layout, options);
+  RB_RETURN_IF_ERROR(reader.Describe());
+  const bool keyed = layout.choice.key.has_value();
+  std::vector<size_t> all(layout.columns.size() - (keyed ? 1 : 0));
+  std::iota(all.begin(), all.end(), keyed ? 1 : 0);
+  if (const size_t dim = DimOf(layout.columns, all); layout.shape && layout.shape->dim != dim) {
+    return Fault("line %d has %s, but the header on line %d says %d", layout.rows[0].line,
+                 Counted(dim, "value"), layout.shape->line, layout.shape->dim);
+  }
+  rows.clear();
+  return reader.ReadSample(rows);
+}
+
+bool HaveSameRows(const Rows& one, const Rows& other) {
+  return one.places == other.places && one.values == other.values &&
+         std::ranges::equal(one.keys.ids(), other.keys.ids());
+}
+
+absl::Status CompleteWithoutRows(const SampleRecord& last, const ReadOptions& options,
+                                 TextLayout& layout) {
+  const size_t dim = layout.shape ? layout.shape->dim : options.dim;
+  if (!layout.shape && (dim == 0 || last.width < 2)) {
+    return Fault("no row of numbers was found%s. Line %d is %s",
+                 last.width > 1 && IsKeyName(last.cells[0].text)
+                     ? " below the header (if the table is meant to be empty, give --dim)"
+                     : "",
+                 last.line, Quoted(last.text));
+  }
+  layout.columns = {{}, {.length = dim}};
+  layout.choice = {0, {1}};
+  return absl::OkStatus();
 }
 
 }  // namespace rowbank::formats

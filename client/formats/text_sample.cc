@@ -1,119 +1,116 @@
 #include "client/formats/text_sample.h"
 
 #include <algorithm>
-#include <span>
+#include <array>
+#include <set>
 #include <utility>
 
-#include "client/formats/delimited.h"
-#include "client/formats/records.h"
+#include "client/formats/vector_cell.h"
 #include "core/status.h"
 
 namespace rowbank::formats {
 namespace {
 
-constexpr size_t kFewestRecords = 4;
-constexpr size_t kMostRecords = 200;
-constexpr size_t kSampleBytes = size_t{256} << 10;
-
-bool IsEnough(size_t records, size_t bytes) {
-  return records >= kMostRecords || (records >= kFewestRecords && bytes >= kSampleBytes);
+// Without brackets, only its place or its points tell a vector from a name such as "12 34".
+SampleCell CellOf(std::string text, bool in_place, bool alone, std::optional<char> decimal) {
+  const Spelling spelling = SpellingOf(text);
+  const bool pair = decimal == '.' && text.find(',') != std::string::npos;
+  if (spelling != Spelling::kText && !pair) return {std::move(text), spelling};
+  std::vector<std::string_view> items;
+  const bool bare = !SplitVector(text, items);
+  std::set<Spelling> all;
+  for (const std::string_view item : items) all.insert(SpellingOf(item));
+  // A damaged vector in brackets is still one.
+  const bool vector = bare ? items.size() > 1 && *all.begin() >= Spelling::kMissing &&
+                                 (in_place || (!alone && text.find('.') != std::string::npos))
+                           : !items.empty() && SpellingOf(items[0]) >= Spelling::kMissing;
+  const bool grouped =
+      items.size() == 2 && MayGroupThousands(items[0], '.') && ParseCount(items[1]);
+  if (!vector || (bare && grouped && text.find(' ') == std::string::npos))
+    return {std::move(text), spelling};
+  return {std::move(text), *all.rbegin(), items.size(), bare};
 }
 
-// How well a delimiter explains some lines.
-struct Fit {
-  size_t number_bytes = 0;
-  size_t whole_lines = 0;  // Those that it cuts, with a number at the end.
-  size_t cut_lines = 0;
-};
-
-Fit FitOf(const std::vector<std::string>& lines, char delimiter) {
-  Fit fit;
-  std::vector<Cell> cells;
-  for (const std::string& line : lines) {
-    SplitLine(line, delimiter, cells);
-    const size_t width = WidthOf(cells);
-    if (width > 1) ++fit.cut_lines;
-    for (size_t i = 0; i < width; ++i) {
-      if (SpellingOf(cells[i].text) < Spelling::kInteger) continue;
-      // A comma counts as half a digit, so that "1,5" alone is two numbers, and "a;1,5" is one.
-      const std::string_view text = cells[i].text;
-      fit.number_bytes += 2 * text.size() - std::ranges::count(text, ',') + (width > 1 ? 1 : 0);
-      if (i + 1 == width && width > 1) ++fit.whole_lines;
-    }
+void Describe(Sample rows, size_t i, Column& column) {
+  const std::string name = column.name.value_or("");
+  column.first = rows[0].cells[i].text;
+  column.counts_rows = column.whole = true;
+  std::array<size_t, 5> counts = {};
+  std::set<std::string_view> seen;
+  size_t garbled = 0;
+  size_t pointed = 0;
+  int64_t next = column.first == "1" ? 1 : 0;
+  for (const SampleRecord& row : rows) {
+    const SampleCell& cell = row.cells[i];
+    const std::optional<int64_t> whole = ParseWhole(cell.text);
+    ++counts[static_cast<size_t>(cell.spelling)];
+    seen.insert(cell.text);
+    garbled += IsGarbledNumber(cell) ? 1 : 0;
+    pointed += cell.IsNumber() && cell.text.find_first_of(".,") < cell.text.size() ? 1 : 0;
+    if (column.length == 0) column.length = cell.length;
+    column.counts_rows &= ParsePlainId(cell.text) == next++;
+    column.by_chance &= whole && std::abs(*whole) < 10 && (name.size() <= 1 || StemOf(column));
+    // "1e5" is more likely a word. R writes "1e+05".
+    column.whole &=
+        whole && (ParseId(cell.text) || cell.text.find_first_of(".+") < cell.text.size());
   }
-  return fit;
-}
-
-char ChooseDelimiter(const std::vector<std::string>& lines, const ReadOptions& options) {
-  const std::optional<FileFormat> format = options.format;
-  if (format == FileFormat::kTsv) return '\t';
-  const bool words = format == FileFormat::kWord2vec || format == FileFormat::kGlove;
-  char best = ',';
-  Fit best_fit;
-  for (const char delimiter : {'\t', ';', ',', '|'}) {
-    if ((words && delimiter != '\t') || delimiter == options.decimal) continue;
-    const Fit fit = FitOf(lines, delimiter);
-    if (fit.cut_lines > 0 &&
-        (best_fit.cut_lines == 0 || fit.number_bytes > best_fit.number_bytes)) {
-      best = delimiter;
-      best_fit = fit;
-    }
+  const auto [empty, text, missing, integers, decimals] = counts;
+  // Keys may look like numbers. Elsewhere, a few words among numbers are damage.
+  if (i == 0 || IsKeyName(name) ? text + integers * missing > 0 && rows.size() - empty > 2 * pointed
+                                : text > integers + decimals) {
+    column.kind = Column::Kind::kText;
+    column.length = 0;
+    column.garbled = 2 * garbled > text;
+  } else if (empty < rows.size()) {
+    column.kind = decimals + text + missing > 0 ? Column::Kind::kDecimals : Column::Kind::kIntegers;
   }
-  if (best_fit.cut_lines == 0)
-    return format == FileFormat::kCsv && !options.decimal ? ',' : kBlanks;
-  // Blanks also find the numbers in keys such as "route 66".
-  const Fit blanks = FitOf(lines, kBlanks);
-  const std::optional<FileFormat> said = format ? format : options.format_of_path;
-  const bool favoured = best == '\t' || said == FileFormat::kCsv || said == FileFormat::kTsv;
-  if (favoured && 2 * best_fit.whole_lines > blanks.whole_lines) return best;
-  // Keys such as "123|456" have separators of their own.
-  const bool of_words = said == FileFormat::kWord2vec || said == FileFormat::kGlove;
-  if (of_words && best_fit.whole_lines == 0 && blanks.whole_lines == lines.size()) return kBlanks;
-  // In a single column, a comma may be either. That is then found to be unclear.
-  if (blanks.cut_lines == 0) return best;
-  return blanks.number_bytes > best_fit.number_bytes ? kBlanks : best;
-}
-
-absl::StatusOr<std::vector<std::string>> FirstLines(Lines lines) {
-  std::vector<std::string> first;
-  for (size_t bytes = 0; !IsEnough(first.size(), bytes); bytes += lines.text().size()) {
-    RB_ASSIGN_OR_RETURN(const bool more, lines.Next());
-    if (!more) break;
-    // A later line may have a key with a NUL, which an export writes only below a header.
-    if (first.empty()) RB_RETURN_IF_ERROR(lines.CheckNoNul());
-    if (!Trimmed(lines.text()).empty()) first.emplace_back(lines.text());
-  }
-  return first;
+  column.whole &= column.kind == Column::Kind::kDecimals;
+  column.distinct = seen.size() == rows.size() && rows.size() > 1;
 }
 
 }  // namespace
 
-size_t SampleRecord::Count(Spelling spelling, size_t first) const {
-  return std::ranges::count(std::span(cells).subspan(std::min(first, width())), spelling,
-                            &Cell::spelling);
+size_t SampleRecord::Count(Spelling spelling) const {
+  return std::ranges::count(cells, spelling, &SampleCell::spelling);
 }
 
-absl::StatusOr<TextSample> TakeSample(const Lines& start, const ReadOptions& options) {
-  RB_ASSIGN_OR_RETURN(const std::vector<std::string> lines, FirstLines(start));
-  if (lines.empty()) return Fault("the file is empty");
-  TextSample sample;
-  const std::optional<char> own =
-      options.format == FileFormat::kGlove ? std::nullopt : GuardedDelimiter(lines[0]);
-  sample.guarded = own.has_value();
-  sample.delimiter = own ? *own : ChooseDelimiter(lines, options);
-
-  Records records(start, sample.delimiter, sample.guarded);
-  for (size_t bytes = 0; !IsEnough(sample.records.size(), bytes); bytes += records.text().size()) {
-    RB_ASSIGN_OR_RETURN(const bool more, records.Next());
-    if (!more) break;
-    SampleRecord record = {records.line(), std::string(records.text()), {}};
-    for (const Cell& cell : std::span(records.cells()).first(WidthOf(records.cells()))) {
-      record.cells.push_back({cell.Unescaped(), SpellingOf(cell.text)});
+absl::StatusOr<std::vector<SampleRecord>> TakeSample(Records records, std::optional<char> decimal) {
+  std::vector<SampleRecord> sample;
+  for (size_t bytes = 0; !IsFullSample(sample.size(), bytes); bytes += records.text().size()) {
+    const absl::StatusOr<bool> more = records.Next();
+    if (sample.empty()) RB_RETURN_IF_ERROR(more.status());
+    if (!more.value_or(false)) break;  // The reader comes to any fault itself.
+    SampleRecord record = {records.line(), std::string(records.text()), WidthOf(records.cells())};
+    for (const Cell& cell : records.cells()) {
+      const bool last = record.cells.size() + 1 == record.width;
+      const bool in_place = last && (record.width == 2 || cell.quoted);
+      record.cells.push_back(CellOf(cell.Unescaped(), in_place, record.width == 1, decimal));
+      record.cells.back().quoted = cell.quoted;
     }
-    sample.records.push_back(std::move(record));
+    sample.push_back(std::move(record));
   }
-  if (sample.records.empty()) return Fault("the file has nothing but separators");
   return sample;
+}
+
+bool IsGarbledNumber(const SampleCell& cell) {
+  return cell.spelling == Spelling::kText && std::ranges::any_of(cell.text, IsDigit) &&
+         cell.text.find_first_of(".,%") != std::string::npos &&
+         std::ranges::none_of(cell.text, [](char c) { return absl::ascii_isalpha(c); });
+}
+
+bool HasShortNumbers(Sample rows) {
+  const auto is_long = [](const auto& cell) { return cell.IsNumber() && cell.text.size() > 6; };
+  return std::ranges::none_of(rows,
+                              [&](auto& row) { return std::ranges::any_of(row.cells, is_long); });
+}
+
+void DescribeCells(Sample rows, std::span<Column> columns) {
+  const bool pairs = columns.size() == 3 && !rows[0].cells[0].IsNumber();
+  const bool typed = rows.size() <= (pairs ? 8 : 2) && HasShortNumbers(rows);
+  for (size_t i = 0; i < columns.size(); ++i) {
+    columns[i].by_chance = typed;
+    Describe(rows, i, columns[i]);
+  }
 }
 
 }  // namespace rowbank::formats

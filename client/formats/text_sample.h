@@ -1,43 +1,45 @@
-// The start of a text file, from which its layout is worked out.
+// The first records of a text file, and the columns that they show.
 #pragma once
 
-#include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "client/formats/columns.h"
 #include "client/formats/numbers.h"
-#include "client/formats/reader.h"
-#include "client/io/lines.h"
+#include "client/formats/records.h"
 
 namespace rowbank::formats {
 
+struct SampleCell {
+  bool IsNumber() const { return spelling >= Spelling::kInteger; }
+
+  std::string text;
+  Spelling spelling = Spelling::kEmpty;  // A vector has that of its values.
+  size_t length = 0;                     // That of a vector.
+  bool bare = false;                     // A vector without brackets.
+  bool quoted = false;
+};
+
 struct SampleRecord {
-  struct Cell {
-    bool IsNumber() const { return spelling >= Spelling::kInteger; }
-
-    std::string text;
-    Spelling spelling = Spelling::kEmpty;
-  };
-
-  size_t width() const { return cells.size(); }
-  // These count the cells from `first` on that have some spelling.
-  size_t Count(Spelling spelling, size_t first = 0) const;
-  size_t Numbers(size_t first = 0) const {
-    return Count(Spelling::kInteger, first) + Count(Spelling::kDecimal, first);
-  }
+  size_t Count(Spelling spelling) const;
+  size_t Numbers() const { return Count(Spelling::kInteger) + Count(Spelling::kDecimal); }
 
   int64_t line = 0;
-  std::string text;
-  std::vector<Cell> cells;  // At least one, without the empty ones at the end.
+  std::string text = {};
+  size_t width = 0;  // The cells up to the last that is not empty.
+  std::vector<SampleCell> cells = {};
 };
 
-struct TextSample {
-  char delimiter = ',';
-  // Its header says that the keys are written as in client/formats/delimited.h.
-  bool guarded = false;
-  std::vector<SampleRecord> records;  // There is at least one.
-};
+using Sample = std::span<const SampleRecord>;
 
-absl::StatusOr<TextSample> TakeSample(const Lines& start, const ReadOptions& options);
+absl::StatusOr<std::vector<SampleRecord>> TakeSample(Records records, std::optional<char> decimal);
+
+// Such as "1.234,5" or "5%".
+bool IsGarbledNumber(const SampleCell& cell);
+// Whether all numbers are as short as people type them.
+bool HasShortNumbers(Sample rows);
+// Fills in `columns`, which have only their names. Each row has a cell for each.
+void DescribeCells(Sample rows, std::span<Column> columns);
 
 }  // namespace rowbank::formats

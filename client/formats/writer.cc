@@ -1,6 +1,8 @@
 #include "client/formats/writer.h"
 
+#include "client/formats/arrow.h"
 #include "client/formats/delimited.h"
+#include "client/formats/json_lines.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/npy.h"
 #include "client/formats/npz.h"
@@ -64,7 +66,16 @@ bool NeedsKeys(FileFormat format) {
 }
 
 absl::StatusOr<std::unique_ptr<RowWriter>> MakeWriter(FileFormat format, Sink& sink,
-                                                      const WriteOptions& options) {
+                                                      WriteOptions options) {
+  const bool has_columns = format == FileFormat::kJsonLines || NeedsArrow(format);
+  if (options.tensor.empty()) {
+    const bool numbered = options.vectors == VectorColumns::kColumns;
+    options.tensor = numbered ? "v" : has_columns ? "embedding" : "weight";
+  }
+  if (has_columns) RB_RETURN_IF_ERROR(CheckArrayName(options.tensor));
+  if (has_columns && (options.tensor == "id" || options.tensor == "key")) {
+    return Fault("the column of values cannot be named '%s'", options.tensor);
+  }
   const auto header_first = [&](HeaderFirstWriter::Format parts) {
     return std::make_unique<HeaderFirstWriter>(parts, sink, options);
   };
@@ -90,6 +101,11 @@ absl::StatusOr<std::unique_ptr<RowWriter>> MakeWriter(FileFormat format, Sink& s
       return MakeDelimitedWriter('\t', sink, options);
     case FileFormat::kMatrixMarket:
       return MakeMatrixMarketWriter(sink, options);
+    case FileFormat::kJsonLines:
+      return MakeJsonLinesWriter(sink, options);
+    case FileFormat::kParquet:
+    case FileFormat::kArrow:
+      return MakeArrowWriter(format, sink, options);
   }
   return Fault("%d is not a format", static_cast<int>(format));
 }

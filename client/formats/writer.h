@@ -13,6 +13,8 @@
 
 namespace rowbank::formats {
 
+class ArrowWorker;
+
 struct WriteOptions {
   int dim = 0;
   Dtype dtype = Dtype::kFloat32;  // Every value fits it exactly.
@@ -20,8 +22,10 @@ struct WriteOptions {
   RowNames names = RowNames::kPositions;
   // If it is not known, a format whose header has it keeps the rows in a SpillFile until the end.
   std::optional<int64_t> rows = {};
-  std::string tensor = "weight";
+  std::string tensor = {};  // If it is empty, the values get the name that is usual in the format.
   bool raw_keys = false;
+  VectorColumns vectors = VectorColumns::kFixedList;
+  std::shared_ptr<ArrowWorker> arrow = {};
   Scratch scratch = {};
 };
 
@@ -41,6 +45,6 @@ bool NeedsKeys(FileFormat format);
 
 // For kProjector, the writer writes the file of values.
 absl::StatusOr<std::unique_ptr<RowWriter>> MakeWriter(FileFormat format, Sink& sink,
-                                                      const WriteOptions& options);
+                                                      WriteOptions options);
 
 }  // namespace rowbank::formats

@@ -35,6 +35,8 @@ class Source {
   virtual uint64_t max_size() const = 0;
   // Whether random access is cheap. If not, going back decodes everything again from the start.
   virtual bool seeks() const { return true; }
+  // An open file that has just these bytes, if there is one.
+  virtual std::optional<int> descriptor() const { return std::nullopt; }
 
   // Fails if the bytes end first.
   absl::Status ReadExactly(uint64_t offset, std::span<char> out);

@@ -145,11 +145,14 @@ absl::Status OutputFile::Commit() {
   hidden_exists_ = true;
   if (std::rename(hidden_path_.c_str(), path_.c_str()) != 0) return FileError("create", path_);
   hidden_exists_ = false;
-  // The file is whole either way, and not every directory can be read or synced.
-  if (auto directory = File::Open(directory_, O_RDONLY | O_DIRECTORY); directory.ok()) {
+  SyncDirectory(directory_);
+  return absl::OkStatus();
+}
+
+void SyncDirectory(const std::string& path) {
+  if (auto directory = File::Open(path, O_RDONLY | O_DIRECTORY); directory.ok()) {
     directory->Sync().IgnoreError();
   }
-  return absl::OkStatus();
 }
 
 }  // namespace rowbank::formats

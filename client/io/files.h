@@ -22,6 +22,9 @@ class InputFile : public Source {
 
   absl::StatusOr<size_t> Read(uint64_t offset, std::span<char> out) override;
   uint64_t max_size() const override { return size_; }
+  std::optional<int> descriptor() const override {
+    return piped_ ? std::nullopt : std::optional(file_->fd());
+  }
 
   // Where the last read ended.
   uint64_t position() const { return position_; }
@@ -69,5 +72,9 @@ class OutputFile : public Sink {
   uint64_t size_ = 0;
   uint64_t handed_to_disk_ = 0;
 };
+
+// Puts a directory's new names on disk. What they name is whole either way, and not every directory
+// can be read or synced, so it reports no error.
+void SyncDirectory(const std::string& path);
 
 }  // namespace rowbank::formats

@@ -25,10 +25,22 @@ absl::StatusOr<std::shared_ptr<Source>> SpillFile::Seekable(std::shared_ptr<Sour
                                                             const Scratch& scratch) {
   if (source->seeks()) return source;
   auto spill = std::make_shared<SpillFile>(scratch);
+  RB_RETURN_IF_ERROR(spill->Fill(*source));
+  return spill;
+}
+
+absl::StatusOr<std::shared_ptr<Source>> SpillFile::OnDisk(Source& source, const Scratch& scratch) {
+  auto spill = std::make_shared<SpillFile>(scratch);
+  RB_RETURN_IF_ERROR(spill->Fill(source));
+  RB_RETURN_IF_ERROR(spill->Spill());
+  return spill;
+}
+
+absl::Status SpillFile::Fill(Source& source) {
   while (true) {
-    RB_ASSIGN_OR_RETURN(const std::string chunk, source->Peek(spill->size(), kChunkSize));
-    if (chunk.empty()) return spill;
-    RB_RETURN_IF_ERROR(spill->Write(chunk));
+    RB_ASSIGN_OR_RETURN(const std::string chunk, source.Peek(size(), kChunkSize));
+    if (chunk.empty()) return absl::OkStatus();
+    RB_RETURN_IF_ERROR(Write(chunk));
   }
 }
 

@@ -32,12 +32,17 @@ class SpillFile : public Source, public Sink {
   // Returns `source` itself if it seeks, and otherwise a copy that does.
   static absl::StatusOr<std::shared_ptr<Source>> Seekable(std::shared_ptr<Source> source,
                                                           const Scratch& scratch);
+  // Returns a copy of `source` that has a descriptor.
+  static absl::StatusOr<std::shared_ptr<Source>> OnDisk(Source& source, const Scratch& scratch);
 
   absl::Status Write(std::string_view bytes) override;
   absl::Status Overwrite(uint64_t offset, std::string_view bytes) override;
   absl::StatusOr<size_t> Read(uint64_t offset, std::span<char> out) override;
   uint64_t max_size() const override { return size(); }
   bool seeks() const override { return true; }
+  std::optional<int> descriptor() const override {
+    return file_ && tail_.empty() ? std::optional(file_->fd()) : std::nullopt;
+  }
 
   uint64_t size() const { return on_disk_ + tail_.size(); }
 
@@ -47,6 +52,7 @@ class SpillFile : public Source, public Sink {
   absl::Status MoveTo(Sink& sink);
 
  private:
+  absl::Status Fill(Source& source);
   absl::Status Spill();
 
   const Scratch scratch_;

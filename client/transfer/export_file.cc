@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "client/formats/arrow.h"
+#include "client/formats/arrow_worker.h"
 #include "client/formats/key_list.h"
 #include "client/formats/matrix_market.h"
 #include "client/formats/names.h"
@@ -36,6 +38,13 @@ absl::StatusOr<FileFormat> ChooseFormat(const std::string& path, const ExportOpt
   if (format == FileFormat::kProjector && (path == "-" || !options.keys_file.empty())) {
     return Fault("the projector's files go into one directory, with the keys among them");
   }
+  if (!formats::NeedsArrow(format) && (options.vectors || options.part_rows != 0)) {
+    return Fault("--vectors and --part-rows are for Parquet and Arrow");
+  }
+  if (options.part_rows < 0) return Fault("--part-rows cannot be negative");
+  if (options.part_rows > 0 && (!options.keys_file.empty() || formats::EndsAsGzip(path))) {
+    return Fault("with --part-rows, the keys are in the parts, and none is compressed with gzip");
+  }
   std::error_code ignored;
   const auto resolved = [&](const std::string& one) {
     return fs::weakly_canonical(fs::absolute(one == "-" ? "/dev/stdout" : one, ignored), ignored);
@@ -54,9 +63,11 @@ absl::StatusOr<std::unique_ptr<ExportFile>> ExportFile::Create(
   RB_ASSIGN_OR_RETURN(const FileFormat format, ChooseFormat(path, options, spec));
   std::unique_ptr<ExportFile> file(new ExportFile(spec, format));
   file->scratch_.interrupted = interrupted;
-  RB_RETURN_IF_ERROR(file->OpenFiles(path, options));
-  file->scratch_.directory = file->outputs_[0]->file->directory();
-  if (!spec.pattern) RB_RETURN_IF_ERROR(file->OpenWriter(options, every_row));
+  if (options.part_rows == 0) {
+    RB_RETURN_IF_ERROR(file->OpenFiles(path, options));
+    file->scratch_.directory = file->outputs_[0]->file->directory();
+  }
+  if (!spec.pattern) RB_RETURN_IF_ERROR(file->OpenWriter(path, options, every_row));
   return file;
 }
 
@@ -90,7 +101,8 @@ absl::Status ExportFile::OpenFiles(const std::string& path, const ExportOptions&
   return config->Write(formats::ProjectorConfig(spec_.name));
 }
 
-absl::Status ExportFile::OpenWriter(const ExportOptions& options, bool every_row) {
+absl::Status ExportFile::OpenWriter(const std::string& path, const ExportOptions& options,
+                                    bool every_row) {
   const FileFormat format = result_.format;
   const bool strings = spec_.keys == KeyType::kString;
   loses_ids_ = !formats::TakesKeys(format) && keys_ == nullptr;
@@ -105,21 +117,35 @@ absl::Status ExportFile::OpenWriter(const ExportOptions& options, bool every_row
                                    .rows = every_row ? spec_.rows : std::nullopt,
                                    .tensor = options.tensor,
                                    .raw_keys = options.raw_keys,
+                                   .vectors = options.vectors.value_or(VectorColumns::kFixedList),
                                    .scratch = scratch_};
   if (!by_position) writing.names = strings ? RowNames::kStrings : RowNames::kIds;
-
-  // A bound may be far beyond the rows that are stored. No format takes under 2 bytes a value.
-  Output& output = *outputs_[0];
-  const std::optional<uint64_t> free = output.file->FreeBytes();
-  const uint64_t squeeze = output.gzip ? formats::kMaxInflation : 1;
-  if (every_row && free && *spec_.rows / squeeze > *free / 2 / spec_.dim) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "%d rows of %d values do not fit the %s that are free: --only-stored leaves out the rows "
-        "that were never written",
-        *spec_.rows, spec_.dim, FormatBytes(*free)));
+  if (formats::NeedsArrow(format)) {
+    RB_ASSIGN_OR_RETURN(
+        writing.arrow,
+        formats::ArrowWorker::Start(options.arrow_command, std::nullopt, scratch_.interrupted));
   }
+  if (options.part_rows > 0) {
+    RB_ASSIGN_OR_RETURN(auto parts, ExportParts::Create(path, format, options.part_rows, writing));
+    parts_ = parts.get();
+    writer_ = std::move(parts);
+    return every_row ? CheckRoom(parts_->FreeBytes(), 1) : absl::OkStatus();
+  }
+  Output& output = *outputs_[0];
+  if (every_row)
+    RB_RETURN_IF_ERROR(
+        CheckRoom(output.file->FreeBytes(), output.gzip ? formats::kMaxInflation : 1));
   RB_ASSIGN_OR_RETURN(writer_, formats::MakeWriter(format, output.sink(), writing));
   return absl::OkStatus();
+}
+
+// A bound may be far beyond the rows that are stored. No format takes under 2 bytes a value.
+absl::Status ExportFile::CheckRoom(std::optional<uint64_t> free, uint64_t squeeze) const {
+  if (!free || *spec_.rows / squeeze <= *free / 2 / spec_.dim) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%d rows of %d values do not fit the %s that are free: --only-stored leaves out the rows "
+      "that were never written",
+      *spec_.rows, spec_.dim, FormatBytes(*free)));
 }
 
 absl::Status ExportFile::KeysLostError() const {
@@ -167,6 +193,10 @@ absl::StatusOr<ExportResult> ExportFile::Commit() {
   }
   if (scratch_.interrupted && scratch_.interrupted()) return absl::CancelledError("interrupted");
   for (const std::unique_ptr<Output>& output : outputs_) RB_RETURN_IF_ERROR(output->file->Commit());
+  if (parts_ != nullptr) {
+    RB_RETURN_IF_ERROR(parts_->Commit());
+    result_.bytes = parts_->bytes();
+  }
   made_directory_.clear();
   return result_;
 }

@@ -10,6 +10,7 @@
 #include "client/io/files.h"
 #include "client/io/gzip.h"
 #include "client/io/sorter.h"
+#include "client/transfer/export_parts.h"
 #include "rowbank/transfer.h"
 
 namespace rowbank::client {
@@ -45,7 +46,8 @@ class ExportFile {
 
   absl::StatusOr<formats::Sink*> Add(const std::string& path);
   absl::Status OpenFiles(const std::string& path, const ExportOptions& options);
-  absl::Status OpenWriter(const ExportOptions& options, bool every_row);
+  absl::Status OpenWriter(const std::string& path, const ExportOptions& options, bool every_row);
+  absl::Status CheckRoom(std::optional<uint64_t> free, uint64_t squeeze) const;
   absl::Status WriteKeys(const RowBatch& rows);
   absl::Status KeysLostError() const;
 
@@ -56,6 +58,7 @@ class ExportFile {
   std::vector<std::unique_ptr<Output>> outputs_;  // The first one has the values.
   formats::Sink* keys_ = nullptr;
   std::unique_ptr<formats::RowWriter> writer_;
+  ExportParts* parts_ = nullptr;  // It is writer_, in an export to parts, which has no outputs_.
   bool loses_ids_ = false;
 };
 

@@ -19,21 +19,22 @@ namespace rowbank::client {
 struct Import {
   // Returns a new reader at the start of the file.
   absl::StatusOr<formats::Reader> Open() const;
-  // Stages an empty table, and drops the one of an earlier attempt.
+  // Stages an empty table, and drops the one of an earlier attempt. A preview only notes its spec.
   absl::Status Stage(const TableSpec& fitted);
   // Reports progress. `total` is unset if the file does not state it.
   void Report(int64_t done, std::optional<int64_t> total) const;
 
-  Cluster& cluster;
+  Cluster* cluster;  // It is null in a preview, which sends nothing.
   const TableSpec& spec;
+  const std::string& path;
   const ImportOptions& options;
   const net::CallContext& context;
   formats::ReadOptions reading = {};
-  std::shared_ptr<formats::InputFile> file = {};
+  std::shared_ptr<formats::InputFile> file = {};  // It is null for a directory.
   std::shared_ptr<formats::InputFile> keys_file = {};
   std::optional<StagedTables> staging = {};
   std::shared_ptr<RemoteTable> staged = {};
-  std::vector<std::string> notes = {};
+  ImportPreview found = {};
 };
 
 absl::Status ImportRows(Import& import, std::unique_ptr<formats::RowReader> reader);

@@ -25,6 +25,7 @@ using formats::Rows;
 
 constexpr size_t kBatchBytes = size_t{8} << 20;
 constexpr size_t kBytesBesideValues = 128;  // For each row, in the file's keys and in the write.
+constexpr size_t kPreviewRows = 3;
 
 size_t BatchRows(int dim) { return kBatchBytes / (sizeof(float) * dim + kBytesBesideValues); }
 
@@ -45,13 +46,14 @@ class Sender {
       : import_(import), background_(import.context.interrupted) {}
 
   absl::Status Send(const Rows& rows) {
+    if (import_.cluster == nullptr) return absl::OkStatus();
     IndexedSlices slices = {.indices = rows.ids, .values = rows.values};
     if (import_.staged->spec().keys == KeyType::kString)
       slices = {.values = rows.values, .keys = &rows.keys};
     const WriteInput input = {import_.staged, slices};
     RB_ASSIGN_OR_RETURN(
         const std::shared_ptr<Write> write,
-        Write::Prepare(import_.cluster, WriteKind::kAssign, {&input, 1}, import_.context));
+        Write::Prepare(*import_.cluster, WriteKind::kAssign, {&input, 1}, import_.context));
     ++sequence_;
     write->Stamp({client_, sequence_, sequence_});
     const net::CallContext context = {import_.context.timeout, background_.Interrupted()};
@@ -119,7 +121,8 @@ class FittedRows {
     } else if (names != RowNames::kIds) {
       const std::string_view key = rows_.keys[i];
       const auto id = guessed_ids_ ? formats::ParsePlainId(key) : formats::ParseId(key);
-      if (!id && !guessed_ids_) return Fault("the key %s is not an int64 id", Quoted(key));
+      if (!id && !guessed_ids_)
+        return Fault("the key %s is not an int64 id, nor a uint64 one", Quoted(key));
       if (!id) word_ = i;
       rows_.ids.push_back(id.value_or(0));
     }
@@ -175,6 +178,7 @@ class RowImport {
     if (!file.word()) RB_RETURN_IF_ERROR(import_.Stage(spec_));
     int64_t done = 0;
     while (more) {
+      if (done == 0) KeepFirstRows(file);
       RB_RETURN_IF_ERROR(Take(file));
       import_.Report(done += static_cast<int64_t>(file.rows().size()), file.contents().rows);
       RB_ASSIGN_OR_RETURN(more, file.Next());
@@ -182,23 +186,37 @@ class RowImport {
     RB_RETURN_IF_ERROR(sender_.Wait());
     if (const std::optional<size_t> word = file.word()) {
       if (done + *word == 0) return false;
-      import_.notes.push_back(absl::StrFormat("the keys are strings, since that of %s is %s",
-                                              file.Place(file.rows().places[*word]),
-                                              Quoted(file.rows().keys[*word])));
+      import_.found.notes.push_back(absl::StrFormat("the keys are strings, since that of %s is %s",
+                                                    file.Place(file.rows().places[*word]),
+                                                    Quoted(file.rows().keys[*word])));
       return false;
     }
-    import_.notes.insert(import_.notes.begin(), file.contents().notes.begin(),
-                         file.contents().notes.end());
-    if (!padding_note_.empty()) import_.notes.push_back(padding_note_);
+    import_.found.notes.insert(import_.found.notes.begin(), file.contents().notes.begin(),
+                               file.contents().notes.end());
+    if (!padding_note_.empty()) import_.found.notes.push_back(padding_note_);
+    import_.found.rows = done;
     RB_RETURN_IF_ERROR(SettleRepeats());
     import_.Report(done, done);
     return true;
   }
 
  private:
+  void KeepFirstRows(FittedRows& file) const {
+    ImportPreview& found = import_.found;
+    found.first_ids.clear();
+    found.first_values.clear();
+    for (size_t i = 0; i < std::min(file.rows().size(), kPreviewRows); ++i) {
+      if (file.by_key()) found.first_keys.emplace_back(file.rows().keys[i]);
+      if (!file.by_key()) found.first_ids.push_back(file.ids()[i]);
+      found.first_values.insert(found.first_values.end(), file.ValuesOf(i).begin(),
+                                file.ValuesOf(i).end());
+    }
+  }
+
   absl::Status Take(FittedRows& file) {
     const std::span<const int64_t> ids = file.ids();
-    const auto padding = std::ranges::find(ids, import_.staged->spec().padding_id);
+    const auto padding =
+        std::ranges::find(ids, spec_.padding_key ? KeyId(*spec_.padding_key) : spec_.padding_id);
     if (const size_t i = padding - ids.begin();
         i < ids.size() && std::ranges::count(file.ValuesOf(i), 0.0F) < spec_.dim) {
       padding_note_ = "the values of " + file.NameOf(i) + " were left out, since it is the padding";
@@ -231,9 +249,10 @@ class RowImport {
     }));
     if (repeats == 0) return absl::OkStatus();
     if (rule == OnRepeat::kRefuse) return RepeatError(earliest.first, earliest.second, repeats);
-    import_.notes.push_back(absl::StrFormat("%s with a repeated key %s left out",
-                                            Counted(repeats, "row"),
-                                            repeats == 1 ? "was" : "were"));
+    import_.found.rows -= repeats;
+    import_.found.notes.push_back(absl::StrFormat("%s with a repeated key %s left out",
+                                                  Counted(repeats, "row"),
+                                                  repeats == 1 ? "was" : "were"));
     return rule == OnRepeat::kFirst ? SendAgain(firsts) : absl::OkStatus();
   }
 

@@ -60,7 +60,7 @@ from rowbank._spec import (
     Uniform,
     Zeros,
 )
-from rowbank._transfer import ExportResult
+from rowbank._transfer import ExportResult, ImportPreview
 
 __version__: str = _extension_module.VERSION
 
@@ -81,6 +81,7 @@ __all__ = [
     "FailedPreconditionError",
     "FrozenError",
     "Ftrl",
+    "ImportPreview",
     "IndexedSlices",
     "Initializer",
     "InvalidArgumentError",

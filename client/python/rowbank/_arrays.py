@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rowbank._columns import column_as_array, is_column, stacked
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from rowbank._extension import native
+from rowbank._frameworks import is_instance
 
 Ids: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float32]
-# A number, a nested list, a NumPy array or a framework's tensor.
+# A number, a nested list, a NumPy array, a framework's tensor or a column of a data frame.
 ArrayLike: TypeAlias = Any
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -31,7 +33,8 @@ def as_ids(ids: ArrayLike, what: str = "ids") -> Ids:
             return np.empty(array.shape, np.int64)
         if kind == "O" or isinstance(ids, list | tuple):
             # NumPy makes floats of a list with integers on both sides of 2**63.
-            items = [as_id(item, what) for item in np.asarray(ids, object).flat]
+            objects = array if kind == "O" else np.asarray(ids, object)
+            items = [as_id(item, what) for item in objects.flat]
             return np.array(items, np.int64).reshape(array.shape)
         raise _not_integers(what, array.dtype.name)
     if array.dtype == np.uint64:
@@ -130,12 +133,6 @@ def as_path(path: PathLike) -> bytes:
     return encoded
 
 
-def is_instance(value: object, module: str, name: str) -> bool:
-    """Whether `value` is of a framework's class, without importing the framework."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(value, kind)
-
-
 def is_narrow_jax_array(ids: ArrayLike) -> bool:
     """Whether some ids are in a JAX array of under 64 bits, which may have truncated them."""
     if isinstance(ids, list | tuple):
@@ -146,7 +143,7 @@ def is_narrow_jax_array(ids: ArrayLike) -> bool:
 
 def as_array(value: ArrayLike, what: str) -> NDArray[Any]:
     if type(value) is np.ndarray:
-        return value
+        return stacked(value, what) if value.dtype.hasobject else value
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise InvalidArgumentError(f"{what} have masked elements; fill or drop them first")
     try:
@@ -154,7 +151,11 @@ def as_array(value: ArrayLike, what: str) -> NDArray[Any]:
             if value.dtype == sys.modules["torch"].bfloat16:
                 value = value.float()
             value = value.numpy(force=True)
+        elif not isinstance(value, list | tuple) and is_column(value):
+            return column_as_array(value, what)
         return np.asarray(value)
+    except InvalidArgumentError:
+        raise
     except (TypeError, ValueError) as error:
         raise InvalidTypeError(f"{what} must be a dense, rectangular array: {error}") from None
 

@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, as_floats, as_ids, is_narrow_jax_array
+from rowbank._arrays import ArrayLike, Ids, as_floats, as_ids, is_narrow_jax_array
+from rowbank._columns import flattened
 from rowbank._errors import InvalidArgumentError
 from rowbank._extension import native
 from rowbank._keys import as_ids_or_keys
@@ -19,7 +20,8 @@ class Bags:
     """Ids or string keys in groups, each of which is pooled into one row.
 
     With `offsets`, `ids` is flat and each offset tells where a bag starts; the last bag runs to the
-    end. Without them, the last axis of `ids` holds the bags. `weights` has the shape of `ids`.
+    end. Without them, the last axis of `ids` holds the bags. Those may differ in length, in a list
+    of lists or in a column of Arrow, pandas or Polars. `weights` has the shape of `ids`.
 
         sum    sum(w * row)
         mean   sum(w * row) / sum(w)
@@ -41,8 +43,12 @@ class Bags:
         if mode not in get_args(Mode):
             raise InvalidArgumentError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
         self._mode = mode
-        self._ids = as_ids_or_keys(ids, "ids")
         self._may_be_truncated = is_narrow_jax_array(ids)
+        if offsets is None and (ragged := flattened(ids, "ids", only_ragged=True)):
+            ids, lengths = ragged
+            offsets = np.cumsum(lengths) - lengths
+            weights = None if weights is None else _ragged_weights(weights, lengths)
+        self._ids = as_ids_or_keys(ids, "ids")
         if offsets is None:
             if self._ids.ndim < 2:
                 raise InvalidArgumentError(
@@ -70,3 +76,10 @@ class Bags:
             return self._offsets, self._weights, self._mode
         weights = None if self._weights is None else self._weights.copy()
         return self._offsets.copy(), weights, self._mode
+
+
+def _ragged_weights(weights: ArrayLike, lengths: Ids) -> ArrayLike:
+    flat = flattened(weights, "weights", only_ragged=False)
+    if flat is None or not np.array_equal(flat[1], lengths):
+        raise InvalidArgumentError("weights must have a list for each bag, as long as its ids")
+    return flat[0]

@@ -14,7 +14,6 @@ from rowbank import _creation, _dialing, _snapshots, _transfer
 from rowbank._arrays import (
     ArrayLike,
     Floats,
-    Ids,
     PathLike,
     as_float,
     as_int,
@@ -246,7 +245,47 @@ class Bank(SnapshotCalls):
         )
         return cast(SparseVariable, self._adopt_created(opened, bool(resume)))
 
+    @overload
     def import_table(
+        self, name: str, path: PathLike, *, dry_run: Literal[True], **options: Any
+    ) -> _transfer.ImportPreview: ...
+    @overload
+    def import_table(
+        self,
+        name: str,
+        path: PathLike,
+        *,
+        tensor: str | None = ...,
+        keys_file: PathLike | None = ...,
+        replace: bool = ...,
+        format: str | None = ...,
+        key_column: str | int | None = ...,
+        values: str | int | Iterable[str | int] | None = ...,
+        delimiter: str | None = ...,
+        header: bool | None = ...,
+        decimal: Literal[".", ","] | None = ...,
+        trim_keys: bool | None = ...,
+        encoding: str | None = ...,
+        on_repeat: Literal["refuse", "first", "last", "sum"] = ...,
+        dry_run: Literal[False] = ...,
+        progress: Progress | None = ...,
+        dim: int | None = ...,
+        dtype: Any = ...,
+        keys: Literal["integer", "string"] | None = ...,
+        rows: int | None = ...,
+        padding_id: int | None = ...,
+        padding_key: str | bytes | None = ...,
+        optimizer: Optimizer = ...,
+        init: Initializer = ...,
+        seed: int | None = ...,
+        admit_after: int = ...,
+        admit_window: int = ...,
+        expire_after_steps: int = ...,
+        expire_after_seconds: int = ...,
+        keep_changes_seconds: int = ...,
+        frozen: bool = ...,
+    ) -> Table: ...
+    def import_table(  # type: ignore[misc]
         self,
         name: str,
         path: PathLike,
@@ -256,10 +295,14 @@ class Bank(SnapshotCalls):
         replace: bool = False,
         format: str | None = None,
         key_column: str | int | None = None,
+        values: str | int | Iterable[str | int] | None = None,
+        delimiter: str | None = None,
         header: bool | None = None,
         decimal: Literal[".", ","] | None = None,
+        trim_keys: bool | None = None,
         encoding: str | None = None,
         on_repeat: Literal["refuse", "first", "last", "sum"] = "refuse",
+        dry_run: bool = False,
         progress: Progress | None = None,
         dim: int | None = None,
         dtype: Any = None,
@@ -276,26 +319,31 @@ class Bank(SnapshotCalls):
         expire_after_seconds: int = 0,
         keep_changes_seconds: int = 0,
         frozen: bool = False,
-    ) -> Table:
+    ) -> Table | _transfer.ImportPreview:
         """Creates a table from a file, all or nothing. A sparse matrix gives a SparseVariable.
 
         What is left None is found from the file. A fault in it raises InvalidArgumentError, which
-        names the line. What was skipped, rounded or assumed is logged as a warning. The arguments
-        from `dim` on are those of `create_table`.
+        names the line, and so does a file that can be read in several ways. What was skipped or
+        rounded is logged as a warning. The arguments from `dim` on are those of `create_table`.
 
         Args:
             name: The table's.
-            path: An .npy, .npz, safetensors, word2vec, GloVe, CSV, TSV or Matrix Market file.
+            path: A Parquet, Arrow, .npy, .npz, safetensors, word2vec, GloVe, CSV, TSV, JSON Lines
+                or Matrix Market file, or a directory of Parquet or Arrow files.
             tensor: Which array of an .npz or safetensors file.
             keys_file: A list of keys, one a line, for a file whose rows have none.
             replace: Takes the place of a table of this name. If all ranks of a torch.distributed
                 job ask for that, it is done once.
             format: As `rowbank import --format` takes it.
             key_column: A column's name or its number from 1, the name of an array, or "none".
+            values: The columns of values: names, numbers from 1, or texts as "e0-e63" and "e*".
+            delimiter: What stands between cells. A space stands for any run of blanks.
             header: Whether the first line names the columns.
             decimal: The decimal mark.
+            trim_keys: Whether blanks around a key without quotes are left out.
             encoding: That of a text without a byte-order mark, in iconv's terms, as "UTF-16LE".
             on_repeat: For a key or an entry that comes twice. "sum" is for a sparse matrix.
+            dry_run: Only reads and checks the file, and returns an ImportPreview.
             progress: Called with the rows done and their total, which may be an estimate.
         """
         key_type = keys or ("integer" if padding_key is None else "string")
@@ -313,21 +361,16 @@ class Bank(SnapshotCalls):
                 keep_changes_seconds=keep_changes_seconds,
                 frozen=frozen,
             )
-            if decimal not in (None, ".", ","):
-                raise InvalidArgumentError(f"decimal must be '.' or ',', not {decimal!r}")
-            if not isinstance(header, bool | None):
-                raise InvalidTypeError(f"header must be True, False or None, not {header!r}")
-            options = _transfer.file_options(path, format, keys_file) | {
-                "tensor": "" if tensor is None else as_text(tensor, "tensor"),
+            options = _transfer.file_options(path, format, keys_file, tensor) | {
+                **_transfer.text_options(delimiter, header, decimal, trim_keys, encoding),
+                **_transfer.column_options(key_column, values),
                 "replace": bool(replace),
-                "key_column": _transfer.as_column(key_column),
-                "header": header,
-                "decimal": decimal,
-                "encoding": "" if encoding is None else as_text(encoding, "encoding"),
                 "on_repeat": as_text(on_repeat, "on_repeat"),
                 "has_dtype": dtype is not None,
                 "has_keys": keys is not None,
             }
+        if dry_run:
+            return _transfer.preview_import(spec, options, progress or no_progress)
         self.flush()
         handle = _transfer.import_table(self._connection(), spec, options, progress or no_progress)
         return self._adopt(handle)
@@ -760,7 +803,8 @@ class Table(TableReads):
     def assign(self, ids: ArrayLike, values: ArrayLike | None = None) -> None:
         """Sets rows, given as for `push`. Of duplicate ids the last counts.
 
-        Like `scatter_add` and `scatter_sub`, it leaves the optimizer's state and the step alone.
+        `values` may be a column of vectors, of Arrow, pandas or Polars. Like `scatter_add` and
+        `scatter_sub`, it leaves the optimizer's state and the step alone.
         """
         self._write(ids, values, native.Table.assign, native.sparse_assign)
 
@@ -873,7 +917,7 @@ class SparseVariable(SparseReads, Table):
     "CSR order" is by row, and within a row by column. The arrays of the pattern are read-only.
     """
 
-    def scan(self) -> Iterator[tuple[Ids, Floats]]:
+    def scan(self, *, format: str = "numpy") -> Iterator[Any]:
         """Not for a sparse variable, whose rows may be too wide: use `to_coo`."""
         raise InvalidArgumentError(
             f"table {self.name!r} is a sparse variable: read it with to_coo() or to_scipy()"

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, Floats, Ids, as_array, as_floats, as_ids, is_instance
+from rowbank._arrays import ArrayLike, Floats, Ids, as_array, as_floats, as_ids
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
+from rowbank._frameworks import is_instance
 
 _TRIPLES = (
     "(rows, columns, values) are three vectors, and (indices, values, dense_shape) has indices of "

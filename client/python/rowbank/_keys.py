@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rowbank._arrays import ArrayLike, Ids, as_array, as_ids, is_instance
+from rowbank._arrays import ArrayLike, Ids, as_array, as_ids
+from rowbank._columns import is_column
 from rowbank._errors import InvalidArgumentError, InvalidTypeError
 from rowbank._extension import native
+from rowbank._frameworks import is_instance
 
 # An array of str.
 Texts: TypeAlias = NDArray[np.object_]
@@ -90,6 +92,8 @@ def as_names(key_type: str, given: ArrayLike) -> Names:
 
 def as_ids_or_keys(given: ArrayLike, what: str) -> Names:
     """Tells keys from ids by their type, for an object that is made before its table is known."""
+    if not isinstance(given, np.ndarray | list) and is_column(given):
+        given = as_array(given, what)
     return as_keys(given) if is_text(given) else as_ids(given, what)
 
 
@@ -101,10 +105,12 @@ def is_text(given: ArrayLike) -> bool:
         return True
     if is_instance(given, "tensorflow", "Tensor"):
         return bool(given.dtype.name == "string")
+    if not isinstance(given, np.ndarray) and is_column(given):
+        return is_text(as_array(given, "keys"))
     kind = getattr(getattr(given, "dtype", None), "kind", None)
     if kind != "O":
         return kind in ("U", "S", "T")
-    return isinstance(next(iter(np.asarray(given).flat), None), str | bytes)
+    return is_text(np.asarray(given).flat[:1].tolist())
 
 
 def ids_of(names: Names) -> Ids:
@@ -183,8 +189,7 @@ def _not_a_key(item: object, position: int, what: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"{what} must be valid Unicode, but {shown} has a surrogate")
     if isinstance(item, list | tuple | np.ndarray):
         return InvalidTypeError(
-            f"{what} must be a rectangular array: pad the lists, or give bags as a flat list with "
-            "offsets"
+            f"{what} must be a rectangular array: pad the lists, or pool them as bags"
         )
     return InvalidTypeError(
         f"{what} must be str or bytes, but {shown} is of type {type(item).__name__}"

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rowbank._arrays import is_instance
 from rowbank._errors import FailedPreconditionError
+from rowbank._frameworks import is_instance
 
 _T = TypeVar("_T")
 

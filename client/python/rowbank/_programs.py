@@ -1,5 +1,7 @@
 """The programs that come with the package, and the commands that run them."""
 
+import importlib.util
+import json
 import os
 import signal
 import sys
@@ -13,11 +15,20 @@ def path_of(program: str) -> Path:
     return Path(native.__file__).parent / "_bin" / program
 
 
+def arrow_command() -> list[str]:
+    """Starts rowbank.arrow_worker with this process's packages. Without pyarrow it is empty."""
+    if not sys.executable or importlib.util.find_spec("pyarrow") is None:
+        return []
+    code = "import sys; sys.path[:] = sys.argv[1:]; from rowbank.arrow_worker import main; main()"
+    return [sys.executable, "-c", code, *map(str, sys.path)]
+
+
 def server() -> NoReturn:
     _become("rowbank-server")
 
 
 def cli() -> NoReturn:
+    os.environ["ROWBANK_ARROW_COMMAND"] = json.dumps(arrow_command())
     _become("rowbank")
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from rowbank._arrays import Floats, as_float, as_ids, as_int, as_rows, empty, is_instance
+from rowbank._arrays import Floats, as_float, as_ids, as_int, as_rows, empty
 from rowbank._bags import Bags
+from rowbank._columns import is_frame, split_frame
 from rowbank._entries import PatternValues, as_coo
 from rowbank._errors import Checking, InvalidTypeError
 from rowbank._extension import native
+from rowbank._frameworks import is_instance
 from rowbank._keys import Names, as_names
 from rowbank._slices import as_slices
 from rowbank._spec import TableInfo, encode_optimizer
@@ -90,5 +92,8 @@ def as_gradient(ids: Any, rows: Any) -> Any:
     """Joins the one or two arguments of a write into one gradient, as `Bank.push` takes it."""
     if rows is not None:
         return ids, rows
+    if is_frame(ids):
+        with Checking(write=True):
+            return split_frame(ids)
     # A tuple of two ids must not pass for an id and its row.
     return list(ids) if type(ids) is tuple and len(ids) == 2 else ids

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import TypeAlias
 
 from rowbank._arrays import Floats, Ids
@@ -20,7 +20,9 @@ _STOP_SECONDS = 10
 _running: dict[threading.Thread, threading.Event] = {}
 
 
-def read_batches(handle: native.Table, dim: int, as_stored: bool = False) -> Iterator[Batch]:
+def read_batches(
+    handle: native.Table, dim: int, as_stored: bool = False
+) -> Generator[Batch, None, None]:
     """Scans on a thread of its own, which ends soon after the iterator is closed or collected.
 
     With `as_stored`, the `dim` floats of a row stand for all of its stored bytes.

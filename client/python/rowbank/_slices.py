@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_rows, is_instance
+from rowbank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_rows
 from rowbank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from rowbank._extension import native
+from rowbank._frameworks import is_instance
 from rowbank._keys import Keys, Names, Texts, as_ids_or_keys, as_texts, ids_of, keys_in, named
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from rowbank._arrays import (
     ArrayLike,
     Floats,
     PathLike,
+    as_int,
     as_text,
 )
 from rowbank._changes import ChangeBatch, read_changes
+from rowbank._columns import as_frame
 from rowbank._errors import (
     InvalidArgumentError,
 )
@@ -68,14 +71,26 @@ class TableReads(Handle):
         """
         return read_changes(self._handle(), self._info, since)
 
-    def scan(self) -> Iterator[Batch]:
+    @overload
+    def scan(self, *, format: Literal["numpy"] = ...) -> Iterator[Batch]: ...
+    @overload
+    def scan(self, *, format: Literal["arrow", "pandas"]) -> Iterator[Any]: ...
+    def scan(self, *, format: str = "numpy") -> Iterator[Any]:
         """Yields every stored row once, as batches of (ids, rows), in no stated order.
 
         A table of string keys gives those in place of the ids, as an array of str.
 
         It sees all writes acknowledged before the first batch is asked for, and perhaps later ones.
+
+        Args:
+            format: With "arrow" each batch is a RecordBatch, and with "pandas" a DataFrame. Either
+                has the columns "id" or "key", and "embedding".
         """
-        yield from read_batches(self._handle(), self.dim)
+        if format not in ("numpy", "arrow", "pandas"):
+            raise InvalidArgumentError(f"format must be numpy, arrow or pandas, not {format!r}")
+        with contextlib.closing(read_batches(self._handle(), self.dim)) as batches:
+            for batch in batches:
+                yield batch if format == "numpy" else as_frame(format, *batch)
 
     def inspect(self, ids: ArrayLike) -> list[RowState]:
         """Returns each row with its optimizer's state, its count of updates and its last step."""
@@ -113,10 +128,12 @@ class TableReads(Handle):
         path: PathLike,
         *,
         format: str | None = None,
-        tensor: str = "weight",
+        tensor: str | None = None,
         keys_file: PathLike | None = None,
         only_stored: bool = False,
         raw_keys: bool = False,
+        vectors: Literal["fixed-list", "list", "columns"] | None = None,
+        part_rows: int | None = None,
         progress: Progress | None = None,
     ) -> ExportResult:
         """Writes the keys and values to a file, which appears or is replaced only once it is whole.
@@ -126,16 +143,20 @@ class TableReads(Handle):
         Args:
             path: Its ending gives the format, and a further ".gz" compresses it.
             format: As `rowbank export --format` takes it. For "projector", `path` is a directory.
-            tensor: The name of the array of values in an .npz or safetensors file.
+            tensor: The name of the values: by default "weight" in an .npz or safetensors file, and
+                "embedding" in Parquet, Arrow and JSON Lines.
             keys_file: A second file, for the keys, one a line.
             only_stored: Leaves out the rows of a bounded table that were never written.
             raw_keys: In CSV and TSV, does not guard keys against spreadsheets.
+            vectors: How Parquet and Arrow hold the values. By default they are lists of fixed size.
+            part_rows: Makes `path` a directory of Parquet or Arrow files of so many rows.
             progress: Called with the rows done and their total.
         """
-        options = _transfer.file_options(path, format, keys_file) | {
-            "tensor": as_text(tensor, "tensor"),
+        options = _transfer.file_options(path, format, keys_file, tensor) | {
             "only_stored": bool(only_stored),
             "raw_keys": bool(raw_keys),
+            "vectors": None if vectors is None else as_text(vectors, "vectors"),
+            "part_rows": 0 if part_rows is None else as_int(part_rows, "part_rows", 1),
         }
         self.bank.flush()
         return _transfer.export_table(self._handle(), options, progress or no_progress)

@@ -2,23 +2,45 @@
 
 import contextlib
 import logging
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from rowbank import _job
 from rowbank._arrays import PathLike, as_int, as_path, as_text
-from rowbank._errors import Error
+from rowbank._errors import Error, InvalidArgumentError, InvalidTypeError
 from rowbank._extension import native
+from rowbank._programs import arrow_command
 from rowbank._snapshots import Progress
 
 _log = logging.getLogger("rowbank")
 # An option of the command line, as the client's messages name it, and any value.
 _FLAG = re.compile(
-    r"--(decimal|dim|encoding|format|header|key-column|keys-file|on-repeat|only-stored|replace|rows"
-    r"|tensor)(?:=(\w+(?:-\w+)*|,))?"
+    r"--(decimal|delimiter|dim|encoding|format|header|key-column|keys-file|on-repeat|only-stored"
+    r"|part-rows|replace|rows|tensor|trim-keys|values|vectors)(?:=([\w#]+(?:[-,][\w#]+)*|[,.]))?"
 )
+
+
+@dataclass(frozen=True)
+class ImportPreview:
+    """What `Bank.import_table` would make of a file."""
+
+    format: str
+    rows: int
+    """For a sparse variable, this counts its entries."""
+    dim: int
+    dtype: str
+    keys: str
+    """Either "integer" or "string"."""
+    syntax: str
+    """How text is cut into cells. Like the next two, it is for people, and may be empty."""
+    key_source: str
+    value_source: str
+    first_rows: list[tuple[int | str, list[float]]]
+    """The id or the key, and the values, of the file's first few rows."""
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -53,20 +75,65 @@ def export_table(handle: native.Table, options: dict[str, Any], progress: Progre
         return ExportResult(*native.export_table(handle, options, progress))
 
 
-def file_options(path: PathLike, format: str | None, keys_file: PathLike | None) -> dict[str, Any]:
+def preview_import(
+    spec: dict[str, Any], options: dict[str, Any], progress: Progress
+) -> ImportPreview:
+    with _naming_arguments():
+        found = native.preview_import(spec, options, progress)
+    keys, values, dim = found.pop("first_keys"), found.pop("first_values"), found["dim"]
+    keys = [key if isinstance(key, int) else key.decode(errors="surrogateescape") for key in keys]
+    rows = [(key, values[i * dim : (i + 1) * dim]) for i, key in enumerate(keys)]
+    return ImportPreview(**found, first_rows=rows)
+
+
+def file_options(
+    path: PathLike, format: str | None, keys_file: PathLike | None, tensor: str | None
+) -> dict[str, Any]:
     return {
         "path": as_path(path),
         "format": None if format is None else as_text(format, "format"),
         "keys_file": b"" if keys_file is None else as_path(keys_file),
+        "tensor": "" if tensor is None else as_text(tensor, "tensor"),
+        "arrow_command": [os.fsencode(word) for word in arrow_command()],
     }
 
 
-def as_column(column: str | int | None) -> str:
-    if column is None:
-        return ""
-    if isinstance(column, str):
-        return as_text(column, "key_column")
-    return str(as_int(column, "key_column", 1))
+def text_options(
+    delimiter: str | None,
+    header: bool | None,
+    decimal: str | None,
+    trim_keys: bool | None,
+    encoding: str | None,
+) -> dict[str, Any]:
+    if decimal not in (None, ".", ","):
+        raise InvalidArgumentError(f"decimal must be '.' or ',', not {decimal!r}")
+    flags = {"header": header, "trim_keys": trim_keys}
+    for name, flag in flags.items():
+        if not isinstance(flag, bool | None):
+            raise InvalidTypeError(f"{name} must be True, False or None, not {flag!r}")
+    return flags | {
+        "delimiter": None if delimiter is None else as_text(delimiter, "delimiter"),
+        "decimal": decimal,
+        "encoding": "" if encoding is None else as_text(encoding, "encoding"),
+    }
+
+
+def column_options(
+    key_column: str | int | None, values: str | int | Iterable[str | int] | None
+) -> dict[str, Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [] if values is None else [values]
+    elif not (values := list(values)):
+        raise InvalidArgumentError("values must name at least one column")
+    return {
+        "key_column": "" if key_column is None else _as_column(key_column, "key_column"),
+        "values": [_as_column(column, "values") for column in values],
+    }
+
+
+def _as_column(column: str | int, what: str) -> str:
+    """An int is a column's number, even where pandas has named another column so."""
+    return as_text(column, what) if isinstance(column, str) else f"#{as_int(column, what, 1)}"
 
 
 def _as_arguments(message: str) -> str:
@@ -78,9 +145,11 @@ def _as_arguments(message: str) -> str:
             return f"{name}={value != 'no'}"
         if value is None:
             return f"{name}="
-        return f"{name}={value}" if value.isdigit() else f"{name}={value!r}"
+        is_number = value.isdigit() and name in ("dim", "rows")
+        return f"{name}={value}" if is_number else f"{name}={value!r}"
 
-    return _FLAG.sub(argument, message)
+    # Several options in a row become arguments with commas between them.
+    return _FLAG.sub(argument, re.sub(r"(=\S+) (?=--[a-z-]+=)", r"\1, ", message))
 
 
 @contextlib.contextmanager

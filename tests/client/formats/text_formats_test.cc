@@ -105,8 +105,8 @@ TEST(TextFormats, ReadsUtf16WithoutAMarkOnlyIfItIsNamed) {
       EXPECT_EQ(Read(Utf16(text, big_endian), {.encoding = encoding}), kPets);
     }
     const std::string keys = Utf16(u"a\nb\n", big_endian);
-    EXPECT_ERROR(OpenKeyList(MemorySource(keys)), kInvalidArgument, "--encoding");
-    EXPECT_EQ(OpenKeyList(MemorySource(keys), encoding).value()->size(), 2);
+    EXPECT_ERROR(OpenKeyList(MemorySource(keys), 3, {}), kInvalidArgument, "--encoding");
+    EXPECT_EQ(OpenKeyList(MemorySource(keys), 2, {.encoding = encoding}).value()->size(), 2);
   }
 }
 
@@ -156,7 +156,7 @@ TEST(TextFormats, DoesNotTakeAHeaderOfNumbersForARow) {
   for (const char* text :
        {"0,1,2\n7,0.5,1.5\n", "1,2,3\n0.5,1.5,2.5\n", "0,1,2\n0,0,0\n0.5,1.5,2.5\n3.5,4.5,5.5\n",
         "sku,0,1\na,0,0.5\nb,0.5,1.5\n", "word,2019,2020\na,0,0.5\nb,0.5,1.5\n"}) {
-    ExpectRefused({{text, "--header=yes or --header=no"}});
+    ExpectRefused({{text, "with --header=no: "}, {text, "with --header=yes: "}});
   }
   EXPECT_EQ(Read("0,1,2\n7,0.5,1.5\n", {.header = true}), "7=0.5 1.5");
   EXPECT_EQ(Read("0,1,2\n7,0.5,1.5\n", {.header = false}), "0=1 2|7=0.5 1.5");
@@ -228,12 +228,29 @@ TEST(TextFormats, DoesNotTakeASpreadsheetsErrorForARemark) {
 
 TEST(TextFormats, RefusesWhatCouldMeanTwoThings) {
   ExpectRefused({
-      {"1,2\n3,4\n", "--key-column=1 or --key-column=none"},
+      {"1,2\n3,4\n",
+       "with --key-column=1: the key '1' and 1 value, 2\n  with --key-column=none: no key and 2 "
+       "values, 1 2"},
       {"a\t1,234\nb\t5,678\n", "may mark decimals or thousands"},
       {"a;0,5;1,5\nb;1.234;2,5\n", "line 2, column 2"},
-      {"cat,1,2\ndog,0.5,1.5\n", "--header=yes or --header=no"},
+      {"cat,1,2\ndog,0.5,1.5\n", "with --header=yes: the key 'dog'"},
       {"a,b,0.5\nc,d,1.5\n", "--key-column"},
-      {"a,0.5 1.5 2.5\nb,1.5 2.5 3.5\n", "one separator after its key and another"},
+      {"word,count,x,y\na,9,0.5,1\nb,8,1.5,2.5\nc,7,2,0.5\n", "with --values=x-y: "},
+      {"a,12,0.5,1.5\n", "with --values=3-4: the key 'a' and 2 values, 0.5 1.5"},
+      {"id,bias,e0,e1\n7,0.5,1.5,2.5\n", "with --values=e0-e1: "},
+      {"id,a,b\n7,\"[0.5, 1]\",\"[1.5, 2]\"\n", "with --values=b: "},
+      {"id,word,x\n7,cat,0.5\n", "with --key-column=word: the key 'cat'"},
+      {",title,x\n7,Heat,0.5\n3,Up,1.5\n", "with --key-column=1: the key '7'"},
+      {"0,101,0.5\n1,205,1.5\n", "with --key-column=2"},
+      {"0.5,1.5,101\n2.5,3.5,205\n", "with --key-column=3: the key '101'"},
+      {"1.01e+02 0.5\n2.05e+02 1.5\n", "with --key-column=none: "},
+      {"cat,0,1,2\ndog,0.5,1.5,2.5\n", "with --header=no: the key 'cat'"},
+      {"a:1,2,3\nb:4,5,6\n", "--delimiter"},
+      {"a\t3,4\nb\t5,6\n", "between two values, --decimal=."},
+      {"a,0.5\n the,1.5\n", "line 2 has the key ' the' with --trim-keys=no, or 'the' with"},
+      {"a 0.5\n\"\"\"\" 1.5\n", "line 2 has the key '\"\"\"\"' with --format=glove"},
+      {"101=0.5 1.5\n205=2.5 3.5\n", "'101=0.5' may be a key, or a key and a value"},
+      {"id,e0,e1\n", "meant to be empty, give --dim"},
       {"a,1.5\nb,2\nTotal,3.5\n", "line 3 is the total"},
       {"a\nb\nc\n", "no row of numbers"},
       {" \n\n", "empty"},
@@ -243,6 +260,12 @@ TEST(TextFormats, RefusesWhatCouldMeanTwoThings) {
   EXPECT_EQ(Read("a,b,0.5\nc,d,1.5\n", {.key_column = "2"}), "b=0.5|d=1.5");
   EXPECT_EQ(Read("a\t1,234\n", {.decimal = ','}), "a=1.234");
   EXPECT_EQ(Read("a 1\nroute 66 2\n", {.dim = 1}), "a=1|route 66=2");
+  EXPECT_EQ(Read("a\t3,4\nb\t5,6\n", {.decimal = '.'}), "a=3 4|b=5 6");
+  EXPECT_EQ(Read("a,0.5\n the,1.5\n", {.trim_keys = false}), "a=0.5| the=1.5");
+  EXPECT_EQ(Read("a,0.5\n the,1.5\n", {.trim_keys = true}), "a=0.5|the=1.5");
+  EXPECT_EQ(Read("101=0.5 1.5\n", {.delimiter = '='}), "101=0.5 1.5");
+  EXPECT_EQ(Read("7,0.5\n9,1.5\n8,2.5\n", {.key_column = "none"}), "7 0.5|9 1.5|8 2.5");
+  EXPECT_EQ(Read("id,e0,e1\n", {.dim = 2}), "");
   EXPECT_EQ(Read("a,1.5\nb,2\ntotal,7\n"), "a=1.5|b=2|total=7");
 }
 
@@ -263,14 +286,105 @@ TEST(TextFormats, SaysWhatItSkips) {
   EXPECT_THAT(file.places, ElementsAre(3, 4));
 }
 
-TEST(TextFormats, SaysWhatItMayHaveReadOtherwiseThanItWasMeant) {
-  const auto notes = [](std::string_view text) { return ReadWhole(text).value().contents.notes; };
-  EXPECT_THAT(notes("0.5,1.5\n,\n,\n2.5,3.5\n"), ElementsAre(HasSubstr("line 4 is row 1")));
-  EXPECT_THAT(notes("0.5,1.5\n\n2.5,3.5\n,\n"), ElementsAre());
-  EXPECT_THAT(notes("a,0.5\n the,1.5\n of,2.5\n"), ElementsAre(HasSubstr("line 2 is the first")));
-  EXPECT_THAT(notes("a, 0.5\n\" the\", 1.5\n"), ElementsAre());
-  EXPECT_THAT(notes("word,count,x,y\na,9,0.5,1\nb,8,1.5,2\nc,7,2,0.5\n"),
-              ElementsAre(HasSubstr("'count' has only integers")));
+TEST(TextFormats, NeverSkipsARowThatHasLostItsValues) {
+  ExpectRefused({{"0.5,1.5\n,\n2.5,3.5\n", "line 2 has no values"},
+                 {",\n0.5,1.5\n", "line 1 has no values"},
+                 {"x,y\n0.5,1.5\n,\n", "line 3 has no values"},
+                 {"x\n0.5\n\"\"\n1.5\n", "line 3 has no values"},
+                 {"x\n\n0.5\n", "line 2 has no values"},
+                 {"cat,,\ndog,0.5,1.5\n", "line 1"},
+                 {"word,x,y\ncat,,\neel,NA,NA\ndog,0.5,1.5\n", "line 2"},
+                 {"word,title,x\ncat,A cat,\ndog,A dog,0.5\n", "line 2"},
+                 {"a\t0.5\t\nb\t\t1.5\n", "line "},
+                 {"nan 0.5\n", "'nan' is not finite"},
+                 {"word;x;y\na;0,5;5%\nb;1,5;7%\n", "line 2, column 3"}});
+  ExpectAll({"0.5,1.5\n\n2.5,3.5\n\n"}, "0.5 1.5|2.5 3.5");
+}
+
+TEST(TextFormats, ReadsOneSeparatorAfterTheKeyAndAnotherBetweenValues) {
+  for (const std::string after : {",", ";", "\t", "|", ":", ": ", " "}) {
+    for (const std::string between : {",", ", ", ";", "|", " "}) {
+      if (after[0] == between[0] || (after == " " && between == ", ")) continue;
+      ExpectAll({"cat" + after + "0.5" + between + "-1\ndog" + after + "2.25" + between + "3\n"},
+                kPets);
+    }
+  }
+  ExpectAll({"item,vector\n7,1 2\n9,3 4\n", "7\t1 2\n9\t3 4\n"}, "7=1 2|9=3 4");
+  ExpectAll({"user:7\t0.5,1.5\nuser:9\t2.5,3.5\n", "user:7 0.5 1.5\nuser:9 2.5 3.5\n",
+             "user:7,0.5,1.5\nuser:9,2.5,3.5\n"},
+            "user:7=0.5 1.5|user:9=2.5 3.5");
+}
+
+TEST(TextFormats, ReadsAVectorInOneCell) {
+  ExpectAll(
+      {"cat,\"[0.5, -1]\"\ndog,\"[2.25, 3]\"\n", "cat,[0.5, -1]\ndog,[2.25, 3]\n",
+       "cat [ 0.5 -1. ]\ndog [2.25\n 3.  ]\n", "word,v\ncat,\"[ 0.5\n -1. ]\"\ndog,[2.25 3. ]\n",
+       "cat;(0.5, -1)\ndog;(2.25, 3)\n", "cat\t{0.5,-1}\ndog\t{2.25,3}\n",
+       "cat\t[np.float32(0.5), np.float32(-1.0)]\ndog\t[np.float32(2.25), np.float32(3.0)]\n",
+       "cat\tarray([ 0.5, -1. ], dtype=float32)\ndog\ttensor([[2.25, 3.]])\n",
+       ",word,rating,v\n0,cat,4.5,\"['0.5', '-1']\"\n1,dog,3.5,\"['2.25', '3']\"\n"},
+      kPets);
+  ExpectAll({"[0.5, -1]\n[2.25, 3]\n", "v\n\"[0.5, -1]\"\n\"[2.25, 3]\"\n"}, "0.5 -1|2.25 3");
+  ExpectAll({"[ 0.5\n[CLS] 1.5\n] 2.5\n[1] 3.5\n"}, "[=0.5|[CLS]=1.5|]=2.5|[1]=3.5");
+  ExpectRefused({{"a,[0.5 1.5 ... 2.5]\n", "line 1, column 2: the vector was printed with '...'"},
+                 {"a,[0.5 1.5]\nb,[0.5]\n", "line 2, column 2: the vector has 1 value"},
+                 {"a,[0.5 1.5]\nb,[]\n", "line 2, column 2: the vector is missing"},
+                 {"a,[0.5 1.5]\nb,[nan 1.5]\n", "line 2, column 2: 'nan' is not finite"},
+                 {"a,[0.5 1.5]\nb,[0.5 1.5\n", "line 2 has a bracket that is never closed"}});
+}
+
+TEST(TextFormats, TakesTheColumnsThatValuesNames) {
+  const auto pick = [](const char* values, const char* header = "id,n,e1,e0,x-y") {
+    return Read(header + "\n7,1.5,2.5,3.5,4.5\n"s, {.values = {values}});
+  };
+  for (const char* values : {"e0,e1", "e*", "e1-e0", "E1:E0", "3-4", "#4, #3"}) {
+    EXPECT_EQ(pick(values), "7=3.5 2.5") << values;
+  }
+  EXPECT_EQ(pick("x-y,n"), "7=4.5 1.5");
+  EXPECT_EQ(pick("4-"), "7=3.5 4.5");
+  EXPECT_EQ(pick("1-2", "id,0,1,2,3"), "7=2.5 3.5");
+  EXPECT_EQ(pick("#2-#3", "id,0,1,2,3"), "7=1.5 2.5");
+  EXPECT_THAT(pick("2-5", "id,0,1,2,3"), HasSubstr("no column '2-5'"));
+  EXPECT_THAT(pick("z"),
+              HasSubstr("no column 'z'. The columns are #1 to #5, or by name 'id', 'n'"));
+  EXPECT_THAT(pick("n,2"), HasSubstr("column 'n' twice"));
+  EXPECT_EQ(Read("id,b,v\n7,0.5,[1.5 2.5]\n", {.values = {"v", "b"}}), "7=1.5 2.5 0.5");
+}
+
+TEST(JsonLines, ReadsObjectsWithAVectorOrWithNumbers) {
+  ExpectAll({R"({"id":"cat","embedding":[0.5,-1]})"
+             "\n"
+             R"({"embedding":[2.25,3e0],"id":"dog"})",
+             "\ufeff\r\n"
+             R"({ "text": "cat", "x": 0.5, "y": -1.0, "meta": {"a": [1]} })"
+             "\r\n\r\n"
+             R"({"text": "dog", "x": 2.25, "y": 3, "meta": null, "more": "words"})"
+             "\r\n"},
+            kPets);
+  ExpectAll({R"({"v":[0.5,-1]})"
+             "\n"
+             R"({"v":[2.25,3]})"},
+            "0.5 -1|2.25 3");
+  EXPECT_EQ(ReadWhole(R"({"id":"7","v":[0.5]})").value().contents.names, RowNames::kStrings);
+  // By way of a double, this would be rounded twice.
+  EXPECT_EQ(ReadWhole(R"({"v":[7.038531e-26]})").value().values[0], 7.038531e-26F);
+}
+
+TEST(JsonLines, NamesTheLineOfAFault) {
+  const std::string first = R"({"id":1,"v":[0.5,1.5]})"
+                            "\n";
+  ExpectRefused(
+      {{first + R"({"id":2,"v":[0.5]})", "line 2: the field 'v' has 1 value"},
+       {first + R"({"v":[0.5,1.5]})", "line 2: the field 'id' is missing"},
+       {first + R"({"id":2,"v":[0.5,"x"]})", "line 2: the field 'v' is not a list of"},
+       {first + R"({"id":2,"v":[NaN,1.5]})", "line 2: a value is not finite"},
+       {first + R"({"id":2,"id":3,"v":[0.5,1.5]})", "line 2 has the field 'id' twice"},
+       {first + R"({"id":2,"v":[0.5,)", "line 2: its object does not end"},
+       {first + "[1]", "line 2: it is not a JSON object"},
+       {first + "7", "line 2: it is not a JSON object"},
+       {"{\"x\":0.5}\n{\"x\":0.5,\"y\":1.5}", "line 2: the first line has no field 'y'"},
+       {R"({"id":1,"a":[0.5],"b":[1.5]})", "with --values=b: the key '1' and 1 value, 1.5"},
+       {R"([{"id":1,"v":[0.5]}])", "line 1: it is not a JSON object"}});
 }
 
 TEST(TextFormats, CountsLinesAcrossTheEdgesOfItsBuffer) {
@@ -285,17 +399,31 @@ TEST(TextFormats, TakesAValueBelowFloat32ForZero) {
   EXPECT_EQ(Read("a 1e-60 -1e-400\n"), "a=0 -0");
 }
 
-TEST(KeyList, TakesEachLineAsItStands) {
-  const auto join = [](std::string_view keys) -> absl::StatusOr<test::WholeFile> {
+TEST(KeyList, TakesEachLineAsItStandsUnlessItHasColumns) {
+  const auto join = [](std::string_view keys,
+                       const char* column = "") -> absl::StatusOr<test::WholeFile> {
     RB_ASSIGN_OR_RETURN(Reader reader, OpenReader(MemorySource("0.5\n1.5\n2.5\n"), {}));
-    RB_ASSIGN_OR_RETURN(auto list, OpenKeyList(MemorySource(keys)));
+    RB_ASSIGN_OR_RETURN(auto list, OpenKeyList(MemorySource(keys), 3, {.key_column = column}));
     RB_ASSIGN_OR_RETURN(auto rows, WithKeys(std::move(reader.rows), std::move(list)));
     return ReadWhole(*rows, 2);
   };
   ASSERT_OK_AND_ASSIGN(const auto file, join("\xef\xbb\xbf\"\r\n# a \n\n \n\n"));
   EXPECT_THAT(file.keys, ElementsAre("\"", "# a ", " "));
   EXPECT_THAT(file.values, ElementsAre(0.5, 1.5, 2.5));
-  EXPECT_THAT(file.contents.notes, ElementsAre(HasSubstr("line 2 of the list of keys")));
+  for (const char* keys :
+       {"word\tcount\na\t5\nb c\t4\n\"\t2\n", "n\tid\n5\ta\n4\tb c\n2\t\"\"\"\"\n",
+        "title,count\na,5\n\"b c\",4\n\"\"\"\",2\n", "word\na\nb c\n\"\n"}) {
+    ASSERT_OK_AND_ASSIGN(const auto listed, join(keys));
+    EXPECT_THAT(listed.keys, ElementsAre("a", "b c", "\"")) << keys;
+  }
+  EXPECT_THAT(join("item 1\nitem 2\nitem 3\n").value().keys, testing::Contains("item 2"));
+  for (const char* keys : {"a\t5\nb\t4\nc\t2\n", "a 5\nb 4\nc 2\n"}) {
+    EXPECT_ERROR(join(keys), kInvalidArgument, "--key-column=1: the key 'a'", "--key-column=none");
+    EXPECT_THAT(join(keys, "1").value().keys, ElementsAre("a", "b", "c"));
+    EXPECT_EQ(join(keys, "none").value().keys[0], std::string(keys, 3));
+  }
+  EXPECT_ERROR(join("word\tcount\na\t5\nb\t4\n"), kInvalidArgument, "3 rows", "2 keys");
+  EXPECT_ERROR(join("x\ty\na\tb\nc\td\ne\tf\n"), kInvalidArgument, "--key-column=2: the key 'b'");
   EXPECT_ERROR(join("a\nb\n"), kInvalidArgument, "3 rows", "2 keys");
 }
 

@@ -1,14 +1,18 @@
 """How fast the CLI imports and exports a table, and in how much memory."""
 
 import argparse
+import contextlib
 import filecmp
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from harness.cluster import Cluster
 from harness.processes import BIN, peak_mib
@@ -28,13 +32,41 @@ def write_array(path: Path, rows: int, dim: int) -> None:
         os.fsync(file.fileno())
 
 
+def write_parquet(array: Path, path: Path) -> None:
+    """As pyarrow writes it by default: one row group, with dictionaries and Snappy."""
+    values = np.load(array, "r")
+    vectors = pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+    pq.write_table(pa.table({"id": np.arange(len(values)), "embedding": vectors}), path)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def check_parquet(path: Path, array: Path) -> None:
+    values, done = np.load(array, "r"), 0
+    for batch in pq.ParquetFile(path, pre_buffer=False).iter_batches():
+        ids, bits = batch["id"].to_numpy(), batch["embedding"].flatten().to_numpy().view("u4")
+        if not np.array_equal(ids, np.arange(done, done := done + len(ids))):
+            raise SystemExit("the exported file has other ids than the imported one")
+        if not np.array_equal(bits, values[ids].reshape(-1).view("u4")):
+            raise SystemExit("the exported file has other values than the imported one")
+    if done != len(values):
+        raise SystemExit("the exported file lacks rows")
+
+
+def with_children(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+    return [pid]
+
+
 def server_seconds(cluster: Cluster) -> float:
     return sum(process.cpu_seconds() for process in cluster.processes)
 
 
 def measure(cluster: Cluster, command: str, table: str, path: Path, *flags: str) -> None:
+    needs_package = path.suffix in (".parquet", ".arrow")
     line = [
-        str(BIN / "rowbank"),
+        str((Path(sys.executable).parent if needs_package else BIN) / "rowbank"),
         command,
         table,
         str(path),
@@ -44,9 +76,11 @@ def measure(cluster: Cluster, command: str, table: str, path: Path, *flags: str)
     start, servers = time.monotonic(), server_seconds(cluster)
     with subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
         # The peak that wait4 reports would start from this process's.
-        peak = 0
+        peaks: dict[int, int] = {}
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            peak = max(peak, peak_mib(process.pid))
+            for pid in with_children(process.pid):
+                with contextlib.suppress(OSError):  # The child may have ended.
+                    peaks[pid] = max(peaks.get(pid, 0), peak_mib(pid))
             time.sleep(0.02)
     _, status, usage = ended
     seconds = time.monotonic() - start
@@ -55,7 +89,7 @@ def measure(cluster: Cluster, command: str, table: str, path: Path, *flags: str)
     size = path.stat().st_size
     print(
         f"| {command} {path.suffix} | {size / MIB:,.0f} MiB | {seconds:.1f} s "
-        f"| {size / seconds / 1e6:.0f} MB/s | {peak} MiB "
+        f"| {size / seconds / 1e6:.0f} MB/s | {sum(peaks.values())} MiB "
         f"| {usage.ru_utime + usage.ru_stime:.1f} s | {server_seconds(cluster) - servers:.1f} s |",
         flush=True,
     )
@@ -66,6 +100,7 @@ def main() -> None:
     parser.add_argument("--mib", type=int, default=1024, help="the size of the .npy file")
     parser.add_argument("--dim", type=int, default=256)
     parser.add_argument("--optimizer", default="adagrad", help="its state is written too")
+    parser.add_argument("--parquet", action="store_true", help="make a round trip in Parquet too")
     parser.add_argument("--also", nargs="*", default=[], metavar="ENDING", help="such as vec csv")
     parser.add_argument("--directory", type=Path, help="where the files and the server's data go")
     parser.add_argument("--server-flag", action="append", default=[], metavar="FLAG")
@@ -84,7 +119,13 @@ def main() -> None:
             measure(cluster, "export", "t", folder / "out.npy")
             if not filecmp.cmp(folder / "in.npy", folder / "out.npy", shallow=False):
                 raise SystemExit("the exported file differs from the imported one")
-            for path in folder.glob("*.npy"):
+            (folder / "out.npy").unlink()
+            if given.parquet:
+                write_parquet(folder / "in.npy", folder / "in.parquet")
+                measure(cluster, "import", "t", folder / "in.parquet", *flags)
+                measure(cluster, "export", "t", folder / "out.parquet")
+                check_parquet(folder / "out.parquet", folder / "in.npy")
+            for path in [*folder.glob("*.npy"), *folder.glob("*.parquet")]:
                 path.unlink()
             for ending in given.also:
                 measure(cluster, "export", "t", path := folder / f"other.{ending}")

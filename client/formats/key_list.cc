@@ -118,9 +118,6 @@ absl::StatusOr<std::unique_ptr<KeyReader>> OpenKeyList(std::shared_ptr<Source> s
 
 absl::StatusOr<std::unique_ptr<RowReader>> WithKeys(std::unique_ptr<RowReader> rows,
                                                     std::unique_ptr<KeyReader> keys) {
-  if (rows->contents().names != RowNames::kPositions) {
-    return Fault("the rows have keys of their own, so --keys-file does not apply");
-  }
   if (rows->contents().rows != keys->size()) {
     return Fault("there are %s, but %s has %s", Counted(*rows->contents().rows, "row"),
                  keys->Describe(), Counted(keys->size(), "key"));

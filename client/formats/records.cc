@@ -92,10 +92,19 @@ bool IsMarkedAsRemark(std::string_view line) {
          SpellingOf(line.substr(0, line.find_first_of(",;|\t "))) != Spelling::kMissing;
 }
 
-bool Records::IsWholeRow(size_t last_width) const {
+// The line must look like a whole row, and the next few must not close the quote.
+absl::StatusOr<bool> Records::IsStrayQuote(size_t last_width) {
   const size_t width = WidthOf(cells_);
   const bool fits = delimiter_ == kBlanks || last_width < 2 || width == last_width;
-  return width > 1 && fits && SpellingOf(cells_[width - 1].text) >= Spelling::kInteger;
+  const bool whole = width > 1 && fits && SpellingOf(cells_[width - 1].text) >= Spelling::kInteger;
+  if (!whole) return text().starts_with("# ");
+  if (delimiter_ == kBlanks || std::ranges::count(cells_, "\"", &Cell::text) > 0) return true;
+  RB_ASSIGN_OR_RETURN(const std::string_view next, lines_.Following(1024));
+  Split(text(), delimiter_, quoting_, cells_);
+  const size_t close = FindClosingQuote(next, 0);
+  const std::string_view before = next.substr(0, close);
+  return close == kNone || before.empty() || before.ends_with('\n') ||
+         std::ranges::count(before, '\n') > 3 || !next.substr(close + 1).starts_with(delimiter_);
 }
 
 absl::StatusOr<bool> Records::Next() {
@@ -107,10 +116,12 @@ absl::StatusOr<bool> Records::Next() {
     if (!more) return false;
     line_ = lines_.number();
     const Unclosed open = Split(lines_.text(), delimiter_, quoting_, cells_);
-    if (open.closing != 0 && (quoting_ == Quoting::kStrict || open.vector ||
-                              !(IsWholeRow(last_width) || text().starts_with("# ")))) {
-      RB_RETURN_IF_ERROR(JoinLines(open.closing));
+    bool joins = open.closing != 0;
+    if (joins && quoting_ == Quoting::kLenient && !open.vector) {
+      RB_ASSIGN_OR_RETURN(const bool stray, IsStrayQuote(last_width));
+      joins = !stray;
     }
+    if (joins) RB_RETURN_IF_ERROR(JoinLines(open.closing));
     const bool has_cells = cells_.size() > 1 || (cells_.size() == 1 && cells_[0].quoted);
     if (WidthOf(cells_) == 0) (has_cells ? empty_row_ : blank_line_) = line_;
   } while (WidthOf(cells_) == 0);

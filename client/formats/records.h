@@ -71,7 +71,7 @@ class Records {
   int64_t blank_line() const { return blank_line_; }
 
  private:
-  bool IsWholeRow(size_t last_width) const;
+  absl::StatusOr<bool> IsStrayQuote(size_t last_width);
   absl::Status JoinLines(char closing);
 
   Lines lines_;

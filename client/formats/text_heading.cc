@@ -20,7 +20,9 @@ bool HasKeyName(const SampleRecord& line) {
 bool HasLabel(const SampleRecord& line, const SampleRecord& row) {
   for (size_t i = 0; i < std::min(line.width, row.width); ++i) {
     const bool word = line.cells[i].spelling == Spelling::kText && !IsGarbledNumber(line.cells[i]);
-    if (word && row.cells[i].IsNumber() && (i > 0 || row.width == 1)) return true;
+    if (word && row.cells[i].IsNumber() &&
+        (i > 0 || line.Count(Spelling::kText) == line.cells.size()))
+      return true;
   }
   return false;
 }
@@ -43,7 +45,7 @@ std::optional<DeclaredShape> ShapeOf(Sample from, char delimiter, const ReadOpti
   const SampleRecord& next = from[from.size() > 1 ? 1 : 0];
   const bool describes =
       from.size() == 1 || next.Numbers() < 2 || next.cells[1].length > 0 ||
-      (dim <= 2 && next.cells[2 - std::max<size_t>(*dim, 1)].spelling == Spelling::kDecimal);
+      ((dim == 1 || dim == 2) && next.cells[2 - *dim].spelling == Spelling::kDecimal);
   const bool may_be_row =
       from[0].width == 2 && next.width == 2 && (delimiter != kBlanks || !describes);
   if (may_be_row && options.format != FileFormat::kWord2vec) return std::nullopt;

@@ -41,11 +41,9 @@ TextKeys::TextKeys(const TextLayout& layout, const ReadOptions& options)
       (of_words || std::none_of(layout.columns.begin() + 1, layout.columns.end(), is_text));
   pointed_ids_ = !of_words && !layout.guarded && !options.string_keys &&
                  layout.columns[*layout.choice.key].whole;
-  all_quoted_ = options.format != FileFormat::kGlove && options.format != FileFormat::kWord2vec &&
-                std::ranges::all_of(layout.rows, [](const SampleRecord& row) {
-                  return Trimmed(row.text).starts_with('"') &&
-                         !row.cells[0].text.starts_with('"') && !row.cells[0].text.empty();
-                });
+  all_quoted_ =
+      options.format != FileFormat::kGlove && options.format != FileFormat::kWord2vec &&
+      std::ranges::all_of(layout.rows, [](const auto& row) { return row.cells[0].quoted; });
   if (of_words) doubles_quotes_ = false;
   if (layout.header || options.format == FileFormat::kCsv) doubles_quotes_ = true;
 }

@@ -18,7 +18,7 @@ namespace {
 struct Attempt {
   TextLayout layout;
   const char* header = "";  // The option that says whether there is a header, if that is unclear.
-  size_t numbers = 0;       // How many cells of the sample are numbers or vectors.
+  size_t numbers = 0;       // How many it finds in the sample.
   size_t leniency = 0;      // How many lines and columns it must pass over unexplained.
   std::vector<ColumnChoice> choices = {};
   Rows rows = {};  // The sample, as one of the choices reads it.
@@ -186,7 +186,10 @@ void AddAttempts(const Lines& start, const ReadOptions& options, const TextLayou
     const auto has_tab = [](auto& row) { return Trimmed(row.text).find('\t') < row.text.size(); };
     const bool may_be_tsv = syntax.delimiter == kBlanks && !options.delimiter;
     if (may_be_tsv && !attempt.layout.shape && std::ranges::all_of(rows, has_tab)) return;
-    for (const SampleRecord& row : rows) attempt.numbers += row.Numbers();
+    for (const SampleRecord& row : rows) {
+      for (const auto& cell : row.cells)
+        attempt.numbers += cell.IsNumber() ? std::max<size_t>(cell.length, 1) : 0;
+    }
     if (attempt.layout.shape) ++attempt.numbers;
     attempt.status = rows.empty() ? CompleteWithoutRows(sample->back(), options, attempt.layout)
                                   : Try(start, options, attempt);
@@ -208,6 +211,15 @@ absl::StatusOr<TextLayout> FindLayout(const Lines& start, bool guarded,
     AddAttempts(start, options, {.delimiter = delimiter, .guarded = guarded}, attempts);
   }
   if (attempts.empty()) return Fault("the file has nothing but separators");
+  // The rows of a damaged file must not pass for a long title above a few that fit by chance.
+  for (Attempt& one : attempts) {
+    for (const Attempt& other : attempts) {
+      const bool earlier = other.layout.first_line + 1 < one.layout.first_line ||
+                           (other.layout.first_line < one.layout.first_line && !one.layout.header);
+      if (earlier && !one.layout.shape && other.numbers >= one.numbers)
+        one.status.Update(other.status);
+    }
+  }
   // First come those that fit and explain the most, or if none fits, that with the most numbers.
   std::ranges::stable_sort(attempts, {}, [](const Attempt& one) {
     return one.status.ok() ? std::pair(0, one.leniency) : std::pair(1, SIZE_MAX - one.numbers);

@@ -89,7 +89,8 @@ class Totals {
     return lower.empty() || lower == "sum" || lower.find("total") != std::string::npos;
   }
   static bool IsNear(float value, double sum) {
-    return std::abs(value - sum) <= 0.01 + 1e-4 * std::abs(sum) && value != 0;
+    const double rounding = std::min(0.01, 0.05 * std::abs(sum));
+    return std::abs(value - sum) <= rounding + 1e-4 * std::abs(sum) && value != 0;
   }
 
   std::vector<double> sums_;
@@ -238,8 +239,10 @@ Records RecordsOf(const Lines& start, const TextLayout& layout) {
   return {start, layout.delimiter, layout.guarded ? Quoting::kStrict : Quoting::kLenient};
 }
 
-absl::Status ReadSample(const Lines& start, const TextLayout& layout, const ReadOptions& options,
+absl::Status ReadSample(const Lines& start, const TextLayout& layout, ReadOptions options,
                         Rows& rows) {
+  // What the reader will refuse as unclear is nothing against the layout.
+  options.trim_keys = options.trim_keys.value_or(false);
   TextReader reader(start, layout, options);
   RB_RETURN_IF_ERROR(reader.Describe());
   const bool keyed = layout.choice.key.has_value();

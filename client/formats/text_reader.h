@@ -16,7 +16,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::shared_ptr<Source
 
 Records RecordsOf(const Lines& start, const TextLayout& layout);
 // Replaces `rows` with those of the layout's sample.
-absl::Status ReadSample(const Lines& start, const TextLayout& layout, const ReadOptions& options,
+absl::Status ReadSample(const Lines& start, const TextLayout& layout, ReadOptions options,
                         Rows& rows);
 bool HaveSameRows(const Rows& one, const Rows& other);
 // Gives columns to the layout of a file that has only a heading, if that is meant to be empty.

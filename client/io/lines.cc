@@ -64,6 +64,11 @@ absl::StatusOr<bool> Lines::Next() {
   return true;
 }
 
+absl::StatusOr<std::string_view> Lines::Following(size_t size) {
+  RB_RETURN_IF_ERROR(cursor_.Need(size_ + ending_size_ + size).status());
+  return cursor_.ahead().substr(size_ + ending_size_, size);
+}
+
 absl::Status AtLine(int64_t line, const absl::Status& status) {
   return status.ok() ? status : Prefixed("line " + std::to_string(line), status);
 }

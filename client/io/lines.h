@@ -23,6 +23,8 @@ class Lines {
 
   // Moves to the next line, and returns whether there is one.
   absl::StatusOr<bool> Next();
+  // Returns up to `size` bytes of what follows the current line. Earlier views become invalid.
+  absl::StatusOr<std::string_view> Following(size_t size);
   // Refuses a NUL byte in the current line, unless the encoding is known. UTF-16 is full of them.
   absl::Status CheckNoNul() const;
 

@@ -95,6 +95,9 @@ absl::StatusOr<formats::Reader> Import::Open() const {
                                                   : formats::OpenDirectory(path, reading));
   if (keys_file == nullptr) return reader;
   if (reader.rows == nullptr) return formats::Fault("a sparse variable cannot have keys");
+  if (reader.rows->contents().names != formats::RowNames::kPositions) {
+    return formats::Fault("the rows have keys of their own, so --keys-file does not apply");
+  }
   auto keys = formats::OpenKeyList(keys_file, reader.rows->contents().rows.value_or(0), reading);
   RB_RETURN_IF_ERROR(Prefixed("its list of keys", keys.status()));
   RB_ASSIGN_OR_RETURN(reader.rows, formats::WithKeys(std::move(reader.rows), *std::move(keys)));

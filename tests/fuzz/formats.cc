@@ -6,6 +6,9 @@
 #include <utility>
 
 #include "client/formats/key_list.h"
+#include "client/formats/npy.h"
+#include "client/formats/safetensors_index.h"
+#include "client/formats/vector_cell.h"
 #include "client/io/zip.h"
 #include "core/text.h"
 #include "tests/fuzz/target.h"
@@ -23,6 +26,9 @@ constexpr float kSeedValues[] = {0.5, -1.25, 3, -0.0F, 0x1p-20, 1024};
 // Whether it was read. A refusal blames the file, in words that a terminal can show.
 bool WasRead(const absl::Status& status) {
   if (status.ok()) return true;
+  // Parquet and Arrow are left to pyarrow.
+  if (absl::IsFailedPrecondition(status) && status.message().find("pyarrow") != std::string::npos)
+    return false;
   Require(absl::IsInvalidArgument(status),
           "a file is refused with another code: " + status.ToString());
   std::string message(status.message());
@@ -53,8 +59,10 @@ void CheckWholeFile(const WholeFile& file) {
                 entry.column < contents.dim && std::isfinite(entry.value),
             "an entry is out of bounds");
   }
-  for (const std::string& note : contents.notes)
-    Require(!HasControlCharacter(note), "a note has raw bytes of the file");
+  FileList texts = contents.notes;
+  texts.insert(texts.end(), {contents.syntax, contents.key_source, contents.value_source});
+  for (const std::string& text : texts)
+    Require(IsUtf8(text) && !HasControlCharacter(text), "a note has raw bytes of the file");
   if (file.places.empty()) return;
   const size_t rows = file.places.size();
   Require(contents.dim >= 1 && contents.dim <= kMaxDim && file.values.size() == rows * contents.dim,
@@ -67,7 +75,8 @@ void CheckWholeFile(const WholeFile& file) {
   CheckRoundTrip(file, rows % 2 == 0 ? FileFormat::kCsv : FileFormat::kSafetensors);
 }
 
-void ReadFormat(std::optional<FileFormat> format, uint8_t choice, std::string_view bytes) {
+void ReadFormat(std::optional<FileFormat> format, uint8_t choice, std::string_view bytes,
+                std::vector<std::string> values = {}) {
   formats::ReadOptions options = {.format = format};
   if ((choice & 1) != 0) options.format_of_path = std::exchange(options.format, std::nullopt);
   if ((choice & 2) != 0) options.key_column = (choice & 4) != 0 ? "none" : "2";
@@ -76,6 +85,7 @@ void ReadFormat(std::optional<FileFormat> format, uint8_t choice, std::string_vi
   if ((choice & 32) != 0) options.dim = 2;
   if ((choice & 64) != 0) options.tensor = "weight";
   if ((choice & 6) == 4) options.encoding = "UTF-16LE";
+  options.values = std::move(values);
   const absl::StatusOr<WholeFile> file = test::ReadWhole(bytes, options, choice >= 128 ? 1 : 1000);
   if (WasRead(file.status())) CheckWholeFile(*file);
 }
@@ -92,14 +102,14 @@ void RunAny(std::string_view input) {
 }
 
 // The members get their checksums here, which the fuzzer could not guess.
-void RunNpzMembers(std::string_view input) {
+void RunMembers(std::string_view input, std::initializer_list<const char*> names) {
   const auto choice = Take<uint8_t>(input);
   const auto nothing = [](std::string& piece) {
     piece.clear();
     return absl::OkStatus();
   };
   std::vector<formats::NewZipMember> members;
-  for (const char* name : {"weight.npy", "keys.npy", "key_offsets.npy"}) {
+  for (const char* name : names) {
     if (!input.empty())
       members.push_back({name, std::string(TakePiece(input)), 0, nothing, choice >= 128});
   }
@@ -109,11 +119,58 @@ void RunNpzMembers(std::string_view input) {
   ReadFormat(FileFormat::kNpz, choice, archive.text);
 }
 
+void RunNpzMembers(std::string_view input) {
+  RunMembers(input, {"weight.npy", "keys.npy", "key_offsets.npy"});
+}
+
+void RunScipyMembers(std::string_view input) {
+  RunMembers(input, {"format.npy", "shape.npy", "data.npy", "indices.npy", "indptr.npy", "row.npy",
+                     "col.npy", "offsets.npy"});
+}
+
+// The first piece is the text of --values.
+void RunValuesOption(std::string_view input) {
+  const auto choice = Take<uint8_t>(input);
+  const std::string values(TakePiece(input));
+  ReadFormat(std::nullopt, choice, input, {values});
+}
+
+void RunVectorCell(std::string_view input) {
+  std::vector<std::string_view> items;
+  formats::SplitVector(input, items);
+  const char* end = input.data();
+  for (const std::string_view item : items) {
+    Require(item.data() >= end && item.end() <= input.end(), "values overlap, or leave their cell");
+    end = item.end();
+  }
+}
+
+// Every shard is the input's first piece.
+void RunSafetensorsIndex(std::string_view input) {
+  const formats::ReadOptions options = {.tensor = (Take<uint8_t>(input) & 1) != 0 ? "weight" : ""};
+  const std::string_view shard = TakePiece(input);
+  const auto open = [&](const std::string& name) {
+    Require(
+        !name.starts_with('/') && !("/" + name + "/").ends_with("/../") && !name.starts_with("../"),
+        "an index names a file outside its directory");
+    return absl::StatusOr<std::shared_ptr<formats::Source>>(formats::MemorySource(shard));
+  };
+  const auto reader = formats::OpenSafetensorsIndex(*formats::MemorySource(input), open, options);
+  if (!WasRead(reader.status())) return;
+  const absl::StatusOr<WholeFile> file = test::ReadWhole(**reader, 1000);
+  if (WasRead(file.status())) CheckWholeFile(*file);
+}
+
 void RunKeyList(std::string_view input) {
-  const auto keys = formats::OpenKeyList(formats::MemorySource(input));
+  const auto choice = Take<uint8_t>(input);
+  const char* const columns[] = {"", "none", "2", "word"};
+  const auto keys = formats::OpenKeyList(formats::MemorySource(input), choice / 4,
+                                         {.key_column = columns[choice % 4]});
   if (!WasRead(keys.status())) return;
   formats::Rows rows;
-  for (int64_t i = 0; i < (*keys)->size(); ++i) Require((*keys)->Next(rows));
+  for (int64_t i = 0; i < (*keys)->size() && WasRead((*keys)->Next(rows)); ++i) {
+    Require(std::ssize(rows.keys) == i + 1, "a line has not given one key");
+  }
 }
 
 FileList WrittenFiles(FileFormat format, std::span<const RowNames> kinds) {
@@ -163,6 +220,60 @@ FileList NpzMemberSeeds() {
   return inputs;
 }
 
+template <typename T>
+std::string NpyOf(const char* descr, const std::vector<int64_t>& shape, std::vector<T> items) {
+  return formats::NpyHeader(descr, shape).append(formats::AsText(std::span(items)));
+}
+
+FileList ScipyMemberSeeds() {
+  const auto integers = [](const std::vector<int32_t>& items) {
+    return NpyOf("<i4", {std::ssize(items)}, items);
+  };
+  FileList inputs;
+  for (const std::string format : {"csr", "csc", "coo", "bsr", "dia"}) {
+    std::vector<int64_t> shape = {2};
+    shape.resize(format == "bsr" ? 3 : format == "dia" ? 2 : 1, 1);
+    std::string& input = inputs.emplace_back(1, '\0');
+    AppendPiece(formats::NpyHeader("|S3", {}) + format, input);
+    AppendPiece(integers({2, 2}), input);
+    AppendPiece(NpyOf<float>("<f4", shape, {0.5, 3}), input);
+    for (const auto& items : {std::vector{1, 0}, {0, 1, 2}, {0, 1}, {1, 1}, {0, -1}})
+      AppendPiece(integers(items), input);
+  }
+  return inputs;
+}
+
+FileList SafetensorsIndexSeeds() {
+  FileList inputs;
+  for (const char choice : {'\0', '\1'}) {
+    std::string& input = inputs.emplace_back(1, choice);
+    AppendPiece(WrittenFiles(FileFormat::kSafetensors, kAllNames)[3], input);
+    input += R"({"metadata": {}, "weight_map": {"weight": "1.safetensors", "ids": "a/2"}})";
+  }
+  return inputs;
+}
+
+FileList JsonLinesSeeds() {
+  return WithChoices(WrittenFiles(FileFormat::kJsonLines, kAllNames),
+                     {R"({"word": "\u00e9", "x0": 1, "x1": -2e-3, "more": {"a": [true, null]}})"
+                      "\r\n\n{\"word\":7,\"x1\":0,\"x0\":1}"});
+}
+
+FileList VectorCellSeeds() {
+  return {"[0.5, -1]", "[ 0.5\n 1. ]", "array([[0.5, 1]], dtype=float32)", "(np.float32(0.5), '1')",
+          "0,5 1,5",   "1;2|3"};
+}
+
+FileList ValuesOptionSeeds() {
+  FileList inputs;
+  for (const char* values : {"e0-e1", "e*,v", "3-", "#2:#4,0"}) {
+    std::string& input = inputs.emplace_back(1, '\0');
+    AppendPiece(values, input);
+    input += "id,0,e1,e0,v\n7,1,0.5,1.5,[2 3]\n";
+  }
+  return inputs;
+}
+
 FileList WordSeeds(FileFormat format) {
   return WithChoices(
       WrittenFiles(format, std::span(kAllNames).last(2)),
@@ -173,7 +284,9 @@ FileList DelimitedSeeds() {
   return WithChoices(
       WrittenFiles(FileFormat::kCsv, kAllNames),
       {"\xef\xbb\xbfTitle;;\nRows;2\nword;v1;v0\n\"a\"\"\nb\";0,5;1\nc;2;-1,25\nTotal;2,5;-0,25\n",
-       ",word,0,1\n0,a,0.5,1.5\n1,b,2.5,3.5\n", "x\ty\n7.0\t0.5\t1\r8.0\t2\t3\r",
+       "7:0.5 1.5\n9:2.5 3.5\n", "a\t0.5,1.5\nb\t2.5,3.5\n",
+       "id,n,v\n7,4.5,\"[0.5\n 1.5]\"\n9,1,[2.5, 3]\n", ",word,0,1\n0,a,0.5,1.5\n1,b,2.5,3.5\n",
+       "x\ty\n7.0\t0.5\t1\r8.0\t2\t3\r",
        std::string_view("\xff\xfe"
                         "a\0,\0"
                         "1\0\n\0",
@@ -219,9 +332,17 @@ const bool kFormatsRegistered =
     Register({"glove", RunFormat<FileFormat::kGlove>, WordSeedsOf<FileFormat::kGlove>}) &&
     Register({"csv", RunFormat<FileFormat::kCsv>, DelimitedSeeds}) &&
     Register({"matrix_market", RunFormat<FileFormat::kMatrixMarket>, MatrixMarketSeeds}) &&
+    Register({"json_lines", RunFormat<FileFormat::kJsonLines>, JsonLinesSeeds}) &&
+    Register({"vector_cell", RunVectorCell, VectorCellSeeds}) &&
+    Register({"values_option", RunValuesOption, ValuesOptionSeeds}) &&
+    Register({"scipy_members", RunScipyMembers, ScipyMemberSeeds}) &&
+    Register({"safetensors_index", RunSafetensorsIndex, SafetensorsIndexSeeds}) &&
     Register({"gzip", RunAny, GzipSeeds}) &&
     Register({"key_list", RunKeyList, [] {
-                return FileList{"a\r\n\nb c\n7", test::Gzipped("a\nb\n")};
+                return FileList{
+                    "\x0c"
+                    "a\r\n\nb c\n7",
+                    "\x08" + test::Gzipped("a\nb\n"), "\x08word\tn\n\"\"\"\"\t1\nb\t2\n"};
               }});
 
 }  // namespace

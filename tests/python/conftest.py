@@ -117,6 +117,12 @@ def make_table(bank, new_name):
 
 
 @pytest.fixture
+def load(bank, new_name):
+    """Like import_table, without the name."""
+    return lambda path, **options: bank.import_table(new_name(), path, **options)
+
+
+@pytest.fixture
 def limit():
     """Sets rowbank.max_tensor_bytes() for one test."""
     yield rowbank.set_max_tensor_bytes

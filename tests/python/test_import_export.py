@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import json
 import zipfile
 
 import numpy as np
@@ -12,36 +13,11 @@ import scipy.sparse
 from gensim.models import KeyedVectors
 
 import rowbank
+from float_bits import any_floats, assert_holds, assert_same_bits
 
 WORDS = ["the", "café", "007", "1e5", "=1+1", "'s", '"', ",", "#", "-0.5", "日本"]
 ANY_KEYS = [*WORDS, "", " a b ", "a\r\nb", "a\tb", 'say "hi"', "\x1b[2J", "caf\udce9", "a\0"]
 IDS = [-(2**63), -1, 0, 7, 2**53 + 1, 2**63 - 1]
-
-
-def any_floats(rows, dim=5, seed=0):
-    """Random bits, and the values that text is most likely to lose."""
-    values = np.random.default_rng(seed).integers(2**32, size=rows * dim, dtype="u4").view("f4")
-    values[~np.isfinite(values)] = 1
-    odd = [-0.0, 1e-45, -1.1754942e-38, 3.4028235e38, 16777216]
-    values[:6] = [*odd, np.uint32(0x15AE43FD).view("f4")]
-    return values.reshape(rows, dim)
-
-
-def assert_same_bits(found, expected):
-    assert found.dtype == expected.dtype
-    np.testing.assert_array_equal(
-        found.view(f"u{found.itemsize}"), expected.view(f"u{found.itemsize}")
-    )
-
-
-def assert_holds(table, keys, values):
-    assert len(table) == len(keys)
-    assert_same_bits(table.lookup(keys), np.asarray(values, "f4"))
-
-
-@pytest.fixture
-def load(bank, new_name):
-    return lambda path, **options: bank.import_table(new_name(), path, **options)
 
 
 @pytest.fixture
@@ -60,11 +36,11 @@ def filled(make_table):
 @pytest.mark.parametrize(
     ("keys", "endings"),
     [
-        (IDS, "npz safetensors vec txt.gz bin glove csv tsv"),
-        (WORDS, "npz vec bin bin.gz glove.gz"),
+        (IDS, "npz safetensors vec txt.gz bin glove csv tsv jsonl"),
+        (WORDS, "npz vec bin bin.gz glove.gz jsonl.gz"),
         (ANY_KEYS, "safetensors csv csv.gz tsv"),
         (ANY_KEYS[:-1], "npz"),
-        (["1", "2"], "npz safetensors csv"),
+        (["1", "2"], "npz safetensors csv jsonl"),
     ],
 )
 def test_keys_and_floats_make_the_round_trip_bit_for_bit(filled, load, tmp_path, keys, endings):
@@ -106,7 +82,8 @@ def test_a_bounded_table_is_written_whole_as_lookups_give_it(make_table, load, t
 @pytest.mark.parametrize("ending", ["npy", "npz", "safetensors", "vec", "bin", "csv", "mtx"])
 def test_an_empty_table_keeps_its_dim(make_table, load, tmp_path, ending):
     make_table(3).export(tmp_path / f"t.{ending}")
-    again = load(tmp_path / f"t.{ending}")
+    # A header alone is more often what is left of a failed job.
+    again = load(tmp_path / f"t.{ending}", dim=3 if ending == "csv" else None)
     assert (len(again), again.dim) == (0, 3)
 
 
@@ -223,9 +200,6 @@ def test_an_array_that_is_no_table_is_refused_with_the_cause(load, tmp_path):
         np.save(tmp_path / "a.npy", array)
         with pytest.raises(rowbank.InvalidArgumentError, match=cause):
             load(tmp_path / "a.npy")
-    scipy.sparse.save_npz(tmp_path / "s.npz", scipy.sparse.eye(3, format="csr"))
-    with pytest.raises(ValueError, match="mmwrite"):
-        load(tmp_path / "s.npz")
 
 
 @pytest.mark.parametrize(
@@ -300,6 +274,88 @@ def test_scipy_reads_our_matrices_and_we_read_its(load, tmp_path, symmetry):
     assert (variable.nnz, (variable.to_scipy() != matrix).nnz) == (matrix.nnz, 0)
     assert variable.export(tmp_path / "b.mtx.gz").rows == matrix.nnz
     assert (scipy.io.mmread(tmp_path / "b.mtx.gz").astype("f4") != matrix).nnz == 0
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo", "bsr", "dia"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "?"])
+def test_what_scipy_saves_as_npz_is_a_sparse_variable(load, tmp_path, kind, dtype):
+    dense = np.random.default_rng(0).integers(-3, 4, (12, 9)) * (np.arange(12) % 5 > 1)[:, None]
+    matrix = scipy.sparse.csr_array(dense.astype(dtype))
+    matrix = matrix.tobsr((2, 3)) if kind == "bsr" else matrix.asformat(kind)
+    if kind == "dia" and dtype == "f8":
+        matrix.data = np.asfortranarray(matrix.data)
+    scipy.sparse.save_npz(tmp_path / "a.npz", matrix, compressed=dtype == "f4")
+    variable = load(tmp_path / "a.npz")
+    assert variable.nnz == matrix.tocoo().nnz
+    np.testing.assert_array_equal(variable.to_dense(), matrix.toarray().astype("f4"))
+
+
+def test_a_fault_in_a_scipy_matrix_is_named(load, tmp_path):
+    path = tmp_path / "a.npz"
+    scipy.sparse.save_npz(path, scipy.sparse.coo_array(([1, 2, 4], ([0, 1, 0], [2, 0, 2]))))
+    with pytest.raises(ValueError, match="entry 2 repeats entry 0, in row 0 and column 2"):
+        load(path)
+    assert load(path, on_repeat="sum").to_dense().tolist() == [[0, 0, 5], [2, 0, 0]]
+    scipy.sparse.save_npz(path, scipy.sparse.csr_array((3, 4)))
+    assert (load(path).nnz, load(path).shape) == (0, (3, 4))
+    whole = {
+        "format": b"csr",
+        "shape": [2, 3],
+        "data": [1, 2],
+        "indices": [0, 2],
+        "indptr": [0, 1, 2],
+    }
+    for damage, cause in [
+        ({"indices": [0, 3]}, "entry 1 is in row 1 and column 3, outside"),
+        ({"indptr": [0, 2, 1]}, "'indptr' falls"),
+        ({"indptr": [0, 2]}, "do not make a csr matrix of 2 x 3"),
+        ({"data": [1, np.inf]}, "entry 1, in row 1 and column 2, is not finite"),
+        ({"data": [1j, 2]}, "complex"),
+        ({"shape": [3]}, "1 dimension"),
+        ({"format": "lil"}, "'lil' is not a format"),
+    ]:
+        np.savez(path, **whole | damage)
+        with pytest.raises(rowbank.InvalidArgumentError, match=cause):
+            load(path)
+
+
+def test_a_sharded_model_is_read_through_its_index(load, tmp_path):
+    import huggingface_hub
+    import torch
+
+    state = {name: torch.randn(9, 3) for name in ("embed.weight", "layer.weight", "head.weight")}
+    huggingface_hub.save_torch_state_dict(state, tmp_path, max_shard_size=120)
+    index = tmp_path / "model.safetensors.index.json"
+    with pytest.raises(ValueError, match=r"3 arrays with tensor=:\n  'embed.weight' \(9 x 3\)"):
+        load(index)
+    shards = json.loads(index.read_text())["weight_map"]
+    (tmp_path / shards["layer.weight"]).unlink()
+    assert_same_bits(load(index, tensor="head.weight").to_dense(), state["head.weight"].numpy())
+    with pytest.raises(rowbank.NotFoundError, match=shards["layer.weight"]):
+        load(index, tensor="layer.weight")
+    for shard, cause in [
+        (shards["head.weight"], "lacks 'w', which the index puts there"),
+        (str(tmp_path / shards["head.weight"]), "in its own directory"),
+        ("../" + shards["head.weight"], "in its own directory"),
+    ]:
+        index.write_text(json.dumps({"weight_map": {"w": shard}}))
+        with pytest.raises(ValueError, match=cause):
+            load(index)
+
+
+def test_ids_beyond_int64_count_by_their_bits(load, tmp_path):
+    ids, values = [7, 2**63, 2**64 - 1], np.float32([[0.5], [1.5], [2.5]])
+    np.savez(tmp_path / "t.npz", ids=np.array(ids, "u8"), weight=values)
+    (tmp_path / "t.csv").write_text(
+        "".join(f"{i},{v}\n" for i, (v,) in zip(ids, values, strict=True))
+    )
+    for name in ("t.npz", "t.csv"):
+        assert_holds(load(tmp_path / name), ids, values)
+    (tmp_path / "t.csv").write_text(f"{2**64},0.5\n")
+    assert load(tmp_path / "t.csv").keys == "string"
+    (tmp_path / "t.csv").write_text(f"-1,0.5\n{2**64 - 1},1.5\n")
+    with pytest.raises(ValueError, match="line 2 repeats the id -1 of line 1"):
+        load(tmp_path / "t.csv")
 
 
 def test_an_imported_matrix_is_the_one_that_create_sparse_makes(bank, load, tmp_path):

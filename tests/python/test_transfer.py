@@ -272,7 +272,7 @@ def test_the_commands_say_what_they_did(cli, bank, new_name, file):
     file("Pets\ncat 0.5 1.5\n\x1b[2J 2.5 3.5\n")
     said = cli(f"import {name} in.txt --optimizer adam --lr 0.25 --dtype bfloat16")
     assert "(glove): 2 rows of dim 2, bfloat16, string keys, adam(lr=0.25)" in said
-    assert "note: line 1 was taken for a heading" in said
+    assert "note: line 1 was left out, as part of the heading" in said
     assert "Exported 2 rows" in cli(f"export {name} out.csv.gz")
     assert "give --yes" in cli(f"import {name} out.csv.gz", status=2)
     result = json.loads(cli(f"import {name} out.csv.gz --yes --json"))
@@ -287,6 +287,32 @@ def test_the_commands_say_what_they_did(cli, bank, new_name, file):
     assert len(bank.table(name)) == 2
 
 
+def test_a_dry_run_shows_the_reading_and_makes_no_table(cli, bank, new_name, file):
+    name = new_name()
+    path = file("Pets\n,word,remark,x,y\n0,cat,soft,0.5,1.5\n1,\x1b[2J,loud,2.5,3.5\n")
+    preview = bank.import_table(name, path, dry_run=True)
+    assert (preview.format, preview.rows, preview.dim, preview.keys) == ("csv", 2, 2, "string")
+    assert preview.first_rows == [("cat", [0.5, 1.5]), ("\x1b[2J", [2.5, 3.5])]
+    # Nothing listens there.
+    command = [path_of("rowbank"), "import", name, path, "--dry-run", "--server=127.0.0.1:1"]
+    assert subprocess.check_output(command, text=True, timeout=60).splitlines()[1:] == [
+        "Text    delimiter comma, header on line 2",
+        "Keys    column 'word'",
+        "Values  columns 'x' to 'y'",
+        "Note    line 1 was left out, as part of the heading: 'Pets'",
+        "Note    left out columns 1, 'remark'",
+        "",
+        "cat      0.5  1.5",
+        r"\x1b[2J  2.5  3.5",
+    ]
+    shown = json.loads(cli(f"import {name} in.txt --dry-run --json --values y"))
+    assert (shown["dim"], shown["first_rows"][0]["values"]) == (1, [1.5])
+    file("".join(f"{i} 0.5\n" for i in [*range(300), 7]))
+    said = cli(f"import {name} in.txt --dry-run", status=1)
+    assert "nothing would be imported from in.txt: line 301 repeats" in said
+    assert name not in bank.tables()
+
+
 def test_the_command_lists_the_arrays_to_choose_from_one_a_line(cli, new_name, tmp_path):
     np.savez(tmp_path / "t.npz", **{"a": np.eye(3), "b\n  c": np.eye(2)})
     said = cli(f"import {new_name()} t.npz", status=1)
@@ -297,6 +323,7 @@ def test_the_commands_work_in_a_pipe(cli, new_name):
     name = new_name()
     cli(f"import {name} -", input="id;x\n9;0,5\n-3;1\n")
     assert cli(f"export {name} - --format word2vec") == "2 1\n-3 1.0\n9 0.5\n"
+    assert cli(f"get {name} {2**64 - 3}") == cli(f"get {name} -- -3")
     assert cli(f"export {name} t.npy --keys-file /dev/stdout") == "-3\n9\n"
     assert "a file each" in cli(f"export {name} - --format csv --keys-file /dev/stdout", status=1)
 

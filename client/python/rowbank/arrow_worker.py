@@ -46,6 +46,14 @@ class _Channel:
         return data
 
 
+class _WithoutPandas:
+    """pyarrow would import pandas, which takes more time and memory than most files do."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def _read(channel: _Channel) -> None:
     from rowbank._arrow_reading import TableReader
 
@@ -71,8 +79,7 @@ def _write(channel: _Channel, task: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    # pyarrow would import pandas, which takes longer than most files do.
-    sys.modules["pandas"] = None  # type: ignore[assignment]
+    sys.meta_path.insert(0, _WithoutPandas())
     channel = _Channel()
     try:
         while True:

@@ -95,12 +95,35 @@ def measure(cluster: Cluster, command: str, table: str, path: Path, *flags: str)
     )
 
 
+def round_trip(folder: Path, ending: str, given: argparse.Namespace) -> None:
+    """Imports in.ENDING into a new server, and exports it. Then it tries the other formats."""
+    source, copy = folder / f"in.{ending}", folder / f"out.{ending}"
+    flags = [f"--optimizer={given.optimizer}", "--yes"]
+    with tempfile.TemporaryDirectory(dir=folder) as data:
+        cluster = Cluster(Path(data), 1)
+        try:
+            cluster.start(given.server_flag)
+            measure(cluster, "import", "t", source, *flags)
+            measure(cluster, "export", "t", copy)
+            if ending == "parquet":
+                check_parquet(copy, folder / "in.npy")
+            elif not filecmp.cmp(source, copy, shallow=False):
+                raise SystemExit("the exported file differs from the imported one")
+            copy.unlink()
+            for other in given.also if ending == "npy" else []:
+                measure(cluster, "export", "t", path := folder / f"other.{other}")
+                measure(cluster, "import", "t", path, *flags)
+                path.unlink()
+        finally:
+            cluster.kill()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mib", type=int, default=1024, help="the size of the .npy file")
+    parser.add_argument("--mib", type=int, default=1024, help="the size of the values")
     parser.add_argument("--dim", type=int, default=256)
     parser.add_argument("--optimizer", default="adagrad", help="its state is written too")
-    parser.add_argument("--parquet", action="store_true", help="make a round trip in Parquet too")
+    parser.add_argument("--formats", nargs="+", default=["npy", "parquet"], choices=["npy", "parquet"])
     parser.add_argument("--also", nargs="*", default=[], metavar="ENDING", help="such as vec csv")
     parser.add_argument("--directory", type=Path, help="where the files and the server's data go")
     parser.add_argument("--server-flag", action="append", default=[], metavar="FLAG")
@@ -109,30 +132,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=given.directory) as name:
         folder = Path(name)
         write_array(folder / "in.npy", given.mib * MIB // (4 * given.dim), given.dim)
-        cluster = Cluster(folder, 1)
-        flags = [f"--optimizer={given.optimizer}", "--yes"]
-        try:
-            cluster.start(given.server_flag)
-            print("| | File | Time | Speed | CLI's memory | CLI's CPU | Server's CPU |")
-            print("|---|---|---|---|---|---|---|")
-            measure(cluster, "import", "t", folder / "in.npy", *flags)
-            measure(cluster, "export", "t", folder / "out.npy")
-            if not filecmp.cmp(folder / "in.npy", folder / "out.npy", shallow=False):
-                raise SystemExit("the exported file differs from the imported one")
-            (folder / "out.npy").unlink()
-            if given.parquet:
+        print("| | File | Time | Speed | CLI's memory | CLI's CPU | Server's CPU |")
+        print("|---|---|---|---|---|---|---|")
+        for ending in given.formats:
+            if ending == "parquet":
                 write_parquet(folder / "in.npy", folder / "in.parquet")
-                measure(cluster, "import", "t", folder / "in.parquet", *flags)
-                measure(cluster, "export", "t", folder / "out.parquet")
-                check_parquet(folder / "out.parquet", folder / "in.npy")
-            for path in [*folder.glob("*.npy"), *folder.glob("*.parquet")]:
-                path.unlink()
-            for ending in given.also:
-                measure(cluster, "export", "t", path := folder / f"other.{ending}")
-                measure(cluster, "import", "t", path, *flags)
-                path.unlink()
-        finally:
-            cluster.kill()
+            round_trip(folder, ending, given)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 from rowbank import _arrow
 
-_ROW_GROUP_BYTES = 32 << 20
+_ROW_GROUP_BYTES = 24 << 20
 
 
 class _Output(io.RawIOBase):
@@ -47,20 +48,29 @@ def encode(task: dict[str, Any], batches: Iterable[tuple[bytes, bytes, bytes]]) 
         )
     else:
         writer = pa.ipc.new_file(output, schema)
-    group: list[Any] = []
-    size = 0
-    yield output.take()
-    for batch in batches:
-        group.append(_record_batch(task, *batch))
-        size += sum(map(len, batch))
-        if size >= _ROW_GROUP_BYTES:
+
+    def write(group: list[Any]) -> list[Any]:
+        if group:
             writer.write_table(pa.Table.from_batches(group))
-            group, size = [], 0
-        yield output.take()
-    if group:
-        writer.write_table(pa.Table.from_batches(group))
+        return output.take()
+
+    # One row group is encoded while the last is sent and the next is received.
+    with ThreadPoolExecutor(1) as encoder:
+        group: list[Any] = []
+        size = 0
+        encoding = encoder.submit(write, [])
+        yield []
+        for batch in batches:
+            group.append(_record_batch(task, *batch))
+            size += sum(map(len, batch))
+            pieces = []
+            if size >= _ROW_GROUP_BYTES:
+                pieces, encoding = encoding.result(), encoder.submit(write, group)
+                group, size = [], 0
+            yield pieces
+        pieces = encoding.result() + write(group)
     writer.close()
-    yield output.take()
+    yield pieces + output.take()
 
 
 def _record_batch(task: dict[str, Any], numbers: bytes, keys: bytes, values: bytes) -> Any:

@@ -19,7 +19,11 @@ def arrow_command() -> list[str]:
     """Starts rowbank.arrow_worker with this process's packages. Without pyarrow it is empty."""
     if not sys.executable or importlib.util.find_spec("pyarrow") is None:
         return []
-    code = "import sys; sys.path[:] = sys.argv[1:]; from rowbank.arrow_worker import main; main()"
+    # OpenBLAS would start a thread for each core as NumPy loads.
+    code = (
+        "import os, sys; os.environ['OPENBLAS_NUM_THREADS'] = '1'; sys.path[:] = sys.argv[1:]; "
+        "from rowbank.arrow_worker import main; main()"
+    )
     return [sys.executable, "-c", code, *map(str, sys.path)]
 
 

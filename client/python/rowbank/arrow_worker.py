@@ -10,6 +10,7 @@ of each key as int64, the keys' bytes, and the values as float32. One without va
     to write  The client sends a task and the batches. It gets some bytes of the file for each.
 """
 
+import ctypes
 import json
 import os
 import socket
@@ -78,7 +79,15 @@ def _write(channel: _Channel, task: dict[str, Any]) -> None:
         channel.send(*pieces)
 
 
+def _keep_freed_memory() -> None:
+    """Otherwise glibc gives each batch new pages, whose first touch costs more than the copy."""
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    for option, value in ((trim_threshold, 256 << 20), (mmap_threshold, 32 << 20), (arena_max, 1)):
+        ctypes.CDLL(None).mallopt(option, value)
+
+
 def main() -> None:
+    _keep_freed_memory()
     sys.meta_path.insert(0, _WithoutPandas())
     channel = _Channel()
     try:

@@ -123,7 +123,9 @@ def main() -> None:
     parser.add_argument("--mib", type=int, default=1024, help="the size of the values")
     parser.add_argument("--dim", type=int, default=256)
     parser.add_argument("--optimizer", default="adagrad", help="its state is written too")
-    parser.add_argument("--formats", nargs="+", default=["npy", "parquet"], choices=["npy", "parquet"])
+    parser.add_argument(
+        "--formats", nargs="+", default=["npy", "parquet"], choices=["npy", "parquet"]
+    )
     parser.add_argument("--also", nargs="*", default=[], metavar="ENDING", help="such as vec csv")
     parser.add_argument("--directory", type=Path, help="where the files and the server's data go")
     parser.add_argument("--server-flag", action="append", default=[], metavar="FLAG")

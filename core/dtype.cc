@@ -227,8 +227,10 @@ bool PackNearest(Dtype dtype, const float* values, size_t count, char* packed) {
 }
 
 size_t FindUnfit(Dtype dtype, const float* values, size_t count) {
-  std::array<char, sizeof(float)> packed;
+  constexpr size_t kBlock = 1024;
+  std::array<char, kBlock * sizeof(float)> packed;
   size_t i = 0;
+  while (count - i >= kBlock && PackNearest(dtype, values + i, kBlock, packed.data())) i += kBlock;
   while (i < count && PackNearest(dtype, values + i, 1, packed.data())) ++i;
   return i;
 }

@@ -40,10 +40,9 @@ absl::Status WithoutOutcome(const absl::Status& status) {
 
 // Assigns to a staged table while the next rows are read. It has a client id of its own, so that a
 // write that fails does not stay with the connection.
-class Sender {
+class Lane {
  public:
-  explicit Sender(const Import& import)
-      : import_(import), background_(import.context.interrupted) {}
+  explicit Lane(const Import& import) : import_(import), background_(import.context.interrupted) {}
 
   absl::Status Send(const Rows& rows) {
     if (import_.cluster == nullptr) return absl::OkStatus();
@@ -71,6 +70,27 @@ class Sender {
   const uint64_t client_ = RandomId();
   uint64_t sequence_ = 0;
   BackgroundTask background_;
+};
+
+// Sends two batches at a time, so that the servers work on one while their disks sync the other.
+// Only where the last of repeated keys counts must the batches apply in order.
+class Sender {
+ public:
+  explicit Sender(const Import& import)
+      : lanes_{Lane(import), Lane(import)},
+        in_order_(import.options.on_repeat == OnRepeat::kLast) {}
+
+  absl::Status Send(const Rows& rows) { return lanes_[in_order_ ? 0 : sent_++ % 2].Send(rows); }
+
+  absl::Status Wait() {
+    RB_RETURN_IF_ERROR(lanes_[0].Wait());
+    return lanes_[1].Wait();
+  }
+
+ private:
+  Lane lanes_[2];
+  const bool in_order_;
+  size_t sent_ = 0;
 };
 
 // A file's rows as a table of one spec takes them: with ids, or with keys.

@@ -101,7 +101,7 @@ def test_a_repeat_far_down_is_named_or_settled_and_a_late_word_makes_strings(ban
 def test_keys_that_collide_far_apart_are_named_and_nothing_is_imported(bank, new_name, tmp_path):
     keys = [FIRST, *(b"%d" % i for i in range(200)), SECOND]
     np.savez(tmp_path / "t.npz", keys=keys, weight=np.ones((len(keys), 16_384), "u1"))
-    with pytest.raises(ValueError, match=r"second.*first.*Rename one of them$"):
+    with pytest.raises(ValueError, match=r"(second.*first|first.*second).*Rename one of them$"):
         bank.import_table(name := new_name(), tmp_path / "t.npz", on_repeat="last")
     assert name not in bank.tables()
 

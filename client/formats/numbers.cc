@@ -22,7 +22,7 @@ bool ParseAll(std::string_view text, T& value) {
 }
 
 // As ParseValue, but the result may be NaN or infinite.
-std::optional<float> ParseAnyhow(std::string_view given, char decimal) {
+[[gnu::noinline]] std::optional<float> ParseAnyhow(std::string_view given, char decimal) {
   std::string text(Trimmed(given));
   if (text.starts_with(kMinusSign)) text.replace(0, kMinusSign.size(), "-");
   if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
@@ -58,12 +58,6 @@ bool StandsForMissing(std::string_view text) {
 
 }  // namespace
 
-std::string_view Trimmed(std::string_view text) {
-  while (!text.empty() && IsBlank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && IsBlank(text.back())) text.remove_suffix(1);
-  return text;
-}
-
 std::optional<uint64_t> ParseCount(std::string_view text) {
   uint64_t count = 0;
   return ParseAll(text, count) ? std::optional(count) : std::nullopt;
@@ -96,7 +90,9 @@ bool MayGroupThousands(std::string_view text, char mark) {
 }
 
 bool ParseValue(std::string_view text, char decimal, float& value) {
-  if (decimal != '.' || !ParseAll(text, value)) value = ParseAnyhow(text, decimal).value_or(NAN);
+  if (decimal != '.' || !ParseAll(text, value)) [[unlikely]] {
+    value = ParseAnyhow(text, decimal).value_or(NAN);
+  }
   return std::isfinite(value);
 }
 

@@ -16,7 +16,11 @@ constexpr bool IsBlank(char c) { return c == ' ' || c == '\t'; }
 constexpr bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
 // Returns `text` without blanks at its ends.
-std::string_view Trimmed(std::string_view text);
+constexpr std::string_view Trimmed(std::string_view text) {
+  while (!text.empty() && IsBlank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && IsBlank(text.back())) text.remove_suffix(1);
+  return text;
+}
 // Returns `text` with its ASCII letters in lower case.
 inline std::string Lowered(std::string_view text) {
   return absl::AsciiStrToLower(std::string(text));

@@ -20,7 +20,7 @@ struct Unclosed {
   bool vector = false;
 };
 
-size_t EndOfCell(std::string_view line, size_t at, char delimiter) {
+inline size_t EndOfCell(std::string_view line, size_t at, char delimiter) {
   if (delimiter != kBlanks) return std::min(line.find(delimiter, at), line.size());
   while (at < line.size() && !IsBlank(line[at])) ++at;
   return at;
@@ -53,8 +53,10 @@ Unclosed Split(std::string_view line, char delimiter, Quoting quoting, std::vect
       if (at == line.size()) break;
     }
     size_t end = EndOfCell(line, at, delimiter);
-    Cell& cell = cells.emplace_back(Cell{Trimmed(line.substr(at, end - at))});
-    if (extends && (cell.text.starts_with('"') || cell.text.starts_with('['))) {
+    const std::string_view text = Trimmed({line.data() + at, end - at});
+    Cell& cell = cells.emplace_back();
+    cell.text = text;
+    if (extends && !text.empty() && (text[0] == '"' || text[0] == '[')) {
       open = Extend(line, delimiter, cell, end);
       extends = open.closing == 0;
     }

@@ -24,7 +24,8 @@ absl::Status TextValues::Parse(const Records& records, std::ptrdiff_t shift,
   for (const size_t column : layout_.choice.values) {
     const std::string_view text = cells[column + shift].text;
     const size_t length = layout_.columns[column].length;
-    if (length == 0 && mark_ && ParseValue(text, *mark_, *value)) {
+    const bool plain = length == 0 && (mark_ || std::ranges::count(text, '.') == 0);
+    if (plain && ParseValue(text, mark_.value_or('.'), *value)) {
       ++value;
       continue;
     }

@@ -7,6 +7,7 @@
 #include "client/formats/arrow_worker.h"
 #include "client/formats/column_options.h"
 #include "core/status.h"
+#include "core/text.h"
 
 namespace rowbank::formats {
 namespace {
@@ -41,9 +42,26 @@ std::vector<Column> ArrowColumns(const json& file) {
                        .counts_rows = column["counts_rows"],
                        .whole = column["whole"],
                        .distinct = column["distinct"],
+                       .garbled = column["garbled"],
                        .first = column["first"]});
   }
   return columns;
+}
+
+// The columns do not show all that may be meant as keys.
+absl::Status CheckKeys(const json& file, const ColumnChoice& choice, const ReadOptions& options) {
+  if (!options.key_column.empty() || options.listed_keys) return absl::OkStatus();
+  for (const json& partition : file["partitions"]) {
+    if (!IsKeyName(partition.get<std::string>())) continue;
+    return Fault(
+        "the directory is partitioned by %s, which is not read: write it as a column, or name the "
+        "keys with --key-column",
+        Quoted(partition.get<std::string>()));
+  }
+  const std::string doubt = file["doubt"];
+  if (choice.key || doubt.empty()) return absl::OkStatus();
+  return Fault("no column has keys, and %s: --key-column=none numbers the rows as they come",
+               Printable(doubt));
 }
 
 class ArrowReader : public RowReader {
@@ -63,6 +81,7 @@ class ArrowReader : public RowReader {
     }
     RB_ASSIGN_OR_RETURN(const ColumnChoice choice, OnlyChoice(columns, options));
     RB_RETURN_IF_ERROR(DescribeChoice(columns, choice, contents_));
+    RB_RETURN_IF_ERROR(CheckKeys(file, choice, options));
     if (choice.key) {
       const bool text = columns[*choice.key].kind == Column::Kind::kText;
       contents_.names = text ? RowNames::kStrings : RowNames::kIds;

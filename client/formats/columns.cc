@@ -17,13 +17,13 @@ using Picked = std::vector<size_t>;
 // Of the columns that may have the keys, and of the sets that may be the values.
 constexpr size_t kMostAlternatives = 4;
 
-// What a column may be. From kIntegers on, a later role has the stronger claim to be the keys.
+// What a column may be. From kDoubtful on, a later role has the stronger claim to be the keys.
 enum class Role {
   kUnused,
   kVector,
   kValue,
   kIndex,     // That of a data frame.
-  kIntegers,  // Ids, counts or values.
+  kDoubtful,  // Keys, counts or values.
   kText,      // Also the ids that begin each row.
   kKeys,      // By their name.
 };
@@ -36,17 +36,15 @@ Role RoleByItself(const Column& column, bool first, bool beside_text) {
   const std::string name = Lowered(column.name.value_or("?"));
   const bool fractions = column.kind == Holds::kDecimals && !column.whole;
   if (column.length > 0 && fractions) return Role::kVector;
-  if (column.kind == Holds::kEmpty && (name.empty() || (first && !column.name)))
-    return Role::kUnused;
+  const bool margin = column.name ? name.empty() : first;
+  if (column.kind == Holds::kEmpty && margin) return Role::kUnused;
   const bool unnamed = first && (column.name ? name.empty() : column.counts_rows && beside_text);
   if (unnamed || (!fractions && IsOneOf(name, {"index", "idx", "unnamed: 0", "level_0"}))) {
     return column.kind == Holds::kIntegers ? Role::kIndex : Role::kText;
   }
-  // Words such as "3.14" look like values, but "bias_term" does not name them.
-  if (fractions ? IsOneOf(name, {"id", "key", "word", "token"})
-                : IsKeyName(column.name.value_or(""))) {
-    return Role::kKeys;
-  }
+  // Keys such as "3.14" look like values, but "bias_term" may not name keys at all.
+  const bool certain = !fractions || IsOneOf(name, {"id", "key", "word", "token"});
+  if (IsKeyName(column.name.value_or(""))) return certain ? Role::kKeys : Role::kDoubtful;
   if (column.length > 0) return Role::kVector;
   if (column.kind == Holds::kText) return Role::kText;
   return column.kind == Holds::kOther ? Role::kUnused : Role::kValue;
@@ -64,9 +62,11 @@ class Roles {
       if (columns[i].kind == Holds::kDecimals) decimals_ = {std::min(decimals_.first, i), i + 1};
     }
     std::erase_if(series_, [&](const auto& series) {
-      return series.second.size() == 1 && !columns[series.second[0]].name->ends_with('0');
+      const auto& [stem, members] = series;
+      return members.size() == 1 && columns[members[0]].name != std::string(stem) + '0';
     });
     for (const auto& [stem, series] : series_) marked_.push_back(series);
+    if (roles_[0] == Role::kVector && decimals_.second > 0) roles_[0] = Role::kDoubtful;
     for (const size_t i : given) roles_[i] = Role::kUnused;
     for (size_t i = 0; i < columns.size(); ++i) {
       if (roles_[i] == Role::kValue) roles_[i] = RoleOfNumbers(i, !given.empty());
@@ -80,10 +80,10 @@ class Roles {
     Role best = Role::kIndex;
     for (size_t i = 0; i < roles_.size() && keys.size() < kMostAlternatives; ++i) {
       if (roles_[i] == Role::kIndex && (!index || columns_[*index].counts_rows)) index = i;
-      if (roles_[i] >= std::max(best, Role::kIntegers)) keys.emplace_back(i);
+      if (roles_[i] >= std::max(best, Role::kDoubtful)) keys.emplace_back(i);
       // Ids that count the rows may be an index before the real ones.
       const bool may_be_index = i == 0 && roles_[0] == Role::kText && columns_[0].counts_rows;
-      best = std::max(best, may_be_index ? Role::kIntegers : roles_[i]);
+      best = std::max(best, may_be_index ? Role::kDoubtful : roles_[i]);
     }
     if (roles_[0] == Role::kText && !listed) return keys;
     // An index that only counts the rows yields to text too, and to a list of keys.
@@ -93,30 +93,35 @@ class Roles {
     return keys;
   }
 
-  // The values are a vector, a series of numbered columns, or all numbers with or without integers.
+  // The values are a vector, a series of numbered columns, or, unless a vector is longer, all
+  // numbers with or without the doubtful ones.
   std::vector<Picked> Values(std::optional<size_t> key) const {
-    std::vector<Picked> all = marked_;
-    const bool has_vector = std::ranges::any_of(columns_, [](const Column& column) {
-      return column.length > 0 && column.kind == Holds::kDecimals;
-    });
-    for (size_t pass = 0; pass < (has_vector ? 0 : 2); ++pass) {
-      Picked& numbers = all.emplace_back();
-      for (size_t i = 0; i < roles_.size(); ++i) {
-        const Column& column = columns_[i];
-        // To leave out garbled numbers as text would hide that values are damaged.
-        const bool number = column.kind != Holds::kText || (column.garbled && marked_.empty());
-        const bool doubtful = roles_[i] == Role::kIntegers || (roles_[i] == Role::kText && number);
-        const bool stays = pass == 0 || column.garbled || decimals_.second == 0 || (i == 0 && !key);
-        if (roles_[i] == Role::kValue || (doubtful && stays)) numbers.push_back(i);
-      }
+    Picked numbers;
+    Picked certain;
+    size_t longest = 0;
+    for (size_t i = 0; i < roles_.size(); ++i) {
+      const Column& column = columns_[i];
+      if (column.kind == Holds::kDecimals) longest = std::max(longest, column.length);
+      const bool doubtful = column.kind > Holds::kText && column.length == 0 &&
+                            (roles_[i] == Role::kDoubtful || roles_[i] == Role::kText);
+      // To leave out garbled numbers would hide that the values are damaged.
+      const bool value = roles_[i] == Role::kValue ||
+                         (column.garbled && marked_.empty() && roles_[i] != Role::kKeys);
+      if (i == key || (!value && !doubtful)) continue;
+      numbers.push_back(i);
+      if (value || decimals_.second == 0 || (i == 0 && !key)) certain.push_back(i);
     }
     std::vector<Picked> sets;
-    for (Picked& set : all) {
+    const auto add = [&](Picked set) {
       std::erase(set, key);
       SortByNumbers(columns_, set);
-      if (set.empty() || sets.size() == kMostAlternatives) continue;
-      if (std::ranges::count(sets, set) == 0) sets.push_back(std::move(set));
-    }
+      const bool is_new = !set.empty() && std::ranges::count(sets, set) == 0;
+      if (is_new && sets.size() < kMostAlternatives) sets.push_back(std::move(set));
+    };
+    std::ranges::for_each(marked_, add);
+    if (longest > (decimals_.second > 0 ? certain.size() : 0)) return sets;
+    add(numbers);
+    add(certain);
     return sets;
   }
 
@@ -132,11 +137,11 @@ class Roles {
     const bool leads = i == (roles_[0] == Role::kIndex ? 1 : 0) && i + 1 < roles_.size();
     if (column.kind != Holds::kIntegers) {
       const bool ids = leads && column.whole && column.distinct && !columns_[i + 1].whole;
-      return ids && !column.by_chance ? Role::kIntegers : Role::kValue;
+      return ids && !column.by_chance ? Role::kDoubtful : Role::kValue;
     }
     if (i == 0 && (apart || decimals_.second > 0)) return Role::kText;
     const bool at_edge = decimals_.second > 0 && (i < decimals_.first || i >= decimals_.second);
-    return leads || apart || (at_edge && !column.by_chance) ? Role::kIntegers : Role::kValue;
+    return leads || apart || (at_edge && !column.by_chance) ? Role::kDoubtful : Role::kValue;
   }
 
   const std::span<const Column> columns_;
@@ -150,6 +155,7 @@ class Roles {
 
 absl::StatusOr<std::vector<ColumnChoice>> FindChoices(std::span<const Column> columns,
                                                       const ReadOptions& options) {
+  if (columns.empty()) return Fault("there are no columns");
   RB_ASSIGN_OR_RETURN(const Picked given, NamedColumns(columns, options.values));
   const Roles roles(columns, given);
   std::vector<std::optional<size_t>> keys = roles.Keys(options.listed_keys);

@@ -22,7 +22,7 @@ struct Column {
   bool whole = false;        // Its decimals are whole numbers, as ids that went through floats are.
   bool distinct = false;     // It has several cells, and none repeats.
   bool by_chance = false;    // Its numbers are too few and small for their being whole to count.
-  bool garbled = false;      // Its text looks like numbers that are written wrongly.
+  bool garbled = false;      // It looks like values, in a form that cannot be read.
   std::string first = {};    // The text of the first row's cell.
 };
 

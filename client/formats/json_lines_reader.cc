@@ -33,11 +33,11 @@ class JsonObjects {
     const bool first = std::exchange(first_, false);
     for (size_t i = 0; first && i < fields_.size(); ++i) places_.emplace(fields_[i].name, i);
     by_column_.assign(first ? fields_.size() : places_.size(), nullptr);
-    extra_ = nullptr;
+    extras_.clear();
     for (const JsonField& field : fields_) {
       const auto place = places_.find(field.name);
       if (place == places_.end()) {
-        if (field.type == FieldType::kNumber) extra_ = &field;
+        if (field.type != FieldType::kNull) extras_.push_back(&field);
       } else if (std::exchange(by_column_[place->second], &field) != nullptr) {
         return Fault("line %d has the field %s twice", line(), Quoted(field.name));
       }
@@ -49,8 +49,8 @@ class JsonObjects {
   size_t bytes() const { return lines_.text().size(); }
   // The field of each column, or null where this object lacks it.
   const std::vector<const JsonField*>& fields() const { return by_column_; }
-  // A number that the first object has no field for, if there is one.
-  const JsonField* extra() const { return extra_; }
+  // The fields that the first object lacks.
+  const std::vector<const JsonField*>& extras() const { return extras_; }
 
  private:
   Lines lines_;
@@ -58,13 +58,15 @@ class JsonObjects {
   std::vector<JsonField> fields_;
   std::map<std::string, size_t> places_;
   std::vector<const JsonField*> by_column_;
-  const JsonField* extra_ = nullptr;
+  std::vector<const JsonField*> extras_;
 };
 
 SampleCell SampleOf(const JsonField* field) {
   if (field == nullptr || field->type == FieldType::kNull) return {};
   if (field->type == FieldType::kString) return {field->text, Spelling::kText};
-  if (field->type == FieldType::kOther || field->values.empty()) return {"", Spelling::kMissing};
+  if (field->type == FieldType::kOther || field->values.empty()) {
+    return {field->values.size() > 1 ? "[...]" : "", Spelling::kMissing};
+  }
   const Spelling spelling = field->integers ? Spelling::kInteger : Spelling::kDecimal;
   if (field->type == FieldType::kNumber) return {field->text, spelling};
   std::string text;
@@ -95,7 +97,9 @@ absl::StatusOr<std::vector<Column>> JsonColumns(JsonObjects objects) {
     };
     if (count([](auto& cell) { return cell.IsNumber(); }) > 0) continue;
     const bool text = count([](auto& cell) { return cell.spelling == Spelling::kText; }) > 0;
-    if (!text && columns[i].kind != Column::Kind::kEmpty) columns[i].kind = Column::Kind::kOther;
+    if (text || columns[i].kind == Column::Kind::kEmpty) continue;
+    columns[i].kind = Column::Kind::kOther;
+    columns[i].garbled = count([](auto& cell) { return !cell.text.empty(); }) > 0;
   }
   return columns;
 }
@@ -109,6 +113,7 @@ class JsonLinesReader : public RowReader {
     contents_ = {.format = FileFormat::kJsonLines, .place = "line"};
     RB_RETURN_IF_ERROR(DescribeChoice(columns_, choice_, contents_));
     takes_every_number_ = options.values.empty() && columns_[choice_.values[0]].length == 0;
+    assumes_no_keys_ = !choice_.key && options.key_column.empty() && !options.listed_keys;
     if (choice_.key) {
       const bool strings = columns_[*choice_.key].kind == Column::Kind::kText;
       contents_.names = strings ? RowNames::kStrings : RowNames::kText;
@@ -138,9 +143,12 @@ class JsonLinesReader : public RowReader {
   }
 
   absl::Status AddRow(Rows& rows) const {
-    if (takes_every_number_ && objects_.extra() != nullptr) {
-      return Fault("the first line has no field %s: --values says which fields are the values",
-                   Quoted(objects_.extra()->name));
+    for (const JsonField* extra : objects_.extras()) {
+      const bool value = takes_every_number_ && extra->type == FieldType::kNumber;
+      const bool key = assumes_no_keys_ && IsKeyName(extra->name);
+      if (!key && !value) continue;
+      return Fault("the first line has no field %s: add it there, or leave it out with %s",
+                   Quoted(extra->name), key ? "--key-column=none" : "--values");
     }
     if (choice_.key) {
       const JsonField* const key = objects_.fields()[*choice_.key];
@@ -155,7 +163,10 @@ class JsonLinesReader : public RowReader {
       const size_t length = columns_[column].length;
       if (field == nullptr ||
           field->type != (length > 0 ? FieldType::kVector : FieldType::kNumber)) {
-        return FieldFault(column, length > 0 ? "is not a list of numbers" : "is not a number");
+        return FieldFault(
+            column, length > 0
+                        ? "is not a list of numbers"
+                        : "is not a number, nor a flat list of them: --values can leave it out");
       }
       if (length > 0 && field->values.size() != length) {
         return FieldFault(column, absl::StrFormat("has %s, but that of the first row has %d",
@@ -170,6 +181,7 @@ class JsonLinesReader : public RowReader {
   const std::vector<Column> columns_;
   const ColumnChoice choice_;
   bool takes_every_number_ = false;
+  bool assumes_no_keys_ = false;
 };
 
 }  // namespace

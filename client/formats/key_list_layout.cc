@@ -76,9 +76,12 @@ absl::StatusOr<ListLayout> FindListLayout(std::span<const std::string> lines, bo
     return layout;
   }
   layout.column = std::ranges::find_if(first, IsKeyName) - first.begin();
-  if (layout.header && named == 1) return layout;
   const std::string& line = lines[layout.header && lines.size() > 1 ? 1 : 0];
   const std::vector<std::string> cells = ListCells(line, layout.delimiter);
+  // A column that is named for keys yields to text on its left, as "label" does to "title".
+  if (layout.header && named == 1 &&
+      std::ranges::all_of(std::span(cells).first(std::min(layout.column, cells.size())), is_number))
+    return layout;
   const size_t texts = cells.size() - std::ranges::count_if(cells, is_number);
   layout.column = 0;
   if (layout.header && named == 0 && texts == 1 && !is_number(cells[0])) return layout;

@@ -96,11 +96,15 @@ bool IsMarkedAsRemark(std::string_view line) {
 
 // The line must look like a whole row, and the next few must not close the quote.
 absl::StatusOr<bool> Records::IsStrayQuote(size_t last_width) {
-  const size_t width = WidthOf(cells_);
+  const size_t width = std::max<size_t>(WidthOf(cells_), 1);
   const bool fits = delimiter_ == kBlanks || last_width < 2 || width == last_width;
-  const bool whole = width > 1 && fits && SpellingOf(cells_[width - 1].text) >= Spelling::kInteger;
+  const std::string_view last = cells_[width - 1].text;
+  const bool whole = width > 1 && fits && !last.starts_with('"') &&
+                     (SpellingOf(last) >= Spelling::kInteger || SpellingOfVector(last).length > 0);
   if (!whole) return text().starts_with("# ");
-  if (delimiter_ == kBlanks || std::ranges::count(cells_, "\"", &Cell::text) > 0) return true;
+  // Vocabularies, whose words may begin and end with quotes, have blanks or tabs between cells.
+  if (IsBlank(delimiter_) || width > 3 || std::ranges::count(cells_, "\"", &Cell::text) > 0)
+    return true;
   RB_ASSIGN_OR_RETURN(const std::string_view next, lines_.Following(1024));
   Split(text(), delimiter_, quoting_, cells_);
   const size_t close = FindClosingQuote(next, 0);

@@ -67,7 +67,7 @@ absl::Status AddShard(const OpenShard& open, const std::string& file, std::set<s
 bool IsSafetensorsIndex(std::string_view start) {
   const size_t brace = start.find_first_not_of("\xef\xbb\xbf \t\r\n");
   return brace != std::string_view::npos && start[brace] == '{' &&
-         start.find("\"weight_map\"") != std::string_view::npos;
+         start.find("\"weight_map\":") != std::string_view::npos;
 }
 
 absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensorsIndex(Source& index,

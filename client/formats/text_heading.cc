@@ -3,6 +3,7 @@
 #include <set>
 
 #include "client/formats/text_layout.h"
+#include "client/formats/vector_cell.h"
 
 namespace rowbank::formats {
 namespace {
@@ -18,11 +19,10 @@ bool HasKeyName(const SampleRecord& line) {
 
 // Whether `line` has a word where `row` has a value, as a header or a row of units does.
 bool HasLabel(const SampleRecord& line, const SampleRecord& row) {
-  for (size_t i = 0; i < std::min(line.width, row.width); ++i) {
-    const bool word = line.cells[i].spelling == Spelling::kText && !IsGarbledNumber(line.cells[i]);
-    if (word && row.cells[i].IsNumber() &&
-        (i > 0 || line.Count(Spelling::kText) == line.cells.size()))
-      return true;
+  const bool only_words = line.Count(Spelling::kText) == line.cells.size();
+  for (size_t i = only_words ? 0 : 1; i < std::min(line.width, row.width); ++i) {
+    const bool word = line.cells[i].spelling == Spelling::kText && !IsGarbled(line.cells[i].text);
+    if (word && row.cells[i].IsNumber()) return true;
   }
   return false;
 }
@@ -68,18 +68,32 @@ std::optional<bool> IsNumberedHeader(const SampleRecord& line, Sample rows) {
   const bool from_zero = *numbers.rbegin() == count - 1;
   const bool counts = from_zero || (*numbers.begin() == 1 && *numbers.rbegin() == count);
   const bool named = HasKeyName(line);
-  if ((counts && line.cells[0].text.empty()) || (named && (from_zero || over_decimals)))
-    return true;
-  if (rows.empty() || (!counts && !named)) return false;
-  const bool decimals =
-      rows.back().Count(Spelling::kDecimal) + rows[0].Count(Spelling::kDecimal) > 0;
+  if (line.cells[0].text.empty() || (named && from_zero)) return true;
+  if (rows.empty()) return false;
   const bool over_ids = !line.cells[0].IsNumber() && rows[0].Numbers() == rows[0].width;
+  const bool decimals = rows.back().Count(Spelling::kDecimal) > 0;
   // A row that is typed by hand may well be "cat,0,1,2".
   const bool typed = count < line.width && HasShortNumbers(rows);
+  if (named && (over_decimals || over_ids)) return true;
   if (from_zero && (line.width < rows[0].width || over_ids)) return true;
   if (from_zero && over_decimals && count > 1 && !typed) return true;
   if (counts && decimals && count > kMaxCountingRow) return true;
-  return from_zero || (decimals && (named || count > 1)) ? std::nullopt : std::optional(false);
+  const bool like_years = over_decimals && *numbers.rbegin() >= 10;
+  const bool may =
+      from_zero || over_ids || (decimals && (named || (count > 1 && (counts || like_years))));
+  return may ? std::nullopt : std::optional(false);
+}
+
+// Whether the last of some lines of words is a row that has lost its values, as "cat,," or
+// "cat,OOV" has, rather than a header, a row of units, or a title that stands `apart` from `rows`.
+bool EndsWithDamagedRow(Sample words, Sample rows, bool apart) {
+  const SampleRecord& line = words.back();
+  if (line.cells.size() != rows[0].cells.size()) return false;
+  if (!HasLabel(line, rows[0])) return !apart || words[0].width > 1;
+  const std::string key = Lowered(line.cells[0].text);
+  const bool units = key.empty() || key.find_first_of("([-") == 0 || key.starts_with("unit");
+  if (words.size() == 1 || units || HasKeyName(line)) return false;
+  return words.rbegin()[1].width == line.width && HasLabel(words.rbegin()[1], rows[0]);
 }
 
 // Counts the lines above the first that has values.
@@ -99,13 +113,12 @@ size_t SkipWords(Sample sample, char delimiter, const ReadOptions& options) {
     if (i == first ? line.Numbers() == 0 || sentence : line.Numbers() == 0 && header) first = i + 1;
     if (i >= first) widest = std::max(widest, line.width);
   }
-  // A line such as "cat,," or "cat,nan,nan" is a row whose values are missing.
-  const size_t row = first;
-  while (first > 0 && row < sample.size() && !HasLabel(sample[first - 1], sample[row]) &&
-         sample[first - 1].cells.size() == sample[row].cells.size() &&
-         !ShapeOf(sample.subspan(row), delimiter, options)) {
-    --first;
-  }
+  const Sample rows = sample.subspan(first);
+  if (rows.empty() || ShapeOf(rows, delimiter, options)) return first;
+  if (IsNumberedHeader(rows[0], rows.subspan(1)) == true) return first;
+  const int64_t spacing = rows.size() > 1 ? rows[1].line - rows[0].line : 1;
+  const bool apart = first > 0 && rows[0].line - sample[first - 1].line > spacing;
+  while (first > 0 && EndsWithDamagedRow(sample.first(first), rows, apart)) --first;
   return first;
 }
 
@@ -136,9 +149,8 @@ bool FindHeading(Sample sample, const ReadOptions& options, bool as_header, Text
   if (header.value_or(as_header)) layout.header = sample[first];
   if (header.value_or(as_header) || layout.shape) ++first;
   if (first > 0) layout.first_line = sample[first - 1].line + 1;
-  // Files that were joined repeat the header.
   for (const SampleRecord& row : sample.subspan(first)) {
-    if (!layout.header || row.text != layout.header->text) layout.rows.push_back(row);
+    if (!layout.RepeatsHeader(row.text)) layout.rows.push_back(row);
   }
   return !header;
 }

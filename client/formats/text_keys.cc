@@ -104,12 +104,14 @@ absl::Status TextKeys::AddFromCell(const Records& records, Keys& keys) const {
   const char delimiter = layout_.delimiter;
   const auto spaced = [&](const Cell& one) { return WithSpaces(one, records.text(), delimiter); };
   std::string_view key = delimiter == kBlanks || trims_ == true ? cell.text : spaced(cell);
-  // Where values have blanks around them too, those are padding. But pandas writes " the" so.
+  // Blanks on both sides, or around other cells too, are padding. But pandas writes " the" so.
   if (key.size() != cell.text.size() && !trims_) {
     const auto is_padded = [&](const Cell& one) {
       return &one != &cell && spaced({WithQuotes(one)}).size() != WithQuotes(one).size();
     };
-    if (!ParsePlainId(cell.text) && std::ranges::none_of(records.cells(), is_padded)) {
+    const bool both_sides = !cell.text.empty() && IsBlank(key.front()) && IsBlank(key.back());
+    if (!both_sides && !ParsePlainId(cell.text) &&
+        std::ranges::none_of(records.cells(), is_padded)) {
       return Fault(
           "line %d has the key %s with --trim-keys=no, or %s with --trim-keys=yes: choose one",
           records.line(), Quoted(key), Quoted(cell.text));

@@ -92,23 +92,28 @@ bool HidesValue(const SampleCell& cell, char delimiter, bool integers_too) {
 }
 
 // Judges a delimiter by the cells that it makes, where no header or option vouches for it.
-absl::Status JudgeCells(Attempt& attempt) {
+absl::Status JudgeCells(const ReadOptions& options, Attempt& attempt) {
   const auto& [columns, rows] = std::tie(attempt.layout.columns, attempt.layout.rows);
+  const char delimiter = attempt.layout.delimiter;
   const SampleCell& last = rows[0].cells[columns.size() - 1];
   const bool integers = last.bare && columns.back().kind == Column::Kind::kIntegers;
   for (size_t i = 0, texts = 0; i < columns.size(); ++i) {
     // "item 5,0.5" is more likely to have the key "item 5" than the value 5.
-    const auto begins_with_id = [&](const SampleRecord& row) {
+    const auto begins_with_id = [&](const auto& row) {
       const std::string& text = row.cells[i].text;
-      return row.cells[i].bare && !integers &&
-             ParseId(text.substr(0, text.find_first_of(",;| \t")));
+      return row.cells[i].bare && ParseId(text.substr(0, text.find_first_of(",;| \t")));
     };
-    if (std::ranges::all_of(rows, begins_with_id)) ++attempt.leniency;
+    if (!integers && std::ranges::all_of(rows, begins_with_id)) ++attempt.leniency;
+    if (rows[0].cells[i].bare && i + 1 < columns.size() && last.spelling != Spelling::kText &&
+        !attempt.layout.header && !rows[0].cells[i].quoted) {
+      return Fault("line %d has two kinds of separators between its values", rows[0].line);
+    }
     if (columns[i].kind != Column::Kind::kText) continue;
-    if (texts++ > 0 && !columns[i].name) ++attempt.leniency;
-    const auto hides = [&](auto& row) {
-      return HidesValue(row.cells[i], attempt.layout.delimiter, integers);
-    };
+    if (texts++ > 0) ++attempt.leniency;
+    const auto hides = [&](auto& row) { return HidesValue(row.cells[i], delimiter, integers); };
+    // In a file that is named as CSV, a key may be "Python 3.9".
+    const bool phrase = !IsDigit(columns[i].first[0]) && columns[i].first.find(' ') < SIZE_MAX;
+    if (phrase && delimiter == ',' && options.format_of_path == FileFormat::kCsv) continue;
     if (2 * std::ranges::count_if(rows, hides) <= std::ssize(rows)) continue;
     return Fault("line %d: %s may be a key, or a key and a value: --delimiter says which",
                  rows[0].line, Quoted(columns[i].first));
@@ -125,10 +130,13 @@ absl::Status Try(const Lines& start, ReadOptions options, Attempt& attempt) {
   if (layout.delimiter == kBlanks) JoinKeys(options, layout);
   RB_RETURN_IF_ERROR(FindColumns(layout));
   const std::vector<Column>& columns = layout.columns;
-  // Unless --decimal says otherwise, "1,5" alone on its line is two numbers.
-  const bool one_number = columns.size() == 1 && columns[0].first.find(',') != std::string::npos;
-  attempt.leniency = layout.titles.size();
-  if (options.decimal == ',' ? layout.delimiter == ',' : one_number) ++attempt.leniency;
+  attempt.leniency = layout.titles.size() + (options.decimal == layout.delimiter ? 1 : 0);
+  // "1,5" alone on its line is two numbers, unless it is below a single name.
+  const auto has_comma = [](const auto& line) { return line.text.find(',') != std::string::npos; };
+  if (columns.size() == 1 && columns[0].length == 0 && !options.decimal && !options.delimiter &&
+      std::ranges::any_of(layout.header ? Sample(&*layout.header, 1) : layout.rows, has_comma)) {
+    return Fault("if the commas in the file's one column mark decimals, give --decimal=,");
+  }
   // word2vec and GloVe say themselves where the keys and the values are.
   if ((layout.shape || options.format == FileFormat::kGlove) && columns.size() > 1) {
     const bool keyless = layout.shape && layout.shape->dim == columns.size() &&
@@ -136,7 +144,7 @@ absl::Status Try(const Lines& start, ReadOptions options, Attempt& attempt) {
     if (options.key_column.empty()) options.key_column = keyless ? "none" : "#1";
     if (options.values.empty()) options.values = {options.key_column == "none" ? "#1-" : "#2-"};
   } else if (!options.delimiter && (!layout.header || layout.delimiter == kBlanks)) {
-    RB_RETURN_IF_ERROR(JudgeCells(attempt));
+    RB_RETURN_IF_ERROR(JudgeCells(options, attempt));
   }
   absl::StatusOr<std::vector<ColumnChoice>> choices = FindChoices(columns, options);
   RB_RETURN_IF_ERROR(AtLine(layout.rows[0].line, choices.status()));
@@ -164,7 +172,8 @@ void DropRemarks(char delimiter, std::vector<SampleRecord>& sample) {
     if (names.cells[0].text.empty() && delimiter == kBlanks) names.cells.erase(names.cells.begin());
     names.width = names.cells.size();
     names.text = " ";
-    if (names.Count(Spelling::kText) == row->width && names.width == row->width) row[-1] = names;
+    const bool fits = names.width == row->width && names.Count(Spelling::kDecimal) == 0;
+    if (fits && SpellingOf(names.cells[0].text) == Spelling::kText) row[-1] = names;
   }
   std::erase_if(sample, [&, width = row->width](const SampleRecord& line) {
     return is_remark(line) &&
@@ -186,10 +195,7 @@ void AddAttempts(const Lines& start, const ReadOptions& options, const TextLayou
     const auto has_tab = [](auto& row) { return Trimmed(row.text).find('\t') < row.text.size(); };
     const bool may_be_tsv = syntax.delimiter == kBlanks && !options.delimiter;
     if (may_be_tsv && !attempt.layout.shape && std::ranges::all_of(rows, has_tab)) return;
-    for (const SampleRecord& row : rows) {
-      for (const auto& cell : row.cells)
-        attempt.numbers += cell.IsNumber() ? std::max<size_t>(cell.length, 1) : 0;
-    }
+    for (const auto& row : rows) attempt.numbers += row.Numbers() + row.cells[row.width - 1].length;
     if (attempt.layout.shape) ++attempt.numbers;
     attempt.status = rows.empty() ? CompleteWithoutRows(sample->back(), options, attempt.layout)
                                   : Try(start, options, attempt);
@@ -224,22 +230,22 @@ absl::StatusOr<TextLayout> FindLayout(const Lines& start, bool guarded,
   std::ranges::stable_sort(attempts, {}, [](const Attempt& one) {
     return one.status.ok() ? std::pair(0, one.leniency) : std::pair(1, SIZE_MAX - one.numbers);
   });
-  Attempt& best = attempts[0];
-  RB_RETURN_IF_ERROR(best.status);
-  const auto differs = [&](const Attempt& one) {
-    return one.status.ok() && one.leniency == best.leniency &&
-           (one.choices.size() > 1 || !HaveSameRows(one.rows, best.rows));
-  };
-  if (std::ranges::none_of(attempts, differs)) return std::move(best.layout);
-  const bool by_delimiter = std::ranges::any_of(attempts, [&](const Attempt& one) {
-    return differs(one) && one.layout.delimiter != best.layout.delimiter;
-  });
-  std::string shown;
+  RB_RETURN_IF_ERROR(attempts[0].status);
+  std::vector<const Attempt*> fitting;
   for (const Attempt& one : attempts) {
-    if (&one != &best && !differs(one)) continue;
-    const std::string delimiter = " --delimiter=" + NameOfDelimiter(one.layout.delimiter);
-    shown +=
-        ShowChoices(one.layout.columns, one.choices, (by_delimiter ? delimiter : "") + one.header);
+    const auto same = [&](const Attempt* other) {
+      return one.choices.size() <= 1 && HaveSameRows(one.rows, other->rows);
+    };
+    const bool fits = one.status.ok() && one.leniency == attempts[0].leniency;
+    if (fits && std::ranges::none_of(fitting, same)) fitting.push_back(&one);
+  }
+  if (fitting.size() == 1 && attempts[0].choices.size() <= 1) return std::move(attempts[0].layout);
+  const bool by_delimiter = fitting.back()->layout.delimiter != fitting[0]->layout.delimiter;
+  std::string shown;
+  for (const Attempt* one : fitting) {
+    const std::string delimiter = " --delimiter=" + NameOfDelimiter(one->layout.delimiter);
+    shown += ShowChoices(one->layout.columns, one->choices,
+                         (by_delimiter ? delimiter : "") + one->header);
   }
   return Ambiguous(shown);
 }

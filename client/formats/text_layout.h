@@ -16,6 +16,13 @@ struct DeclaredShape {
 };
 
 struct TextLayout {
+  // Files that were joined do. But "0,1" among integers is a row.
+  bool RepeatsHeader(std::string_view line) const {
+    return header && line == header->text &&
+           (header->Numbers() < header->width || rows.empty() ||
+            rows[0].Count(Spelling::kDecimal) > 0);
+  }
+
   char delimiter = ',';
   bool guarded = false;  // The keys are written as in client/formats/delimited.h.
   std::optional<DeclaredShape> shape = {};

@@ -38,13 +38,14 @@ class RowRecords : public Records {
   absl::Status CheckNoEmptyRow(bool more) const {
     const bool blank_is_row = more && layout_.columns.size() == 1 && (begun_ || layout_.header);
     const int64_t empty = std::max(empty_row(), blank_is_row ? blank_line() : 0);
-    if (empty < layout_.first_line) return absl::OkStatus();
+    const bool below_title = !begun_ && !layout_.header && !layout_.titles.empty();
+    if (empty < layout_.first_line || below_title) return absl::OkStatus();
     return Fault("line %d has no values, but a row's id is its position: fill it in, or remove it",
                  empty);
   }
 
   bool IsRemark() const {
-    if (layout_.header && text() == layout_.header->text) return true;
+    if (layout_.RepeatsHeader(text())) return true;
     if (text() == "```" || text() == "\x1a") return true;
     if (!IsMarkedAsRemark(text())) return false;
     const std::vector<Column>& columns = layout_.columns;
@@ -224,7 +225,13 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::shared_ptr<Source
   const auto own = options.format == FileFormat::kGlove ? std::nullopt : GuardedDelimiter(first);
   if (own) options.delimiter = own;
   if (options.format == FileFormat::kTsv && !options.delimiter) options.delimiter = '\t';
-  RB_ASSIGN_OR_RETURN(TextLayout layout, FindLayout(start, own.has_value(), options));
+  absl::StatusOr<TextLayout> found = FindLayout(start, own.has_value(), options);
+  if (!found.ok() && !options.decimal && first.find(',') < first.size() &&
+      SpellingOf(first) == Spelling::kDecimal) {
+    return Fault("%s\n  with --decimal=,: no key and 1 value, %s", found.status().message(),
+                 Printable(first));
+  }
+  RB_ASSIGN_OR_RETURN(TextLayout layout, std::move(found));
   if (const std::optional<DeclaredShape>& shape = layout.shape) {
     RB_RETURN_IF_ERROR(
         AtLine(shape->line, CheckDeclaredShape(shape->rows, shape->dim, 1, *source)));

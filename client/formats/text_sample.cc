@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <set>
-#include <utility>
 
 #include "client/formats/vector_cell.h"
 #include "core/status.h"
@@ -12,29 +11,22 @@ namespace rowbank::formats {
 namespace {
 
 // Without brackets, only its place or its points tell a vector from a name such as "12 34".
-SampleCell CellOf(std::string text, bool in_place, bool alone, std::optional<char> decimal) {
-  const Spelling spelling = SpellingOf(text);
-  const bool pair = decimal == '.' && text.find(',') != std::string::npos;
-  if (spelling != Spelling::kText && !pair) return {std::move(text), spelling};
-  std::vector<std::string_view> items;
-  const bool bare = !SplitVector(text, items);
-  std::set<Spelling> all;
-  for (const std::string_view item : items) all.insert(SpellingOf(item));
-  // A damaged vector in brackets is still one.
-  const bool vector = bare ? items.size() > 1 && *all.begin() >= Spelling::kMissing &&
-                                 (in_place || (!alone && text.find('.') != std::string::npos))
-                           : !items.empty() && SpellingOf(items[0]) >= Spelling::kMissing;
-  const bool grouped =
-      items.size() == 2 && MayGroupThousands(items[0], '.') && ParseCount(items[1]);
-  if (!vector || (bare && grouped && text.find(' ') == std::string::npos))
-    return {std::move(text), spelling};
-  return {std::move(text), *all.rbegin(), items.size(), bare};
+SampleCell CellOf(const Cell& cell, size_t i, size_t width, std::optional<char> decimal) {
+  const Spelling spelling = SpellingOf(cell.text);
+  const auto has = [&](char c) { return cell.text.find(c) != std::string_view::npos; };
+  const bool in_place = i + 1 == width && (width == 2 || cell.quoted);
+  VectorSpelling vector = {.spelling = spelling};
+  if (spelling == Spelling::kText || (decimal == '.' && has(',')))
+    vector = SpellingOfVector(cell.text);
+  if (vector.bare && !in_place && !(width > 1 && has('.'))) vector = {};
+  return {cell.Unescaped(), vector.spelling, vector.length, vector.bare, cell.quoted};
 }
 
-void Describe(Sample rows, size_t i, Column& column) {
+void Describe(Sample rows, size_t i, bool typed, Column& column) {
   const std::string name = column.name.value_or("");
   column.first = rows[0].cells[i].text;
   column.counts_rows = column.whole = true;
+  column.by_chance = typed && (name.size() <= 1 || StemOf(column));
   std::array<size_t, 5> counts = {};
   std::set<std::string_view> seen;
   size_t garbled = 0;
@@ -43,16 +35,16 @@ void Describe(Sample rows, size_t i, Column& column) {
   for (const SampleRecord& row : rows) {
     const SampleCell& cell = row.cells[i];
     const std::optional<int64_t> whole = ParseWhole(cell.text);
+    const auto has = [&](const char* any) { return cell.text.find_first_of(any) < SIZE_MAX; };
     ++counts[static_cast<size_t>(cell.spelling)];
     seen.insert(cell.text);
-    garbled += IsGarbledNumber(cell) ? 1 : 0;
-    pointed += cell.IsNumber() && cell.text.find_first_of(".,") < cell.text.size() ? 1 : 0;
+    garbled += cell.spelling == Spelling::kText && IsGarbled(cell.text) ? 1 : 0;
+    pointed += cell.IsNumber() && has(".,") ? 1 : 0;
     if (column.length == 0) column.length = cell.length;
     column.counts_rows &= ParsePlainId(cell.text) == next++;
-    column.by_chance &= whole && std::abs(*whole) < 10 && (name.size() <= 1 || StemOf(column));
+    column.by_chance &= whole && std::abs(*whole) < 10;
     // "1e5" is more likely a word. R writes "1e+05".
-    column.whole &=
-        whole && (ParseId(cell.text) || cell.text.find_first_of(".+") < cell.text.size());
+    column.whole &= whole && (ParseId(cell.text) || has(".+"));
   }
   const auto [empty, text, missing, integers, decimals] = counts;
   // Keys may look like numbers. Elsewhere, a few words among numbers are damage.
@@ -70,10 +62,6 @@ void Describe(Sample rows, size_t i, Column& column) {
 
 }  // namespace
 
-size_t SampleRecord::Count(Spelling spelling) const {
-  return std::ranges::count(cells, spelling, &SampleCell::spelling);
-}
-
 absl::StatusOr<std::vector<SampleRecord>> TakeSample(Records records, std::optional<char> decimal) {
   std::vector<SampleRecord> sample;
   for (size_t bytes = 0; !IsFullSample(sample.size(), bytes); bytes += records.text().size()) {
@@ -82,35 +70,23 @@ absl::StatusOr<std::vector<SampleRecord>> TakeSample(Records records, std::optio
     if (!more.value_or(false)) break;  // The reader comes to any fault itself.
     SampleRecord record = {records.line(), std::string(records.text()), WidthOf(records.cells())};
     for (const Cell& cell : records.cells()) {
-      const bool last = record.cells.size() + 1 == record.width;
-      const bool in_place = last && (record.width == 2 || cell.quoted);
-      record.cells.push_back(CellOf(cell.Unescaped(), in_place, record.width == 1, decimal));
-      record.cells.back().quoted = cell.quoted;
+      record.cells.push_back(CellOf(cell, record.cells.size(), record.width, decimal));
     }
     sample.push_back(std::move(record));
   }
   return sample;
 }
 
-bool IsGarbledNumber(const SampleCell& cell) {
-  return cell.spelling == Spelling::kText && std::ranges::any_of(cell.text, IsDigit) &&
-         cell.text.find_first_of(".,%") != std::string::npos &&
-         std::ranges::none_of(cell.text, [](char c) { return absl::ascii_isalpha(c); });
-}
-
 bool HasShortNumbers(Sample rows) {
   const auto is_long = [](const auto& cell) { return cell.IsNumber() && cell.text.size() > 6; };
-  return std::ranges::none_of(rows,
-                              [&](auto& row) { return std::ranges::any_of(row.cells, is_long); });
+  const auto has_long = [&](const auto& row) { return std::ranges::any_of(row.cells, is_long); };
+  return std::ranges::none_of(rows, has_long);
 }
 
 void DescribeCells(Sample rows, std::span<Column> columns) {
   const bool pairs = columns.size() == 3 && !rows[0].cells[0].IsNumber();
   const bool typed = rows.size() <= (pairs ? 8 : 2) && HasShortNumbers(rows);
-  for (size_t i = 0; i < columns.size(); ++i) {
-    columns[i].by_chance = typed;
-    Describe(rows, i, columns[i]);
-  }
+  for (size_t i = 0; i < columns.size(); ++i) Describe(rows, i, typed, columns[i]);
 }
 
 }  // namespace rowbank::formats

@@ -1,6 +1,7 @@
 // The first records of a text file, and the columns that they show.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,7 +23,7 @@ struct SampleCell {
 };
 
 struct SampleRecord {
-  size_t Count(Spelling spelling) const;
+  size_t Count(Spelling is) const { return std::ranges::count(cells, is, &SampleCell::spelling); }
   size_t Numbers() const { return Count(Spelling::kInteger) + Count(Spelling::kDecimal); }
 
   int64_t line = 0;
@@ -35,8 +36,6 @@ using Sample = std::span<const SampleRecord>;
 
 absl::StatusOr<std::vector<SampleRecord>> TakeSample(Records records, std::optional<char> decimal);
 
-// Such as "1.234,5" or "5%".
-bool IsGarbledNumber(const SampleCell& cell);
 // Whether all numbers are as short as people type them.
 bool HasShortNumbers(Sample rows);
 // Fills in `columns`, which have only their names. Each row has a cell for each.

@@ -86,9 +86,10 @@ absl::Status TextValues::End() const {
     return absl::OkStatus();
   }
   return Fault(
-      "line %d: the comma in %s may mark decimals or thousands: if decimals, give --decimal=,%s",
+      "line %d: the comma in %s may mark decimals or %s: if decimals, give --decimal=,%s",
       unclear_line_, Quoted(unclear_),
-      MayHavePairs(layout_) ? " and if it stands between two values, --decimal=." : "");
+      MayGroupThousands(unclear_, ',') ? "thousands" : "the next value",
+      MayHavePairs(layout_) ? " and if it stands between two values, give --decimal=." : "");
 }
 
 }  // namespace rowbank::formats

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
-#include "client/formats/numbers.h"
 #include "rowbank/spec.h"
 
 namespace rowbank::formats {
@@ -23,7 +23,8 @@ std::string_view Stripped(std::string_view text) {
 // Takes off the call that Python prints around an array or a scalar, with its other arguments.
 std::string_view WithoutCall(std::string_view text) {
   if (!text.ends_with(')')) return text;
-  for (const std::string_view name : {"array(", "tensor(", "np.", "tf.Tensor("}) {
+  if (text.starts_with("c(")) return text.substr(1);  // From R.
+  for (const std::string_view name : {"array(", "tensor(", "np.", "tf.Tensor(", "DenseVector("}) {
     const size_t open = text.find('(');
     if (!text.starts_with(name) || open == kNowhere) continue;
     text = text.substr(open + 1, text.size() - open - 2);
@@ -90,6 +91,31 @@ bool SplitVector(std::string_view cell, std::vector<std::string_view>& items) {
     text = Stripped(text.substr(std::min(end + 1, text.size())));
   }
   return bracketed;
+}
+
+VectorSpelling SpellingOfVector(std::string_view cell) {
+  std::vector<std::string_view> items;
+  const bool bare = !SplitVector(cell, items);
+  if (items.empty()) return {.spelling = bare ? Spelling::kText : Spelling::kMissing};
+  std::set<Spelling> all;
+  for (const std::string_view item : items) all.insert(SpellingOf(item));
+  // "(1.5)" is negative in accounts, and "1.234,5" and "1,234.5" have thousands.
+  const bool alone = items.size() == 1 && cell.find_first_of("[,{") == kNowhere;
+  const bool grouped =
+      bare && items.size() == 2 && cell.find_first_of(" ;|") == kNowhere &&
+      (ParseCount(items[1])
+           ? MayGroupThousands(items[0], '.')
+           : MayGroupThousands(cell.substr(0, cell.find('.')), ',') && items[1].size() == 6);
+  const Spelling least = bare ? *all.begin() : SpellingOf(items[0]);
+  if (alone || grouped || least < Spelling::kMissing || (bare && items.size() == 1)) return {};
+  return {items.size(), *all.rbegin(), bare};
+}
+
+bool IsGarbled(std::string_view text) {
+  const size_t bracket = std::min(text.find('['), text.size());
+  if (text.size() - bracket > 8 && OpensVector(text.substr(bracket))) return true;
+  return std::ranges::any_of(text, IsDigit) && text.find_first_of(".,%") != kNowhere &&
+         std::ranges::none_of(text, [](char c) { return absl::ascii_isalpha(c); });
 }
 
 }  // namespace rowbank::formats

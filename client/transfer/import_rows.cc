@@ -297,12 +297,15 @@ class RowImport {
   absl::Status RepeatError(int64_t place, int64_t first_place, int64_t repeats) const {
     RB_ASSIGN_OR_RETURN(FittedRows file, Reopen());
     RB_ASSIGN_OR_RETURN(const size_t i, Seek(file, place));
+    const std::string& source = file.contents().key_source;
     return Fault(
-        "%s repeats the %s of %s%s: --on-repeat=first or --on-repeat=last keeps one of them",
+        "%s repeats the %s of %s%s: --on-repeat=first or --on-repeat=last keeps one of them%s",
         file.Place(place), file.NameOf(i), file.Place(first_place),
         repeats > 1 ? ", and there " + std::string(repeats == 2 ? "is " : "are ") +
                           Counted(repeats - 1, "more repeat")
-                    : "");
+                    : "",
+        source.starts_with("column '") ? ", unless " + source + " is the wrong one for the keys"
+                                       : "");
   }
 
   absl::Status SendAgain(formats::Sorter<int64_t>& places) {

@@ -95,6 +95,7 @@ def test_every_kind_of_column_and_file_is_read(load, tmp_path):
     for write, keys, column, vectors in [
         (write_parquet, IDS, pa.array(IDS), pa.array(lists, pa.large_list(pa.float64()))),
         (write_parquet, IDS, pa.array(np.array(IDS).view("u8")), FIXED),
+        (write_parquet, IDS, pa.array(np.array(IDS).view("u8")).cast(pa.decimal128(20, 0)), FIXED),
         (write_parquet, range(6), pa.array(np.arange(6.0)), FIXED),
         (write_parquet, WORDS, pa.array(WORDS).dictionary_encode(), FIXED),
         (
@@ -125,6 +126,9 @@ def test_what_pandas_and_polars_write_keeps_its_keys(load, tmp_path):
     ]:
         frame.to_parquet(path)
         assert_holds(load(path), list(keys), VALUES)
+    pq.write_table(pa.table(wide.set_axis(range(100, 106)))[:4], path)
+    with pytest.raises(ValueError, match="index no longer fits"):
+        load(path)
     wide.to_parquet(path)
     assert load(path).rows == 6
     (tmp_path / "keys").write_text("a\nb\nc\nd\ne\nf\n")
@@ -163,7 +167,13 @@ def test_a_fault_names_its_row_and_column(bank, new_name, parquet):
         ({"id": [1, 2, 1], "v": [[0.5]] * 3}, "row 2 repeats the id 1 of row 0"),
         ({"id": [1.0, 2.5, 3.0], "v": [[0.5]] * 3}, "row 1: the key 2.5 is not an exact integer"),
         ({"id": [True, False, True], "v": [[0.5]] * 3}, "'id' is of bool"),
-        ({"id": ids, "v": ["[0.5]"] * 3}, "no column has numbers"),
+        ({"id": ids, "v": ["text"] * 3}, "no column has numbers"),
+        ({}, "there are no columns"),
+        ({"user_id": [1, np.nan, 3], "v": [[0.5, 1]] * 3}, "with key_column='user_id'"),
+        *(
+            ({"id": ids, "rating": [0.5] * 3, "v": [hidden] * 3}, "'v' is of .* values=")
+            for hidden in ({"values": [0.5]}, [[0.5, 1.5]], bytes(8), "[0.5, 1.5]")
+        ),
     ]:
         with pytest.raises(rowbank.InvalidArgumentError, match=cause):
             bank.import_table(name := new_name(), parquet(columns, row_group_size=2))
@@ -183,30 +193,41 @@ def test_a_damaged_file_is_refused(bank, make_table, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(rowbank.InvalidArgumentError, match="cut short"):
             bank.import_table("t", path, dry_run=True)
+    for joined in (whole * 2, stream * 2):
+        path.write_bytes(joined)
+        with pytest.raises(rowbank.InvalidArgumentError, match="several files joined"):
+            bank.import_table("t", path, dry_run=True)
 
 
 def test_a_directory_of_parts_is_one_table(load, parquet, tmp_path, caplog):
-    for i, number in enumerate([2, 10, 100]):
+    for i, number in enumerate([9, 10, 11]):
         parquet({"v": FIXED[2 * i : 2 * i + 2]}, f"plain/part-{number}.snappy.parquet")
         parquet({"id": IDS[2 * i : 2 * i + 2], "v": FIXED[2 * i : 2 * i + 2]}, f"hive/n={i}/0")
-    parquet({"v": FIXED[:0]}, "plain/part-0.parquet")
+    with pytest.raises(ValueError, match="do not give the rows an order: key_column='none'"):
+        load(tmp_path / "plain")
+    for number in range(9):
+        parquet({"v": FIXED[:0]}, f"plain/part-{number}.parquet")
+    write_stream(pa.table({"v": FIXED}), tmp_path / "plain/cache-1f2e.arrow")
     for name in ("_SUCCESS", ".part-2.crc", "README.md"):
         (tmp_path / "plain" / name).write_text("")
     assert_holds(load(tmp_path / "plain"), list(range(6)), VALUES)
     assert "left out 'README.md'," in caplog.text
     assert_holds(load(tmp_path / "hive"), IDS, VALUES)
-    with pytest.raises(ValueError, match="partitioned"):
-        load(tmp_path / "hive", key_column="none")
+    with pytest.raises(ValueError, match="partitioned by 'id'"):
+        load(parquet({"title": WORDS, "v": FIXED}, "by_key/id=7/0").parents[1])
+    parquet({"id": [1], "v": np.float16([0.5])}, "mixed/0")
+    mixed = load(parquet({"id": [2], "v": np.float32([1000.3])}, "mixed/1").parent)
+    assert_holds(mixed, [1, 2], [[0.5], [1000.3]])
 
     for columns, cause in [
-        ({"v": [[0.5]]}, "z.parquet: row 6 of the column 'v' has a length of 1, and not 5"),
-        ({"v": FIXED, "id": IDS}, "z.parquet: it differs from part-2.* in the column 'id'"),
+        ({"v": [[0.5]]}, "part-12.parquet: row 6 of the column 'v' has a length of 1, and not 5"),
+        ({"v": FIXED, "id": IDS}, "part-12.parquet: it differs from part-9.* in the column 'id'"),
     ]:
-        parquet(columns, "plain/z.parquet")
+        parquet(columns, "plain/part-12.parquet")
         with pytest.raises(ValueError, match=cause):
             load(tmp_path / "plain")
-    (tmp_path / "plain/z.parquet").write_text("")
-    with pytest.raises(ValueError, match="z.parquet: the file is neither"):
+    (tmp_path / "plain/part-12.parquet").write_text("")
+    with pytest.raises(ValueError, match="part-12.parquet: the file is neither"):
         load(tmp_path / "plain")
     with pytest.raises(ValueError, match="only 1 of the 2 parts"):
         load(parquet({"v": FIXED}, "hub/train-00000-of-00002.parquet").parent)

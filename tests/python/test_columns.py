@@ -81,6 +81,7 @@ def test_ragged_bags_keep_the_bits_of_ids_and_check_their_weights(make_table):
     table = make_table()
     table.assign([-1, 2**53 + 1], [[1], [2]])
     assert table.lookup_pooled([[2**64 - 1, 2**53 + 1], [], [-1]]).tolist() == [[3], [0], [1]]
+    assert table.lookup_pooled(pd.Series([[2**64 - 1, 2**53 + 1]])).tolist() == [[3]]
     for weights in ([[1], [1, 1]], [1, 1, 1]):
         with pytest.raises(ValueError, match="a list for each bag"):
             rowbank.Bags([[1, 2], [3]], weights=weights)
@@ -100,6 +101,7 @@ def test_a_scan_gives_frames_that_assign_takes(make_table, format, keys):
     assert_holds(table, whole[label].tolist(), np.stack(whole["embedding"]))
     for batch in batches:
         copy.assign(batch)
+    copy.assign(batches[0][:0])
     assert_holds(copy, keys, VALUES)
     with pytest.raises(ValueError, match="numpy, arrow or pandas"):
         next(table.scan(format="csv"))

@@ -33,7 +33,12 @@ with rowbank.local("data", shards=2) as bank:
 # What the manylinux policy lets a wheel take from the system.
 SYSTEM_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libz|libgcc_s|libstdc\+\+)\.so")
 
-FRAMEWORKS = {"jax": {"jax", "jaxlib"}, "keras": {"keras", "tensorflow"}, "torch": {"torch"}}
+FRAMEWORKS = {
+    "arrow": {"pyarrow"},
+    "jax": {"jax", "jaxlib"},
+    "keras": {"keras", "tensorflow"},
+    "torch": {"torch"},
+}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 

@@ -323,7 +323,7 @@ def test_the_commands_work_in_a_pipe(cli, new_name):
     name = new_name()
     cli(f"import {name} -", input="id;x\n9;0,5\n-3;1\n")
     assert cli(f"export {name} - --format word2vec") == "2 1\n-3 1.0\n9 0.5\n"
-    assert cli(f"get {name} {2**64 - 3}") == cli(f"get {name} -- -3")
+    assert cli(f"get {name} {2**64 - 3}") == cli(f"get {name} -3")
     assert cli(f"export {name} t.npy --keys-file /dev/stdout") == "-3\n9\n"
     assert "a file each" in cli(f"export {name} - --format csv --keys-file /dev/stdout", status=1)
 

@@ -54,7 +54,7 @@ def as_floats(values: ArrayLike, what: str) -> Floats:
     """Contiguous float32 of the same shape."""
     array = as_array(values, what)
     if array.dtype != np.float32:
-        if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
+        if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16" and array.size:
             raise InvalidTypeError(f"{what} must be real numbers, not {array.dtype.name}")
         # What overflows is refused later, as not finite.
         with np.errstate(over="ignore"):

@@ -52,7 +52,7 @@ def check_no_null(cells: Any, what: str, first_row: int = 0) -> None:
 def as_numpy(cells: Any) -> NDArray[Any]:
     """For an array that is not nested, and has no nulls."""
     if pa.types.is_decimal(cells.type):
-        cells = cells.cast(pa.int64() if cells.type.scale == 0 else pa.float64())
+        cells = cells.cast(pa.float64())
     array: NDArray[Any] = cells.to_numpy(zero_copy_only=False)
     return array
 

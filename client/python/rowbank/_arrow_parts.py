@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 _ENDINGS = (".parquet", ".parq", ".pq", ".arrow", ".arrows", ".feather", ".ipc")
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARRO", b"\xff\xff\xff\xff"
 _END_OF_STREAM = _ARROW_STREAM + bytes(4)
+_JOINED = "it is several files joined end to end: import a directory of them"
 # pyarrow holds a page and a dictionary of each column that it reads, which take up to 3 MiB.
 COLUMNS_AT_ONCE = 32
 _SMALL_ROW_GROUP_BYTES = 48 << 20
@@ -36,8 +37,9 @@ class Part:
             if self._magic == _PARQUET:
                 with self._parquet() as file:
                     self.schema, self.rows = file.schema_arrow, file.metadata.num_rows
+                    self._check_not_joined(file.metadata)
             else:
-                self.schema = self._ipc()[1].schema
+                self.schema = self._ipc()[2].schema
                 self.rows = sum(batch.num_rows for batch in self._ipc_batches())
             self.format = "parquet" if self._magic == _PARQUET else "arrow"
             if len(set(self.schema.names)) < len(self.schema):
@@ -68,7 +70,7 @@ class Part:
                 raise OSError(f"{prefix}{error}") from None
             cause = " ".join(str(error).split())
             raise ValueError(
-                f"{prefix}the file is damaged or cut short. pyarrow: {cause}"
+                f"{prefix}pyarrow cannot read it. Is it damaged or cut short? {cause}"
             ) from None
         except ValueError as error:
             raise ValueError(f"{prefix}{error}") from None
@@ -82,20 +84,33 @@ class Part:
             page_checksum_verification=True,
         )
 
-    def _ipc(self) -> tuple[mmap.mmap, Any]:
+    def _mapped(self) -> mmap.mmap:
+        with self._path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+
+    def _check_not_joined(self, metadata: Any) -> None:
+        """The footer of the last of some joined files would be read with the rows of the first."""
+        if metadata.num_row_groups and metadata.num_columns:
+            chunk = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+            end = (
+                chunk.dictionary_page_offset or chunk.data_page_offset
+            ) + chunk.total_compressed_size
+            if self._mapped().find(2 * _PARQUET, end) >= 0:
+                raise ValueError(_JOINED)
+
+    def _ipc(self) -> tuple[mmap.mmap, Any, Any]:
         if self._magic not in (_ARROW_FILE, _ARROW_STREAM):
             raise ValueError("the file is neither Parquet nor Arrow")
-        with self._path.open("rb") as file:
-            mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        source = pa.BufferReader(mapped := self._mapped())
         if self._magic == _ARROW_FILE:
-            return mapped, pa.ipc.open_file(pa.py_buffer(mapped))
+            return mapped, source, pa.ipc.open_file(source)
         if mapped[-len(_END_OF_STREAM) :] != _END_OF_STREAM:
             raise ValueError("the Arrow stream has no end marker: is it cut short?")
-        return mapped, pa.ipc.open_stream(pa.py_buffer(mapped))
+        return mapped, source, pa.ipc.open_stream(source)
 
     def _ipc_batches(self, names: Sequence[str] = (), rows: int = 2**62) -> Iterator[Any]:
         """A file may be one large batch, so its pages are given back as they have been read."""
-        mapped, reader = self._ipc()
+        mapped, source, reader = self._ipc()
         if self._magic == _ARROW_FILE:
             reader = map(reader.get_batch, range(reader.num_record_batches))
         for batch in reader:
@@ -107,6 +122,8 @@ class Part:
                 yield some
                 mapped.madvise(mmap.MADV_DONTNEED)
             del batch
+        if self._magic == _ARROW_STREAM and source.tell() < len(mapped):
+            raise ValueError(_JOINED)
 
 
 def find_parts(path: str) -> tuple[list[Part], list[str]]:
@@ -121,11 +138,31 @@ def find_parts(path: str) -> tuple[list[Part], list[str]]:
     names, others = [], []
     for name in sorted(_files_in(root, ""), key=_natural_order):
         known = _magic_of(root / name) in (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
+        # Hugging Face's datasets keep what they have computed beside the rows.
+        if re.fullmatch(r"(.*/)?cache-\w+\.arrow", name):
+            continue
         (names if known or name.lower().endswith(_ENDINGS) else others).append(name)
     if not names:
         raise ValueError("the directory has no Parquet or Arrow files: name a file in it")
     _check_none_missing(names)
     return [Part(root / name, name) for name in names], others
+
+
+def partitions_of(parts: list[Part]) -> list[str]:
+    """Returns "day" for parts such as day=7/part-0.parquet."""
+    names = (name for part in parts for name in re.findall(r"([^/=]+)=[^/]*/", part.name))
+    return sorted({name.encode(errors="replace").decode() for name in names})
+
+
+def is_one_series(parts: list[Part]) -> bool:
+    """Whether the parts' names differ first in a number, which leaves no gap."""
+    if len(parts) == 1:
+        return True
+    names = [part.name for part in parts]
+    stem = os.path.commonprefix(names).rstrip("0123456789")
+    numbers = [int(found[0]) for name in names if (found := re.match("[0-9]+", name[len(stem) :]))]
+    counts = numbers in (list(range(len(parts))), list(range(1, len(parts) + 1)))
+    return counts and not partitions_of(parts)
 
 
 def _files_in(root: Path, folder: str) -> Iterator[str]:

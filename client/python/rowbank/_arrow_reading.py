@@ -1,5 +1,6 @@
 """Describes the columns of Parquet or Arrow files, and decodes those that an import has chosen."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from rowbank import _arrow
-from rowbank._arrow_parts import COLUMNS_AT_ONCE, Batch, Part, find_parts
+from rowbank._arrow_parts import (
+    COLUMNS_AT_ONCE,
+    Batch,
+    Part,
+    find_parts,
+    is_one_series,
+    partitions_of,
+)
 
 _SAMPLE_ROWS = 200
 _BATCH_BYTES = 4 << 20
@@ -25,7 +33,9 @@ class TableReader:
         index = [name for name in self._first.pandas_index() if name in names]
         self._names = index + [name for name in names if name not in index]
         self._labels = {name: "" for name in index[:1] if name.startswith("__")}
-        ranges = [_range_of(part) for part in self._parts]
+        ranges = list(filter(None, map(_range_of, self._parts)))
+        if len(ranges) < len(self._parts):
+            ranges = []
         if not index and any(name or (ids.start, ids.step) != (0, 1) for name, ids in ranges):
             self._names.insert(0, _RANGE)
             self._labels[_RANGE] = ranges[0][0]
@@ -41,17 +51,19 @@ class TableReader:
                 for name in names:
                     cells = sample[name] if sample else pa.nulls(0, _type_of(self._first, name))
                     self._columns.append(_describe(self._labels.get(name, name), cells))
+        for name, column in zip(self._names, self._columns, strict=True):
+            column["half"] = column["half"] and all(_is_half(part, name) for part in self._parts)
         others = ", ".join(map(ascii, self._others[:5])) + (", ..." if self._others[5:] else "")
         return {
             "format": self._first.format,
             "rows": sum(part.rows for part in self._parts),
             "columns": self._columns,
+            "partitions": partitions_of(self._parts),
+            "doubt": self._doubt(),
             "notes": [f"left out {others}, as neither Parquet nor Arrow"] if others else [],
         }
 
     def batches(self, key: int | None, values: list[int]) -> Iterator[tuple[Any, Any, Any]]:
-        if key is None and any("=" in part.name.rpartition("/")[0] for part in self._parts):
-            raise ValueError("the directory is partitioned, so its rows need a column of keys")
         chosen = values if key is None else [key, *values]
         dim = sum(max(self._columns[i]["length"], 1) for i in values)
         rows = max(1, min(_BATCH_BYTES // (4 * dim), _MAX_BATCH_ROWS))
@@ -67,6 +79,14 @@ class TableReader:
                     names = (b"", b"") if key is None else self._keys(key, batch, done)
                     yield *names, np.ascontiguousarray(matrix)
                     done += len(matrix)
+
+    def _doubt(self) -> str:
+        """What speaks against taking the rows' positions for their ids, if anything does."""
+        if any(_range_of(part) is None for part in self._parts):
+            return "pandas's index no longer fits the rows"
+        return (
+            "" if is_one_series(self._parts) else "the parts' names do not give the rows an order"
+        )
 
     def _check_columns(self, part: Part) -> None:
         if odd := set(part.schema.names) ^ set(self._first.schema.names):
@@ -84,7 +104,9 @@ class TableReader:
         if _kind_of(cells.type) not in ("integers", "decimals") or is_vector != bool(
             column["length"]
         ):
-            raise ValueError(f"{what} is of {cells.type}, which cannot be its values")
+            raise ValueError(
+                f"{what} is of {cells.type}, which cannot be values: --values picks others"
+            )
         if is_vector:
             numbers = _arrow.as_matrix(cells, what, column["length"], first_row)
         else:
@@ -106,6 +128,11 @@ class TableReader:
             _, offsets, data = (cells := cells.cast(pa.large_binary())).buffers()
             ends = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
             return ends[1:] - ends[0], memoryview(data or b"")[ends[0] : ends[-1]]
+        if kind == "integers" and pa.types.is_decimal(cells.type):  # Spark has no uint64.
+            numbers = list(map(int, cells.to_pylist()))
+            if not -(2**63) <= min(numbers) <= max(numbers) < 2**64:
+                raise ValueError(f"the column {column['name']!r} has ids of more than 64 bits")
+            return np.array([number % 2**64 for number in numbers], np.uint64), b""
         ids = _arrow.as_numpy(cells)
         if kind == "decimals" and not (exact := _are_ids(ids)).all():
             row = int(np.argmin(exact))
@@ -113,13 +140,15 @@ class TableReader:
         return ids.astype(np.int64), b""
 
 
-def _range_of(part: Part) -> tuple[str, range]:
-    """The name and the ids of pandas's RangeIndex. Rows that were selected since have lost it."""
+def _range_of(part: Part) -> tuple[str, range] | None:
+    """The name and the ids of pandas's RangeIndex, or None if that meant ids and no longer fits."""
     for index in part.pandas_index():
-        if isinstance(index, dict):
+        if isinstance(index, dict) and part.rows > 0:
             ids = range(index["start"], index["stop"], index["step"])
-            if len(ids) == part.rows > 0:
+            if len(ids) == part.rows:
                 return str(index["name"] or ""), ids
+            if index["name"] or (ids.start, ids.step) != (0, 1):
+                return None
     return "", range(part.rows)
 
 
@@ -129,7 +158,7 @@ def _type_of(part: Part, name: str) -> Any:
 
 def _batches(part: Part, names: list[str], rows: int) -> Iterator[Batch]:
     stored = [name for name in names if name != _RANGE] or part.schema.names[:1]
-    ids = _range_of(part)[1]
+    _, ids = _range_of(part) or ("", range(0))
     for batch in part.batches(stored, rows):
         count = len(batch[stored[0]])
         if _RANGE in names:
@@ -161,6 +190,21 @@ def _kind_of(kind: Any) -> str:
     return "text" if _arrow.is_text(kind) else "other"
 
 
+def _is_half(part: Part, name: str) -> bool:
+    return name in part.schema.names and "halffloat" in str(part.schema.field(name).type)
+
+
+def _may_hide_vector(cells: Any) -> bool:
+    """Such as Spark's struct, a matrix, the bytes of floats, or a list as text."""
+    if not _arrow.is_text(cells.type):
+        return (
+            pa.types.is_nested(cells.type)
+            and re.search("float|double", str(cells.type)) is not None
+        )
+    first = next(iter(cells.drop_null()[:1].to_pylist()), "")
+    return isinstance(first, bytes) or re.match(r"[\[(]+ *-?\d", first) is not None
+
+
 def _describe(name: str, cells: Any) -> dict[str, Any]:
     """The fields of a Column in client/formats/columns.h, and what a type says beyond those."""
     cells = _arrow.plain(cells)
@@ -177,12 +221,13 @@ def _describe(name: str, cells: Any) -> dict[str, Any]:
     else:
         key = b"".join(filled[:1].cast(pa.large_binary()).to_pylist() if kind == "text" else [])
         first = key[:200].decode(errors="backslashreplace")
-    start = 1 if first == "1" else 0
+    start = 1 if 1 in numbers[:1] else 0
     return {
         "name": name,
         "kind": kind,
         "length": length,
         "varies": length > 0 and not pa.types.is_fixed_size_list(cells.type),
+        "garbled": _may_hide_vector(cells) if kind in ("text", "other") else False,
         "half": (cells.type.value_type if is_list else cells.type) == pa.float16(),
         "counts_rows": np.array_equal(numbers, np.arange(start, start + len(cells))),
         "whole": kind == "decimals" and len(numbers) > 0 and bool(_are_ids(numbers).all()),

@@ -57,8 +57,9 @@ def stacked(array: NDArray[Any], what: str) -> NDArray[Any]:
             f"row {odd[0]} of {what} has a length of {lengths[odd[0]]}, and not {lengths[0]}"
         )
     matrix = np.array(array.tolist())
-    # Beside text, NumPy makes text of everything.
-    return matrix if matrix.dtype.kind in "fiub" else np.array(array.tolist(), object)
+    # NumPy makes text of all that is beside text, and floats of ids on both sides of 2**63.
+    kept = "iub" if what in ("ids", "indices") else "fiub"
+    return matrix if matrix.dtype.kind in kept else np.array(array.tolist(), object)
 
 
 def flattened(bags: Any, what: str, only_ragged: bool) -> tuple[Any, NDArray[np.int64]] | None:

@@ -246,7 +246,7 @@ TEST(TextFormats, RefusesWhatCouldMeanTwoThings) {
       {"1.01e+02 0.5\n2.05e+02 1.5\n", "with --key-column=none: "},
       {"cat,0,1,2\ndog,0.5,1.5,2.5\n", "with --header=no: the key 'cat'"},
       {"a:1,2,3\nb:4,5,6\n", "--delimiter"},
-      {"a\t3,4\nb\t5,6\n", "between two values, --decimal=."},
+      {"a\t3,4\nb\t5,6\n", "between two values, give --decimal=."},
       {"a,0.5\n the,1.5\n", "line 2 has the key ' the' with --trim-keys=no, or 'the' with"},
       {"a 0.5\n\"\"\"\" 1.5\n", "line 2 has the key '\"\"\"\"' with --format=glove"},
       {"101=0.5 1.5\n205=2.5 3.5\n", "'101=0.5' may be a key, or a key and a value"},
@@ -299,6 +299,45 @@ TEST(TextFormats, NeverSkipsARowThatHasLostItsValues) {
                  {"nan 0.5\n", "'nan' is not finite"},
                  {"word;x;y\na;0,5;5%\nb;1,5;7%\n", "line 2, column 3"}});
   ExpectAll({"0.5,1.5\n\n2.5,3.5\n\n"}, "0.5 1.5|2.5 3.5");
+}
+
+TEST(TextFormats, TakesNoRowForAHeadingAndNoHeaderForARow) {
+  ExpectRefused({{"word,v\ncat,[]\ndog,[0.5 1.5]\n", "line 2"},
+                 {"cat,[]\ndog,[0.5 1.5]\n", "line 1"},
+                 {"word,x,y\ncat,OOV,OOV\neel,OOV,OOV\ndog,0.5,1.5\n", "line 2"},
+                 {"a,0.5\nb,oops\nroute 66,0.5\n", "line 2"},
+                 {"customer,10,20\n7,1.5,5.0\n", "with --header=yes"},
+                 {"country,2019,2020\nde,1.5,5.0\n", "with --header=yes"},
+                 {"id,embedding\n7,\n9,\n", "line 2"},
+                 {"v0,v1\n1,2\n3\n", "line 3"},
+                 {"7\t0.5,1.5\n9\t2.5,\n", "line 2"}});
+  ExpectAll(
+      {"id,1,2\n7,0,1\n9,1,0\n", "# id,0,1\n7,0.0,1.0\n9,1.0,0.0\n", ",2019,2020\n7,0,1\n9,1,0\n",
+       "Report,,\n,0,1\n7,0,1\n9,1,0\n", "Report,,\n,,\n7,0.0,1.0\n9,1.0,0.0\n",
+       "| id | x | y |\n|---|---|---|\n| 7 | 0.0 | 1.0 |\n| 9 | 1.0 | 0.0 |\n"},
+      "7=0 1|9=1 0");
+  EXPECT_EQ(Read("0,1\n1,0\n0,1\n", {.key_column = "none", .header = true}), "1 0|0 1");
+  ExpectAll({"a\t0.5 1\n\"\t1.5 1\nb\"\t2.5 1\n"}, "a=0.5 1|\"=1.5 1|b\"=2.5 1");
+  ExpectAll({"a\t0.5\n\"b\t1.5\nc\"\t2.5\n"}, "a=0.5|\"b=1.5|c\"=2.5");
+  ExpectAll({"a,0.5\n\"b,1\nc\",2.5\n"}, "a=0.5|b,1\nc=2.5");
+}
+
+TEST(TextFormats, TakesNoOtherColumnForTheValuesOrTheKeys) {
+  ExpectRefused(
+      {{"id,place,x,y\n7,\"51.5, -0.12\",0.5,1.5\n", "with --values=x-y"},
+       {"word,x,price\na,0.5,\"1,299.00\"\n", "line 2, column 3"},
+       {"word,x,y\na,0.5,(1.5)\nb,1.5,2.5\n", "line 2, column 3"},
+       {"word,n,v\na,0.5,\"Vec([0.1, 0.2])\"\n", "line 2, column 3"},
+       {"pair,x,y\n\"(1, 2)\",0.5,1.5\n", "--key-column=pair"},
+       {"paper_id,x\n0704.0001,0.5\n", "with --key-column=paper_id"},
+       {"user_id,v\n1.0,[0.5 1.5]\n,[2.5 3.5]\n", "with --key-column=user_id"},
+       {R"({"id":1,"score":0.5,"v":[[0.5,1.5]]})", "the field 'v' is not"},
+       {"{\"v\":[0.5]}\n{\"id\":\"b\",\"v\":[1.5]}", "the first line has no field 'id'"}});
+  ExpectAll({"word,n,v\na,4.5,\"c(0.5, 1.5)\"\n", "word,co2,pm10\na,0.5,1.5\n",
+             "word,x,y\n a ,0.5,1.5\n"},
+            "a=0.5 1.5");
+  EXPECT_THAT(Read("Python 3.9,0.5,1.5\n", {.format_of_path = FileFormat::kCsv}),
+              HasSubstr("with --delimiter=comma: the key 'Python 3.9'"));
 }
 
 TEST(TextFormats, ReadsOneSeparatorAfterTheKeyAndAnotherBetweenValues) {
@@ -423,6 +462,7 @@ TEST(KeyList, TakesEachLineAsItStandsUnlessItHasColumns) {
     EXPECT_EQ(join(keys, "none").value().keys[0], std::string(keys, 3));
   }
   EXPECT_ERROR(join("word\tcount\na\t5\nb\t4\n"), kInvalidArgument, "3 rows", "2 keys");
+  EXPECT_ERROR(join("title\tlabel\na\t0\nb\t1\nc\t2\n"), kInvalidArgument, "the key 'a'");
   EXPECT_ERROR(join("x\ty\na\tb\nc\td\ne\tf\n"), kInvalidArgument, "--key-column=2: the key 'b'");
   EXPECT_ERROR(join("a\nb\n"), kInvalidArgument, "3 rows", "2 keys");
 }

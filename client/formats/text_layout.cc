@@ -195,7 +195,9 @@ void AddAttempts(const Lines& start, const ReadOptions& options, const TextLayou
     const auto has_tab = [](auto& row) { return Trimmed(row.text).find('\t') < row.text.size(); };
     const bool may_be_tsv = syntax.delimiter == kBlanks && !options.delimiter;
     if (may_be_tsv && !attempt.layout.shape && std::ranges::all_of(rows, has_tab)) return;
-    for (const auto& row : rows) attempt.numbers += row.Numbers() + row.cells[row.width - 1].length;
+    for (const SampleRecord& row : rows) {
+      attempt.numbers += row.Numbers() + std::max<size_t>(row.cells[row.width - 1].length, 1) - 1;
+    }
     if (attempt.layout.shape) ++attempt.numbers;
     attempt.status = rows.empty() ? CompleteWithoutRows(sample->back(), options, attempt.layout)
                                   : Try(start, options, attempt);

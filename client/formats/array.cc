@@ -87,7 +87,7 @@ class ArrayReader : public RowReader {
     const std::span<char> bytes = in_place ? AsChars(out) : std::span(bytes_);
     RB_RETURN_IF_ERROR(array_.source->ReadExactly(array_.offset + first * element.size, bytes));
     MakeLittleEndian(element, bytes);
-    if (!in_place && !ToFloats(element, bytes.data(), out) && contents_.notes.empty()) {
+    if (!in_place && !ToFloats(element, AsText(bytes), out) && contents_.notes.empty()) {
       contents_.notes.push_back(element.name + " values were rounded to float32");
     }
     return absl::OkStatus();
@@ -205,7 +205,8 @@ const Array* FindArray(std::span<const Array> arrays, std::string_view name) {
   return found == arrays.end() ? nullptr : &*found;
 }
 
-bool ToFloats(const Element& element, const char* bytes, std::span<float> out) {
+bool ToFloats(const Element& element, std::string_view elements, std::span<float> out) {
+  const char* const bytes = elements.data();
   if (!element.IsInteger()) {
     if (element.size == sizeof(float)) {
       std::memcpy(out.data(), bytes, out.size_bytes());

@@ -51,7 +51,7 @@ inline constexpr const char* kKeyArrays[] = {kKeysArray, kIdsArray, "words",
 const Array* FindArray(std::span<const Array> arrays, std::string_view name);
 
 // Converts little-endian numbers, and returns whether each is exact in float32.
-bool ToFloats(const Element& element, const char* bytes, std::span<float> out);
+bool ToFloats(const Element& element, std::string_view elements, std::span<float> out);
 
 // Refuses a name that an array of values cannot have, such as one of those above.
 absl::Status CheckArrayName(const std::string& name);

@@ -128,7 +128,9 @@ absl::StatusOr<bool> Records::Next() {
       joins = !stray;
     }
     if (joins) RB_RETURN_IF_ERROR(JoinLines(open.closing));
-    const bool has_cells = cells_.size() > 1 || (cells_.size() == 1 && cells_[0].quoted);
+    // Between single blanks, that is how a row of missing values looks.
+    const bool spaces = delimiter_ == kBlanks && last_width > 1 && text().size() + 1 == last_width;
+    const bool has_cells = cells_.size() > 1 || (cells_.size() == 1 && cells_[0].quoted) || spaces;
     if (WidthOf(cells_) == 0) (has_cells ? empty_row_ : blank_line_) = line_;
   } while (WidthOf(cells_) == 0);
   if (cells_.size() < kMaxCells) return true;

@@ -46,7 +46,7 @@ class ScipyReader : public EntryReader {
       values_.resize(std::min<uint64_t>(kValuesAtOnce, size_ - next_));
       RB_ASSIGN_OR_RETURN(const std::string_view bytes, data_.Take(values_.size()));
       const Element& element = data_.array().element;
-      if (!ToFloats(element, bytes.data(), values_) && contents_.notes.empty()) {
+      if (!ToFloats(element, bytes, values_) && contents_.notes.empty()) {
         contents_.notes.push_back(element.name + " values were rounded to float32");
       }
       for (const float value : values_) RB_RETURN_IF_ERROR(Add(value, entries));

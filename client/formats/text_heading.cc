@@ -64,11 +64,13 @@ std::optional<bool> IsNumberedHeader(const SampleRecord& line, Sample rows) {
     }
   }
   const size_t count = numbers.size();
-  if (count == 0 || count != line.Numbers()) return false;
+  const bool gaps = line.Count(Spelling::kEmpty) > (count > 1 && line.cells.back().text.empty());
+  if (count == 0 || count != line.Numbers() || line.Count(Spelling::kMissing) > 0) return false;
+  if (gaps) return line.cells[0].text.empty();  // pandas leaves its index without a name.
   const bool from_zero = *numbers.rbegin() == count - 1;
   const bool counts = from_zero || (*numbers.begin() == 1 && *numbers.rbegin() == count);
   const bool named = HasKeyName(line);
-  if (line.cells[0].text.empty() || (named && from_zero)) return true;
+  if (named && from_zero) return true;
   if (rows.empty()) return false;
   const bool over_ids = !line.cells[0].IsNumber() && rows[0].Numbers() == rows[0].width;
   const bool decimals = rows.back().Count(Spelling::kDecimal) > 0;
@@ -116,8 +118,7 @@ size_t SkipWords(Sample sample, char delimiter, const ReadOptions& options) {
   const Sample rows = sample.subspan(first);
   if (rows.empty() || ShapeOf(rows, delimiter, options)) return first;
   if (IsNumberedHeader(rows[0], rows.subspan(1)) == true) return first;
-  const int64_t spacing = rows.size() > 1 ? rows[1].line - rows[0].line : 1;
-  const bool apart = first > 0 && rows[0].line - sample[first - 1].line > spacing;
+  const bool apart = rows[0].after_gap && (rows.size() == 1 || !rows[1].after_gap);
   while (first > 0 && EndsWithDamagedRow(sample.first(first), rows, apart)) --first;
   return first;
 }

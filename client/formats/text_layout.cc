@@ -224,8 +224,8 @@ absl::StatusOr<TextLayout> FindLayout(const Lines& start, bool guarded,
     for (const Attempt& other : attempts) {
       const bool earlier = other.layout.first_line + 1 < one.layout.first_line ||
                            (other.layout.first_line < one.layout.first_line && !one.layout.header);
-      if (earlier && !one.layout.shape && other.numbers >= one.numbers)
-        one.status.Update(other.status);
+      const bool better = other.numbers >= (other.layout.header ? 1 : one.numbers);
+      if (earlier && better && !one.layout.shape) one.status.Update(other.status);
     }
   }
   // First come those that fit and explain the most, or if none fits, that with the most numbers.

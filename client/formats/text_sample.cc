@@ -69,6 +69,7 @@ absl::StatusOr<std::vector<SampleRecord>> TakeSample(Records records, std::optio
     if (sample.empty()) RB_RETURN_IF_ERROR(more.status());
     if (!more.value_or(false)) break;  // The reader comes to any fault itself.
     SampleRecord record = {records.line(), std::string(records.text()), WidthOf(records.cells())};
+    record.after_gap = records.blank_line() + records.empty_row() > 0;
     for (const Cell& cell : records.cells()) {
       record.cells.push_back(CellOf(cell, record.cells.size(), record.width, decimal));
     }

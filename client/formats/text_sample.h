@@ -28,7 +28,8 @@ struct SampleRecord {
 
   int64_t line = 0;
   std::string text = {};
-  size_t width = 0;  // The cells up to the last that is not empty.
+  size_t width = 0;        // The cells up to the last that is not empty.
+  bool after_gap = false;  // An empty line stands above it.
   std::vector<SampleCell> cells = {};
 };
 

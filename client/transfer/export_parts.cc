@@ -37,7 +37,8 @@ absl::Status CheckOnlyParts(const std::string& path) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ExportParts>> ExportParts::Create(
-    std::string path, FileFormat format, int64_t part_rows, const formats::WriteOptions& options) {
+    const std::string& path, FileFormat format, int64_t part_rows,
+    const formats::WriteOptions& options) {
   if (path.empty() || path == "-" || path.find('\0') != std::string::npos) {
     return formats::Fault("with --part-rows, the path must name a directory");
   }

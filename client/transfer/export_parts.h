@@ -15,8 +15,8 @@ namespace rowbank::client {
 // removes the directory. It replaces only a directory that has nothing but an export's parts.
 class ExportParts : public formats::RowWriter {
  public:
-  static absl::StatusOr<std::unique_ptr<ExportParts>> Create(std::string path, FileFormat format,
-                                                             int64_t part_rows,
+  static absl::StatusOr<std::unique_ptr<ExportParts>> Create(const std::string& path,
+                                                             FileFormat format, int64_t part_rows,
                                                              const formats::WriteOptions& options);
   ~ExportParts() override;
 

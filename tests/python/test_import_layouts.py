@@ -1,6 +1,7 @@
 """Text that real programs write imports exactly, or is refused with a way to settle it."""
 
 import ast
+import contextlib
 import os
 import re
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import rowbank
-from written_tables import WRITERS, random_case
+from written_tables import WRITERS, one_of, random_case
 
 # Set it to some thousands for a long run.
 ROUNDS = int(os.environ.get("ROWBANK_TEST_LAYOUT_ROUNDS", "150"))
@@ -74,6 +75,26 @@ def test_a_random_table_is_read_exactly_or_refused_with_an_argument_that_reads_i
         if fault := fault_in(read, case):
             faults.append(f"seed {seed}: {case.text[:130]!r}: {fault}")
     assert not faults, f"{len(faults)} faults:\n" + "\n".join(faults[:40])
+
+
+@pytest.mark.timeout(300 + ROUNDS)
+@pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__)
+def test_a_random_table_with_a_missing_value_or_row_is_refused(read, write):
+    imported = []
+    for seed in range(ROUNDS):
+        random = np.random.default_rng([seed, WRITERS.index(write), 1])
+        case = random_case(random)
+        rows, dim = case.values.shape
+        if rows == 1:  # A column that is empty throughout is only a margin.
+            continue
+        case.values = case.values + 0.5
+        row = one_of(random, 0, rows - 1, random.integers(rows))
+        case.values[row, one_of(random, 0, dim - 1, slice(None))] = np.nan
+        write(random, case)
+        with contextlib.suppress(rowbank.InvalidArgumentError):
+            read(case.text)
+            imported.append(f"seed {seed}: {case.text[:130]!r}")
+    assert not imported, f"{len(imported)} imported:\n" + "\n".join(imported[:40])
 
 
 @pytest.mark.parametrize(

@@ -207,7 +207,7 @@ def by_csv_module(random, case):
         writer.writerow(columns)
         if "title" in columns and 0 in columns:
             case.doubts.append("a line such as 'title,0,1' may be a row")
-    elif case.keys and isinstance(case.keys[0], int) and list(columns.values())[0] is not case.keys:
+    elif case.keys and isinstance(case.keys[0], int) and next(iter(columns)) not in KEY_NAMES:
         case.doubts.append("integers after the values may be ids, counts or values")
     if 0 in columns and 1 not in columns:
         case.doubts.append("a lone 0 may be a name or a value")

@@ -135,7 +135,8 @@ def find_parts(path: str) -> tuple[list[Part], list[str]]:
         raise ValueError("a Delta or Iceberg table keeps old files too: write its rows to Parquet")
     if (root / "_temporary").exists():
         raise ValueError("the job that writes the directory has not ended, as '_temporary' shows")
-    names, others = [], []
+    names: list[str] = []
+    others: list[str] = []
     for name in sorted(_files_in(root, ""), key=_natural_order):
         known = _magic_of(root / name) in (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
         # Hugging Face's datasets keep what they have computed beside the rows.
@@ -156,11 +157,8 @@ def partitions_of(parts: list[Part]) -> list[str]:
 
 def is_one_series(parts: list[Part]) -> bool:
     """Whether the parts' names differ first in a number, which leaves no gap."""
-    if len(parts) == 1:
-        return True
-    names = [part.name for part in parts]
-    stem = os.path.commonprefix(names).rstrip("0123456789")
-    numbers = [int(found[0]) for name in names if (found := re.match("[0-9]+", name[len(stem) :]))]
+    places = zip(*(_natural_order(part.name) for part in parts), strict=False)
+    numbers = next((list(pieces) for pieces in places if len(set(pieces)) > 1), [0])
     counts = numbers in (list(range(len(parts))), list(range(1, len(parts) + 1)))
     return counts and not partitions_of(parts)
 

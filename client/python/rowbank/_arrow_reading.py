@@ -76,8 +76,8 @@ class TableReader:
                 for batch in _batches(part, [self._names[i] for i in chosen], rows):
                     matrices = [self._values(i, batch, done) for i in values]
                     matrix = matrices[0] if len(values) == 1 else _side_by_side(matrices)
-                    names = (b"", b"") if key is None else self._keys(key, batch, done)
-                    yield *names, np.ascontiguousarray(matrix)
+                    numbers, keys = (b"", b"") if key is None else self._keys(key, batch, done)
+                    yield numbers, keys, np.ascontiguousarray(matrix)
                     done += len(matrix)
 
     def _doubt(self) -> str:

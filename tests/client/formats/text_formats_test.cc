@@ -296,6 +296,11 @@ TEST(TextFormats, NeverSkipsARowThatHasLostItsValues) {
                  {"word,x,y\ncat,,\neel,NA,NA\ndog,0.5,1.5\n", "line 2"},
                  {"word,title,x\ncat,A cat,\ndog,A dog,0.5\n", "line 2"},
                  {"a\t0.5\t\nb\t\t1.5\n", "line "},
+                 {"0,nan\n1,0.5\n", "line 1"},
+                 {"0,,1\n1,0.5,0.5\n", "line 1"},
+                 {"0,\n1,0.5\n", "line 1"},
+                 {"0.5 1.5\n \n2.5 3.5\n", "line 2 has no values"},
+                 {"word,x\nroute 66,\nuser:7,0.5\n", "line 2"},
                  {"nan 0.5\n", "'nan' is not finite"},
                  {"word;x;y\na;0,5;5%\nb;1,5;7%\n", "line 2, column 3"}});
   ExpectAll({"0.5,1.5\n\n2.5,3.5\n\n"}, "0.5 1.5|2.5 3.5");
@@ -344,7 +349,7 @@ TEST(TextFormats, ReadsOneSeparatorAfterTheKeyAndAnotherBetweenValues) {
   for (const std::string after : {",", ";", "\t", "|", ":", ": ", " "}) {
     for (const std::string between : {",", ", ", ";", "|", " "}) {
       if (after[0] == between[0] || (after == " " && between == ", ")) continue;
-      ExpectAll({"cat" + after + "0.5" + between + "-1\ndog" + after + "2.25" + between + "3\n"},
+      ExpectAll({absl::StrFormat("cat%s0.5%s-1\ndog%s2.25%s3\n", after, between, after, between)},
                 kPets);
     }
   }

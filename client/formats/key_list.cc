@@ -40,7 +40,8 @@ class KeyList : public KeyReader {
   absl::Status Next(Rows& rows) override {
     RB_ASSIGN_OR_RETURN(const bool more, NextKey(lines_));
     if (!more) return Fault("the list of keys changed while it was read");
-    const std::vector<std::string> cells = ListCells(lines_.text(), layout_.delimiter);
+    const std::vector<std::string> cells =
+        ListCells(lines_.text(), layout_.delimiter, layout_.quoted);
     if (width_ == 0) width_ = cells.size();
     if (cells.size() != width_ || cells[layout_.column].empty()) {
       return Fault("line %d of the list of keys has no key, or not %s", lines_.number(),

@@ -31,7 +31,7 @@ char ListDelimiter(std::span<const std::string> lines, bool header) {
 }  // namespace
 
 // The projector cuts at every tab, so quotes count only where a CSV writer would have needed them.
-std::vector<std::string> ListCells(std::string_view line, char delimiter) {
+std::vector<std::string> ListCells(std::string_view line, char delimiter, bool all_quoted) {
   if (delimiter == 0) return std::vector{std::string(line)};
   if (delimiter == kBlanks) {
     const size_t blank = std::min(line.rfind(' '), line.size());
@@ -46,8 +46,8 @@ std::vector<std::string> ListCells(std::string_view line, char delimiter) {
     const bool closes =
         close < line.size() && (close + 1 == line.size() || line[close + 1] == delimiter);
     const Cell inner = {closes ? line.substr(at + 1, close - at - 1) : "", /*quoted=*/true};
-    const bool quoted =
-        closes && (delimiter != '\t' || inner.text.find_first_of("\t\"") < inner.text.size());
+    const bool quoted = closes && (all_quoted || delimiter != '\t' ||
+                                   inner.text.find_first_of("\t\"") < inner.text.size());
     if (quoted) end = close + 1;
     cells.push_back(quoted ? inner.Unescaped() : std::string(line.substr(at, end - at)));
     at = end + 1;
@@ -59,7 +59,8 @@ absl::StatusOr<ListLayout> FindListLayout(std::span<const std::string> lines, bo
                                           const std::string& key_column) {
   if (lines.empty()) return ListLayout{};
   ListLayout layout = {.delimiter = ListDelimiter(lines, one_too_many)};
-  const std::vector<std::string> first = ListCells(lines[0], layout.delimiter);
+  layout.quoted = one_too_many && lines[0].find("\"\t\"") != std::string::npos;
+  const std::vector<std::string> first = ListCells(lines[0], layout.delimiter, layout.quoted);
   const auto is_number = [](auto& cell) { return SpellingOf(cell) >= Spelling::kInteger; };
   const size_t named = std::ranges::count_if(first, IsKeyName);
   const bool names = std::ranges::none_of(first, is_number);
@@ -77,7 +78,7 @@ absl::StatusOr<ListLayout> FindListLayout(std::span<const std::string> lines, bo
   }
   layout.column = std::ranges::find_if(first, IsKeyName) - first.begin();
   const std::string& line = lines[layout.header && lines.size() > 1 ? 1 : 0];
-  const std::vector<std::string> cells = ListCells(line, layout.delimiter);
+  const std::vector<std::string> cells = ListCells(line, layout.delimiter, layout.quoted);
   // A column that is named for keys yields to text on its left, as "label" does to "title".
   if (layout.header && named == 1 &&
       std::ranges::all_of(std::span(cells).first(std::min(layout.column, cells.size())), is_number))

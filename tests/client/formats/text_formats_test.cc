@@ -456,7 +456,8 @@ TEST(KeyList, TakesEachLineAsItStandsUnlessItHasColumns) {
   EXPECT_THAT(file.values, ElementsAre(0.5, 1.5, 2.5));
   for (const char* keys :
        {"word\tcount\na\t5\nb c\t4\n\"\t2\n", "n\tid\n5\ta\n4\tb c\n2\t\"\"\"\"\n",
-        "title,count\na,5\n\"b c\",4\n\"\"\"\",2\n", "word\na\nb c\n\"\n"}) {
+        "title,count\na,5\n\"b c\",4\n\"\"\"\",2\n", "word\na\nb c\n\"\n",
+        "\"word\"\t\"n\"\n\"a\"\t5\n\"b c\"\t4\n\"\"\"\"\t2\n"}) {
     ASSERT_OK_AND_ASSIGN(const auto listed, join(keys));
     EXPECT_THAT(listed.keys, ElementsAre("a", "b c", "\"")) << keys;
   }

@@ -36,17 +36,27 @@ bool NeedsQuotes(std::string_view key) {
          key.find_first_of(",;|\t\"\r\n") != std::string_view::npos;
 }
 
+std::string HeaderLine(std::string_view key, char delimiter, int dim) {
+  std::string line(key);
+  for (int i = 0; i < dim; ++i) absl::StrAppendFormat(&line, "%cv%d", delimiter, i);
+  return line;
+}
+
 class DelimitedWriter : public RowWriter {
  public:
   DelimitedWriter(char delimiter, Sink& sink, const WriteOptions& options)
       : delimiter_(delimiter), sink_(sink), options_(options) {
     if (options.names == RowNames::kPositions) return;
-    text_ = options.names == RowNames::kIds ? "id" : options.raw_keys ? "key" : kGuardedColumn;
-    for (int i = 0; i < options.dim; ++i) absl::StrAppendFormat(&text_, "%cv%d", delimiter, i);
-    text_ += '\n';
+    const bool ids = options.names == RowNames::kIds;
+    text_ = HeaderLine(ids                ? "id"
+                       : options.raw_keys ? "key"
+                                          : kGuardedColumn,
+                       delimiter, options.dim) +
+            '\n';
   }
 
   absl::Status Write(const RowBatch& rows) override {
+    is_empty_ &= rows.ids.empty();
     for (size_t i = 0; i < rows.ids.size(); ++i) {
       if (options_.names == RowNames::kIds) text_ += std::to_string(rows.ids[i]);
       if (options_.names == RowNames::kStrings) AppendKey((*rows.keys)[i]);
@@ -58,7 +68,9 @@ class DelimitedWriter : public RowWriter {
     return absl::OkStatus();
   }
 
-  absl::Status Finish() override { return sink_.Write(text_); }
+  absl::Status Finish() override {
+    return sink_.Write(is_empty_ && !text_.empty() ? text_ + '\n' : text_);
+  }
 
  private:
   void AppendKey(std::string_view key) {
@@ -73,6 +85,7 @@ class DelimitedWriter : public RowWriter {
   Sink& sink_;
   const WriteOptions options_;
   std::string text_;
+  bool is_empty_ = true;
 };
 
 }  // namespace
@@ -87,6 +100,20 @@ std::optional<char> GuardedDelimiter(std::string_view first_line) {
     if (first_line.starts_with(delimiter)) return delimiter;
   }
   return std::nullopt;
+}
+
+absl::StatusOr<int> DimOfEmptyExport(Lines lines) {
+  RB_RETURN_IF_ERROR(lines.Next().status());
+  const std::string header(lines.text());
+  RB_ASSIGN_OR_RETURN(const std::string_view rest, lines.Following(2));
+  const size_t end = header.find_first_of(",\t");
+  if (rest != "\n" || end == std::string::npos) return 0;
+  const auto dim = static_cast<int>(std::ranges::count(header, header[end]));
+  const auto is_header = [&](std::string_view key) {
+    return header == HeaderLine(key, header[end], dim);
+  };
+  return dim <= kMaxDim && (is_header("id") || is_header("key") || is_header(kGuardedColumn)) ? dim
+                                                                                              : 0;
 }
 
 std::string_view WithoutGuard(std::string_view key) {

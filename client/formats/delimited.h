@@ -9,12 +9,17 @@
 #include <string_view>
 
 #include "client/formats/writer.h"
+#include "client/io/lines.h"
 
 namespace rowbank::formats {
 
 // Returns the delimiter, if this line is the header of a file with guarded keys.
 std::optional<char> GuardedDelimiter(std::string_view first_line);
 std::string_view WithoutGuard(std::string_view key);
+
+// A header alone is more often what a failed job has left than an empty table, so the export of one
+// ends with a blank line. Returns the dim if the lines are such an export, and otherwise 0.
+absl::StatusOr<int> DimOfEmptyExport(Lines lines);
 
 // Rows without ids or keys get no header either.
 std::unique_ptr<RowWriter> MakeDelimitedWriter(char delimiter, Sink& sink,

@@ -118,7 +118,7 @@ class TextReader : public RowReader {
         (layout_.header ? "header on line " + std::to_string(layout_.header->line) : "no header");
     if (const size_t titles = layout_.titles.size(); titles > 0) {
       contents_.notes.push_back(absl::StrFormat(
-          "line %d%s was left out, as part of the heading: %s", layout_.titles[0].line,
+          "line %d%s was taken for a heading, not for a row: %s", layout_.titles[0].line,
           titles > 1 ? absl::StrFormat(", like %d more,", titles - 1) : "",
           Quoted(layout_.titles[0].text)));
     }
@@ -224,6 +224,9 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::shared_ptr<Source
   RB_ASSIGN_OR_RETURN(const std::string first, FirstLine(start));
   const auto own = options.format == FileFormat::kGlove ? std::nullopt : GuardedDelimiter(first);
   if (own) options.delimiter = own;
+  if (options.dim == 0) {
+    RB_ASSIGN_OR_RETURN(options.dim, DimOfEmptyExport(start));
+  }
   if (options.format == FileFormat::kTsv && !options.delimiter) options.delimiter = '\t';
   absl::StatusOr<TextLayout> found = FindLayout(start, own.has_value(), options);
   if (!found.ok() && !options.decimal && first.find(',') < first.size() &&

@@ -82,8 +82,7 @@ def test_a_bounded_table_is_written_whole_as_lookups_give_it(make_table, load, t
 @pytest.mark.parametrize("ending", ["npy", "npz", "safetensors", "vec", "bin", "csv", "mtx"])
 def test_an_empty_table_keeps_its_dim(make_table, load, tmp_path, ending):
     make_table(3).export(tmp_path / f"t.{ending}")
-    # A header alone is more often what is left of a failed job.
-    again = load(tmp_path / f"t.{ending}", dim=3 if ending == "csv" else None)
+    again = load(tmp_path / f"t.{ending}")
     assert (len(again), again.dim) == (0, 3)
 
 

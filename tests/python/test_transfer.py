@@ -272,7 +272,7 @@ def test_the_commands_say_what_they_did(cli, bank, new_name, file):
     file("Pets\ncat 0.5 1.5\n\x1b[2J 2.5 3.5\n")
     said = cli(f"import {name} in.txt --optimizer adam --lr 0.25 --dtype bfloat16")
     assert "(glove): 2 rows of dim 2, bfloat16, string keys, adam(lr=0.25)" in said
-    assert "note: line 1 was left out, as part of the heading" in said
+    assert "note: line 1 was taken for a heading" in said
     assert "Exported 2 rows" in cli(f"export {name} out.csv.gz")
     assert "give --yes" in cli(f"import {name} out.csv.gz", status=2)
     result = json.loads(cli(f"import {name} out.csv.gz --yes --json"))
@@ -299,7 +299,7 @@ def test_a_dry_run_shows_the_reading_and_makes_no_table(cli, bank, new_name, fil
         "Text    delimiter comma, header on line 2",
         "Keys    column 'word'",
         "Values  columns 'x' to 'y'",
-        "Note    line 1 was left out, as part of the heading: 'Pets'",
+        "Note    line 1 was taken for a heading, not for a row: 'Pets'",
         "Note    left out columns 1, 'remark'",
         "",
         "cat      0.5  1.5",
@@ -323,7 +323,6 @@ def test_the_commands_work_in_a_pipe(cli, new_name):
     name = new_name()
     cli(f"import {name} -", input="id;x\n9;0,5\n-3;1\n")
     assert cli(f"export {name} - --format word2vec") == "2 1\n-3 1.0\n9 0.5\n"
-    assert cli(f"get {name} {2**64 - 3}") == cli(f"get {name} -3")
     assert cli(f"export {name} t.npy --keys-file /dev/stdout") == "-3\n9\n"
     assert "a file each" in cli(f"export {name} - --format csv --keys-file /dev/stdout", status=1)
 

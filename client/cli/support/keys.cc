@@ -1,6 +1,5 @@
 #include "client/cli/support/keys.h"
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
@@ -19,11 +18,7 @@ absl::StatusOr<RowNames> ParseRowNames(const TableSpec& spec, std::span<const st
     return names;
   }
   for (const std::string& word : words) {
-    absl::StatusOr<int64_t> id = ParseInteger(word);
-    // One of 2^63 or more counts by its bits, as in an import.
-    uint64_t bits = 0;
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), bits);
-    if (error == std::errc() && *end == '\0') id = static_cast<int64_t>(bits);
+    const absl::StatusOr<int64_t> id = ParseInteger(word);
     if (!id.ok()) {
       return UsageError(absl::StrFormat("table %s has integer ids, and %s", Quoted(spec.name),
                                         id.status().message()));

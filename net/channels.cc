@@ -58,7 +58,14 @@ Channels::Channels(const v1::ShardMap& map, Dialer dialer)
     : router_(std::make_shared<Router>(map, std::move(dialer), nullptr)) {}
 
 Channels::Channels(const v1::ShardMap& map, const Channels& entry)
-    : router_(std::make_shared<Router>(map, entry.dialer(), entry.router_->routes().get())) {}
+    : router_(std::make_shared<Router>(map, entry.dialer(), entry.router_->routes().get())),
+      namespace_(entry.namespace_) {}
+
+Channels Channels::InNamespace(std::string name) const {
+  Channels copy = *this;
+  copy.namespace_ = std::move(name);
+  return copy;
+}
 
 int Channels::size() const { return static_cast<int>(map()->owners.size()); }
 
@@ -80,7 +87,7 @@ void Channels::Adopt(const v1::ShardMap& map) const { router_->Adopt(map); }
 
 absl::Status Channels::Run(const char* method, Exchange& exchange,
                            const CallContext& context) const {
-  return RunExchange(*router_, method, exchange, context);
+  return RunExchange(*router_, namespace_, method, exchange, context);
 }
 
 absl::Status Channels::Call(int destination, const char* method,

@@ -41,6 +41,8 @@ struct CallContext {
   // Called as often, with the time of the last answer (InfinitePast before the first) and the names
   // of the servers that have yet to answer.
   std::function<void(absl::Time, std::string)> waiting = {};
+  // In a server, the name of the token for which the call is made. It is empty without tokens.
+  std::string caller = {};
 };
 
 // A set of requests, numbered from 0, that may be in flight together and are safe to send again.
@@ -92,6 +94,11 @@ class Channels {
   // The destinations are the shards of a map that the only server of `entry` has returned.
   Channels(const v1::ShardMap& map, const Channels& entry);
 
+  // Returns channels on the same connections whose calls concern the namespace of that name. With
+  // an empty name, as at first, the servers go by the token.
+  Channels InNamespace(std::string name) const;
+  const std::string& namespace_name() const { return namespace_; }
+
   int size() const;  // The number of destinations.
   std::string address(int destination) const;
   const Dialer& dialer() const;
@@ -117,6 +124,7 @@ class Channels {
 
  private:
   std::shared_ptr<Router> router_;
+  std::string namespace_;
 };
 
 // Sends the same request to each destination, and passes each reply to `decode` with its index.

@@ -49,8 +49,10 @@ bool IsOversized(const grpc::Status& status) {
 
 class Runner {
  public:
-  Runner(Router& router, const char* method, Exchange& exchange, const CallContext& call_context)
+  Runner(Router& router, const std::string& ns, const char* method, Exchange& exchange,
+         const CallContext& call_context)
       : router_(router),
+        namespace_(ns),
         method_(method),
         exchange_(exchange),
         call_context_(call_context),
@@ -225,6 +227,10 @@ class Runner {
     Attempt& attempt = *attempts_.emplace_back(std::make_unique<Attempt>());
     attempt.context.set_deadline(DeadlineAfter(deadline - SteadyNow()));
     link.Sign(attempt.context);
+    if (!namespace_.empty()) attempt.context.AddMetadata(wire::kNamespaceKey, namespace_);
+    if (!call_context_.caller.empty()) {
+      attempt.context.AddMetadata(wire::kCallerKey, call_context_.caller);
+    }
     attempt.call = grpc::GenericStub(link.channel())
                        .PrepareUnaryCall(&attempt.context, method, request, &queue_);
     attempt.call->StartCall();
@@ -349,6 +355,7 @@ class Runner {
   }
 
   Router& router_;
+  const std::string& namespace_;
   const char* const method_;
   Exchange& exchange_;
   const CallContext& call_context_;
@@ -372,9 +379,9 @@ class Runner {
 
 }  // namespace
 
-absl::Status RunExchange(Router& router, const char* method, Exchange& exchange,
-                         const CallContext& call_context) {
-  return Runner(router, method, exchange, call_context).Run();
+absl::Status RunExchange(Router& router, const std::string& ns, const char* method,
+                         Exchange& exchange, const CallContext& call_context) {
+  return Runner(router, ns, method, exchange, call_context).Run();
 }
 
 }  // namespace rowbank::net

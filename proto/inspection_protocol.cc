@@ -4,8 +4,6 @@
 #include <cmath>
 
 #include "absl/strings/str_format.h"
-#include "core/row_math.h"
-#include "core/status.h"
 
 namespace rowbank::wire {
 namespace {
@@ -43,31 +41,6 @@ absl::Status CheckBetween(const char* what, int64_t value, int64_t low, int64_t 
   if (value >= low && value <= high) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrFormat("%s must be from %d to %d, not %d", what, low, high, value));
-}
-
-absl::Status CheckSearchable(const TableSpec& spec) {
-  if (!spec.pattern) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      "it is a sparse variable, and only a dense table can be searched");
-}
-
-absl::Status CheckSearch(const TableSpec& spec, std::span<const float> vector, v1::Metric metric) {
-  RB_RETURN_IF_ERROR(CheckSearchable(spec));
-  if (!v1::Metric_IsValid(metric)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("%d is not a metric", static_cast<int>(metric)));
-  }
-  if (vector.size() != spec.dim) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "wrong shape: the vector has %d floats, but a row has %d", vector.size(), spec.dim));
-  }
-  if (!AllFinite(vector.data(), vector.size())) {
-    return absl::InvalidArgumentError("the vector must be finite, but has a NaN or an infinity");
-  }
-  if (metric == v1::METRIC_COSINE && std::ranges::count(vector, 0.0F) == spec.dim) {
-    return absl::InvalidArgumentError("the query is all zeros, so it has no cosine with any row");
-  }
-  return absl::OkStatus();
 }
 
 v1::RowState Summary(int64_t id, double norm, const RowHeader& header) {

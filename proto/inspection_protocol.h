@@ -19,8 +19,6 @@ namespace rowbank::wire {
 
 inline constexpr int kMaxListedRows = 1000;
 inline constexpr int kMaxBins = 1000;
-inline constexpr int kMaxNeighbors = 10'000;
-inline constexpr int kMaxExcluded = 10'000;
 
 template <typename T>
 std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
@@ -29,9 +27,6 @@ std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& field) {
 
 // Returns InvalidArgument, naming `what`, unless low <= value <= high.
 absl::Status CheckBetween(const char* what, int64_t value, int64_t low, int64_t high);
-// Returns InvalidArgument unless the table can be searched for this vector.
-absl::Status CheckSearch(const TableSpec& spec, std::span<const float> vector, v1::Metric metric);
-absl::Status CheckSearchable(const TableSpec& spec);
 
 // Keeps the `count` items of highest score. Of equal scores, the lower id wins.
 template <typename Score, typename Item>

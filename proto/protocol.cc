@@ -9,7 +9,7 @@
 namespace rowbank::wire {
 namespace {
 
-constexpr char kFrozenUrl[] = "rowbank/frozen";
+constexpr char kClosedUrl[] = "rowbank/closed";
 constexpr char kLostWritesUrl[] = "rowbank/lost-writes";
 constexpr char kTooLargeUrl[] = "rowbank/too-large";
 
@@ -34,6 +34,13 @@ absl::Status TooLargeError(std::string_view message) {
 }
 
 bool IsTooLarge(const absl::Status& status) { return status.GetPayload(kTooLargeUrl).has_value(); }
+
+absl::Status OverQuotaError(std::string_view ns, std::string_view consequence) {
+  return TooLargeError(absl::StrFormat(
+      "namespace %s has reached its quota of stored bytes, so %s. Drop a table, delete rows, or "
+      "have the quota raised",
+      Quoted(ns), std::string(consequence)));
+}
 
 absl::Status LostWritesError() {
   absl::Status status =
@@ -60,22 +67,27 @@ absl::Status StaleTableError(std::string_view name) {
 absl::Status ReadOnlyError(std::string_view name) {
   return absl::FailedPreconditionError(
       "table " + Quoted(name) +
-      " was opened in a snapshot, where it is read-only and can only be looked up, scanned and "
-      "exported: restore it under another name for more");
+      " was opened in a snapshot, where it is read-only and can only be looked up, inspected, "
+      "scanned, searched and exported: restore it under another name for more");
 }
 
 absl::Status FrozenError(std::string_view name) {
-  return MarkedFrozen(absl::FailedPreconditionError(
+  return MarkedClosed(absl::FailedPreconditionError(
       "table " + Quoted(name) + " is frozen, and takes no write until it is unfrozen"));
 }
 
-absl::Status MarkedFrozen(absl::Status status) {
-  status.SetPayload(kFrozenUrl, absl::Cord());
+absl::Status RenamedError(std::string_view name, std::string_view new_name) {
+  return MarkedClosed(absl::NotFoundError(absl::StrFormat(
+      "table %s has been renamed to %s since it was opened", Quoted(name), Quoted(new_name))));
+}
+
+absl::Status MarkedClosed(absl::Status status) {
+  status.SetPayload(kClosedUrl, absl::Cord());
   return status;
 }
 
-bool IsMarkedFrozen(const absl::Status& status) {
-  return status.GetPayload(kFrozenUrl).has_value();
+bool IsMarkedClosed(const absl::Status& status) {
+  return status.GetPayload(kClosedUrl).has_value();
 }
 
 }  // namespace rowbank::wire

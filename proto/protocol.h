@@ -17,6 +17,11 @@ inline constexpr char kRefusalKey[] = "rowbank-refusal";
 // Its value for a TooLargeError. For any other error it is "1".
 inline constexpr char kTooLargeRefusal[] = "too-large";
 
+// Metadata of a call. The first names its namespace. With the second, a server that makes the call
+// for a client gives the name of that client's token.
+inline constexpr char kNamespaceKey[] = "rowbank-namespace";
+inline constexpr char kCallerKey[] = "rowbank-caller";
+
 // The most tables that a cluster can have, and so the most that a call can name.
 inline constexpr int kMaxTables = 4096;
 absl::Status CheckTableCount(size_t tables);
@@ -25,14 +30,16 @@ absl::Status CheckStep(int64_t step);
 
 // The error for a handle whose table has been dropped or replaced.
 absl::Status StaleTableError(std::string_view name);
-// The error for anything but a lookup or a scan of a table that was opened in a snapshot.
+// The error for anything but a read of a table that was opened in a snapshot.
 absl::Status ReadOnlyError(std::string_view name);
 
-// The error for a write to a frozen table. It is marked with a payload of the status, which does
-// not cross the wire by itself.
+// The errors for a write to a frozen table, and for a handle whose table has another name now. Such
+// a table is closed to new writes, but takes the rest of one that has begun. That is marked with a
+// payload of the status, which does not cross the wire by itself.
 absl::Status FrozenError(std::string_view name);
-absl::Status MarkedFrozen(absl::Status status);
-bool IsMarkedFrozen(const absl::Status& status);
+absl::Status RenamedError(std::string_view name, std::string_view new_name);
+absl::Status MarkedClosed(absl::Status status);
+bool IsMarkedClosed(const absl::Status& status);
 
 // The error for a call to a shard that lacks some of the client's unsynced writes. It is marked as
 // FrozenError is. The client sends those writes again, and then repeats the call.
@@ -43,6 +50,8 @@ bool IsLostWrites(const absl::Status& status);
 // disk. It is marked with a payload of the status, which crosses the wire as kTooLargeRefusal.
 absl::Status TooLargeError(std::string_view message);
 bool IsTooLarge(const absl::Status& status);
+// The TooLargeError for a namespace that has no room for more rows. `ns` is its name for users.
+absl::Status OverQuotaError(std::string_view ns, std::string_view consequence);
 
 // Calls are split, and admitted, by what their rows come to in the server's memory: a few ids can
 // ask for many bytes.

@@ -1,4 +1,4 @@
-foreach(folder config catalog rows shard etcd cluster node coordinator replication membership
+foreach(folder config catalog rows shard search etcd cluster node coordinator replication membership
                security rpc gateway services http)
   add_subdirectory(${folder})
 endforeach()

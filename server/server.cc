@@ -112,9 +112,9 @@ absl::Status Server::Open() {
 absl::Status Server::StartSite(const std::string& local_address) {
   const size_t memory = std::min(memory_.block_cache / 8, kMostSiteMemory);
   memory_.block_cache -= memory;
-  const auto status = [this]() -> absl::StatusOr<v1::ServerStatus> {
+  const auto status = [this](const Caller& caller) -> absl::StatusOr<v1::ServerStatus> {
     RB_RETURN_IF_ERROR(methods_->CheckServing());
-    return GetStatus(*services_);
+    return GetStatus(*services_, caller);
   };
   RB_ASSIGN_OR_RETURN(
       site_, Site::Start({options_.http, memory, local_address, dialer_, *security_, status}));

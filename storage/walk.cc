@@ -105,6 +105,31 @@ absl::Status VisitLatest(const Store& store, const WalkOptions& options,
   return absl::OkStatus();
 }
 
+// Visits the database's values that are not in `unwritten`, and returns the page's last id.
+absl::StatusOr<int64_t> VisitWritten(Database& database, const WalkOptions& options,
+                                     int64_t first_id, const Unwritten& unwritten,
+                                     WalkVisitor visit) {
+  constexpr size_t kKeysBetweenClocks = 64;
+  const absl::Time deadline = SteadyNow() + options.time_limit;
+  int64_t last_id = unwritten.last_id;
+  auto newer = unwritten.ids.begin();
+  size_t count = 0;
+  RB_RETURN_IF_ERROR(database.Scan(
+      {options.table, options.kind, first_id}, [&](const Key& key, std::string_view value) {
+        if (key.id > last_id) return false;
+        while (newer != unwritten.ids.end() && *newer < key.id) ++newer;
+        const bool replaced = newer != unwritten.ids.end() && *newer == key.id;
+        if (key.chunk == 0 && !replaced) visit({key.id, value.size(), value});
+        if (++count % kKeysBetweenClocks == 0 && SteadyNow() > deadline) last_id = key.id;
+        return true;
+      }));
+  return last_id;
+}
+
+std::optional<int64_t> IdAfter(int64_t id) {
+  return id == INT64_MAX ? std::nullopt : std::optional(id + 1);
+}
+
 }  // namespace
 
 bool WalkCached(const Store& store, const WalkOptions& options, WalkVisitor visit) {
@@ -123,25 +148,19 @@ bool WalkCached(const Store& store, const WalkOptions& options, WalkVisitor visi
 
 absl::StatusOr<std::optional<int64_t>> WalkPage(Store& store, const WalkOptions& options,
                                                 int64_t first_id, WalkVisitor visit) {
-  constexpr size_t kKeysBetweenClocks = 64;
   // First, so that the database has whatever a checkpoint takes out of the list meanwhile.
   const Unwritten unwritten = FindUnwritten(store, options, first_id);
-  const absl::Time deadline = SteadyNow() + options.time_limit;
-  int64_t last_id = unwritten.last_id;
-  auto newer = unwritten.ids.begin();
-  size_t count = 0;
-  RB_RETURN_IF_ERROR(store.state().database->Scan(
-      {options.table, options.kind, first_id}, [&](const Key& key, std::string_view value) {
-        if (key.id > last_id) return false;
-        while (newer != unwritten.ids.end() && *newer < key.id) ++newer;
-        const bool replaced = newer != unwritten.ids.end() && *newer == key.id;
-        if (key.chunk == 0 && !replaced) visit({key.id, value.size(), value});
-        if (++count % kKeysBetweenClocks == 0 && SteadyNow() > deadline) last_id = key.id;
-        return true;
-      }));
+  RB_ASSIGN_OR_RETURN(const int64_t last_id,
+                      VisitWritten(*store.state().database, options, first_id, unwritten, visit));
   const auto end = std::ranges::upper_bound(unwritten.ids, last_id);
   RB_RETURN_IF_ERROR(VisitLatest(store, options, {unwritten.ids.begin(), end}, visit));
-  return last_id == INT64_MAX ? std::nullopt : std::optional(last_id + 1);
+  return IdAfter(last_id);
+}
+
+absl::StatusOr<std::optional<int64_t>> WalkPage(Database& database, const WalkOptions& options,
+                                                int64_t first_id, WalkVisitor visit) {
+  RB_ASSIGN_OR_RETURN(const int64_t last_id, VisitWritten(database, options, first_id, {}, visit));
+  return IdAfter(last_id);
 }
 
 std::vector<Key> UnwrittenKeys(const Store& store, uint32_t table, Kind kind) {

@@ -16,6 +16,7 @@
 
 namespace rowbank::storage {
 
+class Database;
 class Store;
 
 // Only the first chunk of each id is visited.
@@ -44,6 +45,9 @@ bool WalkCached(const Store& store, const WalkOptions& options, WalkVisitor visi
 // Visits, in no stated order, the ids from `first_id` up to the one that it returns, which is the
 // first of the next page. Returns nullopt once none is left.
 absl::StatusOr<std::optional<int64_t>> WalkPage(Store& store, const WalkOptions& options,
+                                                int64_t first_id, WalkVisitor visit);
+// Does the same in a database that no store writes to, such as a snapshot's.
+absl::StatusOr<std::optional<int64_t>> WalkPage(Database& database, const WalkOptions& options,
                                                 int64_t first_id, WalkVisitor visit);
 
 // Returns the keys of one table and kind that have changed since the last checkpoint. A later

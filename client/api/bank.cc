@@ -1,5 +1,6 @@
 #include "rowbank/bank.h"
 
+#include <cstdlib>
 #include <utility>
 
 #include "client/api/access.h"
@@ -7,10 +8,12 @@
 #include "client/engine/infos.h"
 #include "client/engine/lookup.h"
 #include "client/ops/backup.h"
+#include "client/ops/drop_tables.h"
 #include "client/ops/prune.h"
 #include "client/ops/snapshots.h"
 #include "client/ops/sparse_create.h"
 #include "client/ops/unneeded_snapshots.h"
+#include "core/pattern.h"
 #include "core/status.h"
 
 namespace rowbank {
@@ -31,13 +34,18 @@ absl::StatusOr<std::vector<Table>> HandlesOf(
   return tables;
 }
 
-// A handle from another connection to the same cluster is as good as one of our own.
+// A handle from another connection to the same namespace is as good as one of our own.
 absl::StatusOr<std::shared_ptr<RemoteTable>> RemoteOf(Session& session, const Table& table) {
   const client::TableState& state = Access::StateOf(table);
-  if (state.session->cluster().map().cluster_id == session.cluster().map().cluster_id) {
-    return state.table;
+  if (state.session.get() == &session) return state.table;
+  const client::Cluster& other = state.session->cluster();
+  if (other.map().cluster_id != session.cluster().map().cluster_id) {
+    return state.table->Named(absl::InvalidArgumentError("it belongs to another cluster"));
   }
-  return state.table->Named(absl::InvalidArgumentError("it belongs to another cluster"));
+  if (other.namespace_name() != session.cluster().namespace_name()) {
+    return state.table->Named(absl::InvalidArgumentError("it belongs to another namespace"));
+  }
+  return state.table;
 }
 
 absl::StatusOr<std::vector<client::LookupInput>> InputsOf(Session& session,
@@ -79,8 +87,13 @@ absl::StatusOr<Bank> Bank::Connect(std::string_view address, const ConnectOption
   RB_ASSIGN_OR_RETURN(const Credentials credentials,
                       options.credentials ? *options.credentials : Credentials::FromEnvironment());
   RB_ASSIGN_OR_RETURN(const net::Dialer dialer, net::Dialer::From(credentials));
+  std::string name = options.namespace_name;
+  if (const char* const variable = std::getenv("ROWBANK_NAMESPACE");
+      name.empty() && variable != nullptr) {
+    name = variable;
+  }
   RB_ASSIGN_OR_RETURN(auto cluster,
-                      client::Cluster::Connect(address, dialer, context, options.wire_dtype));
+                      client::Cluster::Connect(address, dialer, context, options.wire_dtype, name));
   return Bank(Session::Make(std::move(cluster), options.timeout));
 }
 
@@ -142,6 +155,28 @@ absl::StatusOr<std::vector<TableInfo>> Bank::ListTables(const CallOptions& call)
 absl::Status Bank::DropTable(std::string_view name, const CallOptions& call) const {
   RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
   return session_->cluster().DropTable(name, context);
+}
+
+absl::StatusOr<std::vector<TableInfo>> Bank::FindTables(std::string_view pattern,
+                                                        const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(std::vector<TableInfo> infos, ListTables(call));
+  std::erase_if(infos,
+                [&](const TableInfo& info) { return !MatchesPattern(info.spec.name, pattern); });
+  return infos;
+}
+
+absl::StatusOr<Dropped> Bank::DropTables(std::string_view pattern, const DropOptions& options,
+                                         const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginWithoutRows(call));
+  return client::DropTables(session_->cluster(), pattern, options, context);
+}
+
+absl::StatusOr<Table> Bank::RenameTable(std::string_view name, std::string_view new_name,
+                                        const CallOptions& call) const {
+  RB_ASSIGN_OR_RETURN(const CallContext context, session_->BeginAfterWrites(call));
+  RB_ASSIGN_OR_RETURN(client::FoundTable found,
+                      session_->cluster().RenameTable(name, new_name, context));
+  return Access::MakeTable(session_, std::move(found.table));
 }
 
 absl::Status Bank::Lookup(std::span<const TableLookup> lookups, const CallOptions& call) const {

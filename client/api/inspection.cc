@@ -6,6 +6,7 @@
 #include "client/api/access.h"
 #include "client/api/session.h"
 #include "client/ops/inspector.h"
+#include "client/ops/snapshots.h"
 #include "core/status.h"
 
 namespace rowbank {
@@ -18,7 +19,13 @@ absl::StatusOr<client::Inspector> MakeInspector(const Table& table, const CallOp
   RB_ASSIGN_OR_RETURN(net::CallContext context, state.session->Begin(call));
   const client::Cluster& cluster = state.session->cluster();
   client::FoundTable found = {state.table, {table.spec(), table.id(), table.generation()}};
-  if (counted) RB_RETURN_IF_ERROR(cluster.Count({&found, 1}, context));
+  if (const std::string& snapshot = state.table->snapshot().name; counted && !snapshot.empty()) {
+    RB_ASSIGN_OR_RETURN(const client::FoundTable saved,
+                        client::OpenSnapshotTable(cluster, snapshot, table.spec().name, context));
+    found.info = saved.info;
+  } else if (counted) {
+    RB_RETURN_IF_ERROR(cluster.Count({&found, 1}, context));
+  }
   return client::Inspector{cluster, std::move(found), std::move(context), SIZE_MAX, progress};
 }
 
@@ -45,9 +52,9 @@ RowSummary SummaryOf(const v1::RowState& row) {
           row.updates(), row.last_step(), absl::FromUnixSeconds(row.write_time())};
 }
 
-absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, v1::FindNearestRequest request,
-                                             const NearestOptions& options,
-                                             const CallOptions& call) {
+absl::StatusOr<std::vector<Neighbor>> Nearest(const Table& table, v1::FindNearestRequest request,
+                                              const NearestOptions& options,
+                                              const CallOptions& call) {
   RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
                       MakeInspector(table, call, options.progress, options.progress != nullptr));
   request.set_top(options.top);
@@ -109,7 +116,7 @@ absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, std::span<
                                                   const CallOptions& call) {
   v1::FindNearestRequest request;
   request.mutable_vector()->Assign(vector.begin(), vector.end());
-  return Search(table, std::move(request), options, call);
+  return Nearest(table, std::move(request), options, call);
 }
 
 absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, const IdOrKey& row,
@@ -118,7 +125,15 @@ absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, const IdOr
   v1::FindNearestRequest request;
   const int64_t* const id = std::get_if<int64_t>(&row);
   id != nullptr ? request.set_id(*id) : request.set_key(std::get<std::string>(row));
-  return Search(table, std::move(request), options, call);
+  return Nearest(table, std::move(request), options, call);
+}
+
+absl::StatusOr<SearchResult> Search(const Table& table, std::span<const float> queries,
+                                    const SearchOptions& options, const CallOptions& call) {
+  RB_ASSIGN_OR_RETURN(const client::Inspector inspector,
+                      MakeInspector(table, call, options.progress, options.progress != nullptr));
+  return inspector.Search(
+      {queries, options.top, static_cast<v1::Metric>(options.metric), options.exclude});
 }
 
 }  // namespace rowbank

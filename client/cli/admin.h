@@ -11,12 +11,13 @@
 
 namespace rowbank::cli {
 
-// Uses the same address, credentials and timeout as Context::Connect.
+// Uses the same address, namespace, credentials and timeout as Context::Connect.
 inline absl::StatusOr<std::unique_ptr<client::Cluster>> ConnectToCluster(const Context& context) {
   RB_ASSIGN_OR_RETURN(const CallOptions call, context.ConnectCall());
   RB_ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FromEnvironment());
   RB_ASSIGN_OR_RETURN(const net::Dialer dialer, net::Dialer::From(credentials));
-  return client::Cluster::Connect(context.server(), dialer, {*call.timeout, call.interrupted});
+  return client::Cluster::Connect(context.server(), dialer, {*call.timeout, call.interrupted},
+                                  Dtype::kFloat32, context.namespace_name());
 }
 
 }  // namespace rowbank::cli

@@ -6,13 +6,17 @@
 #include "client/cli/support/command_line.h"
 #include "client/cli/support/context.h"
 #include "client/cli/support/output.h"
+#include "rowbank/inspection.h"
 
 namespace rowbank::cli {
 
-void AddTableCommands(Command& program, Context& context);    // create, tables, describe, drop
+void AddTableCommands(Command& program, Context& context);    // create, tables, describe, rename
 void AddRowCommands(Command& program, Context& context);      // get
 void AddInspectCommands(Command& program, Context& context);  // stats, nearest
 void AddClusterCommands(Command& program, Context& context);  // cluster, ping
+void AddDropCommand(Command& program, Context& context);
+void AddSearchCommand(Command& program, Context& context);
+void AddNamespaceCommands(Command& program, Context& context);
 void AddTopCommand(Command& program, Context& context);
 void AddVerifyCommand(Command& program, Context& context);
 void AddPolicyCommands(Command& program, Context& context);  // alter, sweep
@@ -27,6 +31,16 @@ bool AnswerShell(const Command& program, const Context& context, std::span<char*
 // Implements `get --state`.
 absl::Status PrintRowStates(const Context& context, const Table& table,
                             std::span<const std::string> words);
+
+// Asks before a table's rows are lost. `verb` is "Drop", say.
+absl::Status ConfirmTableLoss(const Bank& bank, const std::string& verb, const std::string& name);
+// Implements `drop PATTERN`. `scope` follows the things dropped in messages, as "in namespace 'a'".
+absl::Status DropMatching(const Context& context, const Bank& bank, const std::string& pattern,
+                          const std::string& scope, DropOptions options, bool yes);
+
+absl::StatusOr<Metric> ParseMetric(std::string_view text);
+// Returns a score as `nearest` shows it.
+std::string ScoreText(Metric metric, double score);
 
 // These show tables as the command `tables` does.
 Json TablesJson(const std::vector<TableInfo>& tables);

@@ -9,6 +9,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/live_names.h"
 #include "client/cli/support/completion.h"
+#include "core/namespaces.h"
 #include "core/text.h"
 
 namespace rowbank::cli {
@@ -123,8 +124,11 @@ bool AnswerShell(const Command& program, const Context& context, std::span<char*
   Completion completion = Complete(program, line.words);
   // A server given as a variable is not expanded here.
   const bool has_server = ParseHostPort(completion.server).ok();
+  const bool has_namespace = IsPlainName(completion.namespace_name);
   for (std::string& name :
-       LiveNames(has_server ? completion.server : context.server(), completion.value)) {
+       LiveNames(has_server ? completion.server : context.server(),
+                 has_namespace ? completion.namespace_name : context.namespace_name(),
+                 completion.value)) {
     if (Printable(name) == name) completion.candidates.push_back({std::move(name)});
   }
   absl::PrintF("%s\n", KindOf(completion.value));

@@ -18,6 +18,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/inspection_protocol.h"
+#include "proto/search_protocol.h"
 #include "rowbank/inspection.h"
 
 namespace rowbank::cli {
@@ -199,7 +200,8 @@ absl::Status Stats(const Context& context, const InspectArguments& given) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Neighbor>> Search(const Table& table, const InspectArguments& given) {
+absl::StatusOr<std::vector<Neighbor>> FindNeighbors(const Table& table,
+                                                    const InspectArguments& given) {
   NearestOptions options = given.nearest;
   options.progress = ShowProgress("Rows searched");
   RB_ASSIGN_OR_RETURN(options.exclude, ParseRows(table, given.exclude));
@@ -213,12 +215,12 @@ absl::Status Nearest(const Context& context, const InspectArguments& given) {
     return UsageError("give either KEY or --vector");
   }
   RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(given.table));
-  RB_ASSIGN_OR_RETURN(const std::vector<Neighbor> neighbors, Search(table, given));
+  RB_ASSIGN_OR_RETURN(const std::vector<Neighbor> neighbors, FindNeighbors(table, given));
   const bool cosine = given.nearest.metric == Metric::kCosine;
   Lines lines = {{RowHeading(table), cosine ? "COSINE" : "DOT"}};
   Json list = Json::array();
   for (const auto& [id, key, score] : neighbors) {
-    lines.push_back({RowLabel(key, id), cosine ? absl::StrFormat("%.4f", score) : Number(score)});
+    lines.push_back({RowLabel(key, id), ScoreText(given.nearest.metric, score)});
     list.push_back(RowJson(key, id));
     list.back()["score"] = score;
   }
@@ -228,12 +230,6 @@ absl::Status Nearest(const Context& context, const InspectArguments& given) {
     PrintColumns(lines, "lr");
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Metric> ParseMetric(std::string_view text) {
-  if (text == "cosine") return Metric::kCosine;
-  if (text == "dot") return Metric::kDot;
-  return UsageError(Quoted(text) + " is not a metric: choose cosine or dot");
 }
 
 // Takes a list as Python, JSON and `get` print it, too.
@@ -251,6 +247,16 @@ absl::StatusOr<std::vector<float>> ParseVector(std::string_view text) {
 }
 
 }  // namespace
+
+absl::StatusOr<Metric> ParseMetric(std::string_view text) {
+  if (text == "cosine") return Metric::kCosine;
+  if (text == "dot") return Metric::kDot;
+  return UsageError(Quoted(text) + " is not a metric: choose cosine or dot");
+}
+
+std::string ScoreText(Metric metric, double score) {
+  return metric == Metric::kCosine ? absl::StrFormat("%.4f", score) : Number(score);
+}
 
 absl::Status PrintRowStates(const Context& context, const Table& table,
                             std::span<const std::string> words) {

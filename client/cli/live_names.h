@@ -12,10 +12,11 @@ namespace rowbank::cli {
 
 // Returns the tables if `value` is "TABLE", and the snapshots if it is "SNAPSHOT" or "LATER".
 // Returns nothing for any other value, or if the server does not answer at once.
-std::vector<std::string> LiveNames(const std::string& server, std::string_view value);
+std::vector<std::string> LiveNames(const std::string& server, const std::string& namespace_name,
+                                   std::string_view value);
 
 // Returns "; did you mean 'users'?" if the error is that a name on the command line was not found.
-std::string SuggestName(const std::string& server, const Command& command,
-                        const absl::Status& error);
+std::string SuggestName(const std::string& server, const std::string& namespace_name,
+                        const Command& command, const absl::Status& error);
 
 }  // namespace rowbank::cli

@@ -11,11 +11,14 @@ int main(int argc, char** argv) {
                        "  rowbank help create");
   context.AddOptions(program);
   cli::AddTableCommands(program, context);
+  cli::AddDropCommand(program, context);
   cli::AddPolicyCommands(program, context);
   cli::AddRowCommands(program, context);
   cli::AddInspectCommands(program, context);
+  cli::AddSearchCommand(program, context);
   cli::AddTransferCommands(program, context);
   cli::AddSnapshotCommands(program, context);
+  cli::AddNamespaceCommands(program, context);
   cli::AddTopCommand(program, context);
   cli::AddClusterCommands(program, context);
   cli::AddVerifyCommand(program, context);
@@ -23,6 +26,6 @@ int main(int argc, char** argv) {
   cli::AddCompletionCommand(program, context);
   if (cli::AnswerShell(program, context, {argv, argv + argc})) return 0;
   return program.Run(argc, argv, [&](const cli::Command& command, const absl::Status& error) {
-    return cli::SuggestName(context.server(), command, error);
+    return cli::SuggestName(context.server(), context.namespace_name(), command, error);
   });
 }

@@ -1,7 +1,6 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/policy_options.h"
@@ -73,17 +72,6 @@ Json TableJson(const TableInfo& info) {
   return json;
 }
 
-// `verb` is "Drop", say.
-absl::Status ConfirmTableLoss(const Bank& bank, const std::string& verb, const std::string& name) {
-  RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(name));
-  RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
-  const std::string what = "table " + Quoted(name);
-  return Confirm(absl::AsciiStrToLower(verb) + " " + what,
-                 absl::StrFormat("%s %s and lose its %s stored rows?", verb, what,
-                                 WithCommas(info.rows_stored)),
-                 what + " is kept");
-}
-
 absl::Status Create(const Context& context, const SpecOptions& options, bool reset, bool yes) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, options.Spec());
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
@@ -112,18 +100,22 @@ absl::Status Create(const Context& context, const SpecOptions& options, bool res
   return absl::OkStatus();
 }
 
-absl::Status List(const Context& context) {
+absl::Status List(const Context& context, const std::string& pattern) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, bank.ListTables());
+  RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, bank.FindTables(pattern));
   context.json() ? PrintJson(TablesJson(tables)) : PrintTables(tables);
   return absl::OkStatus();
 }
 
 absl::Status Describe(const Context& context, const std::string& name) {
-  RB_ASSIGN_OR_RETURN(const Table table, context.OpenTable(name));
+  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
+  RB_ASSIGN_OR_RETURN(const Table table, bank.OpenTable(name));
   RB_ASSIGN_OR_RETURN(const TableInfo info, table.Describe());
   if (context.json()) {
-    PrintJson(TableJson(info));
+    Json json = TableJson(info);
+    json["namespace"] = bank.namespace_name();
+    json["writers"] = info.writers;
+    PrintJson(json);
     return absl::OkStatus();
   }
   const TableSpec& spec = info.spec;
@@ -142,18 +134,20 @@ absl::Status Describe(const Context& context, const std::string& name) {
                  {"id", IdText(info)},
                  {"generation", std::to_string(info.generation)}};
   for (const auto& line : PolicyLines(spec)) lines.push_back(line);
+  lines.push_back({"namespace", bank.namespace_name()});
+  lines.push_back({"written by", info.writers.empty() ? "nobody now" : info.writers.front()});
+  for (size_t i = 1; i < info.writers.size(); ++i) lines.push_back({"", info.writers[i]});
   PrintColumns(lines, "l");
   return absl::OkStatus();
 }
 
-absl::Status Drop(const Context& context, const std::string& name, bool yes) {
+absl::Status Rename(const Context& context, const std::string& name, const std::string& new_name) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  if (!yes) RB_RETURN_IF_ERROR(ConfirmTableLoss(bank, "Drop", name));
-  RB_RETURN_IF_ERROR(bank.DropTable(name));
+  RB_RETURN_IF_ERROR(bank.RenameTable(name, new_name).status());
   if (context.json()) {
-    PrintJson({{"name", name}, {"dropped", true}});
+    PrintJson({{"name", new_name}, {"old_name", name}});
   } else {
-    absl::PrintF("Dropped table %s.\n", Quoted(name));
+    absl::PrintF("Renamed table %s to %s.\n", Quoted(name), Quoted(new_name));
   }
   return absl::OkStatus();
 }
@@ -179,6 +173,8 @@ void AddTableCommands(Command& program, Context& context) {
   struct Arguments {
     SpecOptions spec;
     std::string name;
+    std::string new_name;
+    std::string pattern = "*";
     bool reset = false;
     bool yes = false;
   };
@@ -196,20 +192,23 @@ void AddTableCommands(Command& program, Context& context) {
   create.SetAction(
       [&context, given] { return Create(context, given->spec, given->reset, given->yes); });
 
-  context.AddCommand(program, "tables", "List the tables", "  rowbank tables --json")
-      .SetAction([&context] { return List(context); });
+  Command& list = context.AddCommand(program, "tables", "List the tables",
+                                     "  rowbank tables --json\n"
+                                     "  rowbank tables 'run7/*'");
+  list.Add("PATTERN", "Only these. * stands for any characters, and ? for one",
+           Text(given->pattern));
+  list.SetAction([&context, given] { return List(context, given->pattern); });
 
-  Command& describe = context.AddCommand(program, "describe", "Show a table's spec and size",
-                                         "  rowbank describe users");
+  Command& describe = context.AddCommand(
+      program, "describe", "Show a table's spec, size and writers", "  rowbank describe users");
   describe.Add("TABLE", "The table's name", Text(given->name)).Required();
   describe.SetAction([&context, given] { return Describe(context, given->name); });
 
-  Command& drop = context.AddCommand(program, "drop", "Remove a table and all of its rows",
-                                     "  rowbank drop users\n"
-                                     "  rowbank drop users --yes");
-  drop.Add("TABLE", "The table's name", Text(given->name)).Required();
-  drop.AddFlag("-y,--yes", "Do not ask first", given->yes);
-  drop.SetAction([&context, given] { return Drop(context, given->name, given->yes); });
+  Command& rename = context.AddCommand(program, "rename", "Give a table another name",
+                                       "  rowbank rename users users-v1");
+  rename.Add("TABLE", "The table's name", Text(given->name)).Required();
+  rename.Add("NEW", "A name that no table has", Text(given->new_name)).Required();
+  rename.SetAction([&context, given] { return Rename(context, given->name, given->new_name); });
 }
 
 }  // namespace rowbank::cli

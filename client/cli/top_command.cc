@@ -21,6 +21,7 @@
 #include "client/cli/support/interrupt.h"
 #include "client/ops/activity_meter.h"
 #include "core/clock.h"
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/json.h"
@@ -117,14 +118,34 @@ std::string TableLines(const v1::Activity& activity) {
          table.has_gradient_norm() ? absl::StrFormat("%.3g", table.gradient_norm()) : "-",
          table.has_staleness() ? absl::StrFormat("%.1f", table.staleness()) : "-"});
   }
-  return FormatColumns(lines, "lr");
+  const auto is_default = [](const auto& table) { return table.namespace_() == kDefaultNamespace; };
+  if (std::ranges::all_of(tables, is_default)) return FormatColumns(lines, "lr");
+  lines[0].insert(lines[0].begin(), "NAMESPACE");
+  for (size_t i = 0; i < tables.size(); ++i)
+    lines[i + 1].insert(lines[i + 1].begin(), tables[i].namespace_());
+  return FormatColumns(lines, "llr");
+}
+
+// A confined token gets no figure in which other namespaces have a part.
+std::string ConfinedLines(const v1::Activity& activity) {
+  std::string text = absl::StrFormat("Namespace %s: %s rows read and %s written a second\n",
+                                     Quoted(activity.confined_to()),
+                                     Short(activity.total().rows_read_per_second()),
+                                     Short(activity.total().rows_written_per_second()));
+  for (const v1::Activity::Server& server : activity.servers()) {
+    if (server.has_error()) text += server.error() + "\n";
+  }
+  return text;
 }
 
 std::string View(const v1::Activity& activity) {
   const absl::Time time = absl::UnixEpoch() + absl::Seconds(activity.time());
-  return absl::StrFormat("Cluster %s at %s\n%s\n%s\n%s", activity.cluster_id(),
-                         absl::FormatTime("%H:%M:%S", time, absl::LocalTimeZone()),
-                         Totals(activity.total()), ServerLines(activity), TableLines(activity));
+  const std::string load = activity.confined_to().empty()
+                               ? Totals(activity.total()) + "\n" + ServerLines(activity)
+                               : ConfinedLines(activity);
+  return absl::StrFormat("Cluster %s at %s\n%s\n%s", activity.cluster_id(),
+                         absl::FormatTime("%H:%M:%S", time, absl::LocalTimeZone()), load,
+                         TableLines(activity));
 }
 
 // Draws over the last view, as much as the terminal has lines for. Long lines are cut.
@@ -151,7 +172,8 @@ bool SleepUntil(absl::Time time) {
 absl::Status Top(const Context& context, const TopArguments& given) {
   RB_ASSIGN_OR_RETURN(const auto cluster, ConnectToCluster(context));
   CatchInterrupts();
-  client::ActivityMeter meter(cluster->map(), cluster->channels().dialer());
+  client::ActivityMeter meter(cluster->map(), cluster->channels().dialer(),
+                              context.namespace_name());
   const net::CallContext call_context = {context.timeout().value_or(absl::Seconds(2)),
                                          Interruptible().interrupted};
   const bool live = !context.json() && !given.count && isatty(STDOUT_FILENO) != 0;

@@ -27,15 +27,31 @@ absl::Status WithTableName(std::string_view name, const absl::Status& status) {
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Connect(std::string_view address,
                                                           const net::Dialer& dialer,
                                                           const net::CallContext& context,
-                                                          Dtype wire_dtype) {
+                                                          Dtype wire_dtype,
+                                                          const std::string& namespace_name) {
   RB_RETURN_IF_ERROR(net::CheckNotForked());
   RB_RETURN_IF_ERROR(Validate(wire_dtype));
   RB_RETURN_IF_ERROR(ParseHostPort(address).status());
-  const net::Channels entry({std::string(address)}, dialer);
+  if (!namespace_name.empty()) RB_RETURN_IF_ERROR(ParseNamespace(namespace_name).status());
+  const net::Channels entry =
+      net::Channels({std::string(address)}, dialer).InNamespace(namespace_name);
   v1::ShardMap reply;
   RB_RETURN_IF_ERROR(entry.Call(0, wire::kGetShardMap, v1::GetShardMapRequest(), reply, context));
   if (!net::IsWellFormed(reply)) return Prefixed("server " + entry.address(0), MalformedReply());
-  return std::unique_ptr<Cluster>(new Cluster(net::Channels(reply, entry), wire_dtype));
+  const std::string given = NamespaceName(reply.namespace_());
+  if (!namespace_name.empty() && given != namespace_name) {
+    return absl::FailedPreconditionError(
+        "server " + entry.address(0) + " is of a release without namespaces: upgrade the cluster");
+  }
+  net::Channels channels =
+      net::Channels(reply, entry).InNamespace(given == kDefaultNamespace ? "" : given);
+  return std::unique_ptr<Cluster>(new Cluster(std::move(channels), wire_dtype));
+}
+
+std::unique_ptr<Cluster> Cluster::InNamespace(const std::string& name) const {
+  std::unique_ptr<Cluster> other(new Cluster(channels_.InNamespace(name), wire_dtype_));
+  other->keeps_patterns_ = keeps_patterns_;
+  return other;
 }
 
 absl::StatusOr<FoundTable> Cluster::CreateTable(const TableSpec& spec, bool reset,
@@ -66,6 +82,12 @@ absl::StatusOr<std::vector<FoundTable>> Cluster::AskCatalog(std::span<const std:
   std::vector<FoundTable> found;
   for (const v1::CatalogEntry& entry : reply.tables()) {
     RB_ASSIGN_OR_RETURN(found.emplace_back(), Adopt(entry));
+    if (const auto writers = reply.writers().find(entry.generation());
+        writers != reply.writers().end()) {
+      for (const std::string& one : writers->second.descriptions()) {
+        found.back().info.writers.push_back(Printable(one));
+      }
+    }
   }
   return found;
 }
@@ -90,16 +112,36 @@ absl::Status Cluster::DropTable(std::string_view name, const net::CallContext& c
   const std::string names[] = {std::string(name)};
   const absl::StatusOr<std::vector<FoundTable>> found = AskCatalog(names, context);
   if (!found.ok()) return WithTableName(name, found.status());
+  return DropTable(*found->front().table, context);
+}
+
+absl::Status Cluster::DropTable(const RemoteTable& table, const net::CallContext& context) const {
   v1::RemoveTableRequest request;
-  found->front().table->FillRef(*request.mutable_table());
-  return WithTableName(name, CallCoordinator(wire::kRemoveTable, request, context).status());
+  table.FillRef(*request.mutable_table());
+  return WithTableName(table.spec().name,
+                       CallCoordinator(wire::kRemoveTable, request, context).status());
+}
+
+absl::StatusOr<FoundTable> Cluster::RenameTable(std::string_view name, std::string_view new_name,
+                                                const net::CallContext& context) {
+  RB_RETURN_IF_ERROR(Validate({.name = std::string(new_name), .dim = 1}));
+  RB_ASSIGN_OR_RETURN(const FoundTable old, FindTable(name, context));
+  v1::RenameEntryRequest request;
+  old.table->FillRef(*request.mutable_table());
+  request.set_new_name(std::string(new_name));
+  const auto reply = CallCoordinator(wire::kRenameEntry, request, context);
+  RB_RETURN_IF_ERROR(WithTableName(name, reply.status()));
+  RB_ASSIGN_OR_RETURN(FoundTable renamed, Adopt(reply->table()));
+  RB_RETURN_IF_ERROR(WithTableName(new_name, Count({&renamed, 1}, context)));
+  return renamed;
 }
 
 absl::StatusOr<FoundTable> Cluster::Adopt(const v1::CatalogEntry& entry) {
   RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
   const absl::MutexLock lock(&mutex_);
   std::shared_ptr<RemoteTable> table = tables_[entry.generation()].lock();
-  if (table == nullptr) {
+  // Handles from before a rename keep the old name, under which the servers refuse them.
+  if (table == nullptr || table->spec().name != spec.name) {
     table = std::make_shared<RemoteTable>(spec, entry.id(), entry.generation(), shard_count());
     tables_[entry.generation()] = table;
   } else {

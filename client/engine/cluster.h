@@ -1,4 +1,4 @@
-// A client's view of a cluster: the servers of its shards, and its catalog of tables.
+// A client's view of a cluster: the servers of its shards, and the tables of one namespace.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "client/engine/remote_table.h"
 #include "client/engine/table_uses.h"
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "net/channels.h"
 #include "proto/rpcs.h"
@@ -41,15 +42,19 @@ absl::Status WithTableName(std::string_view name, const absl::Status& status);
 // The error for a reply that parses, but cannot be the answer to its request.
 absl::Status MalformedReply();
 
-// Owns the channels to a cluster's servers, and creates, finds and drops tables. Every operation in
-// client/engine and client/ops runs on one. Thread-safe.
+// Owns the channels to a cluster's servers, and creates, finds, renames and drops tables. Every
+// operation in client/engine and client/ops runs on one. Thread-safe.
 class Cluster {
  public:
-  // Asks the server at `address` for the shard map.
+  // Asks the server at `address` for the shard map. With an empty `namespace_name`, the namespace
+  // is the one that the token is confined to, or else the default one.
   static absl::StatusOr<std::unique_ptr<Cluster>> Connect(std::string_view address,
                                                           const net::Dialer& dialer,
                                                           const net::CallContext& context,
-                                                          Dtype wire_dtype = Dtype::kFloat32);
+                                                          Dtype wire_dtype = Dtype::kFloat32,
+                                                          const std::string& namespace_name = "");
+  // Returns a view of another namespace, on the same connections.
+  std::unique_ptr<Cluster> InNamespace(const std::string& name) const;
 
   // The map at the time of connecting. Shards may move, but the cluster's id never changes.
   const ShardMap& map() const { return map_; }
@@ -57,6 +62,7 @@ class Cluster {
   int shard_count() const { return static_cast<int>(map_.owners.size()); }
   // The destination of a call on these channels is a shard's index.
   const net::Channels& channels() const { return channels_; }
+  std::string namespace_name() const { return NamespaceName(channels_.namespace_name()); }
   Dtype wire_dtype() const { return wire_dtype_; }
   TableUses& uses() const { return uses_; }
 
@@ -67,6 +73,10 @@ class Cluster {
                                                      const net::CallContext& context);
   absl::StatusOr<FoundTable> FindTable(std::string_view name, const net::CallContext& context);
   absl::Status DropTable(std::string_view name, const net::CallContext& context);
+  // Does nothing if the table is gone already, even if another has its name.
+  absl::Status DropTable(const RemoteTable& table, const net::CallContext& context) const;
+  absl::StatusOr<FoundTable> RenameTable(std::string_view name, std::string_view new_name,
+                                         const net::CallContext& context);
 
   // Sets the cluster's id in `request`, and sends it to the coordinator, which is the server of
   // shard 0 and makes all changes to the catalog.

@@ -13,6 +13,7 @@ v1::TableInfo ToProto(const TableInfo& info) {
   message.set_rows_stored(info.rows_stored);
   message.set_step(info.step);
   message.set_temporary(info.temporary);
+  message.mutable_writers()->Add(info.writers.begin(), info.writers.end());
   return message;
 }
 
@@ -24,6 +25,7 @@ absl::StatusOr<TableInfo> FromProto(const v1::TableInfo& message) {
   info.rows_stored = message.rows_stored();
   info.step = message.step();
   info.temporary = message.temporary();
+  info.writers = {message.writers().begin(), message.writers().end()};
   return info;
 }
 

@@ -48,6 +48,8 @@ WriteOutcome OutcomeOf(const absl::Status& status) {
   return WriteOutcome::kNotApplied;
 }
 
-bool IsFrozen(const absl::Status& status) { return wire::IsMarkedFrozen(status); }
+bool IsFrozen(const absl::Status& status) {
+  return wire::IsMarkedClosed(status) && absl::IsFailedPrecondition(status);
+}
 
 }  // namespace rowbank

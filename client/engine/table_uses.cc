@@ -10,6 +10,7 @@
 #include "core/identity.h"
 #include "core/random.h"
 #include "core/status.h"
+#include "proto/protocol.h"
 #include "proto/rpcs.h"
 #include "rowbank/v1/shards.pb.h"
 
@@ -21,7 +22,7 @@ constexpr absl::Duration kReportTimeout = absl::Seconds(5);
 // If the last report is lost, the cluster soon forgets the connection anyway.
 constexpr absl::Duration kLastReportTimeout = absl::Milliseconds(300);
 constexpr absl::Duration kAskInterval = absl::Milliseconds(50);
-constexpr std::chrono::seconds kPushCountsFor(60);
+constexpr std::chrono::seconds kWriteCountsFor(60);
 // So that a model of many tables waits for another job's report only once.
 constexpr std::chrono::seconds kAliveFor(1);
 
@@ -46,20 +47,25 @@ void TableUses::SetJob(uint64_t job) {
   Report({kReportTimeout}).IgnoreError();
 }
 
+void TableUses::StartReporting() {
+  if (std::exchange(started_, true)) return;
+  reporter_.StartPaced(absl::ZeroDuration(), [this] {
+    Report({kReportTimeout, [this] { return reporter_.stopping(); }}).IgnoreError();
+    return kReportInterval;
+  });
+}
+
 TableUses::Use& TableUses::Add(uint32_t table) {
-  if (!std::exchange(started_, true)) {
-    reporter_.StartPaced(absl::ZeroDuration(), [this] {
-      Report({kReportTimeout, [this] { return reporter_.stopping(); }}).IgnoreError();
-      return kReportInterval;
-    });
-  }
+  StartReporting();
   return uses_[table];
 }
 
-void TableUses::NotePush(uint32_t table) {
+void TableUses::NoteWrite(uint32_t table, bool is_push) {
+  const Clock::time_point until = Clock::now() + kWriteCountsFor;
   const absl::MutexLock lock(&mutex_);
-  Use& use = Add(table);
-  use.until = std::max(use.until, Clock::now() + kPushCountsFor);
+  StartReporting();
+  written_[table] = until;
+  if (is_push) uses_[table].until = std::max(uses_[table].until, until);
 }
 
 absl::Status TableUses::Acquire(uint32_t table, bool training, const net::CallContext& context) {
@@ -87,6 +93,7 @@ void TableUses::End() {
     const absl::MutexLock lock(&mutex_);
     started_ = true;
     uses_.clear();
+    written_.clear();
   }
   reporter_.Stop();
   Report({kLastReportTimeout}).IgnoreError();
@@ -105,10 +112,15 @@ absl::Status TableUses::Report(const net::CallContext& context) {
       reported.set_training(use.training);
       if (use.temporary) keep.add_generations(table);
     }
+    absl::erase_if(written_, [now = Clock::now()](const auto& one) { return one.second < now; });
+    for (const auto& [table, until] : written_) {
+      // Dropped tables may be among them, so there can be more than a cluster has.
+      if (request.written_size() < wire::kMaxTables) request.add_written(table);
+    }
     request.mutable_user()->set_job(job_);
     request.mutable_user()->set_description(description_);
   }
-  const bool any = !request.uses().empty();
+  const bool any = !request.uses().empty() || !request.written().empty();
   if (!std::exchange(reported_any_, any) && !any) return absl::OkStatus();
   request.mutable_user()->set_client(client_);
   request.set_cluster_id(cluster_id_);

@@ -34,8 +34,8 @@ class TableUses {
   // The connections of one job's ranks should have the same number.
   void SetJob(uint64_t job);
 
-  // A push counts as a use for a minute.
-  void NotePush(uint32_t table);
+  // Has this connection listed among the table's writers for a minute. A push also counts as a use.
+  void NoteWrite(uint32_t table, bool is_push);
   // Uses a table until Release, and reports that before it returns.
   absl::Status Acquire(uint32_t table, bool training, const net::CallContext& context);
   void KeepTemporary(uint32_t table);
@@ -58,6 +58,7 @@ class TableUses {
     bool temporary = false;
   };
 
+  void StartReporting() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Use& Add(uint32_t table) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Report(const net::CallContext& context);
 
@@ -70,6 +71,8 @@ class TableUses {
   uint64_t job_ ABSL_GUARDED_BY(mutex_) = client_;
   std::string description_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint32_t, Use> uses_ ABSL_GUARDED_BY(mutex_);
+  // Until when this connection counts as a writer of each table.
+  absl::flat_hash_map<uint32_t, Clock::time_point> written_ ABSL_GUARDED_BY(mutex_);
   // When each other client was last seen to be alive.
   absl::flat_hash_map<uint64_t, Clock::time_point> seen_ ABSL_GUARDED_BY(mutex_);
   bool started_ ABSL_GUARDED_BY(mutex_) = false;

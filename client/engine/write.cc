@@ -149,8 +149,8 @@ void Write::Stamp(const WriteId& id) {
     input.table->FillRef(*table.mutable_table());
     table.set_step(input.table->step());
     table.set_marks_table(true);
+    cluster_.uses().NoteWrite(input.table->generation(), /*is_push=*/kind_ == WriteKind::kPush);
     if (kind_ != WriteKind::kPush) continue;
-    cluster_.uses().NotePush(input.table->generation());
     if (input.options.optimizer)
       *table.mutable_optimizer() = wire::ToProto(*input.options.optimizer);
     table.set_step(input.options.step.value_or(input.table->step() + 1));
@@ -197,21 +197,23 @@ absl::Status Write::SendOnce(const net::CallContext& context) {
   for (const Outgoing& out : outgoing_) shards.push_back(out.destination());
   RB_RETURN_IF_ERROR(cluster_.channels().AwaitConnected(shards, context));
   RB_RETURN_IF_ERROR(SendLongestRow(context));
-  frozen_ = absl::OkStatus();
+  closed_ = absl::OkStatus();
   RB_RETURN_IF_ERROR(cluster_.channels().Run(wire::kWriteParts, *this, context));
-  return frozen_;
+  return closed_;
 }
 
 absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context,
                                         const UnsyncedPoints& earlier) {
   earlier_ = &earlier;
   absl::Status status = SendOnce(context);
-  // A freeze reaches the shards one by one. If any shard has applied the write, all of them must.
-  if (IsFrozen(status) && begun_) {
+  // A freeze or a rename reaches the shards one by one. If any shard has applied the write, all of
+  // them must.
+  if (wire::IsMarkedClosed(status) && begun_) {
     request_->mutable_stamp()->set_begun(true);
     status = SendOnce(context);
   }
   earlier_ = nullptr;
+  all_answered_ = status.ok();
   if (!status.ok()) return WithOutcome(Prefixed(Describe(), status), Outcome());
   return TakeResult();
 }
@@ -219,8 +221,10 @@ absl::StatusOr<WriteResult> Write::Send(const net::CallContext& context,
 absl::StatusOr<WriteResult> Write::TakeResult() {
   WriteResult result;
   int64_t collided = 0;
+  int64_t over_quota = 0;
   for (ShardRejections& shard : rejections_) {
     collided += shard.collided - std::exchange(shard.collided_reported, shard.collided);
+    over_quota += shard.over_quota - std::exchange(shard.over_quota_reported, shard.over_quota);
     const int64_t reported = std::exchange(shard.count_reported, shard.count);
     if (reported == shard.count) continue;
     result.rejected_count += shard.count - reported;
@@ -228,7 +232,14 @@ absl::StatusOr<WriteResult> Write::TakeResult() {
     const auto first = shard.rows.begin() + (reported < std::ssize(shard.rows) ? reported : 0);
     result.rejected.insert(result.rejected.end(), first, shard.rows.end());
   }
-  if (collided == 0) return result;
+  if (collided == 0 && over_quota == 0) return result;
+  if (collided == 0) {
+    const std::string consequence =
+        absl::StrFormat("the %s left out %d new %s, and the rest of it has applied", Describe(),
+                        over_quota, over_quota == 1 ? "row" : "rows");
+    return WithOutcome(wire::OverQuotaError(cluster_.namespace_name(), consequence),
+                       WriteOutcome::kIncomplete);
+  }
   return WithOutcome(absl::InvalidArgumentError(absl::StrFormat(
                          "%s. The write left out %d colliding %s, and the rest of it has applied",
                          collision_.message(), collided, collided == 1 ? "key" : "keys")),
@@ -309,11 +320,11 @@ absl::Status Write::Decode(size_t index, const grpc::ByteBuffer& bytes) {
             ? wire::LostWritesError()
             : absl::Status(static_cast<absl::StatusCode>(result.code()), result.message());
     // The other parts still go, since their answers tell whether the write has begun.
-    result.frozen() ? frozen_.Update(wire::MarkedFrozen(refusal)) : error.Update(refusal);
+    result.closed() ? closed_.Update(wire::MarkedClosed(refusal)) : error.Update(refusal);
     out.in_doubt |= result.outcome_unknown();
     failed.push_back(std::move(out.parts[i]));
   }
-  // A frozen shard still knows a repeat, so no lost attempt has applied these.
+  // A shard still knows a repeat when its table is closed, so no lost attempt has applied these.
   if (error.ok() && !failed.empty()) out.in_doubt = false;
   out.parts = std::move(failed);
   return error;
@@ -338,6 +349,7 @@ void Write::Acknowledge(const Outgoing& out, const Part& part, const v1::PartRes
   if (!result.has_rejections()) return;
   rejections_.resize(cluster_.shard_count());
   ShardRejections& shard = rejections_[part.shard];
+  shard.over_quota = std::max(shard.over_quota, result.rejections().over_quota());
   const v1::Collisions& collisions = result.rejections().collisions();
   if (collisions.count() > shard.collided && collisions.table() < inputs_.size()) {
     shard.collided = collisions.count();

@@ -65,6 +65,9 @@ class Write : private net::Exchange {
   // After an error it may be called again. A result has the rejections that no earlier one had.
   absl::StatusOr<WriteResult> Send(const net::CallContext& context,
                                    const UnsyncedPoints& earlier = {});
+  // Whether every part of the last Send has applied. It may still have returned an error, for rows
+  // that were left out because their keys collide or the namespace is full.
+  bool all_answered() const { return all_answered_; }
   // Returns the generations of the tables that have rows in a tail which is being left out.
   std::vector<uint32_t> TablesInTail() const;
   void SendTailNext();
@@ -98,9 +101,11 @@ class Write : private net::Exchange {
     int64_t count = 0;
     std::vector<RejectedRow> rows;
     int64_t collided = 0;
-    // How many of the two kinds an earlier result has had.
+    int64_t over_quota = 0;
+    // How many of the three kinds an earlier result has had.
     int64_t count_reported = 0;
     int64_t collided_reported = 0;
+    int64_t over_quota_reported = 0;
   };
 
   Write(const Cluster& cluster, WriteKind kind, Origin origin);
@@ -123,7 +128,7 @@ class Write : private net::Exchange {
   std::unique_ptr<Write> WithoutParts() const;
   // Completes request_ for one message, and returns its payload.
   std::vector<wire::Piece> FillRequest(size_t index);
-  // Returns the rejections that are new, or an error if some of them are collisions.
+  // Returns the rejections that are new, or an error if some are for a collision or the quota.
   absl::StatusOr<WriteResult> TakeResult();
   // Sends each unacknowledged part until it is answered.
   absl::Status SendOnce(const net::CallContext& context);
@@ -152,8 +157,9 @@ class Write : private net::Exchange {
   std::optional<std::chrono::steady_clock::time_point> first_sent_;
   bool sync_later_ = false;
   bool partly_applied_ = false;
-  bool begun_ = false;   // Some shard has acknowledged a part, even an empty one.
-  absl::Status frozen_;  // The refusal of a shard on which a table is frozen.
+  bool begun_ = false;  // Some shard has acknowledged a part, even an empty one.
+  bool all_answered_ = false;
+  absl::Status closed_;  // The refusal of a shard on which a table is frozen or renamed.
 };
 
 }  // namespace rowbank::client

@@ -176,9 +176,7 @@ absl::StatusOr<WriteResult> WriteQueue::Send(std::unique_ptr<Write> write, uint6
     AddRejections(std::exchange(unreported_, {}), *result);
   }
   std::vector<uint32_t> in_tail = write->TablesInTail();
-  // After a collision of keys, the other rows of a write still apply.
-  const bool goes_on = result.ok() || (absl::IsInvalidArgument(result.status()) &&
-                                       OutcomeOf(result.status()) == WriteOutcome::kIncomplete);
+  const bool goes_on = write->all_answered();
   const bool is_kept = CanBeFinished(result.status());
   if (is_kept || (goes_on && !in_tail.empty())) {
     write->SendTailNext();

@@ -7,10 +7,12 @@
 #include <numeric>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/namespaces.h"
 #include "core/text.h"
 #include "proto/rpcs.h"
 #include "rowbank/v1/rowbank.pb.h"
@@ -179,6 +181,8 @@ class TableSum {
   void Add(const Interval& span, const v1::TableStatus& now) {
     const v1::TableStatus& before = span.Before(now);
     table_.set_name(now.name());
+    table_.set_namespace_(NamespaceName(now.namespace_()));
+    table_.mutable_writers()->MergeFrom(now.writers());
     table_.set_dim(now.dim());
     table_.set_rows_stored(table_.rows_stored() + static_cast<double>(now.rows_stored()));
     table_.set_step(std::max(table_.step(), static_cast<double>(now.step())));
@@ -222,7 +226,8 @@ void ActivityMeter::FollowMembers(int asked, const net::CallContext& context) {
     if (known != before.end()) last[i].Swap(&last_[known - before.begin()]);
   }
   last_ = std::move(last);
-  channels_ = net::Channels({map.servers().begin(), map.servers().end()}, channels_.dialer());
+  channels_ = net::Channels({map.servers().begin(), map.servers().end()}, channels_.dialer())
+                  .InNamespace(channels_.namespace_name());
 }
 
 v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
@@ -237,7 +242,7 @@ v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
   activity.set_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
   activity.set_cluster_id(absl::StrFormat("%016x", cluster_id_));
   LoadSum total;
-  std::map<std::string, TableSum> tables;
+  std::map<std::pair<std::string, std::string>, TableSum> tables;
   for (size_t i = 0; i < last_.size(); ++i) {
     v1::Activity::Server& server = *activity.add_servers();
     server.set_address(channels_.address(static_cast<int>(i)));
@@ -251,7 +256,10 @@ v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
     LoadSum own;
     own.Add(span);
     total.Add(span);
-    for (const v1::TableStatus& table : now.tables()) tables[table.name()].Add(span, table);
+    for (const v1::TableStatus& table : now.tables()) {
+      tables[{NamespaceName(table.namespace_()), table.name()}].Add(span, table);
+    }
+    activity.set_confined_to(now.confined_to());
     server.set_version(now.version());
     server.set_uptime_seconds(now.uptime_seconds());
     *server.mutable_load() = own.Finish();
@@ -264,7 +272,25 @@ v1::Activity ActivityMeter::Sample(const net::CallContext& context) {
       latest != last_.end() && version(*latest) > version_) {
     FollowMembers(static_cast<int>(latest - last_.begin()), context);
   }
-  return activity;
+  return activity.confined_to().empty() ? activity : ConfinedTo(activity.confined_to(), activity);
+}
+
+v1::Activity ConfinedTo(const std::string& namespace_name, const v1::Activity& activity) {
+  v1::Activity seen;
+  seen.set_time(activity.time());
+  seen.set_cluster_id(activity.cluster_id());
+  seen.set_confined_to(namespace_name);
+  *seen.mutable_servers() = activity.servers();
+  for (v1::Activity::Server& server : *seen.mutable_servers()) server.clear_load();
+  Load& total = *seen.mutable_total();
+  for (const v1::Activity::Table& table : activity.tables()) {
+    if (table.namespace_() != namespace_name) continue;
+    *seen.add_tables() = table;
+    total.set_rows_read_per_second(total.rows_read_per_second() + table.rows_read_per_second());
+    total.set_rows_written_per_second(total.rows_written_per_second() +
+                                      table.rows_written_per_second());
+  }
+  return seen;
 }
 
 }  // namespace rowbank::client

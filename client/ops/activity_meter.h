@@ -1,6 +1,7 @@
 // Rates over a cluster, from the counts of each server's GetStatus.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "core/thread_pool.h"
@@ -15,8 +16,12 @@ namespace rowbank::client {
 // page. One thread may use it at a time.
 class ActivityMeter {
  public:
-  ActivityMeter(const ShardMap& map, const net::Dialer& dialer)
-      : cluster_id_(map.cluster_id), channels_(map.servers, dialer), last_(map.servers.size()) {}
+  // With an empty `namespace_name`, it covers the tables of all namespaces that the token may see.
+  ActivityMeter(const ShardMap& map, const net::Dialer& dialer,
+                const std::string& namespace_name = "")
+      : cluster_id_(map.cluster_id),
+        channels_(net::Channels(map.servers, dialer).InNamespace(namespace_name)),
+        last_(map.servers.size()) {}
 
   // Asks all servers at once what each has done since it last answered, or since it started. One
   // that does not answer in time gets an error of its own.
@@ -32,5 +37,8 @@ class ActivityMeter {
   std::vector<v1::ServerStatus> last_;
   ThreadPool pool_{32};
 };
+
+// Returns as much of `activity` as a token that is confined to the namespace may see.
+v1::Activity ConfinedTo(const std::string& namespace_name, const v1::Activity& activity);
 
 }  // namespace rowbank::client

@@ -71,12 +71,13 @@ absl::StatusOr<v1::ChangeCursor> DecodeCursor(std::string_view text, const Shard
   if (cursor.cluster_id() != map.cluster_id || cursor.shards_size() != shards) {
     return refusal("is of another cluster");
   }
-  if (cursor.name_hash() != name_hash) return refusal("is of another table");
   if (cursor.table_id() != table.id()) {
+    if (cursor.name_hash() != name_hash) return refusal("is of another table");
     return wire::StaleCursorError(table.spec().name,
                                   "is from before the table was replaced, by a restore, a reset, a "
                                   "prune, an import or a drop");
   }
+  cursor.set_name_hash(name_hash);  // The table may have been renamed.
   return cursor;
 }
 

@@ -1,13 +1,14 @@
 #include "client/ops/inspector.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "client/engine/infos.h"
 #include "client/engine/pager.h"
@@ -34,16 +35,11 @@ absl::Status Named(const Inspector& self, const absl::Status& status) {
   return self.table.table->Named(status);
 }
 
-// The ids of rows that are named as this table's are.
-absl::StatusOr<std::vector<int64_t>> IdsNamed(const Inspector& self, std::span<const int64_t> ids,
-                                              const RepeatedPtrField<std::string>& names) {
-  Keys keys;
-  for (const std::string& key : names) {
-    RB_RETURN_IF_ERROR(Named(self, CheckKeySize(key)));
-    keys.Add(key);
-  }
-  RB_ASSIGN_OR_RETURN(ids, IdsOf(*self.table.table, ids, &keys));
-  return std::vector<int64_t>(ids.begin(), ids.end());
+absl::Status CheckAnswerSize(const Inspector& self, size_t bytes) {
+  if (bytes <= self.max_bytes) return absl::OkStatus();
+  return Named(self, absl::ResourceExhaustedError(
+                         absl::StrFormat("the answer would take more than %s: ask for fewer rows",
+                                         FormatBytes(self.max_bytes))));
 }
 
 // One row for each id.
@@ -78,11 +74,7 @@ absl::StatusOr<v1::InspectRowsResponse> FetchRowStates(const Inspector& self,
         return MalformedReply();
       }
       bytes += reply.ByteSizeLong();
-      if (bytes > self.max_bytes) {
-        return Named(self, absl::ResourceExhaustedError(absl::StrFormat(
-                               "the answer would take more than %s: ask for fewer rows",
-                               FormatBytes(self.max_bytes))));
-      }
+      RB_RETURN_IF_ERROR(CheckAnswerSize(self, bytes));
       std::vector<int>& places = owed[requests[i].shard()];
       for (v1::RowState& row : *reply.mutable_rows()) {
         *all.mutable_rows(places.back()) = std::move(row);
@@ -96,17 +88,16 @@ absl::StatusOr<v1::InspectRowsResponse> FetchRowStates(const Inspector& self,
 }
 
 // Takes out the rows that have been deleted since they were found.
-template <typename Row>
-absl::Status AddKeys(const Inspector& self, RepeatedPtrField<Row>& rows) {
+absl::Status AddKeys(const Inspector& self, RepeatedPtrField<v1::RowState>& rows) {
   if (!HasKeys(self)) return absl::OkStatus();
   std::vector<int64_t> ids;
-  for (const Row& row : rows) ids.push_back(row.id());
+  for (const v1::RowState& row : rows) ids.push_back(row.id());
   RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named,
                       FetchRowStates(self, ids, /*only_keys=*/true));
   for (int i = 0; i < rows.size(); ++i) {
     if (named.rows(i).has_key()) rows[i].set_key(named.rows(i).key());
   }
-  rows.erase(std::stable_partition(rows.begin(), rows.end(), std::mem_fn(&Row::has_key)),
+  rows.erase(std::stable_partition(rows.begin(), rows.end(), std::mem_fn(&v1::RowState::has_key)),
              rows.end());
   return absl::OkStatus();
 }
@@ -125,6 +116,24 @@ absl::Status WalkTable(const Inspector& self, v1::WalkShardRequest first,
   return pager.FetchAll(advance, self.context);
 }
 
+// Returns the keys of the rows that a search has found, but for those deleted since.
+absl::StatusOr<absl::flat_hash_map<int64_t, std::string>> KeysOf(
+    const Inspector& self, std::span<const std::vector<wire::ScoredRow>> found) {
+  std::vector<int64_t> ids;
+  for (const auto& rows : found) {
+    for (const wire::ScoredRow& row : rows) ids.push_back(row.id);
+  }
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  RB_ASSIGN_OR_RETURN(const v1::InspectRowsResponse named,
+                      FetchRowStates(self, ids, /*only_keys=*/true));
+  absl::flat_hash_map<int64_t, std::string> keys;
+  for (const v1::RowState& row : named.rows()) {
+    if (row.has_key()) keys[row.id()] = row.key();
+  }
+  return keys;
+}
+
 // The stored row that a search starts from.
 absl::StatusOr<v1::RowState> QueryRow(const Inspector& self,
                                       const v1::FindNearestRequest& request) {
@@ -139,10 +148,21 @@ absl::StatusOr<v1::RowState> QueryRow(const Inspector& self,
 
 }  // namespace
 
+absl::StatusOr<std::vector<int64_t>> Inspector::IdsNamed(
+    std::span<const int64_t> ids, const RepeatedPtrField<std::string>& keys) const {
+  Keys checked;
+  for (const std::string& key : keys) {
+    RB_RETURN_IF_ERROR(Named(*this, CheckKeySize(key)));
+    checked.Add(key);
+  }
+  RB_ASSIGN_OR_RETURN(ids, IdsOf(*table.table, ids, &checked));
+  return std::vector<int64_t>(ids.begin(), ids.end());
+}
+
 absl::StatusOr<v1::InspectRowsResponse> Inspector::Rows(
     const v1::InspectRowsRequest& request) const {
   RB_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
-                      IdsNamed(*this, wire::SpanOf(request.ids()), request.keys()));
+                      IdsNamed(wire::SpanOf(request.ids()), request.keys()));
   RB_ASSIGN_OR_RETURN(v1::InspectRowsResponse reply,
                       FetchRowStates(*this, ids, /*only_keys=*/false));
   for (int i = 0; i < request.keys_size(); ++i) {
@@ -193,39 +213,67 @@ absl::StatusOr<v1::TableStats> Inspector::Stats(const v1::GetTableStatsRequest& 
 absl::StatusOr<v1::FindNearestResponse> Inspector::Nearest(
     const v1::FindNearestRequest& request) const {
   const TableSpec& spec = table.table->spec();
-  const int top = request.has_top() ? request.top() : NearestOptions().top;
   RB_RETURN_IF_ERROR(Named(*this, wire::CheckSearchable(spec)));
-  RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("top", top, 0, wire::kMaxNeighbors)));
-  RB_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
-                      IdsNamed(*this, wire::SpanOf(request.exclude_ids()), request.exclude_keys()));
-  RB_RETURN_IF_ERROR(Named(*this, wire::CheckBetween("the number of rows to exclude",
-                                                     std::ssize(ids), 0, wire::kMaxExcluded)));
-  absl::flat_hash_set<int64_t> excluded(ids.begin(), ids.end());
-
-  v1::WalkShardRequest first;
-  *first.mutable_vector() = request.vector();
+  RB_ASSIGN_OR_RETURN(std::vector<int64_t> excluded,
+                      IdsNamed(wire::SpanOf(request.exclude_ids()), request.exclude_keys()));
+  google::protobuf::RepeatedField<float> vector = request.vector();
   if (request.has_id() || request.has_key()) {
-    if (request.has_id() == request.has_key() || !request.vector().empty()) {
+    if (request.has_id() == request.has_key() || !vector.empty()) {
       return Named(*this, absl::InvalidArgumentError("give only one of id, key and vector"));
     }
     RB_ASSIGN_OR_RETURN(const v1::RowState row, QueryRow(*this, request));
-    *first.mutable_vector() = row.values();
-    excluded.insert(row.id());
+    vector = row.values();
+    excluded.push_back(row.id());
   }
-  RB_RETURN_IF_ERROR(
-      Named(*this, wire::CheckSearch(spec, wire::SpanOf(first.vector()), request.metric())));
-  first.set_metric(request.metric());
-  first.set_top(top + static_cast<int>(excluded.size()));
+  if (vector.size() != spec.dim) {
+    return Named(*this, absl::InvalidArgumentError(absl::StrFormat(
+                            "wrong shape: the vector has %d floats, but a row has %d",
+                            vector.size(), spec.dim)));
+  }
+  const int top = request.has_top() ? request.top() : NearestOptions().top;
+  RB_ASSIGN_OR_RETURN(const SearchResult result,
+                      Search({wire::SpanOf(vector), top, request.metric(), {&excluded, 1}}));
+  return NeighborsOf(result, 0);
+}
 
-  wire::Best<double, v1::Neighbor> best(top);
-  RB_RETURN_IF_ERROR(WalkTable(*this, first, [&](uint32_t, const v1::WalkShardResponse& page) {
-    for (const v1::Neighbor& row : page.neighbors()) {
-      if (!excluded.contains(row.id())) best.Offer(row.score(), row.id(), [&] { return row; });
+absl::StatusOr<SearchResult> Inspector::Search(const SearchInput& input) const {
+  RB_ASSIGN_OR_RETURN(auto found, SearchTable(cluster, table, input, max_bytes, progress, context));
+  absl::flat_hash_map<int64_t, std::string> keys;
+  const size_t places = found.size() * input.top;
+  SearchResult result = {.top = input.top,
+                         .counts = std::vector<int>(found.size()),
+                         .ids = std::vector<int64_t>(places, -1),
+                         .scores = std::vector<double>(places, -HUGE_VAL)};
+  if (HasKeys(*this)) {
+    RB_ASSIGN_OR_RETURN(keys, KeysOf(*this, found));
+    result.keys.resize(places);
+  }
+  size_t key_bytes = 0;
+  for (size_t query = 0; query < found.size(); ++query) {
+    for (const auto [score, id] : std::exchange(found[query], {})) {
+      const size_t place = query * input.top + result.counts[query];
+      if (HasKeys(*this)) {
+        const auto key = keys.find(id);
+        if (key == keys.end()) continue;
+        RB_RETURN_IF_ERROR(CheckAnswerSize(*this, key_bytes += key->second.size()));
+        result.keys[place] = key->second;
+      }
+      result.ids[place] = id;
+      result.scores[place] = score;
+      ++result.counts[query];
     }
-  }));
+  }
+  return result;
+}
+
+v1::FindNearestResponse NeighborsOf(const SearchResult& result, size_t query) {
   v1::FindNearestResponse reply;
-  best.MoveTo(*reply.mutable_neighbors());
-  RB_RETURN_IF_ERROR(AddKeys(*this, *reply.mutable_neighbors()));
+  for (size_t place = query * result.top; reply.neighbors_size() < result.counts[query]; ++place) {
+    v1::Neighbor& neighbor = *reply.add_neighbors();
+    neighbor.set_id(result.ids[place]);
+    neighbor.set_score(result.scores[place]);
+    if (!result.keys.empty()) neighbor.set_key(result.keys[place]);
+  }
   return reply;
 }
 

@@ -8,6 +8,7 @@ namespace rowbank::python {
 
 void BindBuilder(nanobind::module_& module);
 void BindChanges(nanobind::module_& module);
+void BindHousekeeping(nanobind::module_& module);
 void BindInspection(nanobind::module_& module);
 void BindKeys(nanobind::module_& module);
 void BindPolicies(nanobind::module_& module);

@@ -4,9 +4,13 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "client/python/arrays.h"
 #include "client/python/bindings.h"
 #include "client/python/interpreter.h"
 #include "client/python/keys.h"
@@ -98,12 +102,36 @@ nb::list Nearest(const Table& table, nb::handle row, const std::vector<float>& v
   return list;
 }
 
+// `lengths` has, unless it is empty, how many of `excluded` each query leaves out.
+nb::tuple SearchMany(const Table& table, const Array<const float>& queries, int top, bool cosine,
+                     const Array<const int64_t>& excluded, const Array<const int64_t>& lengths) {
+  SearchOptions options = {top, cosine ? Metric::kCosine : Metric::kDot};
+  std::span<const int64_t> rest = SpanOf(excluded);
+  for (const int64_t length : SpanOf(lengths)) {
+    if (static_cast<size_t>(length) > rest.size()) throw nb::value_error("the lengths do not fit");
+    options.exclude.emplace_back(rest.begin(), rest.begin() + length);
+    rest = rest.subspan(length);
+  }
+  const auto result =
+      std::make_shared<SearchResult>(Call(Kind::kRead, [&](const CallOptions& call) {
+        return Search(table, SpanOf(queries), options, call);
+      }));
+  nb::list keys;
+  for (size_t i = 0; i < result->keys.size(); ++i) {
+    keys.append(std::cmp_less(i % top, result->counts[i / top]) ? KeyText(result->keys[i])
+                                                                : nb::none());
+  }
+  const nb::capsule owner = OwnerOf(result);
+  return nb::make_tuple(ArrayIn(result->ids, owner), ArrayIn(result->scores, owner), keys);
+}
+
 }  // namespace
 
 void BindInspection(nb::module_& module) {
   module.def("inspect_rows", Inspect);
   module.def("table_stats", Stats);
   module.def("nearest", Nearest);
+  module.def("search", SearchMany);
 }
 
 }  // namespace rowbank::python

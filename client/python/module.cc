@@ -303,15 +303,16 @@ void BindBank(nb::module_& module) {
       .def(
           "__init__",
           [](Bank* bank, std::string_view address, double timeout, std::string_view wire_dtype,
-             std::optional<bool> tls, const nb::dict& credentials) {
+             std::optional<bool> tls, const nb::dict& credentials, const std::string& ns) {
             const ConnectOptions options = {absl::Seconds(timeout), Check(DtypeNamed(wire_dtype)),
-                                            CredentialsWith(tls, credentials)};
+                                            CredentialsWith(tls, credentials), ns};
             new (bank) Bank(Call(Kind::kRead, [&](const CallOptions& call) {
               return Bank::Connect(address, options, call);
             }));
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("cluster_id", [](const Bank& bank) { return bank.shard_map().cluster_id; })
+      .def("namespace_name", &Bank::namespace_name)
       .def("create_table",
            [](const Bank& bank, const nb::dict& fields, bool reset) {
              const TableSpec spec = SpecFromDict(fields);
@@ -331,16 +332,6 @@ void BindBank(nb::module_& module) {
              return Call(Kind::kRead, [&](const CallOptions& call) {
                return bank.OpenSnapshotTable(snapshot, name, call);
              });
-           })
-      .def("list_tables",
-           [](const Bank& bank) {
-             nb::list tables;
-             for (const TableInfo& info : Call(Kind::kRead, [&](const CallOptions& call) {
-                    return bank.ListTables(call);
-                  })) {
-               tables.append(ToDict(info));
-             }
-             return tables;
            })
       .def("drop_table",
            [](const Bank& bank, std::string_view name) {
@@ -399,6 +390,7 @@ void Bind(nb::module_& module) {
   BindPending(module);
   BindBank(module);
   BindChanges(module);
+  BindHousekeeping(module);
   BindInspection(module);
   BindSnapshots(module);
   BindSparse(module);

@@ -101,6 +101,9 @@ nb::dict ToDict(const TableInfo& info) {
   fields["rows_stored"] = info.rows_stored;
   fields["step"] = info.step;
   fields["temporary"] = info.temporary;
+  nb::list writers;
+  for (const std::string& writer : info.writers) writers.append(writer);
+  fields["writers"] = writers;
   return fields;
 }
 

@@ -122,6 +122,19 @@ void Import::Report(int64_t done, std::optional<int64_t> total) const {
   options.progress(done, std::max(done, total.value_or(0)));
 }
 
+absl::StatusOr<ImportPreview> ReadVectors(const std::string& path, int dim, ImportOptions options,
+                                          const net::CallContext& context) {
+  const TableSpec spec = {.name = "vectors", .dim = dim};
+  options.dtype = Dtype::kFloat32;
+  RB_RETURN_IF_ERROR(CheckRequest(spec, options));
+  Import import = {nullptr, spec, path, options, context, SIZE_MAX};
+  RB_RETURN_IF_ERROR(OpenFiles(import));
+  absl::Status status = ReadAll(import);
+  if (status.ok() && import.found.spec.pattern) status = formats::Fault("it is a sparse matrix");
+  RB_RETURN_IF_ERROR(Prefixed(path == "-" ? "the standard input" : Printable(path), status));
+  return std::move(import.found);
+}
+
 }  // namespace client
 
 absl::StatusOr<Table> ImportTable(const Bank& bank, const TableSpec& spec, const std::string& path,

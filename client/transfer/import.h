@@ -29,6 +29,7 @@ struct Import {
   const std::string& path;
   const ImportOptions& options;
   const net::CallContext& context;
+  size_t rows_kept = 3;  // How many of the first rows `found` gets.
   formats::ReadOptions reading = {};
   std::shared_ptr<formats::InputFile> file = {};  // It is null for a directory.
   std::shared_ptr<formats::InputFile> keys_file = {};
@@ -36,6 +37,10 @@ struct Import {
   std::shared_ptr<RemoteTable> staged = {};
   ImportPreview found = {};
 };
+
+// Reads a file as PreviewImport does, and returns all of its rows as the "first" ones.
+absl::StatusOr<ImportPreview> ReadVectors(const std::string& path, int dim, ImportOptions options,
+                                          const net::CallContext& context);
 
 absl::Status ImportRows(Import& import, std::unique_ptr<formats::RowReader> reader);
 absl::Status ImportEntries(Import& import, formats::EntryReader& reader);

@@ -25,7 +25,6 @@ using formats::Rows;
 
 constexpr size_t kBatchBytes = size_t{8} << 20;
 constexpr size_t kBytesBesideValues = 128;  // For each row, in the file's keys and in the write.
-constexpr size_t kPreviewRows = 3;
 
 size_t BatchRows(int dim) { return kBatchBytes / (sizeof(float) * dim + kBytesBesideValues); }
 
@@ -196,9 +195,11 @@ class RowImport {
     FittedRows file(std::move(reader), spec_, guessed_ids_);
     RB_ASSIGN_OR_RETURN(bool more, file.Next());
     if (!file.word()) RB_RETURN_IF_ERROR(import_.Stage(spec_));
+    import_.found.first_ids.clear();
+    import_.found.first_values.clear();
     int64_t done = 0;
     while (more) {
-      if (done == 0) KeepFirstRows(file);
+      KeepFirstRows(file);
       RB_RETURN_IF_ERROR(Take(file));
       import_.Report(done += static_cast<int64_t>(file.rows().size()), file.contents().rows);
       RB_ASSIGN_OR_RETURN(more, file.Next());
@@ -223,9 +224,8 @@ class RowImport {
  private:
   void KeepFirstRows(FittedRows& file) const {
     ImportPreview& found = import_.found;
-    found.first_ids.clear();
-    found.first_values.clear();
-    for (size_t i = 0; i < std::min(file.rows().size(), kPreviewRows); ++i) {
+    const size_t wanted = import_.rows_kept - found.first_values.size() / spec_.dim;
+    for (size_t i = 0; i < std::min(file.rows().size(), wanted); ++i) {
       if (file.by_key()) found.first_keys.emplace_back(file.rows().keys[i]);
       if (!file.by_key()) found.first_ids.push_back(file.ids()[i]);
       found.first_values.insert(found.first_values.end(), file.ValuesOf(i).begin(),

@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_format.h"
 #include "core/kill_point.h"
-#include "core/settings.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/convert.h"
@@ -39,6 +38,13 @@ absl::Status ChangeSnapshots(const v1::CatalogChange& change, stored::Catalog& c
   ids.Add(id);
   Put(batch, SnapshotKey(id), change.added_snapshot());
   return absl::OkStatus();
+}
+
+void ChangeQuota(const v1::NamespaceQuota& changed, stored::Catalog& catalog) {
+  auto& quotas = *catalog.mutable_quotas();
+  const auto old = std::ranges::find(quotas, changed.namespace_(), &v1::NamespaceQuota::namespace_);
+  if (old != quotas.end()) quotas.erase(old);
+  if (changed.quota().ByteSizeLong() > 0) *quotas.Add() = changed;
 }
 
 // Adds the change to `batch`, and returns the table's new spec.
@@ -77,92 +83,13 @@ absl::StatusOr<absl::Time> LastWriteTime(storage::Store& store, uint32_t generat
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<ShardTable>> ShardTable::FromEntry(const v1::CatalogEntry& entry,
-                                                                  const stored::TableState& state,
-                                                                  const Moment& now) {
-  RB_ASSIGN_OR_RETURN(const TableSpec spec, wire::FromProto(entry.spec()));
-  auto table = std::make_shared<ShardTable>(entry.id(), entry.generation(), WithSeed(spec));
-  if (entry.draft()) table->stage = Stage::kStaged;
-  table->rows_stored = state.rows_stored();
-  table->step = state.step();
-  table->held_by = state.held_by();
-  table->marked = state.marked();
-  table->temporary = entry.temporary();
-  table->settling = entry.settling();
-  table->clock_loaded = state.clock_loaded();
-  table->saved_clock_ms = state.clock_ms();
-  table->SetTime(state.has_clock_ms() ? absl::FromUnixMillis(state.clock_ms())
-                                      : now.wall - absl::Milliseconds(state.clock_lag_ms()),
-                 now);
-  return table;
-}
-
-void StoreClock(const TableSpec& spec, absl::Time time, const Moment& now,
-                stored::TableState& state) {
-  state.clear_clock_ms();
-  state.clear_clock_lag_ms();
-  if (spec.expire_after_seconds > 0) {
-    state.set_clock_ms(absl::ToUnixMillis(time));
-  } else {
-    state.set_clock_lag_ms(absl::ToInt64Milliseconds(now.wall - time));
-  }
-}
-
-v1::CatalogEntry ShardTable::ToEntry() const {
-  v1::CatalogEntry entry;
-  entry.set_id(id);
-  entry.set_generation(generation);
-  *entry.mutable_spec() = wire::ToProto(*live());
-  entry.set_draft(is_staged());
-  entry.set_temporary(temporary);
-  entry.set_settling(settling);
-  return entry;
-}
-
-std::vector<storage::Key> ShardTable::KeysFor(storage::Kind kind,
-                                              std::span<const int64_t> ids) const {
-  std::vector<storage::Key> keys(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) keys[i] = {generation, kind, ids[i]};
-  return keys;
-}
-
-absl::Status ShardTable::Annotate(const absl::Status& status) const {
-  return status.ok() ? status : Prefixed("table " + Quoted(spec.name), status);
-}
-
-absl::Status ShardTable::CheckNotDropped() const {
-  return dropped ? wire::StaleTableError(spec.name) : absl::OkStatus();
-}
-
-std::shared_ptr<const TableSpec> ShardTable::live() const {
-  const absl::MutexLock lock(&mutex_);
-  return live_;
-}
-
-void ShardTable::SetLive(TableSpec altered) {
-  const absl::MutexLock lock(&mutex_);
-  row_limit = altered.rows.value_or(0);
-  live_ = ShareSpec(id, std::move(altered));
-}
-
-absl::Time ShardTable::Time(const Moment& now) const {
-  const absl::MutexLock lock(&mutex_);
-  return clock_.Read(now);
-}
-
-void ShardTable::SetTime(absl::Time time, const Moment& now) {
-  using Mode = TableClock::Mode;
-  const absl::MutexLock lock(&mutex_);
-  const Mode with_term = live_->frozen || is_staged() ? Mode::kStopped : Mode::kRunning;
-  clock_.Set(live_->expire_after_seconds > 0 ? with_term : Mode::kWall, time, now);
-}
-
 absl::Status Catalog::Load(uint32_t stranded_through, const Moment& now) {
   stored::Catalog catalog;
   RB_RETURN_IF_ERROR(server::Load(store_, kCatalogKey, catalog).status());
   absl::ReleasableMutexLock lock(&mutex_);
   last_generation_ = catalog.last_generation();
   last_change_ = catalog.last_change();
+  TakeQuotas(catalog);
   for (const uint32_t generation : catalog.generations()) {
     v1::CatalogEntry entry;
     RB_ASSIGN_OR_RETURN(const bool found, server::Load(store_, CatalogEntryKey(generation), entry));
@@ -198,12 +125,15 @@ void Catalog::ChargeCache() {
 }
 
 absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(const v1::TableRef& ref) const {
+  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, FindUnderAnyName(ref));
+  RB_RETURN_IF_ERROR(table->CheckName(ref.name()));
+  return table;
+}
+
+absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::FindUnderAnyName(
+    const v1::TableRef& ref) const {
   if (ref.snapshot() != 0) return wire::ReadOnlyError(ref.name());
-  std::shared_ptr<ShardTable> table = Find(ref.generation());
-  if (table == nullptr && ref.generation() > last_generation()) {
-    return absl::NotFoundError(absl::StrFormat("table %s is unknown to the shard in %s",
-                                               Quoted(ref.name()), store_.directory()));
-  }
+  std::shared_ptr<ShardTable> table = Find(ref.namespace_(), ref.generation());
   if (table == nullptr || table->id != ref.id()) return wire::StaleTableError(ref.name());
   if (table->stage == Stage::kStranded) return StrandedError(*table);
   if (ref.dim() != table->spec.dim) {
@@ -216,7 +146,7 @@ absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(const v1::TableRef& re
 absl::StatusOr<std::shared_ptr<ShardTable>> Catalog::Find(
     const v1::TableRef& ref, absl::Status (*check)(const TableSpec&)) const {
   RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, Find(ref));
-  RB_RETURN_IF_ERROR(check(table->spec));
+  RB_RETURN_IF_ERROR(check(*table->live()));
   return table;
 }
 
@@ -226,10 +156,16 @@ std::shared_ptr<ShardTable> Catalog::Find(uint32_t generation) const {
   return found == tables_.end() ? nullptr : found->second;
 }
 
-std::shared_ptr<ShardTable> Catalog::FindByName(std::string_view name) const {
+std::shared_ptr<ShardTable> Catalog::Find(const std::string& ns, uint32_t generation) const {
+  std::shared_ptr<ShardTable> table = Find(generation);
+  return table != nullptr && table->ns == ns ? std::move(table) : nullptr;
+}
+
+std::shared_ptr<ShardTable> Catalog::FindByName(const std::string& ns,
+                                                std::string_view name) const {
   const absl::ReaderMutexLock lock(&mutex_);
   for (const auto& [generation, table] : tables_) {
-    if (!table->is_staged() && table->spec.name == name) return table;
+    if (table->ns == ns && !table->is_staged() && table->live()->name == name) return table;
   }
   return nullptr;
 }
@@ -245,8 +181,21 @@ std::vector<std::shared_ptr<ShardTable>> Catalog::Select(bool staged) const {
 
 std::vector<std::shared_ptr<ShardTable>> Catalog::All() const {
   std::vector<std::shared_ptr<ShardTable>> all = Select(/*staged=*/false);
-  std::ranges::sort(all, [](const auto& a, const auto& b) { return a->spec.name < b->spec.name; });
+  // Each name is read once, since a rename may come at any moment.
+  std::multimap<std::pair<std::string, std::string>, std::shared_ptr<ShardTable>> sorted;
+  for (const auto& table : all) sorted.emplace(std::pair(table->ns, table->name()), table);
+  std::ranges::transform(sorted, all.begin(), [](const auto& pair) { return pair.second; });
   return all;
+}
+
+std::vector<std::shared_ptr<ShardTable>> Catalog::TablesIn(
+    const std::set<std::string>& namespaces) const {
+  std::vector<std::shared_ptr<ShardTable>> selected;
+  const absl::ReaderMutexLock lock(&mutex_);
+  for (const auto& [generation, table] : tables_) {
+    if (namespaces.contains(table->ns)) selected.push_back(table);
+  }
+  return selected;
 }
 
 std::vector<std::shared_ptr<ShardTable>> Catalog::TablesWithTerms() const {
@@ -259,10 +208,12 @@ absl::Status Catalog::CheckNotHeld(const ShardTable& table, uint64_t holder,
                                    uint64_t result) const {
   const uint64_t held_by = table.held_by;
   if (held_by == 0 || held_by == holder || held_by == result ||
-      std::ranges::none_of(StagedTables(), [&](const auto& one) { return one->id == held_by; })) {
+      std::ranges::none_of(TablesIn({table.ns}), [&](const auto& one) {
+        return one->is_staged() && one->id == held_by;
+      })) {
     return absl::OkStatus();
   }
-  return absl::UnavailableError("table " + Quoted(table.spec.name) + " is being pruned or rebuilt");
+  return absl::UnavailableError("table " + Quoted(table.name()) + " is being pruned or rebuilt");
 }
 
 std::vector<v1::SnapshotEntry> Catalog::Snapshots() const {
@@ -270,17 +221,50 @@ std::vector<v1::SnapshotEntry> Catalog::Snapshots() const {
   return snapshots_;
 }
 
+std::vector<v1::SnapshotEntry> Catalog::SnapshotsIn(const std::string& ns) const {
+  std::vector<v1::SnapshotEntry> entries = Snapshots();
+  std::erase_if(entries, [&](const v1::SnapshotEntry& entry) { return entry.namespace_() != ns; });
+  return entries;
+}
+
 bool Catalog::HasSnapshot(uint64_t id) const {
   const absl::ReaderMutexLock lock(&mutex_);
   return std::ranges::any_of(snapshots_, [id](const auto& one) { return one.info().id() == id; });
 }
 
-std::optional<v1::SnapshotEntry> Catalog::FindSnapshot(uint64_t id) const {
+std::optional<v1::SnapshotEntry> Catalog::FindSnapshot(const std::string& ns, uint64_t id) const {
   const absl::ReaderMutexLock lock(&mutex_);
   for (const v1::SnapshotEntry& entry : snapshots_) {
-    if (entry.info().id() == id) return entry;
+    if (entry.info().id() == id && entry.namespace_() == ns) return entry;
   }
   return std::nullopt;
+}
+
+void Catalog::TakeQuotas(const stored::Catalog& catalog) {
+  quotas_.clear();
+  for (const v1::NamespaceQuota& one : catalog.quotas()) quotas_[one.namespace_()] = one.quota();
+}
+
+std::map<std::string, v1::Quota> Catalog::Quotas() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return quotas_;
+}
+
+v1::Quota Catalog::QuotaOf(const std::string& ns) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  const auto found = quotas_.find(ns);
+  return found != quotas_.end() ? found->second : v1::Quota();
+}
+
+bool Catalog::IsFull(const std::string& ns) const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return full_.contains(ns);
+}
+
+void Catalog::NoteFull(const v1::ShareUsageRequest& report) {
+  const absl::MutexLock lock(&mutex_);
+  if (report.catalog_version() != last_change_.version()) return;
+  full_ = {report.full().begin(), report.full().end()};
 }
 
 uint32_t Catalog::last_generation() const {
@@ -344,6 +328,7 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change, const Moment& now) 
     RB_ASSIGN_OR_RETURN(altered_spec, AlterTable(change, altered.get(), now, store_, batch));
   }
   RB_RETURN_IF_ERROR(ChangeSnapshots(change, catalog, batch));
+  if (change.has_quota()) ChangeQuota(change.quota(), catalog);
   *catalog.mutable_last_change() = change;
   Put(batch, kCatalogKey, catalog);
   // Shard::ChangeCatalog syncs a change of snapshots, once it has let writers back in.
@@ -364,7 +349,13 @@ absl::Status Catalog::Apply(const v1::CatalogChange& change, const Moment& now) 
   {
     const absl::MutexLock lock(&mutex_);
     for (const uint32_t generation : change.dropped()) {
-      tables_.extract(generation).mapped()->dropped = true;
+      const std::shared_ptr<ShardTable> table = std::move(tables_.extract(generation).mapped());
+      table->dropped = true;
+      full_.erase(table->ns);
+    }
+    if (change.has_quota()) {
+      TakeQuotas(catalog);
+      full_.erase(change.quota().namespace_());
     }
     for (const std::shared_ptr<ShardTable>& table : added) tables_[table->generation] = table;
     for (const std::shared_ptr<ShardTable>& table : published) {

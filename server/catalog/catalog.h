@@ -1,11 +1,13 @@
-// The tables that one shard knows.
+// The tables, snapshots and quotas that one shard knows.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,96 +15,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "core/row_layout.h"
 #include "rowbank/spec.h"
 #include "rowbank/v1/shards.pb.h"
 #include "server/catalog/journal.h"
-#include "server/catalog/shared_specs.h"
+#include "server/catalog/shard_table.h"
 #include "server/catalog/stored.pb.h"
-#include "server/catalog/table_clock.h"
 
 namespace rowbank::server {
-
-// One shard's part of a table. The catalog and the calls in progress share ownership of it. Any
-// thread may read it. Only the shard's writer changes it, except for rows_swept and
-// pattern_checkpointed.
-struct ShardTable {
-  // A staged table (a draft, in v1::CatalogEntry) is being filled and cannot be found by name. If
-  // it may have lost rows in a restart it is stranded: it can then only be dropped, or be published
-  // by a change that was decided before the restart.
-  enum class Stage { kStaged, kStranded, kPublished };
-
-  // About what one takes, with its places in the catalog and the cache. Its spec is shared.
-  static constexpr ptrdiff_t kBytes = 272;
-
-  ShardTable(uint64_t id, uint32_t generation, TableSpec spec)
-      : ShardTable(ShareSpec(id, std::move(spec)), id, generation) {}
-
-  // A clock that `state` does not have starts at the wall clock's time.
-  static absl::StatusOr<std::shared_ptr<ShardTable>> FromEntry(const v1::CatalogEntry& entry,
-                                                               const stored::TableState& state,
-                                                               const Moment& now);
-  v1::CatalogEntry ToEntry() const;
-  bool is_staged() const { return stage != Stage::kPublished; }
-  bool has_keys() const { return spec.keys == KeyType::kString; }
-  // Returns the store's key for each id.
-  std::vector<storage::Key> KeysFor(storage::Kind kind, std::span<const int64_t> ids) const;
-
-  // Puts the table's name before the message of an error.
-  absl::Status Annotate(const absl::Status& status) const;
-  // A reader for whom this succeeds after reading has read real rows.
-  absl::Status CheckNotDropped() const;
-
-  // Returns the spec with its latest alteration.
-  std::shared_ptr<const TableSpec> live() const;
-  void SetLive(TableSpec altered);
-
-  // Returns the time by the table's own clock, which its rows' write times go by.
-  absl::Time Time(const Moment& now) const;
-  // Sets the clock. It then runs or stands, as the live spec and the stage require.
-  void SetTime(absl::Time time, const Moment& now);
-
-  const uint64_t id;
-  const uint32_t generation;
-  // The seed is always set. Fields that an Alteration can change are out of date: see live().
-  const TableSpec& spec;
-  const RowLayout layout;
-  std::atomic<int64_t> row_limit;  // Mirrors live()->rows, and is 0 for an open table.
-  bool temporary = false;          // It is set before the table is shared.
-  std::atomic<Stage> stage = Stage::kPublished;
-  std::atomic<bool> settling = false;  // As in v1::CatalogEntry.
-  std::atomic<bool> dropped = false;   // It is set before the rows are deleted.
-  // These six mirror stored::TableState.
-  std::atomic<int64_t> rows_stored = 0;
-  std::atomic<int64_t> step = 0;
-  std::atomic<uint64_t> held_by = 0;
-  std::atomic<int64_t> saved_clock_ms = 0;
-  std::atomic<bool> marked = false;
-  std::atomic<bool> clock_loaded = false;
-  // Counts the expired rows that were deleted since their space was last reclaimed.
-  std::atomic<int64_t> rows_swept = 0;
-  // True once a checkpoint is known to hold the whole pattern of a sparse variable.
-  std::atomic<bool> pattern_checkpointed = false;
-
- private:
-  ShardTable(const std::shared_ptr<const TableSpec>& spec, uint64_t id, uint32_t generation)
-      : id(id),
-        generation(generation),
-        spec(*spec),
-        layout(*spec),
-        row_limit(spec->rows.value_or(0)),
-        first_spec_(spec),
-        live_(spec) {}
-
-  const std::shared_ptr<const TableSpec> first_spec_;  // Keeps `spec` alive.
-  mutable absl::Mutex mutex_;
-  std::shared_ptr<const TableSpec> live_ ABSL_GUARDED_BY(mutex_);
-  TableClock clock_ ABSL_GUARDED_BY(mutex_);
-};
-
-// Records in `state` that the clock of a table with this spec shows `time`.
-void StoreClock(const TableSpec& spec, absl::Time time, const Moment& now,
-                stored::TableState& state);
 
 // No write depends on a change of snapshots, so writes go on while it is synced. Under load that
 // sync writes the whole log, and can take seconds.
@@ -120,16 +39,22 @@ class Catalog {
   // Reads the catalog from the store. Staged tables up to the given generation become stranded.
   absl::Status Load(uint32_t stranded_through, const Moment& now);
 
-  // Returns NotFound if the table is gone, FailedPrecondition if it is stranded or a snapshot's,
-  // and InvalidArgument if `ref` has the wrong dimension. The second form also checks the spec.
+  // Returns NotFound if the table is gone, renamed or in another namespace, FailedPrecondition if
+  // it is stranded or a snapshot's, and InvalidArgument if `ref` has the wrong dimension. The
+  // second form also checks the spec.
   absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref) const;
   absl::StatusOr<std::shared_ptr<ShardTable>> Find(const v1::TableRef& ref,
                                                    absl::Status (*check)(const TableSpec&)) const;
-  // These two return null if there is no such table. A name never finds a staged table.
+  absl::StatusOr<std::shared_ptr<ShardTable>> FindUnderAnyName(const v1::TableRef& ref) const;
+  // These three return null if there is no such table. A name never finds a staged table. The first
+  // looks in every namespace, so it is not for a generation that a client has given.
   std::shared_ptr<ShardTable> Find(uint32_t generation) const;
-  std::shared_ptr<ShardTable> FindByName(std::string_view name) const;
-  // Returns the published tables, in the order of their names.
+  std::shared_ptr<ShardTable> Find(const std::string& ns, uint32_t generation) const;
+  std::shared_ptr<ShardTable> FindByName(const std::string& ns, std::string_view name) const;
+  // Returns the published tables, in the order of their namespaces and names.
   std::vector<std::shared_ptr<ShardTable>> All() const;
+  // Returns the published and the staged tables of some namespaces, in no order.
+  std::vector<std::shared_ptr<ShardTable>> TablesIn(const std::set<std::string>& namespaces) const;
   std::vector<std::shared_ptr<ShardTable>> StagedTables() const { return Select(/*staged=*/true); }
   // Returns those that have a term in seconds, in no order.
   std::vector<std::shared_ptr<ShardTable>> TablesWithTerms() const;
@@ -141,8 +66,16 @@ class Catalog {
 
   // Returns the snapshots, oldest first.
   std::vector<v1::SnapshotEntry> Snapshots() const;
+  std::vector<v1::SnapshotEntry> SnapshotsIn(const std::string& ns) const;
   bool HasSnapshot(uint64_t id) const;
-  std::optional<v1::SnapshotEntry> FindSnapshot(uint64_t id) const;
+  std::optional<v1::SnapshotEntry> FindSnapshot(const std::string& ns, uint64_t id) const;
+
+  std::map<std::string, v1::Quota> Quotas() const;
+  v1::Quota QuotaOf(const std::string& ns) const;
+  // Whether the coordinator has found that a namespace has reached its quota of bytes. That is kept
+  // in memory only, until the next report or until a drop or a new quota may have made room.
+  bool IsFull(const std::string& ns) const;
+  void NoteFull(const v1::ShareUsageRequest& report);
 
   uint32_t last_generation() const;
   v1::CatalogChange last_change() const;
@@ -156,6 +89,7 @@ class Catalog {
 
  private:
   std::vector<std::shared_ptr<ShardTable>> Select(bool staged) const;
+  void TakeQuotas(const stored::Catalog& catalog) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Takes the memory of the tables and the snapshots out of the store's cache.
   void ChargeCache() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -166,6 +100,8 @@ class Catalog {
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::shared_ptr<ShardTable>> tables_ ABSL_GUARDED_BY(mutex_);
   std::vector<v1::SnapshotEntry> snapshots_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, v1::Quota> quotas_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> full_ ABSL_GUARDED_BY(mutex_);
   uint32_t last_generation_ ABSL_GUARDED_BY(mutex_) = 0;
   v1::CatalogChange last_change_ ABSL_GUARDED_BY(mutex_);
 };

@@ -133,6 +133,7 @@ absl::StatusOr<std::unique_ptr<ShardSnapshot>> ShardSnapshot::Open(
     const storage::Store& store, const v1::SnapshotEntry& listed) {
   const uint64_t id = listed.info().id();
   std::unique_ptr<ShardSnapshot> snapshot(new ShardSnapshot);
+  snapshot->ns_ = listed.namespace_();
   snapshot->created_ = absl::FromUnixMillis(listed.info().created_unix_ms());
   RB_ASSIGN_OR_RETURN(snapshot->database_,
                       storage::Database::OpenLinked(store.environment(), SnapshotPath(store, id),
@@ -148,6 +149,7 @@ absl::StatusOr<std::shared_ptr<ShardTable>> ShardSnapshot::Find(uint32_t generat
   stored::TableState state;
   RB_RETURN_IF_ERROR(ReadMessage(*database_, CatalogEntryKey(generation), entry));
   if (!entry.has_spec() || entry.draft() || (entry.temporary() && chosen_.empty())) return nullptr;
+  if (entry.namespace_() != ns_) return nullptr;  // The files are those of the whole shard.
   RB_RETURN_IF_ERROR(ReadMessage(*database_, TableStateKey(generation), state));
   return ShardTable::FromEntry(entry, state, moment());
 }

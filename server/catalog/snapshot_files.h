@@ -55,6 +55,7 @@ class ShardSnapshot final : public storage::Readable {
   ShardSnapshot() = default;
 
   absl::Time created_;
+  std::string ns_;
   std::unique_ptr<storage::Database> database_;
   std::vector<uint32_t> chosen_;  // As in v1.SnapshotEntry, but sorted.
 };

@@ -45,7 +45,10 @@ MemoryPlan Divide(uint64_t memory, int shards, bool on_etcd) {
   const uint64_t more = std::min((std::clamp(memory, 256 * kMiB, 496 * kMiB) - 256 * kMiB) / 12,
                                  spare - plan.shared_memory);
   plan.connections += more;
-  plan.cache_per_shard = (left - plan.shared_memory - more) / shards;
+  // And so do searches side by side.
+  plan.search_calls = std::min({memory / 80, 96 * kMiB, spare - plan.shared_memory - more}) /
+                      kSearchCall * kSearchCall;
+  plan.cache_per_shard = (left - plan.shared_memory - more - plan.search_calls) / shards;
   return plan;
 }
 

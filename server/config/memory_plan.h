@@ -9,6 +9,9 @@
 namespace rowbank::server {
 
 inline constexpr uint64_t kMinMemory = uint64_t{128} << 20;
+// What one call of SearchShard takes: its request, its queries transposed, its results and its
+// page.
+inline constexpr size_t kSearchCall = size_t{6} << 20;
 
 // In bytes. docs/limits.md shows the shares for some budgets.
 struct MemoryPlan {
@@ -39,6 +42,8 @@ struct MemoryPlan {
   size_t prefetch_queue;
   // The regions in which rows travel to and from clients on this host.
   size_t shared_memory;
+  // Searches of this server's shards. One may run even if this is 0.
+  size_t search_calls;
 };
 
 // Returns InvalidArgument, with the least that would do, if `memory` is too little for the shards.

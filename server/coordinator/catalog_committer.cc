@@ -1,5 +1,6 @@
 #include "server/coordinator/catalog_committer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/status.h"
@@ -10,6 +11,15 @@ namespace {
 
 // A change waits for the logs to be synced.
 constexpr absl::Duration kChangeTimeout = absl::Seconds(20);
+
+// A server of release 0.1.0 would take such a change for one in the default namespace, or skip it.
+bool NeedsThisRelease(const v1::CatalogChange& change, const Catalog& catalog) {
+  const auto in_namespace = [](const auto& entry) { return !entry.namespace_().empty(); };
+  const std::shared_ptr<ShardTable> altered = catalog.Find(change.altered().generation());
+  return change.has_quota() || in_namespace(change.added_snapshot()) ||
+         std::ranges::any_of(change.added(), in_namespace) ||
+         (altered != nullptr && altered->name() != change.altered().spec().name());
+}
 
 }  // namespace
 
@@ -45,6 +55,10 @@ absl::Status CatalogCommitter::Spread(const net::CallContext& context,
 }
 
 absl::Status CatalogCommitter::Commit(v1::CatalogChange change, const net::CallContext& context) {
+  if (NeedsThisRelease(change, catalog()) && !first_.journal().IsOnOneRelease()) {
+    return absl::FailedPreconditionError(
+        "namespaces, quotas and renames need every server of the cluster to be upgraded");
+  }
   // Spreading the last change again finds out whether a server is away, while that changes nothing.
   RB_RETURN_IF_ERROR(
       Spread(context, {change.published().data(), static_cast<size_t>(change.published_size())}));

@@ -2,17 +2,19 @@
 
 #include "absl/status/statusor.h"
 #include "server/coordinator/catalog_committer.h"
+#include "server/coordinator/namespace_manager.h"
 
 namespace rowbank::server {
 
 // Refuses to let a frozen table be dropped or reset.
 absl::Status CheckMayRemove(const ShardTable& table);
 
-// Finds, creates, drops and alters the cluster's live tables. Thread-safe. The committer must
-// outlive it.
+// Finds, creates, drops, alters and renames the cluster's live tables. Thread-safe. The arguments
+// of the constructor must outlive it.
 class CatalogManager {
  public:
-  explicit CatalogManager(CatalogCommitter& committer) : committer_(committer) {}
+  CatalogManager(CatalogCommitter& committer, NamespaceManager& namespaces)
+      : committer_(committer), namespaces_(namespaces) {}
 
   absl::StatusOr<v1::FindTablesResponse> Find(const v1::FindTablesRequest& request,
                                               const net::CallContext& context);
@@ -23,9 +25,12 @@ class CatalogManager {
                                                  const net::CallContext& context);
   absl::StatusOr<v1::AddTableResponse> Alter(const v1::AlterEntryRequest& request,
                                              const net::CallContext& context);
+  absl::StatusOr<v1::AddTableResponse> Rename(const v1::RenameEntryRequest& request,
+                                              const net::CallContext& context);
 
  private:
   CatalogCommitter& committer_;
+  NamespaceManager& namespaces_;
 };
 
 }  // namespace rowbank::server

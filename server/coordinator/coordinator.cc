@@ -9,8 +9,9 @@ namespace rowbank::server {
 Coordinator::State::State(const Coordinator& coordinator, std::shared_ptr<Shard> shard)
     : first(std::move(shard)),
       committer(coordinator.shards_, *first, coordinator.peers_, coordinator.cluster_id_),
-      tables(committer),
-      staged(committer),
+      namespaces(committer, coordinator.shards_),
+      tables(committer, namespaces),
+      staged(committer, namespaces),
       snapshots(committer, coordinator.host_) {}
 
 Coordinator::Coordinator(LocalShards& shards, const net::Channels& peers, SnapshotHost& host,
@@ -33,6 +34,11 @@ absl::StatusOr<std::shared_ptr<Coordinator::State>> Coordinator::Find() {
   RB_RETURN_IF_ERROR(shards_.Find(0).status());
   if (std::shared_ptr<State> state = Current()) return state;
   return absl::UnavailableError("it is no longer the primary of shard 0");
+}
+
+WritersByTable Coordinator::Writers(const std::string* ns) {
+  const absl::MutexLock lock(&mutex_);
+  return state_ != nullptr ? state_->users.Writers(ns) : WritersByTable();
 }
 
 void Coordinator::Refresh() {

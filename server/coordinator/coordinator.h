@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/coordinator/catalog_manager.h"
+#include "server/coordinator/namespace_manager.h"
 #include "server/coordinator/snapshot_manager.h"
 #include "server/coordinator/staged_table_manager.h"
 #include "server/coordinator/user_registry.h"
@@ -24,6 +25,7 @@ class Coordinator {
 
     const std::shared_ptr<Shard> first;
     CatalogCommitter committer;
+    NamespaceManager namespaces;
     CatalogManager tables;
     StagedTableManager staged;
     SnapshotManager snapshots;
@@ -35,6 +37,9 @@ class Coordinator {
 
   // Fails, as LocalShards::Find does, unless this server can answer for shard 0.
   absl::StatusOr<std::shared_ptr<State>> Find();
+
+  // Does what UserRegistry::Writers does, and returns nothing unless this server coordinates.
+  WritersByTable Writers(const std::string* ns);
 
   // Starts or ends the background work, if shard 0 has come or gone. It may wait for that work.
   void Refresh();

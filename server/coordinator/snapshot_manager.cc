@@ -17,7 +17,9 @@
 #include "core/text.h"
 #include "proto/frame.h"
 #include "proto/snapshot_protocol.h"
+#include "server/coordinator/audit.h"
 #include "server/coordinator/shard_fan_out.h"
+#include "server/coordinator/snapshot_limits.h"
 
 namespace rowbank::server {
 namespace {
@@ -34,8 +36,6 @@ constexpr absl::Duration kSurveyTimeout = absl::Seconds(10);
 constexpr int kTablesNamed = 16;
 constexpr absl::Duration kUndoLifetime = absl::Hours(24);
 constexpr absl::Duration kTemporaryLease = absl::Minutes(5);
-// They do not count towards wire::kMaxSnapshots, so that readers can crowd out no other snapshot.
-constexpr int kMaxTemporarySnapshots = 64;
 constexpr size_t kMaxOriginBytes = 4096;
 
 constexpr auto kKey = &UnfinishedWrites::value_type::first;
@@ -54,9 +54,19 @@ absl::Status FindGenerations(const Catalog& catalog, const v1::AddSnapshotReques
                              v1::CutRequest& request) {
   std::set<uint32_t> generations;
   for (const std::string& name : asked.tables()) {
-    const std::shared_ptr<ShardTable> table = catalog.FindByName(name);
+    const std::shared_ptr<ShardTable> table = catalog.FindByName(asked.namespace_(), name);
     if (table == nullptr) return absl::NotFoundError("the cluster has no table " + Quoted(name));
     generations.insert(table->generation);
+  }
+  const std::vector<std::shared_ptr<ShardTable>> all = catalog.All();
+  const auto is_own = [&](const auto& table) { return table->ns == asked.namespace_(); };
+  if (generations.empty() && !std::ranges::all_of(all, is_own)) {
+    // With a list, the shards can free the space of other namespaces' tables. No table has the
+    // generation 0, which keeps the list from being empty.
+    generations.insert(0);
+    for (const std::shared_ptr<ShardTable>& table : all) {
+      if (is_own(table) && !table->temporary) generations.insert(table->generation);
+    }
   }
   request.mutable_generations()->Assign(generations.begin(), generations.end());
   return absl::OkStatus();
@@ -107,35 +117,12 @@ absl::StatusOr<std::vector<Reply>> SnapshotManager::Everywhere(
   return replies;
 }
 
-std::optional<v1::SnapshotEntry> SnapshotManager::Named(std::string_view name) const {
-  for (v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
+std::optional<v1::SnapshotEntry> SnapshotManager::Named(const std::string& ns,
+                                                        std::string_view name) const {
+  for (v1::SnapshotEntry& entry : committer_.catalog().SnapshotsIn(ns)) {
     if (entry.info().name() == name) return std::move(entry);
   }
   return std::nullopt;
-}
-
-absl::StatusOr<std::optional<v1::SnapshotEntry>> SnapshotManager::Displaced(
-    const v1::AddSnapshotRequest& request) const {
-  if (std::optional<v1::SnapshotEntry> existing = Named(request.name())) {
-    if (request.replace()) return existing;
-    return absl::AlreadyExistsError(absl::StrFormat(
-        "snapshot %s exists: use another name, or ask to replace it", Quoted(request.name())));
-  }
-  const std::vector<v1::SnapshotEntry> all = committer_.catalog().Snapshots();
-  const auto temporary =
-      std::ranges::count_if(all, [](const auto& entry) { return entry.info().temporary(); });
-  if (request.lease_ms() > 0) {
-    if (temporary < kMaxTemporarySnapshots) return std::nullopt;
-    return absl::UnavailableError(absl::StrFormat(
-        "%d exports, backups and copies are under way, which is the limit", temporary));
-  }
-  if (std::ssize(all) - temporary < wire::kMaxSnapshots) return std::nullopt;
-  for (const v1::SnapshotEntry& entry : all) {
-    if (entry.info().expires_unix_ms() != 0) return entry;
-  }
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "a cluster keeps at most %d snapshots: delete one first, or run `rowbank snapshot prune`",
-      wire::kMaxSnapshots));
 }
 
 absl::Status SnapshotManager::Settle(const CallContext& context) const {
@@ -150,16 +137,18 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
   const absl::MutexLock lock(&mutex_);
   RB_RETURN_IF_ERROR(Settle(context));
   v1::AddSnapshotResponse reply;
-  const std::optional<v1::SnapshotEntry> existing = Named(request.name());
+  const std::optional<v1::SnapshotEntry> existing = Named(request.namespace_(), request.name());
   if (existing && request.request_id() != 0 && existing->request_id() == request.request_id()) {
     *reply.mutable_snapshot() = existing->info();
     return reply;
   }
-  RB_ASSIGN_OR_RETURN(const std::optional<v1::SnapshotEntry> displaced, Displaced(request));
+  RB_ASSIGN_OR_RETURN(const std::optional<v1::SnapshotEntry> displaced,
+                      MakeRoomForSnapshot(committer_.catalog(), request));
   if (needs_sweep_) RB_RETURN_IF_ERROR(Sweep(context));
 
   v1::SnapshotEntry entry;
   entry.set_request_id(request.request_id());
+  entry.set_namespace_(request.namespace_());
   entry.set_lease_ms(request.lease_ms());
   v1::SnapshotInfo& info = *entry.mutable_info();
   info.set_partial(!request.tables().empty());
@@ -185,8 +174,10 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
   KillPoint("snapshot.recorded");
   needs_sweep_ = displaced.has_value();
   *reply.mutable_snapshot() = info;
-  LogInfo("took snapshot %s, holding back writes for %.1f ms", Quoted(info.name()),
-          static_cast<double>(info.pause_us()) / 1000);
+  Audit(entry.namespace_(), context.caller,
+        absl::StrFormat("took snapshot %s%s, holding back writes for %.1f ms", Quoted(info.name()),
+                        displaced ? " in place of " + Quoted(displaced->info().name()) : "",
+                        static_cast<double>(info.pause_us()) / 1000));
   if (info.unfinished_writes() > 0) {
     LogWarning("snapshot %s holds only a part of %d writes, whose clients had stopped",
                Quoted(info.name()), info.unfinished_writes());
@@ -205,21 +196,18 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::AddTemporary(
 
 absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotManager::Release(
     const v1::ReleaseSnapshotRequest& request, const CallContext& context) {
-  for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
+  for (const v1::SnapshotEntry& entry : committer_.catalog().SnapshotsIn(request.namespace_())) {
     if (!entry.info().temporary() || entry.request_id() != request.request_id()) continue;
-    v1::RemoveSnapshotRequest removal;
-    removal.set_id(entry.info().id());
-    return Remove(removal, context);
+    RB_RETURN_IF_ERROR(Delete(entry.namespace_(), entry.info().id(), context).status());
   }
   return v1::RemoveSnapshotResponse();
 }
 
 absl::StatusOr<v1::WriteMarkResponse> SnapshotManager::GetWriteMark(
-    const v1::WriteMarkRequest& /*request*/, const CallContext& context) {
+    const v1::WriteMarkRequest& request, const CallContext& context) {
   const absl::MutexLock lock(&mutex_);
   const uint64_t id = RandomId();
-  unfinished_.clear();
-  const absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
+  const absl::Status status = BeginSurvey(id, request.namespace_(), context);
   v1::WriteMarkResponse reply;
   if (AreStuck(unfinished_)) reply.set_mark(write_mark_);
   Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
@@ -227,10 +215,10 @@ absl::StatusOr<v1::WriteMarkResponse> SnapshotManager::GetWriteMark(
   return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
 }
 
-std::vector<uint32_t> SnapshotManager::SettlingTables() const {
+std::vector<uint32_t> SnapshotManager::SettlingTables(const std::string& ns) const {
   std::vector<uint32_t> generations;
-  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().All()) {
-    if (table->live()->frozen && table->ToEntry().settling()) {
+  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().TablesIn({ns})) {
+    if (table->live()->frozen && table->settling) {
       generations.push_back(table->generation);
     }
   }
@@ -238,13 +226,12 @@ std::vector<uint32_t> SnapshotManager::SettlingTables() const {
 }
 
 absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
-    const v1::SettleWritesRequest& /*request*/, const CallContext& context) {
+    const v1::SettleWritesRequest& request, const CallContext& context) {
   const absl::MutexLock lock(&mutex_);
-  const std::vector<uint32_t> settling = SettlingTables();
+  const std::vector<uint32_t> settling = SettlingTables(request.namespace_());
   RB_RETURN_IF_ERROR(Settle(context));  // Every shard has frozen them now.
   const uint64_t id = RandomId();
-  unfinished_.clear();
-  absl::Status status = Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
+  absl::Status status = BeginSurvey(id, request.namespace_(), context);
   if (status.ok()) {
     auto stopped = AwaitWrites(id, v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context);
     status = stopped.status();
@@ -273,8 +260,8 @@ absl::Status SnapshotManager::Take(const v1::AddSnapshotRequest& asked, v1::Snap
   v1::CutRequest request;
   request.set_trim(!info.temporary());
   request.mutable_snapshot()->set_id(info.id());
-  unfinished_.clear();
-  RB_RETURN_IF_ERROR(Survey(info.id(), v1::SurveyRequest::GATE_BEGIN, context));
+  request.mutable_snapshot()->set_namespace_(entry.namespace_());
+  RB_RETURN_IF_ERROR(BeginSurvey(info.id(), entry.namespace_(), context));
   RB_RETURN_IF_ERROR(Cut(asked, request, info, context));
   *entry.mutable_generations() = request.generations();
   if (info.origin().purpose() == v1::SnapshotOrigin::PURPOSE_UNDO) {
@@ -317,10 +304,20 @@ absl::Status SnapshotManager::Cut(const v1::AddSnapshotRequest& asked, v1::CutRe
   return absl::OkStatus();
 }
 
+absl::Status SnapshotManager::BeginSurvey(uint64_t id, const std::string& ns,
+                                          const CallContext& context) {
+  if (!stuck_.empty()) stuck_elsewhere_[surveyed_] = std::exchange(stuck_, {});
+  if (auto known = stuck_elsewhere_.extract(ns)) stuck_ = std::move(known.mapped());
+  surveyed_ = ns;
+  unfinished_.clear();
+  return Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
+}
+
 absl::Status SnapshotManager::Survey(uint64_t id, Gate gate, const CallContext& context) {
   v1::SurveyRequest request;
   request.set_snapshot_id(id);
   request.set_gate(gate);
+  request.set_namespace_(surveyed_);
   for (const auto& [key, write] : unfinished_) {
     request.add_clients(key.first);
     request.add_sequences(key.second);
@@ -384,7 +381,7 @@ void SnapshotManager::ReportUnfinished(const v1::CutRequest& request,
     info.set_unfinished_writes(info.unfinished_writes() + 1);
     for (const uint32_t generation : write.generations) {
       const std::shared_ptr<ShardTable> table = committer_.catalog().Find(generation);
-      if (table != nullptr && is_chosen(generation)) names.insert(table->spec.name);
+      if (table != nullptr && is_chosen(generation)) names.insert(table->name());
     }
   }
   for (const std::string& name : names) {
@@ -396,7 +393,7 @@ absl::StatusOr<v1::FindSnapshotsResponse> SnapshotManager::Find(
     const v1::FindSnapshotsRequest& request, const CallContext& context) {
   v1::FindSnapshotsResponse reply;
   RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange&) {
-    for (const v1::SnapshotEntry& entry : committer_.catalog().Snapshots()) {
+    for (const v1::SnapshotEntry& entry : committer_.catalog().SnapshotsIn(request.namespace_())) {
       const bool named = entry.info().name() == request.name();
       if (named && entry.info().temporary()) leases_.Renew(entry.info().id());
       if (named || request.name().empty()) *reply.add_snapshots() = entry.info();
@@ -409,16 +406,28 @@ absl::StatusOr<v1::FindSnapshotsResponse> SnapshotManager::Find(
 
 absl::StatusOr<v1::RemoveSnapshotResponse> SnapshotManager::Remove(
     const v1::RemoveSnapshotRequest& request, const CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const auto deleted, Delete(request.namespace_(), request.id(), context));
+  if (deleted) {
+    Audit(request.namespace_(), context.caller,
+          "deleted snapshot " + Quoted(deleted->info().name()));
+  }
+  return v1::RemoveSnapshotResponse();
+}
+
+absl::StatusOr<std::optional<v1::SnapshotEntry>> SnapshotManager::Delete(
+    const std::string& ns, uint64_t id, const CallContext& context) {
   const absl::MutexLock lock(&mutex_);
+  std::optional<v1::SnapshotEntry> entry;
   needs_sweep_ = true;
   RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
     // If it is gone already, this is a repeat.
-    if (committer_.catalog().HasSnapshot(request.id())) change.add_dropped_snapshots(request.id());
+    entry = committer_.catalog().FindSnapshot(ns, id);
+    if (entry) change.add_dropped_snapshots(id);
     return absl::OkStatus();
   }));
   KillPoint("snapshot.deleted");
   Sweep(context).IgnoreError();  // It is tried again.
-  return v1::RemoveSnapshotResponse();
+  return entry;
 }
 
 absl::Status SnapshotManager::Sweep(const CallContext& context) {
@@ -442,7 +451,12 @@ absl::Status SnapshotManager::Sweep(const CallContext& context) {
 void SnapshotManager::CleanUp() {
   const CallContext context = {absl::Seconds(60), [this] { return cleaner_.stopping(); }};
   // The client that froze them may have died before it asked for this.
-  if (!SettlingTables().empty()) SettleWrites({}, context).IgnoreError();
+  for (const std::shared_ptr<ShardTable>& table : committer_.catalog().All()) {
+    if (!table->settling || !table->live()->frozen) continue;
+    v1::SettleWritesRequest request;
+    request.set_namespace_(table->ns);
+    if (!SettleWrites(request, context).ok()) break;
+  }
   DropObsoleteSnapshots(context);
 }
 
@@ -452,11 +466,11 @@ void SnapshotManager::DropObsoleteSnapshots(const CallContext& context) {
     const int64_t expires = entry.info().expires_unix_ms();
     const bool expired = expires != 0 && absl::FromUnixMillis(expires) < absl::Now();
     if ((!expired && entry.lease_ms() == 0) || leases_.Has(entry.info().id())) continue;
-    v1::RemoveSnapshotRequest request;
-    request.set_id(entry.info().id());
-    if (!Remove(request, context).ok()) break;
-    LogInfo("deleted snapshot %s, %s", Quoted(entry.info().name()),
-            expired ? "which had expired" : "whose backup, export or copy was abandoned");
+    if (!Delete(entry.namespace_(), entry.info().id(), context).ok()) break;
+    Audit(entry.namespace_(), "",
+          absl::StrFormat(
+              "deleted snapshot %s, %s", Quoted(entry.info().name()),
+              expired ? "which had expired" : "whose backup, export or copy was abandoned"));
   }
   const absl::MutexLock lock(&mutex_);
   if (needs_sweep_) Sweep(context).IgnoreError();

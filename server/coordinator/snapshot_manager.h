@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,7 +19,8 @@
 
 namespace rowbank::server {
 
-// Runs on the primary of shard 0, and takes one snapshot at a time:
+// Runs on the primary of shard 0, and takes one snapshot at a time. Each step concerns only the
+// writes of the snapshot's namespace:
 //
 //   1. With each shard's WriteGate open, wait for the writes under way. Those that make no progress
 //      are called stuck.
@@ -68,6 +71,9 @@ class SnapshotManager {
   absl::Status Cut(const v1::AddSnapshotRequest& asked, v1::CutRequest& request,
                    v1::SnapshotInfo& info, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Begins a survey of the writes of one namespace, which the next four methods then concern.
+  absl::Status BeginSurvey(uint64_t id, const std::string& ns, const net::CallContext& context)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sets the gates, and brings unfinished_ and write_mark_ up to date.
   absl::Status Survey(uint64_t id, Gate gate, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -79,13 +85,13 @@ class SnapshotManager {
   void ReportUnfinished(const v1::CutRequest& request, v1::SnapshotInfo& info) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::optional<v1::SnapshotEntry> Named(std::string_view name) const;
-  // Returns the snapshot that a new one displaces, if there is any.
-  absl::StatusOr<std::optional<v1::SnapshotEntry>> Displaced(
-      const v1::AddSnapshotRequest& request) const;
+  std::optional<v1::SnapshotEntry> Named(const std::string& ns, std::string_view name) const;
+  // Returns the snapshot that it has deleted, if there was one.
+  absl::StatusOr<std::optional<v1::SnapshotEntry>> Delete(const std::string& ns, uint64_t id,
+                                                          const net::CallContext& context);
   absl::Status Settle(const net::CallContext& context) const;
   absl::Status Sweep(const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::vector<uint32_t> SettlingTables() const;
+  std::vector<uint32_t> SettlingTables(const std::string& ns) const;
   void DropObsoleteSnapshots(const net::CallContext& context);
   void CleanUp();
 
@@ -93,9 +99,12 @@ class SnapshotManager {
   SnapshotHost& host_;
   absl::Mutex mutex_;
   bool needs_sweep_ ABSL_GUARDED_BY(mutex_) = true;
+  std::string surveyed_ ABSL_GUARDED_BY(mutex_);
   UnfinishedWrites unfinished_ ABSL_GUARDED_BY(mutex_);
   // Kept from one snapshot to the next, so that a dead trainer's write is waited for only once.
   UnfinishedWrites stuck_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, UnfinishedWrites> stuck_elsewhere_
+      ABSL_GUARDED_BY(mutex_);  // By namespace.
   uint64_t write_mark_ ABSL_GUARDED_BY(mutex_) = 0;
   // Those of temporary snapshots, and the lifetimes of those that expire. An expiry thus needs both
   // clocks, and a step of the wall clock cannot bring it forward.

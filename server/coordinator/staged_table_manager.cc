@@ -1,9 +1,9 @@
 #include "server/coordinator/staged_table_manager.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "core/log.h"
 #include "core/settings.h"
@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
+#include "server/coordinator/audit.h"
 #include "server/coordinator/catalog_manager.h"
 
 namespace rowbank::server {
@@ -38,12 +39,13 @@ absl::Status CheckMayReplace(const Publication& staged, const TableSpec& spec,
   if (existing == nullptr) return absl::OkStatus();
   if (staged.has_table_id() || staged.anything()) return CheckKeepsFreeze(spec, *existing);
   return absl::AlreadyExistsError(
-      absl::StrFormat("table %s exists already", Quoted(existing->spec.name)));
+      absl::StrFormat("table %s exists already", Quoted(existing->name())));
 }
 
 }  // namespace
 
-StagedTableManager::StagedTableManager(CatalogCommitter& committer) : committer_(committer) {
+StagedTableManager::StagedTableManager(CatalogCommitter& committer, NamespaceManager& namespaces)
+    : committer_(committer), namespaces_(namespaces) {
   for (const std::shared_ptr<ShardTable>& table : committer_.catalog().StagedTables()) {
     if (table->stage == ShardTable::Stage::kStaged)
       leases_.Grant(table->generation, kInheritedLease);
@@ -61,8 +63,10 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
   const absl::MutexLock lock(&committer_.mutex());
   RB_RETURN_IF_ERROR(committer_.Finish(context));
   const Catalog& catalog = committer_.catalog();
+  const std::string& ns = request.namespace_();
   // Publish decides, but the client should hear of a freeze before it fills the new table.
-  if (const auto existing = catalog.FindByName(spec.name); existing != nullptr && request.reset()) {
+  if (const auto existing = catalog.FindByName(ns, spec.name);
+      existing != nullptr && request.reset()) {
     RB_RETURN_IF_ERROR(CheckKeepsFreeze(spec, *existing));
   }
   const std::vector<std::shared_ptr<ShardTable>> all_staged = catalog.StagedTables();
@@ -70,11 +74,13 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
   v1::CatalogChange change;
   // An earlier attempt's table is still empty, but a restart may have stranded it on some shard.
   for (const std::shared_ptr<ShardTable>& staged : all_staged) {
-    if (staged->id == request.id()) change.add_dropped(staged->generation);
+    if (staged->id == request.id() && staged->ns == ns) change.add_dropped(staged->generation);
   }
   RB_RETURN_IF_ERROR(wire::CheckTableCount(all_staged.size() - change.dropped_size() + 1));
+  if (change.dropped().empty()) RB_RETURN_IF_ERROR(namespaces_.CheckRoomFor(ns, spec, context));
   const uint32_t generation = catalog.last_generation() + 1;
   *reply.mutable_table() = ShardTable(request.id(), generation, spec).ToEntry();
+  reply.mutable_table()->set_namespace_(ns);
   reply.mutable_table()->set_draft(true);
   reply.mutable_table()->set_temporary(request.temporary());
   *change.add_added() = reply.table();
@@ -85,7 +91,10 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
 
 absl::StatusOr<v1::KeepDraftsResponse> StagedTableManager::Keep(
     const v1::KeepDraftsRequest& request, const net::CallContext& /*context*/) {
-  for (const uint32_t generation : request.generations()) leases_.Renew(generation);
+  for (const uint32_t generation : request.generations()) {
+    if (committer_.catalog().Find(request.namespace_(), generation) != nullptr)
+      leases_.Renew(generation);
+  }
   return v1::KeepDraftsResponse();
 }
 
@@ -96,7 +105,7 @@ absl::StatusOr<v1::PublishDraftsResponse> StagedTableManager::Publish(
   RB_RETURN_IF_ERROR(committer_.Finish(context));
   const Catalog& catalog = committer_.catalog();
   v1::CatalogChange change;
-  absl::flat_hash_set<std::string> names;
+  std::map<std::string, bool> replaces;  // By name.
   for (const Publication& staged : request.drafts()) {
     const absl::StatusOr<std::shared_ptr<ShardTable>> table = catalog.Find(staged.table());
     if (absl::IsNotFound(table.status())) {
@@ -108,20 +117,23 @@ absl::StatusOr<v1::PublishDraftsResponse> StagedTableManager::Publish(
     RB_RETURN_IF_ERROR(table.status());
     if (!(*table)->is_staged()) return v1::PublishDraftsResponse();  // This is a repeat.
     const std::string& name = (*table)->spec.name;
-    if (!names.insert(name).second) {
+    const std::shared_ptr<ShardTable> existing = catalog.FindByName((*table)->ns, name);
+    if (!replaces.emplace(name, existing != nullptr).second) {
       return absl::InvalidArgumentError(absl::StrFormat("table %s comes twice", Quoted(name)));
     }
-    const std::shared_ptr<ShardTable> existing = catalog.FindByName(name);
     RB_RETURN_IF_ERROR(CheckMayReplace(staged, (*table)->spec, existing.get()));
     if (existing != nullptr) change.add_dropped(existing->generation);
     if ((*table)->temporary) leases_.Grant((*table)->generation, kInheritedLease);
     change.add_published((*table)->generation);
   }
-  if (names.empty()) return v1::PublishDraftsResponse();
+  if (replaces.empty()) return v1::PublishDraftsResponse();
   RB_RETURN_IF_ERROR(
-      wire::CheckTableCount(catalog.All().size() + names.size() - change.dropped_size()));
+      wire::CheckTableCount(catalog.All().size() + replaces.size() - change.dropped_size()));
   RB_RETURN_IF_ERROR(committer_.Commit(std::move(change), context));
-  for (const std::string& name : names) LogInfo("filled table %s", Quoted(name));
+  for (const auto& [name, replaced] : replaces) {
+    Audit(request.drafts(0).table().namespace_(), context.caller,
+          (replaced ? "replaced table " : "filled table ") + Quoted(name));
+  }
   return v1::PublishDraftsResponse();
 }
 

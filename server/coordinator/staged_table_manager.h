@@ -7,16 +7,17 @@
 #include "core/periodic_task.h"
 #include "server/coordinator/catalog_committer.h"
 #include "server/coordinator/leases.h"
+#include "server/coordinator/namespace_manager.h"
 
 namespace rowbank::server {
 
 // A staged table is hidden while a client fills it, and is then published under its name in one
 // step. The client holds a lease on it meanwhile, and the table is dropped in the background if
 // that runs out. A temporary table needs its lease after it is published too. Thread-safe. The
-// committer must outlive it.
+// arguments of the constructor must outlive it.
 class StagedTableManager {
  public:
-  explicit StagedTableManager(CatalogCommitter& committer);
+  StagedTableManager(CatalogCommitter& committer, NamespaceManager& namespaces);
 
   absl::StatusOr<v1::AddTableResponse> Add(const v1::AddTableRequest& request,
                                            const net::CallContext& context);
@@ -30,6 +31,7 @@ class StagedTableManager {
   void DropAbandoned();
 
   CatalogCommitter& committer_;
+  NamespaceManager& namespaces_;
   Leases leases_;
   PeriodicTask sweeper_;
 };

@@ -2,6 +2,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
@@ -12,18 +15,23 @@
 
 namespace rowbank::server {
 
-// Knows which clients are using which tables, so that a load can leave another job's rows alone. It
-// refuses no write. Clients repeat their reports, which are kept in memory only. Thread-safe. The
-// catalog must outlive it.
+// Descriptions of clients, by the generation of the table that they write to.
+using WritersByTable = absl::flat_hash_map<uint32_t, std::vector<std::string>>;
+
+// Knows which clients are using which tables, so that a load can leave another job's rows alone,
+// and people can see who writes to a table. It refuses no write. Clients repeat their reports,
+// which are kept in memory only. Thread-safe. The catalog must outlive it.
 class UserRegistry {
  public:
   explicit UserRegistry(const Catalog& catalog)
       : catalog_(catalog), inherited_through_(catalog.last_generation()) {}
 
   absl::StatusOr<v1::ReportUseResponse> Report(const v1::ReportUseRequest& request,
-                                               const net::CallContext& context);
+                                               const std::string& token_name);
   absl::StatusOr<v1::FindUsersResponse> Find(const v1::FindUsersRequest& request,
                                              const net::CallContext& context);
+  // Lists those of one namespace, or with null of all. A long list ends with a count of the rest.
+  WritersByTable Writers(const std::string* ns);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -31,6 +39,8 @@ class UserRegistry {
   struct Client {
     v1::TableUser user;
     absl::flat_hash_map<uint32_t, bool> training;  // By generation.
+    std::vector<uint32_t> written;
+    std::string token;  // Its name.
     uint64_t reports = 0;
     Clock::time_point reported;
   };
@@ -42,7 +52,8 @@ class UserRegistry {
   const uint32_t inherited_through_;
   const Clock::time_point started_ = Clock::now();
   absl::Mutex mutex_;
-  absl::flat_hash_map<uint64_t, Client> clients_ ABSL_GUARDED_BY(mutex_);
+  // By namespace and id.
+  absl::flat_hash_map<std::pair<std::string, uint64_t>, Client> clients_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rowbank::server

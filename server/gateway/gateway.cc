@@ -17,27 +17,37 @@ Gateway::Gateway(const MemoryPlan& memory, MethodTable& methods)
   AddSnapshotMethods(*this);
   AddChangeMethods(*this);
   AddInspectionMethods(*this);
+  AddNamespaceMethods(*this);
 }
 
 absl::StatusOr<GatewayCall> Gateway::Begin(Call& call) {
+  constexpr size_t kMostViews = 64;
+  decltype(views_) former;  // They end outside the lock, since each may make a last call.
+  const std::string description = "a gRPC client of server " + own_address_;
   const absl::MutexLock lock(&connect_mutex_);
   if (cluster_ == nullptr) {
     RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(own_address_, dialer_, ContextOf(call)));
     cluster_->KeepNoPatterns();
-    cluster_->uses().Describe("a gRPC client of server " + own_address_);
+    cluster_->uses().Describe(description);
   }
-  return GatewayCall(*this, *cluster_, call);
+  const std::string& ns = call.caller().ns;
+  if (ns.empty()) return GatewayCall(*this, cluster_, call);
+  if (!views_.contains(ns)) {
+    if (views_.size() >= kMostViews) former.swap(views_);
+    (views_[ns] = cluster_->InNamespace(ns))->uses().Describe(description);
+  }
+  return GatewayCall(*this, views_[ns], call);
 }
 
 absl::StatusOr<RemoteTables> GatewayCall::Open(std::span<const std::string> names) {
   RemoteTables tables;
   if (names.empty()) return tables;
   RB_RETURN_IF_ERROR(wire::CheckTableCount(names.size()));
-  RB_ASSIGN_OR_RETURN(const auto found, cluster_.FindTables(names, context()));
+  RB_ASSIGN_OR_RETURN(const auto found, cluster_->FindTables(names, context()));
   const absl::MutexLock lock(&gateway_.mutex_);
   if (gateway_.opened_.size() > wire::kMaxTables) gateway_.opened_.clear();
   for (const client::FoundTable& table : found) {
-    tables.push_back(gateway_.opened_[table.info.spec.name] = table.table);
+    tables.push_back(gateway_.opened_[{caller().ns, table.info.spec.name}] = table.table);
   }
   return tables;
 }
@@ -53,7 +63,7 @@ RemoteTables GatewayCall::Remembered(std::span<const std::string> names) {
   RemoteTables tables;
   const absl::MutexLock lock(&gateway_.mutex_);
   for (const std::string& name : names) {
-    const auto found = gateway_.opened_.find(name);
+    const auto found = gateway_.opened_.find(std::pair(caller().ns, name));
     if (found == gateway_.opened_.end()) return {};
     tables.push_back(found->second);
   }

@@ -62,19 +62,25 @@ class Gateway {
   net::Dialer dialer_;
 
   absl::Mutex connect_mutex_;
-  std::unique_ptr<client::Cluster> cluster_ ABSL_GUARDED_BY(connect_mutex_);
+  std::shared_ptr<client::Cluster> cluster_ ABSL_GUARDED_BY(connect_mutex_);
+  // The views of the other namespaces that have been used lately.
+  absl::flat_hash_map<std::string, std::shared_ptr<client::Cluster>> views_
+      ABSL_GUARDED_BY(connect_mutex_);
   absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, std::shared_ptr<client::RemoteTable>> opened_
-      ABSL_GUARDED_BY(mutex_);
+  // By namespace and name.
+  absl::flat_hash_map<std::pair<std::string, std::string>, std::shared_ptr<client::RemoteTable>>
+      opened_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One call to the gateway, for its handler's thread alone.
 class GatewayCall {
  public:
-  GatewayCall(Gateway& gateway, client::Cluster& cluster, Call& call)
-      : gateway_(gateway), cluster_(cluster), call_(call) {}
+  GatewayCall(Gateway& gateway, std::shared_ptr<client::Cluster> cluster, Call& call)
+      : gateway_(gateway), cluster_(std::move(cluster)), call_(call) {}
 
-  client::Cluster& cluster() const { return cluster_; }
+  // It is a view of the call's namespace.
+  client::Cluster& cluster() const { return *cluster_; }
+  const Caller& caller() const { return call_.caller(); }
   net::CallContext context() const { return ContextOf(call_); }
   net::CallContext uncancellable_context() const { return UncancellableContextOf(call_); }
   size_t max_bytes() const { return gateway_.max_call_bytes_; }
@@ -95,7 +101,7 @@ class GatewayCall {
 
  private:
   Gateway& gateway_;
-  client::Cluster& cluster_;
+  std::shared_ptr<client::Cluster> cluster_;
   Call& call_;
 };
 
@@ -122,5 +128,6 @@ void AddSparseMethods(Gateway& gateway);
 void AddSnapshotMethods(Gateway& gateway);
 void AddChangeMethods(Gateway& gateway);
 void AddInspectionMethods(Gateway& gateway);
+void AddNamespaceMethods(Gateway& gateway);
 
 }  // namespace rowbank::server

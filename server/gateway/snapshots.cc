@@ -72,12 +72,12 @@ absl::StatusOr<v1::DiffSnapshotResponse> DiffSnapshot(GatewayCall& call,
 
 void AddSnapshotMethods(Gateway& gateway) {
   const Lane& lane = gateway.lanes().slow_plain;
-  gateway.Add(wire::kCreateSnapshot, lane, Rule::TrainOrAdmin(ReplacesSnapshot), CreateSnapshot);
+  gateway.Add(wire::kCreateSnapshot, lane, Rule::TrainOrOwner(ReplacesSnapshot), CreateSnapshot);
   gateway.Add(wire::kDescribeSnapshot, lane, Role::kRead, DescribeSnapshot);
   gateway.Add(wire::kListSnapshots, lane, Role::kRead, ListSnapshots);
   gateway.Add(wire::kDiffSnapshot, lane, Role::kRead, DiffSnapshot);
-  gateway.Add(wire::kDeleteSnapshot, lane, Role::kAdmin, DeleteSnapshot);
-  gateway.Add(wire::kRestoreSnapshot, lane, Role::kAdmin, RestoreSnapshot);
+  gateway.Add(wire::kDeleteSnapshot, lane, Role::kOwner, DeleteSnapshot);
+  gateway.Add(wire::kRestoreSnapshot, lane, Role::kOwner, RestoreSnapshot);
 }
 
 }  // namespace rowbank::server

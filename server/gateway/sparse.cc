@@ -119,9 +119,9 @@ absl::StatusOr<v1::PruneResponse> Prune(GatewayCall& call, v1::PruneRequest& req
 void AddSparseMethods(Gateway& gateway) {
   const Lanes& lanes = gateway.lanes();
   gateway.Add(wire::kCreateSparse, lanes.plain,
-              Rule::TrainOrAdmin(ResetsTable<v1::CreateSparseRequest>), CreateSparse);
+              Rule::TrainOrOwner(ResetsTable<v1::CreateSparseRequest>), CreateSparse);
   gateway.Add(wire::kReadEntries, lanes.scan, Role::kRead, ReadEntries);
-  gateway.Add(wire::kPrune, lanes.scan, Role::kAdmin, Prune);
+  gateway.Add(wire::kPrune, lanes.scan, Role::kOwner, Prune);
 }
 
 }  // namespace rowbank::server

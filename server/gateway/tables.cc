@@ -1,4 +1,4 @@
-// The gateway's methods that create, describe, alter and drop tables.
+// The gateway's methods that create, describe, alter, rename and drop tables.
 #include "client/engine/infos.h"
 #include "client/ops/policies.h"
 #include "core/status.h"
@@ -41,6 +41,16 @@ absl::StatusOr<v1::DropTableResponse> DropTable(GatewayCall& call, v1::DropTable
   return v1::DropTableResponse();
 }
 
+absl::StatusOr<v1::RenameTableResponse> RenameTable(GatewayCall& call,
+                                                    v1::RenameTableRequest& request) {
+  RB_ASSIGN_OR_RETURN(
+      const client::FoundTable found,
+      call.cluster().RenameTable(request.table(), request.new_name(), call.context()));
+  v1::RenameTableResponse reply;
+  *reply.mutable_table() = client::ToProto(found.info);
+  return reply;
+}
+
 absl::StatusOr<v1::AlterTableResponse> AlterTable(GatewayCall& call,
                                                   v1::AlterTableRequest& request) {
   RB_ASSIGN_OR_RETURN(const Alteration alteration, wire::FromProto(request.alteration()));
@@ -66,12 +76,13 @@ absl::StatusOr<v1::SweepTableResponse> SweepTable(GatewayCall& call,
 void AddTableMethods(Gateway& gateway) {
   const Lanes& lanes = gateway.lanes();
   gateway.Add(wire::kCreateTable, lanes.small_plain,
-              Rule::TrainOrAdmin(ResetsTable<v1::CreateTableRequest>), CreateTable);
+              Rule::TrainOrOwner(ResetsTable<v1::CreateTableRequest>), CreateTable);
   gateway.Add(wire::kDescribeTable, lanes.small_plain, Role::kRead, DescribeTable);
   gateway.Add(wire::kListTables, lanes.small_plain, Role::kRead, ListTables);
-  gateway.Add(wire::kDropTable, lanes.small_plain, Role::kAdmin, DropTable);
-  gateway.Add(wire::kAlterTable, lanes.slow_plain, Role::kAdmin, AlterTable);
-  gateway.Add(wire::kSweepTable, lanes.slow_plain, Role::kAdmin, SweepTable);
+  gateway.Add(wire::kDropTable, lanes.small_plain, Role::kOwner, DropTable);
+  gateway.Add(wire::kRenameTable, lanes.small_plain, Role::kOwner, RenameTable);
+  gateway.Add(wire::kAlterTable, lanes.slow_plain, Role::kOwner, AlterTable);
+  gateway.Add(wire::kSweepTable, lanes.slow_plain, Role::kOwner, SweepTable);
 }
 
 }  // namespace rowbank::server

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "server/security/caller.h"
 
 namespace rowbank::server {
 
@@ -32,6 +33,7 @@ struct HttpRequest {
   std::map<std::string, std::string> headers;
   // Whether nobody waits for the reply any more. The server sets it for its handler.
   std::function<bool()> is_abandoned;
+  Caller caller;  // Likewise.
 };
 
 }  // namespace rowbank::server

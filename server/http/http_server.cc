@@ -346,7 +346,7 @@ class AsioHttpServer : public HttpServer {
     return connection.ReadRequest();
   }
 
-  absl::Status Admit(const HttpRequest& request) const {
+  absl::StatusOr<Caller> Admit(const HttpRequest& request) const {
     if (request.method != "GET" && request.method != "HEAD") {
       return absl::UnimplementedError("this server only reads: use GET");
     }
@@ -372,9 +372,9 @@ class AsioHttpServer : public HttpServer {
 
   void Serve(HttpConnection& connection, HttpRequest& request) {
     request.is_abandoned = [&] { return stopping_ || connection.HasEnded(); };
-    if (const absl::Status admitted = Admit(request); !admitted.ok()) {
-      return SendError(connection, request, admitted);
-    }
+    const absl::StatusOr<Caller> caller = Admit(request);
+    if (!caller.ok()) return SendError(connection, request, caller.status());
+    request.caller = *caller;
     const absl::StatusOr<HttpReply> reply = handler_(request);
     if (absl::IsUnauthenticated(reply.status())) {
       // It is another server that refuses this one, and a 401 would make the browser log out.

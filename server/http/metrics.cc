@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/namespaces.h"
 #include "core/trouble.h"
 #include "rowbank/v1/server.pb.h"
 
@@ -48,7 +49,10 @@ ClientMetric Sample(Labels labels, const v1::Histogram& histogram) {
 Labels LabelsOf(const Server& /*server*/) { return {}; }
 Labels LabelsOf(const v1::ReplicationStatus& /*cluster*/) { return {}; }
 Labels LabelsOf(const Shard& shard) { return {{"shard", std::to_string(shard.index())}}; }
-Labels LabelsOf(const Table& table) { return {{"table", table.name()}}; }
+Labels LabelsOf(const Table& table) {
+  if (table.namespace_() == kDefaultNamespace) return {{"table", table.name()}};
+  return {{"namespace", table.namespace_()}, {"table", table.name()}};
+}
 Labels LabelsOf(const v1::MethodStatus& method) { return {{"method", method.name()}}; }
 
 // One family at a time, so that thousands of tables take little memory.
@@ -85,7 +89,6 @@ class Writer {
 };
 
 void WriteServer(const Server& status, Writer& writer) {
-  writer.Family("rowbank_build_info", "Always 1.", {Sample({{"version", status.version()}}, 1)});
   std::vector<ClientMetric> calls;
   for (const v1::MethodStatus& method : status.methods()) {
     std::map<std::string, double> by_code = {{"OK", 0}};
@@ -158,6 +161,7 @@ void WriteReplication(const Server& status, Writer& writer) {
 void WriteTables(const Server& status, Writer& writer) {
   const auto write = writer.For(status.tables());
   write("rowbank_table_rows", &Table::rows_stored, "Rows stored on this server.");
+  write("rowbank_table_bytes", &Table::bytes, "Of those rows, as a quota counts them.");
   write("rowbank_table_step", &Table::step, "The highest step that this server has seen.");
   write("rowbank_table_rows_read_total", &Table::rows_read, "Distinct rows of each lookup.");
   write("rowbank_table_rows_written_total", &Table::rows_written, "Distinct rows of each write.");
@@ -168,14 +172,33 @@ void WriteTables(const Server& status, Writer& writer) {
         "Pushes applied between a trainer's lookup and its push.");
 }
 
+void WriteQuotas(const Server& status, Writer& writer) {
+  const std::map<std::string, v1::Quota> quotas(status.quotas().begin(), status.quotas().end());
+  const auto write = [&](const char* name, auto has, auto limit, const char* help) {
+    std::vector<ClientMetric> metrics;
+    for (const auto& [ns, quota] : quotas) {
+      if (!(quota.*has)()) continue;
+      metrics.push_back(Sample({{"namespace", ns}}, static_cast<double>((quota.*limit)())));
+    }
+    writer.Family(name, help, std::move(metrics));
+  };
+  using v1::Quota;
+  write("rowbank_quota_bytes", &Quota::has_bytes, &Quota::bytes, "Over the whole cluster.");
+  write("rowbank_quota_tables", &Quota::has_tables, &Quota::tables, "A namespace's most tables.");
+  write("rowbank_quota_snapshots", &Quota::has_snapshots, &Quota::snapshots,
+        "A namespace's most snapshots.");
+}
+
 }  // namespace
 
 void WriteMetrics(const v1::ServerStatus& status, std::ostream& out) {
   Writer writer(out);
-  WriteServer(status, writer);
+  writer.Family("rowbank_build_info", "Always 1.", {Sample({{"version", status.version()}}, 1)});
+  if (status.confined_to().empty()) WriteServer(status, writer);
   WriteShards(status, writer);
   if (status.has_replication()) WriteReplication(status, writer);
   WriteTables(status, writer);
+  WriteQuotas(status, writer);
 }
 
 }  // namespace rowbank::server

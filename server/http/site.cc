@@ -9,6 +9,7 @@
 #include "client/ops/activity_meter.h"
 #include "client/ops/inspector.h"
 #include "core/clock.h"
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/json.h"
@@ -72,14 +73,14 @@ absl::StatusOr<HttpReply> Site::Answer(const HttpRequest& request) {
       return HttpReply{file.type, 0, [&file](std::ostream& out) { out << file.content; }};
     }
   }
-  if (path == "/metrics") return Metrics();
-  if (path == "/api/activity") return Activity();
+  if (path == "/metrics") return Metrics(request.caller);
+  if (path == "/api/activity") return Activity(request.caller);
   if (path == "/api/stats" || path == "/api/row" || path == "/api/nearest") return Inspect(request);
   return absl::NotFoundError("there is no " + Quoted(path) + " here: try / or /metrics");
 }
 
-absl::StatusOr<HttpReply> Site::Metrics() const {
-  RB_ASSIGN_OR_RETURN(v1::ServerStatus status, options_.status());
+absl::StatusOr<HttpReply> Site::Metrics(const Caller& caller) const {
+  RB_ASSIGN_OR_RETURN(v1::ServerStatus status, options_.status(caller));
   const size_t bytes = 2 * status.SpaceUsedLong();  // With the largest family.
   return HttpReply{"text/plain; version=0.0.4; charset=utf-8", bytes,
                    [status = std::move(status)](std::ostream& out) { WriteMetrics(status, out); }};
@@ -92,14 +93,14 @@ net::CallContext Site::ContextFor(absl::Duration timeout) const {
 absl::StatusOr<client::Cluster*> Site::Connect() {
   const absl::MutexLock lock(&connect_mutex_);
   if (cluster_ == nullptr) {
-    RB_RETURN_IF_ERROR(options_.status().status());
+    RB_RETURN_IF_ERROR(options_.status({}).status());
     RB_ASSIGN_OR_RETURN(cluster_, client::Cluster::Connect(options_.own_address, options_.dialer,
                                                            ContextFor(absl::Seconds(5))));
   }
   return cluster_.get();
 }
 
-absl::StatusOr<HttpReply> Site::Activity() {
+absl::StatusOr<HttpReply> Site::Activity(const Caller& caller) {
   RB_ASSIGN_OR_RETURN(const client::Cluster* const cluster, Connect());
   const net::CallContext context = ContextFor(absl::Seconds(2));
   const absl::MutexLock lock(&activity_mutex_);
@@ -111,16 +112,21 @@ absl::StatusOr<HttpReply> Site::Activity() {
     absl::SleepFor(kSampleInterval / 3);
   }
   if (SteadyNow() - sampled_ > kSampleInterval) {
-    activity_ = wire::ToJson(meter_->Sample(context));
+    activity_ = meter_->Sample(context);
     sampled_ = SteadyNow();
   }
-  return HttpReply::Of(kJson, activity_);
+  return HttpReply::Of(
+      kJson, caller.confined ? wire::ToJson(client::ConfinedTo(NamespaceName(caller.ns), activity_))
+                             : wire::ToJson(activity_));
 }
 
 absl::StatusOr<HttpReply> Site::Inspect(const HttpRequest& request) {
   RB_ASSIGN_OR_RETURN(const std::string name, Required(request, "table"));
   if (!IsUtf8(name)) return absl::NotFoundError("there is no table " + Quoted(name));
-  RB_ASSIGN_OR_RETURN(client::Cluster* const cluster, Connect());
+  Caller caller = request.caller;
+  RB_RETURN_IF_ERROR(EnterNamespace(request.Parameter("namespace").value_or(""), caller));
+  RB_ASSIGN_OR_RETURN(const client::Cluster* const connection, Connect());
+  const std::unique_ptr<client::Cluster> cluster = connection->InNamespace(caller.ns);
   const std::optional<Budget::Lease> turn = inspections_.TryAcquire(1);
   if (!turn) return absl::UnavailableError("other pages are reading tables: try again");
   RB_ASSIGN_OR_RETURN(client::FoundTable found,

@@ -12,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "net/dialer.h"
+#include "rowbank/v1/activity.pb.h"
 #include "server/http/http_server.h"
 #include "server/rpc/budget.h"
 
@@ -41,7 +42,7 @@ class Site {
     net::Dialer dialer;
     const SecurityPolicy& security;
     // Returns this server's status, or Unavailable while it is not serving.
-    std::function<absl::StatusOr<v1::ServerStatus>()> status;
+    std::function<absl::StatusOr<v1::ServerStatus>(const Caller&)> status;
   };
 
   static absl::StatusOr<std::unique_ptr<Site>> Start(Options options);
@@ -54,8 +55,8 @@ class Site {
   explicit Site(Options options);
 
   absl::StatusOr<HttpReply> Answer(const HttpRequest& request);
-  absl::StatusOr<HttpReply> Metrics() const;
-  absl::StatusOr<HttpReply> Activity();
+  absl::StatusOr<HttpReply> Metrics(const Caller& caller) const;
+  absl::StatusOr<HttpReply> Activity(const Caller& caller);
   absl::StatusOr<HttpReply> Inspect(const HttpRequest& request);
   absl::StatusOr<client::Cluster*> Connect();
   net::CallContext ContextFor(absl::Duration timeout) const;
@@ -71,7 +72,7 @@ class Site {
   absl::Mutex activity_mutex_;
   std::unique_ptr<client::ActivityMeter> meter_ ABSL_GUARDED_BY(activity_mutex_);
   absl::Time sampled_ ABSL_GUARDED_BY(activity_mutex_) = absl::InfinitePast();
-  std::string activity_ ABSL_GUARDED_BY(activity_mutex_);
+  v1::Activity activity_ ABSL_GUARDED_BY(activity_mutex_);
 
   std::unique_ptr<HttpServer> http_;  // It is last, so that it is destroyed first.
 };

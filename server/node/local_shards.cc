@@ -1,6 +1,8 @@
 #include "server/node/local_shards.h"
 
 #include <algorithm>
+#include <set>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -192,6 +194,20 @@ absl::Status LocalShards::ChangeCatalog(const v1::ChangeCatalogRequest& request)
     return shards[i]->catalog().SyncStaged(
         {request.sealed().data(), static_cast<size_t>(request.sealed_size())});
   });
+}
+
+absl::StatusOr<v1::ShareUsageResponse> LocalShards::ShareUsage(
+    const v1::ShareUsageRequest& request) const {
+  RB_ASSIGN_OR_RETURN(const ShardList shards, Select(request.shards()));
+  const std::set<std::string> counted(request.counted().begin(), request.counted().end());
+  v1::ShareUsageResponse reply;
+  for (const std::shared_ptr<Shard>& shard : shards) {
+    shard->NoteFull(request);
+    for (const auto& table : shard->catalog().TablesIn(counted)) {
+      (*reply.mutable_rows_stored())[table->generation] += table->rows_stored;
+    }
+  }
+  return reply;
 }
 
 absl::Status LocalShards::Checkpoint() {

@@ -77,6 +77,7 @@ class LocalShards {
   }
 
   absl::Status ChangeCatalog(const v1::ChangeCatalogRequest& request);
+  absl::StatusOr<v1::ShareUsageResponse> ShareUsage(const v1::ShareUsageRequest& request) const;
 
   // Checkpoints every store, beside any other calls.
   absl::Status Checkpoint();

@@ -17,10 +17,11 @@
 #include "proto/sparse_protocol.h"
 #include "server/catalog/stored.h"
 #include "server/node/inspection.h"
-#include "server/node/norm.h"
 #include "server/rows/expiry.h"
+#include "server/rows/norm.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/sparse_rows.h"
+#include "server/shard/read.h"
 
 namespace rowbank::server {
 namespace {
@@ -56,7 +57,7 @@ v1::RowState Describe(const Optimizer& optimizer, int64_t id, const char* header
   return row;
 }
 
-absl::StatusOr<std::optional<std::string>> PeekOne(const storage::Store& store,
+absl::StatusOr<std::optional<std::string>> PeekOne(const storage::Readable& store,
                                                    const storage::Key& key) {
   std::optional<std::string> found;
   RB_RETURN_IF_ERROR(store.Peek({&key, 1}, [&](size_t, std::optional<std::string_view> value) {
@@ -65,11 +66,12 @@ absl::StatusOr<std::optional<std::string>> PeekOne(const storage::Store& store,
   return found;
 }
 
-absl::StatusOr<v1::RowState> DenseRow(Shard& shard, const ShardTable& table, int64_t id) {
+absl::StatusOr<v1::RowState> DenseRow(const ReadSource& source, int64_t id) {
+  const ShardTable& table = *source.table;
   const TableSpec& spec = table.spec;
-  RB_ASSIGN_OR_RETURN(auto row, PeekOne(shard.store(), RowKey(table.generation, id)));
+  RB_ASSIGN_OR_RETURN(auto row, PeekOne(*source.store, RowKey(table.generation, id)));
   if (row) RB_RETURN_IF_ERROR(CheckRowSize(table, id, *row));
-  const Moment now = shard.moment();
+  const Moment now = source.now;
   if (row && Expiry(table, table.Time(now)).Covers(row->data())) row.reset();
   if (row) WallTimes(table, now).Convert(row->data());
   const RowCodec codec(spec);
@@ -84,8 +86,9 @@ absl::StatusOr<v1::RowState> DenseRow(Shard& shard, const ShardTable& table, int
 }
 
 // This goes through the cache, since only that keeps commits from between a row's chunks.
-absl::StatusOr<v1::RowState> SparseRow(Shard& shard, const ShardTable& table, int64_t id) {
-  storage::Store& store = shard.store();
+absl::StatusOr<v1::RowState> SparseRow(const ReadSource& source, int64_t id) {
+  const ShardTable& table = *source.table;
+  storage::Readable& store = *source.store;
   const Optimizer& optimizer = table.spec.optimizer;
   uint32_t length = 0;
   RB_RETURN_IF_ERROR(ReadLengths(store, table, {&id, 1}, &length));
@@ -93,7 +96,7 @@ absl::StatusOr<v1::RowState> SparseRow(Shard& shard, const ShardTable& table, in
   if (length > wire::kMaxShortRow) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "table %s: row %d has %d entries, and the state is shown for rows of up to %d",
-        Quoted(table.spec.name), id, length, wire::kMaxShortRow));
+        Quoted(table.name()), id, length, wire::kMaxShortRow));
   }
   const SparseLayout layout(optimizer);
   const SparseRows rows = {{&id, 1}, {&length, 1}};
@@ -108,10 +111,10 @@ absl::StatusOr<v1::RowState> SparseRow(Shard& shard, const ShardTable& table, in
 
 }  // namespace
 
-absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
+absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard, ShardSnapshot* snapshot,
                                                       const v1::ReadRowStatesRequest& request) {
-  RB_ASSIGN_OR_RETURN(const std::shared_ptr<ShardTable> table,
-                      shard.catalog().Find(request.table()));
+  RB_ASSIGN_OR_RETURN(const ReadSource source, FindSource(shard, request.table(), snapshot));
+  const std::shared_ptr<ShardTable>& table = source.table;
   RB_RETURN_IF_ERROR(shard.CheckIds(*table, wire::SpanOf(request.ids())));
   const auto read = table->spec.pattern ? SparseRow : DenseRow;
   v1::InspectRowsResponse reply;
@@ -120,10 +123,10 @@ absl::StatusOr<v1::InspectRowsResponse> ReadRowStates(Shard& shard,
     v1::RowState& row = *reply.add_rows();
     row.set_id(id);
     if (!request.only_keys()) {
-      RB_ASSIGN_OR_RETURN(row, read(shard, *table, id));
+      RB_ASSIGN_OR_RETURN(row, read(source, id));
     }
     if (table->has_keys()) {
-      RB_ASSIGN_OR_RETURN(const auto key, PeekOne(shard.store(), NameKey(table->generation, id)));
+      RB_ASSIGN_OR_RETURN(const auto key, PeekOne(*source.store, NameKey(table->generation, id)));
       if (key) row.set_key(*key);
     }
     bytes += row.SpaceUsedLong();

@@ -29,7 +29,8 @@ absl::Status DeletedError(const v1::SnapshotRef& ref) {
 
 // Call it after a read too: a checkpoint may write over the files of a deleted snapshot.
 absl::Status CheckKept(const Shard& shard, const v1::SnapshotRef& ref) {
-  return shard.catalog().HasSnapshot(ref.id()) ? absl::OkStatus() : DeletedError(ref);
+  const bool kept = shard.catalog().FindSnapshot(ref.namespace_(), ref.id()).has_value();
+  return kept ? absl::OkStatus() : DeletedError(ref);
 }
 
 // On Unavailable the coordinator would repeat the call, but it has to start the snapshot over.
@@ -86,9 +87,10 @@ absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest&
   RB_ASSIGN_OR_RETURN(const ShardList shards, shards_.Select(request.shards()));
   UnfinishedWriteFinder finder;
   for (const std::shared_ptr<Shard>& shard : shards) {
-    RB_RETURN_IF_ERROR(NotRetriable(SurveyShard(
-        *shard, request,
-        [&](uint64_t client, const stored::Client& record) { finder.Add(client, record); })));
+    RB_RETURN_IF_ERROR(NotRetriable(
+        SurveyShard(*shard, request, [&](uint64_t client, const stored::Client& record) {
+          if (record.namespace_() == request.namespace_()) finder.Add(client, record);
+        })));
   }
   if (request.gate() == v1::SurveyRequest::GATE_CLOSED) KillPoint("snapshot.closed");
   return finder.ToResponse();
@@ -111,6 +113,7 @@ absl::StatusOr<v1::CountSnapshotResponse> SnapshotHost::KeepCut(const v1::CutReq
   RB_RETURN_IF_ERROR(NotRetriable(FinishCuts(shards, id, trim_to)));
   v1::SnapshotEntry coming;
   coming.mutable_info()->set_id(id);
+  coming.set_namespace_(request.snapshot().namespace_());
   *coming.mutable_generations() = request.generations();
   v1::CountSnapshotResponse total;
   for (const std::shared_ptr<Shard>& shard : shards) {
@@ -146,7 +149,8 @@ absl::StatusOr<v1::SweepSnapshotsResponse> SnapshotHost::Sweep(
 
 absl::StatusOr<std::shared_ptr<ShardSnapshot>> SnapshotHost::Open(Shard& shard,
                                                                   const v1::SnapshotRef& ref) {
-  const std::optional<v1::SnapshotEntry> listed = shard.catalog().FindSnapshot(ref.id());
+  const std::optional<v1::SnapshotEntry> listed =
+      shard.catalog().FindSnapshot(ref.namespace_(), ref.id());
   if (!listed) return DeletedError(ref);
   auto snapshot = open_.Get(shard.store(), *listed);
   if (snapshot.ok()) return snapshot;
@@ -259,8 +263,9 @@ absl::Status SnapshotHost::Load(uint32_t shard, const v1::TableRef& staged, cons
 absl::StatusOr<v1::PageResponse> SnapshotHost::CopyValues(const v1::PageRequest& request) {
   RB_ASSIGN_OR_RETURN(v1::PageResponse response, ReadValues(request));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, shards_.Find(request.shard()));
-  const auto listed = shard->catalog().FindSnapshot(request.source().snapshot().id());
-  if (!listed) return DeletedError(request.source().snapshot());
+  const v1::SnapshotRef& ref = request.source().snapshot();
+  const auto listed = shard->catalog().FindSnapshot(ref.namespace_(), ref.id());
+  if (!listed) return DeletedError(ref);
   RB_RETURN_IF_ERROR(Load(request.shard(), request.draft(), response.payload(), request.portion(),
                           request.step(), listed->info().created_unix_ms()));
   response.clear_payload();
@@ -287,9 +292,10 @@ absl::Status SnapshotHost::Read(Shard& shard, const v1::TableRef& table,
   if (table.snapshot() == 0) return read(nullptr);
   v1::SnapshotRef ref;
   ref.set_id(table.snapshot());
+  ref.set_namespace_(table.namespace_());
   const absl::StatusOr<std::shared_ptr<ShardSnapshot>> snapshot = Open(shard, ref);
   absl::Status status = snapshot.ok() ? read(snapshot->get()) : snapshot.status();
-  if (shard.catalog().HasSnapshot(ref.id())) return status;
+  if (CheckKept(shard, ref).ok()) return status;
   return absl::NotFoundError("table " + Quoted(table.name()) +
                              " was opened in a snapshot that has been deleted since");
 }

@@ -198,7 +198,7 @@ absl::Duration ExpirySweeper::Round() {
       if (swept.ok()) {
         pause += *swept;
       } else if (!table->dropped && !absl::IsUnavailable(swept.status())) {
-        LogWarning("cannot delete the expired rows of table %s: %s", Quoted(table->spec.name),
+        LogWarning("cannot delete the expired rows of table %s: %s", Quoted(table->name()),
                    swept.status().message());
         pause = std::max(pause, kPauseAfterError);
       }

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/time/clock.h"
 #include "core/histogram.h"
 #include "core/ids.h"
 #include "core/random.h"
-#include "server/node/norm.h"
+#include "server/rows/norm.h"
 
 namespace rowbank::server {
 namespace {
@@ -41,6 +42,8 @@ class RowSampler {
 
 class TableMeters::Meter {
  public:
+  explicit Meter(std::string ns) : ns(std::move(ns)) {}
+
   // A mark is the count of pushes, from an origin that lies above any mark of an earlier process.
   uint64_t mark() const { return origin_ + pushes_; }
 
@@ -62,6 +65,7 @@ class TableMeters::Meter {
     staleness_.CopyTo(*table.mutable_staleness());
   }
 
+  const std::string ns;
   std::atomic<uint64_t> rows_read = 0;
   std::atomic<uint64_t> rows_written = 0;
   Histogram<kGradientNorms> gradient_norms;
@@ -74,7 +78,7 @@ class TableMeters::Meter {
   int64_t given_step_ ABSL_GUARDED_BY(mutex_) = 0;  // Of the last push, if it gave one.
 };
 
-TableMeters::TableMeters(std::function<bool(uint32_t)> exists) : exists_(std::move(exists)) {}
+TableMeters::TableMeters(Finder find) : find_(std::move(find)) {}
 
 TableMeters::~TableMeters() = default;
 
@@ -85,14 +89,15 @@ void TableMeters::With(uint32_t generation, absl::FunctionRef<void(Meter&)> use)
       return use(*found->second);
     }
   }
-  if (!exists_(generation)) return;
+  const std::shared_ptr<ShardTable> table = find_(generation);
+  if (table == nullptr) return;
   const absl::MutexLock lock(&mutex_);
   if (meters_.size() >= cleanup_size_) {
-    absl::erase_if(meters_, [&](const auto& item) { return !exists_(item.first); });
+    absl::erase_if(meters_, [&](const auto& item) { return find_(item.first) == nullptr; });
     cleanup_size_ = 2 * meters_.size() + 16;
   }
   std::unique_ptr<Meter>& meter = meters_[generation];
-  if (meter == nullptr) meter = std::make_unique<Meter>();
+  if (meter == nullptr) meter = std::make_unique<Meter>(table->ns);
   use(*meter);
 }
 
@@ -104,7 +109,8 @@ void TableMeters::NoteLookup(const v1::ReadPartsRequest& request, v1::ReadPartsR
   reply.mutable_marks()->Resize(request.tables_size(), 0);
   for (int i = 0; i < request.tables_size(); ++i) {
     With(request.tables(i).generation(), [&](Meter& meter) {
-      if (!request.ahead()) meter.rows_read += rows[i];  // Its lookup counts them.
+      if (meter.ns != request.tables(i).namespace_()) return;  // Nothing has checked it yet.
+      if (!request.ahead()) meter.rows_read += rows[i];        // Its lookup counts them.
       reply.set_marks(i, meter.mark());
     });
   }

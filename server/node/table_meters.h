@@ -20,8 +20,10 @@ namespace rowbank::server {
 // names one of its request's tables. Thread-safe.
 class TableMeters {
  public:
-  // `exists` tells whether there is a table of a generation.
-  explicit TableMeters(std::function<bool(uint32_t)> exists);
+  // Returns the table of a generation, or null.
+  using Finder = std::function<std::shared_ptr<ShardTable>(uint32_t)>;
+
+  explicit TableMeters(Finder find);
   ~TableMeters();
 
   // Call it before the rows are read. It adds each table's mark to the reply.
@@ -42,7 +44,7 @@ class TableMeters {
   // Does nothing if there is no such table.
   void With(uint32_t generation, absl::FunctionRef<void(Meter&)> use);
 
-  const std::function<bool(uint32_t)> exists_;
+  const Finder find_;
   std::atomic<uint64_t> refused_parts_ = 0;
   absl::Mutex mutex_;
   absl::flat_hash_map<uint32_t, std::unique_ptr<Meter>> meters_ ABSL_GUARDED_BY(mutex_);

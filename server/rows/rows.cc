@@ -184,7 +184,7 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges&
                    is_push ? std::optional(changes.Updater(spec.dim)) : std::nullopt, header);
   std::optional<GradientRecord> gradients = GradientRecord::Begin(
       store, changes, spec, ids.size() * storage::Batch::EntryBytes(layout.stored_bytes()), batch);
-  const auto write = [&](size_t i, const char* row) {
+  const auto put = [&](size_t i, const char* row) {
     const storage::Key key = RowKey(table.generation, ids[i]);
     const std::span<const float> values = changes.rows.values.subspan(i * spec.dim, spec.dim);
     const bool derived = gradients && row != nullptr;
@@ -197,6 +197,10 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges&
     derived ? gradients->UndoPut() : batch.UndoPut();
     changed.rejected.push_back(ids[i]);
   };
+  const auto write = [&](size_t i, const char* row) {
+    if (row != nullptr || changed.added < changes.room) return put(i, row);
+    ++changed.over_quota;
+  };
 
   const Expiry expiry(table, now, changed.step);
   const bool counted = is_push && spec.admit_after > 1 && !table.is_staged();
@@ -205,7 +209,7 @@ absl::StatusOr<ChangedRows> ComputeRows(storage::Store& store, const RowChanges&
     if (counted) RB_RETURN_IF_ERROR(KeepAdmitted(store, table.generation, spec, ids, rest, batch));
     for (const auto [index, expired] : rest) {
       const int64_t added = changed.added;
-      write(index, nullptr);
+      expired ? put(index, nullptr) : write(index, nullptr);
       if (expired) changed.added = added;  // It was still counted.
     }
   } else {

@@ -45,6 +45,7 @@ struct RowChanges {
   PartData rows = {};
   std::optional<Optimizer> optimizer = {};  // That of `settings`, if they have one.
   bool may_log_gradients = false;           // Every replica can compute the rows from them.
+  int64_t room = INT64_MAX;                 // The most rows that the namespace's quota lets it add.
 
   RowUpdater Updater(int dim) const;
 };
@@ -54,6 +55,7 @@ struct ChangedRows {
   int64_t step = 0;
   std::vector<int64_t> rejected;   // The rows that were skipped because a result was not finite.
   v1::Collisions collisions = {};  // Its `table` is left for the caller to set.
+  int64_t over_quota = 0;          // The new rows that were skipped for want of room.
 };
 
 // Adds the rows that result from checked `changes` to `batch`, and changes nothing else.

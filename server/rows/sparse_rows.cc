@@ -33,8 +33,7 @@ absl::Status ExplainMismatch(storage::Readable& store, const ShardTable& table,
   if (!mismatch) return absl::OkStatus();
   uint32_t length = 0;
   RB_RETURN_IF_ERROR(ReadLengths(store, table, {&mismatch->id, 1}, &length));
-  const std::string row =
-      absl::StrFormat("table %s: row %d", Quoted(table.spec.name), mismatch->id);
+  const std::string row = absl::StrFormat("table %s: row %d", Quoted(table.name()), mismatch->id);
   if (length == mismatch->length && length > 0) {
     return absl::DataLossError(row + " is damaged: a chunk is missing or of the wrong size");
   }

@@ -8,6 +8,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "net/channels.h"
 #include "server/rpc/budget.h"
+#include "server/security/caller.h"
 
 namespace rowbank::server {
 
@@ -16,6 +17,7 @@ class Call {
  public:
   // Hands the request over, so that its memory goes as soon as the handler is done with it.
   virtual grpc::ByteBuffer TakeRequest() = 0;
+  virtual const Caller& caller() const = 0;
   // Until the client's deadline. It is infinite if there is none.
   virtual absl::Duration time_left() const = 0;
   // Whether the server has stopped waiting for calls to end.
@@ -35,14 +37,18 @@ class Call {
 // gone. It gives up a little before the client's deadline, so that the client hears why.
 inline net::CallContext UncancellableContextOf(const Call& call) {
   return {std::clamp(call.time_left() * 0.9, absl::Milliseconds(1), absl::Seconds(60)),
-          [&call] { return call.abandoned() || call.time_left() < absl::ZeroDuration(); }};
+          [&call] { return call.abandoned() || call.time_left() < absl::ZeroDuration(); },
+          {},
+          call.caller().name};
 }
 
 // For all other calls that a handler makes in turn. They also stop when the client cancels.
 inline net::CallContext ContextOf(const Call& call) {
-  return {UncancellableContextOf(call).timeout, [&call] {
-            return call.cancelled() || call.abandoned() || call.time_left() < absl::ZeroDuration();
-          }};
+  net::CallContext context = UncancellableContextOf(call);
+  context.interrupted = [&call] {
+    return call.cancelled() || call.abandoned() || call.time_left() < absl::ZeroDuration();
+  };
+  return context;
 }
 
 }  // namespace rowbank::server

@@ -57,6 +57,7 @@ class Lanes {
   Budget catalog_calls_{kSmallCalls};
   Budget peer_calls_{kSmallCalls};
   Budget page_calls_{std::max(memory_.shard_calls / 4, 2 * kPageCall)};
+  Budget search_calls_{std::max(memory_.search_calls, kSearchCall)};
   Budget replica_calls_{std::max(memory_.replica_calls, kSmallCall)};
   Budget sync_calls_{kSmallCall};
   Budget lease_calls_{kSmallCalls};
@@ -69,6 +70,7 @@ class Lanes {
   ThreadPool shard_pool_{64};
   ThreadPool replica_pool_{64};
   ThreadPool walk_pool_{(UsableCores() + 1) / 2};  // At a low priority.
+  ThreadPool search_pool_{UsableCores()};          // Likewise.
   // A call to a replicated shard may wait for other servers.
   ThreadPool* const shard_threads_ = replicated_ ? &shard_pool_ : nullptr;
 
@@ -97,6 +99,7 @@ class Lanes {
   const Lane page = {&page_calls_, kPageCall, kPageCall, &page_pool_};
   const Lane change_page = {&page_calls_, kPageCall, kSmallCall, &page_pool_};
   const Lane walk = {&page_calls_, kPageCall, kSmallCall, &walk_pool_};
+  const Lane search = {&search_calls_, kSearchCall, kSearchCall / 3, &search_pool_};
   const Lane sync = Small(sync_calls_, &shard_pool_, kFields);
   const Lane peer = Small(peer_calls_, &peer_pool_);
   const Lane quick = Small(peer_calls_, nullptr);

@@ -26,9 +26,9 @@ struct Rule {
   // For a method that trainers may call unless the request would destroy something. `why` returns
   // what such a request is for, as in "to replace a table", and null for any other request.
   template <typename Request>
-  static Rule TrainOrAdmin(const char* (*why)(const Request&)) {
+  static Rule TrainOrOwner(const char* (*why)(const Request&)) {
     Rule rule = Role::kTrain;
-    rule.needs_admin = [why](const grpc::ByteBuffer& bytes) {
+    rule.needs_owner = [why](const grpc::ByteBuffer& bytes) {
       Request request;
       // The handler refuses what does not decode.
       return wire::Decode(bytes, request).ok() ? why(request) : nullptr;
@@ -37,7 +37,7 @@ struct Rule {
   }
 
   Role role;  // It is checked before the request is admitted or read.
-  std::function<const char*(const grpc::ByteBuffer&)> needs_admin;
+  std::function<const char*(const grpc::ByteBuffer&)> needs_owner;
 };
 
 inline constexpr char kToReplaceTable[] = "to replace a table";

@@ -181,6 +181,7 @@ class RpcServer::ServerCall final : public Call,
     request.Swap(&request_);
     return request;
   }
+  const Caller& caller() const override { return caller_; }
   absl::Duration time_left() const override { return net::TimeUntil(context_.raw_deadline()); }
   bool cancelled() const override { return cancelled_; }
   bool abandoned() const override { return route_.server.state_ == State::kAbandoning; }
@@ -188,7 +189,10 @@ class RpcServer::ServerCall final : public Call,
 
   absl::Status Send(const grpc::ByteBuffer& reply) override {
     // A stream may outlast its token.
-    RB_RETURN_IF_ERROR(CheckRole());
+    RB_ASSIGN_OR_RETURN(const Caller present, CheckRole());
+    if (present.ns != caller_.ns) {
+      return absl::PermissionDeniedError("the token has been confined to another namespace");
+    }
     absl::Notification sent;
     sent_ = &sent;
     route_.server.traffic_.bytes_sent += reply.Length();
@@ -242,7 +246,9 @@ class RpcServer::ServerCall final : public Call,
     arrived_ = std::chrono::steady_clock::now();
     Accept(route_);
     accepted_.emplace(route_.server.accepted_);
-    if (const absl::Status allowed = CheckRole(); !allowed.ok()) return Refuse(allowed);
+    absl::StatusOr<Caller> allowed = CheckRole();
+    if (!allowed.ok()) return Refuse(allowed.status());
+    caller_ = *std::move(allowed);
     if (lane_.pool != nullptr) pooled_.emplace(route_.server.pooled_);
     if (route_.server.state_ >= (pooled_ ? State::kDrainingPools : State::kDraining)) {
       return Refuse(absl::UnavailableError("it is stopping"));
@@ -253,19 +259,17 @@ class RpcServer::ServerCall final : public Call,
     Queue();
   }
 
-  absl::Status CheckRole() const {
+  absl::StatusOr<Caller> CheckRole() const {
     return route_.server.security_.Check(context_, route_.method.rule.role, route_.purpose);
   }
 
   absl::Status CheckRequest() const {
-    const SecurityPolicy& security = route_.server.security_;
-    const auto& needs_admin = route_.method.rule.needs_admin;
-    // That spares an admin's request a second parse.
-    if (needs_admin == nullptr || security.Check(context_, Role::kAdmin, "").ok()) {
-      return absl::OkStatus();
-    }
-    const char* const purpose = needs_admin(request_);
-    return purpose == nullptr ? absl::OkStatus() : security.Check(context_, Role::kAdmin, purpose);
+    const auto& needs_owner = route_.method.rule.needs_owner;
+    // That spares an owner's request a second parse.
+    if (needs_owner == nullptr || caller_.role >= Role::kOwner) return absl::OkStatus();
+    const char* const purpose = needs_owner(request_);
+    if (purpose == nullptr) return absl::OkStatus();
+    return route_.server.security_.Check(context_, Role::kOwner, purpose).status();
   }
 
   void Queue() override {
@@ -365,6 +369,7 @@ class RpcServer::ServerCall final : public Call,
   IntakeWatch::Handle intake_;
   std::atomic<int> references_ = lane_.pool != nullptr ? 2 : 1;  // One for each tag.
   std::atomic<bool> cancelled_ = false;
+  Caller caller_;
   grpc::ByteBuffer request_;
   std::chrono::steady_clock::time_point arrived_;
   Stage stage_ = Stage::kAccepting;
@@ -396,7 +401,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& op
     }
     const std::string& purpose = server->purposes_.emplace_back(
         "to call " + method.path.substr(method.path.rfind('/') + 1) +
-        (method.rule.needs_admin != nullptr ? " (and the admin role to destroy anything)" : ""));
+        (method.rule.needs_owner != nullptr ? " (and the owner role to destroy anything)" : ""));
     routes.push_back(
         {*server, method, *service, service->Add(method), methods.traffic().methods[method.path],
          purpose, RequestTypeOf(method),

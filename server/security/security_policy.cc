@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "core/log.h"
+#include "core/namespaces.h"
 #include "core/random.h"
 #include "core/status.h"
 #include "grpc/grpc_security_constants.h"
@@ -20,6 +21,7 @@
 #include "net/peer_user.h"
 #include "net/secrets.h"
 #include "net/tls.h"
+#include "proto/protocol.h"
 #include "server/security/tokens.h"
 
 namespace rowbank::server {
@@ -53,7 +55,7 @@ absl::StatusOr<std::shared_ptr<TokenFile>> OpenTokens(const std::string& path, b
       return absl::InvalidArgumentError(
           "the servers of a cluster call one another, so the file needs a line `server TOKEN`");
     }
-    tokens.Add(Role::kServer, own_token);
+    tokens.Add({.role = Role::kServer, .name = "server"}, own_token);
     return tokens;
   };
   return TokenFile::Open("--tokens", path, parse, [](const absl::Status& status) {
@@ -62,15 +64,22 @@ absl::StatusOr<std::shared_ptr<TokenFile>> OpenTokens(const std::string& path, b
   });
 }
 
-absl::StatusOr<Role> RoleOfToken(TokenFile& tokens, std::string_view authorization) {
+absl::StatusOr<Caller> CallerWithToken(TokenFile& tokens, std::string_view authorization) {
   const std::optional<std::string> token = TokenIn(authorization);
   if (!token) {
     return absl::UnauthenticatedError(
         "a token is required: set ROWBANK_TOKEN or ROWBANK_TOKEN_FILE, or send the header "
         "`authorization: Bearer TOKEN`");
   }
-  if (const std::optional<Role> role = tokens.Get()->RoleOf(*token)) return *role;
+  const auto known = tokens.Get();
+  if (const Caller* const caller = known->Find(*token)) return *caller;
   return absl::UnauthenticatedError("the token is not one that this server knows");
+}
+
+std::string_view Metadata(const grpc::ServerContext& call, const char* key) {
+  const auto found = call.client_metadata().find(key);
+  if (found == call.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
 }
 
 // Remembers which certificates are those of servers, since one is slow to parse.
@@ -220,36 +229,35 @@ net::Dialer SecurityPolicy::DialerFor(const std::string& own_address) const {
   return net::Dialer(std::make_shared<net::DialSettings>(std::move(others)));
 }
 
-absl::Status SecurityPolicy::Check(const grpc::ServerContext& call, Role needed,
-                                   std::string_view purpose) const {
-  if (state_->tokens == nullptr) {
-    if (needed < Role::kServer || !requires_client_cert() ||
-        state_->server_certificates.Has(call)) {
-      return absl::OkStatus();
+absl::StatusOr<Caller> SecurityPolicy::Check(const grpc::ServerContext& call, Role needed,
+                                             std::string_view purpose) const {
+  Caller caller;
+  if (state_->tokens != nullptr) {
+    RB_ASSIGN_OR_RETURN(caller, CallerWithToken(*state_->tokens, Metadata(call, "authorization")));
+    if (caller.role < needed) {
+      return absl::PermissionDeniedError(absl::StrFormat(
+          "it takes the %s role %s, and this token has the %s role%s", NameOf(needed),
+          std::string(purpose), NameOf(caller.role), caller.confined ? " in one namespace" : ""));
     }
+    const std::string_view client = Metadata(call, wire::kCallerKey);
+    if (caller.role == Role::kServer && IsPlainName(client)) caller.name = client;
+  } else if (needed == Role::kServer && requires_client_cert() &&
+             !state_->server_certificates.Has(call)) {
     return absl::PermissionDeniedError(
         absl::StrFormat("it takes a server's certificate %s", std::string(purpose)));
   }
-  std::string_view header;
-  if (const auto found = call.client_metadata().find("authorization");
-      found != call.client_metadata().end()) {
-    header = {found->second.data(), found->second.size()};
-  }
-  RB_ASSIGN_OR_RETURN(const Role role, RoleOfToken(*state_->tokens, header));
-  if (role >= needed) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      absl::StrFormat("it takes the %s role %s, and this token has the %s role", NameOf(needed),
-                      std::string(purpose), NameOf(role)));
+  RB_RETURN_IF_ERROR(EnterNamespace(Metadata(call, wire::kNamespaceKey), caller));
+  return caller;
 }
 
-absl::Status SecurityPolicy::CheckReader(std::string_view authorization) const {
-  if (state_->tokens == nullptr) return absl::OkStatus();
+absl::StatusOr<Caller> SecurityPolicy::CheckReader(std::string_view authorization) const {
+  if (state_->tokens == nullptr) return Caller();
   if (!TokenIn(authorization)) {
     return absl::UnauthenticatedError(
         "a token is required: give it as the password, with any user name, or send the header "
         "`Authorization: Bearer TOKEN`");
   }
-  return RoleOfToken(*state_->tokens, authorization).status();
+  return CallerWithToken(*state_->tokens, authorization);
 }
 
 }  // namespace rowbank::server

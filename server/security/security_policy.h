@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "net/dialer.h"
 #include "server/config/options.h"
-#include "server/security/roles.h"
+#include "server/security/caller.h"
 
 namespace grpc {
 class ServerContext;
@@ -52,10 +52,12 @@ class SecurityPolicy {
   net::Dialer DialerFor(const std::string& own_address) const;
 
   // Returns Unauthenticated for a missing or unknown token, and PermissionDenied if the role is too
-  // low. `purpose` goes into the message, and reads like "to reset a table".
-  absl::Status Check(const grpc::ServerContext& call, Role needed, std::string_view purpose) const;
+  // low or the token is confined to another namespace than the call's. `purpose` goes into the
+  // message, and reads like "to reset a table".
+  absl::StatusOr<Caller> Check(const grpc::ServerContext& call, Role needed,
+                               std::string_view purpose) const;
   // Checks a request for the status page, given its Authorization header.
-  absl::Status CheckReader(std::string_view authorization) const;
+  absl::StatusOr<Caller> CheckReader(std::string_view authorization) const;
 
  private:
   struct State;

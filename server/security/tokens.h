@@ -7,27 +7,29 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/security/roles.h"
+#include "server/security/caller.h"
 
 namespace rowbank::server {
 
-// The tokens of the file that --tokens names, each with its role. Only their digests are compared.
+// The tokens of the file that --tokens names, each with its rights. Only their digests are
+// compared.
 class Tokens {
  public:
   // Errors give a line's number, and none of its text.
   static absl::StatusOr<Tokens> Parse(const std::string& text);
 
-  void Add(Role role, std::string_view token);
+  // A caller without a name gets one from its role and the start of the token's digest.
+  void Add(Caller caller, std::string_view token);
 
-  // The time that it takes tells nothing about the tokens that are known.
-  std::optional<Role> RoleOf(std::string_view token) const;
+  // Returns null for an unknown token. The time that it takes tells nothing about the known ones.
+  const Caller* Find(std::string_view token) const;
   // The token to show to other servers: the first that has the server role, or empty if none has.
   const std::string& server_token() const { return server_token_; }
 
  private:
   struct Entry {
     std::array<unsigned char, 32> digest;
-    Role role;
+    Caller caller;
   };
 
   std::vector<Entry> entries_;

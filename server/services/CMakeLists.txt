@@ -1,2 +1,2 @@
-rowbank_folder(USES server/coordinator server/membership server/rpc)
+rowbank_folder(USES server/coordinator server/membership server/rpc server/search)
 target_compile_definitions(${target} PRIVATE ROWBANK_VERSION="${PROJECT_VERSION}")

@@ -1,12 +1,37 @@
 // The methods that tell and change where the shards are, and those of replication.proto.
+#include "core/namespaces.h"
 #include "core/status.h"
+#include "core/text.h"
 #include "proto/frame.h"
 #include "proto/rpcs.h"
+#include "server/coordinator/audit.h"
 #include "server/replication/replica_manager.h"
 #include "server/services/routes.h"
 
 namespace rowbank::server {
 namespace {
+
+v1::ShardMap GetShardMap(Services& services, const v1::GetShardMapRequest& /*request*/,
+                         Call& call) {
+  v1::ShardMap map = services.membership.map();
+  map.set_namespace_(NamespaceName(call.caller().ns));
+  return map;
+}
+
+absl::StatusOr<v1::ClusterStatus> GetClusterStatus(Services& services,
+                                                   const v1::GetClusterStatusRequest& /*request*/,
+                                                   Call& call) {
+  if (!call.caller().confined) return services.membership.GetClusterStatus();
+  return absl::PermissionDeniedError(
+      "the cluster's status tells of all namespaces, and this token is confined to one");
+}
+
+template <typename Reply>
+absl::StatusOr<Reply> Audited(absl::StatusOr<Reply> reply, const Call& call,
+                              const std::string& what) {
+  if (reply.ok()) Audit("", call.caller().name, what);
+  return reply;
+}
 
 // Hands a primary's request to the follower of the shard that it names.
 template <auto kMethod, typename Request>
@@ -60,17 +85,22 @@ absl::StatusOr<grpc::ByteBuffer> DescribeCopies(ReplicaManager& replicas,
 void AddClusterMethods(Routes& routes) {
   using enum Role;
   const Lanes& lanes = routes.lanes();
-  routes.Add(wire::kGetShardMap, lanes.quick, kRead,
-             [](Services& s, const auto&, Call&) { return s.membership.map(); });
-  routes.Add(wire::kGetClusterStatus, lanes.cluster, kRead,
-             [](Services& s, const auto&, Call&) { return s.membership.GetClusterStatus(); });
-  routes.Add(wire::kDrainServer, lanes.cluster, kAdmin,
-             [](Services& s, const auto& asked, Call&) { return s.membership.DrainServer(asked); });
-  routes.Add(wire::kRebalance, lanes.cluster, kAdmin,
-             [](Services& s, const auto& asked, Call&) { return s.membership.Rebalance(asked); });
+  routes.Add(wire::kGetShardMap, lanes.quick, kRead, GetShardMap);
+  routes.Add(wire::kGetClusterStatus, lanes.cluster, kRead, GetClusterStatus);
   routes.Add(
-      wire::kPromoteCopies, lanes.cluster, kAdmin,
-      [](Services& s, const auto& asked, Call&) { return s.membership.PromoteCopies(asked); });
+      wire::kDrainServer, lanes.cluster, kAdmin, [](Services& s, const auto& asked, Call& call) {
+        const char* const verb = asked.cancel() ? "stopped draining " : "began to drain ";
+        return Audited(s.membership.DrainServer(asked), call, verb + Quoted(asked.address()));
+      });
+  routes.Add(
+      wire::kRebalance, lanes.cluster, kAdmin, [](Services& s, const auto& asked, Call& call) {
+        return Audited(s.membership.Rebalance(asked), call, "began to rebalance the cluster");
+      });
+  routes.Add(wire::kPromoteCopies, lanes.cluster, kAdmin,
+             [](Services& s, const auto& asked, Call& call) {
+               return Audited(s.membership.PromoteCopies(asked), call,
+                              "promoted the latest copy of any shard that waited for servers");
+             });
 
   using Function = absl::StatusOr<grpc::ByteBuffer> (*)(ReplicaManager&, const grpc::ByteBuffer&);
   const auto add = [&](auto rpc, const Lane& lane, Function function) {

@@ -1,7 +1,9 @@
 // The methods that only the primary of shard 0 answers. The C++ client calls them itself, so each
 // has the role of the gateway's method that it serves.
 #include <algorithm>
+#include <string>
 #include <tuple>
+#include <utility>
 
 #include "core/status.h"
 #include "proto/rpcs.h"
@@ -30,8 +32,8 @@ auto ToCoordinator(absl::StatusOr<Reply> (Manager::*method)(const Request&,
                                                             const net::CallContext&)) {
   return [method](Services& services, const Request& request, Call& call) -> absl::StatusOr<Reply> {
     RB_ASSIGN_OR_RETURN(const auto state, services.coordinator.Find());
-    Manager& manager =
-        std::get<Manager&>(std::tie(state->tables, state->staged, state->snapshots, state->users));
+    Manager& manager = std::get<Manager&>(
+        std::tie(state->namespaces, state->tables, state->staged, state->snapshots, state->users));
     absl::StatusOr<Reply> reply = (manager.*method)(request, ContextOf(call));
     // What went wrong may be that another server has taken over.
     if (!reply.ok()) RB_RETURN_IF_ERROR(state->first->journal().CheckCurrent());
@@ -47,6 +49,34 @@ absl::StatusOr<v1::AddTableResponse> AddAnyTable(Services& services,
              : ToCoordinator(&CatalogManager::Add)(services, request, call);
 }
 
+absl::StatusOr<v1::FindTablesResponse> FindTablesAndWriters(Services& services,
+                                                            const v1::FindTablesRequest& request,
+                                                            Call& call) {
+  RB_ASSIGN_OR_RETURN(auto reply, ToCoordinator (&CatalogManager::Find)(services, request, call));
+  WritersByTable writers = services.coordinator.Writers(&request.namespace_());
+  for (const v1::CatalogEntry& entry : reply.tables()) {
+    for (std::string& one : std::exchange(writers[entry.generation()], {})) {
+      (*reply.mutable_writers())[entry.generation()].add_descriptions(std::move(one));
+    }
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::ListNamespacesResponse> FindVisibleNamespaces(Services& services,
+                                                                 v1::FindNamespacesRequest& request,
+                                                                 Call& call) {
+  if (call.caller().confined) request.clear_all();
+  return ToCoordinator(&NamespaceManager::Find)(services, request, call);
+}
+
+absl::StatusOr<v1::ReportUseResponse> ReportUse(Services& services,
+                                                const v1::ReportUseRequest& request, Call& call) {
+  RB_ASSIGN_OR_RETURN(const auto state, services.coordinator.Find());
+  // A gateway reports for all of its clients at once.
+  return state->users.Report(request,
+                             call.caller().role == Role::kServer ? "" : call.caller().name);
+}
+
 }  // namespace
 
 void AddCoordinatorMethods(Routes& routes) {
@@ -55,24 +85,27 @@ void AddCoordinatorMethods(Routes& routes) {
   const auto add = [&](auto rpc, const Lane& lane, const Rule& rule, auto method) {
     routes.Add(rpc, lane, rule, ToCoordinator(method));
   };
-  routes.Add(wire::kAddTable, lanes.catalog, Rule::TrainOrAdmin(ResetsTable<v1::AddTableRequest>),
+  routes.Add(wire::kAddTable, lanes.catalog, Rule::TrainOrOwner(ResetsTable<v1::AddTableRequest>),
              AddAnyTable);
-  add(wire::kFindTables, lanes.catalog, kRead, &CatalogManager::Find);
-  add(wire::kRemoveTable, lanes.catalog, Rule::TrainOrAdmin(DropsTable), &CatalogManager::Remove);
-  add(wire::kAlterEntry, lanes.catalog, kAdmin, &CatalogManager::Alter);
+  routes.Add(wire::kFindTables, lanes.catalog, kRead, FindTablesAndWriters);
+  routes.Add(wire::kFindNamespaces, lanes.catalog, kRead, FindVisibleNamespaces);
+  add(wire::kChangeQuota, lanes.catalog, kAdmin, &NamespaceManager::ChangeQuota);
+  add(wire::kRenameEntry, lanes.catalog, kOwner, &CatalogManager::Rename);
+  add(wire::kRemoveTable, lanes.catalog, Rule::TrainOrOwner(DropsTable), &CatalogManager::Remove);
+  add(wire::kAlterEntry, lanes.catalog, kOwner, &CatalogManager::Alter);
   add(wire::kKeepDrafts, lanes.quick, kTrain, &StagedTableManager::Keep);
-  add(wire::kPublishDrafts, lanes.catalog, Rule::TrainOrAdmin(ReplacesTables),
+  add(wire::kPublishDrafts, lanes.catalog, Rule::TrainOrOwner(ReplacesTables),
       &StagedTableManager::Publish);
-  add(wire::kReportUse, lanes.quick, kTrain, &UserRegistry::Report);
+  routes.Add(wire::kReportUse, lanes.quick, kTrain, ReportUse);
   add(wire::kFindUsers, lanes.quick, kRead, &UserRegistry::Find);
   add(wire::kFindSnapshots, lanes.catalog, kRead, &SnapshotManager::Find);
-  add(wire::kAddSnapshot, lanes.snapshot, Rule::TrainOrAdmin(DeletesSnapshot),
+  add(wire::kAddSnapshot, lanes.snapshot, Rule::TrainOrOwner(DeletesSnapshot),
       &SnapshotManager::Add);
   add(wire::kAddTemporarySnapshot, lanes.snapshot, kRead, &SnapshotManager::AddTemporary);
   add(wire::kReleaseSnapshot, lanes.snapshot, kRead, &SnapshotManager::Release);
   add(wire::kGetWriteMark, lanes.snapshot, kRead, &SnapshotManager::GetWriteMark);
-  add(wire::kRemoveSnapshot, lanes.snapshot, kAdmin, &SnapshotManager::Remove);
-  add(wire::kSettleWrites, lanes.snapshot, kAdmin, &SnapshotManager::SettleWrites);
+  add(wire::kRemoveSnapshot, lanes.snapshot, kOwner, &SnapshotManager::Remove);
+  add(wire::kSettleWrites, lanes.snapshot, kOwner, &SnapshotManager::SettleWrites);
 }
 
 }  // namespace rowbank::server

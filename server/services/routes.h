@@ -12,6 +12,7 @@
 #include "server/node/prefetcher.h"
 #include "server/node/snapshot_host.h"
 #include "server/rpc/method_table.h"
+#include "server/services/request_scope.h"
 #include "server/services/shard_service.h"
 #include "server/services/shared_regions.h"
 #include "server/services/verify_service.h"
@@ -20,6 +21,26 @@ namespace rowbank::server {
 
 // The objects that answer calls. They exist only once the server has joined its cluster.
 struct Services {
+  // Checks that a client's request is meant for this cluster, and confines it to the namespace of
+  // its call. No handler may look into a request before this.
+  template <typename Request>
+  absl::Status Accept(Request& request, const Call& call) const {
+    SetNamespace(request, call.caller().ns);
+    if constexpr (requires { request.stamp(); }) {
+      v1::WriteStamp& stamp = *request.mutable_stamp();
+      stamp.set_client(ClientInNamespace(stamp.client(), call.caller().ns, secret));
+    }
+    return CheckCluster(request);
+  }
+  template <typename Request>
+  absl::Status CheckCluster(const Request& request) const {
+    if constexpr (requires { request.cluster_id(); }) {
+      return shard_service.CheckCluster(request.cluster_id());
+    } else {
+      return absl::OkStatus();
+    }
+  }
+
   const Launch launch;
   const Traffic& traffic;
   Membership& membership;
@@ -28,6 +49,8 @@ struct Services {
   const bool shares_memory;
 
   LocalShards& shards = membership.shards();
+  // Every server of the cluster knows it, and no client does.
+  const uint64_t secret = shards.directory().identities().front();
   const size_t max_row_entries = memory.max_row_entries;
   ShardService shard_service{shards, membership.cluster_id(), sync};
   SharedRegions shared_regions{shares_memory ? memory.shared_memory : 0};
@@ -40,8 +63,8 @@ struct Services {
 // gRPC must know every method before the server listens, which is before the Services exist. So a
 // handler is given them at each call, and takes one of two forms:
 //
-//   (Services&, Call&) -> StatusOr<grpc::ByteBuffer>       It decodes and checks its request.
-//   (Services&, const Request&, Call&) -> StatusOr<Reply>  Any cluster_id in it has been checked.
+//   (Services&, Call&) -> StatusOr<grpc::ByteBuffer>       It decodes its request, and calls
+//   Accept. (Services&, const Request&, Call&) -> StatusOr<Reply>  That has been done for it.
 //
 // It must outlive the RpcServer, and so must the table and the Services.
 class Routes {
@@ -55,26 +78,26 @@ class Routes {
 
   template <typename Rpc, typename Function>
   void Add(Rpc rpc, const Lane& lane, const Rule& rule, Function function) {
-    methods_.Add(rpc, lane, rule, WithServices(rpc, function));
+    methods_.Add(rpc, lane, rule, WithServices(rpc, rule.role, function));
   }
   // For a method that reads or writes shards, and may be repeated. Its call fails if this server
   // loses a shard meanwhile, since another primary may then be writing to the store.
   template <typename Rpc, typename Function>
   void AddOnShards(Rpc rpc, const Lane& lane, const Rule& rule, Function function) {
-    methods_.Add(rpc, lane, rule, UnlessWithdrawn(WithServices(rpc, function)));
+    methods_.Add(rpc, lane, rule, UnlessWithdrawn(WithServices(rpc, rule.role, function)));
   }
 
  private:
   template <typename Request, typename Reply, typename Function>
-  Handler WithServices(wire::Rpc<Request, Reply> rpc, Function function) {
+  Handler WithServices(wire::Rpc<Request, Reply> rpc, Role role, Function function) {
     if constexpr (std::is_invocable_v<Function, Services&, Call&>) {
       return [this, function](Call& call) { return function(*services_, call); };
     } else {
       return HandlerOf(
-          rpc, [this, function](Request& request, Call& call) -> absl::StatusOr<Reply> {
-            if constexpr (requires { request.cluster_id(); }) {
-              RB_RETURN_IF_ERROR(services_->shard_service.CheckCluster(request.cluster_id()));
-            }
+          rpc, [this, role, function](Request& request, Call& call) -> absl::StatusOr<Reply> {
+            // What servers say to one another names its own namespaces.
+            RB_RETURN_IF_ERROR(role == Role::kServer ? services_->CheckCluster(request)
+                                                     : services_->Accept(request, call));
             return function(*services_, request, call);
           });
     }
@@ -95,6 +118,6 @@ void AddClusterMethods(Routes& routes);
 void AddServerMethods(Routes& routes);
 
 // Answers GetStatus of server.proto, and the status page.
-v1::ServerStatus GetStatus(Services& services);
+v1::ServerStatus GetStatus(Services& services, const Caller& caller);
 
 }  // namespace rowbank::server

@@ -8,22 +8,27 @@
 #include <string_view>
 #include <system_error>
 
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "core/trouble.h"
 #include "proto/frame.h"
 #include "proto/rpcs.h"
+#include "server/catalog/quota.h"
 #include "server/services/routes.h"
 #include "storage/block_cache.h"
 
 namespace rowbank::server {
 namespace {
 
-void ReportProcess(const Launch& launch, v1::ServerStatus& out) {
+void ReportLaunch(const Launch& launch, v1::ServerStatus& out) {
   out.set_version(ROWBANK_VERSION);
   out.set_start_time(absl::ToDoubleSeconds(launch.time - absl::UnixEpoch()));
   out.set_uptime_seconds(
       std::chrono::duration<double>(std::chrono::steady_clock::now() - launch.steady_time).count());
+}
+
+void ReportProcess(const Launch& launch, v1::ServerStatus& out) {
   out.set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
   uint64_t mapped_pages = 0;
   uint64_t resident_pages = 0;
@@ -73,34 +78,49 @@ void ReportStore(storage::Store& store, v1::ShardStatus& out) {
 }
 
 void ReportTable(const ShardList& shards, const ShardTable& table, v1::TableStatus& out) {
-  out.set_name(table.spec.name);
+  out.set_name(table.name());
+  out.set_namespace_(NamespaceName(table.ns));
   out.set_generation(table.generation);
   out.set_dim(table.spec.dim);
   for (const std::shared_ptr<Shard>& shard : shards) {
     if (const std::shared_ptr<ShardTable> part = shard->catalog().Find(table.generation)) {
       out.set_rows_stored(out.rows_stored() + part->rows_stored);
+      out.set_bytes(out.bytes() + StoredBytes(part->spec, part->rows_stored, shard->shard_count()));
       out.set_step(std::max(out.step(), part->step.load()));
     }
   }
 }
 
-}  // namespace
+void ReportNamespaces(Services& services, const Caller& caller, v1::ServerStatus& reply) {
+  const ShardList served = services.shards.AllServed();
+  if (served.empty()) return;
+  const Catalog& catalog = served.front()->catalog();
+  WritersByTable writers =
+      services.coordinator.Writers(caller.chose_namespace ? &caller.ns : nullptr);
+  for (const std::shared_ptr<ShardTable>& table : catalog.All()) {
+    if (!caller.Sees(table->ns)) continue;
+    v1::TableStatus& out = *reply.add_tables();
+    ReportTable(served, *table, out);
+    services.shard_service.meters().Report(out);
+    for (std::string& writer : writers[table->generation]) out.add_writers(std::move(writer));
+  }
+  for (const auto& [ns, quota] : catalog.Quotas()) {
+    if (caller.Sees(ns)) (*reply.mutable_quotas())[NamespaceName(ns)] = quota;
+  }
+}
 
-v1::ServerStatus GetStatus(Services& services) {
+// Adds what all namespaces have a part in.
+void ReportShared(Services& services, v1::ServerStatus& reply) {
   LocalShards& shards = services.shards;
-  TableMeters& meters = services.shard_service.meters();
-  v1::ServerStatus reply;
   ReportProcess(services.launch, reply);
   ReportTraffic(services.traffic, reply);
   reply.set_shared_memory_bytes(services.shared_regions.bytes());
-  services.membership.ReportReplication(reply);
-  reply.set_not_ready(std::string(services.membership.CheckReady().message()));
   for (const TroubleReport& trouble : CurrentTroubles()) {
     v1::TroubleStatus& out = *reply.add_troubles();
     out.set_kind(std::string(kTroubleNames[static_cast<size_t>(trouble.kind)]));
     out.set_cause(Printable(trouble.cause));
   }
-  reply.set_refused_parts(meters.refused_parts());
+  reply.set_refused_parts(services.shard_service.meters().refused_parts());
   for (int index = 0; index < shards.count(); ++index) {
     const std::shared_ptr<storage::Store> store = shards.StoreOf(index);
     if (store == nullptr) continue;
@@ -114,19 +134,29 @@ v1::ServerStatus GetStatus(Services& services) {
   std::error_code error;
   const std::filesystem::space_info disk = std::filesystem::space(shards.directory().path(), error);
   if (!error) reply.set_disk_free_bytes(disk.available);
-  const ShardList served = shards.AllServed();
-  if (served.empty()) return reply;
-  for (const std::shared_ptr<ShardTable>& table : served.front()->catalog().All()) {
-    v1::TableStatus& out = *reply.add_tables();
-    ReportTable(served, *table, out);
-    meters.Report(out);
+}
+
+}  // namespace
+
+v1::ServerStatus GetStatus(Services& services, const Caller& caller) {
+  v1::ServerStatus reply;
+  ReportLaunch(services.launch, reply);
+  services.membership.ReportReplication(reply);
+  reply.set_not_ready(std::string(services.membership.CheckReady().message()));
+  ReportNamespaces(services, caller, reply);
+  if (caller.confined) {
+    reply.set_confined_to(NamespaceName(caller.ns));
+  } else {
+    ReportShared(services, reply);
   }
   return reply;
 }
 
 void AddServerMethods(Routes& routes) {
   routes.Add(wire::kGetStatus, routes.lanes().small_plain, Role::kRead,
-             [](Services& services, const auto&, Call&) { return GetStatus(services); });
+             [](Services& services, const auto&, Call& call) {
+               return GetStatus(services, call.caller());
+             });
   routes.Add(wire::kCheckpoint, routes.lanes().scan, Role::kAdmin,
              [](Services& services, Call&) -> absl::StatusOr<grpc::ByteBuffer> {
                RB_RETURN_IF_ERROR(services.shards.Checkpoint());

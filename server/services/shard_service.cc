@@ -88,7 +88,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadParts(Services& services, Call& call) {
   wire::PayloadReader reader;
   v1::ReadPartsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_ASSIGN_OR_RETURN(const std::vector<Extent> extents, Measure(request));
   const Extent& total = extents.back();
   RB_RETURN_IF_ERROR(CheckPayloadSize(reader.remaining(), {.ids = total.ids}));
@@ -138,7 +138,7 @@ absl::StatusOr<grpc::ByteBuffer> PrefetchParts(Services& services, Call& call) {
   wire::PayloadReader reader;
   v1::ReadPartsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
   if (reader.remaining() / sizeof(int64_t) * wire::kRowOverhead > wire::kMaxMessageWeight) {
     return wire::TooHeavyError("message", wire::kMaxMessageWeight);
@@ -166,7 +166,7 @@ absl::StatusOr<grpc::ByteBuffer> WriteParts(Services& services, Call& call) {
   wire::PayloadReader reader;
   v1::WritePartsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_ASSIGN_OR_RETURN(std::vector<Extent> extents, Measure(request));
   if (request.kind() == v1::WRITE_KIND_DELETE) {
     for (Extent& extent : extents) extent.floats = 0;
@@ -224,7 +224,7 @@ absl::StatusOr<v1::ShareMemoryResponse> ShareMemory(Services& services,
 absl::StatusOr<grpc::ByteBuffer> ScanShard(Services& services, Call& call) {
   v1::ScanShardRequest request;
   RB_RETURN_IF_ERROR(wire::Decode(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
   const auto page = std::make_shared<ScanPage>();
   const auto after_id = request.has_after_id() ? std::optional(request.after_id()) : std::nullopt;
@@ -265,7 +265,8 @@ absl::StatusOr<v1::CountRowsResponse> CountRows(Services& services,
   for (const uint32_t generation : request.generations()) {
     v1::CountRowsResponse::Counts& counts = *reply.add_tables();
     for (const std::shared_ptr<Shard>& shard : shards) {
-      if (const std::shared_ptr<ShardTable> table = shard->catalog().Find(generation)) {
+      if (const std::shared_ptr<ShardTable> table =
+              shard->catalog().Find(request.namespace_(), generation)) {
         counts.set_rows_stored(counts.rows_stored() + table->rows_stored);
         counts.set_step(std::max(counts.step(), table->step.load()));
         counts.set_marked(counts.marked() || table->marked);
@@ -283,7 +284,7 @@ ShardService::ShardService(LocalShards& shards, uint64_t cluster_id, bool sync)
       writes_wait_(sync || !shards.is_fixed()),
       meters_([&shards](uint32_t generation) {
         const ShardList served = shards.AllServed();
-        return !served.empty() && served.front()->catalog().Find(generation) != nullptr;
+        return served.empty() ? nullptr : served.front()->catalog().Find(generation);
       }) {}
 
 absl::Status ShardService::CheckCluster(uint64_t cluster_id) const {
@@ -326,7 +327,7 @@ void AddShardMethods(Routes& routes) {
   routes.AddOnShards(wire::kSyncWrites, lanes.sync, Role::kTrain, SyncWrites);
   routes.Add(wire::kShareMemory, lanes.quick, Role::kRead, ShareMemory);
   routes.AddOnShards(wire::kScanShard, lanes.shard, Role::kRead, ScanShard);
-  routes.AddOnShards(wire::kSweepShard, lanes.page, Role::kAdmin, SweepShard);
+  routes.AddOnShards(wire::kSweepShard, lanes.page, Role::kOwner, SweepShard);
   routes.AddOnShards(wire::kCountRows, lanes.quick, Role::kRead, CountRows);
 }
 

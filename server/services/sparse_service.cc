@@ -100,7 +100,7 @@ absl::StatusOr<grpc::ByteBuffer> ReadSparseRows(Services& services, Call& call) 
   wire::PayloadReader reader;
   v1::SparseRowsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   const PayloadFormat format = {wire::kSparseReadWeight, 0, kLongRows};
   RB_ASSIGN_OR_RETURN(const RequestedRows requested,
                       DecodeRows(services.shards, request.parts(), format, reader));
@@ -133,7 +133,7 @@ absl::StatusOr<grpc::ByteBuffer> WriteSparseRows(Services& services, Call& call)
   wire::PayloadReader reader;
   v1::WritePartsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_RETURN_IF_ERROR(wire::CheckTableCount(request.tables_size()));
   const PayloadFormat format = {wire::kSparseWriteWeight, sizeof(float), kLongRows};
   RB_ASSIGN_OR_RETURN(const RequestedRows requested,
@@ -157,7 +157,7 @@ absl::StatusOr<grpc::ByteBuffer> WriteSparseRows(Services& services, Call& call)
 absl::StatusOr<grpc::ByteBuffer> ScanSparseRows(Services& services, Call& call) {
   v1::ScanShardRequest request;
   RB_RETURN_IF_ERROR(wire::Decode(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_ASSIGN_OR_RETURN(const std::shared_ptr<Shard> shard, services.shards.Find(request.shard()));
   std::optional<int64_t> after_id;
   if (request.has_after_id()) after_id = request.after_id();
@@ -176,7 +176,7 @@ absl::StatusOr<grpc::ByteBuffer> FillStagedTable(Services& services, Call& call)
   wire::PayloadReader reader;
   v1::SparseRowsRequest request;
   RB_RETURN_IF_ERROR(reader.Open(call.TakeRequest(), request));
-  RB_RETURN_IF_ERROR(services.shard_service.CheckCluster(request.cluster_id()));
+  RB_RETURN_IF_ERROR(services.Accept(request, call));
   RB_RETURN_IF_ERROR(CheckRowFits(services, request.table(), request.longest_row()));
   const PayloadFormat format = {wire::kSparseFillWeight, sizeof(int32_t) + sizeof(float), true};
   RB_ASSIGN_OR_RETURN(RequestedRows requested,
@@ -210,7 +210,7 @@ void AddSparseMethods(Routes& routes) {
   routes.AddOnShards(wire::kWriteLongRow, lanes.long_write, Role::kTrain, WriteSparseRows<true>);
   routes.AddOnShards(wire::kScanPattern, lanes.shard, Role::kRead, ScanSparseRows);
   routes.AddOnShards(wire::kFillDraft, lanes.long_write, Role::kTrain, FillStagedTable);
-  routes.AddOnShards(wire::kPruneShard, lanes.long_write, Role::kAdmin, RunPrunePass);
+  routes.AddOnShards(wire::kPruneShard, lanes.long_write, Role::kOwner, RunPrunePass);
 }
 
 }  // namespace rowbank::server

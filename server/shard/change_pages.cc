@@ -27,7 +27,7 @@ constexpr size_t kRowsAtOnce = 256;
 constexpr size_t kBlockOverhead = 128;
 
 absl::Status OtherHistoryError(const ShardTable& table) {
-  return wire::StaleCursorError(table.spec.name,
+  return wire::StaleCursorError(table.name(),
                                 "follows changes that the table no longer has, as when a data "
                                 "directory has been put back to an older copy");
 }
@@ -64,7 +64,7 @@ absl::Status CheckKeepsChanges(const ShardTable& table) {
   RB_RETURN_IF_ERROR(wire::CheckFollowable(table.spec));
   if (KeepsChanges(table)) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "table " + Quoted(table.spec.name) +
+      "table " + Quoted(table.name()) +
       " keeps no changes: set its keep_changes_seconds, as with rowbank alter --keep-changes 1h");
 }
 
@@ -78,11 +78,11 @@ const v1::ChangePosition* PositionOf(const v1::ChangePageRequest& request) {
 absl::Status CheckPosition(const ShardTable& table, const ChangeRange& range,
                            const v1::ChangePosition& from) {
   if (from.block() < range.kept_from) {
-    return wire::StaleCursorError(table.spec.name,
+    return wire::StaleCursorError(table.name(),
                                   "is from before a time in which the table kept no changes");
   }
   if (from.block() < range.first) {
-    return wire::StaleCursorError(table.spec.name,
+    return wire::StaleCursorError(table.name(),
                                   absl::StrFormat("is too old: the table keeps its changes for %s",
                                                   absl::FormatDuration(ChangesKeptFor(table))));
   }

@@ -84,6 +84,7 @@ absl::StatusOr<ClientLedger::Entry> ClientLedger::Admit(const v1::WriteStamp& st
 
   const uint64_t lowest = std::max({record.lowest_sequence(), stamp.lowest_unfinished(),
                                     std::max(stamp.sequence(), kWindow) - kWindow + 1});
+  if (!stamp.namespace_().empty()) record.set_namespace_(stamp.namespace_());
   record.set_lowest_sequence(lowest);
   record.set_last_write_time(absl::ToUnixMillis(now));
   auto& writes = *record.mutable_writes();

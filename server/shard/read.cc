@@ -19,28 +19,6 @@ namespace {
 constexpr size_t kScanPageBytes = size_t{512} << 10;
 constexpr size_t kPatternPageRows = 32'768;
 
-// A table, where its values are, and the moment at which its rows are tested for expiry.
-struct ReadSource {
-  std::shared_ptr<ShardTable> table;
-  storage::Readable* store;
-  Moment now;
-};
-
-absl::StatusOr<ReadSource> FindSource(Shard& shard, const v1::TableRef& ref,
-                                      ShardSnapshot* snapshot,
-                                      absl::Status (*check)(const TableSpec&)) {
-  if (snapshot == nullptr) {
-    RB_ASSIGN_OR_RETURN(auto table, shard.catalog().Find(ref, check));
-    return ReadSource{std::move(table), &shard.store(), shard.moment()};
-  }
-  RB_ASSIGN_OR_RETURN(std::shared_ptr<ShardTable> table, snapshot->Find(ref.generation()));
-  if (table == nullptr || table->spec.dim != ref.dim()) {
-    return absl::NotFoundError("the snapshot has no table " + Quoted(ref.name()));
-  }
-  RB_RETURN_IF_ERROR(check(table->spec));
-  return ReadSource{std::move(table), snapshot, snapshot->moment()};
-}
-
 // Copies a stored row into a page of a scan: whole, or only its values.
 class ScanFormat {
  public:
@@ -140,6 +118,23 @@ void AddStringKeys(const StoredKeys& names, const ScanFormat& format, ScanPage& 
 }
 
 }  // namespace
+
+absl::StatusOr<ReadSource> FindSource(Shard& shard, const v1::TableRef& ref,
+                                      ShardSnapshot* snapshot,
+                                      absl::Status (*check)(const TableSpec&)) {
+  ReadSource source = {nullptr, &shard.store(), shard.moment()};
+  if (snapshot == nullptr) {
+    RB_ASSIGN_OR_RETURN(source.table, shard.catalog().Find(ref));
+  } else {
+    source = {nullptr, snapshot, snapshot->moment()};
+    RB_ASSIGN_OR_RETURN(source.table, snapshot->Find(ref.generation()));
+    if (source.table == nullptr || source.table->spec.dim != ref.dim()) {
+      return absl::NotFoundError("the snapshot has no table " + Quoted(ref.name()));
+    }
+  }
+  if (check != nullptr) RB_RETURN_IF_ERROR(check(*source.table->live()));
+  return source;
+}
 
 absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const int64_t> ids,
                         void* out, Dtype dtype, const v1::Segment& segment,

@@ -16,6 +16,18 @@
 
 namespace rowbank::server {
 
+// A table, where its values are, and the moment at which its rows are tested for expiry.
+struct ReadSource {
+  std::shared_ptr<ShardTable> table;
+  storage::Readable* store;
+  Moment now;
+};
+
+// `check`, unless it is null, may refuse the table's spec.
+absl::StatusOr<ReadSource> FindSource(Shard& shard, const v1::TableRef& ref,
+                                      ShardSnapshot* snapshot,
+                                      absl::Status (*check)(const TableSpec&) = nullptr);
+
 // Writes one row of `dtype` for each id to `out`, padded to a multiple of 4 bytes in all. If the
 // ids came in a segment with string keys, it refuses a row that is stored under another key.
 absl::Status LookupRows(Shard& shard, const v1::TableRef& ref, std::span<const int64_t> ids,

@@ -47,6 +47,7 @@ class Shard {
   }
 
   absl::Status ChangeCatalog(const v1::CatalogChange& change);
+  void NoteFull(const v1::ShareUsageRequest& report) { catalog_.NoteFull(report); }
   // Forgets the clients that are past the ledger's limits.
   absl::Status ExpireClients();
 

@@ -8,11 +8,13 @@
 #include "absl/strings/str_format.h"
 #include "core/ids.h"
 #include "core/kill_point.h"
+#include "core/namespaces.h"
 #include "core/sparse_layout.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/protocol.h"
 #include "proto/sparse_protocol.h"
+#include "server/catalog/quota.h"
 #include "server/rows/expiry.h"
 #include "server/rows/optimizer.h"
 #include "server/rows/row_format.h"
@@ -95,7 +97,7 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
         (!keys.empty() && key <= keys.back())) {
       return absl::InvalidArgumentError(
           absl::StrFormat("table %s: row %d is out of order, or does not belong to shard %d",
-                          Quoted(table->spec.name), key.id, shard.index()));
+                          Quoted(table->name()), key.id, shard.index()));
     }
     RB_ASSIGN_OR_RETURN(const int added, CheckValue(*table, key, value));
     rows += added;
@@ -110,12 +112,15 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
   RB_RETURN_IF_ERROR(table->CheckNotDropped());
   // A repeat that comes late must not undo the training since.
   if (!table->is_staged()) {
-    return absl::FailedPreconditionError("table " + Quoted(table->spec.name) + " is not a draft");
+    return absl::FailedPreconditionError("table " + Quoted(table->name()) + " is not a draft");
   }
   RB_RETURN_IF_ERROR(
       shard.store().Read(keys, 0, [&](size_t i, std::optional<std::string_view> old) {
         if (old) rows -= CheckValue(*table, keys[i], *old).value_or(0);
       }));
+  if (rows > RoomForRows(shard.catalog(), *table, shard.shard_count())) {
+    return table->Annotate(wire::OverQuotaError(NamespaceName(table->ns), "it cannot be filled"));
+  }
   TableUpdate update = {*table, table->rows_stored + rows, step};
   if (table->spec.expire_after_seconds > 0 && !values.empty()) {
     absl::Time time = absl::FromUnixSeconds(last_write);

@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
+#include "server/catalog/quota.h"
 #include "server/rows/row_format.h"
 #include "server/shard/locked_writer.h"
 
@@ -68,6 +69,7 @@ void RecordSkipped(uint32_t table, const ChangedRows& changed, v1::Rejections& r
     collisions.set_table(table);
     collisions.set_count(count);
   }
+  rejections.set_over_quota(rejections.over_quota() + changed.over_quota);
   rejections.set_count(rejections.count() + std::ssize(changed.rejected));
   for (const int64_t id : changed.rejected) {
     if (rejections.rows_size() == kMaxRejectedRowsNamed) break;
@@ -136,7 +138,7 @@ class PartWrite {
           absl::StrFormat("%d is not a kind of write", static_cast<int>(request_.kind())));
     }
     for (const v1::TableWrite& table : request_.tables()) {
-      RB_ASSIGN_OR_RETURN(tables_.emplace_back(), shard_.catalog().Find(table.table()));
+      RB_ASSIGN_OR_RETURN(tables_.emplace_back(), shard_.catalog().FindUnderAnyName(table.table()));
     }
     absl::flat_hash_set<uint32_t> seen;
     size_t weight = 0;
@@ -161,13 +163,18 @@ class PartWrite {
     return absl::OkStatus();
   }
 
-  // Refuses the part if one of its tables is frozen or being replaced, or a snapshot is being cut.
+  // Refuses the part if one of its tables is frozen, renamed or being replaced, or a snapshot is
+  // being cut.
   absl::Status Admit(LockedWriter& writer, absl::Time now) {
+    // A write that began before a rename may always finish.
+    for (int i = 0; i < request_.tables_size() && !request_.stamp().begun(); ++i) {
+      RB_RETURN_IF_ERROR(tables_[i]->CheckName(request_.tables(i).table().name()));
+    }
     for (const std::shared_ptr<ShardTable>& table : tables_) {
       // A write that began before the freeze may finish, until the freeze has settled.
       const bool may_finish = request_.stamp().begun() && table->settling;
       if (!may_finish && table->live()->frozen && !table->is_staged()) {
-        return wire::FrozenError(table->spec.name);
+        return wire::FrozenError(table->name());
       }
     }
     for (const std::shared_ptr<ShardTable>& table : tables_) {
@@ -191,14 +198,18 @@ class PartWrite {
                                                    storage::Batch& batch) {
     const DefaultFloatMode mode;
     std::vector<TableUpdate> updates;
-    for (const auto& [format, changes] : segments_) {
+    int64_t added_bytes = 0;
+    for (auto& [format, changes] : segments_) {
+      changes.room =
+          RoomForRows(shard_.catalog(), changes.table, shard_.shard_count(), added_bytes);
       RB_ASSIGN_OR_RETURN(const ChangedRows changed,
                           format.Compute(shard_.store(), changes, changes.table.Time(now), batch));
       const uint32_t index = changes.segment.table();
-      if (changed.collisions.count() > 0 || !changed.rejected.empty()) {
+      if (changed.collisions.count() > 0 || changed.over_quota > 0 || !changed.rejected.empty()) {
         RecordSkipped(index, changed, entry.rejections());
       }
       ShardTable& table = *tables_[index];
+      added_bytes += changed.added * static_cast<int64_t>(table.layout.stored_bytes());
       updates.push_back({table, table.rows_stored + changed.added, changed.step});
       updates.back().marked |= changes.settings.marks_table();
     }
@@ -220,7 +231,7 @@ v1::PartResult WritePart(Shard& shard, const v1::WritePartsRequest& request, con
   v1::PartResult result;
   const absl::Status status = PartWrite(shard, request, part).Run(data, result);
   result.set_code(static_cast<int>(status.code()));
-  result.set_frozen(wire::IsMarkedFrozen(status));
+  result.set_closed(wire::IsMarkedClosed(status));
   result.set_lost_writes(wire::IsLostWrites(status));
   if (!status.ok()) result.set_message(Printable(std::string(status.message())));
   return result;

@@ -17,7 +17,7 @@ bool WriteGate::IsHeldFor(uint64_t snapshot, absl::Time now) {
 }
 
 absl::Status WriteGate::AdmitDuringSurvey(const v1::WriteStamp& stamp, absl::Time now) {
-  if (!IsHeldFor(snapshot_, now)) return absl::OkStatus();
+  if (!IsHeldFor(snapshot_, now) || stamp.namespace_() != ns_) return absl::OkStatus();
   if (closed_ && !let_in_.contains({stamp.client(), stamp.sequence()})) {
     return absl::UnavailableError("it is taking a snapshot");
   }
@@ -40,6 +40,7 @@ absl::Status WriteGate::Set(const v1::SurveyRequest& request, absl::Time now) {
     if (request.gate() != Survey::GATE_BEGIN) return LostError();
     *this = {};
     snapshot_ = request.snapshot_id();
+    ns_ = request.namespace_();
   }
   closed_ = request.gate() == Survey::GATE_CLOSED;
   lease_end_ = now + (closed_ ? kClosedLease : kOpenLease);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -41,6 +42,7 @@ class WriteGate {
   bool IsHeldFor(uint64_t snapshot, absl::Time now);
 
   uint64_t snapshot_ = 0;  // 0 while idle.
+  std::string ns_;         // Only its writes concern the snapshot.
   bool closed_ = false;
   absl::Time lease_end_;
   absl::flat_hash_set<uint64_t> noted_;

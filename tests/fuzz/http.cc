@@ -22,7 +22,7 @@ std::vector<std::string> HttpSeeds() {
 
 void RunTokens(std::string_view input) {
   const absl::StatusOr<server::Tokens> tokens = server::Tokens::Parse(std::string(input));
-  Require(!tokens.ok() || !tokens->RoleOf(""), "the empty token has a role");
+  Require(!tokens.ok() || tokens->Find("") == nullptr, "the empty token has a role");
 }
 
 std::vector<std::string> TokenSeeds() {

@@ -46,7 +46,7 @@ std::vector<std::string> TlsFlags(const Authority::Identity& identity, const std
 
 std::string TokenLines() {
   std::string lines;
-  for (const std::string role : {"read", "train", "admin", "server"}) {
+  for (const std::string role : {"read", "train", "owner", "admin", "server"}) {
     lines += role + " " + TokenOf(role) + "\n";
   }
   return lines;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/clock.h"
@@ -50,8 +51,11 @@ class SecureClient {
     return stream;
   }
 
-  static absl::Status Finish(Stream& stream) {
+  static absl::Status Finish(Stream& stream, std::vector<std::string>* replies = nullptr) {
     for (grpc::ByteBuffer reply; stream.Read(&reply);) {
+      grpc::Slice whole;
+      reply.DumpToSingleSlice(&whole);
+      if (replies != nullptr) replies->emplace_back(whole.begin(), whole.end());
     }
     const grpc::Status status = stream.Finish();
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};

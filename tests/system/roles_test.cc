@@ -5,24 +5,16 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "google/protobuf/descriptor.h"
-#include "google/protobuf/message.h"
-#include "google/protobuf/text_format.h"
 #include "rowbank/transfer.h"
-#include "server/server.h"
 #include "tests/support/cluster.h"
 #include "tests/support/secure_client.h"
 #include "tests/support/tables.h"
+#include "tests/system/methods.h"
 
 namespace rowbank::test {
 namespace {
 
-namespace pb = google::protobuf;
-
-// This links in every descriptor that a server has.
-[[gnu::used]] const auto kStartServer = &server::Server::Start;
-
-constexpr std::array kRoles = {"read", "train", "admin", "server"};
+constexpr std::array kRoles = {"read", "train", "owner", "admin", "server"};
 // The methods that each of them is the lowest to call, or whole services.
 constexpr std::array kGranted = {
     "GetShardMap DescribeTable ListTables Lookup Prefetch ScanRows ReadEntries ReadParts "
@@ -30,39 +22,21 @@ constexpr std::array kGranted = {
     "PrefetchParts ScanShard CountRows FindTables ReadSparseRows ReadLongRow ScanPattern "
     "DescribeSnapshot ListSnapshots DiffSnapshot FindSnapshots CountSnapshot ReadValues DiffRows "
     "ReadChanges ReadChangePage InspectRows GetTableStats FindNearest ReadRowStates WalkShard "
-    "GetStatus GetClusterStatus FindUsers AddTemporarySnapshot ReleaseSnapshot GetWriteMark",
+    "GetStatus GetClusterStatus FindUsers AddTemporarySnapshot ReleaseSnapshot GetWriteMark "
+    "Search SearchShard ListNamespaces DescribeNamespace FindNamespaces",
     "CreateTable CreateSparse Push Assign ScatterAdd ScatterSub DeleteRows SyncWrites WriteParts "
     "AddTable "
     "RemoveTable KeepDrafts PublishDrafts WriteSparseRows WriteLongRow FillDraft CreateSnapshot "
     "AddSnapshot ReportUse",
     "DropTable AlterTable SweepTable Prune AlterEntry SettleWrites SweepShard PruneShard "
-    "DeleteSnapshot RestoreSnapshot RemoveSnapshot CopyValues LoadValues Checkpoint Verify "
-    "DrainServer Rebalance PromoteCopies HoldTable",
+    "DeleteSnapshot RestoreSnapshot RemoveSnapshot CopyValues LoadValues HoldTable RenameTable "
+    "RenameEntry",
+    "Checkpoint Verify DrainServer Rebalance PromoteCopies SetQuota ChangeQuota",
     "Peers SnapshotPeers Replication"};
-constexpr int kServerRole = 3;
+constexpr int kServerRole = 4;
 
 // No message, so a handler that gets it does nothing.
 constexpr char kMalformed[] = "\xff";
-
-std::string PathOf(const pb::MethodDescriptor& method) {
-  return "/" + std::string(method.service()->full_name()) + "/" + std::string(method.name());
-}
-
-std::vector<const pb::MethodDescriptor*> AllMethods() {
-  std::vector<const pb::MethodDescriptor*> methods;
-  for (const char* const name : {ROWBANK_PROTO_FILES}) {
-    const pb::FileDescriptor* const file =
-        pb::DescriptorPool::generated_pool()->FindFileByName(name);
-    EXPECT_NE(file, nullptr) << name << " is not linked into this test";
-    for (int s = 0; file != nullptr && s < file->service_count(); ++s) {
-      for (int m = 0; m < file->service(s)->method_count(); ++m) {
-        methods.push_back(file->service(s)->method(m));
-      }
-    }
-  }
-  EXPECT_GE(methods.size(), 60);
-  return methods;
-}
 
 // An index into kRoles.
 int LowestRoleFor(const pb::MethodDescriptor& method) {
@@ -96,12 +70,9 @@ class Roles : public testing::Test {
 
   // `method` is as in "Rowbank.Lookup", and `request` is in protobuf's text format.
   absl::Status Call(const char* role, const std::string& method, const std::string& request) const {
-    const pb::MethodDescriptor& found =
-        *pb::DescriptorPool::generated_pool()->FindMethodByName("rowbank.v1." + method);
-    const std::unique_ptr<pb::Message> message(
-        pb::MessageFactory::generated_factory()->GetPrototype(found.input_type())->New());
-    EXPECT_TRUE(pb::TextFormat::ParseFromString(request, message.get())) << request;
-    return client_.Call(PathOf(found), TokenOf(role), message->SerializeAsString());
+    const pb::MethodDescriptor& found = MethodNamed(method);
+    return client_.Call(PathOf(found), TokenOf(role),
+                        MessageOf(found.input_type(), request)->SerializeAsString());
   }
 
   TempDir files_;
@@ -165,7 +136,7 @@ TEST_F(Roles, HealthAndReflectionNeedNoToken) {
                          list_services));
 }
 
-TEST_F(Roles, ARequestThatWouldDestroySomethingNeedsAnAdmin) {
+TEST_F(Roles, ARequestThatWouldDestroySomethingNeedsAnOwner) {
   struct Case {
     const char* method;
     const char* harmless;
@@ -183,8 +154,8 @@ TEST_F(Roles, ARequestThatWouldDestroySomethingNeedsAnAdmin) {
            {"SnapshotShards.AddSnapshot", "", "lease_ms: 1"}}) {
     SCOPED_TRACE(std::string(method) + " " + destructive);
     EXPECT_PRED1(ReachedItsHandler, Call("train", method, harmless));
-    EXPECT_ERROR(Call("train", method, destructive), kPermissionDenied, "the admin role");
-    EXPECT_PRED1(ReachedItsHandler, Call("admin", method, destructive));
+    EXPECT_ERROR(Call("train", method, destructive), kPermissionDenied, "the owner role");
+    EXPECT_PRED1(ReachedItsHandler, Call("owner", method, destructive));
   }
 }
 
@@ -195,14 +166,14 @@ TEST_F(Roles, AForwardedCallHasOnlyItsCallersRights) {
   EXPECT_ERROR(Call("read", "Rowbank.Push", push), kPermissionDenied, "train");
   EXPECT_OK(Call("train", "Rowbank.Push", push));
   EXPECT_OK(Call("read", "Rowbank.Lookup", "tables { table: 't' ids: [1,2,3,4,5,6] }"));
-  EXPECT_ERROR(Call("train", "Rowbank.DropTable", "table: 't'"), kPermissionDenied, "admin");
+  EXPECT_ERROR(Call("train", "Rowbank.DropTable", "table: 't'"), kPermissionDenied, "owner");
   EXPECT_EQ(Read(table, {1, 2, 3, 4, 5, 6}), (Floats{-1, -2, -3, -4, -5, -6}));
 }
 
 TEST_F(Roles, TheClientCanDoWhatItsRoleIsFor) {
   const Bank reader = As("read");
   const Bank trainer = As("train");
-  const Bank admin = As("admin");
+  const Bank owner = As("owner");
   const Ids ids = {1, 2, 3, 4};
   const Floats gradients = {1, 2, 3, 4};
   TableSpec spec = CountingSpec("t");
@@ -224,7 +195,7 @@ TEST_F(Roles, TheClientCanDoWhatItsRoleIsFor) {
 
   EXPECT_OK(ImportTable(trainer, {.name = "copy"}, files_ / "t.npy"));
   const auto refused = [](const absl::Status& status) {
-    return HasError(status, absl::StatusCode::kPermissionDenied, {"the admin role"});
+    return HasError(status, absl::StatusCode::kPermissionDenied, {"the owner role"});
   };
   EXPECT_TRUE(refused(trainer.CreateTable(spec, {.reset = true}).status()));
   EXPECT_TRUE(refused(trainer.DropTable("t")));
@@ -238,10 +209,12 @@ TEST_F(Roles, TheClientCanDoWhatItsRoleIsFor) {
   EXPECT_EQ(Read(seen, ids), (Floats{-1, -2, -3, -4}));
 
   EXPECT_OK(reader.Backup(files_ / "other"));
-  EXPECT_OK(admin.RestoreSnapshot("s"));
-  EXPECT_OK(admin.RestoreBackup(files_ / "backup"));
-  EXPECT_OK(admin.DeleteSnapshot("s"));
-  EXPECT_OK(admin.DropTable("t"));
+  EXPECT_OK(owner.RestoreSnapshot("s"));
+  EXPECT_OK(owner.RestoreBackup(files_ / "backup"));
+  EXPECT_OK(owner.DeleteSnapshot("s"));
+  EXPECT_OK(owner.RenameTable("t", "u"));
+  EXPECT_OK(owner.DropTable("u"));
+  EXPECT_ERROR(owner.SetQuota({}), kPermissionDenied, "the admin role");
 }
 
 TEST_F(Roles, NoNameInARequestBecomesAPath) {

@@ -67,7 +67,9 @@ class Walk {
   }
 
   void TakeValue(const std::string& value) {
-    if (std::exchange(awaited_, nullptr)->names.back() == "--server") result_.server = value;
+    const std::string& name = std::exchange(awaited_, nullptr)->names.back();
+    if (name == "--server") result_.server = value;
+    if (name == "--namespace") result_.namespace_name = value;
   }
 
   void OfferValues(const Option* option) {

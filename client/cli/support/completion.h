@@ -27,7 +27,9 @@ struct Completion {
   // those.
   std::string value;
   std::string prefix;  // What stands before the value in its word: "--table=".
-  std::string server;  // The value of --server, if the line has one.
+  // The values of --server and --namespace, if the line has them.
+  std::string server;
+  std::string namespace_name;
 };
 
 // Completes the last of `words`. The first word is the program's name.

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "client/cli/support/interrupt.h"
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -17,12 +18,25 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
 Context::Context() {
   const char* server = std::getenv("ROWBANK_SERVER");
   if (server != nullptr && *server != '\0') server_ = server;
+  if (const char* const name = std::getenv("ROWBANK_NAMESPACE")) namespace_ = name;
+}
+
+Reader Context::NamespaceReader() {
+  return [this](std::string_view name) {
+    namespace_ = name;
+    return ParseNamespace(name).status();
+  };
 }
 
 void Context::AddConnectionOptions(Command& command) {
   command
       .Add("--server HOST:PORT", "Any one server (default $ROWBANK_SERVER, or 127.0.0.1:7420)",
            Text(server_))
+      .Group(kGroup);
+  command
+      .Add("--namespace NAMESPACE",
+           "Of tables and snapshots (default $ROWBANK_NAMESPACE, or the token's)",
+           NamespaceReader())
       .Group(kGroup);
   command
       .Add("--timeout TIME", "How long to wait for an answer (default 5s to connect, then 60s)",
@@ -51,7 +65,7 @@ absl::StatusOr<CallOptions> Context::ConnectCall() const {
 
 absl::StatusOr<Bank> Context::Connect(Dtype wire_dtype) const {
   RB_ASSIGN_OR_RETURN(const CallOptions call, ConnectCall());
-  ConnectOptions options = {.wire_dtype = wire_dtype};
+  ConnectOptions options = {.wire_dtype = wire_dtype, .namespace_name = namespace_};
   options.timeout = timeout_.value_or(options.timeout);
   return Bank::Connect(server_, options, call);
 }

@@ -17,15 +17,18 @@ class Context {
  public:
   Context();
 
-  // Adds --server and --timeout.
+  // Adds --server, --namespace and --timeout.
   void AddConnectionOptions(Command& command);
-  // Adds --server, --timeout and --json.
+  // Adds those and --json.
   void AddOptions(Command& command);
-  // Adds a command that takes all three options.
+  // Adds a command that takes all four options.
   Command& AddCommand(Command& parent, const std::string& name, const std::string& summary,
                       const std::string& examples);
 
   const std::string& server() const { return server_; }
+  // It is empty unless --namespace or ROWBANK_NAMESPACE gives one.
+  const std::string& namespace_name() const { return namespace_; }
+  Reader NamespaceReader();
   std::optional<absl::Duration> timeout() const { return timeout_; }
   bool json() const { return json_; }
 
@@ -36,6 +39,7 @@ class Context {
 
  private:
   std::string server_ = "127.0.0.1:7420";
+  std::string namespace_;
   std::optional<absl::Duration> timeout_;
   bool json_ = false;
 };

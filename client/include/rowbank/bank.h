@@ -19,6 +19,7 @@
 #include "absl/time/time.h"
 #include "rowbank/call.h"
 #include "rowbank/credentials.h"
+#include "rowbank/namespaces.h"
 #include "rowbank/pooled_lookup.h"
 #include "rowbank/shard_map.h"
 #include "rowbank/slices.h"
@@ -43,6 +44,9 @@ struct ConnectOptions {
   Dtype wire_dtype = Dtype::kFloat32;
   // The settings for TLS and tokens. If unset, they come from Credentials::FromEnvironment().
   std::optional<Credentials> credentials = {};
+  // The namespace of the tables and snapshots. If it is empty, that is $ROWBANK_NAMESPACE, or else
+  // the one that the token is confined to, or else "default".
+  std::string namespace_name = {};
 };
 
 struct CreateOptions {
@@ -52,6 +56,20 @@ struct CreateOptions {
   bool* existed = nullptr;
   // Lets CreateSparse open a variable that was created from other values.
   bool resume = false;
+};
+
+struct Dropped {
+  std::vector<std::string> tables;
+  std::vector<std::string> snapshots;
+};
+
+struct DropOptions {
+  // Also deletes the snapshots whose names match the pattern, or whose tables all do.
+  bool snapshots = false;
+  // Only finds out what would go.
+  bool dry_run = false;
+  // The result of a dry run that a user has agreed to. What has come to match since then is spared.
+  std::optional<Dropped> only = {};
 };
 
 // One table's share of a lookup.
@@ -110,6 +128,14 @@ class Bank {
   // Returns the newest map that this connection has seen. In a cluster on etcd, shards can move.
   ShardMap shard_map() const;
 
+  // Every call concerns this namespace, except for ListNamespaces.
+  std::string namespace_name() const;
+  absl::StatusOr<NamespaceInfo> DescribeNamespace(const CallOptions& call = {}) const;
+  // Replaces all three limits. It takes the admin role.
+  absl::StatusOr<NamespaceInfo> SetQuota(const Quota& quota, const CallOptions& call = {}) const;
+  // Returns those that have a table, a snapshot or a quota, by name. A confined token gets its own.
+  absl::StatusOr<std::vector<NamespaceInfo>> ListNamespaces(const CallOptions& call = {}) const;
+
   // Creates a table, or opens it if it exists with the same spec. With another spec it fails with
   // AlreadyExists, and shows the difference.
   absl::StatusOr<Table> CreateTable(const TableSpec& spec, const CreateOptions& options = {},
@@ -135,7 +161,17 @@ class Bank {
                                           const CallOptions& call = {}) const;
   // Returns all tables, in the order of their names.
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& call = {}) const;
+  // Returns those whose names match a pattern, in which * is any characters and ? is any one.
+  absl::StatusOr<std::vector<TableInfo>> FindTables(std::string_view pattern,
+                                                    const CallOptions& call = {}) const;
   absl::Status DropTable(std::string_view name, const CallOptions& call = {}) const;
+  // Drops the tables whose names match a pattern, one by one. If one is frozen, it drops none.
+  absl::StatusOr<Dropped> DropTables(std::string_view pattern, const DropOptions& options = {},
+                                     const CallOptions& call = {}) const;
+  // Flushes, gives a table a name that is free, and returns a new handle. The table keeps its rows,
+  // their state and its step. Its old handles get NotFound, once the writes they began are whole.
+  absl::StatusOr<Table> RenameTable(std::string_view name, std::string_view new_name,
+                                    const CallOptions& call = {}) const;
 
   // Serves many tables in one round trip. A table may appear more than once.
   absl::Status Lookup(std::span<const TableLookup> lookups, const CallOptions& call = {}) const;

@@ -44,6 +44,9 @@ struct TableInfo {
   int64_t rows_stored = 0;  // Rows that have been written and not deleted.
   int64_t step = 0;         // The highest step of any push.
   bool temporary = false;   // It is dropped when the process that made it ends.
+  // The clients that have written to it in the last minute and are still connected. Only
+  // Table::Describe and Bank::ListTables fill it in.
+  std::vector<std::string> writers = {};
 };
 
 struct RejectedRow {

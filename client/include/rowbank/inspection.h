@@ -84,7 +84,7 @@ struct TableStats {
   std::vector<RowSummary> stalest;  // By last step.
 };
 
-// This and FindNearest have the servers go through every stored row, at a low priority. Each row
+// This and the searches have the servers go through every stored row, at a low priority. Each row
 // counts once, as it was at some moment of the call.
 absl::StatusOr<TableStats> GetTableStats(const Table& table, const StatsOptions& options = {},
                                          const CallOptions& call = {});
@@ -97,7 +97,7 @@ enum class Metric {
 struct NearestOptions {
   int top = 10;  // Up to 10,000.
   Metric metric = Metric::kCosine;
-  std::vector<IdOrKey> exclude = {};  // Up to 10,000 rows to leave out.
+  std::vector<IdOrKey> exclude = {};  // Up to 65,535 rows to leave out.
   ProgressCallback progress = {};
 };
 
@@ -115,5 +115,29 @@ absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, std::span<
 absl::StatusOr<std::vector<Neighbor>> FindNearest(const Table& table, const IdOrKey& row,
                                                   const NearestOptions& options = {},
                                                   const CallOptions& call = {});
+
+struct SearchOptions {
+  int top = 10;  // Up to 10,000.
+  Metric metric = Metric::kDot;
+  // None, or for each query up to 65,536 rows to leave out. For string keys, pass Keys::ids().
+  std::vector<std::vector<int64_t>> exclude = {};
+  ProgressCallback progress = {};
+};
+
+// Query i has the places from i * top on, of which it fills counts[i], best first. It fills all of
+// them unless the table has too few rows. The others have the id -1 and a score of minus infinity.
+struct SearchResult {
+  int top = 0;
+  std::vector<int> counts;
+  std::vector<int64_t> ids;
+  std::vector<double> scores;
+  std::vector<std::string> keys = {};  // It is empty unless the table has string keys.
+};
+
+// Does what FindNearest does for many queries at once, which are row-major. The table may be a
+// snapshot's. See docs/search.md.
+absl::StatusOr<SearchResult> Search(const Table& table, std::span<const float> queries,
+                                    const SearchOptions& options = {},
+                                    const CallOptions& call = {});
 
 }  // namespace rowbank

@@ -34,6 +34,7 @@ from rowbank._errors import (
     WriteOutcome,
 )
 from rowbank._extension import native as _extension_module
+from rowbank._housekeeping import Dropped, NamespaceInfo, Quota
 from rowbank._inspection import Neighbor, NormStats, RowState, RowSummary, ShardStats, TableStats
 from rowbank._keys import key_id
 from rowbank._limits import max_tensor_bytes, set_max_tensor_bytes
@@ -76,6 +77,7 @@ __all__ = [
     "Constant",
     "DataLossError",
     "DeadlineExceededError",
+    "Dropped",
     "Error",
     "ExportResult",
     "FailedPreconditionError",
@@ -87,6 +89,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidTypeError",
     "LiveRowsWarning",
+    "NamespaceInfo",
     "Neighbor",
     "NormStats",
     "Normal",
@@ -98,6 +101,7 @@ __all__ = [
     "Pending",
     "PermissionDeniedError",
     "Pipeline",
+    "Quota",
     "RankError",
     "ResourceExhaustedError",
     "RowState",

@@ -25,6 +25,7 @@ from rowbank._arrays import (
 from rowbank._bags import Bags, Mode
 from rowbank._connection import OpenTable, open_connections
 from rowbank._credentials import ANONYMOUS, Credentials
+from rowbank._dialing import scope_of
 from rowbank._errors import (
     Checking,
     InvalidArgumentError,
@@ -33,6 +34,7 @@ from rowbank._errors import (
     warn_of_rejected,
 )
 from rowbank._extension import native
+from rowbank._housekeeping import Housekeeping
 from rowbank._keys import Names, as_names, ids_of
 from rowbank._pending import Pending
 from rowbank._policies import ADMIT_WINDOW, encode_settings
@@ -71,13 +73,15 @@ _Lookups: TypeAlias = "Iterable[tuple[Table, ArrayLike | Bags]]"
 _Gradients: TypeAlias = "Mapping[Table, Any] | Iterable[tuple[Table, Any]]"
 _Write: TypeAlias = "Callable[..., native._Rejected]"
 
-_REFERENCE_VERSION = 1
+# Version 2 is for a table outside the default namespace.
+_REFERENCE_VERSION = 2
 
 
 def connect(
     address: str | None = None,
     timeout: float = 60,
     *,
+    namespace: str | None = None,
     wire_dtype: Any = "float32",
     tls: bool | None = None,
     tls_ca: PathLike | None = None,
@@ -90,6 +94,9 @@ def connect(
     """Connects to a cluster through the HOST:PORT of any one of its servers.
 
     Without an `address` it takes ROWBANK_SERVER, or else 127.0.0.1:7420.
+
+    Tables and snapshots are those of one `namespace`. By default it is ROWBANK_NAMESPACE, or else
+    the one that the token is confined to, or else "default".
 
     This and each later call keep trying for `timeout` seconds while nothing is answered, which
     covers a server's restart.
@@ -117,6 +124,7 @@ def connect(
             "address": as_text(
                 _dialing.default_address() if address is None else address, "address"
             ),
+            "namespace": "" if namespace is None else _as_namespace(namespace),
             "timeout": as_timeout(timeout),
             "wire_dtype": as_dtype(wire_dtype, "wire_dtype"),
             "credentials": Credentials.of(tls, tls_server_name, token, **files),
@@ -126,7 +134,7 @@ def connect(
     return bank
 
 
-class Bank(SnapshotCalls):
+class Bank(SnapshotCalls, Housekeeping):
     """A connection, from `rowbank.connect` or `rowbank.local`. Safe across threads.
 
     Calls retry through a server's restart, and a write applies exactly once. The writes of one
@@ -386,13 +394,14 @@ class Bank(SnapshotCalls):
         handle = connection.open_snapshot_table(_snapshots.as_name(snapshot), name)
         return self._adopt(handle, snapshot=snapshot)
 
-    def tables(self) -> dict[str, TableInfo]:
-        """Every table's spec and counts, by name and in the names' order."""
-        return _snapshots.decode_tables(self._connection().list_tables())
+    def rename_table(self, name: str, new_name: str) -> Table:
+        """Gives a table a name that is free, and returns a new handle to it.
 
-    def drop_table(self, name: str) -> None:
-        """Deletes a table and its rows. A frozen one has to be unfrozen first."""
-        self._connection().drop_table(as_text(name, "a table's name"))
+        The table keeps its rows, their state and its step. Its old handles raise NotFoundError.
+        """
+        name, new_name = as_text(name, "a table's name"), as_text(new_name, "a table's name")
+        self.flush()
+        return self._adopt(native.rename_table(self._connection(), name, new_name))
 
     @overload
     def lookup(self, requests: Mapping[Table, ArrayLike | Bags]) -> dict[Table, Floats]: ...
@@ -536,7 +545,7 @@ class Bank(SnapshotCalls):
     def _adopt(self, handle: native.Table, *, snapshot: str | None = None) -> Table:
         more = {} if snapshot is None else {"snapshot": snapshot}
         table = _make_table(handle.info() | more, self._origin, self)
-        table._opened[self] = self._tables.setdefault(table._key, OpenTable(handle))
+        table._opened[self] = self._tables.setdefault(table._identity, OpenTable(handle))
         return table
 
     def _adopt_created(self, opened: _creation.Opened, resumes: bool) -> Table:
@@ -550,7 +559,9 @@ class Bank(SnapshotCalls):
         self._connection()
         opened = table._opened.get(self)
         if opened is None:
-            opened = table._opened[self] = self._tables.get(table._key) or self._open_same(table)
+            opened = table._opened[self] = self._tables.get(table._identity) or self._open_same(
+                table
+            )
         if (handle := opened.handle) is None:  # Another thread has just closed the Bank.
             raise self._closed_error()
         return handle
@@ -561,7 +572,7 @@ class Bank(SnapshotCalls):
             raise NotFoundError(
                 f"table {table.name!r} at {self.address} is not the one that this handle was "
                 "made for, which has been reset or dropped, pruned or restored, or is on "
-                "another cluster; bank.table(name) opens the present one"
+                "another cluster or in another namespace; bank.table(name) opens the present one"
             )
         return present._opened[self]
 
@@ -648,7 +659,7 @@ class Table(TableReads):
     Ids may be lists, arrays of any integer type or a framework's tensors, in any shape. A uint64
     counts by its bits. A table of string keys takes str or bytes wherever others take ids.
 
-    Once the table is dropped, reset or restored, calls raise NotFoundError.
+    Once the table is dropped, renamed, reset or restored, calls raise NotFoundError.
 
     A copy or a pickle of a handle refers to the same live rows. Handles to one table are equal.
     """
@@ -849,7 +860,8 @@ class Table(TableReads):
         bound = "" if self.rows is None else f" rows={self.rows}"
         bound += "" if self.snapshot is None else f" snapshot={self.snapshot!r}"
         bound += ' keys="string"' if self.keys == "string" else ""
-        return f"<rowbank.Table {self.name!r} dim={self.dim}{bound} at {self._origin['address']}>"
+        where = _dialing.describe(self._origin)
+        return f"<rowbank.Table {self.name!r} dim={self.dim}{bound} at {where}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table._from_reference, (self._reference(), self._latest_origin()["credentials"])
@@ -865,7 +877,8 @@ class Table(TableReads):
         origin = dict(self._latest_origin())
         if origin.pop("credentials") == ANONYMOUS:
             origin["anonymous"] = True
-        return {"version": _REFERENCE_VERSION, "bank": origin, "table": dict(self._fields)}
+        version = _REFERENCE_VERSION if "namespace" in origin else 1
+        return {"version": version, "bank": origin, "table": dict(self._fields)}
 
     @classmethod
     def _from_reference(
@@ -879,7 +892,7 @@ class Table(TableReads):
         if reference["version"] > _REFERENCE_VERSION:
             raise InvalidArgumentError(
                 f"this table handle was saved in format {reference['version']} by a newer "
-                f"Rowbank; this one reads format {_REFERENCE_VERSION}"
+                f"Rowbank; this one reads up to format {_REFERENCE_VERSION}"
             )
         origin = dict(reference["bank"])
         by_default = ANONYMOUS if origin.pop("anonymous", False) else Credentials(is_saved=True)
@@ -926,8 +939,14 @@ class SparseVariable(SparseReads, Table):
     def __repr__(self) -> str:
         return (
             f"<rowbank.SparseVariable {self.name!r} shape={self.shape} nnz={self.nnz} "
-            f"at {self._origin['address']}>"
+            f"at {_dialing.describe(self._origin)}>"
         )
+
+
+def _as_namespace(name: str) -> str:
+    if not as_text(name, "namespace"):
+        raise InvalidArgumentError('namespace must not be empty: the default one is "default"')
+    return name
 
 
 def _make_table(fields: dict[str, Any], origin: dict[str, Any], bank: Bank | None) -> Table:
@@ -941,7 +960,7 @@ def open_banks() -> list[Bank]:
 
 def _bank_for_unpickled_table(origin: dict[str, Any]) -> Bank:
     """Prefers an open Bank of the table's cluster: a local server has a new port at each start."""
-    usable = [bank for bank in open_banks() if bank._origin["cluster"] == origin["cluster"]]
+    usable = [bank for bank in open_banks() if scope_of(bank._origin) == scope_of(origin)]
     if usable:
         return next((b for b in usable if b.wire_dtype == origin["wire_dtype"]), usable[0])
     return Bank._shared_for(origin)

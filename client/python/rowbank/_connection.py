@@ -25,8 +25,8 @@ _POLL_SECONDS = 0.005
 _log = logging.getLogger("rowbank")
 # The open connections of this process, oldest first.
 _open: weakref.WeakValueDictionary[int, Connection] = weakref.WeakValueDictionary()
-# The connections of unpickled handles, by address, cluster, wire dtype and credentials.
-_shared: dict[tuple[str, int, str, Credentials], Connection] = {}
+# The connections of unpickled handles, by address, scope, wire dtype and credentials.
+_shared: dict[tuple[str, tuple[int, str], str, Credentials], Connection] = {}
 # These keep alive the connections that have asynchronous pushes which nobody has waited for, and
 # those that have a write which was cut short.
 _pushing: set[Connection] = set()
@@ -49,7 +49,7 @@ class Connection:
     def __init__(self, origin: dict[str, Any]) -> None:
         self._origin = origin  # The arguments of connect() and, once known, the cluster's id.
         self._native: native.Bank | None = None
-        self._tables: weakref.WeakValueDictionary[tuple[int, int], OpenTable] = (
+        self._tables: weakref.WeakValueDictionary[tuple[int, int, str], OpenTable] = (
             weakref.WeakValueDictionary()
         )
         self._pushes = PushesUnderWay()
@@ -61,6 +61,11 @@ class Connection:
     def address(self) -> str:
         """The HOST:PORT by which the cluster was reached."""
         return str(self._origin["address"])
+
+    @property
+    def namespace(self) -> str:
+        """The namespace of this Bank's tables and snapshots."""
+        return _dialing.namespace_of(self._origin)
 
     @property
     def wire_dtype(self) -> str:
@@ -96,7 +101,8 @@ class Connection:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<rowbank.Bank at {self.address}{', closed' if self.closed else ''}>"
+        where = _dialing.describe(self._origin)
+        return f"<rowbank.Bank at {where}{', closed' if self.closed else ''}>"
 
     def __copy__(self: _Self) -> _Self:
         return self
@@ -110,7 +116,12 @@ class Connection:
     @classmethod
     def _shared_for(cls: type[_Self], origin: dict[str, Any]) -> _Self:
         """This process's one Bank for the handles unpickled from `origin`. It connects on use."""
-        key = (origin["address"], origin["cluster"], origin["wire_dtype"], origin["credentials"])
+        key = (
+            origin["address"],
+            _dialing.scope_of(origin),
+            origin["wire_dtype"],
+            origin["credentials"],
+        )
         shared = _shared.get(key)
         if shared is None or shared.closed:
             shared = _shared[key] = cls(origin)

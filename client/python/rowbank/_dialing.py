@@ -12,6 +12,7 @@ from rowbank._errors import UnauthenticatedError
 from rowbank._extension import native
 
 _DEFAULT_ADDRESS = "127.0.0.1:7420"
+DEFAULT_NAMESPACE = "default"
 
 # What this process last gave to `connect` for each address.
 _given: dict[str, Credentials] = {}
@@ -21,8 +22,24 @@ def default_address() -> str:
     return _address_in_environment() or _DEFAULT_ADDRESS
 
 
+def namespace_of(origin: dict[str, Any]) -> str:
+    """It is empty until a connection that leaves the choice to the environment has been made."""
+    return str(origin.get("namespace", DEFAULT_NAMESPACE))
+
+
+def scope_of(origin: dict[str, Any]) -> tuple[int, str]:
+    """Returns the cluster and the namespace, within which a name stands for one table."""
+    return origin["cluster"], namespace_of(origin)
+
+
+def describe(origin: dict[str, Any]) -> str:
+    """Returns the address and, unless that is the default one, the namespace."""
+    inside = f" in namespace {origin['namespace']!r}" if "namespace" in origin else ""
+    return f"{origin['address']}{inside}"
+
+
 def dial(origin: dict[str, Any]) -> tuple[native.Bank, dict[str, Any]]:
-    """Returns a connection, and `origin` with the address that it has and the cluster's id."""
+    """Returns a connection, and `origin` with the address, cluster and namespace that it has."""
     address, credentials = origin["address"], origin["credentials"]
     if not credentials.is_saved:
         connection, origin = _dial(origin, address, credentials)
@@ -50,10 +67,18 @@ def _dial(
     origin: dict[str, Any], address: str, credentials: Credentials
 ) -> tuple[native.Bank, dict[str, Any]]:
     connection = native.Bank(
-        address, origin["timeout"], origin["wire_dtype"], credentials.tls, credentials.overrides()
+        address,
+        origin["timeout"],
+        origin["wire_dtype"],
+        credentials.tls,
+        credentials.overrides(),
+        namespace_of(origin),
     )
     reached = {"address": address, "credentials": credentials, "cluster": connection.cluster_id()}
-    return connection, origin | reached
+    origin = origin | reached | {"namespace": connection.namespace_name()}
+    if origin["namespace"] == DEFAULT_NAMESPACE:
+        del origin["namespace"]
+    return connection, origin
 
 
 def _address_in_environment() -> str | None:

@@ -93,8 +93,13 @@ class Handle:
         """
         return "bfloat16" if self._info.dtype == "bfloat16" else np.dtype(self._info.dtype)
 
+    @property
+    def _identity(self) -> tuple[int, int, str]:
+        """A renamed table keeps its key, but its old handles no longer work."""
+        return *self._key, self.name
+
     def __eq__(self, other: object) -> bool:
-        return self._key == other._key if isinstance(other, Handle) else NotImplemented
+        return self._identity == other._identity if isinstance(other, Handle) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.name)  # Which reopen() keeps.

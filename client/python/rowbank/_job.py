@@ -141,7 +141,12 @@ def first_or_later(
         made.append(make(True))
         return ""
 
-    once(world, f"{verb} table {name!r}", connection.cluster_id(), work)
+    once(
+        world,
+        f"{verb} table {name!r}",
+        (connection.cluster_id(), connection.namespace_name()),
+        work,
+    )
     return made[0] if made else make(False)
 
 

@@ -40,6 +40,7 @@ def local(
     shards: int | None = None,
     sync: bool = True,
     timeout: float = 60,
+    namespace: str = "default",
     wire_dtype: Any = "float32",
 ) -> Bank:
     """Runs a server on a free loopback port, with its data in `path`, and connects to it.
@@ -56,6 +57,7 @@ def local(
         sync: If false, a write is acknowledged before it is on disk. It then outlasts a crash of
             any process, but a power loss may take it, even after `flush`.
         timeout: As in `connect`. It also bounds the wait for the server to start.
+        namespace: That of the Bank's tables and snapshots. ROWBANK_NAMESPACE is ignored.
         wire_dtype: As in `connect`.
     """
     _fork.refuse_if_forked()
@@ -85,7 +87,9 @@ def local(
             )
         server.users += 1
     try:
-        bank = connect(server.address, timeout, wire_dtype=wire_dtype, tls=False, token="")
+        bank = connect(
+            server.address, timeout, namespace=namespace, wire_dtype=wire_dtype, tls=False, token=""
+        )
     except BaseException:
         server.release()
         raise

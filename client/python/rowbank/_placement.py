@@ -23,6 +23,7 @@ from rowbank._arrays import Floats
 from rowbank._bank import Bank, SparseVariable, Table
 from rowbank._builder import Temporary, building
 from rowbank._contents import Contents, CopiedRows
+from rowbank._dialing import scope_of
 from rowbank._errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
 from rowbank._extension import native
 
@@ -365,7 +366,7 @@ class Placement:
         if led:
             return True
         theirs, summary = json.loads(text)
-        elsewhere = summary["table"]["bank"]["cluster"] != bank._origin["cluster"]
+        elsewhere = scope_of(summary["table"]["bank"]) != scope_of(bank._origin)
         if elsewhere:
             work()
         elif theirs == own:
@@ -383,7 +384,7 @@ class Placement:
 
     def take_over(self, summary: dict[str, Any]) -> None:
         table, bank = Table._from_reference(summary["table"]), self.table.bank
-        if table._origin["cluster"] == bank._origin["cluster"]:
+        if scope_of(table._origin) == scope_of(bank._origin):
             table._bank, table._borrows_bank = bank, False
         if table != self.table:
             self._move_to(table, temporary=summary["temporary"])
@@ -489,7 +490,7 @@ class Placement:
     def _move_to(self, table: Table, *, temporary: bool) -> None:
         """Points this layer at `table`, and with it the others that must have the same rows."""
         left = self.table
-        same_name = table.name == left.name and table._origin["cluster"] == left._origin["cluster"]
+        same_name = table.name == left.name and scope_of(table._origin) == scope_of(left._origin)
         movers = [one for one in _all if one.table == left] if same_name else self._own()
         if not temporary:
             movers += [one for one in _all if one._model is self._model and one.home == table.name]

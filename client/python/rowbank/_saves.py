@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rowbank import _snapshots
+from rowbank import _dialing, _snapshots
 from rowbank._arrays import PathLike, as_path
 from rowbank._bank import Bank, SparseVariable, Table
 from rowbank._errors import (
@@ -46,7 +46,11 @@ _log = logging.getLogger("rowbank")
 
 
 def cluster_of(bank: Bank) -> str:
-    return f"{bank._connection().cluster_id():016x}"
+    """Names the cluster and the namespace, in letters and digits."""
+    cluster = f"{bank._connection().cluster_id():016x}"
+    if bank.namespace == _dialing.DEFAULT_NAMESPACE:
+        return cluster
+    return f"{cluster}n{bank.namespace.encode().hex()}"
 
 
 def write(
@@ -200,7 +204,8 @@ class Save:
             why = (
                 "it has been deleted"
                 if cluster_of(bank) == cluster
-                else "they were saved on another cluster. A save made with backup=True loads on any"
+                else "they were saved on another cluster or in another namespace. A save made with "
+                "backup=True loads anywhere"
             )
             raise NotFoundError(
                 f"the rows of table {', '.join(map(repr, group))} are missing: the save in "

@@ -210,6 +210,8 @@ class TableInfo:
     padding_key: str | None = None
     temporary: bool = False
     """Whether it holds a copy's rows, and is dropped when the process that made it ends."""
+    writers: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """The clients that have written to it in the last minute, and are still connected."""
 
 
 _OPTIMIZERS = (SGD, Adagrad, RowwiseAdagrad, Adam, RowwiseAdam, Ftrl)
@@ -274,11 +276,11 @@ def keep_same_state(one: Optimizer, other: Optimizer) -> bool:
 
 def decode_info(fields: dict[str, Any]) -> TableInfo:
     """Reads a spec that the extension has made. That of a handle has no counts, so they are 0."""
-    fields = {"rows_stored": 0, "step": 0, "temporary": False, **fields}
+    fields = {"rows_stored": 0, "step": 0, "temporary": False, "writers": (), **fields}
     info = {field.name: fields[field.name] for field in dataclasses.fields(TableInfo)}
     info["optimizer"] = _decode(fields["optimizer"], _OPTIMIZERS)
     info["init"] = _decode(fields["init"], _INITIALIZERS)
-    info["altered"] = tuple(fields["altered"])
+    info["altered"], info["writers"] = tuple(fields["altered"]), tuple(fields["writers"])
     return TableInfo(**info)
 
 

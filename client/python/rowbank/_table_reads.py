@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any, Literal, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rowbank import _inspection, _transfer
+from rowbank import _inspection, _search, _transfer
 from rowbank._arrays import (
     ArrayLike,
     Floats,
@@ -122,6 +123,27 @@ class TableReads(Handle):
             exclude: Ids or keys of more rows to leave out.
         """
         return _inspection.nearest(self._handle(), self._info, key, vector, top, metric, exclude)
+
+    def search(
+        self,
+        queries: ArrayLike,
+        *,
+        top: int = 10,
+        metric: Literal["dot", "cosine"] = "dot",
+        exclude: Any = None,
+    ) -> tuple[NDArray[Any], Floats]:
+        """The ids and the scores of each query's best stored rows, by an exact search.
+
+        Both arrays have the shape (len(queries), top). A higher score comes first, and of equal
+        scores the lower id. A table of string keys gives those in place of the ids. If there are
+        too few rows, the rest is filled with -1, or None for a key, and a score of -inf.
+
+        Args:
+            queries: A matrix with a row for each query, or a single vector.
+            exclude: For each query, the ids or keys of rows to leave out: a list of lists or sets,
+                a matrix, `Bags`, or a SciPy matrix whose non-zero columns are the ids.
+        """
+        return _search.search(self._handle(), self._info, queries, top, metric, exclude)
 
     def export(
         self,

@@ -2,7 +2,7 @@
 import { LiveChart } from "./charts.js";
 import {
   ask, byId, bytes, counted, decoded, headings, link, make, milliseconds, number, percent, place,
-  short, whole,
+  printable, short, tableIn, whole,
 } from "./common.js";
 
 const HISTORY_SECONDS = 300;
@@ -45,6 +45,7 @@ const SERVER_COLUMNS = {
 };
 
 const TABLE_COLUMNS = {
+  Namespace: (table) => table.namespace,
   Dim: (table) => whole(table.dim),
   Rows: (table) => whole(table.rows_stored),
   Step: (table) => whole(table.step),
@@ -53,22 +54,23 @@ const TABLE_COLUMNS = {
   "Rows written/s": (table) => short(table.rows_written_per_second),
   "Gradient norm": (table) => number(table.gradient_norm),
   Staleness: (table) => table.staleness?.toFixed(1) ?? "–",
+  "Written by": (table) => printable(table.writers.join("; ")) || "–",
 };
 
-function serverRow(server) {
+function serverRow(server, columns) {
   if (server.error === undefined) {
-    return make("tr", ...Object.values(SERVER_COLUMNS).map((text) => make("td", text(server))));
+    return make("tr", ...columns.map((name) => make("td", SERVER_COLUMNS[name](server))));
   }
   const cause = make("td", server.error);
-  cause.colSpan = Object.keys(SERVER_COLUMNS).length - 1;
+  cause.colSpan = columns.length - 1;
   return make("tr.error", make("td", server.address), cause);
 }
 
-// By encoded name. The rows stay in place, so that a click or the focus is not lost at an update.
+// By table, as the address has it. The rows stay in place, so that a click or the focus is not lost at an update.
 let tableRows = new Map();
 
 function showTables(tables) {
-  const names = tables.map((table) => encodeURIComponent(table.name));
+  const names = tables.map((table) => tableIn(table.namespace, encodeURIComponent(table.name)));
   if (names.join() !== [...tableRows.keys()].join()) {
     const cells = () => Object.keys(TABLE_COLUMNS).map(() => make("td"));
     tableRows = new Map(names.map((name) => [name, make("tr", make("td", link(name)), ...cells())]));
@@ -95,7 +97,7 @@ function showHealth(good, text) {
   Object.assign(byId("health"), { className: `badge ${good ? "good" : "error"}`, textContent: text });
 }
 
-function show({ time, cluster_id, total, servers, tables }) {
+function show({ time, cluster_id, total, servers, tables, confined_to }) {
   const up = servers.filter((server) => server.error === undefined);
   const all = counted(servers.length, "server");
   const down = servers.length - up.length;
@@ -106,7 +108,12 @@ function show({ time, cluster_id, total, servers, tables }) {
   if (time !== samples.at(-1)?.time) samples.push({ ...total, time });
   while (Math.abs(samples[0].time - time) > HISTORY_SECONDS) samples.shift();
   for (const chart of charts) chart.draw(samples);
-  byId("servers").replaceChildren(headings(Object.keys(SERVER_COLUMNS)), ...servers.map(serverRow));
+  // A token that is confined to a namespace gets no figure in which the others have a part.
+  for (const chart of charts.slice(1)) chart.node.hidden = confined_to !== "";
+  const columns = Object.keys(SERVER_COLUMNS).slice(0, confined_to === "" ? undefined : 2);
+  const rows = servers.map((server) => serverRow(server, columns));
+  byId("servers").replaceChildren(headings(columns), ...rows);
+  byId("tables").classList.toggle("one-namespace", tables.every((table) => table.namespace === "default"));
   showTables(tables);
 }
 

@@ -30,12 +30,19 @@ export const printable = (text) =>
     return c < "\x80" ? `\\x${hex.padStart(2, "0")}` : `\\u${hex.padStart(4, "0")}`;
   });
 
-// What is shown is in the address, as #table=NAME&key=KEY. Both stay percent-encoded, since a key
-// may be any bytes.
+// What is shown is in the address, as #table=NAME&namespace=NAME&key=KEY. All stay percent-encoded,
+// since a key may be any bytes. A `table` is its name, followed by the parameter for its namespace
+// unless that is the default one.
+export function tableIn(namespace, name) {
+  return [undefined, "default"].includes(namespace) ? name : `${name}&namespace=${namespace}`;
+}
+
+export const nameOf = (table) => decoded(table.split("&")[0]);
+
 export function place() {
   const parts = location.hash.slice(1).split("&").map((part) => part.split("="));
-  const { table, key } = Object.fromEntries(parts);
-  return { table, key };
+  const { table, namespace, key } = Object.fromEntries(parts);
+  return { table: table === undefined ? table : tableIn(namespace, table), key };
 }
 
 export function decoded(encoded) {
@@ -50,7 +57,7 @@ export function decoded(encoded) {
 }
 
 export function link(table, key) {
-  const text = decoded(key ?? table);
+  const text = key === undefined ? nameOf(table) : decoded(key);
   const node = text === "" ? make("a.quiet", "(empty)") : make("a.name", text);
   node.href = key === undefined ? `#table=${table}` : `#table=${table}&key=${key}`;
   node.title = text;

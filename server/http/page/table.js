@@ -1,7 +1,7 @@
 // The chosen table: its stats, and the search for a row.
 import { barChart, strip } from "./charts.js";
 import {
-  ask, byId, bytes, counted, decoded, headings, link, make, number, place, whole,
+  ask, byId, bytes, counted, decoded, headings, link, make, nameOf, number, place, whole,
 } from "./common.js";
 
 // Shows in `note` how a read is going. The reads of one part go one at a time, since each may have
@@ -110,7 +110,7 @@ function visit(again) {
   shownTable = table;
   if (table === undefined) return;
   if (changed) {
-    byId("table-name").replaceChildren(make("span.name", decoded(table)));
+    byId("table-name").replaceChildren(make("span.name", nameOf(table)));
     for (const id of ["table-spec", "stats"]) byId(id).replaceChildren();
   }
   if (changed || again) {

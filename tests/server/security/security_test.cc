@@ -16,18 +16,39 @@ TEST(Tokens, GiveTheirRolesAndOnlyWhenWhole) {
                                                           "  read\t0123456789abcdef  # Ada\r\n"
                                                           "server first-of-the-servers\n"
                                                           "server second-of-the-servers"));
-  EXPECT_EQ(tokens.RoleOf("0123456789abcdef"), Role::kRead);
-  EXPECT_EQ(tokens.RoleOf("second-of-the-servers"), Role::kServer);
+  EXPECT_EQ(tokens.Find("0123456789abcdef")->role, Role::kRead);
+  EXPECT_EQ(tokens.Find("second-of-the-servers")->role, Role::kServer);
   EXPECT_EQ(tokens.server_token(), "first-of-the-servers");
   for (const char* other : {"", "0123456789abcde", "0123456789abcdef0", "0123456789ABCDEF"}) {
-    EXPECT_EQ(tokens.RoleOf(other), std::nullopt) << other;
+    EXPECT_EQ(tokens.Find(other), nullptr) << other;
   }
 }
 
+TEST(Tokens, MayHaveANamespaceAndAName) {
+  ASSERT_OK_AND_ASSIGN(
+      const Tokens tokens,
+      Tokens::Parse("owner token-of-the-ads-team name=nightly namespace=ads # Ada\n"
+                    "admin token-of-an-old-team namespace=default\n"
+                    "admin token-of-the-operator"));
+  const Caller& team = *tokens.Find("token-of-the-ads-team");
+  EXPECT_TRUE(team.confined && team.ns == "ads" && team.name == "nightly");
+  const Caller& old = *tokens.Find("token-of-an-old-team");
+  EXPECT_TRUE(old.confined && old.ns.empty());
+  EXPECT_EQ(old.role, Role::kOwner);
+  const Caller& unnamed = *tokens.Find("token-of-the-operator");
+  EXPECT_FALSE(unnamed.confined);
+  EXPECT_THAT(unnamed.name, testing::MatchesRegex("admin-[0-9a-f]{8}"));
+}
+
 TEST(Tokens, ABadLineIsNamedAndNotShown) {
-  for (const char* line : {"hush-hush-hush-hush", "hush-hush-hush-hush read", "read hush",
-                           "read hush-hush-hush-hush more", "read hush-hush-hush-hush\x7f",
-                           "read #hush-hush-hush-hush", "admin hush-0123456789abcdef"}) {
+  for (const char* line :
+       {"hush-hush-hush-hush", "hush-hush-hush-hush read", "read hush",
+        "read hush-hush-hush-hush more", "read hush-hush-hush-hush\x7f",
+        "read #hush-hush-hush-hush", "admin hush-0123456789abcdef",
+        "read hush-hush-hush-hush namespace=", "read hush-hush-hush-hush namespace=hush/hush",
+        "read hush-hush-hush-hush namespace=a namespace=b", "read hush-hush-hush-hush Namespace=a",
+        "read hush-hush-hush-hush namespace = a", "read namespace=hush-hush-hush-hush",
+        "server hush-hush-hush-hush namespace=a"}) {
     const absl::Status status =
         Tokens::Parse(std::string("read hush-0123456789abcdef\n") + line).status();
     EXPECT_ERROR(status, kInvalidArgument, "line 2") << line;

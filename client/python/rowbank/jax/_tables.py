@@ -227,4 +227,6 @@ def _check_tables(tables: Mapping[str, Table]) -> None:
                 f"look up its features together: {{{first!r}: {{'a': ids, 'b': other_ids}}}}"
             )
     if len({cluster_of(table.bank) for table in names}) > 1:
-        raise InvalidArgumentError("the tables are on several clusters: make one Tables for each")
+        raise InvalidArgumentError(
+            "the tables are on several clusters or namespaces: make a Tables for each"
+        )

@@ -22,6 +22,7 @@ import keras
 from rowbank import _conversion
 from rowbank._bank import SparseVariable, Table, open_banks
 from rowbank._contents import Contents, CopiedRows, InitialRows
+from rowbank._dialing import scope_of
 from rowbank._errors import NotFoundError
 from rowbank._placement import Placement
 from rowbank._saved_rows import FORMAT
@@ -123,7 +124,7 @@ def _new_rows(
     source: Table, described: dict[str, Any], initial: Callable[[], Contents] | None
 ) -> Rows:
     banks = open_banks()
-    if banks and all(bank._origin["cluster"] != source._origin["cluster"] for bank in banks):
+    if banks and all(scope_of(bank._origin) != scope_of(source._origin) for bank in banks):
         source._bank = banks[0]
     placement = Placement(
         _conversion.describe_like(source), follows_optimizer=described["follows_optimizer"]

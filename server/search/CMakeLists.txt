@@ -1,0 +1,1 @@
+rowbank_folder(USES server/shard)

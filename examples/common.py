@@ -17,7 +17,7 @@ import rowbank
 _T = TypeVar("_T")
 
 
-def parse_options(description: str, epochs: int) -> argparse.Namespace:
+def parse_options(description: str, epochs: int, can_compare: bool = True) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -28,11 +28,12 @@ def parse_options(description: str, epochs: int) -> argparse.Namespace:
         metavar="HOST:PORT",
         help="keep the tables there, replacing those of an earlier run; default: a temporary one",
     )
-    parser.add_argument(
-        "--compare",
-        action="store_true",
-        help="also train with nn.Embedding(sparse=True), from the same initial values",
-    )
+    if can_compare:
+        parser.add_argument(
+            "--compare",
+            action="store_true",
+            help="also train with nn.Embedding(sparse=True), from the same initial values",
+        )
     options = parser.parse_args()
     if options.epochs < 1:
         parser.error("--epochs must be at least 1")

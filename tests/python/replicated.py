@@ -25,9 +25,9 @@ class Member(Server):
 class ReplicatedCluster:
     """It starts with two copies of each shard, evenly spread."""
 
-    def __init__(self, folder, servers=3):
+    def __init__(self, folder, servers=3, flags=()):
         folder.mkdir(exist_ok=True)
-        self.folder, self.servers = folder, []
+        self.folder, self.servers, self.flags = folder, [], flags
         self.etcd_address = free_address()
         clients, peers = f"http://{self.etcd_address}", f"http://{free_address()}"
         self.etcd = subprocess.Popen(
@@ -55,7 +55,7 @@ class ReplicatedCluster:
 
     def add(self, *flags):
         directory = self.folder / f"server{len(self.servers)}"
-        self.servers.append(Member(directory, [f"--etcd={self.etcd_address}", *flags]))
+        self.servers.append(Member(directory, [f"--etcd={self.etcd_address}", *self.flags, *flags]))
         return self.servers[-1]
 
     def command(self, *words):

@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -46,6 +47,28 @@ def test_matrix_factorization_reaches_the_in_process_score_on_movielens(movielen
     spread = movielens["rating"].std()
     assert scores(output, "mean rating") == pytest.approx([spread], abs=0.02)
     assert scores(output, "rowbank")[0] < spread - 0.15
+
+
+def test_a_second_process_reports_the_recall_of_each_two_tower_epoch(
+    movielens, tmp_path, bank, example
+):
+    path = tmp_path / "ratings.csv"
+    movielens.to_csv(path)
+    output = run(ROOT / "examples/two_tower.py", path, "--epochs=3", f"--server={bank.address}")
+    training, held_out = example("two_tower_recall").split(path)
+    users, items = np.unique(held_out[:, 0]), np.unique(training[:, 1])
+    for epoch in 1, 2, 3:
+        name = f"two_tower/epoch-{epoch}"
+        rows = bank.table("two_tower/items", snapshot=name).lookup(items).astype(np.float64)
+        shares = []
+        for user, query in zip(
+            users, bank.table("two_tower/users", snapshot=name).lookup(users), strict=True
+        ):
+            seen = np.isin(items, training[training[:, 0] == user, 1])
+            best = items[np.argsort(np.where(seen, np.inf, -rows @ query))[:10]]
+            shares.append(np.isin(held_out[held_out[:, 0] == user, 1], best).mean())
+        assert scores(output, name) == pytest.approx([np.mean(shares)], abs=1e-4)
+    assert scores(output, name)[0] > 1.2 * scores(output, "most popular")[0]
 
 
 def test_lightnings_best_checkpoint_on_movielens_has_the_unconverted_score(

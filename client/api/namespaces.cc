@@ -2,6 +2,7 @@
 #include "client/ops/namespaces.h"
 
 #include "client/api/session.h"
+#include "client/engine/infos.h"
 #include "core/status.h"
 #include "rowbank/bank.h"
 
@@ -9,12 +10,8 @@ namespace rowbank {
 namespace {
 
 NamespaceInfo InfoOf(const v1::NamespaceInfo& message) {
-  NamespaceInfo info = {message.name(), message.bytes(), message.tables(), message.snapshots(), {}};
-  const v1::Quota& quota = message.quota();
-  if (quota.has_bytes()) info.quota.bytes = quota.bytes();
-  if (quota.has_tables()) info.quota.tables = quota.tables();
-  if (quota.has_snapshots()) info.quota.snapshots = quota.snapshots();
-  return info;
+  return {message.name(), message.bytes(), message.tables(), message.snapshots(),
+          client::FromProto(message.quota())};
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ void AddVerifyCommand(Command& program, Context& context);
 void AddPolicyCommands(Command& program, Context& context);  // alter, sweep
 void AddBenchCommand(Command& program, Context& context);
 void AddSnapshotCommands(Command& program, Context& context);  // snapshot, backup, restore
+void AddSnapshotRestoreCommand(Command& snapshot, Context& context);
+void AddBackupRestoreCommand(Command& program, Context& context);
 void AddTransferCommands(Command& program, Context& context);  // import, export
 void AddCompletionCommand(Command& program, Context& context);
 
@@ -37,6 +39,10 @@ absl::Status ConfirmTableLoss(const Bank& bank, const std::string& verb, const s
 // Implements `drop PATTERN`. `scope` follows the things dropped in messages, as "in namespace 'a'".
 absl::Status DropMatching(const Context& context, const Bank& bank, const std::string& pattern,
                           const std::string& scope, DropOptions options, bool yes);
+
+// Adds --table, which may be repeated.
+void AddTableOption(Command& command, std::vector<std::string>& tables);
+std::string QuotedList(const std::vector<std::string>& names);
 
 absl::StatusOr<Metric> ParseMetric(std::string_view text);
 // Returns a score as `nearest` shows it.

@@ -112,7 +112,7 @@ void AddNamespaceCommands(Command& program, Context& context) {
   Command& parent =
       context.AddCommand(program, "namespace", "List namespaces, set their quotas, or empty one",
                          "  rowbank namespace list\n"
-                         "  rowbank namespace quota ads --bytes 200GiB --tables 50\n"
+                         "  rowbank namespace describe ads\n"
                          "  rowbank namespace drop sweep-7");
   const auto add = [&](const char* name, const char* summary, const char* examples,
                        auto action) -> Command& {

@@ -21,7 +21,6 @@ struct SnapshotArguments {
   std::string name;  // Of a snapshot, or of a backup's directory.
   std::optional<std::string> other;
   std::vector<std::string> tables;
-  std::string new_name;
   std::vector<std::string> checkpoints;
   std::optional<int64_t> older_than_seconds;
   bool dry_run = false;
@@ -29,11 +28,6 @@ struct SnapshotArguments {
   bool replace = false;
   bool yes = false;
 };
-
-std::string QuotedList(const std::vector<std::string>& names) {
-  return absl::StrJoin(names, ", ",
-                       [](std::string* out, const std::string& name) { *out += Quoted(name); });
-}
 
 std::string LocalTimeText(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", time, absl::LocalTimeZone());
@@ -173,63 +167,6 @@ absl::Status PruneSnapshots(const Context& context, const SnapshotArguments& giv
   return absl::OkStatus();
 }
 
-// Asks before any table is replaced.
-absl::Status ConfirmRestore(const Bank& bank, const std::vector<TableInfo>& source,
-                            const SnapshotArguments& given) {
-  std::vector<std::string> targets;
-  for (const TableInfo& table : source) {
-    if (!given.tables.empty() && std::ranges::count(given.tables, table.spec.name) == 0) continue;
-    targets.push_back(given.new_name.empty() ? table.spec.name : given.new_name);
-  }
-  RB_ASSIGN_OR_RETURN(const std::vector<TableInfo> live, bank.ListTables());
-  std::vector<std::string> replaced;
-  int64_t rows = 0;
-  for (const TableInfo& table : live) {
-    if (std::ranges::count(targets, table.spec.name) == 0) continue;
-    replaced.push_back(table.spec.name);
-    rows += table.rows_stored;
-  }
-  if (replaced.empty()) return absl::OkStatus();
-  const std::string what = (replaced.size() == 1 ? "table " : "tables ") + QuotedList(replaced);
-  return Confirm("replace " + what,
-                 absl::StrFormat("Replace %s, with %s now stored?", what, Counted(rows, "row")),
-                 "nothing was restored");
-}
-
-absl::Status Restore(const Context& context, const SnapshotArguments& given, bool from_backup) {
-  if (!given.new_name.empty() && given.tables.size() != 1) {
-    return UsageError("--as needs exactly one --table");
-  }
-  BackupInfo source;
-  if (from_backup) {
-    RB_ASSIGN_OR_RETURN(source, DescribeBackup(given.name));
-  }
-  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  if (!from_backup) {
-    RB_ASSIGN_OR_RETURN(source.tables, bank.ListSnapshotTables(given.name));
-  }
-  if (!given.yes) RB_RETURN_IF_ERROR(ConfirmRestore(bank, source.tables, given));
-
-  CatchInterrupts();
-  RestoreOptions options = {.progress = ShowProgress("Rows restored")};
-  for (const std::string& table : given.tables) options.tables.push_back({table, given.new_name});
-  RB_ASSIGN_OR_RETURN(const std::vector<Table> restored,
-                      from_backup ? bank.RestoreBackup(given.name, options, Interruptible())
-                                  : bank.RestoreSnapshot(given.name, options, Interruptible()));
-  options = {};
-  RB_ASSIGN_OR_RETURN(std::vector<TableInfo> tables, bank.ListTables());
-  std::erase_if(tables, [&](const TableInfo& info) {
-    return std::ranges::count(restored, info.id, &Table::id) == 0;
-  });
-  if (context.json()) {
-    PrintJson({{"tables", TablesJson(tables)}});
-  } else {
-    absl::PrintF("Restored %s.\n", Counted(std::ssize(tables), "table"));
-    if (!tables.empty()) PrintTables(tables);
-  }
-  return absl::OkStatus();
-}
-
 Json DiffJson(const TableDiff& diff) {
   Json moved = Json::array();
   for (const auto& [id, distance, key] : diff.moved_most) {
@@ -273,42 +210,52 @@ absl::Status Diff(const Context& context, const SnapshotArguments& given) {
   return absl::OkStatus();
 }
 
+// Prints the report unless JSON is wanted, and returns it as that.
+Json ReportBackup(const Context& context, const std::string& directory, const BackupInfo& info) {
+  int64_t rows = 0;
+  for (const TableInfo& table : info.tables) rows += table.rows_stored;
+  if (!context.json()) {
+    absl::PrintF("Backed up %s and %s to %s: %s.\n", Counted(std::ssize(info.tables), "table"),
+                 Counted(rows, "row"), Printable(directory), FormatBytes(info.bytes));
+  }
+  WarnOfUnfinished(info.snapshot);
+  return {{"directory", directory},
+          {"bytes", info.bytes},
+          {"snapshot", SnapshotJson(info.snapshot)},
+          {"tables", TablesJson(info.tables)}};
+}
+
 absl::Status Backup(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
   CatchInterrupts();
+  // An operator's backup must not leave out the namespaces that teams have added since.
+  const bool all_namespaces =
+      context.namespace_name().empty() && !given.other && given.tables.empty();
   RB_ASSIGN_OR_RETURN(
       const BackupInfo info,
-      bank.Backup(given.name, {given.other, given.tables, ShowProgress("Rows backed up")},
+      bank.Backup(given.name,
+                  {given.other, given.tables, ShowProgress("Rows backed up"), all_namespaces},
                   Interruptible()));
-  int64_t rows = 0;
-  for (const TableInfo& table : info.tables) rows += table.rows_stored;
-  if (context.json()) {
-    PrintJson({{"directory", given.name},
-               {"bytes", info.bytes},
-               {"snapshot", SnapshotJson(info.snapshot)},
-               {"tables", TablesJson(info.tables)}});
-  } else {
-    absl::PrintF("Backed up %s and %s to %s: %s.\n", Counted(std::ssize(info.tables), "table"),
-                 Counted(rows, "row"), Printable(given.name), FormatBytes(info.bytes));
+  Json json = info.namespaces.empty() ? ReportBackup(context, given.name, info)
+                                      : Json({{"directory", given.name}});
+  for (const NamespaceBackup& one : info.namespaces) {
+    RB_ASSIGN_OR_RETURN(const BackupInfo own, DescribeBackup(one.directory));
+    json["namespaces"][one.name] = ReportBackup(context, one.directory, own);
   }
-  WarnOfUnfinished(info.snapshot);
+  if (context.json()) PrintJson(json);
   return absl::OkStatus();
 }
 
-void AddTableOption(Command& command, SnapshotArguments& given) {
-  command.Add("--table TABLE", "Only this table; may be repeated", Texts(given.tables)).Repeated();
-}
-
-void AddRestoreOptions(Command& command, SnapshotArguments& given) {
-  AddTableOption(command, given);
-  command.Add("--as NAME", "A new name for the one --table", [&given](std::string_view name) {
-    given.new_name = name;
-    return name.empty() ? UsageError("the name is empty") : absl::OkStatus();
-  });
-  command.AddFlag("-y,--yes", "Do not ask before replacing tables", given.yes);
-}
-
 }  // namespace
+
+std::string QuotedList(const std::vector<std::string>& names) {
+  return absl::StrJoin(names, ", ",
+                       [](std::string* out, const std::string& name) { *out += Quoted(name); });
+}
+
+void AddTableOption(Command& command, std::vector<std::string>& tables) {
+  command.Add("--table TABLE", "Only this table; may be repeated", Texts(tables)).Repeated();
+}
 
 void AddSnapshotCommands(Command& program, Context& context) {
   const auto given = std::make_shared<SnapshotArguments>();
@@ -317,11 +264,6 @@ void AddSnapshotCommands(Command& program, Context& context) {
     Command& command = context.AddCommand(parent, name, summary, examples);
     command.SetAction([&context, given, action] { return action(context, *given); });
     return command;
-  };
-  const auto restore_from = [](bool backup) {
-    return [backup](const Context& own, const SnapshotArguments& all) {
-      return Restore(own, all, backup);
-    };
   };
   const Reader other = Text(given->other);
 
@@ -336,7 +278,7 @@ void AddSnapshotCommands(Command& program, Context& context) {
                         "  rowbank snapshot create latest --replace",
                         CreateSnapshot);
   create.Add("NAME", "The snapshot's name", Text(given->name)).Required();
-  AddTableOption(create, *given);
+  AddTableOption(create, given->tables);
   create.AddFlag("--replace", "Take the place of a snapshot of this name", given->replace);
   create.AddFlag("-y,--yes", "Do not ask before --replace", given->yes);
 
@@ -359,12 +301,7 @@ void AddSnapshotCommands(Command& program, Context& context) {
   prune.AddFlag("--dry-run", "Only list them", given->dry_run);
   prune.AddFlag("-y,--yes", "Do not ask", given->yes);
 
-  Command& restore = add(snapshot, "restore", "Replace tables with those of a snapshot",
-                         "  rowbank snapshot restore epoch-3\n"
-                         "  rowbank snapshot restore epoch-3 --table users --as users-fork",
-                         restore_from(false));
-  restore.Add("SNAPSHOT", "The snapshot's name", Text(given->name)).Required();
-  AddRestoreOptions(restore, *given);
+  AddSnapshotRestoreCommand(snapshot, context);
 
   Command& diff =
       add(snapshot, "diff", "Count the rows added, removed and changed since a snapshot",
@@ -373,7 +310,7 @@ void AddSnapshotCommands(Command& program, Context& context) {
           Diff);
   diff.Add("SNAPSHOT", "The earlier snapshot", Text(given->name)).Required();
   diff.Add("LATER", "The later snapshot (default: the live tables)", other);
-  AddTableOption(diff, *given);
+  AddTableOption(diff, given->tables);
   diff.Add("--top N", "How many of the rows that moved most to show (default 10)",
            Integer(given->top, 0, 1000));
 
@@ -384,19 +321,14 @@ void AddSnapshotCommands(Command& program, Context& context) {
 
   Command& backup = add(program, "backup", "Copy the tables into a directory on this machine",
                         "  rowbank backup backups/monday\n"
+                        "  rowbank backup backups/ads --namespace ads\n"
                         "  rowbank backup best --snapshot epoch-3 --table users",
                         Backup);
   backup.Add("DIR", "A new or empty directory", Text(given->name)).Required();
   backup.Add("--snapshot SNAPSHOT", "The snapshot to copy (default: the tables as they are now)",
              other);
-  AddTableOption(backup, *given);
-
-  Command& load = add(program, "restore", "Load a backup, whatever cluster it came from",
-                      "  rowbank restore backups/monday\n"
-                      "  rowbank restore backups/monday --table users --as users-monday",
-                      restore_from(true));
-  load.Add("DIR", "The backup's directory", Text(given->name)).Required();
-  AddRestoreOptions(load, *given);
+  AddTableOption(backup, given->tables);
+  AddBackupRestoreCommand(program, context);
 }
 
 }  // namespace rowbank::cli

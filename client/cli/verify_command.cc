@@ -83,7 +83,8 @@ absl::StatusOr<Findings> VerifyDirectory(const std::string& path) {
   for (const absl::Status& problem : VerifyBackup(path, ShowProgress("Rows verified"))) {
     findings.problems.emplace_back(problem.message());
   }
-  for (const auto& file : std::filesystem::directory_iterator(path, error)) {
+  for (const auto& file : std::filesystem::recursive_directory_iterator(
+           path, std::filesystem::directory_options::skip_permission_denied, error)) {
     const uintmax_t bytes = file.file_size(error);
     if (error) continue;
     ++findings.files;

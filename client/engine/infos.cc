@@ -64,4 +64,12 @@ TableDiff FromProto(const v1::TableDiff& message) {
   return diff;
 }
 
+Quota FromProto(const v1::Quota& message) {
+  Quota quota;
+  if (message.has_bytes()) quota.bytes = message.bytes();
+  if (message.has_tables()) quota.tables = message.tables();
+  if (message.has_snapshots()) quota.snapshots = message.snapshots();
+  return quota;
+}
+
 }  // namespace rowbank::client

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "client/engine/infos.h"
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "google/protobuf/util/json_util.h"
@@ -41,7 +42,7 @@ std::string EndingOf(std::string_view text) {
   return absl::StrFormat("%016x\"\n}\n", Checksum(text, 0));
 }
 
-absl::Status CheckTables(const v1::BackupManifest& manifest) {
+absl::Status CheckLists(const v1::BackupManifest& manifest) {
   RB_RETURN_IF_ERROR(wire::CheckTableCount(manifest.tables_size()));
   std::string last_name;
   for (const v1::BackupManifest::Table& table : manifest.tables()) {
@@ -52,15 +53,27 @@ absl::Status CheckTables(const v1::BackupManifest& manifest) {
       return absl::InvalidArgumentError("table " + Quoted(info.spec.name) + " is listed wrongly");
     }
   }
+  last_name.clear();
+  for (const v1::BackupManifest::Namespace& listed : manifest.namespaces()) {
+    if (!IsPlainName(listed.name()) || !manifest.tables().empty() ||
+        std::exchange(last_name, listed.name()) >= listed.name()) {
+      return absl::InvalidArgumentError("namespace " + Quoted(listed.name()) +
+                                        " is listed wrongly");
+    }
+  }
   return absl::OkStatus();
 }
 
 }  // namespace
 
+std::string NamespaceDirectory(const std::string& directory, const std::string& name) {
+  return directory + "/" + kNamespacePrefix + name;
+}
+
 std::string TableFileName(size_t index) { return absl::StrFormat("table-%04d.rows", index); }
 
 absl::StatusOr<std::string> FormatManifest(v1::BackupManifest manifest) {
-  manifest.set_format(kBackupFormat);
+  manifest.set_format(manifest.namespaces().empty() ? 1 : kBackupFormat);
   manifest.set_checksum(std::string(kDigits, '0'));
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
@@ -93,7 +106,7 @@ absl::StatusOr<v1::BackupManifest> ParseManifest(std::string_view text) {
   if (!parse(manifest, /*strictly=*/true) || manifest.format() == 0) {
     return absl::FailedPreconditionError("this build cannot read it: use a newer Rowbank");
   }
-  const absl::Status valid = CheckTables(manifest);
+  const absl::Status valid = CheckLists(manifest);
   if (valid.ok()) return manifest;
   return Prefixed("it is damaged", absl::DataLossError(valid.message()));
 }
@@ -117,6 +130,15 @@ absl::StatusOr<v1::BackupManifest> ReadManifest(const std::string& directory) {
   absl::StatusOr<v1::BackupManifest> manifest = ParseManifest(text);
   if (manifest.ok()) return manifest;
   return Prefixed(Printable(path), manifest.status());
+}
+
+absl::StatusOr<v1::BackupManifest> ReadManifest(const std::string& directory,
+                                                const v1::BackupManifest::Namespace& listed) {
+  const std::string path = NamespaceDirectory(directory, listed.name());
+  RB_ASSIGN_OR_RETURN(v1::BackupManifest manifest, ReadManifest(path));
+  if (manifest.snapshot().id() == listed.snapshot_id() && manifest.namespaces().empty())
+    return manifest;
+  return absl::DataLossError(Printable(path) + " is not the backup that the manifest lists");
 }
 
 absl::StatusOr<BlockWriter> BlockWriter::Create(const std::string& directory,

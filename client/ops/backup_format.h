@@ -14,11 +14,15 @@
 
 namespace rowbank::client {
 
-inline constexpr uint32_t kBackupFormat = 1;
+// Only a backup of several namespaces has this format. All others have format 1.
+inline constexpr uint32_t kBackupFormat = 2;
 inline constexpr char kManifestName[] = "backup.json";
 // The manifest's name until all else is on disk.
 inline constexpr char kUnfinishedName[] = "backup.json.unfinished";
 
+inline constexpr char kNamespacePrefix[] = "namespace-";
+
+std::string NamespaceDirectory(const std::string& directory, const std::string& name);
 std::string TableFileName(size_t index);
 
 // Returns the text of a manifest, with its format number and checksum filled in.
@@ -27,6 +31,9 @@ absl::StatusOr<std::string> FormatManifest(v1::BackupManifest manifest);
 // They validate the info of every table.
 absl::StatusOr<v1::BackupManifest> ParseManifest(std::string_view text);
 absl::StatusOr<v1::BackupManifest> ReadManifest(const std::string& directory);
+// Reads the manifest of a namespace that the one in `directory` lists.
+absl::StatusOr<v1::BackupManifest> ReadManifest(const std::string& directory,
+                                                const v1::BackupManifest::Namespace& listed);
 
 // Writes the file of the manifest's table `index`, as one checksummed block for each page of
 // values. Only one thread may use it.

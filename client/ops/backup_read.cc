@@ -2,6 +2,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "client/engine/infos.h"
 #include "client/engine/pager.h"
 #include "client/ops/backup.h"
@@ -99,13 +100,23 @@ absl::Status VerifyTable(const std::string& directory, const v1::BackupManifest&
   }
 }
 
-}  // namespace
+void VerifyTables(const std::string& directory, const absl::StatusOr<v1::BackupManifest>& manifest,
+                  const ProgressCallback& progress, std::vector<absl::Status>& damage) {
+  if (!manifest.ok()) return damage.push_back(manifest.status());
+  int64_t rows = 0;
+  for (const auto& table : manifest->tables()) rows += table.info().rows_stored();
+  ProgressCounter done(progress, rows);
+  for (int i = 0; i < manifest->tables_size(); ++i) {
+    absl::Status status = VerifyTable(directory, *manifest, i, done);
+    if (!status.ok()) damage.push_back(std::move(status));
+  }
+}
 
-absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
+absl::StatusOr<std::vector<FoundTable>> RestoreTables(Cluster& cluster,
                                                       const std::string& directory,
+                                                      const v1::BackupManifest& manifest,
                                                       const RestoreOptions& options,
                                                       const net::CallContext& context) {
-  RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, ReadManifest(directory));
   Restoration restoration(cluster, "the backup in " + Printable(directory));
   RB_RETURN_IF_ERROR(restoration.Begin(InfoOf(manifest).tables, options, context));
   RB_RETURN_IF_ERROR(
@@ -114,24 +125,48 @@ absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
   return restoration.Publish(context);
 }
 
+}  // namespace
+
+absl::StatusOr<std::vector<FoundTable>> RestoreBackup(Cluster& cluster,
+                                                      const std::string& directory,
+                                                      const RestoreOptions& options,
+                                                      const net::CallContext& context) {
+  RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, ReadManifest(directory));
+  if (manifest.namespaces().empty())
+    return RestoreTables(cluster, directory, manifest, options, context);
+  for (const v1::BackupManifest::Namespace& listed : manifest.namespaces()) {
+    if (listed.name() != cluster.namespace_name()) continue;
+    RB_ASSIGN_OR_RETURN(const v1::BackupManifest own, ReadManifest(directory, listed));
+    return RestoreTables(cluster, NamespaceDirectory(directory, listed.name()), own, options,
+                         context);
+  }
+  return absl::NotFoundError(absl::StrFormat(
+      "the backup has no namespace %s. To load another into this one, name its folder, such as %s",
+      Quoted(cluster.namespace_name()),
+      Printable(NamespaceDirectory(directory, manifest.namespaces(0).name()))));
+}
+
 }  // namespace client
 
 absl::StatusOr<BackupInfo> DescribeBackup(const std::string& directory) {
   RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest, client::ReadManifest(directory));
-  return client::InfoOf(manifest);
+  BackupInfo info = client::InfoOf(manifest);
+  for (const v1::BackupManifest::Namespace& listed : manifest.namespaces()) {
+    info.namespaces.push_back({listed.name(), client::FromProto(listed.quota()),
+                               client::NamespaceDirectory(directory, listed.name())});
+  }
+  return info;
 }
 
 std::vector<absl::Status> VerifyBackup(const std::string& directory,
                                        const ProgressCallback& progress) {
   const absl::StatusOr<v1::BackupManifest> manifest = client::ReadManifest(directory);
-  if (!manifest.ok()) return {manifest.status()};
-  int64_t rows = 0;
-  for (const auto& table : manifest->tables()) rows += table.info().rows_stored();
-  client::ProgressCounter done(progress, rows);
   std::vector<absl::Status> damage;
-  for (int i = 0; i < manifest->tables_size(); ++i) {
-    absl::Status status = client::VerifyTable(directory, *manifest, i, done);
-    if (!status.ok()) damage.push_back(std::move(status));
+  client::VerifyTables(directory, manifest, progress, damage);
+  if (!manifest.ok()) return damage;
+  for (const v1::BackupManifest::Namespace& listed : manifest->namespaces()) {
+    client::VerifyTables(client::NamespaceDirectory(directory, listed.name()),
+                         client::ReadManifest(directory, listed), progress, damage);
   }
   return damage;
 }

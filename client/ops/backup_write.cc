@@ -1,5 +1,6 @@
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -12,10 +13,12 @@
 #include "client/engine/infos.h"
 #include "client/ops/backup.h"
 #include "client/ops/backup_format.h"
+#include "client/ops/namespaces.h"
 #include "client/ops/progress_counter.h"
 #include "client/ops/restoration.h"
 #include "client/ops/snapshots.h"
 #include "client/ops/temporary_snapshot.h"
+#include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/snapshot_protocol.h"
@@ -30,9 +33,11 @@ absl::Status SyncDirectory(const std::string& path) {
   return directory.Sync();
 }
 
-bool IsTableFile(const std::string& name) {
-  return name.size() == TableFileName(0).size() && name.starts_with("table-") &&
-         name.ends_with(".rows");
+// Returns whether the name is that of a table's file or of a namespace's folder.
+bool IsContent(const std::string& name) {
+  return name.starts_with(kNamespacePrefix) ||
+         (name.size() == TableFileName(0).size() && name.starts_with("table-") &&
+          name.ends_with(".rows"));
 }
 
 // The directory of a backup that is being written. Unless it is finished, it is left as empty as it
@@ -45,7 +50,7 @@ class BackupDirectory {
 
   ~BackupDirectory() {
     if (!manifest_) return;
-    RemoveTableFiles();
+    RemoveContents();
     std::remove(manifest_->path().c_str());
     if (made_) std::remove(path_.c_str());
   }
@@ -62,7 +67,7 @@ class BackupDirectory {
     const bool was_cut_short = fs::exists(unfinished, error);
     for (const std::string& name : Names()) {
       if (name == "lost+found" || name == kUnfinishedName) continue;
-      if (was_cut_short && IsTableFile(name)) continue;
+      if (was_cut_short && IsContent(name)) continue;
       return absl::AlreadyExistsError(Printable(path_) +
                                       " is not empty: a backup needs a new or an empty directory");
     }
@@ -72,7 +77,7 @@ class BackupDirectory {
     }
     manifest_.emplace(std::move(manifest));
     fs::resize_file(unfinished, 0, error);
-    RemoveTableFiles();
+    RemoveContents();
     return absl::OkStatus();
   }
 
@@ -99,9 +104,10 @@ class BackupDirectory {
     return names;
   }
 
-  void RemoveTableFiles() const {
+  void RemoveContents() const {
+    std::error_code ignored;
     for (const std::string& name : Names()) {
-      if (IsTableFile(name)) std::remove((fs::path(path_) / name).c_str());
+      if (IsContent(name)) fs::remove_all(fs::path(path_) / name, ignored);
     }
   }
 
@@ -149,11 +155,9 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
   return manifest;
 }
 
-}  // namespace
-
-absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
-                                       const BackupOptions& options,
-                                       const net::CallContext& context) {
+absl::StatusOr<BackupInfo> WriteOwnNamespace(const Cluster& cluster, const std::string& directory,
+                                             const BackupOptions& options,
+                                             const net::CallContext& context) {
   BackupDirectory destination(directory);
   RB_RETURN_IF_ERROR(destination.Claim());
   std::unique_ptr<TemporarySnapshot> own;
@@ -164,6 +168,37 @@ absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string
   RB_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenSnapshot(cluster, name, context));
   RB_ASSIGN_OR_RETURN(const v1::BackupManifest manifest,
                       WriteTables(cluster, directory, snapshot, options, context));
+  RB_RETURN_IF_ERROR(destination.Finish(manifest));
+  return DescribeBackup(directory);
+}
+
+}  // namespace
+
+absl::StatusOr<BackupInfo> WriteBackup(const Cluster& cluster, const std::string& directory,
+                                       const BackupOptions& options,
+                                       const net::CallContext& context) {
+  if (!options.all_namespaces) return WriteOwnNamespace(cluster, directory, options, context);
+  if (options.snapshot || !options.tables.empty()) {
+    return absl::InvalidArgumentError("a backup of all namespaces can name no snapshot or table");
+  }
+  RB_ASSIGN_OR_RETURN(const v1::ListNamespacesResponse all, ListNamespaces(cluster, context));
+  const auto is_own = [&](const auto& info) { return info.name() == cluster.namespace_name(); };
+  if (std::ranges::all_of(all.namespaces(), is_own)) {
+    return WriteOwnNamespace(cluster, directory, options, context);
+  }
+  BackupDirectory destination(directory);
+  RB_RETURN_IF_ERROR(destination.Claim());
+  v1::BackupManifest manifest;
+  for (const v1::NamespaceInfo& info : all.namespaces()) {
+    RB_ASSIGN_OR_RETURN(const std::string ns, ParseNamespace(info.name()));
+    const absl::StatusOr<BackupInfo> written = WriteOwnNamespace(
+        *cluster.InNamespace(ns), NamespaceDirectory(directory, info.name()), options, context);
+    RB_RETURN_IF_ERROR(Prefixed("namespace " + Quoted(info.name()), written.status()));
+    v1::BackupManifest::Namespace& listed = *manifest.add_namespaces();
+    listed.set_name(info.name());
+    *listed.mutable_quota() = info.quota();
+    listed.set_snapshot_id(written->snapshot.id);
+  }
   RB_RETURN_IF_ERROR(destination.Finish(manifest));
   return DescribeBackup(directory);
 }

@@ -71,7 +71,12 @@ nb::list ToList(const std::vector<T>& items) {
 }
 
 nb::object ToTuple(const BackupInfo& info) {
-  return nb::make_tuple(ToDict(info.snapshot), ToList(info.tables), info.bytes);
+  nb::list namespaces;
+  for (const NamespaceBackup& one : info.namespaces) {
+    namespaces.append(
+        nb::make_tuple(one.name, nb::bytes(one.directory.data(), one.directory.size())));
+  }
+  return nb::make_tuple(ToDict(info.snapshot), ToList(info.tables), info.bytes, namespaces);
 }
 
 std::vector<Table> Restore(const Bank& bank, const nb::bytes& source, bool is_backup,

@@ -29,7 +29,7 @@ class Usage(Case):
             "tabels": "unknown command 'tabels'",
             "tables --wide": "unknown option '--wide'",
             "tables --token=secret": "unknown option '--token'",
-            "tables extra": "unexpected argument 'extra'",
+            "tables a extra": "unexpected argument 'extra'",
             "tables --timeout soon": "'soon'",
             "tables --timeout 0": "positive",
             "tables --server nowhere": "nowhere",
@@ -89,7 +89,7 @@ class Tables(WithServer):
         expected |= {"dtype": "bfloat16", "nnz": None, "keys": "integer", "padding_key": None}
         expected |= {"admit_after": 1, "admit_window": 2**22, "keep_changes_seconds": 0}
         expected |= {"expire_after_steps": 0, "expire_after_seconds": 0}
-        expected |= {"frozen": False, "altered": []}
+        expected |= {"frozen": False, "altered": [], "namespace": "default", "writers": []}
         self.assertEqual(table, {**expected, "rows_stored": 0, "step": 0})
         self.assertRegex(self.rowbank("describe", "t").stdout, r"(?m)^rows +1,000,000,000$")
 

@@ -14,7 +14,17 @@ def test_the_examples_of_the_python_page_run_as_printed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["checkpoints", "snapshots", "import-export", "parquet", "inspection", "pipelining"]
+    "name",
+    [
+        "checkpoints",
+        "snapshots",
+        "import-export",
+        "parquet",
+        "inspection",
+        "pipelining",
+        "namespaces",
+        "search",
+    ],
 )
 def test_the_examples_of_a_page_print_what_they_say(tmp_path, name):
     page = (ROOT / f"docs/{name}.md").read_text()

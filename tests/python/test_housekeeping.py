@@ -129,7 +129,8 @@ def test_a_write_that_meets_a_rename_applies_whole_or_not_at_all(watched, space,
         bank = rowbank.connect(watched.address, namespace=space.namespace)
         trainer = threading.Thread(target=train, args=(bank, bank.table(old)))
         trainer.start()
-        wait_until(lambda before=len(applied): len(applied) > before)
+        before = len(applied)
+        wait_until(lambda before=before: len(applied) > before)
         table = space.rename_table(old, new)
         trainer.join()
         assert np.unique(table.lookup(ids)).tolist() == [len(applied)]

@@ -94,9 +94,10 @@ def test_promtool_accepts_the_metrics_whatever_the_tables_names(watched, bank, p
 
 
 def test_the_page_lists_exactly_the_metrics_and_its_rules_are_valid(
-    watched, make_table, promtool, tmp_path
+    watched, make_table, new_name, promtool, tmp_path
 ):
     make_table()
+    watched.cli("namespace", "quota", new_name(), "--bytes=1GiB", "--tables=1", "--snapshots=1")
     page = (ROOT / "docs/monitoring.md").read_text()
     served = re.findall(r"^# TYPE (\S+)", watched.servers[0].request("/metrics").text, re.MULTILINE)
     assert set(

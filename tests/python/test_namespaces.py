@@ -4,6 +4,7 @@ import http.client
 import json
 import pickle
 import re
+import shutil
 
 import pytest
 
@@ -184,3 +185,63 @@ def test_destructive_calls_are_logged_with_a_name_and_never_the_token(cluster):
         assert what in named
     assert re.search(r"set the quota.*for token 'admin-[0-9a-f]{8}'", log)
     assert "0123456789abcdef" not in log
+
+
+@pytest.fixture
+def shared(tmp_path):
+    (tmp_path / "cluster").mkdir()
+    with WatchedCluster(tmp_path / "cluster", 1) as own:
+        yield own
+
+
+@pytest.fixture
+def backed_up(shared, tmp_path):
+    """Three namespaces, whose table "t" has the length of the namespace's name in row 1."""
+    for name in "default", "ads", "feed":
+        with rowbank.connect(shared.address, namespace=name) as bank:
+            unit_table(bank).assign([1], [[len(name)]])
+    shared.cli("namespace", "quota", "ads", "--tables=4")
+    assert list(shared.json("backup", tmp_path / "all")["namespaces"]) == ["ads", "default", "feed"]
+    return tmp_path / "all"
+
+
+def row_in(server, namespace):
+    with rowbank.connect(server.address, namespace=namespace) as bank:
+        return bank.table("t").lookup([1]).item() if bank.tables() else None
+
+
+def test_an_operators_backup_brings_back_every_namespace_and_its_quota(shared, backed_up):
+    for name in "default", "ads":
+        shared.cli("namespace", "drop", name, "--yes")
+    shared.cli("namespace", "quota", "ads", "--tables=none")
+    assert "of namespace 'feed'" in shared.cli("restore", backed_up, status=2)
+    assert row_in(shared, "ads") is None
+    shared.cli("restore", backed_up, "--namespace=ads")
+    assert [row_in(shared, name) for name in ("default", "ads")] == [None, 3]
+    shared.cli("restore", backed_up, "--yes")
+    assert [row_in(shared, name) for name in ("default", "ads", "feed")] == [7, 3, 4]
+    assert shared.json("namespace", "describe", "ads")["quota"]["tables"] == 4
+
+    assert "name its folder" in shared.cli("restore", backed_up, "--namespace=new", status=1)
+    folder = rowbank.describe_backup(backed_up).namespaces["feed"]
+    shared.cli("restore", folder, "--namespace=new")
+    assert row_in(shared, "new") == 4
+
+
+def test_a_namespaces_folder_that_is_damaged_or_swapped_is_named(shared, backed_up, tmp_path):
+    assert "No damage in 7 files" in shared.cli("verify", backed_up)
+    shutil.rmtree(backed_up / "namespace-ads")
+    shared.cli("backup", backed_up / "namespace-ads", "--namespace=feed")
+    (backed_up / "namespace-feed/table-0000.rows").unlink()
+    said = shared.cli("verify", backed_up, status=1)
+    assert "found 2 problems" in said
+    assert "not the backup that" in shared.cli("restore", backed_up, "--yes", status=1)
+    assert row_in(shared, "ads") == 3
+
+
+def test_a_backup_of_namespaces_that_was_cut_short_may_be_written_over(shared, backed_up):
+    assert "not empty" in shared.cli("backup", backed_up, status=1)
+    (backed_up / "backup.json").rename(backed_up / "backup.json.unfinished")
+    assert "unfinished" in shared.cli("restore", backed_up, "--yes", status=1)
+    shared.cli("backup", backed_up)
+    shared.cli("verify", backed_up)

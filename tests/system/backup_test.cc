@@ -165,8 +165,8 @@ TEST_F(Backup, NamesAFileThatIsMissingOrAnothers) {
 
 TEST_F(Backup, OfANewerFormatIsRefused) {
   WriteFile(manifest_, absl::StrReplaceAll(ReadFile(manifest_),
-                                           {{"\"format\": 1", "\"format\": 2, \"more\": []"}}));
-  EXPECT_ERROR(Restore(), kFailedPrecondition, "format 2", "newer Rowbank");
+                                           {{"\"format\": 1", "\"format\": 3, \"more\": []"}}));
+  EXPECT_ERROR(Restore(), kFailedPrecondition, "format 3", "newer Rowbank");
 }
 
 TEST_F(Backup, IsNotTrustedForItsChecksums) {

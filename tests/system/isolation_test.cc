@@ -220,8 +220,7 @@ class Isolation : public testing::TestWithParam<std::string> {
     EXPECT_OK(table.Assign({Ids{id, 98, 99}, Floats{1, 2, 3}}));
     const Table sparse =
         neighbour_.CreateSparse({.name = "v", .dim = 4, .rows = 100}, {Ids{id}, Ids{2}, Floats{7}})
-            .value()
-            .table();
+            .value();
     const uint64_t snapshot = neighbour_.CreateSnapshot("s").value().id;
     const v1::CatalogEntry draft = AddDraft("name: 't' dim: 1 rows: 100 optimizer { sgd {} }");
     const v1::CatalogEntry sparse_draft = AddDraft("name: 'v' dim: 4 rows: 100 pattern { nnz: 1 }");
@@ -280,8 +279,11 @@ class Isolation : public testing::TestWithParam<std::string> {
     for (const char* text : {"request_id: 77", "request_id: 4"}) {
       Answer(who, MethodNamed("SnapshotShards.ReleaseSnapshot"), text);
     }
-    for (const TableInfo& info : bank.ListTables().value()) {
-      if (info.spec.frozen) EXPECT_OK(bank.OpenTable(info.spec.name)->Alter({.frozen = false}));
+    const std::vector<TableInfo> tables = bank.ListTables().value();
+    for (const TableInfo& info : tables) {
+      if (info.spec.frozen) {
+        EXPECT_OK(bank.OpenTable(info.spec.name)->Alter({.frozen = false}));
+      }
     }
     EXPECT_OK(bank.DropTables("*", {.snapshots = true}));
   }
@@ -294,7 +296,9 @@ class Isolation : public testing::TestWithParam<std::string> {
     const std::string answer = Answer("stranger", method, text);
     EXPECT_EQ(NeighboursState(words), before);
     Empty("stranger", stranger_, words);
-    if (aimed) EXPECT_NE(Answer("neighbour", method, text), answer);
+    if (aimed) {
+      EXPECT_NE(Answer("neighbour", method, text), answer);
+    }
     Empty("neighbour", neighbour_, words);
     EXPECT_EQ(Answer("stranger", method, text), answer);
     Empty("stranger", stranger_, words);

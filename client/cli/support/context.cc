@@ -64,8 +64,12 @@ absl::StatusOr<CallOptions> Context::ConnectCall() const {
 }
 
 absl::StatusOr<Bank> Context::Connect(Dtype wire_dtype) const {
+  return ConnectTo(namespace_, wire_dtype);
+}
+
+absl::StatusOr<Bank> Context::ConnectTo(const std::string& namespace_name, Dtype wire_dtype) const {
   RB_ASSIGN_OR_RETURN(const CallOptions call, ConnectCall());
-  ConnectOptions options = {.wire_dtype = wire_dtype, .namespace_name = namespace_};
+  ConnectOptions options = {.wire_dtype = wire_dtype, .namespace_name = namespace_name};
   options.timeout = timeout_.value_or(options.timeout);
   return Bank::Connect(server_, options, call);
 }

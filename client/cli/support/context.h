@@ -35,6 +35,8 @@ class Context {
   // Checks the address of the server, and returns the options for the call that connects to it.
   absl::StatusOr<CallOptions> ConnectCall() const;
   absl::StatusOr<Bank> Connect(Dtype wire_dtype = Dtype::kFloat32) const;
+  absl::StatusOr<Bank> ConnectTo(const std::string& namespace_name,
+                                 Dtype wire_dtype = Dtype::kFloat32) const;
   absl::StatusOr<Table> OpenTable(const std::string& name) const;
 
  private:

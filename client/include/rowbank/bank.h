@@ -235,7 +235,8 @@ class Bank {
   absl::StatusOr<BackupInfo> Backup(const std::string& directory, const BackupOptions& options = {},
                                     const CallOptions& call = {}) const;
   // Does what RestoreSnapshot does, from the backup of any cluster. If a file is damaged or
-  // missing, it returns DataLoss with the name of the file, and nothing has changed.
+  // missing, it returns DataLoss with the name of the file, and nothing has changed. Of a backup of
+  // several namespaces, it restores this Bank's.
   absl::StatusOr<std::vector<Table>> RestoreBackup(const std::string& directory,
                                                    const RestoreOptions& options = {},
                                                    const CallOptions& call = {}) const;

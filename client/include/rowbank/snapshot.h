@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rowbank/call.h"
+#include "rowbank/namespaces.h"
 
 namespace rowbank {
 
@@ -112,12 +113,23 @@ struct BackupOptions {
   std::optional<std::string> snapshot = {};
   std::vector<std::string> tables = {};  // If empty, all tables.
   ProgressCallback progress = {};
+  // If the token sees other namespaces than the Bank's, backs up each into a folder of its own. It
+  // goes with neither `snapshot` nor `tables`.
+  bool all_namespaces = false;
+};
+
+struct NamespaceBackup {
+  std::string name;
+  Quota quota;
+  std::string directory;  // A backup of its own.
 };
 
 struct BackupInfo {
   SnapshotInfo snapshot;
   std::vector<TableInfo> tables;  // In the order of their names.
   uint64_t bytes = 0;             // The size of the tables' files.
+  // A backup of several namespaces has these, and nothing else.
+  std::vector<NamespaceBackup> namespaces = {};
 };
 
 // These two need no server. The first reads only the backup's list of tables.

@@ -151,7 +151,7 @@ class Bank:
 _Fields: TypeAlias = dict[str, Any]
 _Progress: TypeAlias = Callable[[int, int], object]
 # The snapshot, the tables, and the bytes of their files.
-_Backup: TypeAlias = tuple[_Fields, list[_Spec], int]
+_Backup: TypeAlias = tuple[_Fields, list[_Spec], int, list[tuple[str, bytes]]]
 
 def create_snapshot(
     bank: Bank, name: str, replace: bool, tables: list[str], purpose: int, path: bytes

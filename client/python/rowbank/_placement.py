@@ -276,7 +276,7 @@ class Placement:
             raise PermissionDeniedError(
                 f"table {self.name!r} needs another rule or state for this optimizer, so nothing "
                 "was stepped. Make the optimizer first and pass it as convert(optimizer=...), or "
-                f"use an admin token: {error}"
+                f"use an owner token: {error}"
             ) from None
 
     @property

@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -69,6 +69,8 @@ class BackupInfo:
     snapshot: SnapshotInfo
     tables: dict[str, TableInfo]
     bytes: int
+    namespaces: dict[str, str] = field(default_factory=dict)
+    """A backup of several namespaces has only these: each one's folder, which is a backup too."""
 
 
 def describe_backup(directory: PathLike) -> BackupInfo:
@@ -143,8 +145,14 @@ def decode_tables(tables: list[dict[str, Any]]) -> dict[str, TableInfo]:
     return {fields["name"]: decode_info(fields) for fields in tables}
 
 
-def decode_backup(snapshot: dict[str, Any], tables: list[dict[str, Any]], size: int) -> BackupInfo:
-    return BackupInfo(snapshot=decode_snapshot(snapshot), tables=decode_tables(tables), bytes=size)
+def decode_backup(
+    snapshot: dict[str, Any],
+    tables: list[dict[str, Any]],
+    size: int,
+    namespaces: list[tuple[str, bytes]],
+) -> BackupInfo:
+    folders = {name: os.fsdecode(folder) for name, folder in namespaces}
+    return BackupInfo(decode_snapshot(snapshot), decode_tables(tables), size, folders)
 
 
 def warn_of_unfinished(info: SnapshotInfo) -> None:

@@ -66,9 +66,9 @@ TEST(PlanMemory, KeepsItsSharesWithinTheBudgetAndGivesMostOfALargeOneToRows) {
       ASSERT_OK_AND_ASSIGN(const MemoryPlan plan, PlanMemory(memory, shards));
       const uint64_t rows = plan.cache_per_shard * shards;
       EXPECT_LT(rows + plan.block_cache + plan.shard_calls + plan.plain_requests + plan.plain_work +
-                    plan.stalled_calls + plan.spare_buffers,
+                    plan.stalled_calls + plan.spare_buffers + plan.search_calls,
                 memory);
-      EXPECT_GT(rows, memory < 1 << 30 ? memory / 4 : memory * 2 / 3);
+      EXPECT_GT(rows, memory < 1 << 30 ? memory / 4 : memory * 65 / 100);
       EXPECT_GE(plan.plain_requests, plan.max_plain_call);
     }
   }

@@ -140,6 +140,7 @@ TEST_F(ShardTest, WithSyncLeavesNoRowOfADraftAtRisk) {
   *entry.mutable_spec() = wire::ToProto(spec);
   ASSERT_OK(shard_->ChangeCatalog(change));
   v1::TableRef draft = table_;
+  draft.set_name(spec.name);
   draft.set_id(78);
   draft.set_generation(2);
   ASSERT_OK(StageSparseRows(
@@ -260,7 +261,7 @@ TEST_F(ShardTest, ChecksAPartForItselfAndRecordsNothingOfABadOne) {
   EXPECT_ERROR(edited([](auto& r) { r.mutable_parts(0)->add_segments(); }), kInvalidArgument,
                "two segments");
   EXPECT_ERROR(edited([](auto& r) { r.add_tables()->mutable_table()->set_generation(2); }),
-               kNotFound, "unknown");
+               kNotFound, "has been dropped");
   EXPECT_FALSE(result_.outcome_unknown());
   EXPECT_EQ(Row(), 0);
   ASSERT_OK(Send({}));

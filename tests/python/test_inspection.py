@@ -212,7 +212,7 @@ def test_results_have_the_keys_of_a_string_table(words):
         ({"vector": [0, 0]}, ValueError, "all zeros"),
         ({"key": "east", "metric": "l2"}, ValueError, "'l2'"),
         ({"key": "east", "top": 10_001}, ValueError, "top must be from 0 to 10000"),
-        ({"key": "east", "exclude": ["a"] * 10_001}, ValueError, "to exclude must be"),
+        ({"key": "east", "exclude": ["a"] * 65_536}, ValueError, "exclude at most 65536"),
     ],
 )
 def test_a_bad_search_names_its_table_and_its_cause(words, arguments, error, cause):

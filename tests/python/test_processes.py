@@ -60,7 +60,7 @@ def test_an_unpickled_handle_finds_its_local_server_on_a_new_port(tmp_path):
 
 def test_a_handle_from_a_newer_format_is_refused(make_table):
     with pytest.raises(rowbank.InvalidArgumentError, match="newer"):
-        rowbank.Table._from_reference({**make_table()._reference(), "version": 2})
+        rowbank.Table._from_reference({**make_table()._reference(), "version": 3})
 
 
 def test_closing_an_unpickled_bank_leaves_the_original_open(bank, make_table):

@@ -172,8 +172,8 @@ def test_the_cli_takes_the_variables(cluster, monkeypatch, new_name):
     set_variables(monkeypatch, cluster, "read")
     assert len(cluster.json("ping")["servers"]) == 2
     assert cluster.json("top", "--count=1", "--interval=50ms")["total"]["shards"] == 4
-    for words in (["drop", name, "--yes"], ["verify"]):
-        assert "the owner role" in cluster.cli(*words, status=1)
+    assert "the owner role" in cluster.cli("drop", name, "--yes", status=1)
+    assert "the admin role" in cluster.cli("verify", status=1)
 
 
 def test_every_page_needs_a_token(cluster, new_name):

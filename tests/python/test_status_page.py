@@ -1,6 +1,7 @@
 """The status page, in Chromium."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -161,10 +162,11 @@ def test_the_page_follows_the_cluster(page, cluster):
 
         def train_until_drawn():
             table.push(np.arange(2000), table.lookup(np.arange(2000)) * 0 + 7)
-            return page.texts("#tables tr:nth-child(4) td")[7:] == ["7", "0.0"]
+            return page.texts("#tables tr:nth-child(4) td")[8:10] == ["7", "0.0"]
 
         wait_until(train_until_drawn)
-    assert page.texts("#tables tr:nth-child(4) td")[:3] == ["live", "1", "2,000"]
+        page.wait_for("#tables tr:nth-child(4) td:last-child", f"process {os.getpid()}")
+    assert page.texts("#tables tr:nth-child(4) td")[:4] == ["live", "default", "1", "2,000"]
     script = "return document.querySelector('#charts .line').getBBox().height"
     assert page.browser.execute_script(script) > 10
 

@@ -80,7 +80,6 @@ const std::multimap<std::string, std::string>& AimedRequests() {
       {"AlterEntry", "table { $T } alteration { frozen: true }"},
       {"RenameEntry", "table { $T } new_name: 'u'"},
       {"FindNamespaces", "all: true"},
-      {"KeepDrafts", "generations: $DRAFT_GENERATION"},
       {"PublishDrafts", "drafts { table { $DT } anything: true }"},
       {"ReportUse", "user { client: 3 } uses { generation: $GENERATION }"},
       {"FindUsers", "generation: $GENERATION"},
@@ -103,7 +102,7 @@ const std::multimap<std::string, std::string>& AimedRequests() {
       {"ReadSparseRows", "$SPARSE_ROWS table { $V }"},
       {"ReadLongRow", "$SPARSE_ROWS table { $V } longest_row: 1"},
       {"ScanPattern", "table { $V }"},
-      {"FillDraft", "$SPARSE_ROWS table { $DV }"},
+      {"FillDraft", "$SPARSE_ENTRY table { $DV }"},
       {"PruneShard", "table { $T } holder { $DT } pass: PASS_HOLD"}};
   return *requests;
 }
@@ -117,6 +116,7 @@ const std::multimap<std::string, std::string>& OtherRequests() {
       {"RemoveSnapshot", "id: $SNAPSHOT_ID"},
       {"ReleaseSnapshot", "request_id: 77"},
       {"PrefetchParts", "payload: '$BYTES' tables { $T } parts { segments { count: 1 } }"},
+      {"KeepDrafts", "generations: $DRAFT_GENERATION"},
       {"GetShardMap", ""},
       {"GetWriteMark", ""},
       {"SettleWrites", ""},
@@ -199,10 +199,11 @@ class Isolation : public testing::TestWithParam<std::string> {
     return Answer("neighbour", MethodNamed(method), absl::StrReplaceAll(text, words));
   }
 
-  v1::CatalogEntry AddDraft(const std::string& spec) const {
+  v1::CatalogEntry AddDraft(int id, const std::string& spec) const {
     std::vector<std::string> replies;
     EXPECT_OK(Send("neighbour", MethodNamed("Shards.AddTable"),
-                   "id: 5 draft_lease_ms: 60000 spec { " + spec + " }", replies));
+                   absl::StrCat("id: ", id, " draft_lease_ms: 60000 spec { ", spec, " }"),
+                   replies));
     v1::AddTableResponse reply;
     EXPECT_TRUE(!replies.empty() && reply.ParseFromString(replies[0]));
     return reply.table();
@@ -222,8 +223,9 @@ class Isolation : public testing::TestWithParam<std::string> {
         neighbour_.CreateSparse({.name = "v", .dim = 4, .rows = 100}, {Ids{id}, Ids{2}, Floats{7}})
             .value();
     const uint64_t snapshot = neighbour_.CreateSnapshot("s").value().id;
-    const v1::CatalogEntry draft = AddDraft("name: 't' dim: 1 rows: 100 optimizer { sgd {} }");
-    const v1::CatalogEntry sparse_draft = AddDraft("name: 'v' dim: 4 rows: 100 pattern { nnz: 1 }");
+    const v1::CatalogEntry draft = AddDraft(5, "name: 't' dim: 1 rows: 100 optimizer { sgd {} }");
+    const v1::CatalogEntry sparse_draft =
+        AddDraft(6, "name: 'v' dim: 4 rows: 100 pattern { nnz: 1 }");
 
     const auto ref = [](uint64_t table_id, uint32_t generation, int dim, const char* name) {
       return absl::StrCat("id: ", table_id, " generation: ", generation, " dim: ", dim, " name: '",
@@ -253,6 +255,7 @@ class Isolation : public testing::TestWithParam<std::string> {
         {"$DRAFT_GENERATION", std::to_string(draft.generation())},
         {"$STAMP", stamp},
         {"$SPARSE_ROWS", row + "'"},
+        {"$SPARSE_ENTRY", row + bytes(int32_t{2}) + bytes(1.0F) + "'"},
         {"$SPARSE_WRITE", row + bytes(1.0F) + "' kind: WRITE_KIND_ASSIGN tables { table { " +
                               of_sparse + " } } " + stamp}};
     Own("SnapshotShards.AddTemporarySnapshot", "request_id: 77 name: 'held' lease_ms: 60000",

@@ -61,9 +61,8 @@ def _exclusions(key_type: str, exclude: Any) -> tuple[Ids, Ids]:
         exclude, Iterable
     ):
         raise InvalidTypeError(f"{_EXPECTED}, in their order, and is a {type(exclude).__name__}")
-    if isinstance(exclude, list | tuple) or (
-        isinstance(exclude, np.ndarray) and exclude.dtype.hasobject
-    ):
+    has_objects = getattr(getattr(exclude, "dtype", None), "hasobject", False)
+    if has_objects or isinstance(exclude, list | tuple):
         exclude = [list(one) if isinstance(one, set | frozenset) else one for one in exclude]
     if (flat := flattened(exclude, "exclude", only_ragged=False)) is not None:
         return ids_of(as_names(key_type, flat[0])).reshape(-1), as_ids(flat[1])

@@ -152,7 +152,12 @@ def decode_backup(
     namespaces: list[tuple[str, bytes]],
 ) -> BackupInfo:
     folders = {name: os.fsdecode(folder) for name, folder in namespaces}
-    return BackupInfo(decode_snapshot(snapshot), decode_tables(tables), size, folders)
+    return BackupInfo(
+        snapshot=decode_snapshot(snapshot),
+        tables=decode_tables(tables),
+        bytes=size,
+        namespaces=folders,
+    )
 
 
 def warn_of_unfinished(info: SnapshotInfo) -> None:

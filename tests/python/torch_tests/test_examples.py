@@ -54,7 +54,9 @@ def test_a_second_process_reports_the_recall_of_each_two_tower_epoch(
 ):
     path = tmp_path / "ratings.csv"
     movielens.to_csv(path)
-    output = run(ROOT / "examples/two_tower.py", path, "--epochs=3", f"--server={bank.address}")
+    output = run(
+        ROOT / "examples/two_tower.py", path, "--epochs=3", f"--server={bank.address}", cwd=tmp_path
+    )
     training, held_out = example("two_tower_recall").split(path)
     users, items = np.unique(held_out[:, 0]), np.unique(training[:, 1])
     for epoch in 1, 2, 3:

@@ -57,10 +57,10 @@ def main() -> None:
         model = TwoTowers(users, items)
         optimizer = rb.Optimizer(model)
         program = Path(__file__).with_name("two_tower_recall.py")
-        command = [sys.executable, program, options.file, f"--server={bank.address}"]
+        command = [sys.executable, str(program), str(options.file), f"--server={bank.address}"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as evaluator:
             for epoch in range(1, options.epochs + 1):
-                for batch in torch.randperm(len(user)).split(BATCH_SIZE):
+                for batch in torch.split(torch.randperm(len(user)), BATCH_SIZE):
                     model(user[batch], item[batch], log_frequency[batch]).backward()
                     optimizer.step()
                     optimizer.zero_grad()

@@ -21,6 +21,12 @@ struct RestoreArguments {
   bool yes = false;
 };
 
+std::string ScopeOf(const Bank& bank) {
+  return bank.namespace_name() == kDefaultNamespace
+             ? ""
+             : " in namespace " + Quoted(bank.namespace_name());
+}
+
 // Asks before any table is replaced.
 absl::Status ConfirmRestore(const Bank& bank, const std::vector<TableInfo>& source,
                             const RestoreArguments& given) {
@@ -38,18 +44,16 @@ absl::Status ConfirmRestore(const Bank& bank, const std::vector<TableInfo>& sour
     rows += table.rows_stored;
   }
   if (replaced.empty()) return absl::OkStatus();
-  std::string what = (replaced.size() == 1 ? "table " : "tables ") + QuotedList(replaced);
-  if (bank.namespace_name() != kDefaultNamespace)
-    what += " of namespace " + Quoted(bank.namespace_name());
+  const std::string what =
+      (replaced.size() == 1 ? "table " : "tables ") + QuotedList(replaced) + ScopeOf(bank);
   return Confirm("replace " + what,
                  absl::StrFormat("Replace %s, with %s now stored?", what, Counted(rows, "row")),
                  "nothing was restored");
 }
 
-// Prints the restored tables unless JSON is wanted, and returns them as that. `scope` follows their
-// number.
+// Prints the restored tables unless JSON is wanted, and returns them as that.
 absl::StatusOr<Json> RestoreInto(const Context& context, const Bank& bank,
-                                 const RestoreArguments& given, const std::string& scope) {
+                                 const RestoreArguments& given) {
   RestoreOptions options = {.progress = ShowProgress("Rows restored")};
   for (const std::string& table : given.tables) options.tables.push_back({table, given.new_name});
   RB_ASSIGN_OR_RETURN(const std::vector<Table> restored,
@@ -62,44 +66,66 @@ absl::StatusOr<Json> RestoreInto(const Context& context, const Bank& bank,
     return std::ranges::count(restored, info.id, &Table::id) == 0;
   });
   if (!context.json()) {
-    absl::PrintF("Restored %s%s.\n", Counted(std::ssize(tables), "table"), scope);
+    absl::PrintF("Restored %s%s.\n", Counted(std::ssize(tables), "table"), ScopeOf(bank));
     if (!tables.empty()) PrintTables(tables);
   }
   return Json({{"tables", TablesJson(tables)}});
 }
 
-// A quota that the namespace has by now is newer than the backup's.
-absl::Status RestoreQuota(const Context& context, const NamespaceBackup& saved) {
-  if (saved.quota == Quota()) return absl::OkStatus();
+absl::StatusOr<Json> RestoreNamespace(const Context& context, const NamespaceBackup& saved,
+                                      const RestoreArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.ConnectTo(saved.name));
+  RB_ASSIGN_OR_RETURN(Json restored, RestoreInto(context, bank, given));
   RB_ASSIGN_OR_RETURN(const NamespaceInfo info, bank.DescribeNamespace());
-  return info.quota == Quota() ? bank.SetQuota(saved.quota).status() : absl::OkStatus();
+  // A quota that the namespace has by now is newer than the backup's.
+  if (info.quota == Quota() && saved.quota != Quota()) {
+    RB_RETURN_IF_ERROR(Prefixed("its tables are restored, but not its quota",
+                                bank.SetQuota(saved.quota).status()));
+  }
+  return restored;
 }
 
-// Asks about all namespaces before it changes any.
+// Asks about all namespaces before it changes any. One that fails does not stop the others.
 absl::Status RestoreNamespaces(const Context& context, const BackupInfo& backup,
                                const RestoreArguments& given) {
   for (const NamespaceBackup& saved : backup.namespaces) {
-    RB_ASSIGN_OR_RETURN(const BackupInfo own, DescribeBackup(saved.directory));
+    const absl::StatusOr<BackupInfo> own = DescribeBackup(saved.directory);
+    if (given.yes || !own.ok()) continue;
     RB_ASSIGN_OR_RETURN(const Bank bank, context.ConnectTo(saved.name));
-    if (!given.yes) RB_RETURN_IF_ERROR(ConfirmRestore(bank, own.tables, given));
+    RB_RETURN_IF_ERROR(ConfirmRestore(bank, own->tables, given));
   }
   CatchInterrupts();
   Json json;
+  std::vector<std::string> failed;
   for (const NamespaceBackup& saved : backup.namespaces) {
-    const std::string scope = "in namespace " + Quoted(saved.name);
-    RB_ASSIGN_OR_RETURN(const Bank bank, context.ConnectTo(saved.name));
-    const absl::StatusOr<Json> restored = RestoreInto(context, bank, given, " " + scope);
-    RB_RETURN_IF_ERROR(Prefixed(scope, restored.status()));
-    json["namespaces"][saved.name] = *restored;
+    absl::StatusOr<Json> restored = RestoreNamespace(context, saved, given);
+    if (absl::IsCancelled(restored.status())) return restored.status();
+    if (restored.ok()) {
+      json["namespaces"][saved.name] = *std::move(restored);
+    } else {
+      absl::FPrintF(stderr, "rowbank: namespace %s: %s\n", Quoted(saved.name),
+                    restored.status().message());
+      failed.push_back(saved.name);
+    }
   }
-  for (const NamespaceBackup& saved : backup.namespaces) {
-    RB_RETURN_IF_ERROR(
-        Prefixed("all tables are restored, but not the quota of " + Quoted(saved.name),
-                 RestoreQuota(context, saved)));
+  if (!failed.empty()) {
+    return absl::AbortedError(absl::StrFormat(
+        "the restore failed for %s, and is whole for %s", QuotedList(failed),
+        Counted(std::ssize(backup.namespaces) - std::ssize(failed), "other namespace")));
   }
   if (context.json()) PrintJson(json);
   return absl::OkStatus();
+}
+
+// Returns whether the backup decides where its tables go. It does unless the user has named a
+// namespace, or the token is confined to one.
+bool GoesWhereItWas(const Context& context, const BackupInfo& backup) {
+  std::vector<std::string> names = {backup.namespace_name};
+  for (const NamespaceBackup& saved : backup.namespaces) names.push_back(saved.name);
+  return context.namespace_name().empty() &&
+         std::ranges::none_of(names, [&](const std::string& name) {
+           return absl::IsPermissionDenied(context.ConnectTo(name).status());
+         });
 }
 
 absl::Status Restore(const Context& context, const RestoreArguments& given) {
@@ -110,21 +136,23 @@ absl::Status Restore(const Context& context, const RestoreArguments& given) {
   if (given.from_backup) {
     RB_ASSIGN_OR_RETURN(source, DescribeBackup(given.source));
   }
-  RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  if (!source.namespaces.empty() && context.namespace_name().empty() && given.tables.empty() &&
-      bank.namespace_name() == kDefaultNamespace) {
-    return RestoreNamespaces(context, source, given);
-  }
-  const auto own =
-      std::ranges::find(source.namespaces, bank.namespace_name(), &NamespaceBackup::name);
-  if (own != source.namespaces.end()) {
-    RB_ASSIGN_OR_RETURN(source, DescribeBackup(own->directory));
-  } else if (!given.from_backup) {
+  RB_ASSIGN_OR_RETURN(Bank bank, context.Connect());
+  if (!given.from_backup) {
     RB_ASSIGN_OR_RETURN(source.tables, bank.ListSnapshotTables(given.source));
+  } else if (!source.namespaces.empty()) {
+    if (given.tables.empty() && GoesWhereItWas(context, source))
+      return RestoreNamespaces(context, source, given);
+    const auto own =
+        std::ranges::find(source.namespaces, bank.namespace_name(), &NamespaceBackup::name);
+    if (own != source.namespaces.end()) {
+      RB_ASSIGN_OR_RETURN(source, DescribeBackup(own->directory));
+    }
+  } else if (source.namespace_name != bank.namespace_name() && GoesWhereItWas(context, source)) {
+    RB_ASSIGN_OR_RETURN(bank, context.ConnectTo(source.namespace_name));
   }
   if (!given.yes) RB_RETURN_IF_ERROR(ConfirmRestore(bank, source.tables, given));
   CatchInterrupts();
-  RB_ASSIGN_OR_RETURN(const Json json, RestoreInto(context, bank, given, ""));
+  RB_ASSIGN_OR_RETURN(const Json json, RestoreInto(context, bank, given));
   if (context.json()) PrintJson(json);
   return absl::OkStatus();
 }

@@ -60,7 +60,10 @@ absl::StatusOr<Queries> QueriesOfTable(const Bank& bank, const SearchArguments& 
 absl::StatusOr<Queries> QueriesOfFile(const SearchArguments& given, int dim) {
   ImportOptions options = given.reading;
   options.arrow_command = ArrowCommandFromEnvironment();
-  RB_ASSIGN_OR_RETURN(ImportPreview file, client::ReadVectors(*given.path, dim, options, {}));
+  absl::StatusOr<ImportPreview> read = client::ReadVectors(*given.path, dim, options, {});
+  RB_RETURN_IF_ERROR(
+      Prefixed(absl::StrFormat("--queries, read with the table's --dim=%d", dim), read.status()));
+  ImportPreview& file = *read;
   Queries queries = {{std::move(file.first_ids), {}}, std::move(file.first_values)};
   if (!file.first_keys.empty()) {
     RB_ASSIGN_OR_RETURN(queries.names, ParseRowNames(file.spec, file.first_keys));
@@ -70,7 +73,7 @@ absl::StatusOr<Queries> QueriesOfFile(const SearchArguments& given, int dim) {
 
 absl::StatusOr<std::vector<int64_t>> ParseExclusions(const TableSpec& spec, std::string_view line) {
   const bool by_key = spec.keys == KeyType::kString;
-  const absl::Status refusal = absl::InvalidArgumentError(
+  absl::Status refusal = absl::InvalidArgumentError(
       by_key ? R"(it must be a JSON list of keys, such as ["a", "b"] or [])"
              : "it must be a JSON list of integer ids, such as [3, 17] or []");
   const Json list = Json::parse(line, nullptr, /*allow_exceptions=*/false);

@@ -53,6 +53,8 @@ absl::Status CheckLists(const v1::BackupManifest& manifest) {
       return absl::InvalidArgumentError("table " + Quoted(info.spec.name) + " is listed wrongly");
     }
   }
+  if (!manifest.namespace_().empty())
+    RB_RETURN_IF_ERROR(ParseNamespace(manifest.namespace_()).status());
   last_name.clear();
   for (const v1::BackupManifest::Namespace& listed : manifest.namespaces()) {
     if (!IsPlainName(listed.name()) || !manifest.tables().empty() ||
@@ -73,7 +75,8 @@ std::string NamespaceDirectory(const std::string& directory, const std::string& 
 std::string TableFileName(size_t index) { return absl::StrFormat("table-%04d.rows", index); }
 
 absl::StatusOr<std::string> FormatManifest(v1::BackupManifest manifest) {
-  manifest.set_format(manifest.namespaces().empty() ? 1 : kBackupFormat);
+  manifest.set_format(
+      manifest.namespaces().empty() && manifest.namespace_().empty() ? 1 : kBackupFormat);
   manifest.set_checksum(std::string(kDigits, '0'));
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;

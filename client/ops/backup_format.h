@@ -14,7 +14,7 @@
 
 namespace rowbank::client {
 
-// Only a backup of several namespaces has this format. All others have format 1.
+// Only a backup that names a namespace has this format. All others have format 1.
 inline constexpr uint32_t kBackupFormat = 2;
 inline constexpr char kManifestName[] = "backup.json";
 // The manifest's name until all else is on disk.

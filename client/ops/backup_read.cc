@@ -20,6 +20,7 @@ namespace {
 // Of a manifest that has been read, and so checked.
 BackupInfo InfoOf(const v1::BackupManifest& manifest) {
   BackupInfo info = {FromProto(manifest.snapshot()), {}};
+  info.namespace_name = NamespaceName(manifest.namespace_());
   for (const v1::BackupManifest::Table& table : manifest.tables()) {
     info.tables.push_back(*FromProto(table.info()));
     info.bytes += table.file_bytes();

@@ -130,6 +130,7 @@ absl::StatusOr<v1::BackupManifest> WriteTables(const Cluster& cluster, const std
 
   v1::BackupManifest manifest;
   *manifest.mutable_snapshot() = snapshot.info;
+  manifest.set_namespace_(cluster.channels().namespace_name());
   for (const size_t index : chosen) {
     const TableInfo& table = snapshot.tables[index];
     v1::BackupManifest::Table& listed = *manifest.add_tables();

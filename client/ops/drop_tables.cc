@@ -1,6 +1,7 @@
 #include "client/ops/drop_tables.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,12 +14,16 @@ namespace rowbank::client {
 namespace {
 
 // Temporary snapshots go by themselves.
-absl::StatusOr<std::vector<v1::SnapshotInfo>> SnapshotsOfPattern(const Cluster& cluster,
-                                                                 std::string_view pattern,
-                                                                 const net::CallContext& context) {
+absl::StatusOr<std::vector<v1::SnapshotInfo>> SnapshotsOfPattern(
+    const Cluster& cluster, std::string_view pattern, const std::vector<FoundTable>& live,
+    const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(const auto all, ListSnapshots(cluster, context));
+  // A table that has been renamed since goes by its present name.
+  std::map<uint32_t, std::string> names;
+  for (const FoundTable& found : live) names[found.info.generation] = found.info.spec.name;
   const auto matches = [&](const TableInfo& table) {
-    return MatchesPattern(table.spec.name, pattern);
+    const auto now = names.find(table.generation);
+    return MatchesPattern(now != names.end() ? now->second : table.spec.name, pattern);
   };
   std::vector<v1::SnapshotInfo> chosen;
   for (const v1::SnapshotInfo& info : all) {
@@ -39,6 +44,10 @@ absl::StatusOr<std::vector<v1::SnapshotInfo>> SnapshotsOfPattern(const Cluster& 
 absl::StatusOr<Dropped> DropTables(Cluster& cluster, std::string_view pattern,
                                    const DropOptions& options, const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(std::vector<FoundTable> tables, cluster.FindTables({}, context));
+  std::vector<v1::SnapshotInfo> snapshots;
+  if (options.snapshots) {
+    RB_ASSIGN_OR_RETURN(snapshots, SnapshotsOfPattern(cluster, pattern, tables, context));
+  }
   std::erase_if(tables, [&](const FoundTable& found) {
     const std::string& name = found.info.spec.name;
     return !MatchesPattern(name, pattern) ||
@@ -52,10 +61,6 @@ absl::StatusOr<Dropped> DropTables(Cluster& cluster, std::string_view pattern,
           " is frozen, so nothing has been dropped: unfreeze it, or narrow the pattern");
     }
     dropped.tables.push_back(found.info.spec.name);
-  }
-  std::vector<v1::SnapshotInfo> snapshots;
-  if (options.snapshots) {
-    RB_ASSIGN_OR_RETURN(snapshots, SnapshotsOfPattern(cluster, pattern, context));
   }
   std::erase_if(snapshots, [&](const v1::SnapshotInfo& info) {
     return options.only && std::ranges::count(options.only->snapshots, info.name()) == 0;

@@ -18,27 +18,26 @@ int64_t StoredBytes(const TableSpec& spec, int64_t rows_stored, int shards) {
          static_cast<int64_t>(entry_bytes) / shards;
 }
 
-void Usage::Add(const std::string& name, bool staged, int64_t bytes) {
-  Sizes& sizes = by_name_[name];
-  (staged ? sizes.staged : sizes.live) += bytes;
+UsageKey UsageKey::Of(const std::string& name, bool staged, bool temporary) {
+  return {temporary ? name.substr(0, name.rfind('~')) : name,
+          (staged ? 2 : 0) + (temporary ? 1 : 0)};
 }
 
-int64_t Usage::bytes() const {
+int64_t Usage::total() const {
   int64_t sum = 0;
-  for (const auto& [name, sizes] : by_name_) sum += std::max(sizes.live, sizes.staged);
+  for (const auto& [name, kinds] : by_name_) sum += std::ranges::max(kinds);
   return sum;
 }
 
-int64_t Usage::live_bytes() const {
+int64_t Usage::total_without_staged() const {
   int64_t sum = 0;
-  for (const auto& [name, sizes] : by_name_) sum += sizes.live;
+  for (const auto& [name, kinds] : by_name_) sum += std::max(kinds[0], kinds[1]);
   return sum;
 }
 
-int64_t Usage::Replaceable(const std::string& name) const {
-  const auto found = by_name_.find(name);
-  if (found == by_name_.end()) return 0;
-  return std::max<int64_t>(found->second.live - found->second.staged, 0);
+int64_t Usage::Uncounted(const UsageKey& key) const {
+  const auto found = by_name_.find(key.name);
+  return found == by_name_.end() ? 0 : std::ranges::max(found->second) - found->second[key.kind];
 }
 
 int64_t RoomForRows(const Catalog& catalog, const ShardTable& table, int shards,
@@ -46,19 +45,20 @@ int64_t RoomForRows(const Catalog& catalog, const ShardTable& table, int shards,
   const v1::Quota quota = catalog.QuotaOf(table.ns);
   if (!quota.has_bytes() || table.spec.pattern) return INT64_MAX;
   Usage usage;
-  size_t widest_row = 0;
+  size_t row_of_each = 0;
   for (const std::shared_ptr<ShardTable>& one : catalog.TablesIn({table.ns})) {
-    usage.Add(one->name(), one->is_staged(), StoredBytes(one->spec, one->rows_stored, shards));
-    if (!one->spec.pattern) widest_row = std::max(widest_row, one->layout.stored_bytes());
+    usage.Add(UsageKey::Of(*one), StoredBytes(one->spec, one->rows_stored, shards));
+    if (!one->spec.pattern) row_of_each += one->layout.stored_bytes();
   }
-  // A shard's rows vary by the square root of their number.
+  // A shard's rows vary by the square root of their number. At worst all tables have the same ids,
+  // and vary together.
   constexpr double kDeviations = 4;
   const double share = static_cast<double>(quota.bytes()) / shards;
   const double allowance =
-      shards == 1 ? 0 : kDeviations * std::sqrt(share * static_cast<double>(widest_row));
-  const auto used = static_cast<double>(usage.bytes() + pending_bytes);
+      shards == 1 ? 0 : kDeviations * std::sqrt(share * static_cast<double>(row_of_each));
+  const auto used = static_cast<double>(usage.total() + pending_bytes);
   double room = catalog.IsFull(table.ns) ? 0 : std::max(share + allowance - used, 0.0);
-  if (table.is_staged()) room += static_cast<double>(usage.Replaceable(table.name()));
+  room += static_cast<double>(usage.Uncounted(UsageKey::Of(table)));
   return static_cast<int64_t>(std::ceil(room / static_cast<double>(table.layout.stored_bytes())));
 }
 

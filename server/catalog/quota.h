@@ -1,6 +1,7 @@
 // What a namespace's quota of bytes counts, and how much room it leaves on one shard.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -14,24 +15,33 @@ namespace rowbank::server {
 // however many of its rows are stored yet, and each of `shards` gets an equal part of that.
 int64_t StoredBytes(const TableSpec& spec, int64_t rows_stored, int shards = 1);
 
-// Adds up the tables of one namespace. A staged table is to replace the live one of its name, so it
-// counts only by what it exceeds that one. It is not thread-safe.
+// How a table counts towards its namespace's quota. A staged table is to replace the live one of
+// its name. A temporary one called NAME~SUFFIX stands in for NAME, as when a job starts again and
+// has yet to load its checkpoint. So a name counts only the largest of its four kinds of table.
+struct UsageKey {
+  static UsageKey Of(const std::string& name, bool staged, bool temporary);
+  static UsageKey Of(const ShardTable& table) {
+    return Of(table.name(), table.is_staged(), table.temporary);
+  }
+
+  UsageKey Published() const { return {name, kind % 2}; }
+
+  std::string name;
+  int kind;  // 1 if it is temporary, plus 2 if it is staged.
+};
+
+// Adds up the bytes, or the number, of one namespace's tables. It is not thread-safe.
 class Usage {
  public:
-  void Add(const std::string& name, bool staged, int64_t bytes);
+  void Add(const UsageKey& key, int64_t amount) { by_name_[key.name][key.kind] += amount; }
 
-  int64_t bytes() const;
-  int64_t live_bytes() const;
-  // Returns what the staged tables of that name may add before that counts as growth.
-  int64_t Replaceable(const std::string& name) const;
+  int64_t total() const;
+  int64_t total_without_staged() const;
+  // Returns what the tables of that key may add before that counts as growth.
+  int64_t Uncounted(const UsageKey& key) const;
 
  private:
-  struct Sizes {
-    int64_t live = 0;
-    int64_t staged = 0;
-  };
-
-  absl::flat_hash_map<std::string, Sizes> by_name_;
+  absl::flat_hash_map<std::string, std::array<int64_t, 4>> by_name_;
 };
 
 // Returns how many rows a dense table may gain on this shard, which is one of `shards`. A write

@@ -61,7 +61,9 @@ absl::StatusOr<v1::AddTableResponse> CatalogManager::Add(const v1::AddTableReque
     *reply.mutable_table() = existing->ToEntry();
     return reply;
   }
-  RB_RETURN_IF_ERROR(namespaces_.CheckRoomFor(request.namespace_(), spec, context));
+  RB_RETURN_IF_ERROR(namespaces_.CheckRoomFor(
+      request.namespace_(), spec, UsageKey::Of(spec.name, /*staged=*/false, /*temporary=*/false),
+      context));
   RB_RETURN_IF_ERROR(existing == nullptr ? wire::CheckTableCount(catalog.All().size() + 1)
                                          : CheckMayRemove(*existing));
 

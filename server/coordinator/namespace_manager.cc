@@ -55,8 +55,7 @@ absl::StatusOr<std::map<std::string, Usage>> NamespaceManager::Measure(
   RB_RETURN_IF_ERROR(peers.Call(wire::kShareUsage, request, add, kUsageTimeout, context));
   std::map<std::string, Usage> usages;
   for (const auto& table : committer_.catalog().TablesIn(namespaces)) {
-    usages[table->ns].Add(table->name(), table->is_staged(),
-                          StoredBytes(table->spec, rows[table->generation]));
+    usages[table->ns].Add(UsageKey::Of(*table), StoredBytes(table->spec, rows[table->generation]));
   }
   return usages;
 }
@@ -73,7 +72,7 @@ absl::Status NamespaceManager::UpdateFull(const net::CallContext& context) {
   if (limited.empty()) return absl::OkStatus();
   RB_ASSIGN_OR_RETURN(auto usages, Measure(limited, context));
   for (const std::string& ns : limited) {
-    if (usages[ns].bytes() >= quotas[ns].bytes()) report.add_full(ns);
+    if (usages[ns].total() >= quotas[ns].bytes()) report.add_full(ns);
   }
   {
     const absl::MutexLock lock(&mutex_);
@@ -105,7 +104,7 @@ absl::StatusOr<v1::ListNamespacesResponse> NamespaceManager::Find(
   for (const std::string& ns : listed) {
     v1::NamespaceInfo& info = by_name[NamespaceName(ns)] = infos[ns];
     info.set_name(NamespaceName(ns));
-    info.set_bytes(usages[ns].live_bytes());
+    info.set_bytes(usages[ns].total_without_staged());
   }
   v1::ListNamespacesResponse reply;
   for (const auto& [name, info] : by_name) *reply.add_namespaces() = info;
@@ -139,12 +138,16 @@ absl::StatusOr<v1::NamespaceInfo> NamespaceManager::ChangeQuota(
 }
 
 absl::Status NamespaceManager::CheckRoomFor(const std::string& ns, const TableSpec& spec,
-                                            const net::CallContext& context) {
+                                            const UsageKey& key, const net::CallContext& context) {
   const v1::Quota quota = committer_.catalog().QuotaOf(ns);
   if (quota.has_tables()) {
+    Usage tables;
     std::set<std::string> names;
-    for (const auto& table : committer_.catalog().TablesIn({ns})) names.insert(table->name());
-    if (!names.contains(spec.name) && std::ssize(names) >= quota.tables()) {
+    for (const auto& table : committer_.catalog().TablesIn({ns})) {
+      if (names.insert(table->name()).second) tables.Add(UsageKey::Of(*table).Published(), 1);
+    }
+    const bool adds = !names.contains(spec.name) && tables.Uncounted(key.Published()) == 0;
+    if (adds && tables.total() >= quota.tables()) {
       return wire::TooLargeError(absl::StrFormat(
           "namespace %s has reached its quota of tables, which is %d. Drop one, or have the quota "
           "raised",
@@ -154,11 +157,11 @@ absl::Status NamespaceManager::CheckRoomFor(const std::string& ns, const TableSp
   // A dense table starts empty, and the shards count its rows as they come.
   if (!quota.has_bytes() || !spec.pattern) return absl::OkStatus();
   RB_ASSIGN_OR_RETURN(auto usages, Measure({ns}, context));
-  const int64_t growth = StoredBytes(spec, 0) - usages[ns].Replaceable(spec.name);
-  if (growth <= std::max<int64_t>(quota.bytes() - usages[ns].bytes(), 0)) return absl::OkStatus();
+  const int64_t growth = StoredBytes(spec, 0) - usages[ns].Uncounted(key);
+  if (growth <= std::max<int64_t>(quota.bytes() - usages[ns].total(), 0)) return absl::OkStatus();
   return wire::TooLargeError(absl::StrFormat(
       "it needs %s more, and namespace %s already has %s of its quota of %s of stored bytes",
-      FormatBytes(growth), Quoted(NamespaceName(ns)), FormatBytes(usages[ns].bytes()),
+      FormatBytes(growth), Quoted(NamespaceName(ns)), FormatBytes(usages[ns].total()),
       FormatBytes(quota.bytes())));
 }
 

@@ -28,7 +28,7 @@ class NamespaceManager {
 
   // Refuses a new table, live or staged, that would take the namespace past a quota. The caller
   // holds the committer's lock.
-  absl::Status CheckRoomFor(const std::string& ns, const TableSpec& spec,
+  absl::Status CheckRoomFor(const std::string& ns, const TableSpec& spec, const UsageKey& key,
                             const net::CallContext& context);
 
  private:

@@ -56,8 +56,15 @@ absl::StatusOr<std::optional<v1::SnapshotEntry>> MakeRoomForSnapshot(
   const bool at_limit = std::ssize(all) - all_temporary >= wire::kMaxSnapshots;
   if (!at_quota && !at_limit) return std::nullopt;
   // A job must be able to load its checkpoint, so one snapshot for an undo may exceed the quota.
+  // So may a save's, which is taken before that of the save which it replaces is deleted.
+  const bool replaces_save = std::ranges::any_of(own, [&](const v1::SnapshotEntry& entry) {
+    return request.origin().purpose() == v1::SnapshotOrigin::PURPOSE_SAVE &&
+           entry.info().origin().purpose() == v1::SnapshotOrigin::PURPOSE_SAVE &&
+           entry.info().origin().path() == request.origin().path();
+  });
   if (at_quota && !for_undo &&
-      lasting - std::ranges::count_if(own, IsForUndo) >= quota.snapshots()) {
+      lasting - std::ranges::count_if(own, IsForUndo) - (replaces_save ? 1 : 0) >=
+          quota.snapshots()) {
     return wire::TooLargeError(absl::StrFormat(
         "namespace %s has reached its quota of snapshots, which is %d. Delete one, run `rowbank "
         "snapshot prune`, or have the quota raised",

@@ -77,7 +77,10 @@ absl::StatusOr<v1::AddTableResponse> StagedTableManager::Add(const v1::AddTableR
     if (staged->id == request.id() && staged->ns == ns) change.add_dropped(staged->generation);
   }
   RB_RETURN_IF_ERROR(wire::CheckTableCount(all_staged.size() - change.dropped_size() + 1));
-  if (change.dropped().empty()) RB_RETURN_IF_ERROR(namespaces_.CheckRoomFor(ns, spec, context));
+  if (change.dropped().empty()) {
+    const UsageKey key = UsageKey::Of(spec.name, /*staged=*/true, request.temporary());
+    RB_RETURN_IF_ERROR(namespaces_.CheckRoomFor(ns, spec, key, context));
+  }
   const uint32_t generation = catalog.last_generation() + 1;
   *reply.mutable_table() = ShardTable(request.id(), generation, spec).ToEntry();
   reply.mutable_table()->set_namespace_(ns);

@@ -119,7 +119,8 @@ absl::Status StageValues(Shard& shard, const v1::TableRef& ref, std::span<const 
         if (old) rows -= CheckValue(*table, keys[i], *old).value_or(0);
       }));
   if (rows > RoomForRows(shard.catalog(), *table, shard.shard_count())) {
-    return table->Annotate(wire::OverQuotaError(NamespaceName(table->ns), "it cannot be filled"));
+    return wire::OverQuotaError(NamespaceName(table->ns),
+                                "there is no room for these rows with their optimizer's state");
   }
   TableUpdate update = {*table, table->rows_stored + rows, step};
   if (table->spec.expire_after_seconds > 0 && !values.empty()) {

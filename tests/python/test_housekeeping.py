@@ -48,6 +48,12 @@ def test_a_pattern_lists_and_drops_a_run_with_its_snapshots(runs):
     assert list(runs.snapshots()) == ["nightly"]
 
 
+def test_a_renamed_table_takes_its_snapshots_out_of_its_run(runs):
+    runs.rename_table("run1/users", "serving")
+    assert runs.drop_tables("run1/*", snapshots=True).snapshots == ["run1/final"]
+    assert runs.drop_tables("serving", snapshots=True).snapshots == ["best"]
+
+
 def test_a_frozen_table_keeps_a_pattern_from_dropping_anything(runs):
     runs.table("run1/users").alter(frozen=True)
     with pytest.raises(rowbank.FailedPreconditionError, match="'run1/users' is frozen"):

@@ -18,6 +18,7 @@ ROLES = {
     "operator": "admin",
     "ads": "owner {} namespace=ads name=ads-nightly",
     "other": f"owner {{}} namespace={SECRET}-team",
+    "old-team": "owner {} namespace=default",
     "ads-reader": "read {} namespace=ads",
 }
 
@@ -133,6 +134,15 @@ def test_no_command_shows_another_namespace(cluster, monkeypatch, tmp_path):
     assert not any(SECRET.encode() in file.read_bytes() for file in (tmp_path / "backup").iterdir())
 
 
+def test_a_confined_token_restores_only_its_part_of_a_backup(cluster, monkeypatch, tmp_path):
+    monkeypatch.setenv("ROWBANK_TOKEN", token("operator"))
+    cluster.cli("backup", tmp_path / "all")
+    for who, table in ("ads", "clicks"), ("old-team", f"{SECRET}-product"):
+        monkeypatch.setenv("ROWBANK_TOKEN", token(who))
+        restored = cluster.json("restore", tmp_path / "all", "--yes")["tables"]
+        assert [one["name"] for one in restored] == [table]
+
+
 def test_the_page_and_the_metrics_show_nothing_of_another_namespace(cluster):
     for path in "/metrics", "/api/activity":
         assert SECRET in get(cluster, "operator", path)[1]
@@ -214,7 +224,7 @@ def test_an_operators_backup_brings_back_every_namespace_and_its_quota(shared, b
     for name in "default", "ads":
         shared.cli("namespace", "drop", name, "--yes")
     shared.cli("namespace", "quota", "ads", "--tables=none")
-    assert "of namespace 'feed'" in shared.cli("restore", backed_up, status=2)
+    assert "in namespace 'feed'" in shared.cli("restore", backed_up, status=2)
     assert row_in(shared, "ads") is None
     shared.cli("restore", backed_up, "--namespace=ads")
     assert [row_in(shared, name) for name in ("default", "ads")] == [None, 3]
@@ -226,6 +236,8 @@ def test_an_operators_backup_brings_back_every_namespace_and_its_quota(shared, b
     folder = rowbank.describe_backup(backed_up).namespaces["feed"]
     shared.cli("restore", folder, "--namespace=new")
     assert row_in(shared, "new") == 4
+    assert "in namespace 'feed'" in shared.cli("restore", folder, "--yes")
+    assert row_in(shared, "default") == 7
 
 
 def test_a_namespaces_folder_that_is_damaged_or_swapped_is_named(shared, backed_up, tmp_path):
@@ -235,8 +247,11 @@ def test_a_namespaces_folder_that_is_damaged_or_swapped_is_named(shared, backed_
     (backed_up / "namespace-feed/table-0000.rows").unlink()
     said = shared.cli("verify", backed_up, status=1)
     assert "found 2 problems" in said
-    assert "not the backup that" in shared.cli("restore", backed_up, "--yes", status=1)
-    assert row_in(shared, "ads") == 3
+    shared.cli("drop", "t", "--yes")
+    said = shared.cli("restore", backed_up, "--yes", status=1)
+    assert "not the backup that" in said
+    assert "failed for 'ads', 'feed', and is whole for 1 other" in said
+    assert [row_in(shared, name) for name in ("ads", "default")] == [3, 7]
 
 
 def test_a_backup_of_namespaces_that_was_cut_short_may_be_written_over(shared, backed_up):

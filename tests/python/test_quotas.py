@@ -85,6 +85,13 @@ def test_one_large_write_does_not_go_far_past_the_quota(team):
     assert ROOM <= len(table) < 1.25 * ROOM
 
 
+def test_tables_of_the_same_ids_are_not_refused_below_the_quota(team):
+    tables = [unit_table(team, f"t{i}", dim=DIM) for i in range(40)]
+    tables[0].assign(*ones(range(50)))
+    team.set_quota(bytes=tables[0].stats().bytes * len(tables) + 1)
+    assert not any(is_refused(table, range(50)) for table in tables)
+
+
 def test_nothing_else_that_makes_rows_gets_past_it(team, tmp_path):
     table = full_table(team, rows=ROOM)
     team.snapshot("s")

@@ -76,6 +76,7 @@ SEEN_MATRIX = scipy.sparse.coo_array(([1, 1, 1, 0], ([0, 0, 2, 1], [4, 3, 0, 4])
         tuple(map(set, SEEN)),
         [np.array(one, np.int32) for one in SEEN],
         np.array([[4, 3], [-1, -1], [0, -1]]),
+        dict(enumerate(SEEN)).values(),
         pd.Series(SEEN),
         pd.Series(list(map(set, SEEN))),
         rowbank.Bags([4, 3, 0], [0, 2, 2]),
@@ -92,6 +93,17 @@ def test_exclusions_come_in_any_usual_form(make_table, exclude):
         [4, 3],
         [1, 2],
     ]
+
+
+def test_one_query_takes_a_sparse_row_and_a_result_can_be_excluded(make_table):
+    table, words = make_table(), make_table(keys="string")
+    table.assign(range(5), np.arange(5)[:, None])
+    assert table.search([1], top=1, exclude=SEEN_MATRIX.tocsr()[[0]])[0].tolist() == [2]
+    assert table.search([[1]], top=1, exclude=([4] for _ in "a"))[0].tolist() == [[3]]
+    words.assign(["a"], [[1]])
+    found = words.search([[1]], top=2)[0]
+    words.assign(["b"], [[0]])
+    assert words.search([[1]], top=2, exclude=found)[0].tolist() == [["b", None]]
 
 
 def test_a_short_result_is_padded_and_ties_go_to_the_lower_id(make_table):

@@ -126,8 +126,9 @@ struct NamespaceBackup {
 
 struct BackupInfo {
   SnapshotInfo snapshot;
-  std::vector<TableInfo> tables;  // In the order of their names.
-  uint64_t bytes = 0;             // The size of the tables' files.
+  std::vector<TableInfo> tables;    // In the order of their names.
+  uint64_t bytes = 0;               // The size of the tables' files.
+  std::string namespace_name = {};  // Where the tables were.
   // A backup of several namespaces has these, and nothing else.
   std::vector<NamespaceBackup> namespaces = {};
 };

@@ -1,6 +1,6 @@
 """Converts the arguments and the results of `Table.search`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,9 @@ def search(
         excluded, lengths = np.empty(0, np.int64), np.empty(0, np.int64)
         if exclude is not None:
             is_single = floats.ndim == 1
-            excluded, lengths = _exclusions(table.keys, [exclude] if is_single else exclude)
+            if is_single and not _is_sparse(exclude):
+                exclude = [exclude]
+            excluded, lengths = _exclusions(table.keys, exclude)
             if len(lengths) != (count := 1 if is_single else len(floats)):
                 raise InvalidArgumentError(f"{_EXPECTED}, and has {len(lengths)} for {count}")
     ids, scores, keys = native.search(handle, floats, top, metric == "cosine", excluded, lengths)
@@ -41,6 +43,17 @@ def search(
     shape = (*floats.shape[:-1], top)
     with np.errstate(over="ignore"):
         return names.reshape(shape), scores.astype(np.float32).reshape(shape)
+
+
+def _is_sparse(exclude: Any) -> bool:
+    return any(is_instance(exclude, "scipy.sparse", name) for name in ("spmatrix", "sparray"))
+
+
+def _listed(rows: Any, key_type: str) -> Any:
+    """One query's exclusions, without the None that pads an earlier result."""
+    if key_type == "string" and isinstance(rows, list | np.ndarray):
+        return [key for key in rows if key is not None]
+    return list(rows) if isinstance(rows, Set | Iterator | ValuesView) else rows
 
 
 def _exclusions(key_type: str, exclude: Any) -> tuple[Ids, Ids]:
@@ -52,18 +65,16 @@ def _exclusions(key_type: str, exclude: Any) -> tuple[Ids, Ids]:
         if (lengths < 0).any() or lengths.sum() != len(ids):
             raise InvalidArgumentError("the offsets of exclude must rise from 0, within its ids")
         return ids, lengths
-    if is_instance(exclude, "scipy.sparse", "spmatrix") or is_instance(
-        exclude, "scipy.sparse", "sparray"
-    ):
-        matrix = exclude.tocsr() != 0
+    if _is_sparse(exclude):
+        matrix = exclude.reshape(-1, exclude.shape[-1]).tocsr() != 0
         return ids_of(as_names(key_type, matrix.indices)), as_ids(np.diff(matrix.indptr))
     if isinstance(exclude, str | bytes | Mapping | set | frozenset) or not isinstance(
         exclude, Iterable
     ):
         raise InvalidTypeError(f"{_EXPECTED}, in their order, and is a {type(exclude).__name__}")
     has_objects = getattr(getattr(exclude, "dtype", None), "hasobject", False)
-    if has_objects or isinstance(exclude, list | tuple):
-        exclude = [list(one) if isinstance(one, set | frozenset) else one for one in exclude]
+    if has_objects or isinstance(exclude, list | tuple | Iterator | ValuesView):
+        exclude = [_listed(one, key_type) for one in exclude]
     if (flat := flattened(exclude, "exclude", only_ragged=False)) is not None:
         return ids_of(as_names(key_type, flat[0])).reshape(-1), as_ids(flat[1])
     ids = ids_of(as_names(key_type, as_array(exclude, "exclude")))

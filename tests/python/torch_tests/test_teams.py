@@ -105,3 +105,31 @@ def test_a_save_loads_in_another_namespace_only_with_its_rows(
     else:
         with pytest.raises(rowbank.NotFoundError, match="in another namespace"):
             rb.load(tmp_path, models[1])
+
+
+def test_a_job_at_its_quota_saves_again_and_resumes(server, new_name, tmp_path):
+    def started(bank):
+        model = rb.convert(torch.nn.Sequential(torch.nn.Embedding(5000, 8)), bank)
+        return model, torch.optim.Adam(model.parameters())
+
+    def step(model, optimizer):
+        model(ids).square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    ids, namespace = torch.arange(5000), new_name()
+    with rowbank.connect(server, namespace=namespace) as bank:
+        model, optimizer = started(bank)
+        step(model, optimizer)
+        bank.set_quota(bytes=bank.describe_namespace().bytes, tables=1, snapshots=1)
+        for _ in range(3):
+            rb.save(tmp_path / "last", model, optimizer)
+        with pytest.raises(rowbank.ResourceExhaustedError, match="quota of snapshots"):
+            rb.save(tmp_path / "another", model, optimizer)
+        step(model, optimizer)
+        expected = model(ids).detach()
+    with rowbank.connect(server, namespace=namespace) as bank:
+        model, optimizer = started(bank)
+        rb.load(tmp_path / "last", model, optimizer)
+        step(model, optimizer)
+        assert torch.equal(model(ids), expected)

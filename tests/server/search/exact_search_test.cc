@@ -86,6 +86,7 @@ TEST(ExactSearch, TellsApartRowsThatDifferInTheirLastBits) {
   const std::vector<float> base = test::RandomFloats(kDim, 3);
   std::mt19937 random(4);
   std::vector<float> rows;
+  rows.reserve(1000 * kDim);
   for (size_t i = 0; i < 1000 * kDim; ++i) {
     rows.push_back(std::nextafter(base[i % kDim], random() % 2 == 0 ? 2.0F : -2.0F));
   }

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import rowbank
-from support import ROOT, Server
+from support import ROOT, Server, wait_until
 
 # These files take longest. They start first, so that all workers end at about the same time.
 _SLOW_FILES = [
@@ -102,6 +102,30 @@ def bank(server):
 def new_name():
     """Makes table names that are unique within the run."""
     return lambda prefix="table": f"{prefix}_{next(_table_numbers)}"
+
+
+@pytest.fixture
+def new_namespace(new_name):
+    """Makes the name of a namespace on the server at an address, and removes that after the test.
+
+    While one is left on a shared server, `top` and `backup` give later tests other output.
+    """
+    made = {}
+
+    def make(address):
+        name = new_name("namespace")
+        made[name] = address
+        return name
+
+    yield make
+    for name, address in made.items():
+        with rowbank.connect(address, namespace=name) as bank:
+            bank.set_quota()
+            for table, info in bank.tables().items():
+                if info.frozen:
+                    bank.table(table).alter(frozen=False)
+            bank.drop_tables("*", snapshots=True)
+            wait_until(lambda bank=bank, name=name: name not in bank.namespaces())
 
 
 @pytest.fixture

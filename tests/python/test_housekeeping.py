@@ -13,9 +13,9 @@ from support import unit_table, wait_until
 
 
 @pytest.fixture
-def space(watched, new_name):
+def space(watched, new_namespace):
     """A connection to a namespace of the test's own, on two servers."""
-    with rowbank.connect(watched.address, namespace=new_name()) as bank:
+    with rowbank.connect(watched.address, namespace=new_namespace(watched.address)) as bank:
         yield bank
 
 

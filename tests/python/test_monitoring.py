@@ -94,10 +94,11 @@ def test_promtool_accepts_the_metrics_whatever_the_tables_names(watched, bank, p
 
 
 def test_the_page_lists_exactly_the_metrics_and_its_rules_are_valid(
-    watched, make_table, new_name, promtool, tmp_path
+    watched, make_table, new_namespace, promtool, tmp_path
 ):
     make_table()
-    watched.cli("namespace", "quota", new_name(), "--bytes=1GiB", "--tables=1", "--snapshots=1")
+    namespace = new_namespace(watched.address)
+    watched.cli("namespace", "quota", namespace, "--bytes=1GiB", "--tables=1", "--snapshots=1")
     page = (ROOT / "docs/monitoring.md").read_text()
     served = re.findall(r"^# TYPE (\S+)", watched.servers[0].request("/metrics").text, re.MULTILINE)
     assert set(
@@ -234,6 +235,17 @@ def test_top_shows_the_rates_of_the_whole_cluster(watched, make_table):
     assert re.search(r"Lookups +[\d.]+[kM] rows/s in [\d.]+ calls/s; p50 [\d.]+ ms", text)
     assert re.search(rf"STALE\n{table.name} +4,000 .* 2 +0.0\n", text)
     assert "\x1b" not in text
+
+
+def test_top_names_the_namespaces_once_there_is_another(watched, make_table, new_namespace):
+    own = make_table().name
+    with rowbank.connect(watched.address, namespace=new_namespace(watched.address)) as bank:
+        unit_table(bank, "theirs")
+        text = watched.cli("top", "--count=1", "--interval=50ms")
+        lines = [line.split()[:2] for line in text[text.index("NAMESPACE") :].splitlines()]
+        assert lines[0] == ["NAMESPACE", "TABLE"]
+        assert ["default", own] in lines
+        assert [bank.namespace, "theirs"] in lines
 
 
 def test_top_redraws_a_terminal_until_ctrl_c(watched):

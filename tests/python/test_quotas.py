@@ -14,8 +14,8 @@ ROOM = 2000
 
 
 @pytest.fixture
-def team(watched, new_name):
-    with rowbank.connect(watched.address, namespace=new_name()) as bank:
+def team(watched, new_namespace):
+    with rowbank.connect(watched.address, namespace=new_namespace(watched.address)) as bank:
         yield bank
 
 
@@ -38,7 +38,7 @@ def full_table(bank, **options):
     return table
 
 
-def test_a_full_namespace_is_read_and_updated_but_gets_no_new_row(team, watched, new_name):
+def test_a_full_namespace_is_read_and_updated_but_gets_no_new_row(team, watched, new_namespace):
     table = full_table(team)
     for write in table.push, table.assign, table.scatter_add:
         with pytest.raises(
@@ -53,7 +53,7 @@ def test_a_full_namespace_is_read_and_updated_but_gets_no_new_row(team, watched,
     assert table.lookup([0, 1, 2, -5, ROOM])[:, 0].tolist() == [0, -1, 1, 0, 0]
     assert len(table) == ROOM
 
-    with rowbank.connect(watched.address, namespace=new_name()) as other:
+    with rowbank.connect(watched.address, namespace=new_namespace(watched.address)) as other:
         assert not is_refused(unit_table(other, dim=DIM), range(2 * ROOM))
     table.delete(range(100))
     wait_until(lambda: not is_refused(table, [ROOM]))

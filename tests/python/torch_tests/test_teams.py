@@ -90,11 +90,11 @@ def test_two_teams_train_save_are_killed_and_resume_at_once(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("backup", [False, True])
 def test_a_save_loads_in_another_namespace_only_with_its_rows(
-    server, new_name, tmp_path, limit, backup
+    server, new_namespace, tmp_path, limit, backup
 ):
     limit(0)
     models = [
-        rb.Embedding(rowbank.connect(server, namespace=new_name()).create_table("t", 2))
+        rb.Embedding(rowbank.connect(server, namespace=new_namespace(server)).create_table("t", 2))
         for _ in range(2)
     ]
     models[0].table.assign([1], [[3, 4]])
@@ -107,7 +107,7 @@ def test_a_save_loads_in_another_namespace_only_with_its_rows(
             rb.load(tmp_path, models[1])
 
 
-def test_a_job_at_its_quota_saves_again_and_resumes(server, new_name, tmp_path):
+def test_a_job_at_its_quota_saves_again_and_resumes(server, new_namespace, tmp_path):
     def started(bank):
         model = rb.convert(torch.nn.Sequential(torch.nn.Embedding(5000, 8)), bank)
         return model, torch.optim.Adam(model.parameters())
@@ -117,7 +117,7 @@ def test_a_job_at_its_quota_saves_again_and_resumes(server, new_name, tmp_path):
         optimizer.step()
         optimizer.zero_grad()
 
-    ids, namespace = torch.arange(5000), new_name()
+    ids, namespace = torch.arange(5000), new_namespace(server)
     with rowbank.connect(server, namespace=namespace) as bank:
         model, optimizer = started(bank)
         step(model, optimizer)

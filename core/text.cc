@@ -12,6 +12,7 @@
 #include "absl/numeric/int128.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 
 namespace rowbank {
 namespace {
@@ -114,6 +115,11 @@ std::string Quoted(std::string_view text) {
   std::string out = "'";
   if (!AppendPrintable(text, kLimit, out).empty()) out += "...";
   return out + "'";
+}
+
+std::string QuotedList(const std::vector<std::string>& names) {
+  return absl::StrJoin(names, ", ",
+                       [](std::string* out, const std::string& name) { *out += Quoted(name); });
 }
 
 absl::StatusOr<uint64_t> ParseBytes(std::string_view text) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -32,6 +33,8 @@ size_t DisplayWidth(std::string_view text);
 
 // Returns Printable(text) in single quotes, cut short with "..." if it is very long.
 std::string Quoted(std::string_view text);
+// Returns the names as Quoted does, with commas between them.
+std::string QuotedList(const std::vector<std::string>& names);
 
 // Reads "2GiB", "512MiB", "1.5 GB", "64k" or a plain count of bytes. KiB, MiB, GiB, TiB and their
 // first letters alone count in 1024s; kB, MB, GB and TB in 1000s. Case is ignored.

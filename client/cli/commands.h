@@ -42,7 +42,6 @@ absl::Status DropMatching(const Context& context, const Bank& bank, const std::s
 
 // Adds --table, which may be repeated.
 void AddTableOption(Command& command, std::vector<std::string>& tables);
-std::string QuotedList(const std::vector<std::string>& names);
 
 absl::StatusOr<Metric> ParseMetric(std::string_view text);
 // Returns a score as `nearest` shows it.

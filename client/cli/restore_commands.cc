@@ -85,15 +85,21 @@ absl::StatusOr<Json> RestoreNamespace(const Context& context, const NamespaceBac
   return restored;
 }
 
-// Asks about all namespaces before it changes any. One that fails does not stop the others.
-absl::Status RestoreNamespaces(const Context& context, const BackupInfo& backup,
+absl::Status ConfirmNamespaces(const Context& context, const BackupInfo& backup,
                                const RestoreArguments& given) {
   for (const NamespaceBackup& saved : backup.namespaces) {
     const absl::StatusOr<BackupInfo> own = DescribeBackup(saved.directory);
-    if (given.yes || !own.ok()) continue;
+    if (!own.ok()) continue;  // Its restore will fail, and say why.
     RB_ASSIGN_OR_RETURN(const Bank bank, context.ConnectTo(saved.name));
     RB_RETURN_IF_ERROR(ConfirmRestore(bank, own->tables, given));
   }
+  return absl::OkStatus();
+}
+
+// Asks about all namespaces before it changes any. One that fails does not stop the others.
+absl::Status RestoreNamespaces(const Context& context, const BackupInfo& backup,
+                               const RestoreArguments& given) {
+  if (!given.yes) RB_RETURN_IF_ERROR(ConfirmNamespaces(context, backup, given));
   CatchInterrupts();
   Json json;
   std::vector<std::string> failed;

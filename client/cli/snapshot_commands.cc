@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/policy_options.h"
 #include "client/cli/support/interrupt.h"
@@ -247,11 +246,6 @@ absl::Status Backup(const Context& context, const SnapshotArguments& given) {
 }
 
 }  // namespace
-
-std::string QuotedList(const std::vector<std::string>& names) {
-  return absl::StrJoin(names, ", ",
-                       [](std::string* out, const std::string& name) { *out += Quoted(name); });
-}
 
 void AddTableOption(Command& command, std::vector<std::string>& tables) {
   command.Add("--table TABLE", "Only this table; may be repeated", Texts(tables)).Repeated();

@@ -7,6 +7,11 @@
 #include "core/sparse_layout.h"
 
 namespace rowbank::server {
+namespace {
+
+int KindOf(const UsageKey& key) { return (key.staged ? 2 : 0) + (key.temporary ? 1 : 0); }
+
+}  // namespace
 
 int64_t StoredBytes(const TableSpec& spec, int64_t rows_stored, int shards) {
   if (!spec.pattern) return rows_stored * static_cast<int64_t>(RowLayout(spec).stored_bytes());
@@ -19,9 +24,10 @@ int64_t StoredBytes(const TableSpec& spec, int64_t rows_stored, int shards) {
 }
 
 UsageKey UsageKey::Of(const std::string& name, bool staged, bool temporary) {
-  return {temporary ? name.substr(0, name.rfind('~')) : name,
-          (staged ? 2 : 0) + (temporary ? 1 : 0)};
+  return {temporary ? name.substr(0, name.rfind('~')) : name, staged, temporary};
 }
+
+void Usage::Add(const UsageKey& key, int64_t amount) { by_name_[key.name][KindOf(key)] += amount; }
 
 int64_t Usage::total() const {
   int64_t sum = 0;
@@ -37,7 +43,7 @@ int64_t Usage::total_without_staged() const {
 
 int64_t Usage::Uncounted(const UsageKey& key) const {
   const auto found = by_name_.find(key.name);
-  return found == by_name_.end() ? 0 : std::ranges::max(found->second) - found->second[key.kind];
+  return found == by_name_.end() ? 0 : std::ranges::max(found->second) - found->second[KindOf(key)];
 }
 
 int64_t RoomForRows(const Catalog& catalog, const ShardTable& table, int shards,

@@ -24,16 +24,17 @@ struct UsageKey {
     return Of(table.name(), table.is_staged(), table.temporary);
   }
 
-  UsageKey Published() const { return {name, kind % 2}; }
+  UsageKey Published() const { return {name, /*staged=*/false, temporary}; }
 
   std::string name;
-  int kind;  // 1 if it is temporary, plus 2 if it is staged.
+  bool staged;
+  bool temporary;
 };
 
 // Adds up the bytes, or the number, of one namespace's tables. It is not thread-safe.
 class Usage {
  public:
-  void Add(const UsageKey& key, int64_t amount) { by_name_[key.name][key.kind] += amount; }
+  void Add(const UsageKey& key, int64_t amount);
 
   int64_t total() const;
   int64_t total_without_staged() const;
@@ -41,6 +42,7 @@ class Usage {
   int64_t Uncounted(const UsageKey& key) const;
 
  private:
+  // The amount of each kind of table, with the two that are not staged first.
   absl::flat_hash_map<std::string, std::array<int64_t, 4>> by_name_;
 };
 

@@ -19,6 +19,16 @@ constexpr int kMaxTemporaryInCluster = 256;
 bool IsTemporary(const v1::SnapshotEntry& entry) { return entry.info().temporary(); }
 bool IsForUndo(const v1::SnapshotEntry& entry) { return entry.info().expires_unix_ms() != 0; }
 
+// Returns whether `origin` is that of a save to a path that one of `snapshots` was saved to.
+bool ReplacesSave(const v1::SnapshotOrigin& origin,
+                  const std::vector<v1::SnapshotEntry>& snapshots) {
+  return origin.purpose() == v1::SnapshotOrigin::PURPOSE_SAVE &&
+         std::ranges::any_of(snapshots, [&](const v1::SnapshotEntry& entry) {
+           const v1::SnapshotOrigin& earlier = entry.info().origin();
+           return earlier.purpose() == origin.purpose() && earlier.path() == origin.path();
+         });
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<v1::SnapshotEntry>> MakeRoomForSnapshot(
@@ -57,14 +67,9 @@ absl::StatusOr<std::optional<v1::SnapshotEntry>> MakeRoomForSnapshot(
   if (!at_quota && !at_limit) return std::nullopt;
   // A job must be able to load its checkpoint, so one snapshot for an undo may exceed the quota.
   // So may a save's, which is taken before that of the save which it replaces is deleted.
-  const bool replaces_save = std::ranges::any_of(own, [&](const v1::SnapshotEntry& entry) {
-    return request.origin().purpose() == v1::SnapshotOrigin::PURPOSE_SAVE &&
-           entry.info().origin().purpose() == v1::SnapshotOrigin::PURPOSE_SAVE &&
-           entry.info().origin().path() == request.origin().path();
-  });
-  if (at_quota && !for_undo &&
-      lasting - std::ranges::count_if(own, IsForUndo) - (replaces_save ? 1 : 0) >=
-          quota.snapshots()) {
+  const auto uncounted =
+      std::ranges::count_if(own, IsForUndo) + (ReplacesSave(request.origin(), own) ? 1 : 0);
+  if (at_quota && !for_undo && lasting - uncounted >= quota.snapshots()) {
     return wire::TooLargeError(absl::StrFormat(
         "namespace %s has reached its quota of snapshots, which is %d. Delete one, run `rowbank "
         "snapshot prune`, or have the quota raised",

@@ -81,7 +81,9 @@ def test_one_name_is_two_tables_in_two_namespaces(own_server, tmp_path):
         assert list(default.namespaces()) == ["ads"]
 
 
-def test_a_handle_finds_its_namespace_in_another_process(server, new_name, new_namespace, monkeypatch):
+def test_a_handle_finds_its_namespace_in_another_process(
+    server, new_name, new_namespace, monkeypatch
+):
     name, handles = new_name(), []
     for value, namespace in enumerate(["default", new_namespace(server)]):
         with rowbank.connect(server, namespace=namespace) as bank:

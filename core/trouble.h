@@ -19,11 +19,12 @@ enum class TroubleKind : uint8_t {
   kPeerUnreachable,
   kClockStep,
   kForkedCopy,
+  kDamage,  // Stored bytes are wrong or missing.
 };
 // The values of the metric's label, in the order of TroubleKind.
-inline constexpr std::array<std::string_view, 8> kTroubleNames = {
-    "disk_full", "disk_error",       "disk_stalled", "file_limit",
-    "etcd",      "peer_unreachable", "clock_step",   "forked_copy"};
+inline constexpr std::array<std::string_view, 9> kTroubleNames = {
+    "disk_full",        "disk_error", "disk_stalled", "file_limit", "etcd",
+    "peer_unreachable", "clock_step", "forked_copy",  "damage"};
 
 // One place that can be in trouble, such as a shard's log. It is thread-safe, and cheap to end
 // again and again. Its destruction ends the trouble without a line in the log.

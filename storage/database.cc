@@ -107,6 +107,7 @@ class Database::Listener : public rocksdb::EventListener {
       }
     }
     database_.background_trouble_.Note(cause).IgnoreError();
+    database_.NoteDamage(ToStatus(*error)).IgnoreError();
     if (in_compaction) ++database_.compactions_.failures;
   }
 
@@ -155,6 +156,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(Environment& environmen
   }
   RB_RETURN_IF_ERROR(started);
   RB_RETURN_IF_ERROR(database->ReadCheckpoint());
+  database->reports_damage_ = mode == Mode::kReadWrite;
   return database;
 }
 
@@ -311,7 +313,14 @@ absl::Status Database::Read(std::span<const Key> keys, std::span<uint32_t> index
   if (next < groups && error.ok()) {
     environment_.readers().ParallelFor(groups - next, [&](size_t i) { read_group(next + i); });
   }
-  return error;
+  return NoteDamage(std::move(error));
+}
+
+absl::Status Database::NoteDamage(absl::Status result) {
+  if (absl::IsDataLoss(result) && reports_damage_) {
+    damage_.Begin(absl::StrFormat("the database %s is damaged: %s", path_, result.message()));
+  }
+  return result;
 }
 
 absl::Status Database::Scan(const Key& first, ScanVisitor visit, Scope scope) {
@@ -326,11 +335,12 @@ absl::Status Database::Scan(const Key& first, ScanVisitor visit, Scope scope) {
   const std::unique_ptr<rocksdb::Iterator> it(db->NewIterator(options));
   for (it->Seek(start.slice()); it->Valid() && it->key().starts_with(prefix); it->Next()) {
     if (it->key().size() != DiskKey::kBytes) {
-      return absl::DataLossError("the database " + path_ + " has a key of the wrong size");
+      return NoteDamage(
+          absl::DataLossError("the database " + path_ + " has a key of the wrong size"));
     }
     if (!visit(DiskKey::Decode(it->key().data()), it->value().ToStringView())) break;
   }
-  return ReadStatus(it->status());
+  return NoteDamage(ReadStatus(it->status()));
 }
 
 absl::Status Database::ScanAll(ScanVisitor visit) {

@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "core/trouble.h"
 #include "storage/disk_trouble.h"
 #include "storage/environment.h"
 #include "storage/key.h"
@@ -137,6 +138,8 @@ class Database {
   // Estimates the bytes of the stored values that `changes` deletes.
   uint64_t DeletedBytes(const RowCache::Frozen& changes) const;
   void NoteFreed(uint64_t bytes);
+  // Reports damage to a shard's own database for as long as it stays open. Returns `result`.
+  absl::Status NoteDamage(absl::Status result);
 
   Environment& environment_;
   const std::string path_;
@@ -153,6 +156,8 @@ class Database {
   std::atomic<bool> damaged_ = false;      // Stopped for good.
   std::atomic<bool> reclaim_cancelled_ = false;
   DiskTrouble background_trouble_;
+  std::atomic<bool> reports_damage_ = false;  // False for a snapshot, and for the verifier.
+  Trouble damage_{TroubleKind::kDamage};
   std::atomic<bool> eager_ = false;
   std::atomic<uint64_t> garbage_bytes_ = 0;  // Estimates the space that Reclaim would free.
   std::atomic<uint64_t> deleted_bytes_ = 0;  // More of it, which is too little to count yet.

@@ -65,6 +65,11 @@ void VerifyService::Run(const std::stop_token& stop) {
     LogWarning("%s", problem);
     state_.add_problems(Printable(problem));
   }
+  if (!findings.problems.empty()) {
+    damage_.Begin("`rowbank verify` has found damage in " + directory);
+  } else if (id_.has_value()) {
+    damage_.End();
+  }
   state_.set_files(findings.files);
   state_.set_bytes(findings.bytes);
   state_.set_done(true);

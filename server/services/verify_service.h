@@ -8,6 +8,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "core/trouble.h"
 #include "rowbank/v1/verify.pb.h"
 #include "server/membership/membership.h"
 
@@ -26,6 +27,7 @@ class VerifyService {
   void Run(const std::stop_token& stop);
 
   const Membership& membership_;
+  Trouble damage_{TroubleKind::kDamage};  // It lasts until a whole check finds nothing.
   absl::Mutex mutex_;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
   // These describe the latest check, whose id is cleared once it has been given up.

@@ -105,6 +105,33 @@ TEST_F(Verify, NamesEveryDamageThroughTheServersAndInTheirStoppedDirectories) {
   EXPECT_THAT(problems, damage);
 }
 
+TEST_F(Verify, ShowsDamageAsATroubleOfItsServerUntilACheckFindsNone) {
+  const std::string flipped = Largest(Shard(0) + "/db");
+  Flip(flipped, 100);
+  EXPECT_FALSE(HasTrouble(cluster_, 0, "damage"));
+  EXPECT_THAT(Problems({}), UnorderedElementsAre(HasSubstr(flipped)));
+  EXPECT_TRUE(HasTrouble(cluster_, 0, "damage"));
+  EXPECT_FALSE(HasTrouble(cluster_, 1, "damage"));
+  Flip(flipped, 100);
+  EXPECT_THAT(Problems({}), IsEmpty());
+  EXPECT_FALSE(HasTrouble(cluster_, 0, "damage"));
+}
+
+TEST_F(Verify, IsNotNeededForDamageThatAWriteMeetsToShowAsATrouble) {
+  // These take many blocks, so that a start does not read the damaged one.
+  const Ids ids = Range(0, 40'000);
+  const Floats ones(4 * ids.size(), 1);
+  ASSERT_OK(table_.Push({ids, ones}));
+  ASSERT_EQ(cluster_.Terminate(0), 0);
+  const std::string flipped = Largest(Shard(0) + "/db");
+  Flip(flipped, fs::file_size(flipped) / 2);
+  cluster_.Start(0);
+  EXPECT_FALSE(HasTrouble(cluster_, 0, "damage"));
+  EXPECT_ERROR(table_.Push({ids, ones}), kDataLoss, flipped);
+  EXPECT_TRUE(HasTrouble(cluster_, 0, "damage"));
+  EXPECT_FALSE(HasTrouble(cluster_, 1, "damage"));
+}
+
 TEST_F(Verify, NamesAServerThatIsDownAMissingShardAndAMissingVolume) {
   cluster_.Kill(1);
   EXPECT_THAT(Problems({"--timeout", "1"}),

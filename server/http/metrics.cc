@@ -89,6 +89,8 @@ class Writer {
 };
 
 void WriteServer(const Server& status, Writer& writer) {
+  writer.Family("rowbank_cluster_info", "Always 1.",
+                {Sample({{"cluster_id", status.cluster_id()}}, 1)});
   std::vector<ClientMetric> calls;
   for (const v1::MethodStatus& method : status.methods()) {
     std::map<std::string, double> by_code = {{"OK", 0}};

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "absl/strings/str_format.h"
 #include "core/namespaces.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -141,6 +142,7 @@ void ReportShared(Services& services, v1::ServerStatus& reply) {
 v1::ServerStatus GetStatus(Services& services, const Caller& caller) {
   v1::ServerStatus reply;
   ReportLaunch(services.launch, reply);
+  reply.set_cluster_id(absl::StrFormat("%016x", services.membership.cluster_id()));
   services.membership.ReportReplication(reply);
   reply.set_not_ready(std::string(services.membership.CheckReady().message()));
   ReportNamespaces(services, caller, reply);

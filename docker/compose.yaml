@@ -108,7 +108,7 @@ services:
       - prometheus
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/data
-    volumes: ["prometheus:/data", "secrets:/secrets:ro"]
+    volumes: ["prometheus:/data", "secrets:/secrets:ro", "./monitoring:/monitoring:ro"]
 
   # It resets its tables, which takes the role admin.
   trainer:

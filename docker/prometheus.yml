@@ -1,5 +1,9 @@
 global:
   scrape_interval: 5s
+  evaluation_interval: 5s
+
+rule_files:
+  - /monitoring/alerts.yml
 
 scrape_configs:
   - job_name: rowbank

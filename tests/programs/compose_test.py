@@ -1,23 +1,14 @@
 """The services of docker/compose.yaml. The test's namespace plays the service `network`."""
 
 import json
-import urllib.error
-import urllib.request
+import shutil
 from pathlib import Path
 
+import prometheus
 from common import ROOT, Case
-from containers import PATH, PROMETHEUS, ROOTS, Container, main
+from containers import PATH, ROOTS, Container, main
 
 SERVERS = ("server1", "server2", "server3")
-
-
-def ask_prometheus(query):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(f"http://127.0.0.1:9090/api/v1/query?query={query}") as reply:
-            return [row["value"][1] for row in json.load(reply)["data"]["result"]]
-    except urllib.error.URLError:
-        return []
 
 
 class Compose(Case):
@@ -34,8 +25,11 @@ class Compose(Case):
     def command(self, name, *words):
         """Those words in the service's container, or else its own."""
         service = self.services[name]
-        volumes = (volume.split(":") for volume in service["volumes"])
-        mounts = {path: self.tmp / volume for volume, path, _ in volumes}
+        mounts = {}
+        for volume, path, _ in (volume.split(":") for volume in service["volumes"]):
+            mounts[path] = self.tmp / Path(volume).name
+            if Path(volume).is_absolute():  # It is a folder of the checkout, which must not change.
+                shutil.copytree(volume, mounts[path], dirs_exist_ok=True)
         container = Container(service["build"]["target"], service.get("environment", {}), mounts)
         return container.command(*(words or service["command"]))
 
@@ -85,7 +79,7 @@ class Compose(Case):
     def test_the_trainer_fills_tables_that_outlast_a_server_and_then_all(self):
         if not ROOTS and not Path(self.services["trainer"]["command"][2]).exists():
             self.skipTest("needs dict-gcide")
-        if not ROOTS and not PROMETHEUS.exists():
+        if not ROOTS and not prometheus.PROGRAMS.exists():
             self.skipTest("needs Prometheus, which scripts/test unpacks")
         processes = self.start_cluster()
         self.up("prometheus")
@@ -99,7 +93,9 @@ class Compose(Case):
         self.assertEqual(trainer.returncode, 0)
         self.assertGreater(self.cli("describe", "skipgram.words")["rows_stored"], 1000)
         rows = self.cli("get", "skipgram.words", "the", "of", "king")
-        self.wait_until(lambda: ask_prometheus("rowbank_cluster_servers_down") == ["1", "1"])
+        self.wait_until(lambda: prometheus.values("rowbank_cluster_servers_down") == ["1", "1"])
+        pending = 'ALERTS{alertname="RowbankServerDown",instance="127.0.0.1:7421"}'
+        self.wait_until(lambda: prometheus.values(pending) == ["1"])
 
         for name in ("server2", "server3", "etcd"):
             processes[name].terminate()

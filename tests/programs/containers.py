@@ -14,11 +14,11 @@ import sys
 from pathlib import Path
 
 import common
+import prometheus
 from common import BIN, ROOT, SKIPPED
 
 INSIDE = "--inside-namespace"
-PROMETHEUS = ROOT / ".cache/prometheus/usr/bin"
-PATH = f"{BIN}:{PROMETHEUS}:{os.environ['PATH']}:/usr/sbin:/sbin"
+PATH = f"{BIN}:{prometheus.PROGRAMS}:{os.environ['PATH']}:/usr/sbin:/sbin"
 ROOTS = os.environ.get("IMAGE_ROOTS")
 USER = 10001
 

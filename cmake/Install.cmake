@@ -40,4 +40,5 @@ set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The C++ client: headers, static libraries 
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
     "libabsl-dev, libgrpc++-dev, libhwy-dev, libprotobuf-dev, libssl-dev, libutf8proc-dev, libzip-dev, pkgconf, protobuf-compiler-grpc, zlib1g-dev")
 
+include(cmake/Service.cmake)
 include(CPack)

@@ -21,9 +21,16 @@ if(ROWBANK_BUILD_EXAMPLES)
   rowbank_program_test(Compose compose_test.py)
 endif()
 
+# These test configuration files, about which a sanitizer has nothing to say.
+if(NOT ROWBANK_SANITIZE)
+  rowbank_program_test(Alerts alerts_test.py)
+  rowbank_program_test(Monitoring monitoring_test.py)
+endif()
+
 # A library built with a sanitizer does not link into a plain project.
 if(ROWBANK_INSTALL AND NOT ROWBANK_SANITIZE)
   rowbank_program_test(Install install_test.py)
+  rowbank_program_test(Service service_test.py)
   # Never built: it gives the linter a compile command.
   add_library(consumer OBJECT EXCLUDE_FROM_ALL consumer/main.cc)
   target_link_libraries(consumer PRIVATE rowbank::client)

@@ -37,7 +37,16 @@ class Install(Case):
         files = self.run_command("dpkg-deb", "--contents", programs).stdout
         self.assertEqual(
             sorted(re.findall(r" \./(\S*[^/\s])$", files, re.MULTILINE)),
-            ["usr/bin/rowbank", "usr/bin/rowbank-server"],
+            [
+                "etc/default/rowbank-server",
+                "usr/bin/rowbank",
+                "usr/bin/rowbank-credentials",
+                "usr/bin/rowbank-server",
+                "usr/lib/systemd/system/rowbank-server.service",
+                "usr/lib/sysusers.d/rowbank.conf",
+                "usr/share/rowbank/alerts.yml",
+                "usr/share/rowbank/dashboard.json",
+            ],
         )
         depends = self.run_command("dpkg-deb", "--field", programs, "Depends").stdout
         for needed in ("libabsl", "libgrpc++", "libhwy", "libjemalloc", "librocksdb"):

@@ -21,6 +21,7 @@ from support import ROOT, Server, wait_until
 # These files take longest. They start first, so that all workers end at about the same time.
 _SLOW_FILES = [
     "test_packaging.py",
+    "manual_tests/test_examples.py",
     "torch_tests/test_trainers.py",
     "keras_tests/test_resuming.py",
     "torch_tests/test_ranks.py",

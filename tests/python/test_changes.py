@@ -20,7 +20,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 import rowbank
 from harness.cluster import Cluster
 from rowbank._programs import path_of
-from support import ROOT, run, run_python, unit_table, wait_until
+from support import ROOT, run, unit_table, wait_until
 
 KEPT = {"keep_changes_seconds": 3600}
 
@@ -327,10 +327,3 @@ def test_a_follower_that_is_killed_and_resumed_during_training_ends_equal_to_the
         table.assign(named([7]), np.ones((1, 8)))
         assert "Begin again" in run([*follow, "--once"]).stderr
         assert dict(query("SELECT key, value FROM rows")) == stored(table)
-
-
-def test_the_examples_of_the_page_print_what_they_say(tmp_path):
-    page = (ROOT / "docs/changes.md").read_text()
-    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    said = re.findall(r"^print.*  # (.*)", code, re.MULTILINE)
-    assert run_python(code, cwd=tmp_path).stdout.splitlines() == said

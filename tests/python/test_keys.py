@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import rowbank
 from collisions import FIRST, SECOND, colliding
-from support import ROOT, run_python, unit_table
+from support import ROOT, unit_table
 
 LIMIT = 16_384
 ODD = [b"", b" ", b"a", b"a\0", b"\0", b"\xff\xfe", "é".encode(), b"e\xcc\x81", b"\x1b[2J", b"7"]
@@ -50,7 +50,7 @@ def test_an_id_is_the_xxh3_of_the_keys_bytes():
     assert rowbank.key_id(keys).tolist() == expected
     assert [rowbank.key_id(text(key)) for key in keys] == expected
     assert xxh3(FIRST, 32) == xxh3(SECOND, 32)
-    page = (ROOT / "docs/hashes.md").read_text()
+    page = (ROOT / "docs/internals/hashes.md").read_text()
     pinned = re.findall(r'^\| `"(.*)"` \| `0x(\w+)` \| (-?\d+) \|', page, re.MULTILINE)
     assert len(pinned) == 3
     for key, bits, number in pinned:
@@ -350,9 +350,3 @@ def test_many_collisions_in_a_write_are_counted(words):
     with pytest.raises(rowbank.InvalidArgumentError, match="left out 9 colliding keys"):
         words.assign([colliding(b"second..", end) for end in ends], np.zeros((9, 1)))
     assert set(stored(words).values()) == {1}
-
-
-def test_the_first_example_of_the_page_prints_what_it_says(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/keys.md").read_text(), re.DOTALL)[1]
-    said = re.findall(r"^ *print.*  # (.*)", code, re.MULTILINE)
-    assert run_python(code, cwd=tmp_path).stdout.splitlines() == said

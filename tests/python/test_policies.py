@@ -2,7 +2,6 @@
 
 import collections
 import json
-import re
 import sys
 import time
 
@@ -11,7 +10,7 @@ import pytest
 
 import rowbank
 from rowbank._programs import path_of
-from support import ROOT, Server, run, run_python, unit_table, wait_until
+from support import ROOT, Server, run, unit_table, wait_until
 
 
 def column(table, ids):
@@ -227,10 +226,3 @@ def test_a_drifting_stream_holds_its_rows_level():
     # How near to its level it stays depends on the steps that pass between two sweeps.
     assert runs["with policies"][-1]["rows"] < runs["without"][-1]["rows"] / 4
     assert runs["without"][-1]["rows"] > 1.8 * runs["without"][4]["rows"]
-
-
-def test_the_examples_of_the_policies_page_print_what_they_say(tmp_path):
-    page = (ROOT / "docs/policies.md").read_text()
-    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    said = re.findall(r"^print.*  # (.*)", code, re.MULTILINE)
-    assert run_python(code, cwd=tmp_path).stdout.splitlines() == said

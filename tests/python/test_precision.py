@@ -1,13 +1,12 @@
 """16-bit rows and a 16-bit wire, against arithmetic in doubles that follows docs/hashes.md."""
 
 import pickle
-import re
 
 import numpy as np
 import pytest
 
 import rowbank
-from support import ROOT, run_python, unit_table
+from support import unit_table
 
 # The bits of the fraction, and the exponent of the smallest normal value.
 HALVES = {"float16": (10, -14), "bfloat16": (7, -126)}
@@ -79,11 +78,6 @@ def test_the_examples_of_the_hashes_page(make_table):
         table = make_table(3, dtype=dtype, seed=1)
         table.scatter_add([0], [[0.1] * 3])
         np.testing.assert_array_equal(table.lookup(0), np.float32(expected))
-
-
-def test_the_example_of_the_precision_page_runs_as_printed(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/precision.md").read_text(), re.S)[1]
-    assert run_python(code + "    print(len(items))", cwd=tmp_path).stdout == "2\n"
 
 
 def test_nearest_is_numpys(make_table):

@@ -5,7 +5,6 @@ import contextlib
 import http.client
 import json
 import pickle
-import re
 import select
 import shutil
 import socket
@@ -274,22 +273,6 @@ def test_the_page_follows_a_new_authority(tmp_path):
         shutil.copy(own.files / "ca.pem", old)
         with pytest.raises(ssl.SSLError, match="UNKNOWN_CA|DECRYPT_ERROR"):
             get(own, "/", files=old)
-
-
-def test_the_set_up_of_the_manual_runs_as_printed(tmp_path):
-    (tmp_path / "scripts").symlink_to(ROOT / "scripts")
-    page = (ROOT / "docs/security.md").read_text()
-    make, serve, use = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[:3]
-    path = f"PATH={path_of('rowbank').parent}:$PATH\n"
-    run(["bash", "-ec", make], cwd=tmp_path)
-    serve = serve.replace("0.0.0.0:7420", "127.0.0.1:0 --memory 128MiB --shards 1")
-    command = ["bash", "-ec", f"{path}exec {serve}"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            use = use.replace("bank1.example:7420", server.stdout.readline().split()[-1])
-            assert "users" in run(["bash", "-ec", path + use], cwd=tmp_path).stdout
-        finally:
-            server.kill()
 
 
 def test_a_saved_handle_cannot_turn_off_the_tls_that_guards_the_loaders_token():

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rowbank
 from rowbank import PatternValues
 from rowbank._programs import path_of
-from support import ROOT, run, run_python
+from support import run, run_python
 
 UNIT = rowbank.SGD(lr=1.0)
 OPTIMIZERS = [
@@ -386,10 +386,3 @@ def test_the_command_line_shows_entries(w, server):
     assert re.search(rf"(?m)^{w.name} +3 +4 +5 nnz ", command("tables"))
     command("drop", w.name, "--yes")
     assert w.name not in w.bank.tables()
-
-
-def test_the_examples_of_the_sparse_page_run_as_printed(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sparse.md").read_text(), re.DOTALL)
-    printed = re.findall(r"(?m)^print\(.*\)  # (.*)$", "".join(blocks))
-    assert printed
-    assert run_python("".join(blocks), cwd=tmp_path).stdout.splitlines() == printed

@@ -9,12 +9,6 @@ from jax_tests.helpers import assert_same
 from support import ROOT
 
 
-def test_the_examples_of_the_jax_page_print_what_they_say(tmp_path):
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/jax.md").read_text(), re.S))
-    said = re.findall(r"^print.*  # (.*)", code, re.MULTILINE)
-    assert support.run_python(code, cwd=tmp_path).stdout.splitlines() == said != []
-
-
 def test_matrix_factorization_on_movielens_matches_optax_and_resumes_bit_for_bit(
     movielens, tmp_path
 ):

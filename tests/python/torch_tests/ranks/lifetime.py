@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import sys
 import time
@@ -16,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 import rowbank
 import rowbank.torch as rb
 from rowbank.torch import _saving
-from support import ROOT, unit_table
+from support import unit_table
 from torch_tests.helpers import DIM, ROWS, Model, column, rows_of
 from torch_tests.ranks.job import scenario
 
@@ -151,17 +150,6 @@ def a_save_or_a_load_that_fails_on_one_rank_raises_on_all(job):
     with pytest.raises(rowbank.Error, match="no finished save"):
         run.load(job.folder / "none" if job.rank == 1 else path)
     assert run.table.describe().step == 2
-
-
-@scenario
-def the_example_of_the_page_runs_as_printed(job):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(), re.S)[1]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(job.folder)
-        for name in ("init_process_group", "destroy_process_group"):
-            patch.setattr(distributed, name, lambda *arguments: None)
-        exec(code.replace("127.0.0.1:7420", job.bank.address), {})
-    assert (job.folder / "checkpoints/last/save.json").exists()
 
 
 def click_arguments(clicks, address):

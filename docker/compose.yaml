@@ -53,9 +53,14 @@ services:
   # etcd has an authority of its own, so that a trainer's certificate does not open it.
   credentials:
     build: {context: .., dockerfile: docker/Dockerfile, target: support}
-    command: [sh, -c, rowbank-credentials /secrets && rowbank-credentials /secrets/etcd]
+    command:
+      - sh
+      - -c
+      - >-
+        rowbank-credentials /secrets && rowbank-credentials /secrets/etcd &&
+        sh /monitoring/prometheus-web-config /secrets
     network_mode: none
-    volumes: ["secrets:/secrets"]
+    volumes: ["secrets:/secrets", "./monitoring:/monitoring:ro"]
 
   etcd:
     <<: *support
@@ -108,6 +113,7 @@ services:
       - prometheus
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/data
+      - --web.config.file=/secrets/prometheus-web.yml
     volumes: ["prometheus:/data", "secrets:/secrets:ro", "./monitoring:/monitoring:ro"]
 
   # It resets its tables, which takes the role admin.

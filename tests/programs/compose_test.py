@@ -1,6 +1,7 @@
 """The services of docker/compose.yaml. The test's namespace plays the service `network`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from common import ROOT, Case
 from containers import PATH, ROOTS, Container, main
 
 SERVERS = ("server1", "server2", "server3")
+PAGE = (ROOT / "docs/operations/deployment.md").read_text().replace("\\\n", "")
 
 
 class Compose(Case):
@@ -66,8 +68,7 @@ class Compose(Case):
             self.assertRegex(stage.split("\nFROM ")[0], r"(?m)^USER [1-9]")
 
     def test_the_documented_lone_container_is_closed_to_other_containers_and_users(self):
-        page = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
-        (line,) = (line for line in page.splitlines() if line.startswith("docker run"))
+        (line,) = (line for line in PAGE.splitlines() if line.startswith("docker run"))
         self.assertNotIn("INSECURE", line)
         self.assertIn("-e ROWBANK_LISTEN=127.0.0.1:", line)
 
@@ -88,14 +89,17 @@ class Compose(Case):
         self.assertEqual(sorted(server["copies"] for server in status["servers"]), [10, 11, 11])
         trainer = self.up("trainer")
         self.wait_until(lambda: any(table["rows_stored"] for table in self.cli("tables")))
-        processes["server1"].kill()
+        self.follow_the_manual(processes)
         self.assertIn("Nearest neighbours", trainer.communicate(timeout=120)[0])
         self.assertEqual(trainer.returncode, 0)
         self.assertGreater(self.cli("describe", "skipgram.words")["rows_stored"], 1000)
         rows = self.cli("get", "skipgram.words", "the", "of", "king")
-        self.wait_until(lambda: prometheus.values("rowbank_cluster_servers_down") == ["1", "1"])
+        self.wait_until(lambda: self.metric("rowbank_cluster_servers_down") == ["1", "1"])
         pending = 'ALERTS{alertname="RowbankServerDown",instance="127.0.0.1:7421"}'
-        self.wait_until(lambda: prometheus.values(pending) == ["1"])
+        self.wait_until(lambda: self.metric(pending) == ["1"])
+        for password in (None, "a guess"):
+            with self.assertRaisesRegex(AssertionError, "Unauthorized"):
+                prometheus.values("up", ca=self.tmp / "secrets/ca.pem", password=password)
 
         for name in ("server2", "server3", "etcd"):
             processes[name].terminate()
@@ -103,6 +107,21 @@ class Compose(Case):
         self.run_command(*self.health_check("server2"), status=1)
         self.start_cluster()
         self.assertEqual(self.cli("get", "skipgram.words", "the", "of", "king"), rows)
+
+    def follow_the_manual(self, processes):
+        """Does what the manual's commands do once the services are up, which is to kill server1."""
+        _, *commands = re.findall(r"(?m)^docker compose -f docker/compose.yaml ([^#>\n]*)", PAGE)
+        for command in commands:
+            verb, service, *words = (word for word in command.split() if word != "-T")
+            if verb == "kill":
+                processes[service].kill()
+            else:
+                self.assertEqual(verb, "exec")
+                self.assertNotEqual(self.run_command(*self.command(service, *words)).stdout, "")
+
+    def metric(self, query):
+        token = (self.tmp / "secrets/read.token").read_text().strip()
+        return prometheus.values(query, ca=self.tmp / "secrets/ca.pem", password=token)
 
     def without_token(self):
         return {"ROWBANK_TLS_CA": str(self.tmp / "secrets/ca.pem")}

@@ -1,6 +1,8 @@
 """What the tests that use Prometheus share."""
 
+import base64
 import json
+import ssl
 import sys
 import urllib.error
 import urllib.parse
@@ -31,11 +33,17 @@ def rules():
     return [rule for group in groups for rule in group["rules"]]
 
 
-def ask(path, **parameters):
+def ask(path, ca=None, password=None, **parameters):
     """Calls the API of the Prometheus in this network namespace. Returns None until it is ready."""
-    url = f"http://127.0.0.1:9090/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
+    site = "https://127.0.0.1:9090" if ca else "http://127.0.0.1:9090"
+    request = urllib.request.Request(f"{site}/api/v1/{path}?{urllib.parse.urlencode(parameters)}")
+    if password:
+        login = base64.b64encode(f"rowbank:{password}".encode()).decode()
+        request.add_header("Authorization", f"Basic {login}")
+    tls = urllib.request.HTTPSHandler(context=ca and ssl.create_default_context(cafile=ca))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        with opener.open(request) as reply:
             return json.load(reply)["data"]
     except urllib.error.HTTPError as error:
         if error.code != 503:
@@ -45,9 +53,9 @@ def ask(path, **parameters):
     return None
 
 
-def query(expression):
-    return (ask("query", query=expression) or {"result": []})["result"]
+def query(expression, **login):
+    return (ask("query", query=expression, **login) or {"result": []})["result"]
 
 
-def values(expression):
-    return [row["value"][1] for row in query(expression)]
+def values(expression, **login):
+    return [row["value"][1] for row in query(expression, **login)]

@@ -19,6 +19,8 @@ make_debian_root() {
 # mounts and processes end with it. The folder becomes a true root, since a process in a chroot may
 # not make a user namespace.
 in_debian_root() {
+  local hub
+  mapfile -t hub < <(env | grep ^HF_) # How this machine reaches Hugging Face.
   # shellcheck disable=SC2016 # The inner shell expands these.
   unshare --mount --pid --fork --kill-child sh -ec '
     mount --rbind "$0" "$0" && cd "$0"
@@ -26,5 +28,5 @@ in_debian_root() {
     pivot_root . mnt && umount --lazy /mnt
     env -i HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin PIP_NO_CACHE_DIR=1 \
       PIP_CERT=/etc/host-certificates.pem SSL_CERT_FILE=/etc/host-certificates.pem "$@"
-    exit' "$@"
+    exit' "$1" "${hub[@]}" "${@:2}"
 }

@@ -35,7 +35,7 @@ class Kubernetes(Case):
         self.run_command(*launcher, "ip", *words.split())
 
     def make_secrets(self):
-        page = (ROOT / "docs/deployment.md").read_text().replace("\\\n", "")
+        page = (ROOT / "docs/operations/deployment.md").read_text().replace("\\\n", "")
         for line in re.findall(r"^scripts/credentials (.*)", page.split("## Kubernetes")[1], re.M):
             self.run_command("bash", "-c", f"'{ROOT}/scripts/credentials' {line}", cwd=self.tmp)
         for name, options in re.findall(r"^kubectl create secret generic (\S+) (.*)", page, re.M):

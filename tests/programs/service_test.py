@@ -12,7 +12,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from common import BUILD, Case
+from common import BUILD, ROOT, Case
 from containers import main
 
 UNIT = "lib/systemd/system/rowbank-server.service"
@@ -118,6 +118,15 @@ class Package(Case):
         account = rf"(?m)^{self.unit['User']}:x:\d+:\d+:.*:/var/lib/rowbank:.*/nologin$"
         self.assertRegex((self.root / "etc/passwd").read_text(), account)
         self.assertRegex((self.root / "etc/group").read_text(), f"(?m)^{self.unit['Group']}:")
+
+    def test_the_manuals_commands_enable_the_service_and_reach_it(self):
+        page = (ROOT / "docs/operations/deployment.md").read_text()
+        enable, ping = (line.split() for line in re.findall(r"(?m)^sudo (.*)", page))
+        enable.remove("--now")  # No systemd runs in this root.
+        self.run_command(*enable, f"--root={self.root}")
+        self.assertEqual(len(list(self.root.glob("etc/systemd/**/*.service"))), 1)
+        self.serve()
+        self.run_command(self.root / "usr/bin" / ping[0], *ping[1:])
 
     def test_the_steps_in_the_settings_let_in_a_trainer_and_prometheus(self):
         steps = re.findall(r"(?m)^#   ((?:rowbank-|install).*)", (self.root / SETTINGS).read_text())

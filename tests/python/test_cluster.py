@@ -93,6 +93,6 @@ def test_metrics_and_the_status_page_follow_the_members(cluster):
     assert metric("rowbank_etcd_up") == 1
     cluster.etcd.kill()
     wait_until(lambda: metric("rowbank_etcd_up") == 0)
-    page = (ROOT / "docs/operations.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text().split("## In a replicated cluster")[1]
     served = set(re.findall(r"^# TYPE (\S+)", fetch(http, "/metrics"), re.M))
     assert {"rowbank_etcd_up"} < set(re.findall(r"`(rowbank_[a-z_]+)", page)) <= served

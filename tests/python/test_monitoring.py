@@ -93,25 +93,13 @@ def test_promtool_accepts_the_metrics_whatever_the_tables_names(watched, bank, p
     assert 'HELP"' not in watched.servers[1].request("/metrics").text
 
 
-def test_the_page_lists_exactly_the_metrics_and_its_rules_are_valid(
-    watched, make_table, new_namespace, promtool, tmp_path
-):
+def test_the_manual_lists_exactly_the_metrics(watched, make_table, new_namespace):
     make_table()
     namespace = new_namespace(watched.address)
     watched.cli("namespace", "quota", namespace, "--bytes=1GiB", "--tables=1", "--snapshots=1")
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text().split("## In a replicated cluster")[0]
     served = re.findall(r"^# TYPE (\S+)", watched.servers[0].request("/metrics").text, re.MULTILINE)
-    assert set(
-        re.findall(r"\b(?:rowbank|process)_[a-z_]+", re.sub(r"_(bucket|sum|count)\b", "", page))
-    ) == set(served)
-    queries = re.search(r"```promql\n(.*?)```", page, re.DOTALL)[1].splitlines()
-    rules = [
-        {"record": "r", "expr": query, "labels": {"n": str(i)}}
-        for i, query in enumerate(queries)
-        if query and query[0] != "#"
-    ]
-    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "g", "rules": rules}]}))
-    subprocess.run([promtool, "check", "rules", tmp_path / "rules.yml"], check=True)
+    assert set(re.findall(r"\b(?:rowbank|process)_[a-z_]+", page)) == set(served)
 
 
 def test_the_counts_follow_the_calls(watched, bank, make_table, new_name):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 import rowbank
 from manual_tests.pages import MANUAL, PAGES, ROOT, anchors, code_spans, links, name_of
@@ -62,6 +63,15 @@ def test_the_command_lines_page_has_every_command():
     usage = run([path_of("rowbank"), "--help"]).stdout.split("Commands:")[1].split("\n\n")[0]
     commands = set(re.findall(r"^  (\w+)", usage, re.MULTILINE))
     assert {"create"} < commands <= set(code_spans(ROOT / "docs/reference/cli.md"))
+
+
+def test_the_monitoring_page_has_exactly_the_alerts_with_their_severities():
+    rules = yaml.safe_load((ROOT / "docker/monitoring/alerts.yml").read_text())["groups"]
+    alerts = {rule["alert"]: rule["labels"]["severity"] for one in rules for rule in one["rules"]}
+    page = (ROOT / "docs/operations/monitoring.md").read_text()
+    rows = re.findall(r"^\| (`Rowbank.*?) \| (\w+) \|", page, re.MULTILINE)
+    listed = {name: level.lower() for names, level in rows for name in re.findall(r"\w+", names)}
+    assert listed == alerts
 
 
 def test_the_pages_that_the_source_names_exist():

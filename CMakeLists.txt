@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(rowbank VERSION 0.1.0 DESCRIPTION "A parameter server for embedding tables" LANGUAGES C CXX)
+project(rowbank VERSION 0.2.0 DESCRIPTION "A parameter server for embedding tables" LANGUAGES C CXX)
 
 # A wheel's build (SKBUILD) and a project that includes this one get only the product.
 set(standalone OFF)

@@ -17,7 +17,11 @@ include(${CMAKE_CURRENT_BINARY_DIR}/nanobind/cmake/nanobind-config.cmake)
 rowbank_sources(sources *.cc)
 set_source_files_properties(allocator.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(USES client/transfer)  # For scripts/lint. It is linked as a part of rowbank_client.
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN rowbank ${sources})
+# In nanobind's split mode the extension uses only the stable ABI of Python 3.10. The code that
+# differs between versions of Python is in the package nanobind-backend. That name becomes a macro,
+# in which clang-tidy would take a hyphen for a subtraction; pip accepts either spelling.
+nanobind_add_module(_native BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
+                    NB_SUPPRESS_WARNINGS NB_DOMAIN rowbank ${sources})
 target_compile_definitions(_native PRIVATE ROWBANK_PYTHON_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE rowbank_client rowbank_proto ${CMAKE_DL_LIBS})
 

@@ -16,32 +16,51 @@ namespace {
 
 namespace nb = nanobind;
 
+// The C function behind str.isascii, or null if this Python calls it in another way. The stable ABI
+// has no such test, and a call through the interpreter would cost as much as encoding the key.
+PyCFunction str_isascii = nullptr;
+
+void FindIsAscii() {
+  const nb::object method = nb::str("").attr("isascii");
+  if (PyCFunction_Check(method.ptr()) && PyCFunction_GetFlags(method.ptr()) == METH_NOARGS) {
+    str_isascii = PyCFunction_GetFunction(method.ptr());
+  }
+}
+
+bool IsAsciiStr(PyObject* object) {
+  return PyUnicode_CheckExact(object) && str_isascii != nullptr &&
+         nb::steal(str_isascii(object, nullptr)).ptr() == Py_True;
+}
+
 // Returns false if it is neither bytes nor a str that stands for some.
 bool AddObject(PyObject* key, Keys& keys) {
-  nb::object escaped;
-  if (PyUnicode_Check(key)) {
-    // Asking any other str for its UTF-8 would leave a copy of that in it.
-    if (PyUnicode_IS_COMPACT_ASCII(key)) {
-      keys.Add({static_cast<const char*>(PyUnicode_DATA(key)),
-                static_cast<size_t>(PyUnicode_GET_LENGTH(key))});
-      return true;
-    }
-    escaped = nb::steal(PyUnicode_AsEncodedString(key, "utf-8", "surrogateescape"));
-    if (!escaped.is_valid()) {
-      PyErr_Clear();
-      return false;
-    }
-    key = escaped.ptr();
+  Py_ssize_t size = 0;
+  // Asking any other str for its UTF-8 would leave a copy of that in it.
+  if (IsAsciiStr(key)) {
+    const char* const text = PyUnicode_AsUTF8AndSize(key, &size);
+    if (text == nullptr) throw nb::python_error();
+    keys.Add({text, static_cast<size_t>(size)});
+    return true;
   }
-  if (!PyBytes_Check(key)) return false;
-  keys.Add({PyBytes_AS_STRING(key), static_cast<size_t>(PyBytes_GET_SIZE(key))});
+  nb::object encoded;
+  if (PyUnicode_Check(key)) {
+    encoded = nb::steal(PyUnicode_AsEncodedString(key, nullptr, "surrogateescape"));
+    key = encoded.ptr();
+  }
+  char* data = nullptr;
+  if (key == nullptr || PyBytes_AsStringAndSize(key, &data, &size) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  keys.Add({data, static_cast<size_t>(size)});
   return true;
 }
 
 // Returns how many it has added: all, or those before the first that is no key.
 size_t Extend(Keys& keys, const nb::list& objects) {
-  size_t added = 0;
-  while (added < objects.size() && AddObject(PyList_GET_ITEM(objects.ptr(), added), keys)) ++added;
+  const auto count = static_cast<Py_ssize_t>(objects.size());
+  Py_ssize_t added = 0;
+  while (added < count && AddObject(PyList_GetItem(objects.ptr(), added), keys)) ++added;
   return added;
 }
 
@@ -117,6 +136,7 @@ nb::object KeyOrId(const std::optional<std::string>& key, int64_t id) {
 }
 
 void BindKeys(nb::module_& module) {
+  FindIsAscii();
   nb::class_<Keys>(module, "Keys")
       .def(nb::init<>())
       .def("extend", Extend)

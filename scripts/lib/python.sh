@@ -35,13 +35,14 @@ python_configure() {
 python_build() {
   python_configure
   build rowbank_python
-  local package=client/python/rowbank suffix
-  suffix=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')
-  ln -sfnr "build/client/python/_native$suffix" "$package/_native$suffix"
+  local package=client/python/rowbank
+  rm -f "$package"/_native.cpython-*.so # Python would prefer a link with its version in the name.
+  ln -sfnr build/client/python/_native.abi3.so "$package/_native.abi3.so"
   ln -sfnr build/bin "$package/_bin"
   if [[ ! .venv/bin/rowbank-server -nt pyproject.toml ]]; then
     python_pip install --no-build-isolation --editable . \
-      --config-settings=wheel.cmake=false --config-settings=editable.mode=inplace
+      --config-settings=wheel.cmake=false --config-settings=wheel.py-api=py3 \
+      --config-settings=editable.mode=inplace
   fi
 }
 

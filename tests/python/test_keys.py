@@ -3,6 +3,7 @@
 import ctypes
 import pickle
 import re
+import sys
 
 import grpc
 import numpy as np
@@ -39,6 +40,13 @@ def stored(table):
 @pytest.fixture
 def words(make_table):
     return make_table(keys="string")
+
+
+def test_a_lookup_leaves_no_copy_of_a_key_in_its_str(words: rowbank.Table) -> None:
+    keys = [f"{word}{number}" for number, word in enumerate(["cat", "é", "猫"])]
+    sizes = [sys.getsizeof(key) for key in keys]
+    words.lookup(keys)
+    assert [sys.getsizeof(key) for key in keys] == sizes
 
 
 def test_an_id_is_the_xxh3_of_the_keys_bytes():

@@ -4,9 +4,10 @@ TensorFlow and others put their copies of those libraries in the process's globa
 they would otherwise take the place of ours.
 """
 
+import ctypes
 import importlib
+import importlib.util
 import os
-import sys
 from typing import TYPE_CHECKING
 
 __all__ = ["native"]
@@ -14,9 +15,8 @@ __all__ = ["native"]
 if TYPE_CHECKING:
     from rowbank import _native as native
 else:
-    _flags = sys.getdlopenflags()
-    sys.setdlopenflags(os.RTLD_NOW | os.RTLD_LOCAL | getattr(os, "RTLD_DEEPBIND", 0))
-    try:
-        native = importlib.import_module("rowbank._native")
-    finally:
-        sys.setdlopenflags(_flags)
+    # The import then finds the library loaded. With sys.setdlopenflags, RTLD_DEEPBIND would also
+    # apply to nanobind's backend, which would then bypass an allocator that has been preloaded.
+    if _spec := importlib.util.find_spec("rowbank._native"):
+        ctypes.CDLL(_spec.origin, os.RTLD_LOCAL | os.RTLD_DEEPBIND)
+    native = importlib.import_module("rowbank._native")

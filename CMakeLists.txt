@@ -23,6 +23,7 @@ set(ROWBANK_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitiz
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Folder.cmake)
+include(cmake/Licenses.cmake)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
 add_subdirectory(core)

@@ -14,6 +14,10 @@ foreach(library client core proto)
 endforeach()
 install(DIRECTORY client/include/rowbank core/include/rowbank TYPE INCLUDE COMPONENT library)
 
+rowbank_install_licenses(${CMAKE_INSTALL_DATAROOTDIR}/doc/rowbank/copyright programs)
+rowbank_install_licenses(${CMAKE_INSTALL_DATAROOTDIR}/doc/librowbank-dev/copyright library
+                         CLIENT_ONLY)
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rowbank)
 write_basic_package_version_file(rowbank-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT rowbank-targets NAMESPACE rowbank:: DESTINATION ${package_folder} COMPONENT library)

@@ -49,4 +49,14 @@ add_dependencies(rowbank_python _native rowbank-server rowbank)
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION rowbank COMPONENT python)
   install(TARGETS rowbank-server rowbank RUNTIME DESTINATION rowbank/_bin COMPONENT python)
+
+  # build_backend.py adds the licences of the shared libraries, once it knows which those are.
+  set(licenses ${SKBUILD_METADATA_DIR}/licenses)
+  rowbank_install_licenses(${licenses}/compiled-in.txt python)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c [[
+from importlib.metadata import files
+print(next(file.locate() for file in files("nanobind") if file.name == "LICENSE"), end="")]]
+    OUTPUT_VARIABLE nanobind_license COMMAND_ERROR_IS_FATAL ANY)
+  install(FILES ${nanobind_license} DESTINATION ${licenses} RENAME nanobind.txt COMPONENT python)
 endif()

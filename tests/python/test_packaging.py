@@ -1,6 +1,8 @@
 """The package as pip builds and installs it, away from the checkout."""
 
+import json
 import os
+import platform
 import re
 import shutil
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
 
 import rowbank
 from support import ROOT, run, run_with_rowbank_from
@@ -29,6 +32,13 @@ with rowbank.local("data", shards=2) as bank:
     table.push([7], [[1, 2]])
     print(table.lookup(7).tolist(), flush=True)
     subprocess.run([f"{sys.prefix}/bin/rowbank", "--server", bank.address, "tables"], check=True)
+"""
+# The frameworks are too large to install again, so they come from the tests' own environment.
+WITH_FRAMEWORKS = f"""
+import runpy, sys
+sys.path.append({sysconfig.get_path("purelib")!r})
+runpy.run_path("example.py", run_name="__main__")
+assert sys.modules["rowbank"].__file__.startswith(sys.prefix)
 """
 # What the manylinux policy lets a wheel take from the system.
 SYSTEM_LIBRARY = re.compile(r"(libc|libm|libdl|librt|libpthread|libz|libgcc_s|libstdc\+\+)\.so")
@@ -98,12 +108,16 @@ def use(folder, environment):
     options = {"cwd": folder, "env": environment}
     programs = folder / "venv/bin"
     installed = run([programs / "pip", "freeze"], **options).stdout
-    assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rowbank"]
+    assert re.findall(r"^[\w-]+", installed, re.M) == ["nanobind-backend", "numpy", "rowbank"]
 
     output = run([programs / "python", "-c", PROGRAM], **options).stdout
     assert output.startswith("[-1.0, -2.0]\n")
     assert "users" in output
     assert rowbank.__version__ in run([programs / "rowbank-server", "--version"], **options).stdout
+
+    example = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)[1]
+    (folder / "example.py").write_text(example)
+    assert run([programs / "python", "-c", WITH_FRAMEWORKS], **options).stdout
     (site_packages,) = folder.glob("venv/lib/*/site-packages")
     return site_packages
 
@@ -127,14 +141,49 @@ def test_a_wheel_installs_and_carries_its_libraries(tmp_path, wheel, environment
 
 
 def test_a_wheel_has_types_and_nothing_stray(wheel):
-    assert "manylinux" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    extension = "rowbank/_native" + sysconfig.get_config_var("EXT_SUFFIX")
-    assert {"rowbank/py.typed", "rowbank/_native.pyi", extension} <= set(names)
+    assert {"rowbank/py.typed", "rowbank/_native.pyi", "rowbank/_native.abi3.so"} <= set(names)
     folders = {"rowbank", "rowbank.libs", f"rowbank-{rowbank.__version__}.dist-info"}
     assert {name.split("/")[0] for name in names} == folders
     assert not [name for name in names if name.endswith((".pyc", ".cc", ".h", ".a"))]
+
+
+def test_one_wheel_serves_every_listed_python(wheel: Path) -> None:
+    for tag in parse_wheel_filename(wheel.name)[3]:
+        assert (tag.interpreter, tag.abi) == ("cp" + PYTHONS[0].replace(".", ""), "abi3")
+        assert re.fullmatch(rf"manylinux_2_\d+_{platform.machine()}", tag.platform)
+    audit = run([sys.executable, "-m", "abi3audit", "--strict", "--report", wheel]).stdout
+    (audited,) = json.loads(audit)["specs"].values()
+    results = {one["name"]: one["result"] for one in audited["wheel"]}
+    assert results["_native.abi3.so"]["is_abi3"]
+    assert results["_native.abi3.so"]["is_abi3_baseline_compatible"]
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-query"), reason="the texts come from Debian's packages")
+def test_a_wheel_has_the_licence_of_all_that_it_bundles(wheel: Path) -> None:
+    folder = zipfile.Path(wheel, f"rowbank-{rowbank.__version__}.dist-info/licenses/")
+    texts = {file.name: file.read_text(encoding="utf-8") for file in folder.iterdir()}
+    assert "Wenzel Jakob" in texts["nanobind.txt"]
+
+    copies = {file.name for file in zipfile.Path(wheel, "rowbank.libs/").iterdir()}
+    assert set(re.findall(r"^Library: (.*)", texts["shared-libraries.txt"], re.M)) == copies
+    # tests/programs/install_test.py compares the list of these with the compiler's own.
+    assert {"Boost", "gRPC"} <= set(re.findall(r"^Library: (.*)", texts["compiled-in.txt"], re.M))
+
+    for text in texts.values():
+        assert not re.findall(r"^Missing: .*", text, re.M)
+        files = [
+            Path("/usr/share/doc", package, "copyright")
+            for package in re.findall(r"^Debian package: (\S+)", text, re.M)
+        ]
+        files += map(Path, re.findall(r"/usr/share/common-licenses/[\w.-]*\w", text))
+        assert [file for file in files if file.read_text(encoding="utf-8") not in text] == []
+
+
+def test_the_package_description_has_an_example_that_runs(tmp_path: Path) -> None:
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / PROJECT["readme"]).read_text(), re.S)
+    assert run([sys.executable, "-c", example], cwd=tmp_path).stdout == "3\n"
 
 
 def test_a_git_url_installs(installed_from_git, environment):

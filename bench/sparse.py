@@ -3,7 +3,7 @@
     .venv/bin/python bench/sparse.py
 
 A step multiplies the matrix by a dense one, takes the gradient of a squared error by the matrix's
-values, and applies Adam to all of them. docs/sparse.md has the figures.
+values, and applies Adam to all of them. docs/reference/performance.md has the figures.
 """
 
 import argparse

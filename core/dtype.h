@@ -1,5 +1,6 @@
 // Converts between float32 and the types that values are stored and sent as. Every function gives
-// the same bits on every CPU. Stochastic rounding is part of the data format: see docs/hashes.md.
+// the same bits on every CPU. Stochastic rounding is part of the data format: see
+// docs/internals/hashes.md.
 //
 // Packed values need no alignment, and never overlap the floats.
 #pragma once

@@ -1,4 +1,5 @@
-// Which shard holds an id. These functions are part of the data format: see docs/hashes.md.
+// Which shard holds an id. These functions are part of the data format: see
+// docs/internals/hashes.md.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // The values of rows that were never written. Part of the data format: the same bits on every
-// CPU and in every release. See docs/hashes.md.
+// CPU and in every release. See docs/internals/hashes.md.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // The bytes of a stored row: a header, the values, then the optimizer's state. A row of 16-bit
-// values ends with a count of its writes. Part of the data format: see docs/formats.md.
+// values ends with a count of its writes. Part of the data format: see docs/internals/formats.md.
 #pragma once
 
 #include <bit>

@@ -157,7 +157,8 @@ HWY_INLINE void PrefetchAhead(const uint32_t* slots, size_t count, size_t i, con
   for (size_t c = 0; c < floats; c += kFloatsInLine) hwy::Prefetch(row + c);
 }
 
-// 24 random bits for each column from `column` on. Part of the data format: see docs/hashes.md.
+// 24 random bits for each column from `column` on. Part of the data format: see
+// docs/internals/hashes.md.
 template <typename D>
 HWY_INLINE hn::Vec<hn::RebindToSigned<D>> RandomInts(D /*d*/, uint64_t key, size_t column) {
   const hn::RebindToUnsigned<D> du;

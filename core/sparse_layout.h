@@ -1,4 +1,5 @@
-// How a sparse variable is stored and recognized. Part of the data format: see docs/formats.md.
+// How a sparse variable is stored and recognized. Part of the data format: see
+// docs/internals/formats.md.
 #pragma once
 
 #include <cstddef>

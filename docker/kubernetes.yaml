@@ -1,5 +1,5 @@
 # Three servers with two copies of each shard, and an etcd of three members.
-# docs/deployment.md tells how to make the two images and the three secrets.
+# docs/operations/deployment.md tells how to make the two images and the three secrets.
 
 apiVersion: v1
 kind: Service

@@ -1,5 +1,5 @@
 // Pages of a table's stored values, as they travel and as they lie in a backup. What a value means
-// is left to the server. Part of the data format: see docs/formats.md.
+// is left to the server. Part of the data format: see docs/internals/formats.md.
 #pragma once
 
 #include <cstddef>

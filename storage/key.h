@@ -8,7 +8,7 @@
 
 namespace rowbank::storage {
 
-// The versions of a shard's log and of its database. docs/formats.md describes them.
+// The versions of a shard's log and of its database. docs/internals/formats.md describes them.
 inline constexpr uint32_t kLogFormat = 2;
 inline constexpr uint32_t kDatabaseFormat = 1;
 

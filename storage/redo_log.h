@@ -1,4 +1,4 @@
-// A shard's redo log. docs/formats.md gives its bytes.
+// A shard's redo log. docs/internals/formats.md gives its bytes.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-"""The benchmark behind bench/run. docs/benchmark.md gives its method.
+"""The benchmark behind bench/run. docs/internals/benchmark.md gives its method.
 
 One driver starts each contender in processes of its own, and has them take turns:
 

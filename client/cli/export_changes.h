@@ -1,4 +1,4 @@
-// `rowbank export --since`: a table's changes as files. See docs/changes.md.
+// `rowbank export --since`: a table's changes as files. See docs/guides/changes.md.
 #pragma once
 
 #include <optional>

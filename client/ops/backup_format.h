@@ -1,4 +1,4 @@
-// The files of a backup. docs/formats.md gives their bytes.
+// The files of a backup. docs/internals/formats.md gives their bytes.
 #pragma once
 
 #include <cstddef>

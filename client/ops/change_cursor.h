@@ -1,4 +1,5 @@
-// Converts a cursor of the change stream to and from text. docs/formats.md gives its bytes.
+// Converts a cursor of the change stream to and from text. docs/internals/formats.md gives its
+// bytes.
 #pragma once
 
 #include <string>

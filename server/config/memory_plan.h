@@ -13,7 +13,7 @@ inline constexpr uint64_t kMinMemory = uint64_t{128} << 20;
 // page.
 inline constexpr size_t kSearchCall = size_t{6} << 20;
 
-// In bytes. docs/limits.md shows the shares for some budgets.
+// In bytes. docs/reference/limits.md shows the shares for some budgets.
 struct MemoryPlan {
   // Row caches and their indexes get what the other shares leave.
   size_t cache_per_shard;

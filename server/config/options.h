@@ -29,7 +29,7 @@ struct EtcdOptions {
   bool restore = false;
 };
 
-// The flags that docs/security.md describes. They name files, and never hold a secret.
+// The flags that docs/operations/security.md describes. They name files, and never hold a secret.
 struct SecurityOptions {
   std::string tls_cert = {};
   std::string tls_key = {};
@@ -40,7 +40,7 @@ struct SecurityOptions {
   bool insecure = false;
 };
 
-// The flags of rowbank-server. docs/server.md describes them.
+// The flags of rowbank-server. docs/reference/server.md describes them.
 struct ServerOptions {
   std::string listen = "127.0.0.1:7420";
   std::string data = "rowbank-data";

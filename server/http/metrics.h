@@ -8,8 +8,8 @@ class ServerStatus;
 
 namespace rowbank::server {
 
-// Writes the status in Prometheus's text format. docs/monitoring.md lists the metrics, whose names
-// must not change.
+// Writes the status in Prometheus's text format. docs/reference/metrics.md lists the metrics, whose
+// names must not change.
 void WriteMetrics(const v1::ServerStatus& status, std::ostream& out);
 
 }  // namespace rowbank::server

@@ -1,5 +1,5 @@
 // Logs a push as its gradients, and computes the same rows from those again in a replay or on a
-// follower. docs/formats.md gives the bytes.
+// follower. docs/internals/formats.md gives the bytes.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
-// The optimizers' update rules. docs/optimizers.md gives the formulas. Logs hold gradients, so
-// these rules are part of the data format: see kArithmeticVersion.
+// The optimizers' update rules. docs/reference/optimizers.md gives the formulas. Logs hold
+// gradients, so these rules are part of the data format: see kArithmeticVersion.
 #pragma once
 
 #include <cstddef>

@@ -15,7 +15,7 @@ namespace rowbank::server {
 // The counts lie in a fixed number of buckets, each of which keeps the ids that were pushed last
 // and forgets the rest. So no stream can fill them up, as it would a sketch. A bucket is a value in
 // the store: it is cached within the memory budget, and logged in the record of the push that it
-// counts. docs/formats.md gives its bytes.
+// counts. docs/internals/formats.md gives its bytes.
 //
 // Counts one push for each of `ids`, which are distinct, by adding buckets to `batch`. Returns the
 // places in `ids` of those that have now had spec.admit_after, and forgets their counts.

@@ -71,7 +71,7 @@ class Half : public testing::TestWithParam<Dtype> {
 
 uint32_t BitsOf(double x) { return std::bit_cast<uint32_t>(static_cast<float>(x)); }
 
-// As docs/hashes.md has it.
+// As docs/internals/hashes.md has it.
 uint32_t RandomBits(uint64_t key, uint32_t column) {
   uint32_t x = static_cast<uint32_t>(key) + column * 0x9e3779b9;
   x = (x ^ (x >> 16)) * 0x85ebca6b + static_cast<uint32_t>(key >> 32);

@@ -38,8 +38,8 @@ std::vector<float> Rows(const Initializer& init, uint64_t seed, int64_t first, i
 
 double NormalCdf(double z) { return std::erfc(-z / std::numbers::sqrt2) / 2; }
 
-// The pins come from an implementation of docs/hashes.md in NumPy. If one fails, stored tables
-// would read differently: fix the code, not the pin.
+// The pins come from an implementation of docs/internals/hashes.md in NumPy. If one fails, stored
+// tables would read differently: fix the code, not the pin.
 
 TEST(ShardOf, IsPinned) {
   const auto shards_of = [](int shards) {

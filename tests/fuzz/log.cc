@@ -18,7 +18,7 @@ using storage::LogCursor;
 using storage::RedoLog;
 
 constexpr uint64_t kIdentity = 7;
-// See docs/formats.md.
+// See docs/internals/formats.md.
 constexpr size_t kHeaderBytes = 32;
 constexpr size_t kMarkOffset = 512;
 constexpr size_t kMarkBytes = 16;

@@ -38,7 +38,7 @@ void RunUpdate(std::string_view input) {
   store->Derive(batch, salvage).IgnoreError();
 }
 
-// See docs/formats.md.
+// See docs/internals/formats.md.
 std::vector<std::string> UpdateSeeds() {
   std::vector<std::string> seeds;
   for (const bool sparse : {false, true}) {

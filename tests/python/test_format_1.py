@@ -2,7 +2,7 @@
 
 fixtures/format-1.tar.gz was made once, by running this file, and is never made again: a later
 format gets a file of its own. Its tables took two steps before the snapshot and the backup, and a
-third that only the log holds. The expected rows are worked out here, from docs/optimizers.md.
+third that only the log holds. The expected rows are worked out from docs/reference/optimizers.md.
 """
 
 import json

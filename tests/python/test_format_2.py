@@ -38,7 +38,7 @@ def use_more_rows(set_attribute):
 
 
 def operations_in(log):
-    """Goes through the records by docs/formats.md, from the start of a log that has not wrapped."""
+    """Goes through the records of a log that has not wrapped, by docs/internals/formats.md."""
     record = 4096
     while record < len(log):
         entry, record = record + 40, record + struct.unpack_from("<I", log, record + 8)[0]

@@ -1,4 +1,4 @@
-"""16-bit rows and a 16-bit wire, against arithmetic in doubles that follows docs/hashes.md."""
+"""16-bit rows and a 16-bit wire, against arithmetic in doubles by docs/internals/hashes.md."""
 
 import pickle
 

@@ -1,4 +1,4 @@
-"""The largest rows that docs/limits.md allows, with each optimizer and dtype."""
+"""The largest rows that docs/reference/limits.md allows, with each optimizer and dtype."""
 
 import numpy as np
 import pytest

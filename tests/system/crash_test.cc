@@ -1,4 +1,5 @@
-// Kills real servers under load, at random and at every named point. docs/durability.md tells more.
+// Kills real servers under load, at random and at every named point. docs/reference/guarantees.md
+// tells more.
 #include <csignal>
 #include <filesystem>
 #include <iostream>

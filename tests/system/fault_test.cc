@@ -1,4 +1,5 @@
-// A replicated cluster under load meets faults drawn at random. docs/replication.md tells more.
+// A replicated cluster under load meets faults drawn at random. docs/internals/testing.md tells
+// more.
 #include <algorithm>
 #include <iostream>
 #include <string>

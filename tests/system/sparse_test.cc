@@ -210,7 +210,7 @@ TEST_F(SparseWire, CreatesReadsWritesAndPrunes) {
   EXPECT_TRUE(again.existed());
   EXPECT_EQ(again.table().spec().pattern().nnz(), 3);
   EXPECT_EQ(again.table().spec().pattern().fingerprint(),
-            0x09fc1b8eceb09480U);  // By docs/hashes.md.
+            0x09fc1b8eceb09480U);  // By docs/internals/hashes.md.
 
   auto prune = Parse<v1::PruneRequest>("table: 'w'");
   EXPECT_ERROR(plain_.Call<v1::PruneResponse>("Prune", prune), kInvalidArgument, "keep_share");

@@ -190,7 +190,7 @@ class Bank {
   // Announces a coming batch, whose rows are then fetched in the background. A lookup of equal ids
   // fetches only those that anyone has changed since, so no result differs. Until then, a Step
   // waits only for the rows that the batch has, and other connections may see the rest a moment
-  // later. It copies the ids and returns at once. See docs/pipelining.md.
+  // later. It copies the ids and returns at once. See docs/guides/pipelining.md.
   absl::Status LookAhead(std::span<const TableIds> batch) const;
 
   // Runs Lookup in the background. What the arguments point to must last until the future is ready.
@@ -218,7 +218,7 @@ class Bank {
                                                             const CallOptions& call = {}) const;
   absl::Status DeleteSnapshot(std::string_view name, const CallOptions& call = {}) const;
   // Returns the snapshots that this user made on this machine for saves and state dicts, and that
-  // no checkpoint names any more. See docs/snapshots.md.
+  // no checkpoint names any more. See docs/guides/snapshots.md.
   absl::StatusOr<std::vector<SnapshotInfo>> FindUnneededSnapshots(
       const UnneededOptions& options = {}, const CallOptions& call = {}) const;
   // Replaces tables with the snapshot's, all at once or not at all, and returns them. Handles to

@@ -1,4 +1,4 @@
-// Following a table: the rows that have changed since a cursor. See docs/changes.md.
+// Following a table: the rows that have changed since a cursor. See docs/guides/changes.md.
 #pragma once
 
 #include <cstdint>

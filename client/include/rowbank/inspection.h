@@ -1,4 +1,4 @@
-// Looking into a table while it trains. See docs/inspection.md.
+// Looking into a table while it trains. See docs/guides/search.md.
 //
 //   absl::StatusOr<std::vector<rowbank::Neighbor>> near = rowbank::FindNearest(*words, "king");
 //
@@ -135,7 +135,7 @@ struct SearchResult {
 };
 
 // Does what FindNearest does for many queries at once, which are row-major. The table may be a
-// snapshot's. See docs/search.md.
+// snapshot's. See docs/guides/search.md.
 absl::StatusOr<SearchResult> Search(const Table& table, std::span<const float> queries,
                                     const SearchOptions& options = {},
                                     const CallOptions& call = {});

@@ -1,4 +1,4 @@
-// What namespaces hold, and their quotas. See docs/namespaces.md.
+// What namespaces hold, and their quotas. See docs/operations/namespaces.md.
 #pragma once
 
 #include <cstdint>

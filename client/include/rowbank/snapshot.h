@@ -1,4 +1,5 @@
-// The options and results of a Bank's calls for snapshots and backups. See docs/snapshots.md.
+// The options and results of a Bank's calls for snapshots and backups. See
+// docs/guides/snapshots.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Sparse variables: matrices that have values only in a fixed pattern. See docs/sparse.md.
+// Sparse variables: matrices that have values only in a fixed pattern. See docs/guides/sparse.md.
 //
 //   absl::StatusOr<rowbank::SparseVariable> w =
 //       bank->CreateSparse({.name = "w", .dim = 3, .rows = 3}, {rows, columns, values});

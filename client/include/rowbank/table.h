@@ -44,7 +44,7 @@ class Table {
 
   // Flushes, and then changes the table for every client, durably. Handles stay valid. A freeze
   // returns once the writes that had begun have applied in full. With another optimizer the rows
-  // move to a new generation, which has to be opened anew. See docs/policies.md.
+  // move to a new generation, which has to be opened anew. See docs/guides/policies.md.
   absl::StatusOr<TableInfo> Alter(const Alteration& alteration, const CallOptions& call = {}) const;
   // Deletes the expired rows now, as the servers would soon do by themselves. Returns how many.
   absl::StatusOr<int64_t> Sweep(const CallOptions& call = {}) const;

@@ -1,4 +1,4 @@
-// Moving a table in from a file, and out to one. docs/import-export.md is the manual.
+// Moving a table in from a file, and out to one. docs/guides/import-export.md is the manual.
 //
 //   absl::StatusOr<Table> words = ImportTable(*bank, {.name = "words"}, "en.vec");
 //   absl::StatusOr<ExportResult> written = ExportTable(*words, "words.npz");

@@ -43,7 +43,7 @@ class Builder:
         return self._builder.copy(source._handle(), portion)
 
     def load_state(self, names: Names, rows: NDArray[np.uint8]) -> None:
-        """Takes all but the values from whole stored rows, as docs/formats.md lays them out."""
+        """Takes all but the values from whole stored rows. See docs/internals/formats.md."""
         self._builder.load_state(ids_of(names), names if isinstance(names, Keys) else None, rows)
 
     def publish(self, step: int) -> Table:

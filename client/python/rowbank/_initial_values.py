@@ -1,4 +1,4 @@
-"""What the frameworks share in computing a table's initial values by docs/hashes.md."""
+"""What the frameworks share in computing a table's initial values by docs/internals/hashes.md."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias

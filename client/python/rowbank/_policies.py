@@ -1,4 +1,4 @@
-"""The settings that can change on a live table. docs/policies.md tells what they do."""
+"""The settings that can change on a live table. docs/guides/policies.md tells what they do."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """A table's values as a framework's checkpoint holds them: as arrays, or by naming a snapshot.
 
-docs/formats.md lists the arrays. Their keys here are suffixes to the name of the layer's weight.
+docs/internals/formats.md lists the arrays. Their keys here are suffixes to the weight's name.
 """
 
 from __future__ import annotations

@@ -36,7 +36,7 @@ class SavedState:
 
     Attributes:
         arrays: The parts of the state by name. A bounded table's have a row for every id.
-        extras: What the frameworks' own optimizers have no place for. See docs/formats.md.
+        extras: What the frameworks' optimizers have no place for. See docs/internals/formats.md.
     """
 
     step: int
@@ -251,7 +251,7 @@ def _initial(rule: Optimizer, part: str) -> np.float32:
 
 
 def _layout(table: Table, rule: Optimizer) -> np.dtype[Any]:
-    """Returns the fields of a stored row, as docs/formats.md has them."""
+    """Returns the fields of a stored row, as docs/internals/formats.md has them."""
     is_half = table.dtype != "float32"
     values = ("values", "<u4", ((table.dim + 1) // 2 if is_half else table.dim,))
     state = [(name, "<f4", (width,)) for name, width in state_widths(rule, table.dim).items()]

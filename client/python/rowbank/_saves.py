@@ -3,7 +3,8 @@
 A save is a directory. Its `save.json` names a folder beside it, which has the dense state, and the
 snapshot of the same name. A new save gets a new folder and snapshot, and takes effect when
 `save.json` is replaced; only then do the old ones go. A small save holds its rows too, as a backup.
-The snapshot of a larger one stays if the save may have been copied. docs/formats.md has the fields.
+The snapshot of a larger one stays if the save may have been copied.
+docs/internals/formats.md has the fields.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a table is: how its rows start and how they learn. docs/optimizers.md has the formulas."""
+"""What a table is: how its rows start and how they learn. See docs/reference/optimizers.md."""
 
 import dataclasses
 from dataclasses import KW_ONLY, dataclass

@@ -1,4 +1,5 @@
-// What a client needs for a cluster that has TLS or tokens. docs/security.md describes both.
+// What a client needs for a cluster that has TLS or tokens. docs/operations/security.md describes
+// both.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// The keys of a table whose rows are named by strings. See docs/keys.md.
+// The keys of a table whose rows are named by strings. See docs/guides/keys.md.
 #pragma once
 
 #include <cstddef>

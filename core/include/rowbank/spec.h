@@ -1,5 +1,5 @@
 // What a table is: its shape, how its rows start, and how they learn.
-// docs/optimizers.md gives the formulas.
+// docs/reference/optimizers.md gives the formulas.
 #pragma once
 
 #include <cstdint>
@@ -131,14 +131,14 @@ struct TruncatedNormal {
 using Initializer = std::variant<Zeros, Constant, Uniform, Normal, TruncatedNormal>;
 
 // How values are stored or sent. Calls always take and give float32, and so is all arithmetic
-// done. See docs/precision.md.
+// done. See docs/guides/precision.md.
 enum class Dtype {
   kFloat32,
   kFloat16,   // 11 significant bits, up to 65,504.
   kBfloat16,  // 8 significant bits, and nearly the range of float32.
 };
 
-// What names a table's rows. See docs/keys.md.
+// What names a table's rows. See docs/guides/keys.md.
 enum class KeyType {
   kInteger,  // An int64 id.
   kString,   // Any bytes: see rowbank/keys.h.
@@ -174,7 +174,7 @@ struct TableSpec {
   // In such a table, this key reads as zeros and ignores writes. Rowbank sets padding_id to its id.
   std::optional<std::string> padding_key = {};
 
-  // The policies, which can change on a live table. See docs/policies.md.
+  // The policies, which can change on a live table. See docs/guides/policies.md.
 
   // A push stores a new row only once its id has been pushed so many times, from 1 to 1,000.
   int64_t admit_after = 1;

@@ -138,7 +138,7 @@ TEST_F(PoliciesTest, ARepeatIsNotCountedAgainAfterACrash) {
   EXPECT_EQ(Read({1}), Floats{-1});
 }
 
-// The values follow docs/formats.md, for SplitMix64's published first output.
+// The values follow docs/internals/formats.md, for SplitMix64's published first output.
 TEST_F(PoliciesTest, CountsAreStoredAsDocumented) {
   Alter({.admit_after = 3, .admit_window = 4096});
   ASSERT_OK(Send({.ids = {0}}));  // It hashes to 0xe220a8397b1dcdaf.

@@ -9,7 +9,7 @@
     tables.push(lookup, row_grads)                                   # one more
 
 In `loss`, `rows["users"][indices["users"]]` reads as it would from an ordinary array.
-docs/jax.md is the manual.
+docs/guides/jax.md is the manual.
 """
 
 from rowbank.jax._indices import BagIndices, Indices

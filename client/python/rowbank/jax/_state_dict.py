@@ -2,7 +2,7 @@
 
 Each table has the same two leaves whatever it holds, since checkpointers restore into a template.
 Neither is empty, which Orbax refuses, and neither has 64 bits, which JAX would truncate.
-docs/formats.md has the layout.
+docs/internals/formats.md has the layout.
 """
 
 from __future__ import annotations

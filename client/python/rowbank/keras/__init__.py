@@ -5,7 +5,7 @@
     model.fit(ids, labels)
 
 `convert(model, bank)` moves a model's embeddings to tables, and `to_local` is the way back.
-Importing this module only registers its layers for saving. See docs/tensorflow.md.
+Importing this module only registers its layers for saving. See docs/guides/keras.md.
 """
 
 import keras as _keras

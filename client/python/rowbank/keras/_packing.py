@@ -1,6 +1,6 @@
 """Several arrays as one vector of float32, which is all that a Keras weight can be.
 
-The vector has the bytes of an .npz file. docs/formats.md lists the arrays.
+The vector has the bytes of an .npz file. docs/internals/formats.md lists the arrays.
 """
 
 import io

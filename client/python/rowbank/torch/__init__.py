@@ -9,7 +9,7 @@
     optimizer.step()                   # one push for all tables
     optimizer.zero_grad()
 
-docs/pytorch.md is the manual, and docs/distributed.md that for torchrun.
+docs/guides/pytorch.md is the manual, and docs/guides/distributed.md that for torchrun.
 """
 
 from rowbank._errors import LiveRowsWarning

@@ -1,4 +1,4 @@
-"""Computes a table's initial values by docs/hashes.md, in operations that can be exported."""
+"""Computes a table's initial values by docs/internals/hashes.md, in exportable operations."""
 
 import torch
 from torch import Tensor

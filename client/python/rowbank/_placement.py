@@ -26,6 +26,7 @@ from rowbank._contents import Contents, CopiedRows
 from rowbank._dialing import scope_of
 from rowbank._errors import FailedPreconditionError, NotFoundError, PermissionDeniedError
 from rowbank._extension import native
+from rowbank._spec import check_fits
 
 _log = logging.getLogger("rowbank")
 _all: weakref.WeakSet[Placement] = weakref.WeakSet()
@@ -404,6 +405,14 @@ class Placement:
         """Goes on from the rows and the state of the named table."""
         self._move_to(table, temporary=False)
         self.keeps_state = self.only_opened = True
+
+    def accept_earlier_run(self) -> None:
+        """Goes on from an earlier run's rows, in place of any that the model was built with."""
+        is_away = self.home is not None and (self.table._earlier_steps or self.joins_home)
+        if is_away and (named := find(self.table.bank, self.home or "")) is not None:
+            check_fits(self.table._info, named._info, "the table of that name on the servers")
+            self.open(named)
+        self.table._earlier_steps = 0
 
     def _load(self, contents: Contents) -> None:
         target, home = self.choose_target()

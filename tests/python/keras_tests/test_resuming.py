@@ -262,3 +262,15 @@ def test_two_models_over_one_table_part_when_each_is_loaded(make_table, tmp_path
     student, teacher = models
     assert_twins(by_tape(compiled(student)), by_tape(compiled(stock_model())))
     assert_twins(teacher, source)
+
+
+def test_a_converted_model_that_loads_no_tables_goes_on_from_a_restored_backup(tmp_path):
+    with rowbank.local(memory="128MiB") as lost, rowbank.local(memory="128MiB") as new:
+        model = by_tape(compiled(rowbank.keras.convert(stock_model(), lost)))
+        rowbank.keras.save(tmp_path / "save", model)
+        lost.backup(tmp_path / "backup")
+
+        new.restore_backup(tmp_path / "backup")
+        resumed = compiled(rowbank.keras.convert(stock_model(), new))
+        rowbank.keras.load(tmp_path / "save", resumed, tables=False)
+        assert_identical(by_tape(resumed), by_tape(model))

@@ -12,7 +12,18 @@ import torch
 
 import rowbank
 import rowbank.torch as rb
-from torch_tests.helpers import DIM, ROWS, Model, rows_of, wavy
+from torch_tests.helpers import (
+    DIM,
+    ROWS,
+    Model,
+    Plain,
+    assert_identical,
+    fit,
+    numbers_of,
+    rows_of,
+    through_file,
+    wavy,
+)
 
 
 class Run:
@@ -74,6 +85,41 @@ def test_training_resumes_bit_for_bit_in_the_same_model_a_fork_and_another_clust
         resumed.train(range(3, 6))
         assert resumed.bits() == expected
         assert resumed.table.describe().step == 6
+
+
+def converted(bank):
+    model = rb.convert(Plain(), bank)
+    return model, torch.optim.Adam(model.parameters(), 0.1)
+
+
+def test_a_converted_model_that_loads_no_tables_goes_on_from_a_restored_backup(cluster, tmp_path):
+    lost, new = cluster(2), cluster(3)
+    model, optimizer = converted(lost)
+    fit(model, optimizer, range(3))
+    rb.save(tmp_path / "save", model, optimizer)
+    lost.backup(tmp_path / "backup")
+    fit(model, optimizer, range(3, 6))
+
+    new.restore_backup(tmp_path / "backup")
+    resumed, optimizer = converted(new)
+    rb.load(tmp_path / "save", resumed, optimizer, tables=False)
+    fit(resumed, optimizer, range(3, 6))
+    assert_identical(numbers_of(resumed), numbers_of(model))
+    assert new.table("embedding").describe().step == 6
+
+
+def test_an_optimizers_state_alone_does_not_let_new_rows_replace_trained_ones(cluster, tmp_path):
+    lost, new = cluster(2), cluster(3)
+    model, optimizer = converted(lost)
+    fit(model, optimizer, range(3))
+    lost.backup(tmp_path / "backup")
+    (table,) = new.restore_backup(tmp_path / "backup").values()
+
+    other, its_optimizer = converted(new)
+    its_optimizer.load_state_dict(through_file(optimizer.state_dict()))
+    with pytest.raises(rowbank.FailedPreconditionError, match="by an earlier run"):
+        fit(other, its_optimizer, [3])
+    assert table.to_dense().tolist() == rows_of(model.embedding).tolist()
 
 
 def test_a_load_names_the_settings_that_it_replaces(cluster, tmp_path, caplog):

@@ -89,7 +89,7 @@ def load(
         path: As for `save`.
         model: Built as the saved one was, and compiled likewise if it is to go on training.
         optimizers: As for `save`.
-        tables: If false, leaves the tables as they are.
+        tables: If false, the model goes on from the rows that the servers have.
     """
     variables, optimizers = _variables_of(model), _optimizers_of(model, optimizers)
     placements = {place: rows.made() for place, rows in _rows_of(variables).items()}
@@ -119,7 +119,7 @@ def load(
         if any(isinstance(one, EntriesVariable) and one.has_new_pattern() for one in variables):
             _forget_graphs(model)
     for placement in placements.values():
-        placement.table._earlier_steps = 0
+        placement.accept_earlier_run()
     for state, on_servers in zip(_states_of(optimizers), index.get("on_servers", ()), strict=False):
         state.reset(to_servers=on_servers)
     for variable, value in pairs:

@@ -179,7 +179,8 @@ def prepare(
     saved = None if goes_on else _from_entry(entry)
     if saved is not None and saved.description.get("saved_apart"):
         saved, goes_on = None, True
-    if saved is not None or goes_on:
+    # A state shows that the run is being resumed, unless the model has other rows than that run's.
+    if (saved is not None or goes_on) and placement.home is None:
         placement.table._earlier_steps = 0
     placement.check_not_rerun(with_own_job=not synchronous)
     placement.return_home(all_ranks_will=synchronous)

@@ -112,7 +112,7 @@ def load(
         path: As for `save`.
         model: Its gradients of tables are discarded.
         optimizers: The same kinds as were saved, in the same order, or none.
-        tables: If false, leaves the tables as they are.
+        tables: If false, the model goes on from the rows that the servers have.
         process_group: The ranks that call it. By default those of a DistributedDataParallel
             `model` or of the model's rowbank.torch.Optimizer, or else all.
     """
@@ -128,9 +128,12 @@ def load(
             saved.find_tables()
         return saved, _load_dense(saved.dense, model, optimizers)
 
-    if not tables:
-        return load_dense()[1]
     placements = {place: one._placement for place, one in _weights_of(model).items()}
+    if not tables:
+        extra = load_dense()[1]
+        for placement in placements.values():
+            placement.accept_earlier_run()
+        return extra
     if (ranks := Ranks.of(group)) is None:
         saved, extra = load_dense()
         restoration = Restoration(saved, placements)

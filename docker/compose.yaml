@@ -116,7 +116,6 @@ services:
       - --web.config.file=/secrets/prometheus-web.yml
     volumes: ["prometheus:/data", "secrets:/secrets:ro", "./monitoring:/monitoring:ro"]
 
-  # It resets its tables, which takes the role admin.
   trainer:
     build: {context: .., dockerfile: docker/Dockerfile, target: demo}
     command:

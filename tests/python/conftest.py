@@ -9,14 +9,13 @@ import importlib
 import itertools
 import os
 import signal
-import tarfile
 import zlib
 from pathlib import Path
 
 import pytest
 
 import rowbank
-from support import ROOT, Server, wait_until
+from support import ROOT, Server, run, wait_until
 
 # These files take longest. They start first, so that all workers end at about the same time.
 _SLOW_FILES = [
@@ -211,8 +210,7 @@ def output_of(monkeypatch, capsys):
 @pytest.fixture
 def saved(archive, tmp_path):
     """The folder of what an earlier release saved. A test file names its `archive`."""
-    with tarfile.open(ROOT / "tests/python/fixtures" / archive) as file:
-        file.extractall(tmp_path, filter="data")
+    run(["tar", "--no-same-owner", "-xf", ROOT / "tests/python/fixtures" / archive], cwd=tmp_path)
     return tmp_path
 
 

@@ -268,8 +268,13 @@ def test_the_page_follows_a_new_authority(tmp_path):
         old = shutil.copytree(own.files, tmp_path / "old")
         (own.files / "ca.pem").unlink()
         run([ROOT / "scripts/credentials", own.files])
-        wait_until(lambda: "reloaded the TLS files" in own.servers[0].log.read_text())
-        assert get(own, "/", f"Bearer {own.token('read')}").status == 200
+
+        def has_all_new_files():  # They are replaced one by one, so it may reload more than once.
+            with contextlib.suppress(ssl.SSLError):
+                return get(own, "/", f"Bearer {own.token('read')}").status == 200
+
+        wait_until(has_all_new_files, seconds=20)
+        assert "reloaded the TLS files" in own.servers[0].log.read_text()
         shutil.copy(own.files / "ca.pem", old)
         with pytest.raises(ssl.SSLError, match="UNKNOWN_CA|DECRYPT_ERROR"):
             get(own, "/", files=old)

@@ -416,6 +416,12 @@ class Placement:
 
     def _load(self, contents: Contents) -> None:
         target, home = self.choose_target()
+        # A converted model may only be exported, so an earlier run's table stays until it steps.
+        # The rows of a snapshot may be too many to copy twice.
+        spares_it = self.committed and self.home is not None
+        is_small = not isinstance(contents, CopiedRows)
+        if target is not None and not target.frozen and spares_it and is_small:
+            target, home = None, self.home
         if (
             target is not None
             and target.frozen

@@ -42,7 +42,7 @@ class Restoration:
             if cluster == _saves.cluster_of(placement.table.bank):
                 table = placement.table.bank.table(name)
                 placement.finish_load(table, is_temporary, self._temporaries.get(name), home)
-                _saves.log_replaced_settings(before, table._info)
+                _saves.log_replaced_settings(before, table._info, placement.follows_optimizer)
 
     def _choose(self, placement: Placement) -> tuple[str, bool, str | None]:
         target, home = placement.choose_target()

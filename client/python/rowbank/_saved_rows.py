@@ -130,7 +130,8 @@ def open_snapshot(table: Table, reference: Mapping[str, Any]) -> Table:
             "larger than rowbank.max_tensor_bytes(). They are in snapshot "
             f"{reference['snapshot']!r}, which is not at {table.bank.address}: it has been "
             "deleted, or is on another cluster. Use a checkpoint whose snapshot `rowbank snapshot "
-            "list` shows"
+            "list` shows. Or restore the table from a backup, and give its rows that name with "
+            f"`rowbank snapshot create {reference['snapshot']}`"
         ) from None
     check_fits(table._info, saved._info, f"the one in snapshot {reference['snapshot']!r}")
     return saved

@@ -211,7 +211,8 @@ class Save:
             raise NotFoundError(
                 f"the rows of table {', '.join(map(repr, group))} are missing: the save in "
                 f"{self._directory} keeps them in snapshot {self._snapshot!r}, which is not at "
-                f"{bank.address}; {why}. With tables=False, only the rest is loaded"
+                f"{bank.address}; {why}. Or restore the tables from a backup, and then load the "
+                "rest with tables=False"
             )
         for name, table in group.items():
             if name not in infos:
@@ -248,10 +249,11 @@ class Save:
             raise InvalidArgumentError(f"{self._directory} was saved by rowbank.{saved_by}")
 
 
-def log_replaced_settings(before: TableInfo, saved: TableInfo) -> None:
+def log_replaced_settings(before: TableInfo, saved: TableInfo, follows_optimizer: bool) -> None:
+    """A table that follows a framework's optimizer has no optimizer that its user has chosen."""
     replaced = [
         f"{name}={getattr(saved, name)} in place of {getattr(before, name)}"
-        for name in ("optimizer", "init", "dtype", *FIELDS)
+        for name in (*([] if follows_optimizer else ["optimizer"]), "init", "dtype", *FIELDS)
         if name != "altered" and getattr(saved, name) != getattr(before, name)
     ]
     if replaced:

@@ -47,6 +47,24 @@ def build(request, bank, convert):
     return run
 
 
+def test_a_script_that_only_loads_and_exports_leaves_the_trained_table_alone(bank, convert):
+    first = convert(Plain())
+    early, rows = through_file(first.state_dict()), first.embedding.weight.tolist()
+    table = train(first).embedding.table
+    trained = table.to_dense().tolist()
+    del first
+
+    exporter = convert(Plain())
+    for _ in range(2):
+        exporter.load_state_dict(early)
+        assert rb.to_local(exporter).embedding.weight.tolist() == rows
+        table = bank.table(table.name)
+        assert (table.describe().step, table.to_dense().tolist()) == (2, trained)
+
+    assert train(exporter, [0]).embedding.table.name == table.name
+    assert bank.table(table.name).describe().step == 1
+
+
 @pytest.mark.parametrize("earlier_model_lives", [False, True])
 def test_a_second_fold_is_refused_before_anything_changes(bank, build, earlier_model_lives):
     first = train(build())

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 
@@ -106,6 +107,39 @@ def test_a_converted_model_that_loads_no_tables_goes_on_from_a_restored_backup(c
     fit(resumed, optimizer, range(3, 6))
     assert_identical(numbers_of(resumed), numbers_of(model))
     assert new.table("embedding").describe().step == 6
+
+
+@pytest.mark.parametrize("how", ["state_dict", "save"])
+def test_a_large_checkpoint_loads_once_a_restored_backup_has_its_snapshots_name(
+    cluster, tmp_path, limit, caplog, how
+):
+    limit(0)
+    lost, new = cluster(2), cluster(3)
+    model, optimizer = converted(lost)
+    fit(model, optimizer, range(3))
+    if how == "save":
+        rb.save(tmp_path / "save", model, optimizer)
+    else:
+        saved = through_file([model.state_dict(), optimizer.state_dict()])
+    lost.backup(tmp_path / "backup")
+    fit(model, optimizer, range(3, 6))
+
+    def load():
+        if how == "save":
+            rb.load(tmp_path / "save", resumed, optimizer)
+        else:
+            resumed.load_state_dict(saved[0])
+            optimizer.load_state_dict(saved[1])
+
+    new.restore_backup(tmp_path / "backup")
+    resumed, optimizer = converted(new)
+    with pytest.raises(rowbank.NotFoundError, match="from a backup") as missing:
+        load()
+    new.snapshot(re.search(r"snapshot '(.*?)'", str(missing.value))[1])
+    load()
+    fit(resumed, optimizer, range(3, 6))
+    assert_identical(numbers_of(resumed), numbers_of(model))
+    assert "settings" not in caplog.text
 
 
 def test_an_optimizers_state_alone_does_not_let_new_rows_replace_trained_ones(cluster, tmp_path):

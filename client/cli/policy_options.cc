@@ -38,7 +38,9 @@ std::string ExpiryText(const TableSpec& spec) {
 }  // namespace
 
 absl::StatusOr<int64_t> ParseSeconds(std::string_view text) {
-  if (text == "0") return 0;
+  for (const std::string_view zero : {"0", "0s", "0m", "0h", "0d"}) {
+    if (text == zero) return 0;
+  }
   const bool in_days =
       text.ends_with('d') && text.find_first_not_of("0123456789.") == text.size() - 1;
   const absl::StatusOr<absl::Duration> parsed = ParseDuration(

@@ -283,6 +283,7 @@ def test_the_cli_creates_describes_alters_and_sweeps(server, bank, new_name):
     assert "these settings already" in cli(f"alter {name} --freeze")
     assert "stays as it has been altered: lr from 0.5 to 0.25" in cli(create)
     assert cli(f"alter {name} --unfreeze --expire-after 0 --json")["expire_after_seconds"] == 0
+    assert "these settings already" in cli(f"alter {name} --expire-after 0s")
     assert "--yes" in cli(f"alter {name} --expire-after-steps 1", status=2)
     cli(f"alter {name} --expire-after-steps 1 --yes")
     bank.table(name).push([2], [[1]], step=2)

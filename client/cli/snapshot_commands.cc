@@ -21,6 +21,7 @@ struct SnapshotArguments {
   std::optional<std::string> other;
   std::vector<std::string> tables;
   std::vector<std::string> checkpoints;
+  std::vector<std::string> exclude;
   std::optional<int64_t> older_than_seconds;
   bool dry_run = false;
   int top = DiffOptions().top;
@@ -145,7 +146,7 @@ absl::Status DeleteSnapshot(const Context& context, const SnapshotArguments& giv
 
 absl::Status PruneSnapshots(const Context& context, const SnapshotArguments& given) {
   RB_ASSIGN_OR_RETURN(const Bank bank, context.Connect());
-  UnneededOptions options = {.checkpoints = given.checkpoints};
+  UnneededOptions options = {.checkpoints = given.checkpoints, .exclude = given.exclude};
   if (given.older_than_seconds) options.older_than = absl::Seconds(*given.older_than_seconds);
   RB_ASSIGN_OR_RETURN(const std::vector<SnapshotInfo> unneeded,
                       bank.FindUnneededSnapshots(options));
@@ -159,10 +160,7 @@ absl::Status PruneSnapshots(const Context& context, const SnapshotArguments& giv
     for (const SnapshotInfo& info : unneeded) RB_RETURN_IF_ERROR(bank.DeleteSnapshot(info.name));
   }
   if (context.json()) return absl::OkStatus();
-  absl::PrintF("%s %s.%s\n", given.dry_run ? "Would delete" : "Deleted", what,
-               given.checkpoints.empty()
-                   ? " Those of state dicts are checked only with --checkpoints."
-                   : "");
+  absl::PrintF("%s %s.\n", given.dry_run ? "Would delete" : "Deleted", what);
   return absl::OkStatus();
 }
 
@@ -283,12 +281,17 @@ void AddSnapshotCommands(Command& program, Context& context) {
       .Add("SNAPSHOT", "A snapshot whose tables to list", other);
 
   Command& prune = add(snapshot, "prune", "Delete the snapshots of checkpoints that are gone",
-                       "  rowbank snapshot prune\n"
-                       "  rowbank snapshot prune --checkpoints runs/ --dry-run",
+                       "  rowbank snapshot prune --checkpoints runs/ --dry-run\n"
+                       "  rowbank snapshot prune --checkpoints runs/ --exclude '*.log.xz'",
                        PruneSnapshots);
   prune
       .Add("--checkpoints DIR", "All checkpoints that you need are under these; may be repeated",
            Texts(given->checkpoints))
+      .Required()
+      .Repeated();
+  prune
+      .Add("--exclude PATTERN", "Files or folders that hold no such checkpoint; may be repeated",
+           Texts(given->exclude))
       .Repeated();
   prune.Add("--older-than TIME", "Spare younger snapshots of state dicts (default 10m)",
             Store(given->older_than_seconds, ParseSeconds));

@@ -3,6 +3,8 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/status.h"
@@ -11,15 +13,19 @@ namespace rowbank::formats {
 namespace {
 
 constexpr int kGzipWindow = MAX_WBITS + 16;
+constexpr int kGzipOrZlibWindow = MAX_WBITS + 32;
 
 class Inflated : public DecodedSource {
  public:
   explicit Inflated(std::shared_ptr<Source> source) : source_(std::move(source)), cursor_(source_) {
-    inflateInit2(&stream_, kGzipWindow);
+    inflateInit2(&stream_, kGzipOrZlibWindow);
   }
   ~Inflated() override { inflateEnd(&stream_); }
 
-  uint64_t max_size() const override { return source_->max_size() * kMaxInflation; }
+  // The limit keeps streams within streams from overflowing.
+  uint64_t max_size() const override {
+    return std::min(source_->max_size(), uint64_t{1} << 52) * kMaxInflation;
+  }
 
  private:
   absl::Status Restart() override {
@@ -64,10 +70,29 @@ class Inflated : public DecodedSource {
 
 }  // namespace
 
+bool IsGzip(std::string_view start) { return start.starts_with("\x1f\x8b\x08"); }
+
+bool IsZlib(std::string_view start) {
+  if (!start.starts_with('\x78')) return false;
+  z_stream stream = {.next_in = reinterpret_cast<const Bytef*>(start.data()),
+                     .avail_in = static_cast<uInt>(start.size())};
+  int result = inflateInit(&stream);
+  for (std::array<Bytef, 4096> unwanted = {}; result == Z_OK;) {
+    stream.next_out = unwanted.data();
+    stream.avail_out = unwanted.size();
+    result = inflate(&stream, Z_NO_FLUSH);
+  }
+  inflateEnd(&stream);
+  return result == Z_STREAM_END || (result == Z_BUF_ERROR && stream.total_out > 0);
+}
+
+std::shared_ptr<Source> Inflate(std::shared_ptr<Source> source) {
+  return std::make_shared<Inflated>(std::move(source));
+}
+
 absl::StatusOr<std::shared_ptr<Source>> WithoutGzip(std::shared_ptr<Source> source) {
   RB_ASSIGN_OR_RETURN(const std::string start, source->Peek(0, 3));
-  if (start != "\x1f\x8b\x08") return source;
-  return std::make_shared<Inflated>(std::move(source));
+  return IsGzip(start) ? Inflate(std::move(source)) : source;
 }
 
 GzipSink::GzipSink(Sink& sink)

@@ -1,4 +1,4 @@
-// Reads and writes gzip, which may wrap any other format.
+// Reads and writes gzip, which may wrap any other format, and reads zlib streams.
 #pragma once
 
 #include <memory>
@@ -13,6 +13,12 @@ namespace rowbank::formats {
 
 // Inflating multiplies a stream's size by at most this.
 inline constexpr uint64_t kMaxInflation = 1032;
+
+bool IsGzip(std::string_view start);
+// The header of a zlib stream has only two bytes, so this inflates `start` to be sure.
+bool IsZlib(std::string_view start);
+// Returns a gzip or zlib source inflated, with its members joined.
+std::shared_ptr<Source> Inflate(std::shared_ptr<Source> source);
 
 // Returns `source` inflated, with its members joined, or `source` itself if it is not gzip.
 absl::StatusOr<std::shared_ptr<Source>> WithoutGzip(std::shared_ptr<Source> source);

@@ -9,8 +9,7 @@
 
 namespace rowbank::client {
 
-// Returns those of `snapshots` that Bank::FindUnneededSnapshots describes. A directory or a file
-// that cannot be read is an error if the user named it, since it might hold a checkpoint.
+// Returns those of `snapshots` that Bank::FindUnneededSnapshots describes.
 absl::StatusOr<std::vector<SnapshotInfo>> FindUnneeded(std::vector<SnapshotInfo> snapshots,
                                                        const UnneededOptions& options,
                                                        const net::CallContext& context);

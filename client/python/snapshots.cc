@@ -154,10 +154,12 @@ void BindSnapshots(nb::module_& module) {
     }));
   });
   module.def("find_unneeded_snapshots",
-             [](const Bank& bank, const std::vector<nb::bytes>& checkpoints, double older_than) {
+             [](const Bank& bank, const std::vector<nb::bytes>& checkpoints, double older_than,
+                const std::vector<nb::bytes>& exclude) {
                UnneededOptions options = {.older_than = absl::Seconds(older_than)};
                for (const nb::bytes& path : checkpoints)
                  options.checkpoints.push_back(PathOf(path));
+               for (const nb::bytes& pattern : exclude) options.exclude.push_back(PathOf(pattern));
                return ToList(Call(Kind::kRead, [&](const CallOptions& call) {
                  return bank.FindUnneededSnapshots(options, call);
                }));

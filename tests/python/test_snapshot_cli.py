@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import lzma
 import os
 import pty
 import shutil
@@ -152,8 +153,13 @@ def test_prune_deletes_the_snapshots_whose_checkpoints_are_gone(bank, cli, tmp_p
         rowbank.set_max_tensor_bytes(None)
     assert f"for the save in {tmp_path}/runs/kept" in cli("snapshot list")
 
-    assert "Would delete 1 snapshot" in cli("snapshot prune --dry-run")
-    assert [one["name"] for one in cli("snapshot prune --json")] == [saves["gone"]]
+    assert "--checkpoints is required" in cli("snapshot prune", status=2)
+    assert "Would delete 1 snapshot" in cli("snapshot prune --checkpoints runs --dry-run")
+    (tmp_path / "runs/log.xz").write_bytes(lzma.compress(b"loss 0.1"))
+    assert "runs/log.xz: it is packed with xz" in cli("snapshot prune --checkpoints runs", status=1)
+    deleted = cli("snapshot prune --checkpoints runs --exclude *.xz --json")
+    assert [one["name"] for one in deleted] == [saves["gone"]]
+    (tmp_path / "runs/log.xz").unlink()
     assert "Deleted 0" in cli("snapshot prune --checkpoints runs")
     assert "cannot search rnus" in cli("snapshot prune --checkpoints rnus --older-than 0", status=1)
     assert "Deleted 1 snapshot" in cli("snapshot prune --checkpoints runs --older-than 0")

@@ -55,11 +55,14 @@ struct SnapshotOptions {
 };
 
 struct UnneededOptions {
-  // Directories that, between them, hold every checkpoint that is still needed. With none, the
-  // snapshots of state dicts count as needed, since they could have been saved anywhere.
+  // Directories that, between them, hold every checkpoint that is still needed. There must be at
+  // least one. The search follows links, and sees into gzip, zlib, zip and tar at any depth.
   std::vector<std::string> checkpoints = {};
   // A younger snapshot of a state dict counts as needed, since its file may not be written yet.
   absl::Duration older_than = absl::Minutes(10);
+  // Shell patterns, such as "*.log.xz", for the names or the paths of files and folders that hold
+  // no needed checkpoint. Those are not read.
+  std::vector<std::string> exclude = {};
 };
 
 // Called on the calling thread with the number of rows that are done, and the total.

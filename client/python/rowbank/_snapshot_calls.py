@@ -55,16 +55,24 @@ class SnapshotCalls(Connection):
         native.delete_snapshot(self._connection(), _snapshots.as_name(name))
 
     def prune_snapshots(
-        self, checkpoints: PathLike | Iterable[PathLike] = (), *, older_than: float = 600
+        self,
+        checkpoints: PathLike | Iterable[PathLike],
+        *,
+        older_than: float = 600,
+        exclude: str | Iterable[str] = (),
     ) -> list[str]:
         """Deletes this user's snapshots of checkpoints that are gone, and returns their names.
 
+        It sees into gzip, zlib, zip and tar. If a file that it cannot read might name a snapshot,
+        it raises FailedPreconditionError and deletes nothing.
+
         Args:
-            checkpoints: Directories that hold every checkpoint that is still needed. Without any,
-                it looks only at the snapshots of saves, whose paths it knows.
+            checkpoints: Directories that hold every checkpoint that is still needed.
             older_than: The snapshot of a state dict stays for at least so many seconds.
+            exclude: Shell patterns, such as "*.log.xz", for the names or the paths of files and
+                folders that hold no needed checkpoint.
         """
-        names = _snapshots.find_unneeded(self._connection(), checkpoints, older_than)
+        names = _snapshots.find_unneeded(self._connection(), checkpoints, older_than, exclude)
         for name in names:
             self.delete_snapshot(name)
         return names

@@ -100,12 +100,18 @@ def new_name(prefix: str) -> str:
     return f"{prefix}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
 
 
-def find_unneeded(connection: native.Bank, checkpoints: Any, older_than: float) -> list[str]:
-    is_one = isinstance(checkpoints, str | bytes | os.PathLike)
-    paths: Iterable[PathLike] = [checkpoints] if is_one else checkpoints
+def find_unneeded(
+    connection: native.Bank, checkpoints: Any, older_than: float, exclude: Any
+) -> list[str]:
     age = as_float(older_than, "older_than")
-    found = native.find_unneeded_snapshots(connection, [*map(as_path, paths)], age)
+    found = native.find_unneeded_snapshots(connection, _paths(checkpoints), age, _paths(exclude))
     return [fields["name"] for fields in found]
+
+
+def _paths(given: Any) -> list[bytes]:
+    is_one = isinstance(given, str | bytes | os.PathLike)
+    paths: Iterable[PathLike] = [given] if is_one else given
+    return [*map(as_path, paths)]
 
 
 def no_progress(done: int, total: int) -> None:

@@ -216,7 +216,7 @@ def test_a_large_tables_checkpoint_names_one_snapshot_and_fails_clearly_without_
     with pytest.raises(RuntimeError, match="size mismatch for embedding.weight"):
         Plain().load_state_dict(saved, strict=False)
 
-    assert name not in bank.prune_snapshots() + bank.prune_snapshots(tmp_path)
+    assert name not in bank.prune_snapshots(tmp_path)
     assert bank.prune_snapshots(tmp_path, older_than=0) == [name]
     fit(model, optimizer, [1])
     trained = numbers_of(model)

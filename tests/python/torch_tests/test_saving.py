@@ -241,14 +241,14 @@ def test_a_copy_of_a_save_outlasts_the_next_save_and_a_prune(cluster, tmp_path, 
         run.train([step])
         newest = run.save(last)
     expected[last] = run.bits()
-    bank.prune_snapshots()
+    bank.prune_snapshots(last)
     assert len(bank.snapshots()) == (1 if any_size == "inline" else 2)
     for path, bits in expected.items():
         run.load(path)
         assert run.bits() == bits
 
     shutil.rmtree(best)
-    assert len(bank.prune_snapshots()) == (any_size != "inline")
+    assert len(bank.prune_snapshots(last)) == (any_size != "inline")
     assert [name for name, one in bank.snapshots().items() if one.purpose == "save"] == [newest]
 
 

@@ -163,6 +163,54 @@ def test_a_break_leaves_a_loader_that_draws_where_the_plain_loop_would(make_tabl
     assert run(lambda loader: rowbank.pipeline(loader, lambda _: {table: [1]})) == run(iter)
 
 
+class Counting:
+    """A loader that a checkpoint can ask how far it has come."""
+
+    def __init__(self):
+        self.given = 0
+
+    def __iter__(self):
+        while self.given < 6:
+            self.given += 1
+            yield self.given
+
+    def state_dict(self):
+        return {"given": self.given}
+
+    def load_state_dict(self, state):
+        self.given = state["given"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda loader: loader,
+        enumerate,
+        lambda loader: (batch for batch in loader),
+        lambda loader: itertools.chain([0, 0, 0], map(abs, loader)),
+    ],
+)
+def test_a_loader_with_a_position_is_where_the_plain_loop_would_have_it(make_table, caplog, wrap):
+    table = make_table()
+
+    def positions(pipeline):
+        loader = Counting()
+        return [loader.state_dict() for _ in pipeline(wrap(loader))]
+
+    with caplog.at_level(logging.WARNING, "rowbank"):
+        pipelined = positions(lambda batches: rowbank.pipeline(batches, lambda _: {table: [1]}))
+    assert pipelined == positions(iter)
+    assert "would find the Counting one batch further" in caplog.text
+
+
+def test_a_pipeline_saves_and_loads_its_loaders_position(make_table):
+    table = make_table()
+    batches = rowbank.pipeline(Counting(), lambda _: {table: [1]})
+    batches.load_state_dict({"given": 4})
+    assert [(batch, batches.state_dict()["given"]) for batch in batches] == [(5, 5), (6, 6)]
+    assert not hasattr(rowbank.pipeline([], dict), "state_dict")
+
+
 def take_a_step_with_a_tail(bank, table):
     bank.look_ahead({table: [0]})
     table.describe()  # Leaves time for the batch to be planned.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from rowbank._arrays import ArrayLike
@@ -12,6 +13,7 @@ from rowbank._bags import Bags
 from rowbank._bank import Bank, Table, _pairs
 from rowbank._errors import InvalidTypeError, OutOfRangeError
 from rowbank._loader_checks import BufferCheck, RandomUse
+from rowbank._loader_position import Position
 
 _B = TypeVar("_B")
 # What gives a batch that has been read early, and what redoes that read's random draws.
@@ -55,9 +57,13 @@ def check_callable(function: object) -> None:
 class Pipeline(Generic[_B]):
     """What `pipeline` returns. It can be iterated as often as its loader, and has its length.
 
-    Reading a batch early would change the results if the loader wrote it over the one before, or
-    drew from a global random generator. So the second batch of each pass is read at its usual time,
-    and later ones are read early only if neither has been seen.
+    Reading a batch early would change the results if the loader wrote it over the one before, drew
+    from a global random generator, or gave a checkpoint the position after it. So the second batch
+    of each pass is read at its usual time, and later ones are read early only if none of that has
+    been seen. Accelerate's loaders and torchdata's StatefulDataLoader are read early, and go on
+    showing the position of the loop's batch.
+
+    It has the loader's `state_dict` and `load_state_dict`, if the loader has them.
     """
 
     def __init__(self, batches: Iterable[_B], announce: Callable[[_B], None]) -> None:
@@ -67,6 +73,9 @@ class Pipeline(Generic[_B]):
         self._announce = announce
         self._early: list[_Early[_B]] = []
         self._warned = False
+        for name in ("state_dict", "load_state_dict"):
+            if hasattr(batches, name):
+                setattr(self, name, getattr(batches, name))
 
     def __len__(self) -> int:
         return len(cast(Sized, self._batches))
@@ -77,11 +86,11 @@ class Pipeline(Generic[_B]):
         early = self._early if source is self._batches else []
         with contextlib.suppress(_Exhausted):
             first = _take(early) if early else _next_of(source)
-            randomness = RandomUse()
+            randomness, position = RandomUse(), Position(self._batches, source)
             yield first
             buffers = BufferCheck(first)
             batch = randomness.read(lambda: _next_of(source))
-            obstacle = buffers.obstacle()
+            obstacle = buffers.obstacle() or position.obstacle()
             del first, buffers
             while True:
                 if obstacle := obstacle or randomness.obstacle():
@@ -89,7 +98,12 @@ class Pipeline(Generic[_B]):
                     yield batch
                     while True:  # `yield from` would close a generator at a break.
                         yield _next_of(source)
-                early.append(randomness.read_early(lambda: self._read_early(source)))
+                if position.is_at_end():
+                    yield batch
+                    batch = randomness.read(lambda: _next_of(source))
+                    continue
+                read = partial(position.read_early, lambda: self._read_early(source))
+                early.append(randomness.read_early(read))
                 yield batch
                 batch = _take(early)
 

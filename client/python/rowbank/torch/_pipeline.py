@@ -24,7 +24,8 @@ def pipeline(
 ) -> Pipeline[_B]:
     """Gives the loader's batches, and has each one's rows fetched while the loop is on the last.
 
-    The results are those of the plain loop, bit for bit.
+    The results are those of the plain loop, bit for bit, and so is the position that a checkpoint
+    gets from the loader. A loader for which that cannot be kept is not read ahead.
 
     Args:
         loader: Any iterable of batches.

@@ -4,15 +4,34 @@
 #include <unistd.h>
 
 #include <array>
+#include <string_view>
 
 namespace rowbank {
+namespace {
 
-std::string UserName() {
+template <typename Key, typename Find>
+std::optional<Account> AccountBy(Key key, Find find) {
   passwd entry = {};
   passwd* found = nullptr;
   std::array<char, 4096> texts = {};
-  getpwuid_r(geteuid(), &entry, texts.data(), texts.size(), &found);
-  return found != nullptr ? found->pw_name : std::to_string(geteuid());
+  find(key, &entry, texts.data(), texts.size(), &found);
+  if (found == nullptr) return std::nullopt;
+  const std::string_view shell = found->pw_shell;
+  return Account{found->pw_uid, found->pw_name,
+                 !shell.ends_with("/nologin") && !shell.ends_with("/false")};
+}
+
+}  // namespace
+
+std::optional<Account> FindAccount(uid_t id) { return AccountBy(id, getpwuid_r); }
+
+std::optional<Account> FindAccount(const std::string& name) {
+  return AccountBy(name.c_str(), getpwnam_r);
+}
+
+std::string UserName() {
+  const std::optional<Account> account = FindAccount(geteuid());
+  return account ? account->name : std::to_string(geteuid());
 }
 
 std::string HostName() {

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "grpc/grpc.h"
-#include "grpcpp/channel.h"
 #include "grpcpp/completion_queue.h"
 #include "net/runner.h"
 #include "proto/frame.h"
@@ -29,8 +28,7 @@ void KeepFreedReplies() {
 }
 
 bool IsConnected(const RoutingTable& routes, int destination) {
-  const Link& link = *routes.links[routes.map.owners[destination]];
-  return link.channel()->GetState(false) == GRPC_CHANNEL_READY;
+  return routes.links[routes.map.owners[destination]]->IsConnected();
 }
 
 }  // namespace

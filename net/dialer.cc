@@ -46,6 +46,8 @@ absl::StatusOr<Dialer> Dialer::From(const Credentials& credentials) {
       !absl::SimpleAtob(in_the_clear, &settings->token_without_tls)) {
     return absl::InvalidArgumentError("ROWBANK_TOKEN_WITHOUT_TLS must be 1 or 0");
   }
+  RB_ASSIGN_OR_RETURN(settings->users,
+                      TrustedUsers::FromEnvironment(TrustedUsers::Caller::kClient));
   const TlsPaths paths = {credentials.tls_ca, credentials.tls_cert, credentials.tls_key};
   settings->server_name = credentials.tls_server_name;
   if (credentials.tls || paths != TlsPaths() || !settings->server_name.empty()) {

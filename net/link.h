@@ -6,13 +6,15 @@
 #include <memory>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "net/dialer.h"
+#include "net/loopback_channel.h"
 #include "net/renewing_channel.h"
 #include "net/shared_slots.h"
 
 namespace grpc {
 class ClientContext;
+class Status;
 }  // namespace grpc
 
 namespace rowbank::net {
@@ -29,6 +31,9 @@ struct DialSettings {
       {};                          // Returns the current token. It is null if there is none.
   bool token_without_tls = false;  // Whether it may go beyond loopback in the clear.
   bool shares_memory = true;       // Whether to ask servers for shared memory.
+  // Whose servers may be called on loopback without TLS.
+  std::shared_ptr<TrustedUsers> users =
+      std::make_shared<TrustedUsers>(TrustedUsers::Caller::kClient);
 
   // In a server, the address at which it reaches itself, and the settings for that address.
   std::string own_address = {};
@@ -41,8 +46,9 @@ class Link {
   // Connects only when the server is first called.
   Link(std::string address, Dialer dialer, const grpc::ChannelArguments& arguments);
 
-  // Returns the channel for the next call.
-  std::shared_ptr<grpc::Channel> channel() const { return channel_.Get(); }
+  // Returns the channel for the next call. Unavailable means that a later try may get one.
+  absl::StatusOr<std::shared_ptr<grpc::Channel>> Channel() const;
+  bool IsConnected() const;
 
   // Adds the token. Every call needs this.
   void Sign(grpc::ClientContext& context) const;
@@ -52,19 +58,23 @@ class Link {
   // Returns null if this end does not use shared memory.
   SharedSlots* shared_slots() { return settings_.shares_memory ? &shared_slots_ : nullptr; }
 
-  // Records that the server has answered a call.
-  void NoteAnswer() { answered_.store(true, std::memory_order_relaxed); }
+  // Records how a call on `channel` has ended. `refused` says that the server sent the error.
+  void NoteEnd(const grpc::Channel& channel, const grpc::Status& status, bool refused);
   // Returns the error for a call that the transport has failed with `message`. A fault of TLS is
   // Unauthenticated, which ends the call, until the server has first answered. After that it is
   // Unavailable like any other failure, since a certificate may be in the middle of its renewal.
   absl::Status Explain(const std::string& message) const;
 
  private:
+  bool IsOnLoopback() const { return loopback_ != nullptr && !loopback_->is_beyond_loopback(); }
+
   const std::string address_;
   const Dialer dialer_;
   const DialSettings& settings_;
   const bool withholds_token_;
   const RenewingChannel channel_;
+  // It is null with TLS, and otherwise carries the calls unless the server is beyond loopback.
+  const std::unique_ptr<LoopbackChannel> loopback_;
   std::atomic<bool> answered_ = false;
   SharedSlots shared_slots_;
 };

@@ -18,25 +18,19 @@
 #include "absl/time/clock.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "net/resolve.h"
 
 namespace rowbank::net {
 namespace {
-
-using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
 absl::Status ListenError(const std::string& address, const char* cause) {
   return absl::FailedPreconditionError(absl::StrFormat("cannot listen on %s: %s", address, cause));
 }
 
-absl::StatusOr<AddressList> Resolve(const std::string& address) {
-  RB_ASSIGN_OR_RETURN(HostPort parsed, ParseHostPort(address));
-  if (parsed.host.starts_with('[')) parsed.host = parsed.host.substr(1, parsed.host.size() - 2);
-  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  const int error =
-      getaddrinfo(parsed.host.c_str(), std::to_string(parsed.port).c_str(), &hints, &found);
-  if (error != 0) return ListenError(address, gai_strerror(error));
-  return AddressList(found, freeaddrinfo);
+absl::StatusOr<AddressList> ResolveToListen(const std::string& address) {
+  absl::StatusOr<AddressList> found = Resolve(address);
+  if (!absl::IsUnavailable(found.status())) return found;
+  return ListenError(address, std::string(found.status().message()).c_str());
 }
 
 in_port_t& PortOf(addrinfo& address) {
@@ -83,16 +77,6 @@ bool HasSpareFiles(const File& any, double share) {
   return probe.fd() >= 0 && probe.fd() < static_cast<double>(FileLimit()) * (1 - share);
 }
 
-bool IsLoopback(const addrinfo& address) {
-  if (address.ai_family == AF_INET) {
-    const in_addr ip = reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr;
-    return ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET;
-  }
-  const in6_addr& ip = reinterpret_cast<const sockaddr_in6*>(address.ai_addr)->sin6_addr;
-  return IN6_IS_ADDR_LOOPBACK(&ip) ||
-         (IN6_IS_ADDR_V4MAPPED(&ip) && ip.s6_addr[12] == IN_LOOPBACKNET);
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& address) {
@@ -105,7 +89,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& addr
   int error = 0;
   for (const std::string& host : hosts) {
     RB_ASSIGN_OR_RETURN(const AddressList found,
-                        Resolve(absl::StrFormat("%s:%d", host, parsed.port)));
+                        ResolveToListen(absl::StrFormat("%s:%d", host, parsed.port)));
     for (addrinfo* next = found.get(); next != nullptr; next = next->ai_next) {
       PortOf(*next) = htons(listener->port_);
       if (IsRepeated(found.get(), *next)) continue;
@@ -157,7 +141,7 @@ void Listener::Stop() {
 absl::Status CheckCanListen(const std::string& address) { return Listener::Open(address).status(); }
 
 absl::StatusOr<bool> IsBeyondLoopback(const std::string& address) {
-  RB_ASSIGN_OR_RETURN(const AddressList found, Resolve(address));
+  RB_ASSIGN_OR_RETURN(const AddressList found, ResolveToListen(address));
   for (const addrinfo* next = found.get(); next != nullptr; next = next->ai_next) {
     if (!IsLoopback(*next)) return true;
   }

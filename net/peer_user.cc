@@ -5,6 +5,7 @@
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -27,7 +28,10 @@
 namespace rowbank::net {
 namespace {
 
-// One end of a connection, in network byte order. IPv4 is mapped into IPv6.
+constexpr uint32_t kLoopbackInterface = 1;
+
+// One end of a connection, in network byte order. IPv4 is mapped into IPv6. The far end of a socket
+// that listens has the port 0.
 struct Endpoint {
   std::array<uint32_t, 4> ip = {};
   uint16_t port = 0;
@@ -51,7 +55,7 @@ std::optional<Endpoint> EndpointOf(int socket, decltype(getpeername) get) {
   return endpoint;
 }
 
-// Asks sock_diag(7) for the socket that is connected from `from` to `to`.
+// Asks sock_diag(7) for the socket at `from` whose far end is `to`.
 absl::StatusOr<uid_t> UserFromNetlink(const Endpoint& from, const Endpoint& to) {
   const File link(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG), "sock_diag");
   struct {
@@ -67,6 +71,7 @@ absl::StatusOr<uid_t> UserFromNetlink(const Endpoint& from, const Endpoint& to) 
   inet_diag_sockid& id = request.body.id;
   id.idiag_sport = from.port;
   id.idiag_dport = to.port;
+  id.idiag_if = kLoopbackInterface;  // This also finds the sockets that are bound to no device.
   const int skipped = from.is_v4() ? 3 : 0;
   std::copy(from.ip.begin() + skipped, from.ip.end(), id.idiag_src);
   std::copy(to.ip.begin() + skipped, to.ip.end(), id.idiag_dst);
@@ -81,8 +86,9 @@ absl::StatusOr<uid_t> UserFromNetlink(const Endpoint& from, const Endpoint& to) 
     return absl::UnavailableError("sock_diag has no answer");
   }
   // Without such a connection the kernel offers a socket that listens at `from`. One that has been
-  // closed has no inode, and may pass for root's.
-  if (reply.body.idiag_state == TCP_LISTEN || reply.body.idiag_inode == 0) return NoPeer();
+  // closed, or is yet to be accepted, has no inode and may pass for root's.
+  const bool listens = reply.body.idiag_state == TCP_LISTEN;
+  if (listens != (to.port == 0) || reply.body.idiag_inode == 0) return NoPeer();
   return reply.body.idiag_uid;
 }
 
@@ -101,7 +107,8 @@ absl::StatusOr<uid_t> UserFromProc(const Endpoint& from, const Endpoint& to) {
     if (!table && !(v6 && errno == ENOENT)) {
       return absl::UnavailableError(FileError("read", path).message());
     }
-    const std::string ends = absl::StrFormat(": %s %s ", ProcTextOf(from, v6), ProcTextOf(to, v6));
+    const std::string ends = absl::StrFormat(": %s %s %s", ProcTextOf(from, v6), ProcTextOf(to, v6),
+                                             to.port == 0 ? "0A " : "");  // The state LISTEN.
     for (std::string line; std::getline(table, line);) {
       if (line.find(ends) == std::string::npos) continue;
       const std::vector<std::string> columns = absl::StrSplit(line, ' ', absl::SkipEmpty());
@@ -113,7 +120,24 @@ absl::StatusOr<uid_t> UserFromProc(const Endpoint& from, const Endpoint& to) {
   return NoPeer();
 }
 
-// In a user namespace, all users who have no id there appear under one id, usually nobody's.
+absl::StatusOr<uid_t> ConnectedUser(const Endpoint& from, const Endpoint& to) {
+  const absl::StatusOr<uid_t> user = UserFromNetlink(from, to);
+  return absl::IsUnavailable(user.status()) ? UserFromProc(from, to) : user;
+}
+
+absl::StatusOr<uid_t> ListeningUser(const Endpoint& at) {
+  absl::StatusOr<uid_t> user = UserFromNetlink(at, {});
+  if (!absl::IsUnavailable(user.status())) return user;
+  // The kernel prefers a listener at the very address, and then one at the wildcard of IPv4.
+  user = UserFromProc(at, {});
+  if (absl::IsNotFound(user.status()) && at.is_v4()) {
+    user = UserFromProc({{0, 0, htonl(0xffff), 0}, at.port}, {});
+  }
+  return absl::IsNotFound(user.status()) ? UserFromProc({.port = at.port}, {}) : user;
+}
+
+}  // namespace
+
 bool MayStandForOthers(uid_t user) {
   uid_t overflow = 65'534;
   std::ifstream("/proc/sys/kernel/overflowuid") >> overflow;
@@ -125,19 +149,30 @@ bool MayStandForOthers(uid_t user) {
   return count != std::numeric_limits<uid_t>::max();
 }
 
-}  // namespace
-
 absl::StatusOr<uid_t> PeerUser(int socket) {
   const std::optional<Endpoint> peer = EndpointOf(socket, getpeername);
   const std::optional<Endpoint> own = EndpointOf(socket, getsockname);
   if (!peer || !own) return NoPeer();
-  absl::StatusOr<uid_t> user = UserFromNetlink(*peer, *own);
-  if (absl::IsUnavailable(user.status())) user = UserFromProc(*peer, *own);
+  const absl::StatusOr<uid_t> user = ConnectedUser(*peer, *own);
   RB_RETURN_IF_ERROR(user.status());
   // Had the connection been reset meanwhile, another could have taken over its addresses.
   if (!EndpointOf(socket, getpeername)) return NoPeer();
   if (MayStandForOthers(*user)) return absl::NotFoundError("its user has no id here");
   return user;
+}
+
+absl::StatusOr<uid_t> ServerUser(int socket) {
+  const std::optional<Endpoint> peer = EndpointOf(socket, getpeername);
+  const std::optional<Endpoint> own = EndpointOf(socket, getsockname);
+  if (!peer || !own) return NoPeer();
+  // The order matters. A connection ends with its listener until it is accepted, so one that is
+  // still waiting after both questions is waiting for the listener that the first has found.
+  const absl::StatusOr<uid_t> listening = ListeningUser(*peer);
+  absl::StatusOr<uid_t> user = ConnectedUser(*peer, *own);
+  if (absl::IsNotFound(user.status())) user = listening;
+  pollfd polled = {.fd = socket, .events = POLLRDHUP};
+  if (poll(&polled, 1, 0) != 0) return NoPeer();
+  return absl::IsNotFound(user.status()) ? uid_t{0} : user;
 }
 
 }  // namespace rowbank::net

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "core/clock.h"
 #include "core/status.h"
+#include "grpcpp/alarm.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "net/deadline.h"
@@ -99,6 +100,10 @@ class Runner {
     std::optional<SharedSlot> slot;
     std::optional<RegionListener> listener;  // These two are set in a request for shared memory.
     SharedSlots* slots = nullptr;
+    std::shared_ptr<Link> link;
+    // If the link has no channel, nothing is sent, and the alarm ends the attempt.
+    absl::StatusOr<std::shared_ptr<grpc::Channel>> channel;
+    std::optional<grpc::Alarm> alarm;
     grpc::ClientContext context;
     std::unique_ptr<grpc::GenericClientAsyncResponseReader> call;
     grpc::ByteBuffer reply;
@@ -163,9 +168,9 @@ class Runner {
       for (; !server.waiting.empty() && server.in_flight < window; ++server.in_flight) {
         const size_t request = server.waiting.front();
         server.waiting.pop_front();
-        std::optional<SharedSlot> slot = SlotFor(request, *server.link);
+        std::optional<SharedSlot> slot = SlotFor(request, server.link);
         Attempt& attempt = Start(
-            *server.link, exchange_.MethodOf(request, method_),
+            server.link, exchange_.MethodOf(request, method_),
             slot ? exchange_.EncodeShared(request, *slot) : exchange_.Encode(request), deadline_);
         attempt.slot = std::move(slot);
         attempt.server = &server;
@@ -176,8 +181,8 @@ class Runner {
   }
 
   // Until a server has answered the request for shared memory, the rows travel over TCP.
-  std::optional<SharedSlot> SlotFor(size_t request, Link& link) {
-    SharedSlots* const slots = link.shared_slots();
+  std::optional<SharedSlot> SlotFor(size_t request, const std::shared_ptr<Link>& link) {
+    SharedSlots* const slots = link->shared_slots();
     if (slots == nullptr || !exchange_.WantsSlot(request)) return std::nullopt;
     if (!slots->ShouldAsk()) return slots->Take();
     absl::StatusOr<RegionListener> listener = RegionListener::Open();
@@ -217,21 +222,28 @@ class Runner {
     if (now_ < next_probe_) return next_probe_;
     const size_t servers = routes_->links.size();
     const size_t next = probes_++ % (servers + routes_->others.size());
-    Start(next < servers ? *routes_->links[next] : *routes_->others[next - servers],
+    Start(next < servers ? routes_->links[next] : routes_->others[next - servers],
           wire::kGetShardMap, wire::Encode(v1::GetShardMapRequest()), now_ + kProbeTimeout);
     return next_probe_ = now_ + (refused ? kProbeInterval : kInterruptInterval);
   }
 
-  Attempt& Start(const Link& link, const char* method, const grpc::ByteBuffer& request,
-                 absl::Time deadline) {
+  Attempt& Start(const std::shared_ptr<Link>& link, const char* method,
+                 const grpc::ByteBuffer& request, absl::Time deadline) {
     Attempt& attempt = *attempts_.emplace_back(std::make_unique<Attempt>());
+    attempt.link = link;
+    attempt.channel = link->Channel();
+    if (!attempt.channel.ok()) {
+      attempt.status = {grpc::StatusCode::UNAVAILABLE, ""};
+      attempt.alarm.emplace().Set(&queue_, gpr_time_0(GPR_CLOCK_MONOTONIC), &attempt);
+      return attempt;
+    }
     attempt.context.set_deadline(DeadlineAfter(deadline - SteadyNow()));
-    link.Sign(attempt.context);
+    link->Sign(attempt.context);
     if (!namespace_.empty()) attempt.context.AddMetadata(wire::kNamespaceKey, namespace_);
     if (!call_context_.caller.empty()) {
       attempt.context.AddMetadata(wire::kCallerKey, call_context_.caller);
     }
-    attempt.call = grpc::GenericStub(link.channel())
+    attempt.call = grpc::GenericStub(*attempt.channel)
                        .PrepareUnaryCall(&attempt.context, method, request, &queue_);
     attempt.call->StartCall();
     attempt.call->Finish(&attempt.reply, &attempt.status, &attempt);
@@ -239,6 +251,10 @@ class Runner {
   }
 
   void Finish(Attempt* attempt) {
+    if (attempt->channel.ok()) {
+      attempt->link->NoteEnd(**attempt->channel, attempt->status,
+                             !attempt->status.ok() && IsRefusal(*attempt));
+    }
     if (attempt->server != nullptr) {
       Settle(*attempt, *attempt->server);
     } else if (attempt->listener) {
@@ -282,10 +298,10 @@ class Runner {
     }
   }
 
-  absl::Status Interpret(const Attempt& attempt, Link& link) {
+  absl::Status Interpret(const Attempt& attempt, const Link& link) {
+    if (!attempt.channel.ok()) return attempt.channel.status();
     const grpc::Status& status = attempt.status;
     if (status.ok()) {
-      link.NoteAnswer();
       return attempt.slot ? exchange_.DecodeShared(attempt.request, attempt.reply, *attempt.slot)
                           : exchange_.Decode(attempt.request, attempt.reply);
     }

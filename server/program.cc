@@ -148,7 +148,9 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_flag("--exit-with-parent", flags.exit_with_parent)->group("");
   app.add_option("--test-cache-per-shard", options.test_cache_per_shard)->group("");
   app.footer(
-      "Each flag has a variable: ROWBANK_LISTEN, ROWBANK_LOG_SIZE and so on.\n\n"
+      "Each flag has a variable: ROWBANK_LISTEN, ROWBANK_LOG_SIZE and so on.\n"
+      "Without TLS or --insecure, a peer on loopback must run as this user, as root, under the\n"
+      "account of a service, or as a user whom ROWBANK_SERVER_USER names.\n\n"
       "Examples:\n"
       "  rowbank-server --data /var/lib/rowbank --memory 16GiB --http 127.0.0.1:7421\n"
       "  rowbank-server --listen 127.0.0.1:7420 --data a --peers 127.0.0.1:7420,127.0.0.1:7422\n"

@@ -109,6 +109,7 @@ struct SecurityPolicy::State {
   const net::TlsFiles* tls = nullptr;
   std::shared_ptr<grpc::ChannelCredentials> to_others;
   std::shared_ptr<grpc::ChannelCredentials> to_self;
+  std::shared_ptr<net::TrustedUsers> peer_users;
   std::shared_ptr<TokenFile> tokens;  // Null without --tokens.
   // For calls to itself, which thus need no line in the file, and outlast any change of it.
   std::string own_token = absl::StrFormat("%016x%016x%016x", RandomId(), RandomId(), RandomId());
@@ -125,6 +126,10 @@ absl::StatusOr<std::unique_ptr<SecurityPolicy>> SecurityPolicy::Open(const Secur
   RB_RETURN_IF_ERROR(CheckFlags(options));
   auto state = std::make_unique<State>();
   state->options = options;
+  constexpr auto kAsServer = net::TrustedUsers::Caller::kServer;
+  RB_ASSIGN_OR_RETURN(state->peer_users, options.insecure
+                                             ? net::TrustedUsers::Parse(kAsServer, "*")
+                                             : net::TrustedUsers::FromEnvironment(kAsServer));
   if (!options.tokens.empty()) {
     RB_ASSIGN_OR_RETURN(state->tokens, OpenTokens(options.tokens, clustered, state->own_token));
   }
@@ -214,12 +219,14 @@ net::Dialer SecurityPolicy::DialerFor(const std::string& own_address) const {
   net::DialSettings own = {.tls = tls(),
                            .credentials = state_->to_self,
                            .token_without_tls = true,
-                           .shares_memory = false};
+                           .shares_memory = false,
+                           .users = state_->peer_users};
   net::DialSettings others = {.tls = tls(),
                               .credentials = state_->to_others,
                               .server_name = state_->options.tls_server_name,
                               .token_without_tls = state_->options.insecure,
                               .shares_memory = false,
+                              .users = state_->peer_users,
                               .own_address = own_address};
   if (state_->tokens != nullptr) {
     own.token = [token = state_->own_token] { return token; };

@@ -1,4 +1,5 @@
-// Whom a server admits without tokens, and what may cross a network without TLS.
+// Whom a server admits without tokens, whose server a client calls on loopback, and what may cross
+// a network without TLS.
 #include <sys/fsuid.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "core/identity.h"
 #include "net/listen.h"
 #include "net/peer_user.h"
 #include "tests/support/authority.h"
@@ -21,6 +23,7 @@ using testing::HasSubstr;
 
 constexpr uid_t kOwner = 60'001;
 constexpr uid_t kStranger = 60'002;
+constexpr char kTrustOwner[] = "ROWBANK_SERVER_USER=60001";
 
 // Runs the programs as other users, from a folder that those can reach.
 class LocalUsers : public testing::Test {
@@ -43,10 +46,17 @@ class LocalUsers : public testing::Test {
 
   void Serve(const std::string& ip, std::vector<std::string> flags = {}) {
     address_ = FreeAddress(ip);
+    ServeAs(kOwner, std::move(flags), ip);
+  }
+
+  // Replaces the server with one of that user's, at the same address.
+  void ServeAs(uid_t user, std::vector<std::string> flags, const std::string& ip = "") {
+    server_.reset();
     http_ = FreeAddress(ip);
-    flags.insert(flags.begin(), {files_ / "rowbank-server", "--data", files_ / "data", "--listen",
-                                 address_, "--http", http_, "--shards=1", "--memory=128MiB"});
-    server_.emplace(As(kOwner, flags));
+    flags.insert(flags.begin(),
+                 {files_ / "rowbank-server", "--data", files_ / std::to_string(user), "--listen",
+                  address_, "--http", http_, "--shards=1", "--memory=128MiB"});
+    server_.emplace(As(user, flags));
     ASSERT_TRUE(server_->WaitForOutput("listening on ")) << server_->err();
   }
 
@@ -66,7 +76,8 @@ class LocalUsers : public testing::Test {
   }
 
   void ExpectOnlyOwnerAndRoot() const {
-    EXPECT_THAT(CreateAs(kStranger), HasSubstr("admits only its own user (uid 60001) and root"));
+    EXPECT_THAT(CreateAs(kStranger, {kTrustOwner}),
+                HasSubstr("admits only its own user (uid 60001) and root"));
     EXPECT_THAT(MetricsAs(kStranger),
                 testing::AllOf(HasSubstr("403 Forbidden"), HasSubstr("--tokens or --insecure")));
     for (const uid_t user : {kOwner, uid_t{0}}) {
@@ -97,13 +108,73 @@ TEST_F(LocalUsers, AreRefusedOverIpv6Too) {
 
 TEST_F(LocalUsers, AreAdmittedWithInsecureOrAToken) {
   Serve("", {"--insecure"});
-  EXPECT_EQ(CreateAs(kStranger), "");
+  EXPECT_EQ(CreateAs(kStranger, {kTrustOwner}), "");
   EXPECT_THAT(MetricsAs(kStranger), HasSubstr("200 OK"));
   server_.reset();
   const std::string tokens = Replace(files_ / "tokens", TokenLines());
   ASSERT_EQ(chown(tokens.c_str(), kOwner, kOwner), 0);
   Serve("", {"--tokens", tokens});
-  EXPECT_EQ(CreateAs(kStranger, {"ROWBANK_TOKEN=" + TokenOf("train")}), "");
+  EXPECT_EQ(CreateAs(kStranger, {kTrustOwner, "ROWBANK_TOKEN=" + TokenOf("train")}), "");
+}
+
+TEST_F(LocalUsers, SendNothingToAnotherUserWhoListens) {
+  for (const std::string listen : {"127.0.0.1:0", "[::1]:0"}) {
+    setfsuid(kStranger);
+    const auto listener = net::Listener::Open(listen);
+    setfsuid(0);
+    if (!listener.ok()) continue;  // This machine has no IPv6.
+    const bool is_v4 = listen.starts_with("127");
+    for (const char* host : is_v4 ? std::vector{"127.0.0.1", "localhost"} : std::vector{"[::1]"}) {
+      address_ = absl::StrFormat("%s:%d", host, (*listener)->port());
+      Process cli(As(kOwner, {files_ / "rowbank", "ping", "--server", address_}),
+                  {"ROWBANK_TOKEN=" + TokenOf("train")});
+      EXPECT_NE(cli.Wait(), 0);
+      ASSERT_THAT(cli.err(), HasSubstr("set ROWBANK_SERVER_USER=60002"));
+      const File accepted((*listener)->Accept(0).value_or(-1), "the connection");
+      char byte = 0;
+      EXPECT_EQ(recv(accepted.fd(), &byte, 1, 0), 0);
+    }
+  }
+}
+
+TEST_F(LocalUsers, CallTheServersOfRootAndOfServicesWithATokenAlone) {
+  const std::string tokens = Replace(files_ / "tokens", TokenLines());
+  address_ = FreeAddress();
+  for (const uid_t user : {0, 998, 10'001, 61'184}) {
+    if (user > 999 && FindAccount(user)) continue;
+    ASSERT_EQ(chown(tokens.c_str(), user, user), 0);
+    ServeAs(user, {"--tokens", tokens});
+    EXPECT_EQ(CreateAs(kStranger, {"ROWBANK_TOKEN=" + TokenOf("train")}), "") << user;
+  }
+}
+
+TEST_F(LocalUsers, AreNamedInAListOrAllAtOnce) {
+  Serve("", {"--insecure"});
+  EXPECT_THAT(CreateAs(0, {"ROWBANK_SERVER_USER=root"}), HasSubstr("uid 60001) listens"));
+  EXPECT_THAT(CreateAs(0, {"ROWBANK_SERVER_USER=no one"}), HasSubstr("no user 'no one'"));
+  EXPECT_EQ(CreateAs(kStranger, {"ROWBANK_SERVER_USER=root, 60001"}), "");
+  EXPECT_EQ(CreateAs(kStranger, {"ROWBANK_SERVER_USER=*"}), "");
+}
+
+TEST_F(LocalUsers, CannotTakeThePlaceOfAServerThatIsDown) {
+  Serve("");
+  ASSERT_OK_AND_ASSIGN(const Bank bank, Bank::Connect(address_));
+  ASSERT_OK_AND_ASSIGN(const Table table, bank.CreateTable({.name = "t", .dim = 1}));
+  ServeAs(kStranger, {});
+  EXPECT_ERROR(table.Assign({Ids{1}, Floats{7}}, {.timeout = absl::Milliseconds(500)}),
+               kDeadlineExceeded, "uid 60002) listens on its port");
+  ServeAs(kOwner, {});
+  EXPECT_OK(table.Assign({Ids{1}, Floats{8}}));
+  EXPECT_EQ(Read(table, Ids{1}), Floats{8});
+}
+
+TEST_F(LocalUsers, AreNotCalledByAServerAtItsPeersAddress) {
+  Serve("", {"--insecure"});
+  const std::string own = FreeAddress();
+  Process peer({files_ / "rowbank-server", "--data", files_ / "peer", "--listen", own, "--peers",
+                own + "," + address_, "--shards=2", "--memory=128MiB"});
+  EXPECT_TRUE(peer.WaitForOutput("uid 60001) listens on its port", absl::Seconds(20)))
+      << peer.err();
 }
 
 // The kernel says that a socket which has been closed belongs to root.
@@ -116,6 +187,23 @@ TEST(PeerUser, IsKnownOnlyWhileThePeerHasItsSocketOpen) {
   EXPECT_EQ(user, geteuid());
   client.reset();
   EXPECT_ERROR(net::PeerUser(accepted.fd()), kNotFound);
+}
+
+// The kernel says that a connection which is yet to be accepted belongs to root.
+TEST_F(LocalUsers, OwnAConnectionBeforeAndAfterTheyAcceptIt) {
+  setfsuid(kStranger);
+  auto listener = net::Listener::Open("127.0.0.1:0");
+  setfsuid(0);
+  ASSERT_OK(listener);
+  const File client = ConnectTo(absl::StrFormat("127.0.0.1:%d", (*listener)->port()));
+  EXPECT_EQ(net::ServerUser(client.fd()).value_or(0), kStranger);
+  setfsuid(kStranger);
+  std::optional<File> accepted(std::in_place, (*listener)->Accept(0).value_or(-1), "a connection");
+  setfsuid(0);
+  listener->reset();
+  EXPECT_EQ(net::ServerUser(client.fd()).value_or(0), kStranger);
+  accepted.reset();
+  EXPECT_ERROR(net::ServerUser(client.fd()), kNotFound);
 }
 
 TEST(Exposure, ATokenCrossesANetworkInTheClearOnlyIfThatIsAskedFor) {

@@ -10,6 +10,9 @@ namespace rowbank {
 
 // With nothing set, a connection is plain and carries no token. The files are read again while the
 // connection lasts, so they can be replaced under it.
+//
+// Without TLS, nothing is sent to a server on loopback unless it belongs to this user, to root, to
+// the account of a service, or to a user whom ROWBANK_SERVER_USER names.
 struct Credentials {
   // Each field from its variable: ROWBANK_TLS, ROWBANK_TLS_CA, ROWBANK_TOKEN and so on.
   static absl::StatusOr<Credentials> FromEnvironment();

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "client/io/hidden_outputs.h"
 #include "core/file.h"
-#include "core/random.h"
 #include "core/status.h"
 
 namespace rowbank::formats {
@@ -95,15 +95,19 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
 absl::Status OutputFile::OpenHidden(mode_t mode, const Interrupted& interrupted) {
   directory_ = fs::path(path_).parent_path();
   if (directory_.empty()) directory_ = ".";
-  hidden_path_ = absl::StrFormat("%s/.rowbank-%016x.part", directory_, RandomId());
   int fd = open(directory_.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   if (fd >= 0 && access(LinkTo(fd).c_str(), F_OK) != 0) close(std::exchange(fd, -1));
   if (fd < 0) {
+    hidden_path_ = NewHiddenPath(directory_);
     fd = open(hidden_path_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     if (fd < 0) return FileError("create", path_);
     hidden_exists_ = true;
   }
-  file_.emplace(fd, path_, interrupted);
+  const std::string locked = LockHiddenOutput(file_.emplace(fd, path_, interrupted), directory_);
+  if (hidden_exists_ && std::rename(hidden_path_.c_str(), locked.c_str()) != 0) {
+    return FileError("create", path_);
+  }
+  hidden_path_ = locked;
   return absl::OkStatus();
 }
 

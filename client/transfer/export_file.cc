@@ -11,6 +11,7 @@
 #include "client/formats/matrix_market.h"
 #include "client/formats/names.h"
 #include "client/formats/projector.h"
+#include "client/io/hidden_outputs.h"
 #include "core/file.h"
 #include "core/status.h"
 #include "core/text.h"
@@ -80,6 +81,7 @@ ExportFile::~ExportFile() {
 absl::StatusOr<formats::Sink*> ExportFile::Add(const std::string& path) {
   auto output = std::make_unique<Output>();
   RB_ASSIGN_OR_RETURN(output->file, formats::OutputFile::Create(path, scratch_.interrupted));
+  if (output->file->seeks()) formats::RemoveAbandonedOutputs(output->file->directory());
   if (formats::EndsAsGzip(path)) output->gzip.emplace(*output->file);
   return &outputs_.emplace_back(std::move(output))->sink();
 }

@@ -10,8 +10,8 @@
 #include <filesystem>
 #include <utility>
 
+#include "client/io/hidden_outputs.h"
 #include "core/file.h"
-#include "core/random.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -51,13 +51,19 @@ absl::StatusOr<std::unique_ptr<ExportParts>> ExportParts::Create(
   if (!target.has_filename()) target = target.parent_path();
   RB_RETURN_IF_ERROR(CheckOnlyParts(target));
   std::unique_ptr<ExportParts> parts(new ExportParts(target, format, part_rows, options));
-  const std::string hidden =
-      target.parent_path() / absl::StrFormat(".rowbank-%016x.part", RandomId());
+  const std::string parent = target.parent_path();
+  formats::RemoveAbandonedOutputs(parent);
+  const std::string hidden = formats::NewHiddenPath(parent);
   struct stat old = {};
   const bool exists = stat(target.c_str(), &old) == 0;
   if (mkdir(hidden.c_str(), exists ? 0700 : 0777) != 0) return FileError("create", path);
   parts->hidden_ = hidden;
-  if (exists) chmod(hidden.c_str(), old.st_mode & 07777);
+  RB_ASSIGN_OR_RETURN(File directory, File::Open(hidden, O_RDONLY | O_DIRECTORY));
+  const std::string locked =
+      formats::LockHiddenOutput(parts->lock_.emplace(std::move(directory)), parent);
+  if (std::rename(hidden.c_str(), locked.c_str()) != 0) return FileError("create", path);
+  parts->hidden_ = locked;
+  if (exists) chmod(locked.c_str(), old.st_mode & 07777);
   RB_RETURN_IF_ERROR(parts->BeginPart());
   return parts;
 }

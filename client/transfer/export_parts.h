@@ -12,7 +12,8 @@
 namespace rowbank::client {
 
 // Writes into a hidden directory, which gets its name in Commit. If it is destroyed before that, it
-// removes the directory. It replaces only a directory that has nothing but an export's parts.
+// removes the directory, and if it is killed, the next export beside it does. It replaces only a
+// directory that has nothing but an export's parts.
 class ExportParts : public formats::RowWriter {
  public:
   static absl::StatusOr<std::unique_ptr<ExportParts>> Create(const std::string& path,
@@ -41,6 +42,7 @@ class ExportParts : public formats::RowWriter {
   const int64_t part_rows_;
   const formats::WriteOptions options_;
   std::string hidden_;
+  std::optional<File> lock_;  // Tells other exports that the hidden directory is in use.
   std::unique_ptr<formats::OutputFile> file_;
   std::unique_ptr<formats::RowWriter> writer_;
   int64_t parts_ = 0;

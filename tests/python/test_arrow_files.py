@@ -258,6 +258,47 @@ def test_an_export_to_parts_replaces_only_earlier_parts(make_table, load, tmp_pa
     assert os.listdir(tmp_path) == ["t.parquet"]
 
 
+def test_an_export_removes_what_a_dead_one_left_and_not_a_live_ones(make_table, server, tmp_path):
+    code = """
+        import sys, rowbank
+
+        def wait(done, total):
+            print(flush=True)
+            sys.stdin.read()
+
+        table = rowbank.connect(sys.argv[1]).table(sys.argv[2])
+        table.export(sys.argv[3], format="parquet", part_rows=2, progress=wait)
+    """
+    table = make_table(5, keys="string")
+    table.assign(WORDS, VALUES)
+
+    def start(name):
+        command = python_command(code, server, table.name, tmp_path / name)
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    with start("live") as live, start("dead") as dead:
+        assert live.stdout.readline() == dead.stdout.readline() == b"\n"
+        dead.kill()
+        dead.wait()
+        assert len(list(tmp_path.glob(".rowbank-*.part"))) == 2
+        table.export(tmp_path / "next", format="parquet", part_rows=2)
+        assert len(list(tmp_path.glob(".rowbank-*.part"))) == 1
+        live.communicate()
+    assert sorted(os.listdir(tmp_path)) == ["live", "next"]
+    assert pd.read_parquet(tmp_path / "live").shape == (6, 2)
+
+
+def test_another_machines_hidden_output_is_removed_only_after_a_day(make_table, tmp_path):
+    old, new = (tmp_path / f".rowbank-00000000-0000-{n:016x}.part" for n in (1, 2))
+    for folder in old, new, tmp_path / ".rowbank-mine.part":
+        folder.mkdir()
+        (folder / "part-00000.parquet").touch()
+        if folder != new:
+            os.utime(folder, (0, 0))
+    make_table().export(tmp_path / "t.csv")
+    assert sorted(os.listdir(tmp_path)) == [new.name, ".rowbank-mine.part", "t.csv"]
+
+
 # Prints the sum of the peaks of this process and of its children, which it asks as rows move.
 PEAKS = """
     import os, sys, rowbank

@@ -19,7 +19,6 @@
 namespace rowbank::client {
 namespace {
 
-constexpr size_t kMaxManifestBytes = size_t{16} << 20;
 constexpr int64_t kMaxRows = INT64_MAX / wire::kMaxTables;
 constexpr size_t kDigits = 16;
 

@@ -17,6 +17,7 @@ namespace rowbank::client {
 // Only a backup that names a namespace has this format. All others have format 1.
 inline constexpr uint32_t kBackupFormat = 2;
 inline constexpr char kManifestName[] = "backup.json";
+inline constexpr size_t kMaxManifestBytes = size_t{16} << 20;
 // The manifest's name until all else is on disk.
 inline constexpr char kUnfinishedName[] = "backup.json.unfinished";
 

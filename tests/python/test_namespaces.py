@@ -260,5 +260,8 @@ def test_a_backup_of_namespaces_that_was_cut_short_may_be_written_over(shared, b
     assert "not empty" in shared.cli("backup", backed_up, status=1)
     (backed_up / "backup.json").rename(backed_up / "backup.json.unfinished")
     assert "unfinished" in shared.cli("restore", backed_up, "--yes", status=1)
+    (mine := backed_up / "namespace-ads/notes.txt").write_text("mine")
+    assert "namespace-ads/notes.txt" in shared.cli("backup", backed_up, status=1)
+    mine.unlink()
     shared.cli("backup", backed_up)
     shared.cli("verify", backed_up)

@@ -207,6 +207,37 @@ TEST_F(Backup, OverwritesNothingButOneThatWasCutShort) {
   EXPECT_THAT(VerifyBackup(path_), IsEmpty());
 }
 
+TEST_F(Backup, RemovesOnlyWhatOneThatWasKilledWrote) {
+  const std::string killed = directory_ / "killed";
+  const std::string whole = directory_ / "whole";
+  const auto copy = [&](int64_t done, int64_t) {
+    if (done > 0 && !fs::exists(killed)) fs::copy(whole, killed);
+  };
+  ASSERT_OK(bank_.Backup(whole, {.progress = copy}));
+  for (const char* name : {"table-0007.rows", "namespace-notes/todo.txt"}) {
+    const fs::path mine = fs::path(killed) / name;
+    fs::create_directories(mine.parent_path());
+    WriteFile(mine, "mine");
+    EXPECT_ERROR(bank_.Backup(killed), kAlreadyExists, "not empty",
+                 fs::path(name).begin()->string());
+    EXPECT_TRUE(fs::exists(killed + "/table-0000.rows"));
+    ASSERT_TRUE(fs::remove(mine));
+  }
+  fs::remove(killed + "/namespace-notes");
+  ASSERT_OK(bank_.Backup(killed));
+  EXPECT_THAT(VerifyBackup(killed), IsEmpty());
+}
+
+TEST_F(Backup, ThatFailsKeepsWhatOthersHavePutThere) {
+  const std::string mine = directory_ / "new/namespace-notes";
+  const auto write = [&](int64_t, int64_t) { WriteFile(mine, "mine"); };
+  EXPECT_ERROR(bank_.Backup(directory_ / "new", {.progress = write},
+                            {.interrupted = [&] { return fs::exists(mine); }}),
+               kCancelled);
+  EXPECT_THAT(std::vector<fs::path>(fs::directory_iterator(directory_ / "new"), {}),
+              ElementsAre(mine));
+}
+
 TEST_F(Backup, ThatFailsLeavesNothing) {
   int64_t rows = 0;
   EXPECT_ERROR(

@@ -182,8 +182,8 @@ struct Creation {
   TableSpec spec;
   std::shared_ptr<const KnownPattern> known;
   std::span<const float> values;
-  // If the caller gave the values, this is their hash. It is the variable's default seed, which
-  // thus tells what the variable started from, however it has been trained since.
+  // If the caller gave the values, this is their hash. Such a variable draws no values, so the
+  // hash is stored as its seed, and tells what it started from however it has been trained since.
   std::optional<uint64_t> seed_of_values;
 };
 
@@ -201,7 +201,7 @@ absl::Status CheckSameValues(const Cluster& cluster, FoundTable found, const Cre
   std::vector<float> present(wanted.values.size());
   RB_RETURN_IF_ERROR(ReadAllValues(cluster, *found.table, present, context));
   if (std::ranges::equal(present, wanted.values)) return absl::OkStatus();
-  // With a seed of its own, or from 0.1.0, nothing tells what it had before it was written to.
+  // 0.1.0 stored the usual seed, so nothing tells what its variables had before they were written.
   RB_RETURN_IF_ERROR(cluster.Count({&found, 1}, context));
   if (seed == WithSeed(wanted.spec).seed && (found.info.step > 0 || found.marked)) {
     return absl::OkStatus();
@@ -216,7 +216,9 @@ absl::Status CheckSameValues(const Cluster& cluster, FoundTable found, const Cre
 absl::StatusOr<FoundTable> OpenSame(Cluster& cluster, const Creation& wanted, bool resume,
                                     const net::CallContext& context) {
   RB_ASSIGN_OR_RETURN(FoundTable found, cluster.FindTable(wanted.spec.name, context));
-  RB_RETURN_IF_ERROR(CheckSameSpec(found.info.spec, wanted.spec));
+  TableSpec compared = wanted.spec;
+  if (wanted.seed_of_values) compared.seed = std::nullopt;
+  RB_RETURN_IF_ERROR(CheckSameSpec(found.info.spec, compared));
   if (!resume) RB_RETURN_IF_ERROR(CheckSameValues(cluster, found, wanted, context));
   return found;
 }
@@ -228,7 +230,7 @@ absl::StatusOr<FoundTable> OpenOrFill(Cluster& cluster, const Creation& wanted, 
     if (!absl::IsNotFound(found.status())) return found;
   }
   TableSpec spec = wanted.spec;
-  if (!spec.seed) spec.seed = wanted.seed_of_values;
+  if (wanted.seed_of_values) spec.seed = wanted.seed_of_values;
   StagedTables staging(cluster);
   RB_ASSIGN_OR_RETURN(
       std::shared_ptr<RemoteTable> staged,

@@ -1,12 +1,15 @@
 """A script or a notebook's cell that is run again gets what it asks for, or an error."""
 
+import os
 import shutil
+import subprocess
+import time
 
 import numpy as np
 import pytest
 
 import rowbank
-from support import run_python, servers_in, unit_table
+from support import python_command, run_python, servers_in, unit_table
 
 SMALL = {"shards": 2, "memory": "128MiB"}
 
@@ -63,13 +66,50 @@ def test_a_sparse_variable_refuses_other_initial_values(bank, new_name, trained)
     assert create([10, 20], reset=True).values().tolist() == [10, 20]
 
 
-def test_a_sparse_variable_with_its_own_seed_is_compared_until_it_is_written_to(bank, new_name):
+def test_a_sparse_variable_that_was_given_a_seed_refuses_other_values_too(bank, new_name):
     name = new_name()
     variable = bank.create_sparse(name, np.eye(2), seed=7)
+    variable.assign(rowbank.PatternValues([3, 4]))
     with pytest.raises(rowbank.AlreadyExistsError, match="other values"):
         bank.create_sparse(name, 2 * np.eye(2), seed=7)
-    variable.assign(rowbank.PatternValues([3, 4]))
     assert bank.create_sparse(name, np.eye(2), seed=7) == variable
+    assert bank.create_sparse(name, 2 * np.eye(2), seed=7, resume=True) == variable
+
+
+@pytest.mark.parametrize("variable", ["RANK", "LOCAL_RANK"])
+def test_without_a_process_group_the_first_rank_compares_its_values(
+    bank, new_name, monkeypatch, variable
+):
+    name = new_name()
+    earlier = bank.create_sparse(name, np.eye(2))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv(variable, "0")
+    with pytest.raises(rowbank.AlreadyExistsError, match="other values"):
+        bank.create_sparse(name, 2 * np.eye(2))
+    monkeypatch.setenv(variable, "1")
+    assert bank.create_sparse(name, 2 * np.eye(2)) == earlier
+    earlier.push(rowbank.PatternValues([1, 1]))
+    assert bank.create_sparse(name, np.eye(2)) == earlier
+    with pytest.raises(rowbank.AlreadyExistsError, match="other values"):
+        bank.create_sparse(name, 2 * np.eye(2))
+
+
+def test_without_a_process_group_an_early_rank_waits_for_the_first_ranks_values(
+    bank, server, new_name, monkeypatch
+):
+    code = """
+        import sys, numpy as np, rowbank
+        bank = rowbank.connect(sys.argv[1])
+        print(flush=True)
+        print(bank.create_sparse(sys.argv[2], 2 * np.eye(2)).values().tolist())
+    """
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    command = python_command(code, server, name := new_name())
+    with subprocess.Popen(command, env=os.environ | {"RANK": "1"}, stdout=subprocess.PIPE) as rank:
+        rank.stdout.readline()
+        time.sleep(0.3)
+        assert bank.create_sparse(name, np.eye(2)).values().tolist() == [1, 1]
+        assert rank.stdout.read() == b"[1.0, 1.0]\n"
 
 
 def test_a_bank_keeps_no_table_that_has_no_handle_left():

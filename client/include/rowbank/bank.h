@@ -144,6 +144,7 @@ class Bank {
   // stays in the pattern. If they have no values, spec.init gives what a dense table would have
   // there. If a variable was created from the same spec and entries, it is opened with the values
   // that it has now. With another spec, pattern or initial values it fails with AlreadyExists.
+  // If the entries have values, spec.seed is not used, and their hash is stored in its place.
   absl::StatusOr<SparseVariable> CreateSparse(const TableSpec& spec, const Coo& entries,
                                               const CreateOptions& options = {},
                                               const CallOptions& call = {}) const;
@@ -218,7 +219,8 @@ class Bank {
                                                             const CallOptions& call = {}) const;
   absl::Status DeleteSnapshot(std::string_view name, const CallOptions& call = {}) const;
   // Returns the snapshots that this user made on this machine for saves and state dicts, and that
-  // no checkpoint names any more. See docs/guides/snapshots.md.
+  // no checkpoint names any more. If a file that cannot be read might name one of them, it returns
+  // FailedPrecondition. See docs/snapshots.md.
   absl::StatusOr<std::vector<SnapshotInfo>> FindUnneededSnapshots(
       const UnneededOptions& options = {}, const CallOptions& call = {}) const;
   // Replaces tables with the snapshot's, all at once or not at all, and returns them. Handles to

@@ -107,6 +107,9 @@ def connect(
     The other arguments are for a secure cluster. One that is None comes from its variable, such as
     ROWBANK_TLS_CA or ROWBANK_TOKEN, and "" stands for none. Files are read again when they change.
 
+    Without TLS, a server on loopback must belong to this user, to root, to the account of a service
+    or to a user whom ROWBANK_SERVER_USER names. Any other raises PermissionDeniedError.
+
     Args:
         tls: True turns TLS on, as each tls_ argument does too. False ignores their variables.
         tls_ca: A PEM file of the authorities that sign the servers' certificates. By default, the
@@ -236,7 +239,8 @@ class Bank(SnapshotCalls, Housekeeping):
             init: If given, only the pattern of `matrix` counts, and each entry starts as it would
                 in a dense table with this initializer.
             optimizer: How a push moves entries.
-            seed: For `init`. By default it is derived from the name, or else from the values.
+            seed: For `init`, and by default derived from the name. A variable that is created from
+                values draws none, and its seed is always their hash.
             reset: Replaces a table of this name, whatever it is, unless it is frozen.
             resume: As in `create_table`. It also opens a variable that began with other values.
         """

@@ -1,12 +1,14 @@
 """Creates a table or a sparse variable, or opens the one that exists and says so."""
 
+import contextlib
 import logging
+import time
 from typing import Any, NamedTuple, cast
 
 from rowbank import _job
 from rowbank._arrays import ArrayLike, as_int, as_text, empty
 from rowbank._entries import as_matrix
-from rowbank._errors import Checking, InvalidArgumentError
+from rowbank._errors import Checking, InvalidArgumentError, NotFoundError
 from rowbank._extension import native
 from rowbank._spec import Initializer, Optimizer, TableInfo, Zeros, decode_info, encode_spec
 
@@ -56,13 +58,27 @@ def create_sparse(
         return native.create_sparse(connection, spec, entries, anew, any_values)
 
     check_not_both(reset, resume)
-    if reset or resume or _job.is_rank_without_group():
-        # Ranks that cannot meet may each have drawn other values, and no rank can tell.
+    if reset or resume:
         opened = _job.create(connection, name, reset, lambda anew: make(anew, True))
+    elif coo.values is not None and _job.is_rank_without_group() and not _job.is_first_rank():
+        # The first rank compares its values, and this one may have drawn others. Those that have
+        # been trained are an earlier run's, which the first rank may never ask for.
+        found = _wait_for_first_rank(connection, name)
+        opened = make(False, found is None or found.step == 0)
     else:
         # The first rank's values count, as they do for a dense weight.
         opened = _job.first_or_later(connection, name, lambda is_first: make(False, not is_first))
     return _opened(*opened, reset, resume)
+
+
+def _wait_for_first_rank(connection: native.Bank, name: str) -> TableInfo | None:
+    """Returns None if the table does not appear, since a script may ask on one rank alone."""
+    deadline = time.monotonic() + _job.PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(NotFoundError):
+            return decode_info(connection.open_table(name).describe())
+        time.sleep(0.05)
+    return None
 
 
 def check_not_both(reset: bool, resume: bool) -> None:

@@ -45,6 +45,12 @@ def is_rank_without_group() -> bool:
     return os.environ.get("WORLD_SIZE", "1") != "1" and group_or_world() is None
 
 
+def is_first_rank() -> bool:
+    """Goes by the launcher's variables. Lightning sets only the last two."""
+    names = ["RANK"] if "RANK" in os.environ else ["SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"]
+    return all(os.environ.get(name, "0") in ("0", "-1") for name in names)
+
+
 def identify(connection: native.Bank) -> None:
     """Tells the cluster that the connection belongs to this job, if there is a job."""
     if (world := group_or_world()) is not None:

@@ -153,7 +153,7 @@ absl::StatusOr<uid_t> PeerUser(int socket) {
   const std::optional<Endpoint> peer = EndpointOf(socket, getpeername);
   const std::optional<Endpoint> own = EndpointOf(socket, getsockname);
   if (!peer || !own) return NoPeer();
-  const absl::StatusOr<uid_t> user = ConnectedUser(*peer, *own);
+  absl::StatusOr<uid_t> user = ConnectedUser(*peer, *own);
   RB_RETURN_IF_ERROR(user.status());
   // Had the connection been reset meanwhile, another could have taken over its addresses.
   if (!EndpointOf(socket, getpeername)) return NoPeer();

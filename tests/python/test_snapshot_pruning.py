@@ -1,6 +1,7 @@
 """Pruning keeps every snapshot that a checkpoint may need, however that has been packed."""
 
 import bz2
+import ctypes
 import gzip
 import io
 import lzma
@@ -8,8 +9,10 @@ import os
 import random
 import shutil
 import tarfile
+import tempfile
 import zipfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -146,6 +149,22 @@ def test_what_a_run_usually_leaves_is_no_obstacle(bank, layer, unneeded, tmp_pat
     (tmp_path / "best").symlink_to("deleted.pt")
     assert bank.prune_snapshots(tmp_path, older_than=0) == unneeded
     assert len(bank.snapshots()) == 4
+
+
+@pytest.mark.parametrize("closed", ["old", "old/model.pt"])
+def test_nothing_is_deleted_for_want_of_permission(bank, checkpoint, closed):
+    setfsuid = ctypes.CDLL(None).setfsuid
+    setfsuid(60_001)  # Root may read anything. For any other user this does nothing.
+    try:
+        with tempfile.TemporaryDirectory(dir="/tmp") as runs:
+            Path(runs, "old").mkdir()
+            Path(runs, "old/model.pt").write_bytes(checkpoint)
+            Path(runs, closed).chmod(0)
+            with pytest.raises(rowbank.FailedPreconditionError, match=f"{closed}: Permission"):
+                bank.prune_snapshots(runs, older_than=0)
+    finally:
+        setfsuid(os.geteuid())
+    assert len(bank.snapshots()) == 2
 
 
 def test_a_link_to_a_disk_that_is_away_is_not_taken_for_a_deleted_checkpoint(

@@ -16,8 +16,6 @@ _T = TypeVar("_T")
 
 # What a loader that Accelerate has prepared tells the accelerator and a checkpoint.
 _ACCELERATE_FIELDS = ("end_of_dataloader", "remainder", "dl_state_dict")
-# How PyTorch's, Grain's and TensorFlow's checkpoints ask for a position.
-_POSITION_METHODS = ("state_dict", "get_state", "_serialize_to_tensors")
 
 
 class Position:
@@ -43,10 +41,11 @@ class Position:
             return None
         for part in parts_of(self._loader, self._source):
             is_private = part is self._source and part is not self._loader
-            if not is_private and any(hasattr(type(part), name) for name in _POSITION_METHODS):
+            if not is_private and _has_position(part):
                 return (
                     f"a checkpoint would find the {type(part).__name__} one batch further. Give "
-                    "the pipeline a StatefulDataLoader of torchdata's, with nothing around it"
+                    "the pipeline a StatefulDataLoader with nothing around it, or a loader that "
+                    "keeps no position"
                 )
         return None
 
@@ -70,6 +69,13 @@ class Position:
             return give()
 
         return release_and_give
+
+
+def _has_position(part: object) -> bool:
+    """Whether a checkpoint of PyTorch's, Grain's or TensorFlow's can ask it how far it has come."""
+    if is_instance(part, "tensorflow.python.data.ops.iterator_ops", "IteratorBase"):
+        return True
+    return hasattr(type(part), "state_dict") or hasattr(type(part), "get_state")
 
 
 def _accelerate_loaders() -> list[Any]:

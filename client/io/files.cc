@@ -153,6 +153,13 @@ absl::Status OutputFile::Commit() {
   return absl::OkStatus();
 }
 
+absl::Status OutputFile::RemoveOld() {
+  if (!seeks()) return absl::OkStatus();
+  if (unlink(path_.c_str()) != 0 && errno != ENOENT) return FileError("replace", path_);
+  SyncDirectory(directory_);
+  return absl::OkStatus();
+}
+
 void SyncDirectory(const std::string& path) {
   if (auto directory = File::Open(path, O_RDONLY | O_DIRECTORY); directory.ok()) {
     directory->Sync().IgnoreError();

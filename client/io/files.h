@@ -60,6 +60,8 @@ class OutputFile : public Sink {
   // all files of an export before committing any.
   absl::Status Sync();
   absl::Status Commit();
+  // Removes the file that Commit would replace, if there is one.
+  absl::Status RemoveOld();
 
  private:
   absl::Status OpenHidden(mode_t mode, const Interrupted& interrupted);

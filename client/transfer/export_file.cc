@@ -13,6 +13,7 @@
 #include "client/formats/projector.h"
 #include "client/io/hidden_outputs.h"
 #include "core/file.h"
+#include "core/kill_point.h"
 #include "core/status.h"
 #include "core/text.h"
 
@@ -194,7 +195,12 @@ absl::StatusOr<ExportResult> ExportFile::Commit() {
     result_.bytes += output->file->size();
   }
   if (scratch_.interrupted && scratch_.interrupted()) return absl::CancelledError("interrupted");
-  for (const std::unique_ptr<Output>& output : outputs_) RB_RETURN_IF_ERROR(output->file->Commit());
+  // An older export's keys must never stand beside the newer values.
+  for (size_t i = 1; i < outputs_.size(); ++i) RB_RETURN_IF_ERROR(outputs_[i]->file->RemoveOld());
+  for (const std::unique_ptr<Output>& output : outputs_) {
+    RB_RETURN_IF_ERROR(output->file->Commit());
+    KillPoint("export.file");
+  }
   if (parts_ != nullptr) {
     RB_RETURN_IF_ERROR(parts_->Commit());
     result_.bytes = parts_->bytes();

@@ -364,3 +364,17 @@ def test_an_export_that_runs_out_of_room_keeps_the_old_file(cli, make_table, fil
             f"export {table.name} {name}", status=1, preexec_fn=limit_files
         )
         assert path.read_text() == "old"
+
+
+def test_a_killed_export_leaves_no_older_keys_beside_its_values(make_table, server, tmp_path):
+    table, values, keys = make_table(keys="string"), tmp_path / "t.npy", tmp_path / "keys.txt"
+    table.assign(["old"], [[1]])
+    table.export(values, keys_file=keys)
+    table.delete(["old"])
+    table.assign(["new"], [[2]])
+    command = [path_of("rowbank"), "export", table.name, values, f"--keys-file={keys}"]
+    environment = {"ROWBANK_SERVER": server, "ROWBANK_TEST_KILL_AT": "export.file:1"}
+    killed = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL)
+    assert killed.returncode == -signal.SIGKILL
+    assert np.load(values).tolist() == [[2]]
+    assert not keys.exists()

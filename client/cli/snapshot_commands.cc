@@ -160,7 +160,11 @@ absl::Status PruneSnapshots(const Context& context, const SnapshotArguments& giv
     for (const SnapshotInfo& info : unneeded) RB_RETURN_IF_ERROR(bank.DeleteSnapshot(info.name));
   }
   if (context.json()) return absl::OkStatus();
-  absl::PrintF("%s %s.\n", given.dry_run ? "Would delete" : "Deleted", what);
+  absl::PrintF("%s %s.%s\n", given.dry_run ? "Would delete" : "Deleted", what,
+               given.checkpoints.empty()
+                   ? " Those of state dicts are checked only with --checkpoints."
+               : unneeded.empty() ? " Recent ones of state dicts are spared; see --older-than."
+                                  : "");
   return absl::OkStatus();
 }
 
@@ -287,7 +291,6 @@ void AddSnapshotCommands(Command& program, Context& context) {
   prune
       .Add("--checkpoints DIR", "All checkpoints that you need are under these; may be repeated",
            Texts(given->checkpoints))
-      .Required()
       .Repeated();
   prune
       .Add("--exclude PATTERN", "Files or folders that hold no such checkpoint; may be repeated",

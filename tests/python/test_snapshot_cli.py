@@ -153,7 +153,7 @@ def test_prune_deletes_the_snapshots_whose_checkpoints_are_gone(bank, cli, tmp_p
         rowbank.set_max_tensor_bytes(None)
     assert f"for the save in {tmp_path}/runs/kept" in cli("snapshot list")
 
-    assert "--checkpoints is required" in cli("snapshot prune", status=2)
+    assert "Would delete 1 snapshot" in cli("snapshot prune --dry-run")
     assert "Would delete 1 snapshot" in cli("snapshot prune --checkpoints runs --dry-run")
     (tmp_path / "runs/log.xz").write_bytes(lzma.compress(b"loss 0.1"))
     assert "runs/log.xz: it is packed with xz" in cli("snapshot prune --checkpoints runs", status=1)

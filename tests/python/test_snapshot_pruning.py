@@ -180,16 +180,25 @@ def test_a_link_to_a_disk_that_is_away_is_not_taken_for_a_deleted_checkpoint(
     assert bank.prune_snapshots(runs, older_than=0) == unneeded
 
 
-def test_a_save_that_was_moved_or_archived_keeps_its_snapshot(bank, layer, tmp_path):
+def test_a_save_that_was_moved_or_archived_keeps_its_snapshot(bank, layer, tmp_path, monkeypatch):
     save, elsewhere = tmp_path / "runs/last", tmp_path / "elsewhere"
     name = rb.save(save, layer)
     elsewhere.mkdir()
     moved = shutil.move(save, elsewhere)
-    with pytest.raises(rowbank.InvalidArgumentError, match="may have been moved"):
-        bank.prune_snapshots([])
+    with monkeypatch.context() as patch:
+        patch.chdir(elsewhere)
+        assert bank.prune_snapshots() == []
     assert bank.prune_snapshots(elsewhere) == []
     archive = shutil.make_archive(moved, "gztar", moved)
     shutil.rmtree(moved)
     assert bank.prune_snapshots(elsewhere) == []
     os.remove(archive)
     assert bank.prune_snapshots(elsewhere) == [name]
+
+
+def test_a_save_whose_parents_were_renamed_keeps_its_snapshot(bank, layer, tmp_path):
+    name = rb.save(tmp_path / "run/checkpoints/last", layer)
+    (tmp_path / "run").rename(tmp_path / "best-run")
+    assert bank.prune_snapshots() == []
+    shutil.rmtree(tmp_path / "best-run")
+    assert bank.prune_snapshots() == [name]

@@ -220,7 +220,7 @@ class Bank {
   absl::Status DeleteSnapshot(std::string_view name, const CallOptions& call = {}) const;
   // Returns the snapshots that this user made on this machine for saves and state dicts, and that
   // no checkpoint names any more. If a file that cannot be read might name one of them, it returns
-  // FailedPrecondition. See docs/snapshots.md.
+  // FailedPrecondition. See docs/guides/snapshots.md.
   absl::StatusOr<std::vector<SnapshotInfo>> FindUnneededSnapshots(
       const UnneededOptions& options = {}, const CallOptions& call = {}) const;
   // Replaces tables with the snapshot's, all at once or not at all, and returns them. Handles to

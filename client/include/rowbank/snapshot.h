@@ -55,8 +55,10 @@ struct SnapshotOptions {
 };
 
 struct UnneededOptions {
-  // Directories that, between them, hold every checkpoint that is still needed. There must be at
-  // least one. The search follows links, and sees into gzip, zlib, zip and tar at any depth.
+  // Directories that, between them, hold every checkpoint that is still needed. The search
+  // follows links, and sees into gzip, zlib, zip and tar. A save is also looked for around its old
+  // path and in the working directory. With no directories, only saves are considered, since a
+  // state dict could have been saved anywhere.
   std::vector<std::string> checkpoints = {};
   // A younger snapshot of a state dict counts as needed, since its file may not be written yet.
   absl::Duration older_than = absl::Minutes(10);

@@ -56,7 +56,7 @@ class SnapshotCalls(Connection):
 
     def prune_snapshots(
         self,
-        checkpoints: PathLike | Iterable[PathLike],
+        checkpoints: PathLike | Iterable[PathLike] = (),
         *,
         older_than: float = 600,
         exclude: str | Iterable[str] = (),
@@ -67,7 +67,9 @@ class SnapshotCalls(Connection):
         it raises FailedPreconditionError and deletes nothing.
 
         Args:
-            checkpoints: Directories that hold every checkpoint that is still needed.
+            checkpoints: Directories that hold every checkpoint that is still needed. Without any,
+                it considers only saves, which it looks for around their old paths and in the
+                working directory.
             older_than: The snapshot of a state dict stays for at least so many seconds.
             exclude: Shell patterns, such as "*.log.xz", for the names or the paths of files and
                 folders that hold no needed checkpoint.

@@ -185,12 +185,6 @@ class Save:
         diff = table.bank.diff(self._snapshot, tables=name, top=0)[name]
         return not (diff.rows_added or diff.rows_removed or diff.rows_changed)
 
-    def reopen_tables(self) -> None:
-        for table in {id(table): table for table in self._tables.values()}.values():
-            before = table._info
-            table.reopen()
-            log_replaced_settings(before, table._info)
-
     def _find(
         self, cluster: str, group: dict[str, Table]
     ) -> tuple[Bank, Path | None, dict[str, Table]]:

@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<SnapshotInfo>> FindUnneeded(std::vector<SnapshotInfo>
   for (const SnapshotInfo& info : snapshots) {
     if (info.user != user || info.host != host) continue;
     if (info.purpose == SnapshotPurpose::kSave && info.name.starts_with(kSavePrefix)) {
-      // The path may be a link, or be out of reach for now.
+      // The path may be a link, or be temporarily unreachable.
       std::error_code error;
       if (fs::exists(fs::path(info.path) / info.name, error) || error) continue;
       unneeded.insert(info.name);

@@ -408,29 +408,22 @@ class Placement:
 
     def accept_earlier_run(self) -> None:
         """Goes on from an earlier run's rows, in place of any that the model was built with."""
-        is_away = self.home is not None and (self.table._earlier_steps or self.joins_home)
-        if is_away and (named := find(self.table.bank, self.home or "")) is not None:
+        home = self.home if self.table._earlier_steps or self.joins_home else None
+        if home is not None and (named := find(self.table.bank, home)) is not None:
             check_fits(self.table._info, named._info, "the table of that name on the servers")
             self.open(named)
         self.table._earlier_steps = 0
 
     def _load(self, contents: Contents) -> None:
         target, home = self.choose_target()
-        # A converted model may only be exported, so an earlier run's table stays until it steps.
-        # The rows of a snapshot may be too many to copy twice.
-        spares_it = self.committed and self.home is not None
-        is_small = not isinstance(contents, CopiedRows)
-        if target is not None and not target.frozen and spares_it and is_small:
+        if target is not None and target.frozen:
+            if not (self._is_temporary and target == self.table):
+                if contents.are_in(target):
+                    return
+                self._log_left_alone(target.name, "a freeze")
+                target = None
+        elif target is not None and self._defers_load(contents):
             target, home = None, self.home
-        if (
-            target is not None
-            and target.frozen
-            and not (self._is_temporary and target == self.table)
-        ):
-            if contents.are_in(target):
-                return
-            self._log_left_alone(target.name, "a freeze")
-            target = None
         if home is not None and find(self.table.bank, home) is None:
             self._put(contents, None, name=home)
             home = None
@@ -440,6 +433,13 @@ class Placement:
             one.wait_for(home)
         # A sparse variable's rows cannot be copied without their state.
         self.keeps_state = isinstance(self.table, SparseVariable)
+
+    def _defers_load(self, contents: Contents) -> bool:
+        """Whether the named table stays until the first step, since the model may only be exported.
+
+        That does not hold for the rows of a snapshot, which may be too many to copy twice.
+        """
+        return self.committed and self.home is not None and not isinstance(contents, CopiedRows)
 
     def _put(
         self,

@@ -18,6 +18,9 @@ namespace {
 
 constexpr size_t kIdDigits = 16;
 constexpr char kFolder[] = "/snapshots";
+// These end a directory's name while it is made, by RocksDB or by a trim, and while it is deleted.
+constexpr char kMakingSuffix[] = ".tmp";
+constexpr char kDeletingSuffix[] = ".old";
 // To copy more of one shard would keep the caller waiting for too long.
 constexpr uint64_t kMaxTrimmedBytes = uint64_t{128} << 20;
 
@@ -40,6 +43,23 @@ absl::Status RemoveDirectory(rocksdb::FileSystem& fs, const std::string& path) {
   return storage::ToStatus(fs.DeleteDir(path, {}, nullptr));
 }
 
+absl::Status RemovePartialDirectories(rocksdb::FileSystem& fs, const std::string& path) {
+  RB_RETURN_IF_ERROR(RemoveDirectory(fs, path + kMakingSuffix));
+  return RemoveDirectory(fs, path + kDeletingSuffix);
+}
+
+absl::Status RenameAndRemove(const storage::Store& store, const std::string& path) {
+  rocksdb::FileSystem& fs = store.environment().fs();
+  if (fs.FileExists(path, {}, nullptr).IsNotFound()) return absl::OkStatus();
+  const std::string renamed = path + kDeletingSuffix;
+  storage::DiskReserve& reserve = store.environment().reserve();
+  RB_RETURN_IF_ERROR(
+      reserve.Spend([&] { return storage::ToStatus(fs.RenameFile(path, renamed, {}, nullptr)); }));
+  RB_RETURN_IF_ERROR(
+      reserve.Spend([&] { return storage::SyncDirectory(fs, store.directory() + kFolder); }));
+  return RemoveDirectory(fs, renamed);
+}
+
 // Leaves `message` alone if the key has no value.
 absl::Status ReadMessage(storage::Database& database, const storage::Key& key,
                          google::protobuf::MessageLite& message) {
@@ -56,7 +76,7 @@ absl::Status ReadMessage(storage::Database& database, const storage::Key& key,
 absl::Status KeepOnlyTables(const storage::Store& store, const std::string& path,
                             std::span<const uint32_t> generations) {
   rocksdb::FileSystem& fs = store.environment().fs();
-  const std::string trimmed = path + ".tmp";
+  const std::string trimmed = path + kMakingSuffix;
   std::set<uint32_t> kept(generations.begin(), generations.end());
   kept.insert(0);  // The shard's own values.
   {
@@ -65,13 +85,13 @@ absl::Status KeepOnlyTables(const storage::Store& store, const std::string& path
     uint64_t bytes = 0;
     for (const uint32_t table : kept) bytes += linked->BytesOf(table);
     if (bytes > std::min(kMaxTrimmedBytes, linked->LiveBytes() / 2)) return absl::OkStatus();
-    RB_RETURN_IF_ERROR(RemoveDirectory(fs, trimmed));
+    RB_RETURN_IF_ERROR(RemovePartialDirectories(fs, path));
     // The links are as good a snapshot, and they need no room on the disk.
     if (!linked->Extract(trimmed, std::vector(kept.begin(), kept.end())).ok()) {
       return RemoveDirectory(fs, trimmed);
     }
   }
-  RB_RETURN_IF_ERROR(RemoveDirectory(fs, path));
+  RB_RETURN_IF_ERROR(RenameAndRemove(store, path));
   RB_RETURN_IF_ERROR(storage::ToStatus(fs.RenameFile(trimmed, path, {}, nullptr)));
   return storage::SyncDirectory(fs, store.directory() + kFolder);
 }
@@ -89,14 +109,15 @@ std::string SnapshotPath(const storage::Store& store, uint64_t id) {
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store) {
   RB_ASSIGN_OR_RETURN(const auto names,
                       Children(store.environment().fs(), store.directory() + kFolder));
-  std::vector<uint64_t> ids;
+  std::set<uint64_t> ids;
   for (const std::string_view name : names) {
     uint64_t id = 0;
     const char* const end = std::from_chars(name.begin(), name.end(), id, 16).ptr;
     const std::string_view rest(end, name.end());
-    if (end == name.begin() + kIdDigits && (rest.empty() || rest == ".tmp")) ids.push_back(id);
+    const bool is_ours = rest.empty() || rest == kMakingSuffix || rest == kDeletingSuffix;
+    if (is_ours && end == name.begin() + kIdDigits) ids.insert(id);
   }
-  return ids;
+  return std::vector(ids.begin(), ids.end());
 }
 
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store) {
@@ -110,11 +131,19 @@ absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store) 
 }
 
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
-  rocksdb::FileSystem& fs = store.environment().fs();
+  const std::string path = SnapshotPath(store, id);
   const absl::MutexLock lock(&store.cut_directories().mutex);
-  // RocksDB links the files under this name, and then renames it.
-  RB_RETURN_IF_ERROR(RemoveDirectory(fs, SnapshotPath(store, id) + ".tmp"));
-  return RemoveDirectory(fs, SnapshotPath(store, id));
+  RB_RETURN_IF_ERROR(RemovePartialDirectories(store.environment().fs(), path));
+  return RenameAndRemove(store, path);
+}
+
+absl::Status RemovePartialSnapshots(const storage::Store& store) {
+  const absl::MutexLock lock(&store.cut_directories().mutex);
+  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListSnapshotFiles(store));
+  for (const uint64_t id : ids) {
+    RB_RETURN_IF_ERROR(RemovePartialDirectories(store.environment().fs(), SnapshotPath(store, id)));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status TrimSnapshot(const storage::Store& store, uint64_t id,

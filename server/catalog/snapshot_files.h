@@ -1,4 +1,5 @@
 // A shard's part of each snapshot: a RocksDB directory that shares its files with the live one.
+// It gets and loses its name by a rename, so a directory under that name is whole and unchanged.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +23,8 @@ absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& st
 // Settles a pending cut, and returns the ids whose files are complete.
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store);
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id);
+// Removes the directories that a crash left half made or half deleted. No cut may be pending.
+absl::Status RemovePartialSnapshots(const storage::Store& store);
 // Links keep the files of every table. So if the tables of `generations` are a small part of a
 // snapshot that is not in the catalog yet, this replaces its links with a copy of those alone.
 // Around a handover both primaries may ask at once. Once any call has returned, the files stay.

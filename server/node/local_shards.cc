@@ -10,6 +10,7 @@
 #include "core/kill_point.h"
 #include "core/log.h"
 #include "core/status.h"
+#include "server/catalog/snapshot_files.h"
 #include "server/config/machine_limits.h"
 #include "server/rows/gradient_record.h"
 #include "server/shard/change_pages.h"
@@ -86,6 +87,7 @@ absl::Status LocalShards::CreateStore(int index) {
 absl::StatusOr<std::shared_ptr<storage::Store>> LocalShards::OpenStore(int index) {
   RB_ASSIGN_OR_RETURN(std::shared_ptr<storage::Store> store,
                       storage::Store::Open(environment_, OptionsOf(index)));
+  RemovePartialSnapshots(*store).IgnoreError();  // They only take room.
   maintenance_->Add(*store);
   {
     const absl::MutexLock lock(&mutex_);

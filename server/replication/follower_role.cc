@@ -192,6 +192,7 @@ absl::StatusOr<v1::StageResponse> FollowerRole::Stage(const v1::StageRequest& re
   const absl::MutexLock lock(&replica_.writer_lock());
   RB_ASSIGN_OR_RETURN(IncomingFiles* const incoming, Receive(request.copy()));
   RB_RETURN_IF_ERROR(incoming->Receive(request, {piece.data(), piece.size()}));
+  KillPoint("replication.received");
   return v1::StageResponse();
 }
 
@@ -199,8 +200,8 @@ absl::StatusOr<v1::LogPoint> FollowerRole::Install(const v1::InstallRequest& req
   const absl::MutexLock lock(&replica_.writer_lock());
   RB_ASSIGN_OR_RETURN(IncomingFiles* const incoming, Receive(request.copy()));
   if (request.snapshot() != 0) {
-    RB_RETURN_IF_ERROR(replica_.WritableStore().status());
-    RB_RETURN_IF_ERROR(incoming->InstallSnapshot(request, replica_.path()));
+    RB_ASSIGN_OR_RETURN(const auto store, replica_.WritableStore());
+    RB_RETURN_IF_ERROR(incoming->InstallSnapshot(request, replica_.path(), store->identity()));
   } else if (!installed_) {
     RB_RETURN_IF_ERROR(replica_.Replace(request));
     installed_ = true;

@@ -11,6 +11,7 @@
 #include "rocksdb/file_system.h"
 #include "server/catalog/snapshot_files.h"
 #include "server/node/manifest.h"
+#include "storage/database.h"
 #include "storage/files.h"
 #include "storage/store.h"
 #include "storage/verifier.h"
@@ -59,9 +60,19 @@ absl::Status IncomingFiles::Receive(const v1::StageRequest& request, std::string
   return ToStatus(file->Close({}, nullptr));
 }
 
-absl::Status IncomingFiles::Assemble(const v1::InstallRequest& request, const std::string& path) {
+absl::Status IncomingFiles::Assemble(const v1::InstallRequest& request, const std::string& path,
+                                     uint64_t identity) {
   rocksdb::FileSystem& fs = environment_.fs();
   RB_RETURN_IF_ERROR(MakeDirectory(path));
+  // Unchecked, the primary's damage would spread, and a sound replica be deleted for this one.
+  const auto blame_primary = [&](const absl::Status& checked) {
+    if (!absl::IsDataLoss(checked)) return checked;
+    return Prefixed(
+        request.snapshot() == 0
+            ? "the primary's database is damaged"
+            : absl::StrFormat("the primary's snapshot %016x is damaged", request.snapshot()),
+        checked);
+  };
   for (const v1::InstallRequest::File& listed : request.files()) {
     if (!IsDatabaseFile(listed.name())) {
       return absl::InvalidArgumentError(Quoted(listed.name()) + " is no file of a database");
@@ -71,10 +82,9 @@ absl::Status IncomingFiles::Assemble(const v1::InstallRequest& request, const st
     if (!fs.GetFileSize(staged, {}, &size, nullptr).ok() || size != listed.bytes()) {
       return absl::DataLossError(listed.name() + " has not been received whole");
     }
-    // Otherwise the primary's damage would spread, and a sound copy be deleted for this one.
     if (listed.name().ends_with(".sst") && !sound_.contains(listed.file())) {
-      RB_RETURN_IF_ERROR(Prefixed("the primary's " + listed.name() + " is damaged",
-                                  storage::CheckTableFile(environment_, staged)));
+      RB_RETURN_IF_ERROR(
+          blame_primary(Prefixed(listed.name(), storage::CheckTableFile(environment_, staged))));
       sound_.insert(listed.file());
     }
     std::unique_ptr<rocksdb::FSRandomRWFile> file;
@@ -83,16 +93,18 @@ absl::Status IncomingFiles::Assemble(const v1::InstallRequest& request, const st
     RB_RETURN_IF_ERROR(
         ToStatus(fs.LinkFile(staged, std::filesystem::path(path) / listed.name(), {}, nullptr)));
   }
+  RB_RETURN_IF_ERROR(
+      blame_primary(storage::Database::OpenLinked(environment_, path, identity).status()));
   return storage::SyncDirectory(fs, path);
 }
 
 absl::Status IncomingFiles::InstallSnapshot(const v1::InstallRequest& request,
-                                            const std::string& store) {
+                                            const std::string& store, uint64_t identity) {
   const std::string path = SnapshotPath(store, request.snapshot());
   if (environment_.fs().FileExists(path, {}, nullptr).ok()) return absl::OkStatus();
   const std::string made = directory_ + "/snapshot";
   RemoveTree(made);
-  RB_RETURN_IF_ERROR(Assemble(request, made));
+  RB_RETURN_IF_ERROR(Assemble(request, made, identity));
   RB_RETURN_IF_ERROR(MakeDirectory(ParentOf(path)));
   return Rename(environment_.fs(), made, path);
 }
@@ -103,7 +115,7 @@ absl::Status IncomingFiles::InstallStore(const v1::InstallRequest& request,
   const std::string made = directory_ + "/store";
   RemoveTree(made);
   RB_RETURN_IF_ERROR(MakeDirectory(made));
-  RB_RETURN_IF_ERROR(Assemble(request, storage::Store::DatabasePath(made)));
+  RB_RETURN_IF_ERROR(Assemble(request, storage::Store::DatabasePath(made), identity));
   RB_RETURN_IF_ERROR(
       storage::RedoLog::Create(fs, storage::Store::LogPath(made), identity).status());
   RB_RETURN_IF_ERROR(Discard(store));

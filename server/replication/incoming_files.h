@@ -26,8 +26,10 @@ class IncomingFiles {
   absl::Status Receive(const v1::StageRequest& request, std::string_view bytes);
 
   // The first adds a snapshot to the directory `store`, and the second replaces that directory.
-  // Both are durable when they return.
-  absl::Status InstallSnapshot(const v1::InstallRequest& request, const std::string& store);
+  // Both are durable when they return. They refuse files that do not open as a database of the
+  // shard with that identity.
+  absl::Status InstallSnapshot(const v1::InstallRequest& request, const std::string& store,
+                               uint64_t identity);
   absl::Status InstallStore(const v1::InstallRequest& request, const std::string& store,
                             uint64_t identity);
 
@@ -38,7 +40,8 @@ class IncomingFiles {
  private:
   std::string PathOf(uint64_t file) const;
   absl::Status MakeDirectory(const std::string& path);
-  absl::Status Assemble(const v1::InstallRequest& request, const std::string& path);
+  absl::Status Assemble(const v1::InstallRequest& request, const std::string& path,
+                        uint64_t identity);
 
   storage::Environment& environment_;
   const std::string directory_;

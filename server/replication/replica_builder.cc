@@ -18,6 +18,7 @@
 #include "server/node/manifest.h"
 #include "server/replication/comparison.h"
 #include "server/replication/incoming_files.h"
+#include "storage/file_identity.h"
 #include "storage/files.h"
 
 namespace rowbank::server {
@@ -143,31 +144,39 @@ absl::Status ReplicaBuilder::SendDatabase() {
     if (!absl::IsResourceExhausted(written)) RB_RETURN_IF_ERROR(written);
   }
   RB_RETURN_IF_ERROR(store_.checkpointer().LinkDatabase(path));
-  RB_ASSIGN_OR_RETURN(at_, SendDirectory(path, 0));
+  RB_ASSIGN_OR_RETURN(const v1::InstallRequest request, SendFiles(path));
+  RB_ASSIGN_OR_RETURN(at_, Install(request));
   theirs_.clear_snapshots();
   return at_.position < catch_up_start_.position ? SendLog() : absl::OkStatus();
 }
 
-absl::Status ReplicaBuilder::SendSnapshots() {
+absl::StatusOr<bool> ReplicaBuilder::SendSnapshots() {
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(store_));
   RB_RETURN_IF_ERROR(follower_->RemoveStrays(theirs_, ours, call_context_));
-  const uint64_t changes = journal_->snapshot_changes();
   for (const uint64_t id : ours) {
     if (std::ranges::count(theirs_.snapshots(), id) > 0) continue;
-    const absl::Status sent = SendDirectory(SnapshotPath(store_, id), id).status();
-    if (sent.ok()) theirs_.add_snapshots(id);
-    // One may have been deleted meanwhile, and then Attach starts over.
-    if (journal_->snapshot_changes() == changes) RB_RETURN_IF_ERROR(sent);
+    const std::string path = SnapshotPath(store_, id);
+    const uint64_t first_file = next_file_;
+    const storage::FileIdentity directory(path);
+    absl::StatusOr<v1::InstallRequest> request = SendFiles(path);
+    if (directory.IsGone()) {
+      // Some of what was sent may have been another file of the same name.
+      std::erase_if(files_, [&](const auto& file) { return file.second >= first_file; });
+      return false;
+    }
+    RB_RETURN_IF_ERROR(request.status());
+    request->set_snapshot(id);
+    RB_RETURN_IF_ERROR(Install(*request).status());
+    theirs_.add_snapshots(id);
   }
-  return absl::OkStatus();
+  return true;
 }
 
-absl::StatusOr<LogPoint> ReplicaBuilder::SendDirectory(const std::string& path, uint64_t snapshot) {
+absl::StatusOr<v1::InstallRequest> ReplicaBuilder::SendFiles(const std::string& path) {
   std::vector<std::string> names;
   RB_RETURN_IF_ERROR(
       storage::ToStatus(store_.environment().fs().GetChildren(path, {}, &names, nullptr)));
   v1::InstallRequest request;
-  request.set_snapshot(snapshot);
   std::vector<decltype(files_)::key_type> keys;
   uint64_t left = 0;
   for (const std::string& name : names) {
@@ -193,6 +202,10 @@ absl::StatusOr<LogPoint> ReplicaBuilder::SendDirectory(const std::string& path, 
     }
     file.set_file(files_[keys[i]]);
   }
+  return request;
+}
+
+absl::StatusOr<LogPoint> ReplicaBuilder::Install(const v1::InstallRequest& request) {
   KillPoint("replication.sent");
   v1::LogPoint at;
   RB_RETURN_IF_ERROR(
@@ -245,7 +258,8 @@ absl::Status ReplicaBuilder::Drain(CatchUpLog& catch_up_log, uint64_t rest,
 absl::StatusOr<bool> ReplicaBuilder::Attach() {
   const uint64_t snapshot_changes = journal_->snapshot_changes();
   catch_up_log_->ThrottleWrites(false);
-  RB_RETURN_IF_ERROR(SendSnapshots());
+  RB_ASSIGN_OR_RETURN(const bool sent_all, SendSnapshots());
+  if (!sent_all) return false;
   catch_up_log_->ThrottleWrites(true);
   RB_RETURN_IF_ERROR(Drain(*catch_up_log_, wire::kMaxShippedBytes, call_context_));
   if (!journal_->Pause(kPauseTimeout)) {

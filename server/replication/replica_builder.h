@@ -15,8 +15,7 @@ namespace rowbank::server {
 // Brings one more replica of a shard into the in-sync set, while the primary goes on serving:
 //
 //   1. Unless the replica has acknowledged writes that the primary lacks, the primary's records
-//   also
-//      go to a CatchUpLog from now on.
+//      also go to a CatchUpLog from now on.
 //   2. If the replica ends at a record that the redo log still has, it gets the later ones.
 //      Otherwise it gets the files of a checkpoint, which replace all that it has.
 //   3. It gets the files of the snapshots that it lacks, and then the catch-up log.
@@ -41,9 +40,12 @@ class ReplicaBuilder {
   // Sends the records up to the catch-up log's first. Returns NotFound if the redo log lacks them.
   absl::Status SendLog();
   absl::Status SendDatabase();
-  absl::Status SendSnapshots();
+  // Returns false if one was trimmed or deleted meanwhile, so that it has to be called again.
+  absl::StatusOr<bool> SendSnapshots();
+  // Returns the request that has the replica make a directory of the files.
+  absl::StatusOr<v1::InstallRequest> SendFiles(const std::string& path);
   // Returns where the replica's log then ends.
-  absl::StatusOr<LogPoint> SendDirectory(const std::string& path, uint64_t snapshot);
+  absl::StatusOr<LogPoint> Install(const v1::InstallRequest& request);
   absl::Status SendFile(const std::string& path, uint64_t number, uint64_t bytes);
   // Sends records until at most `rest` bytes are left.
   absl::Status Drain(CatchUpLog& catch_up_log, uint64_t rest, const net::CallContext& call_context);

@@ -1,8 +1,10 @@
 #include "server/catalog/snapshot_files.h"
 
 #include <array>
+#include <random>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "tests/storage/store_rig.h"
 #include "tests/support/status.h"
@@ -28,6 +30,35 @@ TEST(SnapshotFiles, AreWholeForEachOfSeveralThreadsThatTrimThemAtOnce) {
     };
     const std::array threads = {std::jthread(trim_and_open), std::jthread(trim_and_open),
                                 std::jthread(trim_and_open)};
+  }
+}
+
+// The disk stops at each step in turn, and some of what was not synced is lost.
+TEST(SnapshotFiles, AreWholeOrAbsentAfterAPowerLossInATrimOrARemoval) {
+  std::mt19937 random(1);
+  bool finished = false;
+  for (int steps = 0; !finished; ++steps) {
+    SCOPED_TRACE(steps);
+    storage::Rig rig;
+    ASSERT_OK(rig.Put(0, 1, "kept", /*table=*/1));
+    ASSERT_OK(rig.Put(0, 100, std::string(1000, 'x'), /*table=*/2));
+    const std::string path = SnapshotPath(rig.store(), 1);
+    ASSERT_OK(rig.store().checkpointer().Cut(path));
+    ASSERT_OK(rig.store().checkpointer().FinishCut(path));
+    rig.fs().FailAfter(steps, /*persistently=*/true);
+    finished = TrimSnapshot(rig.store(), 1, std::array{1U}).ok() &&
+               RemoveSnapshotFiles(rig.store(), 1).ok() && !rig.fs().HasFailed();
+    rig.fs().CutPower();
+    rig.Crash();
+    rig.fs().LoseUnsynced(random, 0.5);
+
+    ASSERT_OK(rig.Reopen());
+    ASSERT_OK(RemovePartialSnapshots(rig.store()));
+    ASSERT_OK_AND_ASSIGN(const std::vector<uint64_t> whole, ListWholeSnapshots(rig.store()));
+    EXPECT_EQ(ListSnapshotFiles(rig.store()).value(), whole);
+    if (whole.empty()) continue;
+    EXPECT_FALSE(finished);
+    EXPECT_OK(storage::Database::OpenLinked(rig.environment(), path, rig.store().identity()));
   }
 }
 

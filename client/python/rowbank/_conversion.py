@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import secrets
 
 from rowbank import _job, _users
@@ -75,7 +74,7 @@ def place(
         except AlreadyExistsError:
             work()  # Another process has just made it.
 
-    if _is_later_rank_without_group():
+    if _job.is_later_rank_without_group():
         if resume and (named := find(bank, name)) is not None:
             placement.open(named)
         else:
@@ -109,9 +108,3 @@ def _meet_others(placement: Placement, named: Table, contents: Contents) -> None
         placement.leave_home(contents, earlier_steps=step)
     else:
         placement.occupy(contents, named, undoable=True)
-
-
-def _is_later_rank_without_group() -> bool:
-    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
-    is_later = rank not in ("0", "-1") or os.environ.get("NODE_RANK", "0") != "0"
-    return is_later and _job.is_rank_without_group()

@@ -60,7 +60,7 @@ def create_sparse(
     check_not_both(reset, resume)
     if reset or resume:
         opened = _job.create(connection, name, reset, lambda anew: make(anew, True))
-    elif coo.values is not None and _job.is_rank_without_group() and not _job.is_first_rank():
+    elif coo.values is not None and _job.is_later_rank_without_group():
         # The first rank compares its values, and this one may have drawn others. Those that have
         # been trained are an earlier run's, which the first rank may never ask for.
         found = _wait_for_first_rank(connection, name)

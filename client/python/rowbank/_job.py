@@ -40,15 +40,13 @@ def group_or_world(group: Any = None) -> Any:
     return None if group.size() == 1 or group.get_group_store() is None else group
 
 
-def is_rank_without_group() -> bool:
+def is_later_rank_without_group() -> bool:
     """Lightning and the Transformers Trainer build the model before they make a process group."""
-    return os.environ.get("WORLD_SIZE", "1") != "1" and group_or_world() is None
-
-
-def is_first_rank() -> bool:
-    """Goes by the launcher's variables. Lightning sets only the last two."""
+    if os.environ.get("WORLD_SIZE", "1") == "1" or group_or_world() is not None:
+        return False
+    # Lightning sets only the last two.
     names = ["RANK"] if "RANK" in os.environ else ["SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"]
-    return all(os.environ.get(name, "0") in ("0", "-1") for name in names)
+    return any(os.environ.get(name, "0") not in ("0", "-1") for name in names)
 
 
 def identify(connection: native.Bank) -> None:

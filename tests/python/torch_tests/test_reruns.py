@@ -284,3 +284,17 @@ def test_initializing_a_resumed_model_is_refused_at_its_first_step(bank, build):
     with pytest.raises(rowbank.FailedPreconditionError, match="without initializing them"):
         train(model)
     assert (bank.table(build.name).to_dense() == trained.numpy()).all()
+
+
+@pytest.mark.parametrize("variable", ["RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"])
+def test_before_a_process_group_exists_only_the_first_rank_fills_the_table(
+    bank, convert, monkeypatch, variable
+):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv(variable, "0")
+    first = convert(nn.Sequential(nn.Embedding.from_pretrained(torch.zeros(2, 1), freeze=False)))
+    del first
+    gc.collect()
+    monkeypatch.setenv(variable, "1")
+    convert(nn.Sequential(nn.Embedding.from_pretrained(torch.ones(2, 1), freeze=False)))
+    assert bank.table(convert.prefix + "0").to_dense().tolist() == [[0], [0]]

@@ -57,7 +57,9 @@ struct Moment {
   std::unique_ptr<TemporarySnapshot> snapshot;
   TableState state;
   TableInfo info;
-  absl::Status no_snapshot = absl::OkStatus();  // Why the live table has to do.
+  // Why the live table has to do, and the write mark from before it was described.
+  absl::Status no_snapshot = absl::OkStatus();
+  uint64_t mark = 0;
 };
 
 absl::StatusOr<Moment> MomentOf(const Table& table, const CallOptions& call) {
@@ -67,9 +69,11 @@ absl::StatusOr<Moment> MomentOf(const Table& table, const CallOptions& call) {
   if (state.table->snapshot().id != 0) return Moment{nullptr, state, info};
   auto snapshot =
       TemporarySnapshot::Take(state.session->cluster(), "export", {info.spec.name}, context);
-  // A full disk takes no snapshot and no write, and its tables must still come out.
+  // A full disk takes no snapshot, and its tables must still come out.
   if (absl::IsResourceExhausted(snapshot.status())) {
-    return Moment{nullptr, state, info, snapshot.status()};
+    RB_ASSIGN_OR_RETURN(const uint64_t mark, GetWriteMark(state.session->cluster(), context));
+    RB_ASSIGN_OR_RETURN(const TableInfo marked, table.Describe(call));
+    return Moment{nullptr, state, marked, snapshot.status(), mark};
   }
   RB_RETURN_IF_ERROR(state.table->Named(snapshot.status()));
   RB_ASSIGN_OR_RETURN(const FoundTable found, (*snapshot)->Open(*state.table, context));
@@ -79,10 +83,13 @@ absl::StatusOr<Moment> MomentOf(const Table& table, const CallOptions& call) {
 absl::Status CheckUnmoved(const Table& table, const Moment& moment, const CallOptions& call) {
   if (moment.no_snapshot.ok()) return absl::OkStatus();
   RB_ASSIGN_OR_RETURN(const TableInfo now, table.Describe(call));
-  if (now.step == moment.info.step && now.rows_stored == moment.info.rows_stored) {
+  RB_ASSIGN_OR_RETURN(const net::CallContext context, moment.state.session->Begin(call));
+  RB_ASSIGN_OR_RETURN(const uint64_t mark, GetWriteMark(moment.state.session->cluster(), context));
+  // Rows expire without a write.
+  if (mark != 0 && mark == moment.mark && now.rows_stored == moment.info.rows_stored) {
     return absl::OkStatus();
   }
-  return Prefixed("the table changed meanwhile, and no snapshot of it could be taken",
+  return Prefixed("its namespace was written to meanwhile, and no snapshot could be taken",
                   moment.no_snapshot);
 }
 

@@ -207,9 +207,11 @@ absl::StatusOr<v1::WriteMarkResponse> SnapshotManager::GetWriteMark(
     const v1::WriteMarkRequest& request, const CallContext& context) {
   const absl::MutexLock lock(&mutex_);
   const uint64_t id = RandomId();
-  const absl::Status status = BeginSurvey(id, request.namespace_(), context);
+  absl::Status status = BeginSurvey(id, request.namespace_(), Room::kNeeded, context);
+  const bool is_full = absl::IsResourceExhausted(status);
+  if (is_full) status = BeginSurvey(id, request.namespace_(), Room::kNotNeeded, context);
   v1::WriteMarkResponse reply;
-  if (AreStuck(unfinished_)) reply.set_mark(write_mark_);
+  if (is_full || AreStuck(unfinished_)) reply.set_mark(write_mark_);
   Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
   if (status.ok()) return reply;
   return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
@@ -231,17 +233,15 @@ absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
   const std::vector<uint32_t> settling = SettlingTables(request.namespace_());
   RB_RETURN_IF_ERROR(Settle(context));  // Every shard has frozen them now.
   const uint64_t id = RandomId();
-  absl::Status status = BeginSurvey(id, request.namespace_(), context);
+  absl::Status status = BeginSurvey(id, request.namespace_(), Room::kNotNeeded, context);
   if (status.ok()) {
     auto stopped = AwaitWrites(id, v1::SurveyRequest::GATE_OPEN, kQuietWhileOpen, context);
     status = stopped.status();
     if (stopped.ok()) stuck_ = *std::move(stopped);
   }
   Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
-  // On a full disk no write makes progress.
-  if (!status.ok() && !absl::IsResourceExhausted(status)) {
+  if (!status.ok())
     return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
-  }
   for (const uint32_t generation : settling) {
     RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
       if (const std::shared_ptr<ShardTable> table = committer_.catalog().Find(generation)) {
@@ -261,7 +261,7 @@ absl::Status SnapshotManager::Take(const v1::AddSnapshotRequest& asked, v1::Snap
   request.set_trim(!info.temporary());
   request.mutable_snapshot()->set_id(info.id());
   request.mutable_snapshot()->set_namespace_(entry.namespace_());
-  RB_RETURN_IF_ERROR(BeginSurvey(info.id(), entry.namespace_(), context));
+  RB_RETURN_IF_ERROR(BeginSurvey(info.id(), entry.namespace_(), Room::kNeeded, context));
   RB_RETURN_IF_ERROR(Cut(asked, request, info, context));
   *entry.mutable_generations() = request.generations();
   if (info.origin().purpose() == v1::SnapshotOrigin::PURPOSE_UNDO) {
@@ -304,19 +304,21 @@ absl::Status SnapshotManager::Cut(const v1::AddSnapshotRequest& asked, v1::CutRe
   return absl::OkStatus();
 }
 
-absl::Status SnapshotManager::BeginSurvey(uint64_t id, const std::string& ns,
+absl::Status SnapshotManager::BeginSurvey(uint64_t id, const std::string& ns, Room room,
                                           const CallContext& context) {
   if (!stuck_.empty()) stuck_elsewhere_[surveyed_] = std::exchange(stuck_, {});
   if (auto known = stuck_elsewhere_.extract(ns)) stuck_ = std::move(known.mapped());
   surveyed_ = ns;
   unfinished_.clear();
-  return Survey(id, v1::SurveyRequest::GATE_BEGIN, context);
+  return Survey(id, v1::SurveyRequest::GATE_BEGIN, context, room);
 }
 
-absl::Status SnapshotManager::Survey(uint64_t id, Gate gate, const CallContext& context) {
+absl::Status SnapshotManager::Survey(uint64_t id, Gate gate, const CallContext& context,
+                                     Room room) {
   v1::SurveyRequest request;
   request.set_snapshot_id(id);
   request.set_gate(gate);
+  request.set_without_cut(room == Room::kNotNeeded);
   request.set_namespace_(surveyed_);
   for (const auto& [key, write] : unfinished_) {
     request.add_clients(key.first);

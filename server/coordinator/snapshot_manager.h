@@ -58,6 +58,8 @@ class SnapshotManager {
 
  private:
   using Gate = v1::SurveyRequest::Gate;
+  // Whether a survey is refused if a disk has no room for a snapshot.
+  enum class Room : uint8_t { kNeeded, kNotNeeded };
 
   // Calls every server, this one too, and returns their replies.
   template <typename Request, typename Reply>
@@ -72,11 +74,11 @@ class SnapshotManager {
                    v1::SnapshotInfo& info, const net::CallContext& context)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Begins a survey of the writes of one namespace, which the next four methods then concern.
-  absl::Status BeginSurvey(uint64_t id, const std::string& ns, const net::CallContext& context)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status BeginSurvey(uint64_t id, const std::string& ns, Room room,
+                           const net::CallContext& context) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sets the gates, and brings unfinished_ and write_mark_ up to date.
-  absl::Status Survey(uint64_t id, Gate gate, const net::CallContext& context)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Survey(uint64_t id, Gate gate, const net::CallContext& context,
+                      Room room = Room::kNotNeeded) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Surveys until the writes now under way are whole, and returns those that stall for `quiet`.
   absl::StatusOr<UnfinishedWrites> AwaitWrites(uint64_t id, Gate gate, absl::Duration quiet,
                                                const net::CallContext& context)

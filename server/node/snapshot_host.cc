@@ -80,7 +80,7 @@ absl::Status CutShard(Shard& shard, uint64_t snapshot) {
 }  // namespace
 
 absl::StatusOr<v1::SurveyResponse> SnapshotHost::Survey(const v1::SurveyRequest& request) {
-  if (request.gate() == v1::SurveyRequest::GATE_BEGIN) {
+  if (request.gate() == v1::SurveyRequest::GATE_BEGIN && !request.without_cut()) {
     // The checkpoints would use up the room that is kept for a drop.
     RB_RETURN_IF_ERROR(shards_.environment().reserve().CheckRoom());
   }

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,31 @@ def private_tmpfs(path, size):
             pytest.skip("this user may not mount a tmpfs")
         wrapper = ["nsenter", f"--target={holder.pid}", "-U", "-m", "--preserve-credentials"]
         yield wrapper, Path(f"/proc/{holder.pid}/root{path}")
+
+
+@contextlib.contextmanager
+def kept_full(disk):
+    """Another writer takes whatever space comes free."""
+    stop, full = threading.Event(), threading.Event()
+
+    def fill():
+        with (disk / "clutter").open("wb", buffering=0) as file:
+            while not stop.is_set():
+                try:
+                    file.write(bytes(1 << 20))
+                except OSError:
+                    full.set()
+                    stop.wait(0.001)
+
+    writer = threading.Thread(target=fill)
+    writer.start()
+    try:
+        assert full.wait(60)
+        yield
+    finally:
+        stop.set()
+        writer.join()
+        (disk / "clutter").unlink()
 
 
 def folder_in_memory():

@@ -4,13 +4,12 @@ import contextlib
 import os
 import shutil
 import stat
-import threading
 
 import numpy as np
 import pytest
 
 import rowbank
-from confined import Confined, bytes_under, folder_in_memory, private_tmpfs
+from confined import Confined, bytes_under, folder_in_memory, kept_full, private_tmpfs
 from support import unit_table, wait_until
 
 in_memory = pytest.fixture(folder_in_memory)
@@ -23,31 +22,6 @@ def takes_a_push(table):
     except rowbank.ResourceExhaustedError:
         return False
     return True
-
-
-@contextlib.contextmanager
-def kept_full(disk):
-    """Another writer takes whatever space comes free."""
-    stop, full = threading.Event(), threading.Event()
-
-    def fill():
-        with (disk / "clutter").open("wb", buffering=0) as file:
-            while not stop.is_set():
-                try:
-                    file.write(bytes(1 << 20))
-                except OSError:
-                    full.set()
-                    stop.wait(0.001)
-
-    writer = threading.Thread(target=fill)
-    writer.start()
-    try:
-        assert full.wait(60)
-        yield
-    finally:
-        stop.set()
-        writer.join()
-        (disk / "clutter").unlink()
 
 
 def test_the_default_logs_leave_room_on_a_small_disk(tmp_path):

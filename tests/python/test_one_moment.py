@@ -10,6 +10,8 @@ import pytest
 import scipy.io
 
 import rowbank
+from confined import Confined, kept_full, private_tmpfs
+from rowbank._table_reads import TableReads
 from support import python_command, run, unit_table, wait_until
 from watched import SecureCluster
 
@@ -145,3 +147,26 @@ def test_a_table_on_a_full_disk_is_still_exported(tmp_path):
     (tmp_path / "disk").mkdir()
     command = python_command(code, tmp_path / "disk", tmp_path / "t.npy")
     assert run([*unshare, *command]).stdout == "[[1.0], [2.0], [3.0]] [[1.0], [2.0], [3.0]]\n"
+
+
+def test_a_read_that_begins_on_a_full_disk_notices_a_write(tmp_path, monkeypatch):
+    (data := tmp_path / "data").mkdir()
+    with (
+        private_tmpfs(data, "64m") as (enter, disk),
+        Confined(enter, data, "--memory=128MiB", "--shards=2") as server,
+        rowbank.connect(server.address) as bank,
+        contextlib.ExitStack() as filling,
+    ):
+        table = unit_table(bank, rows=2)
+        filling.enter_context(kept_full(disk))
+        wait_until(lambda: "the disk is full" in server.log())
+
+        def read_around_a_write(kept):
+            first = kept.lookup([0])
+            filling.close()
+            wait_until(lambda: "the disk has room again" in server.log())
+            table.assign([0, 1], [[1], [1]])
+            return np.concatenate([first, kept.lookup([1])])
+
+        monkeypatch.setattr(TableReads, "_look_up_all", read_around_a_write)
+        assert table.to_dense().tolist() == [[1], [1]]

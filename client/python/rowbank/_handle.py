@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rowbank._connection import Connection, OpenTable
-from rowbank._errors import NotFoundError, ResourceExhaustedError
+from rowbank._errors import NotFoundError
 from rowbank._extension import native
 from rowbank._policies import FIELDS
 from rowbank._spec import Initializer, Optimizer, TableInfo, decode_info
@@ -134,15 +134,10 @@ class Handle:
         if self.snapshot is not None:
             return read(self)
         connection = self.bank._connection()
-        try:
-            mark = native.write_mark(connection)
-        except ResourceExhaustedError:  # A full disk takes no snapshot, and no write either.
-            return read(self)
-        if mark:
+        if mark := native.write_mark(connection):
             result = read(self)
-            with contextlib.suppress(ResourceExhaustedError):
-                if native.write_mark(connection) == mark:
-                    return result
+            if native.write_mark(connection) == mark:
+                return result
             del result
         with contextlib.closing(native.TemporarySnapshot(connection, self.name)) as snapshot:
             kept = self._in_snapshot(snapshot.name())

@@ -106,6 +106,12 @@ std::string SnapshotPath(const storage::Store& store, uint64_t id) {
   return SnapshotPath(store.directory(), id);
 }
 
+absl::StatusOr<std::set<uint64_t>> SnapshotsInCatalog(storage::Store& store) {
+  stored::Catalog catalog;
+  RB_RETURN_IF_ERROR(Load(store, kCatalogKey, catalog).status());
+  return std::set<uint64_t>(catalog.snapshots().begin(), catalog.snapshots().end());
+}
+
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store) {
   RB_ASSIGN_OR_RETURN(const auto names,
                       Children(store.environment().fs(), store.directory() + kFolder));
@@ -137,11 +143,18 @@ absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id) {
   return RenameAndRemove(store, path);
 }
 
-absl::Status RemovePartialSnapshots(const storage::Store& store) {
+absl::Status RemovePartialSnapshots(storage::Store& store) {
+  RB_ASSIGN_OR_RETURN(const std::set<uint64_t> listed, SnapshotsInCatalog(store));
   const absl::MutexLock lock(&store.cut_directories().mutex);
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ids, ListSnapshotFiles(store));
   for (const uint64_t id : ids) {
-    RB_RETURN_IF_ERROR(RemovePartialDirectories(store.environment().fs(), SnapshotPath(store, id)));
+    const std::string path = SnapshotPath(store, id);
+    RB_RETURN_IF_ERROR(RemovePartialDirectories(store.environment().fs(), path));
+    if (listed.contains(id)) continue;
+    // RocksDB names a cut's directory before it syncs it, and the catalog may yet list this one.
+    const absl::Status opened =
+        storage::Database::OpenLinked(store.environment(), path, store.identity()).status();
+    if (absl::IsDataLoss(opened)) RB_RETURN_IF_ERROR(RenameAndRemove(store, path));
   }
   return absl::OkStatus();
 }

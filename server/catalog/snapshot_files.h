@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,13 +19,14 @@ namespace rowbank::server {
 std::string SnapshotPath(const std::string& store_directory, uint64_t id);
 std::string SnapshotPath(const storage::Store& store, uint64_t id);
 
-// Returns the ids that have any files, whether or not the catalog lists them.
+absl::StatusOr<std::set<uint64_t>> SnapshotsInCatalog(storage::Store& store);
+// Returns the ids that have any files, in order, whether or not the catalog lists them.
 absl::StatusOr<std::vector<uint64_t>> ListSnapshotFiles(const storage::Store& store);
-// Settles a pending cut, and returns the ids whose files are complete.
+// Settles a pending cut, and returns the ids whose files are complete, in order.
 absl::StatusOr<std::vector<uint64_t>> ListWholeSnapshots(storage::Store& store);
 absl::Status RemoveSnapshotFiles(const storage::Store& store, uint64_t id);
 // Removes the directories that a crash left half made or half deleted. No cut may be pending.
-absl::Status RemovePartialSnapshots(const storage::Store& store);
+absl::Status RemovePartialSnapshots(storage::Store& store);
 // Links keep the files of every table. So if the tables of `generations` are a small part of a
 // snapshot that is not in the catalog yet, this replaces its links with a copy of those alone.
 // Around a handover both primaries may ask at once. Once any call has returned, the files stay.

@@ -87,7 +87,7 @@ absl::Status LocalShards::CreateStore(int index) {
 absl::StatusOr<std::shared_ptr<storage::Store>> LocalShards::OpenStore(int index) {
   RB_ASSIGN_OR_RETURN(std::shared_ptr<storage::Store> store,
                       storage::Store::Open(environment_, OptionsOf(index)));
-  RemovePartialSnapshots(*store).IgnoreError();  // They only take room.
+  RemovePartialSnapshots(*store).IgnoreError();  // It is tried again at the next start.
   maintenance_->Add(*store);
   {
     const absl::MutexLock lock(&mutex_);

@@ -83,6 +83,7 @@ absl::Status FollowerRole::Renew(const v1::RenewRequest& request, int index) {
                               ? at.position >= position
                               : at == LogPoint{position, request.epochs(index)};
   if (!has_record) return absl::DataLossError("it lacks records");
+  if (replica_.has_unreported_loss()) return absl::DataLossError("it lacks a snapshot");
   // An earlier renewal was meant for the last run, which may have taken more records since.
   if (request.version() >= context_.joined_version) replica_.Confirm(ref.epoch());
   return absl::OkStatus();
@@ -111,6 +112,7 @@ absl::StatusOr<v1::GreetResponse> FollowerRole::Greet(const v1::GreetRequest& re
   *reply.mutable_at() = LogPoint::Of((*store)->committed()).ToProto();
   RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> snapshots, ListWholeSnapshots(**store));
   reply.mutable_snapshots()->Add(snapshots.begin(), snapshots.end());
+  replica_.NoteSnapshotsReported();
   return reply;
 }
 

@@ -13,9 +13,9 @@
 #include "core/text.h"
 #include "proto/rpcs.h"
 #include "server/catalog/history.h"
-#include "server/catalog/snapshot_files.h"
 #include "server/catalog/stored.h"
 #include "server/replication/comparison.h"
+#include "server/replication/snapshot_comparison.h"
 
 namespace rowbank::server {
 namespace {
@@ -242,9 +242,13 @@ absl::Status PrimaryRole::Match(ReplicatedJournal& journal, RemoteFollower& foll
   }
   // The last primary may have ended between a record and its sync, and a repeat is acknowledged.
   if (context_.sync) RB_RETURN_IF_ERROR(follower.Sync(call_context));
-  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(journal.store()));
-  RB_RETURN_IF_ERROR(follower.RemoveStrays(theirs, ours, call_context));
-  return follower.Confirm(head, state->version(), call_context);
+  RB_ASSIGN_OR_RETURN(const SnapshotComparison snapshots,
+                      CompareSnapshots(journal.store(), theirs));
+  if (snapshots.follower_lacks) return absl::DataLossError("it lacks a snapshot");
+  RB_RETURN_IF_ERROR(follower.RemoveSnapshots(snapshots.strays, call_context));
+  RB_RETURN_IF_ERROR(follower.Confirm(head, state->version(), call_context));
+  if (snapshots.primary_lacks) return Resign(absl::DataLossError("it lacks a snapshot"));
+  return absl::OkStatus();
 }
 
 // A follower gets every write until etcd has removed it, so a healthy one never delays writes.
@@ -255,9 +259,11 @@ absl::Status PrimaryRole::DropUnkept(ReplicatedJournal& journal) {
     return Has(state->shards(index_).wanted(), one->member());
   });
   std::vector<absl::Status> causes(followers.size());
+  std::vector<bool> may_join(followers.size());
   const auto drop = [&](ClusterState& state) {
     RB_RETURN_IF_ERROR(CheckStillLeads(state, journal));
     for (size_t i = 0; i < followers.size(); ++i) {
+      may_join[i] = followers[i]->failure().ok() && state.version() < followers[i]->listed_from;
       causes[i] = CheckKept(context_, state, journal, *followers[i]);
       if (!causes[i].ok()) Leave(*state.mutable_shards(index_), followers[i]->member());
     }
@@ -271,9 +277,12 @@ absl::Status PrimaryRole::DropUnkept(ReplicatedJournal& journal) {
     return absl::OkStatus();
   }
   RB_RETURN_IF_ERROR(context_.registry.Update(drop).status());
+  KillPoint("in_sync.removed");
   for (size_t i = 0; i < followers.size(); ++i) {
     if (causes[i].ok()) continue;
     followers[i]->Fail(causes[i]);
+    // Its builder may have added it to the set since. It no longer can, so the next step is final.
+    if (may_join[i]) continue;
     journal.Drop(*followers[i]);
     LogLine(absl::IsCancelled(causes[i]) ? "info" : "warning",
             absl::StrFormat("shard %d: going on without the copy on %s: %s", index_,

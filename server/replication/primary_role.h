@@ -59,7 +59,8 @@ class PrimaryRole {
   absl::StatusOr<std::shared_ptr<ReplicatedJournal>> Claim();
   absl::Status Lead(const std::shared_ptr<ReplicatedJournal>& journal);
   // Gives a follower the one record that it may lack, and confirms it. Returns OutOfRange if it has
-  // acknowledged writes that this copy lacks.
+  // acknowledged writes that this copy lacks. It resigns if the follower has a snapshot that this
+  // copy has lost.
   absl::Status Match(ReplicatedJournal& journal, RemoteFollower& follower);
   absl::Status DropUnkept(ReplicatedJournal& journal);
   void StartBuilder(const std::shared_ptr<ReplicatedJournal>& journal, const ClusterState& state);

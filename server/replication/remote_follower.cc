@@ -22,7 +22,7 @@ absl::Status RenewalStatus(const v1::RenewResponse& reply, int index) {
   if (index >= reply.codes_size()) return absl::UnavailableError("it has not renewed the lease");
   const auto code = static_cast<absl::StatusCode>(reply.codes(index));
   return {code, code == absl::StatusCode::kDataLoss
-                    ? "its copy is missing, is damaged or lacks records"
+                    ? "its copy is missing, is damaged, or lacks records or a snapshot"
                     : "it has refused to renew the lease"};
 }
 
@@ -82,14 +82,11 @@ absl::Status RemoteFollower::Sync(const net::CallContext& context) {
   return Call(wire::kAppend, request, at, context);
 }
 
-absl::Status RemoteFollower::RemoveStrays(const v1::GreetResponse& theirs,
-                                          std::span<const uint64_t> ours,
-                                          const net::CallContext& context) {
+absl::Status RemoteFollower::RemoveSnapshots(std::span<const uint64_t> ids,
+                                             const net::CallContext& context) {
+  if (ids.empty()) return absl::OkStatus();
   v1::MirrorSnapshotsRequest request;
-  for (const uint64_t id : theirs.snapshots()) {
-    if (std::ranges::count(ours, id) == 0) request.add_remove(id);
-  }
-  if (request.remove().empty()) return absl::OkStatus();
+  request.mutable_remove()->Add(ids.begin(), ids.end());
   v1::LogPoint at;
   return Call(wire::kMirrorSnapshots, request, at, context);
 }

@@ -50,9 +50,7 @@ class RemoteFollower {
   absl::Status Append(const LogRecords& records, const storage::WriteOptions& options,
                       const net::CallContext& call_context);
   absl::Status Sync(const net::CallContext& call_context);
-  // Deletes the follower's snapshots that are not among `ours`.
-  absl::Status RemoveStrays(const v1::GreetResponse& theirs, std::span<const uint64_t> ours,
-                            const net::CallContext& call_context);
+  absl::Status RemoveSnapshots(std::span<const uint64_t> ids, const net::CallContext& call_context);
 
   // These record that a call that was sent at `sent` was taken, or that a renewal went unanswered.
   void NoteAnswer(absl::Duration sent);

@@ -15,6 +15,7 @@
 #include "server/catalog/stored.h"
 #include "server/node/manifest.h"
 #include "server/replication/comparison.h"
+#include "server/replication/snapshot_comparison.h"
 
 namespace rowbank::server {
 namespace {
@@ -54,6 +55,9 @@ absl::Status Replica::Open() {
   if (!has_directory_ && !is_last) return absl::OkStatus();
   absl::Status opened = OpenStore();
   if (opened.ok()) opened = LastGeneration().status();
+  if (opened.ok()) {
+    RB_ASSIGN_OR_RETURN(has_unreported_loss_, LacksSnapshots(*context_.shards.StoreOf(index_)));
+  }
   if (is_last || !absl::IsDataLoss(opened)) return opened;
   Close();
   LogWarning("%s. Another copy will replace it", opened.message());

@@ -44,6 +44,9 @@ class Replica {
   // epoch, by the primary or by a comparison with the other copies.
   void Confirm(uint64_t epoch) { confirmed_at_ = static_cast<int64_t>(epoch); }
   bool IsConfirmed(const ClusterState& state) const;
+  // Whether the store lacked a snapshot when it was opened, and no primary has yet been told.
+  bool has_unreported_loss() const { return has_unreported_loss_; }
+  void NoteSnapshotsReported() { has_unreported_loss_ = false; }
   // A primary of release 0.1.0 confirms no copy of a shard that has never been written.
   bool AwaitsFirstWrite(const ClusterState& state) const;
 
@@ -88,6 +91,7 @@ class Replica {
   IncomingFiles incoming_ ABSL_GUARDED_BY(writer_);
   std::atomic<bool> has_directory_ = false;
   std::atomic<bool> has_incoming_ = false;
+  std::atomic<bool> has_unreported_loss_ = false;
   std::atomic<int64_t> confirmed_at_ = -1;
 
   mutable absl::Mutex mutex_;

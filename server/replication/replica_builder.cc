@@ -18,6 +18,7 @@
 #include "server/node/manifest.h"
 #include "server/replication/comparison.h"
 #include "server/replication/incoming_files.h"
+#include "server/replication/snapshot_comparison.h"
 #include "storage/file_identity.h"
 #include "storage/files.h"
 
@@ -66,6 +67,8 @@ absl::Status ReplicaBuilder::Run() {
   KillPoint("replication.attached");
   absl::Status added = AddToInSyncSet();
   if (!added.ok()) follower_->Fail(added);  // etcd may have taken it all the same.
+  // The next epoch begins by matching the followers, and there this server gives way.
+  if (added.ok() && primary_lacks_snapshots_) journal_->Retire();
   return added;
 }
 
@@ -151,10 +154,10 @@ absl::Status ReplicaBuilder::SendDatabase() {
 }
 
 absl::StatusOr<bool> ReplicaBuilder::SendSnapshots() {
-  RB_ASSIGN_OR_RETURN(const std::vector<uint64_t> ours, ListWholeSnapshots(store_));
-  RB_RETURN_IF_ERROR(follower_->RemoveStrays(theirs_, ours, call_context_));
-  for (const uint64_t id : ours) {
-    if (std::ranges::count(theirs_.snapshots(), id) > 0) continue;
+  RB_ASSIGN_OR_RETURN(const SnapshotComparison snapshots, CompareSnapshots(store_, theirs_));
+  RB_RETURN_IF_ERROR(follower_->RemoveSnapshots(snapshots.strays, call_context_));
+  primary_lacks_snapshots_ = snapshots.primary_lacks;
+  for (const uint64_t id : snapshots.to_send) {
     const std::string path = SnapshotPath(store_, id);
     const uint64_t first_file = next_file_;
     const storage::FileIdentity directory(path);
@@ -285,6 +288,7 @@ absl::Status ReplicaBuilder::AddToInSyncSet() {
   // a state that names it: etcd may be restored to any earlier one.
   RB_RETURN_IF_ERROR(Update([this](ShardState& shard) { AddToCompare(shard, member()); }).status());
   context_.save_state().IgnoreError();  // A full disk must not keep the shard from moving.
+  KillPoint("in_sync.adding");
   RB_ASSIGN_OR_RETURN(follower_->listed_from, Update([this](ShardState& shard) {
                         if (!Has(shard.in_sync(), member())) shard.add_in_sync(member());
                         Erase(*shard.mutable_to_compare(), member());

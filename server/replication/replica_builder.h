@@ -73,6 +73,7 @@ class ReplicaBuilder {
   // This has the number of each file that has been sent, by its inode, size and time.
   std::map<std::tuple<uint64_t, uint64_t, int64_t>, uint64_t> files_;
   uint64_t next_file_ = 1;
+  bool primary_lacks_snapshots_ = false;  // Some that the replica has.
   std::atomic<uint64_t> sent_ = 0;
   std::atomic<uint64_t> left_ = 0;
 };

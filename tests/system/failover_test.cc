@@ -41,6 +41,31 @@ class Failover : public testing::Test {
   const v1::ClusterStatus first_;
 };
 
+// The replica's builder reaches etcd just after the primary has decided to go on without it.
+TEST(Joining, AReplicaThatIsDroppedAsItJoinsIsNotLeftInTheInSyncSet) {
+  EtcdCluster etcd;
+  Cluster cluster(1, EtcdFlags(etcd, {"--shards=1", "--failover-after=2s"}));
+  cluster.Kill(0);
+  cluster.Launch(0, {"ROWBANK_TEST_KILL_AT=in_sync.:2:slow"});
+  AwaitSettled(cluster, 1);
+  ASSERT_OK_AND_ASSIGN(const Table table, cluster.Connect().CreateTable(CountingSpec("t")));
+
+  // It falls silent, but stays up.
+  cluster.SetFlags(EtcdFlags(etcd, {"--shards=1", "--failover-after=5m"}));
+  const int joiner = cluster.Add();
+  cluster.Start(joiner);
+  ASSERT_TRUE(cluster.process(0).WaitForOutput("waiting at the kill point in_sync.adding"));
+  cluster.process(joiner).Signal(SIGSTOP);
+  ASSERT_OK(table.Push({Ids{1}, Floats{-1}}));
+  ASSERT_OK_AND_ASSIGN(const v1::ClusterStatus status, AskStatus(cluster));
+  ASSERT_THAT(CopiesOn(cluster, status), ElementsAre(1, 0));
+
+  cluster.process(joiner).Signal(SIGCONT);
+  AwaitSettled(cluster, 2);
+  ASSERT_EQ(cluster.Terminate(0), 0);
+  EXPECT_THAT(Read(cluster.Connect(joiner).OpenTable("t").value(), {1}), ElementsAre(1));
+}
+
 TEST_F(Failover, EachServerInTurnMayLoseItsDisk) {
   EXPECT_THAT(CopiesOn(cluster_, first_), ElementsAre(4, 4, 4));
   Counter counter(cluster_);

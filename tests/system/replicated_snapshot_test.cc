@@ -12,6 +12,7 @@
 #include "storage/database.h"
 #include "tests/support/cluster_status.h"
 #include "tests/support/damage.h"
+#include "tests/support/eventually.h"
 #include "tests/support/plain_client.h"
 #include "tests/support/range.h"
 #include "tests/support/tables.h"
@@ -127,10 +128,11 @@ TEST_F(ReplicatedSnapshots, ArriveWholeIfTheyAreTrimmedWhileTheyAreSent) {
     SCOPED_TRACE(id);
     AwaitSettled(cluster_, 2);
     LeaveFollowerBehind();
-    ASSERT_OK(Cut(id));
+    ASSERT_TRUE(Eventually([&] { return Cut(id).ok(); }));  // A closed gate soon opens by itself.
     cluster_.Launch(follower_,
                     {absl::StrFormat("ROWBANK_TEST_KILL_AT=replication.received:%d:stop", id)});
     ASSERT_TRUE(cluster_.process(follower_).WaitForOutput("stopping at the kill point"));
+    cluster_.process(follower_).Signal(SIGSTOP);  // Waits until it has stopped.
     const absl::Status trimmed = TrimToSmallTable(id);
     cluster_.process(follower_).Signal(SIGCONT);
     ASSERT_OK(trimmed);
@@ -142,6 +144,75 @@ TEST_F(ReplicatedSnapshots, ArriveWholeIfTheyAreTrimmedWhileTheyAreSent) {
   EXPECT_THAT(cluster_.process(kPrimary).err(), testing::Not(testing::HasSubstr("damaged")));
 }
 
+// An image of a volume from the making of a replica has the catalog, but not yet the snapshots.
+class SnapshotsMissingFromAVolume : public ReplicatedSnapshots {
+ protected:
+  void SetUp() override {
+    ReplicatedSnapshots::SetUp();
+    ASSERT_OK(bank_.CreateSnapshot("s"));
+    cluster_.Start(follower_);
+    AwaitSettled(cluster_, 2);
+  }
+
+  void LoseSnapshots(int server) const {
+    std::filesystem::remove_all(ShardOn(server) + "/snapshots");
+  }
+  void KillBoth() {
+    for (const int server : {kPrimary, follower_}) cluster_.process(server).Signal(SIGSTOP);
+    for (const int server : {kPrimary, follower_}) cluster_.Kill(server);
+  }
+  void ExpectBothToHaveIt() {
+    const auto has_it = [&](int server) {
+      return std::filesystem::exists(ShardOn(server) + "/snapshots") && DirectoriesOn(server) == 1;
+    };
+    ASSERT_TRUE(Eventually([&] { return has_it(kPrimary) && has_it(follower_); }));
+    AwaitSettled(cluster_, 2);
+    ExpectNoDamage();
+    ASSERT_OK_AND_ASSIGN(const Table kept, cluster_.Connect().OpenSnapshotTable("s", "small"));
+    EXPECT_THAT(Read(kept, ids_), testing::Each(1));
+  }
+};
+
+TEST_F(SnapshotsMissingFromAVolume, ReturnToAFollowerThatRestartsAlone) {
+  cluster_.Kill(follower_);
+  LoseSnapshots(follower_);
+  cluster_.Start(follower_);
+  ExpectBothToHaveIt();
+}
+
+TEST_F(SnapshotsMissingFromAVolume, ReturnToAFollowerThatRestartsWithItsPrimary) {
+  KillBoth();
+  LoseSnapshots(follower_);
+  for (const int server : {kPrimary, follower_}) cluster_.Start(server);
+  ExpectBothToHaveIt();
+}
+
+TEST_F(SnapshotsMissingFromAVolume, ReturnToAPrimary) {
+  KillBoth();
+  LoseSnapshots(kPrimary);
+  for (const int server : {kPrimary, follower_}) cluster_.Start(server);
+  ExpectBothToHaveIt();
+}
+
+TEST_F(SnapshotsMissingFromAVolume, ReturnToAPrimaryFromAReplicaThatCatchesUp) {
+  LeaveFollowerBehind();
+  LoseSnapshots(kPrimary);
+  cluster_.Start(follower_);
+  ExpectBothToHaveIt();
+}
+
+TEST_F(SnapshotsMissingFromAVolume, KeepNoReplicaOutOfSyncIfAllLackThem) {
+  KillBoth();
+  for (const int server : {kPrimary, follower_}) LoseSnapshots(server);
+  for (const int server : {kPrimary, follower_}) cluster_.Start(server);
+  ASSERT_OK(AddOne());
+  AwaitSettled(cluster_, 2);
+  cluster_.Kill(follower_);
+  cluster_.Start(follower_);
+  ASSERT_OK(AddOne());
+  EXPECT_THAT(CopiesOn(cluster_, AwaitSettled(cluster_, 2)), testing::ElementsAre(1, 1));
+}
+
 // Otherwise a move of the shard could delete the last replica on which the snapshot is sound.
 TEST_F(ReplicatedSnapshots, AreNotSentOnWithoutTheirManifest) {
   ASSERT_OK_AND_ASSIGN(const SnapshotInfo snapshot, bank_.CreateSnapshot("s"));
@@ -149,7 +220,8 @@ TEST_F(ReplicatedSnapshots, AreNotSentOnWithoutTheirManifest) {
       Largest(server::SnapshotPath(ShardOn(kPrimary), snapshot.id), "MANIFEST"));
   cluster_.Start(follower_);
   const v1::ClusterStatus status = AwaitStatus(cluster_, kPrimary, [&](const auto& now) {
-    return !now.shards(0).problem().empty() || CopiesOn(cluster_, now)[follower_] > 0;
+    return now.shards(0).problem().find("damaged") != std::string::npos ||
+           CopiesOn(cluster_, now)[follower_] > 0;
   });
   EXPECT_THAT(status.shards(0).problem(),
               testing::HasSubstr(absl::StrFormat("snapshot %016x is damaged", snapshot.id)));

@@ -1,6 +1,7 @@
 #include "server/catalog/snapshot_files.h"
 
 #include <array>
+#include <filesystem>
 #include <random>
 #include <string>
 #include <thread>
@@ -31,6 +32,17 @@ TEST(SnapshotFiles, AreWholeForEachOfSeveralThreadsThatTrimThemAtOnce) {
     const std::array threads = {std::jthread(trim_and_open), std::jthread(trim_and_open),
                                 std::jthread(trim_and_open)};
   }
+}
+
+TEST(SnapshotFiles, OfACutThatWasNamedButNotSyncedAreRemoved) {
+  storage::Rig rig;
+  for (const uint64_t id : {1, 2}) {
+    ASSERT_OK(rig.store().checkpointer().Cut(SnapshotPath(rig.store(), id)));
+    ASSERT_OK(rig.store().checkpointer().FinishCut(SnapshotPath(rig.store(), id)));
+  }
+  std::filesystem::remove(SnapshotPath(rig.store(), 1) + "/CURRENT");
+  ASSERT_OK(RemovePartialSnapshots(rig.store()));
+  EXPECT_THAT(ListSnapshotFiles(rig.store()).value(), testing::ElementsAre(2));
 }
 
 // The disk stops at each step in turn, and some of what was not synced is lost.

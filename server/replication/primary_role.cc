@@ -281,7 +281,8 @@ absl::Status PrimaryRole::DropUnkept(ReplicatedJournal& journal) {
   for (size_t i = 0; i < followers.size(); ++i) {
     if (causes[i].ok()) continue;
     followers[i]->Fail(causes[i]);
-    // Its builder may have added it to the set since. It no longer can, so the next step is final.
+    // The builder may have added the follower since. After Fail it cannot, so the next step drops
+    // it.
     if (may_join[i]) continue;
     journal.Drop(*followers[i]);
     LogLine(absl::IsCancelled(causes[i]) ? "info" : "warning",

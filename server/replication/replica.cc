@@ -72,6 +72,7 @@ absl::Status Replica::OpenStore() {
 void Replica::Close() {
   context_.shards.CloseStore(index_);
   SetLastRecord({});
+  has_unreported_loss_ = false;
 }
 
 absl::StatusOr<uint32_t> Replica::LastGeneration() {

@@ -209,6 +209,10 @@ TEST_F(SnapshotsMissingFromAVolume, KeepNoReplicaOutOfSyncIfAllLackThem) {
   AwaitSettled(cluster_, 2);
   cluster_.Kill(follower_);
   cluster_.Start(follower_);
+  ASSERT_TRUE(Eventually([&] {  // It is ready once the primary has confirmed its replica.
+    const absl::StatusOr<v1::ServerStatus> status = AskServer(cluster_, follower_);
+    return status.ok() && status->not_ready().empty();
+  }));
   ASSERT_OK(AddOne());
   EXPECT_THAT(CopiesOn(cluster_, AwaitSettled(cluster_, 2)), testing::ElementsAre(1, 1));
 }

@@ -85,10 +85,10 @@ absl::Status CheckUnmoved(const Table& table, const Moment& moment, const CallOp
   RB_ASSIGN_OR_RETURN(const TableInfo now, table.Describe(call));
   RB_ASSIGN_OR_RETURN(const net::CallContext context, moment.state.session->Begin(call));
   RB_ASSIGN_OR_RETURN(const uint64_t mark, GetWriteMark(moment.state.session->cluster(), context));
-  // Rows expire without a write.
-  if (mark != 0 && mark == moment.mark && now.rows_stored == moment.info.rows_stored) {
-    return absl::OkStatus();
-  }
+  // Rows expire without a write, so the mark alone would not do.
+  const bool counts_match =
+      now.step == moment.info.step && now.rows_stored == moment.info.rows_stored;
+  if (counts_match && mark != 0 && mark == moment.mark) return absl::OkStatus();
   return Prefixed("its namespace was written to meanwhile, and no snapshot could be taken",
                   moment.no_snapshot);
 }

@@ -77,6 +77,11 @@ void Cluster::Kill(int server) {
   EXPECT_EQ(process(server).Wait(), 128 + SIGKILL) << "the server had ended by itself";
 }
 
+void Cluster::KillAll() {
+  for (int server = 0; server < size(); ++server) process(server).Signal(SIGSTOP);
+  for (int server = 0; server < size(); ++server) Kill(server);
+}
+
 int Cluster::Terminate(int server) {
   process(server).Signal(SIGTERM);
   return process(server).Wait().value_or(-1);

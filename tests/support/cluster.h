@@ -42,6 +42,8 @@ class Cluster {
   void SetFlags(std::vector<std::string> flags) { flags_ = std::move(flags); }
 
   void Kill(int server = 0);
+  // No server sees another die. All must be running.
+  void KillAll();
   // Sends SIGTERM, and returns the exit status.
   int Terminate(int server = 0);
   // Starts a server that is not running, and returns at once.

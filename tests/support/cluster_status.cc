@@ -45,6 +45,11 @@ absl::StatusOr<v1::ServerStatus> AskServer(const Cluster& cluster, int asked) {
   return Ask<v1::ServerStatus>(cluster, asked, wire::kGetStatus, v1::GetStatusRequest());
 }
 
+bool IsReady(const Cluster& cluster, int asked) {
+  const absl::StatusOr<v1::ServerStatus> status = AskServer(cluster, asked);
+  return status.ok() && status->not_ready().empty();
+}
+
 bool HasTrouble(const Cluster& cluster, int asked, const std::string& kind) {
   const v1::ServerStatus status = AskServer(cluster, asked).value_or(v1::ServerStatus());
   return std::ranges::count(status.troubles(), kind, &v1::TroubleStatus::kind) > 0;
@@ -62,6 +67,11 @@ std::string Cli(const Cluster& cluster, int asked, std::vector<std::string> word
   Process cli(words);
   cli.Wait();
   return cli.out() + cli.err();
+}
+
+void ExpectNoDamage(const Cluster& cluster) {
+  Process verify({ProgramPath("rowbank"), "verify", "--server", cluster.address()});
+  EXPECT_EQ(verify.Wait(), 0) << verify.out() << verify.err();
 }
 
 absl::Status Drain(const Cluster& cluster, int drained, bool cancel, int asked) {

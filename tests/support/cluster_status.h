@@ -19,11 +19,14 @@ std::vector<std::string> EtcdFlags(const EtcdCluster& etcd, std::vector<std::str
 
 absl::StatusOr<v1::ClusterStatus> AskStatus(const Cluster& cluster, int asked = 0);
 absl::StatusOr<v1::ServerStatus> AskServer(const Cluster& cluster, int asked);
+bool IsReady(const Cluster& cluster, int asked);
 bool HasTrouble(const Cluster& cluster, int asked, const std::string& kind);
 // The state that the server has last written to its directory.
 server::ClusterState SavedState(const Cluster& cluster, int server);
 // Runs the CLI, and returns all that it prints.
 std::string Cli(const Cluster& cluster, int asked, std::vector<std::string> words);
+// Fails the test unless `rowbank verify` passes.
+void ExpectNoDamage(const Cluster& cluster);
 absl::Status Drain(const Cluster& cluster, int drained, bool cancel = false, int asked = 0);
 absl::Status Rebalance(const Cluster& cluster, int replicas = 0, int asked = 0);
 

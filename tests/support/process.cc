@@ -59,8 +59,12 @@ Process::~Process() {
 void Process::Signal(int signal) const {
   if (status_) return;
   kill(pid_, signal);
+  if (signal == SIGSTOP) AwaitStop();
+}
+
+void Process::AwaitStop() const {
   siginfo_t unused = {};
-  if (signal == SIGSTOP) waitid(P_PID, pid_, &unused, WSTOPPED | WEXITED | WNOWAIT);
+  waitid(P_PID, pid_, &unused, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 std::optional<int> Process::Wait(absl::Duration timeout) {

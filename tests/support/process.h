@@ -24,6 +24,8 @@ class Process {
   pid_t pid() const { return pid_; }
   // Threads run on for a while after SIGSTOP, so for that it waits until all have stopped.
   void Signal(int signal) const;
+  // Waits until all of its threads have stopped, or it has ended.
+  void AwaitStop() const;
 
   // The exit status, or 128 plus the signal that ended it; nullopt if it is still running.
   std::optional<int> Wait(absl::Duration timeout = absl::Seconds(60));

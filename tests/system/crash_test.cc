@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "tests/support/cluster_status.h"
 #include "tests/support/knobs.h"
 #include "tests/support/range.h"
 #include "tests/system/crash_clients.h"
@@ -138,8 +139,7 @@ TEST_F(Crash, LosesAndDoublesNothing) {
   for (const int server : {0, 1}) cluster_.Kill(server);
   for (const int server : {0, 1}) cluster_.Start(server);
   clients.CheckEverything();
-  Process verify({ProgramPath("rowbank"), "verify", "--server", cluster_.address()});
-  EXPECT_EQ(verify.Wait(), 0) << verify.out();
+  ExpectNoDamage(cluster_);
   EXPECT_GT(clients.snapshots_checked(), 0);
   std::cout << "kills: " << kills_ << '\n' << clients.Summary();
   for (const auto& [point, count] : tally_) std::cout << "at " << point << ": " << count << '\n';

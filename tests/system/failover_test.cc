@@ -265,8 +265,7 @@ TEST_F(FailoverOfTwo, ADirectoryThatWasPutBackToAnOlderCopyIsNotBelieved) {
   cluster_.Start(0);
   AwaitSettled(cluster_, 2);
   ASSERT_OK(table_.Assign({ids_, Floats(64, 1)}));
-  for (const int server : {0, 1}) cluster_.process(server).Signal(SIGSTOP);
-  for (const int server : {0, 1}) cluster_.Kill(server);
+  cluster_.KillAll();
   cluster_.Wipe(0);
   std::filesystem::rename(backup / "old", cluster_.data(0));
   cluster_.Start(0);

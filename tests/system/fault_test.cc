@@ -87,13 +87,9 @@ TEST(Faults, LoseAndDoubleNothingAndGiveNoStaleRead) {
     clients.CheckEverything();
     counter.Check(cluster.Connect());
   }
-  const auto expect_no_damage = [&] {
-    Process verify({ProgramPath("rowbank"), "verify", "--server", cluster.address()});
-    EXPECT_EQ(verify.Wait(), 0) << verify.out() << verify.err();
-  };
-  expect_no_damage();  // The last server's copies may still be in the making.
+  ExpectNoDamage(cluster);  // The last server's copies may still be in the making.
   AwaitSettled(cluster, kServers);
-  expect_no_damage();
+  ExpectNoDamage(cluster);
   std::cout << "faults: " << nemesis.faults() << "\ncounted pushes: " << counter.pushes()
             << "\nreads checked for staleness: " << counter.reads() << '\n'
             << clients.Summary();

@@ -98,11 +98,8 @@ void Nemesis::Mend() {
 void Nemesis::Settle() {
   AwaitSettled(cluster_, kServers);
   for (int server = 0; server < kServers && !testing::Test::HasFailure(); ++server) {
-    EXPECT_TRUE(Eventually([&] {
-      const absl::StatusOr<v1::ServerStatus> status = AskServer(cluster_, server);
-      return status.ok() && status->not_ready().empty();
-    })) << "server "
-        << server << " does not become ready";
+    EXPECT_TRUE(Eventually([&] { return IsReady(cluster_, server); }))
+        << "server " << server << " does not become ready";
   }
   has_lost_data_ = false;
   // Some are of a moment ago, and some of many faults ago.

@@ -37,11 +37,6 @@ class ReplicatedSnapshots : public testing::Test {
     return std::distance(std::filesystem::directory_iterator(ShardOn(server) + "/snapshots"), {});
   }
 
-  void ExpectNoDamage() const {
-    Process verify({ProgramPath("rowbank"), "verify", "--server", cluster_.address()});
-    EXPECT_EQ(verify.Wait(), 0) << verify.out() << verify.err();
-  }
-
   // Stops the follower, and waits until the primary has gone on without it.
   void LeaveFollowerBehind() {
     ASSERT_EQ(cluster_.Terminate(follower_), 0);
@@ -91,7 +86,7 @@ TEST_F(ReplicatedSnapshots, AreWholeOnAFollowerThatDiedWhileItTrimmedThem) {
     ASSERT_EQ(cluster_.process(follower_).Wait(), 128 + SIGKILL);
     cluster_.Start(follower_);
     AwaitSettled(cluster_, 2);
-    ExpectNoDamage();
+    ExpectNoDamage(cluster_);
     EXPECT_EQ(DirectoriesOn(follower_), deleted);
     LeaveFollowerBehind();
   }
@@ -132,7 +127,7 @@ TEST_F(ReplicatedSnapshots, ArriveWholeIfTheyAreTrimmedWhileTheyAreSent) {
     cluster_.Launch(follower_,
                     {absl::StrFormat("ROWBANK_TEST_KILL_AT=replication.received:%d:stop", id)});
     ASSERT_TRUE(cluster_.process(follower_).WaitForOutput("stopping at the kill point"));
-    cluster_.process(follower_).Signal(SIGSTOP);  // Waits until it has stopped.
+    cluster_.process(follower_).AwaitStop();
     const absl::Status trimmed = TrimToSmallTable(id);
     cluster_.process(follower_).Signal(SIGCONT);
     ASSERT_OK(trimmed);
@@ -157,17 +152,13 @@ class SnapshotsMissingFromAVolume : public ReplicatedSnapshots {
   void LoseSnapshots(int server) const {
     std::filesystem::remove_all(ShardOn(server) + "/snapshots");
   }
-  void KillBoth() {
-    for (const int server : {kPrimary, follower_}) cluster_.process(server).Signal(SIGSTOP);
-    for (const int server : {kPrimary, follower_}) cluster_.Kill(server);
-  }
   void ExpectBothToHaveIt() {
     const auto has_it = [&](int server) {
       return std::filesystem::exists(ShardOn(server) + "/snapshots") && DirectoriesOn(server) == 1;
     };
     ASSERT_TRUE(Eventually([&] { return has_it(kPrimary) && has_it(follower_); }));
     AwaitSettled(cluster_, 2);
-    ExpectNoDamage();
+    ExpectNoDamage(cluster_);
     ASSERT_OK_AND_ASSIGN(const Table kept, cluster_.Connect().OpenSnapshotTable("s", "small"));
     EXPECT_THAT(Read(kept, ids_), testing::Each(1));
   }
@@ -181,14 +172,14 @@ TEST_F(SnapshotsMissingFromAVolume, ReturnToAFollowerThatRestartsAlone) {
 }
 
 TEST_F(SnapshotsMissingFromAVolume, ReturnToAFollowerThatRestartsWithItsPrimary) {
-  KillBoth();
+  cluster_.KillAll();
   LoseSnapshots(follower_);
   for (const int server : {kPrimary, follower_}) cluster_.Start(server);
   ExpectBothToHaveIt();
 }
 
 TEST_F(SnapshotsMissingFromAVolume, ReturnToAPrimary) {
-  KillBoth();
+  cluster_.KillAll();
   LoseSnapshots(kPrimary);
   for (const int server : {kPrimary, follower_}) cluster_.Start(server);
   ExpectBothToHaveIt();
@@ -202,17 +193,15 @@ TEST_F(SnapshotsMissingFromAVolume, ReturnToAPrimaryFromAReplicaThatCatchesUp) {
 }
 
 TEST_F(SnapshotsMissingFromAVolume, KeepNoReplicaOutOfSyncIfAllLackThem) {
-  KillBoth();
+  cluster_.KillAll();
   for (const int server : {kPrimary, follower_}) LoseSnapshots(server);
   for (const int server : {kPrimary, follower_}) cluster_.Start(server);
   ASSERT_OK(AddOne());
   AwaitSettled(cluster_, 2);
   cluster_.Kill(follower_);
   cluster_.Start(follower_);
-  ASSERT_TRUE(Eventually([&] {  // It is ready once the primary has confirmed its replica.
-    const absl::StatusOr<v1::ServerStatus> status = AskServer(cluster_, follower_);
-    return status.ok() && status->not_ready().empty();
-  }));
+  // It is ready once the primary has confirmed its replica.
+  ASSERT_TRUE(Eventually([&] { return IsReady(cluster_, follower_); }));
   ASSERT_OK(AddOne());
   EXPECT_THAT(CopiesOn(cluster_, AwaitSettled(cluster_, 2)), testing::ElementsAre(1, 1));
 }
@@ -233,7 +222,7 @@ TEST_F(ReplicatedSnapshots, AreNotSentOnWithoutTheirManifest) {
 
   ASSERT_OK(bank_.DeleteSnapshot("s"));
   AwaitSettled(cluster_, 2);
-  ExpectNoDamage();
+  ExpectNoDamage(cluster_);
 }
 
 }  // namespace

@@ -49,10 +49,6 @@ class Rollback : public testing::Test {
       });
     }));
   }
-  void KillBoth() {
-    for (const int server : {0, 1}) cluster_.process(server).Signal(SIGSTOP);
-    for (const int server : {0, 1}) cluster_.Kill(server);
-  }
 
   const Ids ids_ = Range(0, 64);
   EtcdCluster etcd_;
@@ -63,7 +59,7 @@ class Rollback : public testing::Test {
 TEST_F(Rollback, AnOldVolumeThatStartsFirstWaitsAndThenGivesWay) {
   cluster_.CopyVolume(1, old_ / "1");
   Push(19);
-  KillBoth();
+  cluster_.KillAll();
   cluster_.RestoreVolume(1, old_ / "1");
   cluster_.Start(1);
   AwaitProblem(1, "waiting for " + cluster_.address(0));
@@ -78,7 +74,7 @@ TEST_F(Rollback, AnOldVolumeThatStartsFirstWaitsAndThenGivesWay) {
 TEST_F(Rollback, AnOldVolumeThatTakesTheOtherServersAddressWaitsForItToo) {
   cluster_.CopyVolume(0, old_ / "0");
   Push(1);
-  KillBoth();
+  cluster_.KillAll();
   cluster_.RestoreVolume(0, cluster_.data(1));
   cluster_.RestoreVolume(1, old_ / "0");
   cluster_.Start(1);
@@ -90,7 +86,7 @@ TEST_F(Rollback, AnOldVolumeThatTakesTheOtherServersAddressWaitsForItToo) {
 TEST_F(Rollback, AnOldVolumeThatStartsLastIsBroughtUpToDate) {
   cluster_.CopyVolume(1, old_ / "1");
   Push(1);
-  KillBoth();
+  cluster_.KillAll();
   cluster_.RestoreVolume(1, old_ / "1");
   for (const int server : {0, 1}) cluster_.Start(server);
   EXPECT_THAT(Rows(1), Each(2));
@@ -166,7 +162,7 @@ TEST_F(Rollback, TheStaleServerMayBeTheOneToRestoreEtcd) {
 }
 
 TEST_F(Rollback, RestoringEtcdOverAnotherClusterSaysSo) {
-  KillBoth();
+  cluster_.KillAll();
   etcd_.Wipe();
   etcd_.Start();
   const Cluster blank(1, EtcdFlags(etcd_));

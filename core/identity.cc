@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <fstream>
 #include <string_view>
 
 namespace rowbank {
@@ -32,6 +33,12 @@ std::optional<Account> FindAccount(const std::string& name) {
 std::string UserName() {
   const std::optional<Account> account = FindAccount(geteuid());
   return account ? account->name : std::to_string(geteuid());
+}
+
+std::string BootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
 }
 
 std::string HostName() {

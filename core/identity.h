@@ -20,5 +20,7 @@ std::optional<Account> FindAccount(const std::string& name);
 // Returns the user's login name or, for a user who has none, the number.
 std::string UserName();
 std::string HostName();
+// Returns the kernel's id for this boot of the machine, or "" if that cannot be read.
+std::string BootId();
 
 }  // namespace rowbank

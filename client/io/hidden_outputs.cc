@@ -9,11 +9,11 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/identity.h"
 #include "core/random.h"
 
 namespace rowbank::formats {
@@ -25,8 +25,7 @@ constexpr absl::Duration kLongestSilence = absl::Hours(24);
 
 // The start of the names that are locked under this boot, or "" if the kernel does not name it.
 std::string LockedPrefix() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  const std::string boot = BootId();
   return boot.empty() ? "" : ".rowbank-" + boot.substr(0, 13) + "-";
 }
 

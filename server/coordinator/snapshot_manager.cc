@@ -16,6 +16,7 @@
 #include "core/status.h"
 #include "core/text.h"
 #include "proto/frame.h"
+#include "proto/protocol.h"
 #include "proto/snapshot_protocol.h"
 #include "server/coordinator/audit.h"
 #include "server/coordinator/shard_fan_out.h"
@@ -39,6 +40,11 @@ constexpr absl::Duration kTemporaryLease = absl::Minutes(5);
 constexpr size_t kMaxOriginBytes = 4096;
 
 constexpr auto kKey = &UnfinishedWrites::value_type::first;
+
+// A shard aborts a survey or a cut that has to begin anew. On Unavailable the client asks again.
+absl::Status Retriable(const absl::Status& status) {
+  return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+}
 
 absl::Status CheckOrigin(const v1::SnapshotOrigin& origin) {
   if (std::max({origin.user().size(), origin.host().size(), origin.path().size()}) <=
@@ -160,8 +166,7 @@ absl::StatusOr<v1::AddSnapshotResponse> SnapshotManager::Add(const v1::AddSnapsh
   needs_sweep_ = true;
   if (const absl::Status taken = Take(request, entry, context); !taken.ok()) {
     Survey(info.id(), v1::SurveyRequest::GATE_END, context).IgnoreError();
-    // The client then asks again.
-    return absl::IsAborted(taken) ? absl::UnavailableError(taken.message()) : taken;
+    return Retriable(taken);
   }
   KillPoint("snapshot.everywhere");
   if (info.temporary()) leases_.Grant(info.id(), absl::Milliseconds(request.lease_ms()));
@@ -213,8 +218,8 @@ absl::StatusOr<v1::WriteMarkResponse> SnapshotManager::GetWriteMark(
   v1::WriteMarkResponse reply;
   if (is_full || AreStuck(unfinished_)) reply.set_mark(write_mark_);
   Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
-  if (status.ok()) return reply;
-  return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+  RB_RETURN_IF_ERROR(Retriable(status));
+  return reply;
 }
 
 std::vector<uint32_t> SnapshotManager::SettlingTables(const std::string& ns) const {
@@ -240,8 +245,7 @@ absl::StatusOr<v1::SettleWritesResponse> SnapshotManager::SettleWrites(
     if (stopped.ok()) stuck_ = *std::move(stopped);
   }
   Survey(id, v1::SurveyRequest::GATE_END, context).IgnoreError();
-  if (!status.ok())
-    return absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status;
+  RB_RETURN_IF_ERROR(Retriable(status));
   for (const uint32_t generation : settling) {
     RB_RETURN_IF_ERROR(committer_.Transact(context, [&](v1::CatalogChange& change) {
       if (const std::shared_ptr<ShardTable> table = committer_.catalog().Find(generation)) {

@@ -94,12 +94,10 @@ std::optional<uint64_t> CheckShard(const std::string& path, std::optional<uint64
     if (!is_in_sync() && !Exists(SnapshotPath(path, snapshot))) continue;
     const size_t before = problems.size();
     verifier.CheckCut(SnapshotPath(path, snapshot));
+    if (running == nullptr) continue;
     // It may have been deleted meanwhile.
-    stored::Catalog now;
-    if (running != nullptr && Load(*running, kCatalogKey, now).ok() &&
-        std::ranges::count(now.snapshots(), snapshot) == 0) {
-      problems.resize(before);
-    }
+    const absl::StatusOr<std::set<uint64_t>> now = SnapshotsInCatalog(*running);
+    if (now.ok() && !now->contains(snapshot)) problems.resize(before);
   }
   return catalog.last_change().version();
 }

@@ -1,7 +1,6 @@
 #include "server/replication/bootstrap.h"
 
 #include <algorithm>
-#include <fstream>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -9,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/clock.h"
+#include "core/identity.h"
 #include "core/log.h"
 #include "core/random.h"
 #include "core/status.h"
@@ -20,9 +20,8 @@ namespace {
 constexpr int kDefaultReplicas = 2;
 
 // An id that cannot be read is replaced by a random one, which matches no other.
-std::string BootId() {
-  std::string id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+std::string BootIdOrRandom() {
+  const std::string id = BootId();
   return id.empty() ? absl::StrFormat("%016x", RandomId()) : id;
 }
 
@@ -77,7 +76,7 @@ absl::Status BeginRun(const ServerOptions& options, DataDirectory& directory,
   const StatePtr state = bootstrap.registry->state();
   stored::Membership& membership = bootstrap.membership;
   const MemberState* const known = FindMember(*state, membership.member());
-  const std::string boot = BootId();
+  const std::string boot = BootIdOrRandom();
   bootstrap.intact = known != nullptr && Has(membership.runs(), known->run()) &&
                      (membership.boot_id().empty() || membership.boot_id() == boot);
   if (!bootstrap.intact && known != nullptr && known->run() != 0) {
